@@ -1,0 +1,27 @@
+"""Tests that need a program skip without it, except in CI, which installs them all."""
+
+import os
+import shutil
+
+import pytest
+
+NEEDS = {
+    "needs_slurm": (
+        lambda: os.environ.get("SPINEBOARD_TEST_SLURM"),
+        "no local Slurm; start one with .ci/local_slurm.sh and source its env file",
+    ),
+    "needs_sparse": (
+        lambda: os.environ.get("SPINEBOARD_TEST_SPARSE"),
+        "no MinkowskiEngine; set SPINEBOARD_TEST_SPARSE to the prefix of envs/spine-cpu.yaml",
+    ),
+    "needs_browser": (lambda: shutil.which("chromium"), "no chromium on PATH"),
+    "needs_strace": (lambda: shutil.which("strace"), "no strace on PATH"),
+}
+
+
+def pytest_runtest_setup(item):
+    for marker, (present, reason) in NEEDS.items():
+        if item.get_closest_marker(marker) and not present():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if item.get_closest_marker("needs_root_stack") and not os.environ.get("SPINEBOARD_TEST_ROOT"):
+        pytest.skip("opt-in: needs ROOT and LArCV; see docs/contributing.md")

@@ -1,0 +1,1 @@
+"""Readers of the files that the stages take in, needing neither ROOT nor SPINE."""
