@@ -1,0 +1,151 @@
+"""A plan of faults for real SPINE, and the record of what the network then saw.
+
+    faults = Faults(tmp_path / "faults", rules=[Rule("segfault", any_of=[37], times=1)])
+    subprocess.run([...], env=faults.env)
+    faults.set(fixed="P")  # a new plan: no rules, and the NaN-charge bug is fixed
+    assert faults.launches == 2
+
+It works with any config that uses the stand-in network, the demo's too.
+"""
+
+import json
+import os
+import sys
+import uuid
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+FOLDER_VARIABLE = "SPINEBOARD_TEST_FAULTS"
+ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+
+ACTIONS = (
+    "segfault",
+    "abort",
+    "raise",  # RuntimeError(text)
+    "hang",
+    "print-then-hang",  # prints text
+    "kill",  # SIGKILL to itself
+    "exit",  # status 0, at once
+    "leak",  # keeps `megabytes` more memory, and goes on
+    "wait",  # until the file `until` exists, and goes on
+)
+PLACES = (
+    "model",
+    "loader",  # in the dataset, in a worker or not
+    "worker",  # in the dataset, only in a loader worker
+    "start-up",  # while the model is built
+    "writer",  # just before a batch is written
+    "written",  # just after
+    "exit",  # as the interpreter ends
+)
+
+
+@dataclass
+class Rule:
+    """An action, taken when all the conditions given hold. With none, it is always taken."""
+
+    action: str
+    where: str = "model"
+    any_of: list[int] | None = None  # event numbers
+    all_of: list[int] | None = None
+    larger_than: int | None = None  # batch size
+    nth_batch: int | None = None  # of this process, from 1
+    from_batch: int | None = None  # of all processes together, from 1
+    times: int | None = None  # only the first firings, counted across processes
+    text: str = "injected fault"
+    megabytes: int = 100
+    until: str | Path | None = None
+
+    def __post_init__(self):
+        assert self.action in ACTIONS, f"{self.action!r} is not one of {ACTIONS}"
+        assert self.where in PLACES, f"{self.where!r} is not one of {PLACES}"
+        assert (self.action == "wait") == (self.until is not None), "`wait` goes with `until`"
+        self.any_of = None if self.any_of is None else [int(event) for event in self.any_of]
+        self.all_of = None if self.all_of is None else [int(event) for event in self.all_of]
+
+
+@dataclass
+class Batch:
+    """One batch that reached the network, and whether the network got through it."""
+
+    events: list[int]
+    pid: int
+    finished: bool = False
+
+
+def record(folder, kind, **fields):
+    """Append one line with one write, so that processes cannot tear each other's lines."""
+    line = json.dumps({"kind": kind, "pid": os.getpid(), **fields}) + "\n"
+    with open(folder / "record.jsonl", "ab", buffering=0) as file:
+        file.write(line.encode())
+
+
+def records(folder, *kinds):
+    lines = (folder / "record.jsonl").read_text().split("\n")[:-1]
+    return [entry for entry in map(json.loads, lines) if entry["kind"] in kinds]
+
+
+class Faults:
+    """The test's side. `kit.faulty_network` carries the plan out inside SPINE."""
+
+    def __init__(self, folder, **plan):
+        self.folder = Path(folder).resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "record.jsonl").touch()
+        self.set(**plan)
+
+    def set(self, rules=(), fixed="", seconds_per_batch=0):
+        """Replace the whole plan, even under a running SPINE. The record is kept.
+
+        `rules` are Rules, or dicts of their fields. `fixed` is "all" or letters of the network's
+        own bugs: P, Q, and S for the sparse batch.
+        """
+        plan = {
+            "id": uuid.uuid4().hex,
+            "rules": [asdict(Rule(**rule) if isinstance(rule, dict) else rule) for rule in rules],
+            "fixed": fixed,
+            "seconds_per_batch": seconds_per_batch,
+        }
+        (self.folder / "plan.new").write_text(json.dumps(plan, default=str))
+        (self.folder / "plan.new").replace(self.folder / "plan.json")
+
+    @property
+    def env(self):
+        """A whole environment for the child, with this Python's `spine` first on PATH."""
+        first = {"PYTHONPATH": Path(__file__).parents[1], "PATH": Path(sys.executable).parent}
+        return {
+            **os.environ,
+            **ONE_THREAD,
+            **{
+                name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
+                for name, folder in first.items()
+            },
+            FOLDER_VARIABLE: str(self.folder),
+            "SPINEBOARD_DEMO_NETWORK": "kit.faulty_network:FaultyNetwork",
+        }
+
+    @property
+    def starts(self):
+        """One dict for each time the model was built: `pid` and `gpu` (CUDA_VISIBLE_DEVICES)."""
+        return records(self.folder, "launch")
+
+    @property
+    def launches(self):
+        return len(self.starts)
+
+    @property
+    def fired(self):
+        """One dict for each fault, written just before it: `pid`, `action`, `where`, `events`."""
+        return records(self.folder, "fault")
+
+    @property
+    def batches(self):
+        """Every Batch that the network saw, in order."""
+        batches, latest = [], {}
+        for entry in records(self.folder, "batch", "finished"):
+            if entry["kind"] == "batch":
+                latest[entry["pid"]] = Batch(entry["events"], entry["pid"])
+                batches.append(latest[entry["pid"]])
+            else:
+                latest[entry["pid"]].finished = True
+        return batches

@@ -1,0 +1,133 @@
+"""The stand-in network with a plan of faults (see kit.faults). It runs inside SPINE."""
+
+import atexit
+import ctypes
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from spine.io.dataset import HDF5Dataset
+from spine.io.write import HDF5Writer
+from torch.utils.data import get_worker_info
+
+from kit.faults import FOLDER_VARIABLE, Rule, record, records
+from spineboard_demo.bugs import FIXED_VARIABLE
+from spineboard_demo.network import Network
+
+FOLDER = Path(os.environ[FOLDER_VARIABLE])
+FIXED_FROM_OUTSIDE = os.environ.get(FIXED_VARIABLE, "")
+visits = Counter()
+leaked = []
+
+
+def read_plan():
+    return json.loads((FOLDER / "plan.json").read_text())
+
+
+def visit(where, events=()):
+    """Fire every rule that holds at this place."""
+    visits[os.getpid(), where] += 1
+    plan = read_plan()
+    for number, fields in enumerate(plan["rules"]):
+        rule = Rule(**fields)
+        if rule.where == where and holds(rule, events) and claim(rule, f"{plan['id']}-{number}"):
+            record(FOLDER, "fault", action=rule.action, where=where, events=events)
+            act(rule)
+
+
+def holds(rule, events):
+    return (
+        (rule.any_of is None or not set(rule.any_of).isdisjoint(events))
+        and (rule.all_of is None or set(rule.all_of).issubset(events))
+        and (rule.larger_than is None or len(events) > rule.larger_than)
+        and (rule.nth_batch is None or visits[os.getpid(), rule.where] == rule.nth_batch)
+        and (rule.from_batch is None or len(records(FOLDER, "batch")) >= rule.from_batch)
+    )
+
+
+def claim(rule, name):
+    """Take one of the rule's firings. Exclusive creation settles a race between processes."""
+    if rule.times is None:
+        return True
+    for firing in range(rule.times):
+        try:
+            (FOLDER / f"fired-{name}-{firing}").touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        return True
+    return False
+
+
+def act(rule):
+    match rule.action:
+        case "segfault":
+            ctypes.memset(0, 0, 1)
+        case "abort":
+            os.abort()
+        case "raise":
+            raise RuntimeError(rule.text)
+        case "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "exit":
+            os._exit(0)
+        case "leak":
+            leaked.append(b"x" * (rule.megabytes << 20))
+        case "wait":
+            while not os.path.exists(rule.until):
+                time.sleep(0.02)
+        case "hang" | "print-then-hang":
+            if rule.action == "print-then-hang":
+                print(rule.text, file=sys.stderr, flush=True)
+            # Longer than any test, yet a process that a failed test leaves behind does end.
+            time.sleep(3600)
+
+
+def event_numbers(run_infos):
+    return [int(run_info.event) for run_info in run_infos]
+
+
+def visit_loader(samples):
+    events = event_numbers(sample["run_info"] for sample in samples)
+    visit("loader", events)
+    if get_worker_info() is not None:
+        visit("worker", events)
+    return samples
+
+
+def faulty_write(writer, data, *args, **kwargs):
+    events = event_numbers(data["run_info"])
+    visit("writer", events)
+    write(writer, data, *args, **kwargs)
+    visit("written", events)
+
+
+# The stand-in LArCV dataset inherits these too. Workers get them by being forked.
+get_one, get_many, write = HDF5Dataset.__getitem__, HDF5Dataset.__getitems__, HDF5Writer.__call__
+HDF5Dataset.__getitem__ = lambda dataset, index: visit_loader([get_one(dataset, index)])[0]
+HDF5Dataset.__getitems__ = lambda dataset, indexes: visit_loader(get_many(dataset, indexes))
+HDF5Writer.__call__ = faulty_write
+multiprocessing.set_start_method("fork", force=True)
+atexit.register(visit, "exit")
+
+
+class FaultyNetwork(Network):
+    def __init__(self, name, config):
+        super().__init__(name, config)
+        record(FOLDER, "launch", gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
+        visit("start-up")
+
+    def forward(self, state):
+        events = event_numbers(state.get("run_info"))
+        record(FOLDER, "batch", events=events)
+        plan = read_plan()
+        os.environ[FIXED_VARIABLE] = plan["fixed"] or FIXED_FROM_OUTSIDE
+        visit("model", events)
+        time.sleep(plan["seconds_per_batch"])
+        result = super().forward(state)
+        record(FOLDER, "finished")
+        return result
