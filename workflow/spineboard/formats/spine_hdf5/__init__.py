@@ -1,0 +1,30 @@
+"""SPINE's HDF5 output, formats 1 and 2: read, check and merge it without SPINE."""
+
+from spineboard.formats.spine_hdf5.checks import readable_events, verify
+from spineboard.formats.spine_hdf5.content import (
+    count_events,
+    event_sizes,
+    read_event,
+    read_record,
+    read_scalars,
+    write_record,
+    write_scalars,
+)
+from spineboard.formats.spine_hdf5.files import Damaged, Mismatch
+from spineboard.formats.spine_hdf5.merging import Slice, merge
+
+__all__ = [
+    "Damaged",
+    "Mismatch",
+    "Slice",
+    "count_events",
+    "event_sizes",
+    "merge",
+    "read_event",
+    "read_record",
+    "read_scalars",
+    "readable_events",
+    "verify",
+    "write_record",
+    "write_scalars",
+]

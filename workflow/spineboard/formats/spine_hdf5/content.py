@@ -1,0 +1,133 @@
+"""Read and edit small things in an output: counts, one event, scalars and spineboard's record."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from spineboard.formats.spine_hdf5.files import editing, reading
+from spineboard.formats.spine_hdf5.tables import (
+    POOL_OFFSETS,
+    Objects,
+    Rows,
+    Spans,
+    Table,
+    between,
+    keys,
+    roots,
+)
+
+# An attribute of `info`: SPINE's readers take only the ones they know, and ND_CAFMaker takes none.
+RECORD = "spineboard"
+
+
+def count_events(path: Path) -> int:
+    with reading(path) as file:
+        return len(file["events"])
+
+
+def read_scalars(path: Path, key: str) -> list[int] | None:
+    """Return a per-event integer such as `index`, or None if the file does not store it."""
+    with reading(path) as file:
+        found = _scalar_rows(file, key)
+        if found is None:
+            return None
+        table, rows = found
+        return [int(value) for value in table.read(0, table.length)[rows]]
+
+
+def write_scalars(path: Path, key: str, values: Sequence[int]) -> None:
+    """Replace a per-event integer that the file already stores."""
+    with editing(path) as file:
+        found = _scalar_rows(file, key)
+        if found is None:
+            raise KeyError(f"{path} does not store {key}")
+        table, rows = found
+        if len(values) != len(rows):
+            raise ValueError(f"{path} holds {len(rows)} events, not {len(values)}")
+        stored = table.read(0, table.length)
+        stored[rows] = list(values)
+        table.dataset[:] = stored
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    with reading(path) as file:
+        text = file["info"].attrs.get(RECORD)
+        return None if text is None else dict(json.loads(text))
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Store spineboard's own record in the file, in place of any earlier one."""
+    with editing(path) as file:
+        # As a variable-length string it is free of the 64 kB limit on attributes.
+        file["info"].attrs[RECORD] = json.dumps(record)
+
+
+def read_event(path: Path, entry: int) -> dict[str, Rows]:
+    """Return one event's plain arrays and the fixed fields of its objects, by key.
+
+    `entry` counts this file's events. A scalar is an array of one row. Lists and text are left out.
+    """
+    with reading(path) as file:
+        tables = roots(file)
+        count = tables[0].length
+        if 0 <= entry < count:
+            return {
+                key: _fixed_fields(table.read(*_spans(root, child, entry, entry + 1)[0].tolist()))
+                for key, (root, child) in keys(tables).items()
+                if _is_array(table := root.children[child]) or _is_objects(table)
+            }
+    raise IndexError(f"{path} holds {count} events, so it has no entry {entry}")
+
+
+def event_sizes(path: Path) -> list[int]:
+    """Return, for each event, the rows of its largest 2-D array: its number of voxels."""
+    with reading(path) as file:
+        tables = roots(file)
+        sizes = np.zeros(tables[0].length, np.int64)
+        for root, child in keys(tables).values():
+            table = root.children[child]
+            if table.width and _is_array(table):
+                sizes = np.maximum(sizes, np.diff(_spans(root, child, 0, len(sizes)))[:, 0])
+        return [int(size) for size in sizes]
+
+
+def _spans(root: Table, child: int, start: int, stop: int) -> Spans:
+    steps = [root.spans(root.read(*step), child) for step in root.steps(between(start, stop))]
+    return np.concatenate([np.empty((0, 2), np.int64), *steps])
+
+
+def _scalar_rows(file: h5py.File, key: str) -> tuple[Table, Rows] | None:
+    """Return the table that holds a key, and each event's row in it."""
+    tables = roots(file)
+    if key not in (stored := keys(tables)):
+        return None
+    root, child = stored[key]
+    spans = _spans(root, child, 0, tables[0].length)
+    if (np.diff(spans) != 1).any():
+        raise ValueError(f"{key} does not have one value per event")
+    return root.children[child], spans[:, 0]
+
+
+def _is_array(table: Table) -> bool:
+    kind = table.dataset.parent.attrs.get("kind", "array")
+    in_list = "/element_" in table.name
+    return type(table) is Table and table.dtype.kind in "biuf" and kind == "array" and not in_list
+
+
+def _is_objects(table: Table) -> bool:
+    return isinstance(table, Objects) or (type(table) is Table and bool(table.dtype.names))
+
+
+def _fixed_fields(rows: Rows) -> Rows:
+    if not rows.dtype.names:
+        return rows
+    names = [
+        name
+        for name in rows.dtype.names
+        if not rows.dtype[name].hasobject and not name.startswith(POOL_OFFSETS)
+    ]
+    return rows[names].astype([(name, rows.dtype[name]) for name in names])

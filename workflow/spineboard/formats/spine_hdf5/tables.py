@@ -1,0 +1,206 @@
+"""Both formats as one shape: a tree of tables, whose rows point at spans of their children's rows.
+
+Format 1   events -> KEY
+           events -> KEY/index -> KEY/elements, or KEY/element_N
+Format 2   events
+           products/KEY/event_offsets -> values
+           products/KEY/event_offsets -> element_offsets -> values
+           products/KEY/event_offsets -> fixed -> variables/pool_N/values
+
+The roots have one row per event. A bad file raises one of `files.HDF5_ERRORS`.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5r, h5s, h5t
+from numpy.typing import NDArray
+
+Rows = NDArray[Any]
+Spans = NDArray[np.int64]  # One (start, stop) for each row of the parent.
+
+STEP_BYTES = 1 << 23
+STEP_ROWS = 1 << 12  # For rows that hold Python objects.
+POOL_OFFSETS = "_var_offsets_"
+
+
+class Table:
+    """A dataset, read by ranges of rows. It uses h5py's low level, which costs far less a call."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.dataset = dataset
+        self.name: str = dataset.name.lstrip("/")
+        self.dtype: np.dtype[Any] = dataset.dtype
+        self.width: tuple[int, ...] = dataset.shape[1:]
+        self.length: int = dataset.shape[0]
+        self.children: list[Table] = []
+
+    @cached_property
+    def _memory_type(self) -> h5t.TypeID:
+        return h5t.py_create(self.dtype)
+
+    @cached_property
+    def _step(self) -> int:
+        row_bytes = self.dtype.itemsize * math.prod(self.width)
+        if not self.dtype.hasobject:
+            return max(STEP_BYTES // max(row_bytes, 1), 1)
+        # The size of variable-length cells is unknown until they are read, but the file holds them.
+        row_bytes += self.dataset.file.id.get_filesize() // max(self.length, 1)
+        return min(max(STEP_BYTES // row_bytes, 1), STEP_ROWS)
+
+    def read(self, start: int, stop: int) -> Rows:
+        if not 0 <= start <= stop <= self.length:
+            raise IndexError(f"{self.name} has {self.length} rows, not rows {start} to {stop}")
+        return self._read(start, stop)
+
+    def _read(self, start: int, stop: int) -> Rows:
+        rows = np.zeros((stop - start, *self.width), self.dtype)
+        if rows.size:
+            space = select(self.dataset.id.get_space(), start, rows.shape)
+            self.dataset.id.read(h5s.create_simple(rows.shape), space, rows, self._memory_type)
+        return rows
+
+    def steps(self, spans: Spans) -> Iterator[tuple[int, int]]:
+        """Cover the spans, in order, with few ranges that each fit in memory."""
+        spans = spans[spans[:, 0] != spans[:, 1]]
+        if not len(spans):
+            return
+        if (spans[:, 0] > spans[:, 1]).any() or spans.min() < 0 or spans.max() > self.length:
+            raise IndexError(f"an event points outside the {self.length} rows of {self.name}")
+        gaps = np.flatnonzero(spans[1:, 0] != spans[:-1, 1])
+        starts, stops = spans[np.append(0, gaps + 1), 0], spans[np.append(gaps, -1), 1]
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            for first in range(start, stop, self._step):
+                yield first, min(first + self._step, stop)
+
+    def spans(self, rows: Rows, child: int) -> Spans:
+        """Return the rows of a child that each of these rows points at."""
+        raise NotImplementedError(f"{self.name} has no children")
+
+
+class References(Table):
+    """Format 1's `events`, or the `index` of a list: region references."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        super().__init__(dataset)
+        group = dataset.parent
+        if self.dtype.names:
+            members = [group[key] for key in self.dtype.names]
+        elif self.width:
+            members = [group[f"element_{i}"] for i in range(self.width[0])]
+        else:
+            members = [group["elements"]]
+        self.children = [
+            References(member["index"]) if isinstance(member, h5py.Group) else Table(member)
+            for member in members
+        ]
+
+    def spans(self, rows: Rows, child: int) -> Spans:
+        table = self.children[child]
+        location = table.dataset.id
+        bounds = []
+        for reference in column(rows, child).tolist():
+            region = h5r.get_region(reference, location)
+            if region is None:
+                raise ValueError(f"a reference to {table.name} is not set")
+            corners = region.get_select_bounds()
+            bounds.append((corners[0][0], corners[1][0] + 1) if corners else (0, 0))
+        return np.array(bounds, np.int64).reshape(-1, 2)
+
+
+class Offsets(Table):
+    """Format 2's `event_offsets` or `element_offsets`. Row i is offsets i and i + 1."""
+
+    def __init__(self, dataset: h5py.Dataset, child: Table) -> None:
+        super().__init__(dataset)
+        self.length -= 1
+        self.children = [child]
+
+    def _read(self, start: int, stop: int) -> Rows:
+        offsets = super()._read(start, stop + 1)
+        return np.column_stack([offsets[:-1], offsets[1:]])
+
+    def spans(self, rows: Rows, child: int) -> Spans:
+        return rows
+
+
+class Objects(Table):
+    """Format 2's `fixed`. Its variable-length fields lie in pools, one pool for each type."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        super().__init__(dataset)
+        variables = dataset.parent["variables"]
+        self.children = [Table(variables[f"pool_{i}/values"]) for i in range(len(variables))]
+
+    @cached_property
+    def pools(self) -> list[list[str]]:
+        """The fields in each pool, which SPINE stores as a YAML list of identifiers."""
+        texts = [child.dataset.parent.attrs["fields"] for child in self.children]
+        return [[line[2:].strip("'") for line in text.splitlines()] for text in texts]
+
+    def spans(self, rows: Rows, child: int) -> Spans:
+        offsets = rows[f"{POOL_OFFSETS}{child}"]
+        if (np.diff(offsets) < 0).any():
+            raise ValueError(f"the offsets in {self.name} are out of order")
+        return offsets[:, [0, -1]]
+
+
+def roots(file: h5py.File) -> list[Table]:
+    """Return the tables that have one row per event, `events` first."""
+    events = file["events"]
+    if events.dtype.names:
+        return [References(events)]
+    return [Table(events), *_products(file["products"])]
+
+
+def _products(parent: h5py.Group) -> Iterator[Table]:
+    for name, kind in _members(parent).items():
+        if kind == h5py.h5o.TYPE_GROUP and name != "variables":
+            group = parent[name]
+            if "event_offsets" in group:
+                leaf = Objects(group["fixed"]) if "fixed" in group else Table(group["values"])
+                if "element_offsets" in group:
+                    leaf = Offsets(group["element_offsets"], leaf)
+                yield Offsets(group["event_offsets"], leaf)
+            yield from _products(group)
+
+
+def _members(group: h5py.Group) -> dict[str, int]:
+    return {name: h5py.h5o.get_info(group.id, name.encode()).type for name in group}
+
+
+def keys(tables: list[Table]) -> dict[str, tuple[Table, int]]:
+    """Map each key to the root, and the number of its child, that holds the key's rows."""
+    events, *products = tables
+    if events.dtype.names:
+        return {key: (events, i) for i, key in enumerate(events.dtype.names)}
+    return {
+        root.name.removeprefix("products/").removesuffix("/event_offsets"): (root, 0)
+        for root in products
+    }
+
+
+def descend(tables: list[Table]) -> Iterator[Table]:
+    for table in tables:
+        yield table
+        yield from descend(table.children)
+
+
+def column(rows: Rows, child: int) -> Rows:
+    """Return a view of the references to one child."""
+    if rows.dtype.names:
+        return rows[rows.dtype.names[child]]
+    return rows[:, child] if rows.ndim == 2 else rows
+
+
+def select(space: h5s.SpaceID, start: int, shape: tuple[int, ...]) -> h5s.SpaceID:
+    space.select_hyperslab((start,) + (0,) * (len(shape) - 1), shape)
+    return space
+
+
+def between(start: int, stop: int) -> Spans:
+    return np.array([[start, stop]], np.int64)
