@@ -1,0 +1,7 @@
+"""A log and an exit status in; the kind of failure, its blame and its signature out."""
+
+from spineboard.diagnosis.banner import crash_banner
+from spineboard.diagnosis.describe import diagnose
+from spineboard.diagnosis.vocabulary import BLAMES, KINDS, Diagnosis, SitePattern, next_step
+
+__all__ = ["BLAMES", "KINDS", "Diagnosis", "SitePattern", "crash_banner", "diagnose", "next_step"]

@@ -1,0 +1,58 @@
+"""Choose the line that names the first cause, among those that match a rule."""
+
+from collections.abc import Sequence
+
+from spineboard.diagnosis.logfile import WINDOW, LogFile
+from spineboard.diagnosis.python_stack import read_traceback
+from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK, Rank
+from spineboard.diagnosis.search import Hit, first_hits, first_site_hit
+from spineboard.diagnosis.vocabulary import SitePattern
+
+_SOON = 2000  # bytes: a few lines
+
+
+def _explains(hit: Hit, crash: Hit) -> bool:
+    """Whether a later line says what a native crash was, or that it was a worker's."""
+    if hit.rule is DEAD_WORKER or hit.rule.kind == "worker_crash":
+        return True
+    own_words = hit.offset == crash.offset or hit.text.startswith("what():")
+    return hit.rule is not NATIVE and hit.rule.rank <= Rank.HINT and own_words
+
+
+def _choose(log: LogFile, hits: list[Hit]) -> Hit | None:
+    raised = next((hit for hit in hits if hit.rule is TRACEBACK), None)
+    end = read_traceback(log.lines(raised.offset, raised.offset + WINDOW)).end if raised else 0
+    if crash := next((hit for hit in hits if hit.rule is NATIVE), None):
+        reasons = [hit for hit in hits if hit.offset >= crash.offset and _explains(hit, crash)]
+        earlier = [hit for hit in hits if hit.offset < crash.offset]
+        if end and 0 < crash.offset - end < _SOON:
+            # It crashed while going down with an exception.
+            hits = earlier + reasons
+        elif reasons:
+            hits = [hit for hit in earlier if hit.rule.rank < Rank.HINT] + reasons
+        else:
+            hits = [hit for hit in earlier if hit.rule.rank < Rank.HINT] or [crash]
+    elif end and not any(hit.offset <= end for hit in hits if hit is not raised):
+        # A script's next step trips over the output that the exception left missing or open.
+        hits = [hit for hit in hits if hit.rule.blame != "input_file"]
+    return min(hits, key=lambda hit: hit.rule.rank, default=None)
+
+
+def find_cause(
+    log: LogFile, alive: int, status: int | None, patterns: Sequence[SitePattern], stalled: bool
+) -> Hit | None:
+    """The first cause in a log whose last sign of progress is at the offset `alive`."""
+    if hit := first_site_hit(log, [site for site in patterns if site.kind != "none"]):
+        return hit
+    harmless = [site.pattern for site in patterns if site.kind == "none"]
+    rules = [rule for rule in RULES if not (stalled and rule in ENDED)]
+    if status == 0 and not stalled:
+        # A script can hide its tool's status, so certain deaths still count.
+        rules = [r for r in rules if r.lasting or r is NATIVE or r.phrases[0].startswith("DUE TO")]
+    hits = first_hits(log, 0, alive, [rule for rule in rules if rule.lasting], harmless)
+    hits += first_hits(log, alive, log.size, rules, harmless)
+    if not hits and status and not stalled:
+        # Buffered progress lines can reach the log after the error that ended the program.
+        hits = first_hits(log, max(alive - WINDOW // 8, 0), alive, rules, harmless)
+        hits = hits if status == 1 else [hit for hit in hits if hit.rule is NATIVE]
+    return _choose(log, hits)

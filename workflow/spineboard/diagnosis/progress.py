@@ -1,0 +1,64 @@
+"""How far SPINE or flow2supera got, by their own lines."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from spineboard.diagnosis.logfile import WINDOW, LogFile
+
+_ITERATION = rb"Iter\. (\d{1,12}) \(epoch (\d{1,12}\.\d{1,9})\)"
+_SELECTED = rb"Total number of entries selected: (\d{1,12})"
+_FLOW_ENTRY = rb"\] Processing Entry \d"
+_FLOW_DONE = rb"\[run_sup?era\] finished"
+_MOST_IN_FLIGHT = 100_000
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The last sign of life. The tool survived whatever it printed before `offset`."""
+
+    offset: int = 0
+    finished: bool | None = None
+    iteration: int | None = None
+    in_flight: list[int] | None = None
+
+
+def _setting(header: bytes, name: bytes) -> int | None:
+    values = re.findall(rb"\b%s: (\d{1,12})\b" % name, header)
+    return int(values[-1]) if values else None
+
+
+def _in_flight(header: bytes, total: int, done: int, epoch: float) -> list[int] | None:
+    """The entries after `done` batches, if the log shows that the file was read in order."""
+    size = _setting(header, b"batch_size")
+    if not size or _setting(header, rb"in the file\(s\)") not in (total, None):
+        return None
+    if re.search(rb"\b(?:shuffle: true|entry_list: (?!null)|name: (?:random|bootstrap))", header):
+        return None
+    # The epoch shows whether the batches really had the size that the config gave.
+    if not total or abs(done / math.ceil(total / size) - epoch) > 0.001:
+        return None
+    unlogged = size * (_setting(header, b"log_step") or 1)
+    entries = range(done * size, min(done * size + unlogged, total))
+    return list(entries) if len(entries) <= _MOST_IN_FLIGHT else None
+
+
+def read_progress(log: LogFile) -> Progress:
+    """The progress of the last run in a log."""
+    step = log.last(_ITERATION, 0, log.size)
+    opened = log.last(_SELECTED, 0, log.size)
+    if opened and step and step[0] < opened[0]:
+        step = None
+    if not step and not opened:
+        if entry := log.last(_FLOW_ENTRY, 0, log.size):
+            return Progress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
+        return Progress()
+    offset, iteration, epoch = 0, None, 0.0
+    if step:
+        offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
+    entries = None
+    if opened:
+        header = log.read(opened[0] - WINDOW, opened[0]).rpartition(b"Release version")[2]
+        done = 0 if iteration is None else iteration + 1
+        entries = _in_flight(header, int(opened[1][1]), done, epoch)
+    return Progress(offset, epoch >= 1 and not entries, iteration, entries or None)
