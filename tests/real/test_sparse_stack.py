@@ -1,0 +1,52 @@
+"""The real crash, with nothing injected: SPINE 0.15.5 and MinkowskiEngine on a sparse batch."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import pytest
+
+from kit import full_chain
+from kit.compare import differences
+
+pytestmark = pytest.mark.needs_sparse
+
+# At four events a batch, the last holds low-energy points, one voxel and an empty event.
+PATTERN = "TMLT" + "MTET" + "L1E"
+BATCH_SIZE = 4
+
+
+def run(*command, cwd):
+    env = os.environ | full_chain.ENVIRONMENT | {"PYTHONFAULTHANDLER": "1"}
+    return subprocess.run(
+        command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def test_every_event_is_delivered_from_a_file_that_segfaults_bare_spine(tmp_path):
+    prefix = Path(os.environ["SPINEBOARD_TEST_SPARSE"]).resolve()
+    spine = prefix / "bin/spine"
+    source = full_chain.build(prefix, tmp_path, PATTERN)
+    config = full_chain.write_config(tmp_path, BATCH_SIZE)
+
+    bare = run(spine, "-c", config, "-s", source, "-o", "bare.h5", cwd=tmp_path)
+    assert bare.returncode == -signal.SIGSEGV, bare.stdout
+    assert "MinkowskiConvolution.py" in bare.stdout
+    assert "Iter. 1 " in bare.stdout and "Iter. 2 " not in bare.stdout
+
+    # In a single batch the sparse events have company, and nothing crashes.
+    one_batch = full_chain.write_config(tmp_path, len(PATTERN))
+    clean = run(spine, "-c", one_batch, "-s", source, "-o", "clean.h5", cwd=tmp_path)
+    assert clean.returncode == 0, clean.stdout
+    with h5py.File(tmp_path / "clean.h5") as file:
+        assert len(file["events"]) == len(PATTERN)
+        assert len(file["reco_particles"]) > 0
+
+    flags = ["--config", config, "--source", source, "--output", "protected.h5"]
+    flags += ["--spine", spine, "--state", "state"]
+    protected = run(sys.executable, "-m", "spineboard", "infer", *flags, cwd=tmp_path)
+    assert protected.returncode == 0, protected.stdout
+    assert differences(tmp_path / "protected.h5", tmp_path / "clean.h5") == []
