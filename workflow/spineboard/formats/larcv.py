@@ -1,0 +1,136 @@
+"""Reads LArCV files with uproot, so without ROOT or LArCV."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spineboard.formats.unreadable import Unreadable, reading
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+MAGIC = b"root"
+_TRIGGER_TREE = "trigger_base_tree"
+# Data has the first and simulation the second. Any other image is a last resort.
+_IMAGE_TREES = ("sparse3d_hits_tree", "sparse3d_pcluster_tree")
+_RUN_LEAVES = {"run": "_run", "subrun": "_subrun", "event": "_event"}
+_TRIGGER_LEAVES = {
+    "trigger_id": "_id",
+    "trigger_time_s": "_time_s",
+    "trigger_time_ns": "_time_ns",
+    "trigger_type": "_type",
+}
+
+
+def count_entries(path: Path) -> int:
+    """The number of entries, which all trees must agree on. A file with no trees has none."""
+    with _open(path) as file:
+        lengths = {name: int(file[name].num_entries) for name in _trees(file)}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise Unreadable(path, f"has trees of unequal length ({listed})")
+    return max(lengths.values(), default=0)
+
+
+def trigger_ids(path: Path) -> list[int] | None:
+    """Each entry's trigger id, which flow2supera sets to the flow event's id."""
+    with _open(path) as file:
+        trees = _trees(file)
+        if _TRIGGER_TREE not in trees:
+            return None if trees else []
+        return [int(value) for value in file[_TRIGGER_TREE]["_id"].array(library="np")]
+
+
+def sizes(path: Path) -> list[int] | None:
+    """Each entry's number of voxels, or None when the file holds no 3D image."""
+    with _open(path) as file:
+        image = _image(file)
+        if image is None:
+            return None if _trees(file) else []
+        return _voxel_counts(image)
+
+
+def identify(path: Path, entry: int) -> dict[str, int]:
+    """What the file knows of one entry's run, trigger and size."""
+    with _open(path) as file:
+        trees = _trees(file)
+        has_trigger = _TRIGGER_TREE in trees
+        tree = file[_TRIGGER_TREE if has_trigger else trees[0]]
+        leaves = _RUN_LEAVES | _TRIGGER_LEAVES if has_trigger else _RUN_LEAVES
+        identity = {key: int(_leaf(tree, leaf, entry)) for key, leaf in leaves.items()}
+        if (image := _image(file)) is not None:
+            identity["size"] = _voxel_counts(image, entry_start=entry, entry_stop=entry + 1)[0]
+        return identity
+
+
+def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
+    """One entry's voxel centres and values as (N, 4) rows of x, y, z and charge."""
+    import numpy as np
+
+    with _open(path) as file:
+        image = _image(file)
+        if image is None:
+            return None
+        ids = _leaf(image, "_voxel_v._id", entry).astype(np.int64)
+        above, x = np.divmod(ids, int(_leaf(image, "_meta._xnum", entry)))
+        z, y = np.divmod(above, int(_leaf(image, "_meta._ynum", entry)))
+        centres = [
+            _leaf(image, f"_meta._p1.{axis}", entry)
+            + (index + 0.5) * _leaf(image, f"_meta._{axis}len", entry)
+            for axis, index in zip("xyz", (x, y, z), strict=True)
+        ]
+        return np.column_stack([*centres, _leaf(image, "_voxel_v._value", entry)])
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    import uproot
+
+    # uproot reads a colon in a name as a URL or an object's path, so it gets an open file.
+    with reading(path), open(path, "rb") as stream:
+        if stream.read(len(MAGIC)) != MAGIC:
+            raise Unreadable(path, "is empty" if stream.tell() == 0 else "is not a ROOT file")
+        size = os.fstat(stream.fileno()).st_size
+        try:
+            header = uproot.ReadOnlyFile(stream, use_threads=False)
+        except OSError as error:
+            if error.errno:
+                raise
+            raise Unreadable(path, f"is truncated (only {size} bytes)") from error
+        with header:
+            if size < header.fEND:
+                raise Unreadable(path, f"is truncated ({size} of {header.fEND} bytes)")
+            file = header.root_directory
+            if file.fSeekKeys == 0:
+                raise Unreadable(path, "was never closed by the program that wrote it")
+            if file.keys(recursive=False) and not _trees(file):
+                raise Unreadable(path, "is a ROOT file but not a LArCV file", "Check the path.")
+            yield file
+
+
+def _trees(file: Any) -> list[str]:
+    names = file.keys(recursive=False, cycle=False, filter_classname="TTree")
+    return [name for name in names if name.endswith("_tree")]
+
+
+def _image(file: Any) -> Any:
+    images = [name for name in _trees(file) if name.startswith("sparse3d_")]
+    choices = [name for name in _IMAGE_TREES if name in images] or images
+    return file[choices[0]] if choices else None
+
+
+def _voxel_counts(image: Any, **entries: int) -> list[int]:
+    """Read the branch of lengths, which spares reading the voxels themselves."""
+    import uproot
+
+    lengths = image["_voxel_v._value"].count_branch
+    return [int(count) for count in lengths.array(uproot.AsDtype(">i4"), library="np", **entries)]
+
+
+def _leaf(tree: Any, name: str, entry: int) -> Any:
+    if not 0 <= entry < tree.num_entries:
+        raise IndexError(f"no entry {entry}")
+    return tree[name].array(library="np", entry_start=entry, entry_stop=entry + 1)[0]
