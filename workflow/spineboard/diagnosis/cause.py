@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from spineboard.diagnosis.logfile import WINDOW, LogFile
+from spineboard.diagnosis.progress import Progress
 from spineboard.diagnosis.python_stack import read_traceback
 from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK, Rank
 from spineboard.diagnosis.search import Hit, first_hits, first_site_hit
+from spineboard.diagnosis.signals import status_signal
 from spineboard.diagnosis.vocabulary import SitePattern
 
 _SOON = 2000  # bytes: a few lines
+_CERTAIN = ("native_crash", "scheduler_stop", "storage_fault", "node_fault")
 
 
 def _explains(hit: Hit, crash: Hit) -> bool:
@@ -32,27 +35,43 @@ def _choose(log: LogFile, hits: list[Hit]) -> Hit | None:
             hits = [hit for hit in earlier if hit.rule.rank < Rank.HINT] + reasons
         else:
             hits = [hit for hit in earlier if hit.rule.rank < Rank.HINT] or [crash]
-    elif end and not any(hit.offset <= end for hit in hits if hit is not raised):
-        # A script's next step trips over the output that the exception left missing or open.
-        hits = [hit for hit in hits if hit.rule.blame != "input_file"]
+    elif raised and end:
+        # A hint outside the traceback was survived, or comes from a script's next step. So does
+        # a complaint about the output that the exception left open.
+        hits = [
+            hit
+            for hit in hits
+            if raised.offset <= hit.offset <= end
+            or (hit.rule.rank < Rank.HINT and (hit.offset < end or hit.rule.blame != "input_file"))
+        ]
     return min(hits, key=lambda hit: hit.rule.rank, default=None)
 
 
 def find_cause(
-    log: LogFile, alive: int, status: int | None, patterns: Sequence[SitePattern], stalled: bool
+    log: LogFile,
+    progress: Progress,
+    status: int | None,
+    patterns: Sequence[SitePattern],
+    stalled: bool,
 ) -> Hit | None:
-    """The first cause in a log whose last sign of progress is at the offset `alive`."""
+    """The first cause among the lines that the tool did not survive."""
+    alive = progress.offset
     if hit := first_site_hit(log, [site for site in patterns if site.kind != "none"]):
         return hit
     harmless = [site.pattern for site in patterns if site.kind == "none"]
-    rules = [rule for rule in RULES if not (stalled and rule in ENDED)]
+    rules = list(RULES)
     if status == 0 and not stalled:
         # A script can hide its tool's status, so certain deaths still count.
-        rules = [r for r in rules if r.lasting or r is NATIVE or r.phrases[0].startswith("DUE TO")]
+        rules = [r for r in rules if r.lasting or (r.rank == Rank.CAUSE and r.kind in _CERTAIN)]
     hits = first_hits(log, 0, alive, [rule for rule in rules if rule.lasting], harmless)
     hits += first_hits(log, alive, log.size, rules, harmless)
-    if not hits and status and not stalled:
+    if not hits and not stalled and (status or (status is None and not progress.finished)):
         # Buffered progress lines can reach the log after the error that ended the program.
         hits = first_hits(log, max(alive - WINDOW // 8, 0), alive, rules, harmless)
-        hits = hits if status == 1 else [hit for hit in hits if hit.rule is NATIVE]
-    return _choose(log, hits)
+        if status_signal(status):
+            hits = [hit for hit in hits if hit.rule is NATIVE or hit.rule.blame == "scheduler"]
+    if (stalled or status_signal(status)) and not any(hit.rule is TRACEBACK for hit in hits):
+        # A grumble about an optional module explains neither a signal nor a silence.
+        hits = [hit for hit in hits if hit.rule.rank != Rank.HINT or hit.rule.blame != "setup"]
+    hit = _choose(log, hits)
+    return None if stalled and hit and hit.rule in ENDED else hit

@@ -13,7 +13,13 @@ from spineboard.diagnosis.cause import find_cause
 from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
 from spineboard.diagnosis.native_stack import NativeFrame, exiting, native_site, read_native
 from spineboard.diagnosis.progress import Progress, read_progress
-from spineboard.diagnosis.python_stack import Frame, crash_site, read_dump, read_traceback
+from spineboard.diagnosis.python_stack import (
+    Frame,
+    crash_site,
+    read_dump,
+    read_traceback,
+    startup_verdict,
+)
 from spineboard.diagnosis.rules import DEAD_WORKER, NATIVE, NATIVE_EXIT, TRACEBACK
 from spineboard.diagnosis.search import Hit
 from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
@@ -76,7 +82,9 @@ def _native_failure(log: LogFile, start: int, status: int | None) -> _Failure:
     return failure
 
 
-def _crash(log: LogFile, hit: Hit, status: int | None, progress: Progress, stalled: bool) -> _Failure:
+def _crash(
+    log: LogFile, hit: Hit, status: int | None, progress: Progress, stalled: bool
+) -> _Failure:
     failure = _native_failure(log, hit.offset, status)
     failure.message += _larcv_reason(log, hit.offset)
     if progress.finished or exiting(failure.native):
@@ -96,7 +104,8 @@ def _worker_death(log: LogFile, hit: Hit) -> _Failure:
         failure.message = f"Loader worker: {failure.message}"
         return failure
     signal = named_signal(hit.text)
-    return _Failure(hit.rule.kind, blame, hit.text, signal or hit.phrase, signal)
+    message = f"{strsignal(Signals[signal])}: {hit.text}" if signal else hit.text
+    return _Failure(hit.rule.kind, blame, message, signal or hit.phrase, signal)
 
 
 def _error(log: LogFile, hit: Hit, status: int | None) -> _Failure:
@@ -111,11 +120,12 @@ def _error(log: LogFile, hit: Hit, status: int | None) -> _Failure:
     traceback = read_traceback(lines)
     if hit.rule is TRACEBACK or hit.offset <= traceback.end + LINE_LIMIT:
         failure.python = traceback.frames
-    if hit.rule is TRACEBACK or hit.text.startswith("File "):
+    if hit.rule is TRACEBACK:
+        failure.kind, failure.blame = startup_verdict(failure.python) or (failure.kind, "event")
         failure.message = (traceback.exception or hit.text) + _larcv_reason(log, start)
     if failure.kind == "hang":
         failure.python = read_dump(log.lines(hit.offset, hit.offset + WINDOW))
-    if hit.rule.phrases and failure.kind in ("python_exception", "setup_error"):
+    if hit.rule is TRACEBACK or (hit.rule.phrases and failure.kind == "setup_error"):
         failure.identity = _constant_part(failure.message)
     return failure
 
@@ -171,7 +181,7 @@ def _diagnose(
     log: LogFile, status: int | None, patterns: Sequence[SitePattern], stalled: bool
 ) -> Diagnosis:
     progress = read_progress(log)
-    hit = find_cause(log, progress.offset, status, patterns, stalled)
+    hit = find_cause(log, progress, status, patterns, stalled)
     if hit is None:
         failure = _silent(log, status, progress, stalled)
     elif hit.rule in (NATIVE, NATIVE_EXIT):
@@ -189,7 +199,7 @@ def _diagnose(
         python_stack=[_shorten(str(frame)) for frame in failure.python[:_MOST_FRAMES]],
         native_frames=[_shorten(str(frame)) for frame in failure.native[:_MOST_FRAMES]],
         last_good_iteration=progress.iteration,
-        entries_in_flight=None if failure.kind == "none" else progress.in_flight,
+        entries_in_flight=None if failure.blame in ("none", "setup") else progress.in_flight,
     )
 
 

@@ -15,6 +15,8 @@ _FORMATS = [
         r"0x[0-9a-f]+ in (?P<symbol>.+?)(?: \+ 0x\w+| at \S+)?(?: from (?P<library>\S+))?$",
         # glibc's backtrace_symbols, with Open MPI's prefix or without
         r"(?:\[\S+\] \[ ?\d+\] )?(?P<library>[^()]+)\((?P<symbol>[^()+]*)(?:\+\w+)?\) ?\[0x\w+\]$",
+        # faulthandler since Python 3.14
+        r'Binary file "(?P<library>.+)", at (?P<symbol>[^+]*)\+0x\w+ \[0x\w+\]$',
         # ROOT on macOS, then torch
         r"\[(?P<library>/[^\]]+)\] (?P<symbol>.+?)(?: \(no debug info\)| /\S+:\d+)$",
         r"frame #(?P<number>\d+): (?P<symbol>.+?) \+ 0x\w+ \(0x\w+ in (?P<library>.+)\)$",

@@ -1,4 +1,4 @@
-"""How far SPINE or flow2supera got, by their own lines."""
+"""How far a tool got, by its own lines."""
 
 import math
 import re
@@ -10,6 +10,7 @@ _ITERATION = rb"Iter\. (\d{1,12}) \(epoch (\d{1,12}\.\d{1,9})\)"
 _SELECTED = rb"Total number of entries selected: (\d{1,12})"
 _FLOW_ENTRY = rb"\] Processing Entry \d"
 _FLOW_DONE = rb"\[run_sup?era\] finished"
+_ANY_STEP = rb"\n(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
 _MOST_IN_FLIGHT = 100_000
 
 
@@ -18,7 +19,7 @@ class Progress:
     """The last sign of life. The tool survived whatever it printed before `offset`."""
 
     offset: int = 0
-    finished: bool | None = None
+    finished: bool | None = None  # None if the tool is not one whose last line is known
     iteration: int | None = None
     in_flight: list[int] | None = None
 
@@ -52,7 +53,8 @@ def read_progress(log: LogFile) -> Progress:
     if not step and not opened:
         if entry := log.last(_FLOW_ENTRY, 0, log.size):
             return Progress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
-        return Progress()
+        other = log.last(_ANY_STEP, 0, log.size)
+        return Progress(other[0] if other else 0)
     offset, iteration, epoch = 0, None, 0.0
     if step:
         offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
@@ -61,4 +63,6 @@ def read_progress(log: LogFile) -> Progress:
         header = log.read(opened[0] - WINDOW, opened[0]).rpartition(b"Release version")[2]
         done = 0 if iteration is None else iteration + 1
         entries = _in_flight(header, int(opened[1][1]), done, epoch)
-    return Progress(offset, epoch >= 1 and not entries, iteration, entries or None)
+    # The epoch is rounded, so it is trusted only where there is no count of entries.
+    finished = not entries if entries is not None else epoch == 1
+    return Progress(offset, finished, iteration, entries or None)

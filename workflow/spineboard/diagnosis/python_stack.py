@@ -92,6 +92,17 @@ def read_dump(lines: Sequence[Line]) -> list[Frame]:
     return frames
 
 
+def startup_verdict(frames: Sequence[Frame]) -> tuple[str, str] | None:
+    """The kind and blame of an exception that came before any event was read."""
+    building = [frame.file for frame in frames if frame.function == "__init__"]
+    if any(file.endswith("spine/driver.py") for file in building):
+        opening = any(re.search(r"spine/io/(?:core/)?read/", file) for file in building)
+        return ("corrupt_input", "input_file") if opening else ("setup_error", "setup")
+    if any(re.search(r"spine/config/|^<frozen importlib", frame.file) for frame in frames):
+        return "setup_error", "setup"
+    return None
+
+
 def crash_site(frames: Sequence[Frame]) -> list[Frame]:
     """The innermost two functions that say where a crash happened."""
     own = [frame for frame in frames if not _WRAPPER.search(frame.file)]

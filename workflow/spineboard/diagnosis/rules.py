@@ -39,7 +39,8 @@ _CUDA_INIT = _phrases("CUDA ... initialization error | cudaErrorInitializationEr
 
 _WORKERS = (
     Rule("worker_crash", "workers", lasting=True, phrases=_phrases("""
-        unable to write to file </torch_ | unable to ... shared memory | unable to mmap ... </torch_
+        unable to write to file </torch_ | unable to mmap ... </torch_
+        unable to open shared memory | unable to allocate shared memory
         unable to resize file ... torch_ | No space left on device ... /dev/shm
         Unexpected bus error encountered in worker | DataLoader worker ... signal: Bus error
         fork() called from a process already using GNU OpenMP
@@ -72,6 +73,8 @@ _GPU = (
         No CUDA GPUs are available | no CUDA-capable device is detected | Found no NVIDIA driver
         CUDA driver initialization failed | CUDA unknown error | CUDA error: unknown error
         NVRM: Xid | nvidia-container-cli: ... error | Invalid access of peer GPU memory
+        CUDA_ERROR_NO_DEVICE | CUDA_ERROR_SYSTEM_ | cudaErrorNoDevice | cudaErrorSystemNotReady
+        GPU requires reset | CUDA error: ... hardware error
     """)),
     Rule("gpu_oom", "batch_size", _phrases("""
         CUDA ... out of memory | HIP out of memory | torch ... OutOfMemoryError:
@@ -94,9 +97,12 @@ _GPU = (
         an illegal instruction was encountered | too many resources requested for launch
         the launch timed out and was terminated
     """)),
+    Rule("gpu_oom", "batch_size", rank=Rank.HINT, phrases=_phrases("""
+        CUBLAS_STATUS_NOT_INITIALIZED | CUDNN_STATUS_NOT_INITIALIZED | unable to find an engine
+    """)),
     Rule("gpu_kernel_fault", "event", rank=Rank.HINT, phrases=_phrases("""
         CUDA error: | cuDNN error: | cuda runtime error | CUBLAS_STATUS_ | CUSPARSE_STATUS_
-        thrust::system::system_error
+        thrust::system::system_error | THCudaCheck FAIL | CUDA kernel failed
     """)),
 )  # fmt: skip
 
@@ -125,15 +131,17 @@ _STORAGE = (
     Rule("storage_fault", "storage", _phrases("""
         No space left on device | Disk quota exceeded | Input/output error | Remote I/O error
         Stale file handle | Stale NFS file handle | File too large | Structure needs cleaning
-        Communication error on send | file write failed | file read failed | unable to lock file
+        Communication error on send | unable to lock file | unable to lock the file
         No locks available | Unknown error 524 | Errno 524 | File size limit exceeded
     """)),
+    # HDF5 gives the errno on the next line.
+    Rule("storage_fault", "storage", ("file write failed", "file read failed"), Rank.SYMPTOM),
     Rule("storage_fault", "storage", rank=Rank.HINT, phrases=_phrases("""
         Read-only file system | OSError: ... write data | OSError: ... Device or resource busy
         Errno 110 | Host is down | No such device
     """)),
     Rule("corrupt_input", "input_file", lasting=True, phrases=_phrases("""
-        R__unzip | R__unzipLZMA | R__unzipZSTD | Error in <TBasket:: | Error in <TBranch::GetBasket>
+        R__unzip | R__unzipLZMA | Error in unzip | Error in <TBasket:: | Error in <TBranch::GetBasket>
         probably not closed | made a Zombie | is truncated at ... bytes | not a ROOT file
         error reading all requested bytes | Error in <TFile::Init> | Error in <TKey::ReadObj>
         Error in <TBufferFile::CheckByteCount> | Error in <TChain::LoadTree>
@@ -156,23 +164,25 @@ _SETUP = (
         error while loading shared libraries | symbol lookup error | ImportError: ... symbol
         size mismatch for | in loading state_dict for | PytorchStreamReader | invalid load key
         Weights only load failed | cannot cache function | not found in $PATH
-        FAILED to lookup ... image | FAILED to create volume | FAILED to setup | FAILED to get
+        Error: crun: | Error: runc: | OCI permission denied | cannot mount layer | layer not known
+        Error: statfs | Error: initializing source | Error: short-name
         container creation failed | could not open image | image not known | manifest unknown
         OCI runtime ... error | OCI runtime create failed | execve(): ... No such file
         Batch job submission failed | Unable to allocate resources
         Fatal Python error: init_ | Fatal Python error: Failed to import
         Fatal Python error: Py_Initialize | OMP: Error #15
     """)),
+    Rule("setup_error", "setup", ("FAILED to",), line="^FAILED to"),  # Shifter
     Rule("setup_error", "setup", rank=Rank.HINT, phrases=_phrases("""
         ImportError: | ModuleNotFoundError: | No module named | SyntaxError: | IndentationError:
         undefined symbol: | cannot open shared object file | version ... not found (required by
         yaml.scanner. | yaml.parser. | yaml.constructor. | yaml.composer. | yaml.reader.
-        /spine/config/ ... , in | spine.config.errors | , in load_weights | Weight file not found
+        spine.config.errors | Weight file not found | Error in <TFile::TFile> ... does not exist
         FileNotFoundError: | PermissionError: | IsADirectoryError: | NotADirectoryError:
         command not found | can't open file | bad interpreter | Exec format error
         error: unrecognized arguments | error: the following arguments | error: argument
         numpy.dtype size changed | Attempting to deserialize object on a CUDA device
-        FATAL: ... image
+        FATAL: ... image | line ... : No such file or directory | line ... : Permission denied
     """)),
     Rule("scheduler_stop", "scheduler", _phrases("""
         DUE TO TIME LIMIT | DUE TO PREEMPTION | DUE TO JOB REQUEUE | PBS: job killed: walltime
@@ -184,6 +194,7 @@ ENDED = (
     Rule("scheduler_stop", "scheduler", rank=Rank.SYMPTOM, phrases=_phrases("""
         *** ... CANCELLED AT | DataLoader worker ... signal: Terminated | srun: forcing job
     """)),
+    Rule("scheduler_stop", "scheduler", ("Terminated",), Rank.HINT, line=r"(^|\d:? +)Terminated"),
     Rule("scheduler_stop", "scheduler", ("KeyboardInterrupt",), Rank.HINT, line=r"^\w+$"),
     Rule("host_oom", "workers", ("Killed",), Rank.SYMPTOM, line=r"(^|\d:? +)Killed($|  )"),
 )  # fmt: skip
@@ -204,7 +215,7 @@ NATIVE = Rule("native_crash", "event", GLIBC_ABORTS + _phrases("""
     Check failed: | Assertion ` ... failed. | Caught signal ... Segmentation fault
     *** Received signal | *** Process received signal | ERROR: AddressSanitizer | LLVM ERROR:
     Fatal in <
-"""), line="^(?!.*(Error: .*Check failed|Break .{3} (write on a pipe|keyboard)))")  # fmt: skip
+"""), line="^(?!.*(Error: .*(Check failed|Assertion)|Break .{3} (write|keyboard)))")  # fmt: skip
 
 # What a shell or srun says of a child that a signal killed.
 NATIVE_EXIT = Rule("native_crash", "event", rank=Rank.TRACEBACK, phrases=_phrases("""

@@ -16,7 +16,7 @@ _TRACEBACK = b"traceback (most recent call last)"
 # Source code, a shell's trace, a debugger's frame, and a config's value only quote a failure.
 _QUOTATION = re.compile(
     r"\s*(?:raise |except\b|assert |if |print\(|f?[\"']|\++ |# |#\d+ )"
-    r"|\s+(?!what|m[ai][jn]or)[a-z_]+: (?!.*::)(?<!error: )(?<!_alloc: )"
+    r"|\s+(?!\w*(?:error|alloc))[a-z_]+: "
 )
 _WARNING = re.compile(r"Warning\b|WARN|^warning|^\[?W\d* |\bW tensorflow/|(?i:\bretrying\b)")
 # Threads, destructors and finalizers print tracebacks while the program goes on or is dying.
@@ -69,6 +69,9 @@ def _in_aside(lower: bytes, start: int, end: int) -> bool:
 def _counts(rule: Rule, text: str, lower: bytes, start: int, end: int) -> bool:
     """Whether a line that holds one of a rule's phrases is evidence for the rule."""
     if _QUOTATION.match(text) or (not rule.lasting and _WARNING.search(text)):
+        return False
+    above = lower[max(start - LINE_LIMIT, 0) : start - 1].rpartition(b"\n")[2] if start else b""
+    if text.startswith("    ") and b'", line ' in above:  # the source line of a frame
         return False
     if rule.line and not re.search(rule.line, text.strip()):
         return False
