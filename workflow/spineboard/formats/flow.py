@@ -89,7 +89,7 @@ def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
 
 
 def extract_row(source: Path, row: int, target: Path) -> None:
-    """Write a small flow file in which only `row` has hits and truth. Convert it with `-s ROW -n 1`.
+    """Write a small flow file in which only `row` has hits and truth, for `-s ROW -n 1`.
 
     Nothing is renumbered, because flow2supera uses ids as row numbers: large tables keep their
     shape, and the chunks that are never written take no space.

@@ -126,8 +126,8 @@ def _voxel_counts(image: Any, **entries: int) -> list[int]:
     """Read the branch of lengths, which spares reading the voxels themselves."""
     import uproot
 
-    lengths = image["_voxel_v._value"].count_branch
-    return [int(count) for count in lengths.array(uproot.AsDtype(">i4"), library="np", **entries)]
+    lengths = image["_voxel_v"].array(uproot.AsDtype(">i4"), library="np", **entries)
+    return [int(length) for length in lengths]
 
 
 def _leaf(tree: Any, name: str, entry: int) -> Any:
