@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spineboard.errors import FileError
 
-_CAUSES = {
+_CAUSES: dict[type[Exception], tuple[str, str]] = {
     FileNotFoundError: ("is missing", "Check the path, or restore the file."),
     NotADirectoryError: ("is missing", "Check the path, or restore the file."),
     IsADirectoryError: ("is a folder, not a file", "Check the path."),
