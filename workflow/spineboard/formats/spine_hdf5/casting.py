@@ -25,6 +25,8 @@ class TooNarrow(Exception):
 class Unlike(Exception):
     """Rows differ from the output's in more than the types of their numbers."""
 
+    table = ""
+
 
 def cast(rows: Rows, dtype: Type, field: str = "") -> Rows:
     """Return the rows as this type. Fields are matched by name, and floats may be rounded."""
@@ -38,7 +40,7 @@ def cast(rows: Rows, dtype: Type, field: str = "") -> Rows:
     if cell in (str, bytes) and old_cell in (str, bytes):
         return rows
     if not (isinstance(cell, np.dtype) and isinstance(old_cell, np.dtype)):
-        raise Unlike(f"{field or 'its values'} hold another kind of data")
+        raise Unlike(f"{field or 'the values'}: another kind of data")
     if cell == old_cell:
         return rows
     cells = np.empty(len(rows), dtype)
@@ -55,7 +57,7 @@ def cast_fields(rows: Rows, dtype: Type, names: tuple[str, ...]) -> Rows:
     result = np.zeros(len(rows), dtype)
     for name in names:
         if rows.dtype[name].shape != dtype[name].shape:
-            raise Unlike(f"{name} has shape {rows.dtype[name].shape}, not {dtype[name].shape}")
+            raise Unlike(f"{name}: shape {rows.dtype[name].shape}, not {dtype[name].shape}")
         result[name] = cast(rows[name], dtype[name].base, name)
     return result
 
@@ -85,7 +87,7 @@ def _cast_values(values: Rows, dtype: Type, field: str) -> Rows:
         return values
     kinds = {values.dtype.kind, dtype.kind}
     if not (kinds <= set("biuf") or kinds == {"S"}):
-        raise Unlike(f"{field or 'its values'} have type {values.dtype}, not {dtype}")
+        raise Unlike(f"{field or 'the values'}: type {values.dtype}, not {dtype}")
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
         if kinds == {"f"}:
@@ -97,5 +99,5 @@ def _cast_values(values: Rows, dtype: Type, field: str) -> Rows:
     needed = np.promote_types(values.dtype, dtype)
     if needed == dtype:
         # Integers past 2**53 beside floats: only an integer type holds them.
-        raise Unlike(f"no one type holds {field or 'its values'}, as {values.dtype} and {dtype}")
+        raise Unlike(f"{field or 'the values'}: no type holds both {values.dtype} and {dtype}")
     raise TooNarrow(field, needed)

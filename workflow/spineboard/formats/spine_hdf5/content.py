@@ -41,16 +41,17 @@ def read_scalars(path: Path, key: str) -> list[int] | None:
 
 def write_scalars(path: Path, key: str, values: Sequence[int]) -> None:
     """Replace a per-event integer that the file already stores."""
-    with editing(path) as file:
+    with reading(path) as file:
         found = _scalar_rows(file, key)
-        if found is None:
-            raise KeyError(f"{path} does not store {key}")
-        table, rows = found
-        if len(values) != len(rows):
-            raise ValueError(f"{path} holds {len(rows)} events, not {len(values)}")
-        stored = table.read(0, table.length)
+    if found is None:
+        raise KeyError(f"{path} does not store {key}")
+    table, rows = found
+    if len(values) != len(rows):
+        raise ValueError(f"{path} holds {len(rows)} events, not {len(values)}")
+    with editing(path) as file:
+        stored = file[table.name][:]
         stored[rows] = list(values)
-        table.dataset[:] = stored
+        file[table.name][:] = stored
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

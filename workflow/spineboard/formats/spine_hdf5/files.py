@@ -155,9 +155,10 @@ def _shielded(path: Path, flags: int, mode: str) -> Iterator[tuple[h5py.File, Sh
     try:
         shield = Shield(path, descriptor, streaming=mode == "w")
         try:
-            with _open(shield, mode) as file:
+            with blaming(path), _open(shield, mode) as file:
                 yield file, shield
         finally:
+            # A storage error is the cause of whatever else went wrong.
             shield.check()
         shield.finish()
     finally:
@@ -179,7 +180,5 @@ def creating(path: Path) -> Iterator[tuple[h5py.File, Shield]]:
 @contextmanager
 def editing(path: Path) -> Iterator[h5py.File]:
     """Make a small change in place. An error or a full disk leaves the file as it was."""
-    with reading(path) as file:
-        file["events"]  # Only a file that opens may be edited; the rest are `Damaged`.
     with _shielded(path, os.O_RDWR, "r+") as (file, _):
         yield file

@@ -75,7 +75,8 @@ def _write(slices: list[Slice], parts: "_Parts", output: Output) -> None:
                 for table in parts.open(piece.path):
                     copies[table.name].extend(table, between(piece.start, piece.stop))
         except Unlike as unlike:
-            raise Mismatch(f"{piece.path} cannot be merged with {first}: {unlike}") from None
+            why = f"in {unlike.table}, {unlike}" if unlike.table else unlike
+            raise Mismatch(f"{piece.path} cannot be merged with {first}: {why}") from None
     events = copies["events"].rows
     if not events.dtype.names:
         events.dataset[:] = np.arange(events.length)
@@ -133,6 +134,8 @@ def _content(tables: list[Table]) -> set[str]:
         if "/variables/" not in table.name:
             fields = [name for name in table.dtype.names or () if not name.startswith(POOL_OFFSETS)]
             if isinstance(table, Objects):
-                fields += [f"{field}[]" for pool in table.pools for field in pool]
+                fields += [f"{field}[]" for field in table.places]
+            elif table.dataset.parent.attrs.get("kind") == "string":
+                fields.append("text")
             names |= {table.name, *(f"{table.name}.{field}" for field in fields)}
     return names

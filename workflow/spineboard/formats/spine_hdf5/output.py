@@ -110,15 +110,19 @@ class Copy:
 
     def extend(self, source: Table, spans: Spans) -> Rows:
         """Append the spans of a part's table, and all they point at. Return their new offsets."""
-        offsets = self.length + np.append(0, np.cumsum(spans[:, 1] - spans[:, 0]))
+        offsets = np.full(len(spans) + 1, self.length)
+        offsets[1:] += (spans[:, 1] - spans[:, 0]).cumsum()
         for start, stop in source.steps(spans):
-            if source.width != self.rows.width:
-                raise Unlike(f"{self.name} has rows of shape {source.width}, not {self.rows.width}")
             try:
+                if source.width != self.rows.width:
+                    raise Unlike(f"rows of shape {source.width}, not {self.rows.width}")
                 self.rows.append(self._convert(source, source.read(start, stop)))
             except TooNarrow as narrow:
                 self._wider[narrow.field] = narrow.needed
                 raise Widened from None
+            except Unlike as unlike:
+                unlike.table = unlike.table or self.name
+                raise
         return offsets
 
     def _type(self, first: Table) -> Type:
@@ -207,8 +211,8 @@ class ObjectsCopy(Copy):
         result = cast_fields(rows, self.rows.dtype, self._fixed)
         for number, (fields, pool) in enumerate(zip(self._fields, self._pools, strict=True)):
             cells = [_cells(source, rows, field) for field in fields]
-            sizes = np.column_stack([spans[:, 1] - spans[:, 0] for _, spans in cells])
-            ends = pool.length + np.cumsum(sizes).reshape(sizes.shape)
+            sizes = np.array([spans[:, 1] - spans[:, 0] for _, spans in cells]).T
+            ends = pool.length + sizes.cumsum().reshape(sizes.shape)
             offsets = np.column_stack([ends[:, 0] - sizes[:, 0], ends])
             result[f"{POOL_OFFSETS}{number}"] = offsets
             if fields in source.pools and cells[0][0].dtype == pool.dtype:
@@ -222,8 +226,7 @@ class ObjectsCopy(Copy):
 
 def _cells(source: Objects, rows: Rows, field: str) -> tuple[Table, Spans]:
     """Return the pool that holds a field, and each object's span in it."""
-    number = next(number for number, fields in enumerate(source.pools) if field in fields)
-    place = source.pools[number].index(field)
+    number, place = source.places[field]
     return source.children[number], rows[f"{POOL_OFFSETS}{number}"][:, place : place + 2]
 
 

@@ -53,9 +53,12 @@ class Table:
         return min(max(STEP_BYTES // row_bytes, 1), STEP_ROWS)
 
     def read(self, start: int, stop: int) -> Rows:
+        self._check_range(start, stop)
+        return self._read(start, stop)
+
+    def _check_range(self, start: int, stop: int) -> None:
         if not 0 <= start <= stop <= self.length:
             raise IndexError(f"{self.name} has {self.length} rows, not rows {start} to {stop}")
-        return self._read(start, stop)
 
     def _read(self, start: int, stop: int) -> Rows:
         rows = np.zeros((stop - start, *self.width), self.dtype)
@@ -66,14 +69,14 @@ class Table:
 
     def steps(self, spans: Spans) -> Iterator[tuple[int, int]]:
         """Cover the spans, in order, with few ranges that each fit in memory."""
-        spans = spans[spans[:, 0] != spans[:, 1]]
-        if not len(spans):
-            return
-        if (spans[:, 0] > spans[:, 1]).any() or spans.min() < 0 or spans.max() > self.length:
-            raise IndexError(f"an event points outside the {self.length} rows of {self.name}")
-        gaps = np.flatnonzero(spans[1:, 0] != spans[:-1, 1])
-        starts, stops = spans[np.append(0, gaps + 1), 0], spans[np.append(gaps, -1), 1]
-        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        runs: list[list[int]] = []
+        for start, stop in spans.tolist():
+            self._check_range(start, stop)
+            if runs and runs[-1][1] == start:
+                runs[-1][1] = stop
+            elif start < stop:
+                runs.append([start, stop])
+        for start, stop in runs:
             for first in range(start, stop, self._step):
                 yield first, min(first + self._step, stop)
 
@@ -141,6 +144,15 @@ class Objects(Table):
         """The fields in each pool, which SPINE stores as a YAML list of identifiers."""
         texts = [child.dataset.parent.attrs["fields"] for child in self.children]
         return [[line[2:].strip("'") for line in text.splitlines()] for text in texts]
+
+    @cached_property
+    def places(self) -> dict[str, tuple[int, int]]:
+        """The pool of each variable-length field, and the field's place in it."""
+        return {
+            field: (number, place)
+            for number, fields in enumerate(self.pools)
+            for place, field in enumerate(fields)
+        }
 
     def spans(self, rows: Rows, child: int) -> Spans:
         offsets = rows[f"{POOL_OFFSETS}{child}"]
