@@ -141,7 +141,8 @@ _STORAGE = (
         Errno 110 | Host is down | No such device
     """)),
     Rule("corrupt_input", "input_file", lasting=True, phrases=_phrases("""
-        R__unzip | R__unzipLZMA | Error in unzip | Error in <TBasket:: | Error in <TBranch::GetBasket>
+        R__unzip | R__unzipLZMA | Error in unzip
+        Error in <TBasket:: | Error in <TBranch::GetBasket>
         probably not closed | made a Zombie | is truncated at ... bytes | not a ROOT file
         error reading all requested bytes | Error in <TFile::Init> | Error in <TKey::ReadObj>
         Error in <TBufferFile::CheckByteCount> | Error in <TChain::LoadTree>

@@ -12,6 +12,7 @@ from spineboard.diagnosis.vocabulary import SitePattern
 
 _NEAR = 16_000
 _LETTERS_ONLY = bytes(c if chr(c) in string.ascii_lowercase else 32 for c in range(256))
+_NO_NUMBERS = bytes.maketrans(b"123456789", b"000000000")
 _TRACEBACK = b"traceback (most recent call last)"
 # Source code, a shell's trace, a debugger's frame, and a config's value only quote a failure.
 _QUOTATION = re.compile(
@@ -50,6 +51,13 @@ def _pattern(phrase: str) -> re.Pattern[bytes]:
     return re.compile((pattern + ("(?![a-z])" if phrase[-1].isalpha() else "")).encode())
 
 
+def _block_words(lower: bytes) -> set[bytes]:
+    """The words of a block, less those of warnings, which can fill a log."""
+    lines = set(lower.translate(_NO_NUMBERS).split(b"\n"))
+    kept = b" ".join(line for line in lines if len(line) > LINE_LIMIT or b"warning: " not in line)
+    return set(kept.translate(_LETTERS_ONLY).split())
+
+
 def _in_aside(lower: bytes, start: int, end: int) -> bool:
     """Whether this line is part of a traceback that did not end the program."""
     top = lower.rfind(_TRACEBACK, max(start - _NEAR, 0), end)
@@ -68,7 +76,9 @@ def _in_aside(lower: bytes, start: int, end: int) -> bool:
 
 def _counts(rule: Rule, text: str, lower: bytes, start: int, end: int) -> bool:
     """Whether a line that holds one of a rule's phrases is evidence for the rule."""
-    if _QUOTATION.match(text) or (not rule.lasting and _WARNING.search(text)):
+    if _QUOTATION.match(text) or "warning: " in text.lower():
+        return False
+    if not rule.lasting and _WARNING.search(text):
         return False
     above = lower[max(start - LINE_LIMIT, 0) : start - 1].rpartition(b"\n")[2] if start else b""
     if text.startswith("    ") and b'", line ' in above:  # the source line of a frame
@@ -105,7 +115,7 @@ def first_hits(
         plain = without_colour(block)
         lower = plain.lower()
         # Hundreds of searches would be slow; the block's words rule out nearly all of them.
-        words = set(lower.translate(_LETTERS_ONLY).split())
+        words = _block_words(lower)
         for rule, phrase in [pair for pair in wanted if _words(pair[1]) <= words]:
             for begin, end in _spans(phrase, lower):
                 text = clean(plain[begin:end])
