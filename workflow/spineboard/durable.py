@@ -22,7 +22,7 @@ def sync(path: Path) -> None:
 
 def temporary_beside(target: Path) -> Path:
     """Return an unused hidden name in the target's folder. Rescue scripts skip `tmp`."""
-    return target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
+    return target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
 
 
 def replace(source: Path, target: Path) -> None:

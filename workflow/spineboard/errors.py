@@ -3,11 +3,18 @@
 A message names the file, the cause and the next step. It is shown without a traceback.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from spineboard.summary import Stopped
+
 
 class SpineboardError(Exception):
     """A failure that the user can act on."""
 
     exit_status = 1
+    # Set on every error that comes out of a supervisor.
+    stopped: "Stopped | None" = None
 
 
 class SetupError(SpineboardError):

@@ -1,0 +1,22 @@
+"""Notice that a file has changed, whatever happened to its times and its inode."""
+
+import hashlib
+import os
+from pathlib import Path
+
+_BLOCK = 1 << 18
+_BLOCKS = 64
+
+
+def fingerprint(path: Path) -> str:
+    """Hash a file of up to 16 MB whole, and a larger one by its size and 64 spread blocks."""
+    with path.open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        digest = hashlib.sha256(str(size).encode())
+        if size <= _BLOCK * _BLOCKS:
+            digest.update(stream.read())
+        else:
+            for block in range(_BLOCKS):
+                stream.seek((size - _BLOCK) * block // (_BLOCKS - 1))
+                digest.update(stream.read(_BLOCK))
+    return digest.hexdigest()[:32]

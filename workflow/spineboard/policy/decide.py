@@ -1,0 +1,149 @@
+"""The next plan or the verdict, as a pure function of the history."""
+
+from spineboard.policy.escorts import best_escorts, next_proof, next_search
+from spineboard.policy.history import MEMORY_KINDS, OUTSIDE, History
+from spineboard.policy.plans import (
+    Batch,
+    Decision,
+    Finish,
+    Limits,
+    Plan,
+    Positions,
+    Quarantine,
+    Role,
+    Stop,
+    chunks,
+    ranges,
+)
+
+# How often the same thing may go wrong before it is taken for a rule.
+REPEATS = 3
+
+
+def loss_limit(history: History, limits: Limits) -> int:
+    """Return how many events the file may lose."""
+    share = int(limits.max_lost_fraction * (history.ledger.total or 0))
+    return max(limits.max_lost_events, share)
+
+
+def decide(history: History, limits: Limits) -> Decision:
+    """Say what to do next."""
+    ledger = history.ledger
+    if history.convicted is not None:
+        return Quarantine(history.convicted)
+    if len(ledger.quarantined) > (allowed := loss_limit(history, limits)):
+        return Stop("loss_limit", f"more than {allowed} of its events always crash")
+    left = ledger.open_positions()
+    if ledger.total is not None and not left:
+        return Finish()
+    if stop := _brake(history, limits):
+        return stop
+    if ledger.total is None:
+        return Plan((), "starting again" if history.failure else "starting")
+    suspects = history.open_suspects()
+    if not history.known_good:
+        return _search(history, left, suspects)
+    if _needs_control(history, limits):
+        return _control(history)
+    if suspects:
+        return _try_suspects(history, limits, suspects)
+    return _bulk(history, left)
+
+
+def _brake(history: History, limits: Limits) -> Stop | None:
+    failure = history.failure
+    if max(history.losses.values(), default=0) >= REPEATS:
+        return Stop("storage", "finished work keeps failing to read back")
+    if failure is None:
+        return None
+    blame = failure["blame"]
+    # A read error can be a passing one.
+    if blame in OUTSIDE and (blame != "input_file" or history.input_failures > 1):
+        return Stop(blame, "no event is at fault")
+    if history.startup_failures >= REPEATS - (failure["kind"] == "python_exception"):
+        # flow2supera reads every row's truth as it starts, so its file may be at fault.
+        own = "setup" if failure["kind"] == "python_exception" else "node"
+        return Stop("file" if history.takes_ranges else own, "the tool keeps failing as it starts")
+    if history.control_failures > 1 or history.voided >= REPEATS:
+        return Stop("node", "work that passed before now fails")
+    if history.failures_in_a_row >= limits.max_attempts_without_progress and not history.strikes:
+        if history.known_good:
+            return Stop("node", "nothing passes any more")
+        return Stop("file", "no event of it passes, so none can be blamed")
+    return None
+
+
+def _search(history: History, left: list[int], suspects: list[Positions]) -> Plan | Stop:
+    if not suspects:
+        return _bulk(history, left)
+    if history.takes_ranges and history.failures_in_a_row < REPEATS:
+        taken = {position for group in suspects for position in group}
+        if others := [position for position in left if position not in taken]:
+            return _bulk(history, others)
+    if len(left) == 1 and history.failures_in_a_row >= REPEATS:
+        return Stop("file", "its only event crashes, and there is no other to compare it with")
+    batch = Batch(Role.SEARCH, next_search(history, left))
+    return Plan([batch], "looking for a good event before judging any")
+
+
+def _needs_control(history: History, limits: Limits) -> bool:
+    if history.control_failures:
+        return True
+    if history.accused is not None:
+        failures = len(history.strikes[history.accused])
+        return not history.takes_ranges or failures >= limits.failures_to_quarantine
+    shrinking = history.failure is not None and history.failure["kind"] in MEMORY_KINDS
+    return history.failures_in_a_row >= REPEATS and not history.strikes and not shrinking
+
+
+def _control(history: History) -> Plan:
+    work = next(iter(best_escorts(history)), history.known_good)
+    batch = Batch(Role.CONTROL, (), work)
+    return Plan([batch], "running known good work, to tell a bad event from a bad node")
+
+
+def _try_suspects(history: History, limits: Limits, suspects: list[Positions]) -> Plan:
+    if history.takes_ranges:
+        why = "running the suspect alone" if len(suspects[0]) == 1 else "halving the range"
+        return Plan([Batch(Role.TRIAL, suspects[0])], why, fresh=True)
+    struck = [group[0] for group in suspects if group[0] in history.strikes]
+    untried = [group for group in suspects if group[0] not in history.strikes]
+    if history.pace.limit == 1 and not struck:
+        alone = [p for group in untried for p in group if p not in history.failed_alone]
+        if alone:
+            return Plan([Batch(Role.BULK, (p,)) for p in alone], "running events one at a time")
+    if proof := next_proof(history, accusing=bool(struck)):
+        why = "proving an escort, to try the suspects beside it"
+        return Plan([Batch(Role.PROOF, (), proof)], why)
+    if not (escorts := best_escorts(history)):
+        return _control(history)
+    # With one escort only, the other suspects go first: one of them may make a second.
+    if struck and (len(escorts) > 1 or not untried):
+        return _retrial(struck[0], history.strikes[struck[0]], escorts, limits)
+    room = max(1, history.pace.size - len(escorts[0]))
+    batches = [Batch(Role.TRIAL, keep, escorts[0]) for g in untried for keep in chunks(g, room)]
+    return Plan(batches, "trying the suspects beside an escort, with no workers")
+
+
+def _retrial(
+    position: int, failed_beside: list[Positions], escorts: list[Positions], limits: Limits
+) -> Plan:
+    if len(failed_beside) >= limits.failures_to_quarantine:
+        why = "running the suspect alone, first in a fresh process"
+        return Plan([Batch(Role.TRIAL, (position,))], why, fresh=True)
+    escort = min(escorts, key=failed_beside.count)
+    why = "running the suspect beside another escort, first in a fresh process"
+    return Plan([Batch(Role.TRIAL, (position,), escort)], why, fresh=True)
+
+
+def _bulk(history: History, left: list[int]) -> Plan:
+    if history.takes_ranges:
+        return Plan([Batch(Role.BULK, ranges(left)[0])], "running the next range of rows")
+    pace = history.pace
+    escort: Positions = ()
+    if history.mysteries > 1 and history.proven and pace.limit != 1:
+        # Batches keep crashing with no event to blame, as they do when all are sparse.
+        escort = best_escorts(history)[0]
+    keeps = chunks(left, max(1, pace.size - len(escort)))[: pace.batches_until_change()]
+    why = f"going on with batches of {pace.size} and {pace.workers or 'no'} workers"
+    return Plan([Batch(Role.BULK, keep, escort) for keep in keeps], why, pace.workers)

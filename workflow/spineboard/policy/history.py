@@ -1,0 +1,255 @@
+"""What the journal's records add up to: suspects, escorts and the evidence against each event."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from spineboard.policy.ledger import Ledger
+from spineboard.policy.pace import Pace
+from spineboard.policy.plans import Batch, Positions, Role, chunks, ranges
+
+Record = dict[str, Any]
+
+# Many suspects are tried in groups of this size first.
+GROUP = 16
+# No experiment on events can help with these.
+OUTSIDE = frozenset({"node", "storage", "scheduler", "setup", "input_file"})
+WORKER_KINDS = frozenset({"worker_crash", "worker_cuda_init"})
+MEMORY_KINDS = frozenset({"gpu_oom", "host_oom"})
+
+
+@dataclass
+class Case:
+    """A batch that crashed, and those of its events that have not passed since."""
+
+    size: int
+    workers: int
+    left: set[int]
+
+
+class History:
+    """Apply the journal's records in order.
+
+    A tool that `takes_ranges` runs one range of entries per process, names the entry that it
+    crashed on, and has no use for escorts.
+    """
+
+    def __init__(self, takes_ranges: bool = False) -> None:
+        self.takes_ranges = takes_ranges
+        self.ledger = Ledger()
+        self._forget_evidence()
+        self._start_run()
+
+    def _forget_evidence(self) -> None:
+        self.pace = Pace()
+        self.in_flight: Record | None = None
+        self.warm = False
+        self.sizes: list[int] | None = None
+        self.yields: dict[int, int | None] = {}
+        self.suspects: list[Positions] = []
+        self.failed_alone: set[int] = set()
+        self.cases: list[Case] = []
+        # Crashes that no event turned out to cause.
+        self.mysteries = 0
+        self.known_good: Positions = ()
+        self.proven: list[Positions] = []
+        self.searched: Counter[Positions] = Counter()
+
+    def _start_run(self) -> None:
+        # Evidence convicts only on the host and GPU that gave it.
+        self.strikes: dict[int, list[Positions]] = {}
+        self.accused: int | None = None
+        self.convicted: int | None = None
+        self.rejected: set[Positions] = set()
+        self.failure: Record | None = None
+        self.failures_in_a_row = 0
+        self.startup_failures = 0
+        self.input_failures = 0
+        self.control_failures = 0
+        self.voided = 0
+        self.losses: Counter[int] = Counter()
+
+    def apply(self, record: Record) -> None:
+        """Take one record into account. Those that hold no evidence are passed over."""
+        if record["t"] == "steps":
+            for step in record["steps"]:
+                self.apply(step)
+        elif handler := getattr(self, f"_on_{record['t']}", None):
+            handler(record)
+
+    def _on_source(self, record: Record) -> None:
+        if record["moved"] is None:
+            self.ledger = Ledger()
+        else:
+            self.ledger.move(record["moved"])
+            self.ledger.total = record["total"]
+        written = self.ledger.written
+        self._forget_evidence()
+        self.yields = dict.fromkeys(written)
+        self.known_good = tuple(sorted(written)[:GROUP])
+        # A lone new event may be sparse, so it starts beside an escort.
+        self.suspects = [(p,) for p in self.ledger.open_positions()] if written else []
+
+    def _on_run(self, record: Record) -> None:
+        if self.failures_in_a_row:
+            # The last run ended in failures that may have been its node's.
+            pace = self.pace
+            self.pace = Pace(pace.full_size, pace.full_workers, largest_pass=pace.largest_pass)
+        if not self.known_good:
+            self.suspects, self.cases, self.failed_alone = [], [], set()
+        self._start_run()
+        self.pace.workers_barred |= record.get("no_workers", False)
+        self.pace.limit = self.pace.limit or record.get("batch_size")
+
+    def _on_attempt(self, record: Record) -> None:
+        self.in_flight, self.warm = None, record["warm"]
+
+    def _on_ready(self, record: Record) -> None:
+        self.ledger.total = record["total"]
+        self.pace.full_size, self.pace.full_workers = record["batch_size"], record["workers"]
+
+    def _on_sizes(self, record: Record) -> None:
+        self.sizes = record["sizes"]
+
+    def _on_batch(self, record: Record) -> None:
+        self.in_flight = record
+        self.startup_failures = 0
+
+    def _on_dropped(self, record: Record) -> None:
+        self.ledger.dropped.update(record["positions"])
+
+    def _on_part(self, record: Record) -> None:
+        self.ledger.seal(record)
+
+    def _on_lost(self, record: Record) -> None:
+        lost = self.ledger.lose(record["part"], record["events"])
+        self.losses.update(lost)
+
+    def _on_published(self, record: Record) -> None:
+        if not record["parts_kept"]:
+            self.ledger.publish(record["adler32"])
+
+    def _on_quarantine(self, record: Record) -> None:
+        position = record["position"]
+        self.ledger.quarantined.add(position)
+        self.strikes.pop(position, None)
+        self.convicted = None
+        self.cases = [case for case in self.cases if position not in case.left]
+        self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
+
+    def _on_release(self, record: Record) -> None:
+        self.ledger.quarantined.difference_update(record["positions"])
+        self._suspect([(position,) for position in record["positions"]])
+
+    def _on_done(self, record: Record) -> None:
+        assert self.in_flight is not None
+        batch, workers = _batch(self.in_flight), self.in_flight["workers"]
+        self.in_flight, self.failure = None, None
+        kept = [p for p in batch.keep if p not in self.ledger.dropped]
+        if kept:
+            self.ledger.write(kept, record["part"])
+            self.yields.update(zip(kept, record.get("yields") or [None] * len(kept), strict=True))
+        events = (*kept, *batch.escort)
+        if not events:
+            return
+        self.failures_in_a_row = self.control_failures = self.input_failures = 0
+        self.pace.passed(len(events), workers, ordinary=batch.role == Role.BULK)
+        good = events[:1] if self.takes_ranges else events
+        if not self.known_good or len(good) < len(self.known_good):
+            self.known_good = good
+        if (len(events) == 1 or not batch.keep) and events not in self.proven:
+            self.proven.append(events)
+        if batch.role == Role.CONTROL:
+            self.convicted, self.accused = self.accused, None
+        for position in kept:
+            if self.strikes.pop(position, None) and self.pace.largest_pass == 1:
+                self.pace.shrink(2)
+        self._close_cases(kept)
+
+    def _close_cases(self, passed: list[int]) -> None:
+        for case in self.cases:
+            case.left.difference_update(passed)
+            if case.left:
+                continue
+            self.mysteries += 1
+            # Once is chance. After that, suspect whatever has never been seen to work.
+            if self.mysteries > 1 and case.workers and not self.pace.workers_passed:
+                self.pace.worker_failed(for_good=True)
+            if self.mysteries > 1 and self.pace.largest_pass < case.size <= self.pace.size:
+                self.pace.shrink(case.size)
+        self.cases = [case for case in self.cases if case.left]
+
+    def _on_end(self, record: Record) -> None:
+        started, self.in_flight = self.in_flight, None
+        failure = record["failure"]
+        if failure is None:
+            return
+        # A control counts only as the very next attempt.
+        accused, self.accused = self.accused, None
+        if self.warm:
+            # An earlier file may have caused it, so it is evidence of nothing.
+            self.failure = failure | {"blame": "none"}
+            return
+        self.failure = failure
+        self.failures_in_a_row += 1
+        self.pace.good_run = 0
+        if failure["blame"] in OUTSIDE:
+            self.input_failures += failure["blame"] == "input_file"
+        elif started is None:
+            self.startup_failures += 1
+        else:
+            self._judge(_batch(started), started["workers"], failure, record.get("at"), accused)
+
+    def _judge(
+        self, batch: Batch, workers: int, failure: Record, at: int | None, accused: int | None
+    ) -> None:
+        size = len(batch.keep) + len(batch.escort)
+        too_large = failure["kind"] in MEMORY_KINDS or failure["blame"] == "batch_size"
+        if workers and (failure["kind"] in WORKER_KINDS or failure["blame"] == "workers"):
+            self.pace.worker_failed(for_good=failure["blame"] == "workers")
+        elif batch.role == Role.CONTROL:
+            self.control_failures += 1
+            self.voided += accused is not None
+            self.strikes.clear()
+            self.rejected.clear()
+        elif batch.role == Role.PROOF:
+            self.rejected.add(batch.escort)
+        elif too_large and len(batch.keep) > 1 and not self.takes_ranges:
+            self.pace.shrink(size)
+        elif batch.role == Role.SEARCH:
+            self.searched[batch.keep] += 1
+        elif batch.role == Role.TRIAL and len(batch.keep) == 1:
+            self._strike(batch.keep[0], batch.escort)
+        elif at in batch.keep:
+            self._suspect([(at,)])
+        else:
+            if size == 1:
+                self.failed_alone.update(batch.keep)
+            self.cases.append(Case(size, workers, set(batch.keep)))
+            self._suspect(self._split(batch.keep))
+
+    def _strike(self, position: int, escort: Positions) -> None:
+        self.strikes.setdefault(position, []).append(escort)
+        if not escort:
+            self.accused = position
+
+    def _split(self, positions: Positions) -> list[Positions]:
+        if self.takes_ranges:
+            return chunks(positions, (len(positions) + 1) // 2)
+        return chunks(positions, GROUP if len(positions) > 2 * GROUP else 1)
+
+    def _suspect(self, groups: list[Positions]) -> None:
+        taken = {position for group in groups for position in group}
+        rest = ([p for p in group if p not in taken] for group in self.open_suspects())
+        self.suspects = groups + [tuple(group) for group in rest if group]
+
+    def open_suspects(self) -> list[Positions]:
+        """Return the groups of suspects that are still to be tried."""
+        groups = ([p for p in group if self.ledger.is_open(p)] for group in self.suspects)
+        if self.takes_ranges:
+            return [piece for group in groups for piece in ranges(group)]
+        return [tuple(group) for group in groups if group]
+
+
+def _batch(record: Record) -> Batch:
+    return Batch(Role(record["role"]), tuple(record["keep"]), tuple(record["escort"]))

@@ -1,0 +1,68 @@
+"""Where each event of a file is: in a part, in the output, dropped or quarantined."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+# The published output, when a fold-back reads it like a part.
+OUTPUT = "@output"
+
+
+class Ledger:
+    """Accounting only. The evidence behind it is in the history."""
+
+    def __init__(self) -> None:
+        self.total: int | None = None
+        self.written: dict[int, tuple[str, int]] = {}
+        self.dropped: set[int] = set()
+        self.quarantined: set[int] = set()
+        # Events in each part, and the checksum of each part that is closed and synced.
+        self.parts: Counter[str] = Counter()
+        self.checksums: dict[str, str] = {}
+
+    def is_open(self, position: int) -> bool:
+        """Say whether an event is still to be accounted for."""
+        return not (
+            position in self.written or position in self.dropped or position in self.quarantined
+        )
+
+    def open_positions(self) -> list[int]:
+        """Return the events that are still to be accounted for."""
+        left = set(range(self.total or 0)).difference(self.written, self.dropped, self.quarantined)
+        return sorted(left)
+
+    def write(self, positions: Sequence[int], part: str) -> None:
+        """Note events appended to a part."""
+        for row, position in enumerate(positions, self.parts[part]):
+            self.written[position] = (part, row)
+        self.parts[part] += len(positions)
+
+    def seal(self, record: dict[str, Any]) -> None:
+        """Note a part's checksum, or that it has none because it is being changed."""
+        if record["adler32"] is None:
+            self.checksums.pop(record["part"], None)
+        else:
+            self.checksums[record["part"]] = record["adler32"]
+
+    def lose(self, part: str, events: int) -> list[int]:
+        """Keep only a part's first events, and return those that must be done again."""
+        lost = [p for p, (name, row) in self.written.items() if name == part and row >= events]
+        for position in lost:
+            del self.written[position]
+        self.checksums.pop(part, None)
+        self.parts[part] = events
+        if not events:
+            del self.parts[part]
+        return lost
+
+    def publish(self, adler32: str) -> None:
+        """Note that the output now holds every written event, so that no part is needed."""
+        order = sorted(self.written)
+        self.parts, self.checksums = Counter(), {OUTPUT: adler32}
+        self.write(order, OUTPUT)
+
+    def move(self, positions: Sequence[int]) -> None:
+        """Renumber the events after rows were folded back into the input."""
+        self.written = {positions[p]: place for p, place in self.written.items()}
+        self.dropped = {positions[p] for p in self.dropped}
+        self.quarantined = {positions[p] for p in self.quarantined}

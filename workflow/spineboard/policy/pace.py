@@ -1,0 +1,86 @@
+"""How large a batch may be and whether it gets workers, given what has failed so far."""
+
+from dataclasses import dataclass
+
+# From any size, this many failures in a row bring a batch down to one event.
+SHRINK_STEPS = 4
+# Good batches in a row before a size is doubled.
+PATIENCE = 16
+
+
+@dataclass
+class Pace:
+    """`full_size` and `full_workers` are the user's settings."""
+
+    full_size: int = 1
+    full_workers: int = 0
+    limit: int | None = None
+    shrinks: int = 0
+    shrinks_in_a_row: int = 0
+    good_run: int = 0
+    largest_pass: int = 0
+    worker_faults: int = 0
+    workers_paused: bool = False
+    workers_barred: bool = False
+    workers_passed: bool = False
+
+    @property
+    def size(self) -> int:
+        """The most events that a batch should hold."""
+        return min(self.limit or self.full_size, self.full_size)
+
+    @property
+    def workers(self) -> int:
+        """The loader workers of an ordinary batch."""
+        return 0 if self.workers_paused or self.workers_barred else self.full_workers
+
+    def batches_until_change(self) -> int | None:
+        """Return how many good batches lift a restriction, if any would."""
+        waits = []
+        if self.workers_paused and not self.workers_barred:
+            # Workers read two batches ahead each, so the guilty one shows within these.
+            waits.append(2 * self.full_workers + 2)
+        if self.size < self.full_size:
+            waits.append(self._patience())
+        return max(1, min(waits) - self.good_run) if waits else None
+
+    def _patience(self) -> int:
+        # A size that has never passed is a gamble, taken ever more rarely.
+        return PATIENCE << (0 if self.size < self.largest_pass else self.shrinks)
+
+    def passed(self, events: int, workers: int, ordinary: bool) -> None:
+        """Note a good batch."""
+        self.largest_pass = max(self.largest_pass, events)
+        self.workers_passed |= workers > 0
+        self.shrinks_in_a_row = 0
+        if not ordinary:
+            return
+        self.good_run += 1
+        if self.workers_paused and self.good_run >= 2 * self.full_workers + 2:
+            self.workers_paused = False
+        if self.size < self.full_size and self.good_run >= self._patience():
+            doubled = 2 * self.size
+            self.limit = (
+                min(doubled, self.largest_pass) if self.size < self.largest_pass else doubled
+            )
+            self.good_run = 0
+
+    def shrink(self, events: int) -> None:
+        """Halve a batch that was too large, or cut deeper if halving would take too long."""
+        steps_left = max(1, SHRINK_STEPS - self.shrinks_in_a_row)
+        self.limit = max(1, min(events // 2, round(events ** (1 - 1 / steps_left))))
+        self.shrinks += 1
+        self.shrinks_in_a_row += 1
+
+    def worker_failed(self, for_good: bool) -> None:
+        """Go on without workers: for a while after one fault, and for good after two."""
+        self.worker_faults += 1
+        self.workers_paused = True
+        self.workers_barred |= for_good or self.worker_faults > 1
+
+    def explained(self, by_memory: bool) -> None:
+        """Lift what was only a remedy for an event that is now quarantined."""
+        if self.workers_paused and not self.workers_barred:
+            self.worker_faults, self.workers_paused = 0, False
+        if by_memory:
+            self.limit, self.shrinks = None, 0

@@ -1,0 +1,85 @@
+"""What the policy can answer. Events are named by their position in the user's selection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+Positions = tuple[int, ...]
+
+
+class Limits(Protocol):
+    """The part of the config that the policy obeys."""
+
+    @property
+    def failures_to_quarantine(self) -> int: ...
+    @property
+    def max_lost_events(self) -> int: ...
+    @property
+    def max_lost_fraction(self) -> float: ...
+    @property
+    def max_attempts_without_progress(self) -> int: ...
+
+
+class Role(StrEnum):
+    """Why a batch is run."""
+
+    BULK = "bulk"  # ordinary work
+    SEARCH = "search"  # looking for a first good event
+    PROOF = "proof"  # an escort, alone
+    TRIAL = "trial"  # suspects
+    CONTROL = "control"  # known good work, to test the node
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The output of `keep` is written, and that of `escort` discarded."""
+
+    role: Role
+    keep: Positions
+    escort: Positions = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Run these in order until one fails. `fresh` needs a process that has run nothing yet."""
+
+    batches: Sequence[Batch]
+    why: str
+    workers: int = 0
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    """The evidence against this event is complete."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Every event is accounted for."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Give up for this run. `blame` is a diagnosis's blame, or `file`, or `loss_limit`."""
+
+    blame: str
+    why: str
+
+
+Decision = Plan | Quarantine | Finish | Stop
+
+
+def chunks(positions: Sequence[int], size: int) -> list[Positions]:
+    """Cut positions into batches of at most `size`."""
+    return [tuple(positions[at : at + size]) for at in range(0, len(positions), size)]
+
+
+def ranges(positions: Sequence[int]) -> list[Positions]:
+    """Cut sorted positions at every gap."""
+    gaps = [at for at in range(1, len(positions)) if positions[at] != positions[at - 1] + 1]
+    edges = [0, *gaps, len(positions)]
+    return [tuple(positions[a:b]) for a, b in zip(edges, edges[1:], strict=False) if a < b]

@@ -1,0 +1,49 @@
+"""Spare each process numba's minutes of compiling, without sharing files that it writes.
+
+Numba's cache is not safe for several writers. So every process gets a private folder on its own
+node, filled from one archive that is only ever replaced whole.
+"""
+
+import contextlib
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+from spineboard import durable
+
+
+class NumbaCache:
+    """A cache only saves time, so no failure here stops any work."""
+
+    def __init__(self, root: Path) -> None:
+        self._archive = root / "numba-cache.zip"
+        self.folder = Path(tempfile.mkdtemp(prefix="spineboard-numba-"))
+        try:
+            with zipfile.ZipFile(self._archive) as archive:
+                archive.extractall(self.folder)
+        except (OSError, zipfile.BadZipFile, EOFError):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(exist_ok=True)
+        self._shared = len(self._files())
+
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.rglob("*.nb[ic]"))
+
+    def share(self) -> None:
+        """Replace the archive if this process has compiled more. Call it while SPINE is idle."""
+        files = self._files()
+        if len(files) <= self._shared:
+            return
+        temporary = durable.temporary_beside(self._archive)
+        with contextlib.suppress(OSError):
+            with zipfile.ZipFile(temporary, "w") as archive:
+                for path in files:
+                    archive.write(path, path.relative_to(self.folder))
+            durable.replace(temporary, self._archive)
+            self._shared = len(files)
+        temporary.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """Delete the private folder."""
+        shutil.rmtree(self.folder, ignore_errors=True)

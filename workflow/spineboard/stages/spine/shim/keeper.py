@@ -1,0 +1,94 @@
+"""Keep SPINE's imports warm, and give every attempt a process of its own.
+
+The keeper never runs a batch: a fork after an inference can hang in OpenMP.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import sys
+import traceback
+from typing import Any
+
+from . import crashes, protocol
+from .worker import Worker
+
+
+def _holds_gpu() -> bool:
+    """Say whether an import has already opened the GPU driver, which does not survive a fork."""
+    try:
+        descriptors = os.listdir("/proc/self/fd")
+    except OSError:
+        return True
+    paths = (os.path.realpath(f"/proc/self/fd/{name}") for name in descriptors)
+    return any(path.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for path in paths)
+
+
+def _die_with_supervisor() -> None:
+    """Start a watcher that kills this process group when standard input closes.
+
+    It is a process, because a thread cannot run while a stuck one holds the GIL.
+    """
+    with contextlib.suppress(OSError):
+        os.setpgid(0, 0)
+    if os.fork() == 0:
+        os.close(1)
+        os.close(2)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLHUP)
+        hang_up.poll()
+        os.killpg(0, signal.SIGKILL)
+
+
+def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
+    status = 0
+    try:
+        _die_with_supervisor()
+        crashes.trace()
+        worker = Worker(cfg)
+        while order is not None and order["do"] != protocol.QUIT:
+            getattr(worker, order["do"])(order)
+            protocol.announce(protocol.WAITING)
+            order = protocol.next_order()
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else 1
+        if isinstance(request.code, str):
+            print(request.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        # Destructors of ROOT, HDF5 and CUDA are slow, and crash now and then.
+        os._exit(status)
+
+
+def serve(cfg: dict[str, Any]) -> None:
+    """Take over from SPINE's command line, with the config that it resolved."""
+    # Otherwise each child's collector walks, and so copies, every page of the imports.
+    gc.freeze()
+    while True:
+        order = protocol.next_order()
+        if order is None:
+            os._exit(0)
+        if order["do"] != "open":
+            # It was meant for a child that had just died.
+            continue
+        if _holds_gpu():
+            _work(cfg, order)
+        sys.stdout.flush()
+        child = os.fork()
+        if child == 0:
+            _work(cfg, order)
+        _, raw = os.waitpid(child, 0)
+        with contextlib.suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+        status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
+        protocol.announce(f"{protocol.ENDED}{status}")

@@ -1,0 +1,48 @@
+"""How the supervisor and the shim talk.
+
+The supervisor writes an order to a file and sends its path, as a JSON string, on standard input.
+The shim appends steps to the order's progress file, and prints one of two lines when it is done.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any
+
+WAITING = "[spineboard] waiting for the next order"
+ENDED = "[spineboard] the process ended with status "
+# A file with this ending beside the progress file asks the shim to stop after its batch.
+STOP_SUFFIX = ".stop"
+QUIT = "quit"
+
+
+def next_order() -> dict[str, Any] | None:
+    """Wait for an order. None means that the supervisor is gone."""
+    line = b""
+    # Unbuffered, because the keeper and its children take turns at reading.
+    while not line.endswith(b"\n"):
+        byte = os.read(0, 1)
+        if not byte:
+            return None
+        line += byte
+    path = json.loads(line)
+    if path == QUIT:
+        return {"do": QUIT}
+    with open(path, encoding="utf-8") as stream:
+        order: dict[str, Any] = json.load(stream)
+    return order
+
+
+def report(order: dict[str, Any], kind: str, **fields: Any) -> None:
+    """Append one step to the order's progress file."""
+    with open(order["progress"], "a", encoding="utf-8") as stream:
+        stream.write(json.dumps(dict(t=kind, **fields)) + "\n")
+
+
+def announce(line: str) -> None:
+    """Print a line for the supervisor, after everything that SPINE has printed."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.write(1, f"\n{line}\n".encode())

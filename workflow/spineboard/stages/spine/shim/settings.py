@@ -1,0 +1,126 @@
+"""Make the user's resolved config safe to run in pieces, and say what it amounts to."""
+
+from __future__ import annotations
+
+import copy
+import glob
+import hashlib
+import json
+import os
+import sys
+from typing import Any, Iterator
+
+# These change how fast a file is made, or where things go, and not what it holds.
+_OPERATIONAL = frozenset(
+    ["batch_size", "minibatch_size", "num_workers", "pin_memory", "prefetch_factor", "persistent_workers", "timeout", "file_keys", "file_name", "log_dir", "log_step", "prefix_log", "overwrite_log", "verbosity", "parent_path", "weight_path", "keep_open", "flush_frequency", "overwrite", "world_size", "gpus"]
+)
+
+
+class Refused(Exception):
+    """A config that cannot be run safely in pieces."""
+
+
+def parameters(block: dict[str, Any]) -> dict[str, Any]:
+    """Return a block's parameters, which newer versions may nest under `config`."""
+    nested = block.get("config")
+    return nested if isinstance(nested, dict) else block
+
+
+def source_block(cfg: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters that name the input."""
+    io = cfg["io"]
+    return parameters(io["loader"]["dataset"] if io.get("loader") else io["reader"])
+
+
+def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
+    base, io = cfg.get("base") or {}, cfg.get("io") or {}
+    writer = io.get("writer")
+    weights = (cfg.get("model") or {}).get("weight_path")
+    if cfg.get("ana"):
+        raise Refused(
+            "its `ana` block would get escorts and repeated events in its CSV files. Remove it, "
+            "and run it with plain SPINE on the finished output."
+        )
+    if cfg.get("train") or base.get("train"):
+        raise Refused("it trains. Remove the `train` block, or use plain SPINE.")
+    if not isinstance(writer, dict) or writer.get("provider", writer.get("name")) != "hdf5":
+        raise Refused("it has no HDF5 writer. Add `io.writer: {name: hdf5}`.")
+    if not io.get("loader") and not io.get("reader"):
+        raise Refused("it has no input. Add `io.loader` or `io.reader`.")
+    if base.get("distributed") or max(base.get("world_size") or 0, len(base.get("gpus") or ())) > 1:
+        raise Refused("it uses several GPUs. Set `base.world_size: 1`; packs fill the other GPUs.")
+    if weights and not (isinstance(weights, str) and os.path.isfile(weights)):
+        raise Refused(f"`model.weight_path` is {weights}, which is not one file. Name one.")
+
+
+def prepare(user: dict[str, Any], source: str, output: str) -> dict[str, Any]:
+    """Return the config of one file: in input order, one pass, one output."""
+    _refuse_what_cannot_be_split(user)
+    cfg = copy.deepcopy(user)
+    base = cfg.setdefault("base", {})
+    base.pop("epochs", None)
+    base.update(iterations=-1, split_output=False, overwrite_log=True)
+    loader = cfg["io"].get("loader")
+    if loader:
+        # A sampler drops the last short batch, and older versions shuffle by default.
+        loader.pop("sampler", None)
+        loader["shuffle"] = False
+    source_block(cfg)["file_keys"] = [glob.escape(source)]
+    writer = parameters(cfg["io"]["writer"])
+    for key in ("append", "directory", "split"):
+        writer.pop(key, None)
+    writer.update(file_name=output, overwrite=True)
+    return cfg
+
+
+def entries_allowed(user: dict[str, Any], selected: int, batch_size: int) -> int:
+    """Return how many selected entries the user's `iterations` or `epochs` reach, in one pass."""
+    base = user.get("base") or {}
+    iterations = base.get("iterations")
+    if iterations is None and base.get("epochs") is not None:
+        iterations = int(base["epochs"] * -(-selected // batch_size))
+    if iterations is None or iterations < 0:
+        return selected
+    return int(min(selected, iterations * batch_size))
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, dict):
+        # A list of pairs, since order can matter and keys need not be text.
+        return [[str(k), _essence(v)] for k, v in value.items() if k not in _OPERATIONAL]
+    return [_essence(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def _weight_paths(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(value.get("weight_path"), str):
+            yield from sorted(glob.glob(value["weight_path"])) or [value["weight_path"]]
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _weight_paths(item)
+
+
+def _hash_file(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for block in iter(lambda: stream.read(1 << 22), b""):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def provenance(user: dict[str, Any]) -> dict[str, Any]:
+    """Return the versions, and the hashes of the resolved config and of the weights."""
+    from spine.version import __version__
+
+    versions = {"spine": __version__}
+    for name in ("torch", "MinkowskiEngine"):
+        if name in sys.modules:
+            versions[name] = str(getattr(sys.modules[name], "__version__", "unknown"))
+    essence = json.dumps(_essence(user), default=str).encode()
+    paths = [path for path in _weight_paths(user.get("model")) if os.path.isfile(path)]
+    return {
+        "versions": versions,
+        "config_hash": hashlib.sha256(essence).hexdigest(),
+        "weights": {os.path.abspath(path): _hash_file(path) for path in paths},
+    }

@@ -1,0 +1,229 @@
+"""Run SPINE under the shim, and make one HDF5 file of its parts."""
+
+import glob
+import json
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from spineboard import runtime
+from spineboard.config import Spine
+from spineboard.errors import FileError, SetupError
+from spineboard.formats import events
+from spineboard.policy import Plan
+from spineboard.stages.base import BadPart, Piece, Stage
+from spineboard.stages.spine.numba_cache import NumbaCache
+from spineboard.stages.spine.shim import protocol
+from spineboard.supervisor.attempt import Attempt, Ending
+from spineboard.supervisor.process import STOP_SECONDS, Process
+from spineboard.task import Task
+
+SHIM = Path(protocol.__file__).parent
+RESOLVED_CONFIG = "resolved.yaml"
+# A warm process is replaced when it has grown by this share and this much since its first file.
+GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
+_ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
+
+
+class SpineStage(Stage):
+    """The keeper outlives its attempts, and an attempt's process may outlive its file."""
+
+    name = "infer"
+    settings: Spine
+
+    def __init__(self, settings: Spine, base: Path, root: Path, gpu: str | None = None) -> None:
+        super().__init__(settings, base, root, gpu)
+        self._keeper: Process | None = None
+        self._cache: NumbaCache | None = None
+        self._folders: list[Path] = []
+        self._warm = False
+        self._first_memory: int | None = None
+        self._reused = False
+        # Forking a loader worker after an inference is not safe with every OpenMP.
+        self._reuse_has_workers = True
+
+    @property
+    def warm(self) -> bool:
+        return self._warm and self._keeper is not None and self._keeper.alive
+
+    def count(self, source: Path) -> int:
+        if events.kind(source) == "flow":
+            raise FileError(
+                f"{source} is a flow file, which SPINE cannot read. "
+                "Convert it first: use `spineboard convert`, or add a `flow2supera` block."
+            )
+        return events.count(source)
+
+    def _launch(self, task: Task, attempt: Attempt) -> Process:
+        self._cache = self._cache or NumbaCache(self.root)
+        words = [
+            *shlex.split(self.settings.command),
+            *("--config", str(self.config_path or self.settings.config)),
+            *("--source", glob.escape(str(task.source))),
+            *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
+            *self.settings.args,
+        ]
+        attempt.write_log(f"RUNNING {shlex.join(words)}\n".encode(errors="replace"))
+        self._folders = [self.root, task.state, task.source.resolve().parent, task.source.parent]
+        self._folders += [task.log_dir] if task.log_dir else []
+        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
+        argv = runtime.wrap(
+            self.settings.model_copy(update={"env": self.settings.env | device}),
+            words,
+            self.base,
+            mounts=[SHIM, self._cache.folder, *self._folders],
+            defaults={"NUMBA_CACHE_DIR": str(self._cache.folder)},
+            python_path=SHIM / "boot",
+        )
+        return Process(argv)
+
+    def _can_see(self, task: Task) -> bool:
+        paths = [task.state, task.source, task.source.resolve(), *filter(None, [task.log_dir])]
+        return not runtime.hides_files(self.settings) or all(
+            any(path.is_relative_to(folder) for folder in self._folders) for path in paths
+        )
+
+    def open(self, task: Task, attempt: Attempt) -> Ending:
+        if self._keeper and not (self._keeper.alive and self._can_see(task)):
+            self._end_keeper()
+        if task.log_dir:
+            task.log_dir.mkdir(parents=True, exist_ok=True)
+        self._reused = self.warm
+        launched = self._keeper is None
+        self._keeper = self._keeper or self._launch(task, attempt)
+        ending = self._order(
+            attempt,
+            "open",
+            source=str(task.source),
+            output=str(task.output),
+            stem=str(attempt.folder / attempt.prefix),
+            log_dir=task.log_dir and str(task.log_dir),
+            log_subfolder="" if attempt.number == 1 else f"attempt-{attempt.number}",
+            resolved_config=str(task.state / RESOLVED_CONFIG),
+            checkpoint_seconds=attempt.checkpoint_seconds,
+        )
+        if launched and ending.status in (0, 2) and self._keeper is None:
+            raise SetupError(
+                f"`{self.settings.command}` ended with status {ending.status} before SPINE took "
+                f"any order (see {attempt.log}). The command must start SPINE's own command "
+                "line, with flags that it knows, and leave PYTHONPATH in force."
+            )
+        return ending
+
+    def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
+        workers = plan.workers if self._reuse_has_workers or not self._reused else 0
+        batches = [asdict(batch) for batch in plan.batches]
+        ending = self._order(attempt, "run", batches=batches, workers=workers)
+        if ending.failed and self._reused and workers and len(attempt.steps) <= 1:
+            self._reuse_has_workers = False
+        return ending
+
+    def close(self, attempt: Attempt) -> Ending:
+        ending = self._order(attempt, "close")
+        if not ending.over:
+            memory = attempt.steps[-1]["memory"]
+            first = self._first_memory = self._first_memory or memory
+            if self._cache:
+                self._cache.share()
+            if memory - first > max(GROWTH_SHARE * first, GROWTH_BYTES):
+                self.retire()
+        return ending
+
+    def _order(self, attempt: Attempt, do: str, **fields: object) -> Ending:
+        keeper = self._keeper
+        assert keeper is not None
+        path = attempt.progress.with_suffix(".order")
+        path.write_text(json.dumps({"do": do, "progress": str(attempt.progress), **fields}))
+        keeper.send(json.dumps(str(path)).encode())
+        stop_file = Path(f"{attempt.progress}{protocol.STOP_SUFFIX}")
+        ending = keeper.follow(attempt, _read_marker, None if do == "open" else stop_file.touch)
+        attempt.poll()
+        self._warm = not ending.over
+        if not ending.over:
+            return ending
+        self._first_memory = None
+        if not keeper.alive:
+            self._end_keeper()
+        # The shim never exits in the middle of an order, so even status 0 is a failure.
+        return replace(ending, failed=True)
+
+    def retire(self) -> None:
+        if self._keeper and self.warm:
+            self._keeper.send(json.dumps(protocol.QUIT).encode())
+            output, deadline = b"", time.monotonic() + STOP_SECONDS
+            while protocol.ENDED.encode() not in output or not output.endswith(b"\n"):
+                if not self._keeper.alive or time.monotonic() > deadline:
+                    self._end_keeper()
+                    break
+                output += self._keeper.read(0.1)
+        self._warm, self._first_memory = False, None
+
+    def _end_keeper(self) -> None:
+        if self._keeper:
+            self._keeper.end()
+        self._keeper, self._warm, self._first_memory = None, False, None
+
+    def shut_down(self) -> None:
+        self._end_keeper()
+        if self._cache:
+            self._cache.remove()
+            self._cache = None
+
+    def readable(self, part: Path, events: int) -> int:
+        # A torn file can crash or hang libhdf5, so another process reads it.
+        argv = [sys.executable, "-m", "spineboard.formats.spine_hdf5", str(part), str(events)]
+        try:
+            result = subprocess.run(argv, capture_output=True, timeout=600, start_new_session=True)
+        except subprocess.TimeoutExpired:
+            return 0
+        if result.returncode in (-9, -15):
+            raise InterruptedError(f"the check of {part} was killed")
+        return int(result.stdout) if result.returncode == 0 else 0
+
+    def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        from spineboard.formats import spine_hdf5
+
+        try:
+            if pieces:
+                spine_hdf5.merge([spine_hdf5.Slice(*piece) for piece in pieces], target)
+            else:
+                _write_empty(target)
+        except spine_hdf5.Damaged as error:
+            raise BadPart(str(error)) from None
+
+    def finish(
+        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
+    ) -> None:
+        from spineboard.formats import spine_hdf5
+
+        try:
+            for key in _ENTRY_KEYS if renumber else ():
+                if spine_hdf5.read_scalars(path, key) is not None:
+                    spine_hdf5.write_scalars(path, key, positions)
+            spine_hdf5.write_record(path, record)
+            spine_hdf5.verify(path, len(positions))
+        except spine_hdf5.Damaged as error:
+            raise BadPart(str(error)) from None
+
+
+def _read_marker(line: bytes) -> Ending | None:
+    if line.startswith(protocol.WAITING.encode()):
+        return Ending()
+    if line.startswith(protocol.ENDED.encode()):
+        return Ending(over=True, status=int(line.removeprefix(protocol.ENDED.encode())))
+    return None
+
+
+def _write_empty(target: Path) -> None:
+    """SPINE writes no file for no events, but every input must have its output."""
+    import h5py
+
+    with h5py.File(target, "x") as file:
+        file.create_dataset("events", (0,), [("index", h5py.regionref_dtype)], maxshape=(None,))
+        file.create_dataset("index", (0,), "i8", maxshape=(None,)).attrs["scalar"] = True
+        file.create_group("info").attrs.update(cfg="{}", complete=True)

@@ -1,0 +1,52 @@
+"""Put a failed attempt, and a convicted event, into words and facts."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import cast
+
+from spineboard.diagnosis import SitePattern, diagnose
+from spineboard.formats import events
+from spineboard.summary import Failure, QuarantinedEvent
+from spineboard.supervisor.attempt import Attempt, Ending
+from spineboard.supervisor.state import FileState
+
+
+def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
+    """Diagnose an attempt whose work is unfinished, even if the tool saw nothing wrong."""
+    found = asdict(diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled))
+    failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
+    if failure["kind"] == "none":
+        headline = ending.problem or "the tool ended before its work was done"
+        signature = hashlib.sha256(headline.encode()).hexdigest()[:10]
+        failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
+    if failure["blame"] == "none":
+        failure["blame"] = "event"
+    return failure
+
+
+def describe_event(state: FileState, position: int) -> QuarantinedEvent:
+    """Gather what an expert needs to know about a convicted event."""
+    story, task, stage = state.story, state.task, state.stage
+    entry = story.entry(position)
+    failed = [a for a in story.attempts if a["in_flight"] and entry in a["in_flight"]["entries"]]
+    # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
+    escorted = [a for a in failed if a["in_flight"] and a["in_flight"]["escort"]]
+    telling = (escorted or failed)[-1]
+    rows = story.source["rows"]
+    flow_row = entry if stage.takes_ranges else rows[entry] if rows else None
+    identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
+    event = {
+        "id": hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:10],
+        "entry": entry,
+        "flow_row": flow_row,
+        **events.identify(task.source, entry),
+        **(telling["failure"] or {}),
+        "attempts": [attempt["number"] for attempt in failed],
+        "provenance": story.ready["provenance"],
+        "node": telling["node"],
+        "log": telling["log"],
+        "time": round(time.time(), 3),
+    }
+    return cast(QuarantinedEvent, event)

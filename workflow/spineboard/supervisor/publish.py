@@ -1,0 +1,130 @@
+"""Turn a file's parts into its output, which appears whole or not at all."""
+
+import errno
+import glob
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+from spineboard import __version__, durable, summary
+from spineboard.errors import TryAgain
+from spineboard.fingerprint import fingerprint
+from spineboard.stages.base import BadPart, Piece
+from spineboard.supervisor import parts
+from spineboard.supervisor.attempt import PARTS
+from spineboard.supervisor.state import FileState, boot_id
+
+RECORD_FORMAT = 1
+
+
+class PartsLost(TryAgain):
+    """Some finished work did not read back, and must be done again."""
+
+
+def is_current(state: FileState) -> bool:
+    """Say whether the published output already holds every written event."""
+    published = state.story.published
+    written = len(state.history.ledger.written)
+    return published is not None and published["events"] == written and not state.story.renumbered
+
+
+def _pieces(state: FileState) -> list[Piece]:
+    runs: list[tuple[str, int, int]] = []
+    for _, (part, row) in sorted(state.history.ledger.written.items()):
+        if runs and runs[-1][0] == part and runs[-1][2] == row:
+            runs[-1] = (part, runs[-1][1], row + 1)
+        else:
+            runs.append((part, row, row + 1))
+    return [(state.part_path(part), start, stop) for part, start, stop in runs]
+
+
+def _record(state: FileState) -> dict[str, Any]:
+    """Say, inside the output, what made it and which events it lacks."""
+    story, task = state.story, state.task
+    keys = ("id", "entry", "flow_row", "trigger_id", "kind", "signature", "headline")
+
+    def missing(stage: str, events: list[Any]) -> list[dict[str, Any]]:
+        return [
+            {"stage": stage, "reason": "quarantined", **{k: e[k] for k in keys}} for e in events
+        ]
+
+    lost = [story.convictions[p] for p in sorted(state.history.ledger.quarantined)]
+    upstream = summary.read(task.upstream) if task.upstream else None
+    return {
+        "format": RECORD_FORMAT,
+        "spineboard": __version__,
+        "source": str(task.source),
+        "source_fingerprint": story.source["fingerprint"],
+        "entries": state.history.ledger.total,
+        "missing": missing(state.stage.name, lost),
+        "missing_upstream": missing(upstream["stage"], upstream["quarantined"]) if upstream else [],
+        "dropped_upstream": upstream["dropped"] if upstream else [],
+        "provenance": story.provenance,
+    }
+
+
+def _move(path: Path, output: Path) -> None:
+    """Rename, across file systems too. A symlink is replaced, and the copy behind it is left."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        durable.replace(path, output)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        for leftover in output.parent.glob(f".{glob.escape(output.name)}.*.tmp"):
+            leftover.unlink(missing_ok=True)
+        copy = durable.temporary_beside(output)
+        try:
+            shutil.copyfile(path, copy)
+            durable.replace(copy, output)
+        finally:
+            copy.unlink(missing_ok=True)
+
+
+def _assemble(state: FileState, parts_kept: bool) -> Path:
+    ledger, pieces = state.history.ledger, _pieces(state)
+    name = next(iter(ledger.parts), "")
+    whole = pieces == [(state.task.state / PARTS / name, 0, ledger.parts[name])]
+    if whole and not parts_kept and name not in state.story.torn_parts:
+        # The part is about to change, so after a kill it must be read back, not checksummed.
+        state.record("part", part=name, adler32=None, boot=boot_id())
+        return pieces[0][0]
+    target = state.task.state / PARTS / f"merged-{secrets.token_hex(3)}{state.task.output.suffix}"
+    target.parent.mkdir(exist_ok=True)
+    try:
+        state.stage.merge(pieces, target)
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise
+    return target
+
+
+def publish(state: FileState) -> None:
+    """Merge, verify and rename."""
+    ledger, story, task = state.history.ledger, state.story, state.task
+    again = "The same command does that work again."
+    if parts.settle(state, parts.inspect_closed_parts(state)):
+        raise PartsLost(f"{task.name}: a part was damaged after it was written. {again}")
+    parts_kept = state.stage.takes_ranges and bool(ledger.quarantined)
+    try:
+        path = _assemble(state, parts_kept)
+        state.stage.finish(path, sorted(ledger.written), _record(state), story.renumbered)
+    except BadPart as error:
+        # No checksum failed, so some part was wrong from the start, and none can be trusted.
+        names = [name for name in ledger.parts if state.part_path(name) != task.output]
+        parts.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
+        raise PartsLost(f"{task.name}: the output failed its check: {error}. {again}") from None
+    durable.sync(path)
+    facts = {
+        "events": len(ledger.written),
+        "size": path.stat().st_size,
+        "adler32": durable.adler32(path),
+        "fingerprint": fingerprint(path),
+        "quarantined": sorted(ledger.quarantined),
+        "request": story.run["request"],
+        "parts_kept": parts_kept,
+    }
+    state.record("publishing", **facts)
+    _move(path, task.output)
+    state.record("published", **facts)

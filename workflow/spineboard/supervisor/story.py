@@ -1,0 +1,175 @@
+"""What the journal tells people: attempts, evidence and publications."""
+
+from typing import cast
+
+from spineboard import summary
+from spineboard.errors import TryAgain
+from spineboard.journal import Record
+from spineboard.policy import History
+from spineboard.stages.base import Stage
+from spineboard.summary import AttemptSummary, Provenance, Publication, QuarantinedEvent
+from spineboard.supervisor.attempt import log_name
+from spineboard.task import Task
+
+
+class Story:
+    """Apply the journal's records in order."""
+
+    def __init__(self) -> None:
+        self.run: Record = {}
+        self.attempts: list[AttemptSummary] = []
+        self.publications: list[Publication] = []
+        self.recovered: list[QuarantinedEvent] = []
+        self.source: Record = {}
+        # Records whose sequel is missing, because a wrapper was killed in between.
+        self.open_order: Record | None = None
+        self.open_publication: Record | None = None
+        self._batch: Record | None = None
+        # The boot in which each part was last written to.
+        self.part_boots: dict[str, str] = {}
+        # Parts that may hold half a batch after their last good event.
+        self.torn_parts: set[str] = set()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.ready: Record = {}
+        self.published: Record | None = None
+        self.convictions: dict[int, QuarantinedEvent] = {}
+        self.provenance: list[Provenance] = []
+        self.renumbered = False
+
+    def entry(self, position: int) -> int:
+        """Return the input's entry at a position of the user's selection."""
+        selection = self.ready.get("selection")
+        return int(selection[position]) if selection else position
+
+    def apply(self, record: Record) -> None:
+        """Take one record into account."""
+        match record["t"]:
+            case "run":
+                self.run = record
+            case "source":
+                self._on_source(record)
+            case "attempt":
+                self._on_attempt(record)
+            case "ready":
+                self.ready = record
+            case "order":
+                self.open_order = record
+            case "steps":
+                self.open_order = None
+                for step in record["steps"]:
+                    self.apply(step)
+            case "batch":
+                self._batch = record
+            case "done":
+                self._on_done(record)
+            case "part":
+                self.part_boots[record["part"]] = record.get("boot", self.run["boot"])
+                if record.get("torn"):
+                    self.torn_parts.add(record["part"])
+            case "end":
+                self._on_end(record)
+            case "quarantine":
+                self.convictions[record["position"]] = record["event"]
+            case "publishing":
+                self.open_publication = record
+            case "published":
+                self._on_published(record)
+
+    def _on_source(self, record: Record) -> None:
+        self.source, self.open_publication = record, None
+        if (moved := record["moved"]) is None:
+            self._start_over()
+        else:
+            self.renumbered = True
+            self.convictions = {
+                moved[position]: cast(QuarantinedEvent, event | {"entry": moved[position]})
+                for position, event in self.convictions.items()
+            }
+
+    def _on_attempt(self, record: Record) -> None:
+        self._batch = None
+        self.attempts.append(
+            AttemptSummary(
+                number=record["number"],
+                started=record["time"],
+                ended=None,
+                node=self.run["node"],
+                gpu=self.run["gpu"],
+                warm=record["warm"],
+                why=record["why"],
+                written=0,
+                log=log_name(record["number"]),
+                failure=None,
+                in_flight=None,
+            )
+        )
+
+    def _on_done(self, record: Record) -> None:
+        assert self._batch is not None
+        written, self._batch = record.get("events", len(self._batch["keep"])), None
+        if written:
+            self.attempts[-1]["written"] += written
+            self.part_boots[record["part"]] = self.run["boot"]
+            if self.ready["provenance"] not in self.provenance:
+                self.provenance.append(self.ready["provenance"])
+
+    def _on_end(self, record: Record) -> None:
+        attempt, batch = self.attempts[-1], self._batch
+        attempt["ended"], attempt["failure"] = record["time"], record["failure"]
+        if batch and record["failure"]:
+            at = record.get("at")
+            attempt["in_flight"] = {
+                "role": batch["role"],
+                "entries": [self.entry(p) for p in (batch["keep"] if at is None else [at])],
+                "escort": [self.entry(p) for p in batch["escort"]],
+                "workers": batch["workers"],
+                "first_in_process": batch["first"],
+            }
+
+    def _on_published(self, record: Record) -> None:
+        self.published, self.open_publication = record, None
+        self.renumbered = False
+        self.publications.append(
+            cast(Publication, {key: record[key] for key in Publication.__annotations__})
+        )
+        for position in self.convictions.keys() - record["quarantined"]:
+            self.recovered.append(self.convictions.pop(position))
+
+    def summarise(
+        self, task: Task, stage: Stage, history: History, stopped: summary.Stopped | None
+    ) -> summary.Summary:
+        """Return the file's summary. A standing output is described as it was published."""
+        ledger, published = history.ledger, self.published
+        lost = sorted(p for p in self.convictions if published or p in ledger.quarantined)
+        result = summary.Summary(
+            format=summary.FORMAT,
+            stage=stage.name,
+            name=task.name,
+            source=str(task.source),
+            output=str(task.output),
+            status="running",
+            adopted=False,
+            entries=ledger.total,
+            selection=self.ready.get("selection"),
+            written=published["events"] if published else len(ledger.written),
+            dropped=sorted(map(self.entry, ledger.dropped)),
+            quarantined=[self.convictions[position] for position in lost],
+            recovered=self.recovered,
+            sizes=history.sizes if lost else None,
+            attempts=self.attempts,
+            provenance=self.provenance,
+            publications=self.publications,
+            stopped=stopped,
+            source_fingerprint=self.source.get("fingerprint"),
+            request=published["request"] if published else self.run.get("request"),
+            tool=stage.settings.model_dump(mode="json"),
+            base=str(stage.base),
+        )
+        if published:
+            result["status"] = "complete"
+        elif stopped:
+            passing = stopped["exit_status"] == TryAgain.exit_status
+            result["status"] = "interrupted" if passing else "failed"
+        return result
