@@ -20,7 +20,7 @@ def next_search(history: History, left: list[int]) -> Positions:
     ranked = sorted(left, key=lambda p: (-sizes[p] if sizes else 0, f"{p:b}"[::-1]))
     suspects = {position for group in history.suspects for position in group}
     others = [position for position in left if position not in suspects]
-    singles = [(position,) for position in ranked[:SEARCH_DEPTH]]
+    singles: list[Positions] = [(position,) for position in ranked[:SEARCH_DEPTH]]
     if history.takes_ranges:
         options = [single for single in singles if single[0] not in suspects] or singles
     else:

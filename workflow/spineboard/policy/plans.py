@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Protocol
 
 Positions = tuple[int, ...]
@@ -82,4 +83,4 @@ def ranges(positions: Sequence[int]) -> list[Positions]:
     """Cut sorted positions at every gap."""
     gaps = [at for at in range(1, len(positions)) if positions[at] != positions[at - 1] + 1]
     edges = [0, *gaps, len(positions)]
-    return [tuple(positions[a:b]) for a, b in zip(edges, edges[1:], strict=False) if a < b]
+    return [tuple(positions[a:b]) for a, b in pairwise(edges) if a < b]

@@ -65,7 +65,7 @@ class Story:
             case "done":
                 self._on_done(record)
             case "part":
-                self.part_boots[record["part"]] = record.get("boot", self.run["boot"])
+                self.part_boots[record["part"]] = record.get("boot") or self.run["boot"]
                 if record.get("torn"):
                     self.torn_parts.add(record["part"])
             case "end":

@@ -3,6 +3,7 @@
 import glob
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from typing import Any
 
 from spineboard import runtime
 from spineboard.config import Spine
-from spineboard.errors import FileError, SetupError
+from spineboard.errors import FileError, SetupError, TryAgain
 from spineboard.formats import events
 from spineboard.policy import Plan
 from spineboard.stages.base import BadPart, Piece, Stage
@@ -181,8 +182,10 @@ class SpineStage(Stage):
             result = subprocess.run(argv, capture_output=True, timeout=600, start_new_session=True)
         except subprocess.TimeoutExpired:
             return 0
-        if result.returncode in (-9, -15):
-            raise InterruptedError(f"the check of {part} was killed")
+        if result.returncode in (1, -signal.SIGKILL, -signal.SIGTERM):
+            # The storage or the scheduler stopped the check, which says nothing about the part.
+            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise TryAgain(f"could not check {part}: {last_line}. The same command continues.")
         return int(result.stdout) if result.returncode == 0 else 0
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
@@ -193,6 +196,11 @@ class SpineStage(Stage):
                 spine_hdf5.merge([spine_hdf5.Slice(*piece) for piece in pieces], target)
             else:
                 _write_empty(target)
+        except spine_hdf5.Mismatch as error:
+            raise FileError(
+                f"events made under different settings cannot share a file: {error}. "
+                "Go back to the earlier settings, or delete the output to make it all again."
+            ) from None
         except spine_hdf5.Damaged as error:
             raise BadPart(str(error)) from None
 

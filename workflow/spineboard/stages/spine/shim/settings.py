@@ -11,9 +11,12 @@ import sys
 from typing import Any, Iterator
 
 # These change how fast a file is made, or where things go, and not what it holds.
-_OPERATIONAL = frozenset(
-    ["batch_size", "minibatch_size", "num_workers", "pin_memory", "prefetch_factor", "persistent_workers", "timeout", "file_keys", "file_name", "log_dir", "log_step", "prefix_log", "overwrite_log", "verbosity", "parent_path", "weight_path", "keep_open", "flush_frequency", "overwrite", "world_size", "gpus"]
-)
+_OPERATIONAL = {
+    *("batch_size", "minibatch_size", "num_workers", "prefetch_factor", "persistent_workers"),
+    *("pin_memory", "timeout", "world_size", "gpus", "keep_open", "flush_frequency", "overwrite"),
+    *("file_keys", "file_name", "weight_path", "parent_path"),
+    *("log_dir", "log_step", "prefix_log", "overwrite_log", "verbosity"),
+}
 
 
 class Refused(Exception):

@@ -1,0 +1,65 @@
+"""What every block of the config shares, and errors that say what to mend."""
+
+import difflib
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+)
+
+from spineboard.errors import SetupError
+
+Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class Block(BaseModel):
+    """A mapping in the config. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    for step in location:
+        if isinstance(step, str) and step in model.model_fields:
+            kind = model.model_fields[step].annotation
+            for option in (kind, *typing.get_args(kind)):
+                if isinstance(option, type) and issubclass(option, BaseModel):
+                    model = option
+    return list(model.model_fields)
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    location = problem["loc"]
+    key = ".".join(map(str, location))
+    if problem["type"] == "extra_forbidden":
+        known = _keys_at(model, location[:-1])
+        close = difflib.get_close_matches(str(location[-1]), known, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(known)}."
+        return f"unknown key '{key}'. {hint}"
+    if problem["type"] == "missing":
+        return f"the key '{key}' is missing. Add it."
+    if problem["type"] == "model_type":
+        keys = ", ".join(_keys_at(model, location))
+        return f"{key or 'the file'} must be a mapping. Its keys are {keys}."
+    return f"{key or 'config'}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+_B = typing.TypeVar("_B", bound=BaseModel)
+
+
+def validate(model: type[_B], values: object, origin: str) -> _B:
+    """Check values against a block of the schema. `origin` names them in the error."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, so it goes first.
+        problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
+        lines = [f"{origin}: {_explain(model, problem)}" for problem in problems[:10]]
+        raise SetupError("\n".join(lines)) from None

@@ -1,0 +1,58 @@
+"""The whole of `config.yaml`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    PrivateAttr,
+)
+
+from spineboard.config.blocks import Block, Texts, validate
+from spineboard.config.catalogue import Catalogue
+from spineboard.config.recovery import Pattern, Recovery
+from spineboard.config.tools import Flow2supera, Spine
+from spineboard.diagnosis import SitePattern
+from spineboard.errors import SetupError
+from spineboard.textfile import read_yaml
+
+
+class Config(Block):
+    """A campaign. Relative paths start at the folder of the config file."""
+
+    inputs: Annotated[Texts, Field(min_length=1)]
+    output_dir: Path = Path("results")
+    state_dir: Path | None = None
+    flow2supera: Flow2supera | None = None
+    spine: Spine
+    recovery: Recovery = Field(default_factory=Recovery)
+    patterns: list[Pattern] = []
+    catalogue: Catalogue = Field(default_factory=Catalogue)
+    on_change: Literal["stop", "keep", "mix"] = "stop"
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """The campaign's folder."""
+        return self._folder
+
+    def site_patterns(self) -> list[SitePattern]:
+        """Return the site's patterns as the diagnosis takes them."""
+        return [SitePattern(p.pattern, p.kind, p.blame) for p in self.patterns]
+
+
+def parse(values: object, path: Path) -> Config:
+    """Check the values of the config file at `path`."""
+    config = validate(Config, values, str(path))
+    config._folder = path.absolute().parent
+    return config
+
+
+def load(path: Path = Path("config.yaml")) -> Config:
+    """Read and check a campaign's config."""
+    if not path.exists():
+        raise SetupError(
+            f"{path.absolute()} does not exist. "
+            "Go to the campaign's folder, or make one with `spineboard init DIR`."
+        )
+    return parse(read_yaml(path), path)

@@ -1,0 +1,60 @@
+"""The blocks that say how to start each stage's tool."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from spineboard.config.blocks import Block, Texts
+
+
+def _command(text: str) -> str:
+    if not shlex.split(text):
+        raise ValueError("the command is empty")
+    return text
+
+
+def _scalar_text(value: Any) -> Any:
+    # YAML reads `HDF5_USE_FILE_LOCKING: FALSE` as a boolean.
+    return str(value).upper() if isinstance(value, bool) else value
+
+
+Command = Annotated[str, AfterValidator(_command)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Tool(Block):
+    """How to start a stage's tool."""
+
+    config: str
+    workdir: Path | None = None
+    setup: Path | None = None
+    env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = {}
+    stall_seconds: PositiveFloat | None = None
+    files_per_job: PositiveInt | None = None
+    # Files that a pack works on at once. By default, one per GPU or per two CPUs.
+    parallel: PositiveInt | None = None
+    # Path templates, for a layout other than the default.
+    output: str | None = None
+    log: str | None = None
+
+
+class Flow2supera(Tool):
+    """The convert stage."""
+
+    command: Command = "run_flow2supera.py"
+    hadd: Command = "hadd"
+
+
+class Spine(Tool):
+    """The infer stage."""
+
+    command: Command = "spine"
+    args: Texts = []
