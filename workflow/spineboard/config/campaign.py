@@ -21,6 +21,8 @@ class Config(Block):
     """A campaign. Relative paths start at the folder of the config file."""
 
     inputs: Annotated[Texts, Field(min_length=1)]
+    # Where REL starts. By default, the fixed part of a glob, the folder, or the list's folder.
+    input_root: Path | None = None
     output_dir: Path = Path("results")
     state_dir: Path | None = None
     flow2supera: Flow2supera | None = None

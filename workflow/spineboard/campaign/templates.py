@@ -1,0 +1,51 @@
+"""Path templates, which place a file's products and logs."""
+
+import os
+import string
+from pathlib import Path
+
+from spineboard.campaign.inputs import File, absolute
+from spineboard.errors import SetupError
+
+FIELDS = ("name", "rel", "stem", "index", "sub")
+_FILES_PER_FOLDER = 1000
+
+
+class Template:
+    """A path with fields. `key` is its place in the config, for errors."""
+
+    def __init__(self, text: str, output_dir: Path, key: str) -> None:
+        self._key = key
+        known = ", ".join(f"{{{field}}}" for field in FIELDS)
+        try:
+            parsed = list(string.Formatter().parse(text))
+        except ValueError as error:
+            raise SetupError(f"{key}: {error}. Write a brace as {{{{ or }}}}.") from None
+        self.fields = {field for _, field, _, _ in parsed if field is not None}
+        if self.fields - set(FIELDS) or any(spec or flag for _, _, spec, flag in parsed):
+            raise SetupError(f"{key}: '{text}' has an unknown field. The fields are {known}.")
+        if not self.fields & {"name", "stem", "index"}:
+            raise SetupError(
+                f"{key}: '{text}' is the same for many files. Use {{name}}, {{stem}} or {{index}}."
+            )
+        # The absolute template, in the syntax of `str.format`.
+        self.text = absolute(text, str(output_dir).replace("{", "{{").replace("}", "}}"))
+
+    def fill(self, file: File) -> str:
+        """Return the file's absolute path."""
+        rel, _, stem = file.name.rpartition("/")
+        index = sub = ""
+        if "index" in self.fields or "sub" in self.fields:
+            index = self._index(file, stem)
+            sub = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
+        path = self.text.format(name=file.name, rel=rel, stem=stem, index=index, sub=sub)
+        return os.path.normpath(path) if "//" in path else path
+
+    def _index(self, file: File, stem: str) -> str:
+        numbers = [field for field in stem.split(".") if field.isascii() and field.isdigit()]
+        if len(numbers) != 1:
+            raise SetupError(
+                f"{self._key} needs exactly one all-digit field between the dots of a file's name, "
+                f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
+            )
+        return numbers[0]
