@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--state", type=Path, metavar="DIR", help="state folder (default: tmp/spineboard by OUT)")
     add("--stall", metavar="SECONDS", help="end a batch that takes longer (default: 600 or more)")
     add("--setup", type=Path, metavar="SCRIPT", help="a script to source before the tool starts")
-    add("--max-lost-events", metavar="N", help="events that the file may lose (default: 3, or 2%%)")
+    add("--max-lost-events", metavar="N", help="events that the file may lose (default: 3)")
+    add("--max-lost-fraction", metavar="F", help="or this share, if it is more (default: 0.02)")
     add(
         "--on-change",
         choices=typing.get_args(config.OnChange),
@@ -51,7 +52,9 @@ def run(
         raise SetupError(f"{args.source} does not exist. Check `--source`.")
     if args.output.is_dir() or os.path.realpath(args.output) == os.path.realpath(args.source):
         raise SetupError(f"{args.output} is a folder or the input itself. Check `--output`.")
-    limits = {} if args.max_lost_events is None else {"max_lost_events": args.max_lost_events}
+    limits = {
+        key: value for key, value in vars(args).items() if value and key.startswith("max_lost")
+    }
     options = Options(
         recovery=config.validate(config.Recovery, limits, "the command line"),
         on_change=args.on_change,

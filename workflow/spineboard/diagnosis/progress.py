@@ -8,6 +8,7 @@ from spineboard.diagnosis.logfile import WINDOW, LogFile
 
 _ITERATION = rb"Iter\. (\d{1,12}) \(epoch (\d{1,12}\.\d{1,9})\)"
 _SELECTED = rb"Total number of entries selected: (\d{1,12})"
+_SHIM_BATCH = rb"\[spineboard\] starting entries ([\d ]{1,16000})"
 _FLOW_ENTRY = rb"\] Processing Entry \d"
 _FLOW_DONE = rb"\[run_sup?era\] finished"
 _ANY_STEP = rb"\n(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
@@ -58,6 +59,10 @@ def read_progress(log: LogFile) -> Progress:
     offset, iteration, epoch = 0, None, 0.0
     if step:
         offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
+    if batch := log.last(_SHIM_BATCH, 0, log.size):
+        # Under the shim batches come in any order, and the log names each one.
+        running = [int(entry) for entry in batch[1][1].split()] if batch[0] > offset else None
+        return Progress(max(offset, batch[0]), False, iteration, running)
     entries = None
     if opened:
         header = log.read(opened[0] - WINDOW, opened[0]).rpartition(b"Release version")[2]

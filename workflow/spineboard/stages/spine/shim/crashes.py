@@ -18,10 +18,22 @@ _libc.signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 _frames = (ctypes.c_void_p * _DEPTH)()
 
 
+def _library(address: int) -> bytes:
+    info = (ctypes.c_char_p * 4)()
+    found = _libc.dladdr(ctypes.c_void_p(address), info)
+    return os.path.basename(info[0] or b"") if found else b""
+
+
 def _print_native_frames(number: int) -> None:
     _libc.signal(number, None)
+    stack = list(_frames[: _libc.backtrace(_frames, _DEPTH)])
+    # This handler and faulthandler's were both called from one address in the system's code.
+    system = (at for at in stack if _library(at).startswith((b"libc.", b"libc-", b"linux-vdso")))
+    entry = next(system, None)
+    while entry in stack:
+        del stack[: stack.index(entry) + 1]
     os.write(2, b"\nNative frames:\n")
-    _libc.backtrace_symbols_fd(_frames, _libc.backtrace(_frames, _DEPTH), 2)
+    _libc.backtrace_symbols_fd((ctypes.c_void_p * len(stack))(*stack), len(stack), 2)
     os.kill(os.getpid(), number)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import os
@@ -72,6 +73,8 @@ class PartWriter:
             self._writer.close()
         self._writer = None
         _sync(self.path)
+        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+            _sync(os.path.dirname(self.path))
         checksum = 1
         with open(self.path, "rb") as stream:
             for block in iter(lambda: stream.read(1 << 22), b""):

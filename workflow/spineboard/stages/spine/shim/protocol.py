@@ -13,6 +13,7 @@ from typing import Any
 
 WAITING = "[spineboard] waiting for the next order"
 ENDED = "[spineboard] the process ended with status "
+STARTING = "[spineboard] starting entries "
 # A file with this ending beside the progress file asks the shim to stop after its batch.
 STOP_SUFFIX = ".stop"
 QUIT = "quit"
@@ -39,6 +40,10 @@ def report(order: dict[str, Any], kind: str, **fields: Any) -> None:
     """Append one step to the order's progress file."""
     with open(order["progress"], "a", encoding="utf-8") as stream:
         stream.write(json.dumps(dict(t=kind, **fields)) + "\n")
+        if kind == "part":
+            # After a lost node, this is the only record of the part's events.
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
 def announce(line: str) -> None:

@@ -58,7 +58,7 @@ class Worker:
 
         loader, reader = self._io.loader, self._io.reader
         batch_size = loader.batch_size if loader is not None else 1
-        selection = [int(entry) for entry in reader.entry_index]
+        selection = self._selection = [int(entry) for entry in reader.entry_index]
         del selection[settings.entries_allowed(self._user, len(selection), batch_size) :]
         self._iteration, self._iterations = 0, max(1, -(-len(selection) // batch_size))
         protocol.report(
@@ -164,6 +164,8 @@ class Worker:
             protocol.report(
                 order, "batch", workers=order["workers"], first=not self._batches, **batch
             )
+            entries = [self._selection[position] for position in batch["keep"] + batch["escort"]]
+            protocol.announce(protocol.STARTING + " ".join(map(str, entries)))
             started = time.monotonic()
             if at == 0 and self._loader is not None:
                 self._load_in_order([b["keep"] + b["escort"] for b in batches], order["workers"])
