@@ -1,0 +1,180 @@
+"""Quarantined events and recovered crashes under a state root, as JSON-ready rows."""
+
+import fnmatch
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from spineboard import summary
+from spineboard.errors import SetupError
+from spineboard.summary import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
+
+Row = dict[str, Any]
+
+IDENTITY = (
+    *("entry", "flow_row", "run", "subrun", "event"),
+    *("trigger_id", "trigger_time_s", "trigger_time_ns", "trigger_type", "size"),
+)
+_FAILURE = ("signature", "kind", "blame", "headline", "signal", "python_stack", "native_frames")
+_EVIDENCE = ("settings_tried", "versions", "config_hash", "weights", "node", "log", "time")
+_PLACES = ("file_status", "source", "output", "state")
+EVENT_COLUMNS = ("id", "file", "stage", *IDENTITY, *_FAILURE, "fails_alone", *_EVIDENCE, *_PLACES)
+CRASH_COLUMNS = (
+    *("id", "file", "stage", "attempt", "entries", *_FAILURE, "remedy", *_EVIDENCE, *_PLACES),
+)
+_UNKNOWN = Provenance(versions={}, config_hash="", weights={})
+
+
+def events(root: Path) -> list[Row]:
+    """Return the quarantined events, with the largest group of one signature first."""
+    return _collect(root, events_of)
+
+
+def folded_back(root: Path) -> list[Row]:
+    """Return the events that were quarantined once, and passed a retry."""
+    return _collect(root, _folded_back_of)
+
+
+def recovered_crashes(root: Path) -> list[Row]:
+    """Return the failed attempts of finished files that no lost event explains."""
+    return _collect(root, crashes_of)
+
+
+def _collect(root: Path, rows_of: Callable[[Path, Summary], list[Row]]) -> list[Row]:
+    rows = (row for found in summary.find(root.absolute()) for row in rows_of(*found))
+    return [row for group in by_signature(rows).values() for row in group]
+
+
+def by_signature(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """Group rows, the largest group first. Each group keeps its order."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row["signature"], []).append(row)
+    return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
+
+
+def events_of(folder: Path, file: Summary) -> list[Row]:
+    """Return one file's quarantined events at one stage."""
+    return [_event_row(folder, file, event) for event in file["quarantined"]]
+
+
+def _folded_back_of(folder: Path, file: Summary) -> list[Row]:
+    return [_event_row(folder, file, event) for event in file["recovered"]]
+
+
+def crashes_of(folder: Path, file: Summary) -> list[Row]:
+    """Return one file's recovered crashes at one stage."""
+    return list(_crash_rows(folder, file)) if file["status"] == "complete" else []
+
+
+def _event_row(folder: Path, file: Summary, event: QuarantinedEvent) -> Row:
+    numbers = set(event["attempts"])
+    tried = [_settings(a) for a in file["attempts"] if a["number"] in numbers and a["in_flight"]]
+    row = {
+        **event,
+        **_shared(folder, file, event["provenance"], event["log"]),
+        "fails_alone": any(t["batch_size"] == 1 for t in tried),
+        "settings_tried": tried,
+    }
+    return {column: row[column] for column in EVENT_COLUMNS}
+
+
+def _crash_rows(folder: Path, file: Summary) -> Iterator[Row]:
+    explained = {n for event in file["quarantined"] + file["recovered"] for n in event["attempts"]}
+    attempts = file["attempts"]
+    for at, attempt in enumerate(attempts):
+        failure: Failure | None = attempt["failure"]
+        if failure is None or attempt["number"] in explained:
+            continue
+        batch = attempt["in_flight"]
+        identity = f"{file['name']}\0{file['stage']}\0attempt {attempt['number']}"
+        row = {
+            **failure,
+            **_shared(folder, file, next(iter(file["provenance"]), _UNKNOWN), attempt["log"]),
+            # A leading letter keeps a spreadsheet from reading it as a number.
+            "id": "c" + hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:9],
+            "attempt": attempt["number"],
+            "entries": batch["entries"] + batch["escort"] if batch else [],
+            "remedy": next((later["why"] for later in attempts[at + 1 :]), None),
+            "settings_tried": [_settings(attempt)] if batch else [],
+            "node": attempt["node"],
+            "time": attempt["ended"],
+        }
+        yield {column: row[column] for column in CRASH_COLUMNS}
+
+
+def _shared(folder: Path, file: Summary, provenance: Provenance, log: str) -> Row:
+    return {
+        **provenance,
+        "file": file["name"],
+        "stage": file["stage"],
+        "log": str(folder / log),
+        "file_status": file["status"],
+        "source": file["source"],
+        "output": file["output"],
+        "state": str(folder),
+    }
+
+
+def _settings(attempt: AttemptSummary) -> Row:
+    batch, failure = attempt["in_flight"], attempt["failure"]
+    assert batch is not None and failure is not None
+    return {
+        "attempt": attempt["number"],
+        "batch_size": len(batch["entries"]) + len(batch["escort"]),
+        "escort": batch["escort"],
+        "workers": batch["workers"],
+        "first_in_process": batch["first_in_process"],
+        "signature": failure["signature"],
+    }
+
+
+def matching(
+    rows: Iterable[Row],
+    file: str | None = None,
+    stage: str | None = None,
+    signature: str | None = None,
+) -> list[Row]:
+    """Filter by part of a file's name or a glob, by stage, and by the start of a signature."""
+
+    def named(row: Mapping[str, Any], pattern: str) -> bool:
+        names = (row["file"], row["source"], row["output"])
+        # A campaign's own folder must not match every file, so a part is sought in the name only.
+        return pattern in row["file"] or any(
+            pattern == name or fnmatch.fnmatchcase(name, text)
+            for name in names
+            for text in (pattern, f"*/{pattern}")
+        )
+
+    return [
+        row
+        for row in rows
+        if (file is None or named(row, file))
+        and stage in (None, row["stage"])
+        and row["signature"].startswith(signature or "")
+    ]
+
+
+def with_id(rows: Iterable[Row], wanted: str) -> list[Row]:
+    """Return the rows with this id, or with the only id that starts so.
+
+    An id has several rows when one input was run to several outputs under one state root.
+    """
+    start = wanted.strip().lower()
+    found = [row for row in rows if start and row["id"].startswith(start)]
+    if not found:
+        raise SetupError(f"nothing has the id '{wanted}'. See `spineboard quarantine list`.")
+    if len(ids := sorted({row["id"] for row in found})) > 1:
+        raise SetupError(f"'{wanted}' starts several ids ({', '.join(ids[:5])}). Give more of it.")
+    return found
+
+
+def find(root: Path, wanted: str) -> Row:
+    """Return a quarantined event, or else a folded-back one or a recovered crash."""
+
+    def everything(folder: Path, file: Summary) -> list[Row]:
+        past = [row | {"folded_back": True} for row in _folded_back_of(folder, file)]
+        return events_of(folder, file) + past + crashes_of(folder, file)
+
+    return min(with_id(_collect(root, everything), wanted), key=lambda row: "folded_back" in row)

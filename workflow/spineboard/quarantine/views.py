@@ -1,0 +1,131 @@
+"""Rows as a table, as CSV and in full. Log text and file names stay text in each."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from spineboard import words
+from spineboard.quarantine.listing import Row, by_signature
+
+# Controls, line separators, and the marks that reverse the direction of text.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size")
+_CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, list):
+        return words.spans(value) or "-"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {item}" for key, item in value.items()) or "-"
+    return str(value)
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(printable(line).rstrip() for line in lines)
+
+
+def aligned(rows: Iterable[Row], columns: Sequence[str]) -> list[str]:
+    """Return a heading, then one line for each row."""
+    cells = [[column.replace("_", " ") for column in columns]]
+    cells += [[printable(_text(row[column])) for column in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Show events, or recovered crashes, under a heading for each signature."""
+    blocks = []
+    for signature, group in by_signature(rows).items():
+        first = group[0]
+        noun, columns = ("attempt", _CRASH_TABLE) if "attempt" in first else ("event", _EVENT_TABLE)
+        files = words.count(len({row["file"] for row in group}), "file")
+        heading = f"{signature}: {words.count(len(group), noun)} in {files}"
+        cause = f"{first['kind']}: {first['headline']}"
+        blocks.append(_lines([heading, *(f"  {s}" for s in (cause, *aligned(group, columns)))]))
+    return "\n\n".join(blocks)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
+    """Lists and mappings become JSON. Text that starts like a formula gets an apostrophe."""
+    stream = io.StringIO()
+    # Quotes keep a cell whole in spreadsheets that also split at semicolons.
+    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    stream.write(",".join(columns) + "\n")
+    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+    return stream.getvalue()
+
+
+def utc(seconds: float, nanoseconds: int | None = None) -> str:
+    """Show a time, or the bare number if it is no time that a calendar has."""
+    try:
+        text = datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%d %H:%M:%S")
+    except (OverflowError, OSError, ValueError):
+        return f"{seconds} s"
+    return f"{text}.{nanoseconds:09} UTC" if nanoseconds else f"{text} UTC"
+
+
+def _trial(tried: Row) -> str:
+    company = "alone" if tried["batch_size"] == 1 else f"in a batch of {tried['batch_size']}"
+    if tried["escort"]:
+        company = f"beside the escort {words.spans(tried['escort'])}"
+    first = ", first in its process" * tried["first_in_process"]
+    workers = words.count(tried["workers"], "worker")
+    return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
+
+
+def details(row: Row, places: bool = True) -> str:
+    """Show everything about one row. Without `places`, leave out the paths of this machine."""
+    facts = {key: row[key] for key in ("id", "file", "stage")}
+    if "attempt" in row:
+        facts |= {"outcome": "recovered, with no event lost"}
+        facts |= {key: row[key] for key in ("attempt", "entries", "remedy")}
+    else:
+        seconds = row["trigger_time_s"]
+        facts |= {
+            "outcome": "folded back after a retry" if "folded_back" in row else "quarantined",
+            "entry": row["entry"],
+            "flow row": row["flow_row"],
+            "run, subrun, event": ", ".join(_text(row[k]) for k in ("run", "subrun", "event")),
+            "trigger id": row["trigger_id"],
+            "trigger time": None if seconds is None else utc(seconds, row["trigger_time_ns"]),
+            "trigger type": row["trigger_type"],
+            "size": row["size"],
+        }
+    shown = ("kind", "headline", "signature", "signal", "versions", "config_hash", "node")
+    facts |= {key.replace("_", " "): row[key] for key in shown}
+    facts["time"] = utc(row["time"])
+    facts |= {key: row[key] for key in ("source", "output", "log") if places}
+    lines = [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
+    sections = {
+        "Weights, by SHA-256": [
+            f"{digest}  {path if places else path.rpartition('/')[2]}"
+            for path, digest in row["weights"].items()
+        ],
+        "Settings that failed": [_trial(tried) for tried in row["settings_tried"]],
+        "Python stack, innermost first": row["python_stack"],
+        "Native frames, innermost first": row["native_frames"],
+    }
+    for title, items in sections.items():
+        lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
+    return _lines(lines)
