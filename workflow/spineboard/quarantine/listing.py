@@ -33,7 +33,7 @@ def events(root: Path) -> list[Row]:
 
 def folded_back(root: Path) -> list[Row]:
     """Return the events that were quarantined once, and passed a retry."""
-    return _collect(root, _folded_back_of)
+    return _collect(root, folded_back_of)
 
 
 def recovered_crashes(root: Path) -> list[Row]:
@@ -59,7 +59,8 @@ def events_of(folder: Path, file: Summary) -> list[Row]:
     return [_event_row(folder, file, event) for event in file["quarantined"]]
 
 
-def _folded_back_of(folder: Path, file: Summary) -> list[Row]:
+def folded_back_of(folder: Path, file: Summary) -> list[Row]:
+    """Return one file's folded-back events at one stage."""
     return [_event_row(folder, file, event) for event in file["recovered"]]
 
 
@@ -174,7 +175,7 @@ def find(root: Path, wanted: str) -> Row:
     """Return a quarantined event, or else a folded-back one or a recovered crash."""
 
     def everything(folder: Path, file: Summary) -> list[Row]:
-        past = [row | {"folded_back": True} for row in _folded_back_of(folder, file)]
+        past = [row | {"folded_back": True} for row in folded_back_of(folder, file)]
         return events_of(folder, file) + past + crashes_of(folder, file)
 
     return min(with_id(_collect(root, everything), wanted), key=lambda row: "folded_back" in row)

@@ -1,0 +1,55 @@
+"""The triggers that the outputs lack because they were quarantined.
+
+Downstream, a spill with no SPINE content can keep its exposure, so analysts must veto it.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from spineboard import summary
+from spineboard.quarantine import listing
+from spineboard.quarantine.listing import Row
+from spineboard.summary import Summary
+
+COLUMNS = ("file", "stage", *listing.IDENTITY, "id", "signature")
+
+
+@dataclass(frozen=True)
+class VetoList:
+    """The rows, and the names of the files that SPINE has finished and that some stage has not."""
+
+    rows: list[Row]
+    inferred: set[str]
+    unfinished: set[str]
+
+
+def read(root: Path) -> VetoList:
+    """Return the lost triggers of both stages, by file and in the order of its events."""
+    rows: list[Row] = []
+    inferred, unfinished = set(), set()
+    folded_back: dict[str, list[Row]] = {}
+    # The walk is in name order, so `convert` comes before `infer`.
+    for folder, file in summary.find(root):
+        rows += listing.events_of(folder, file)
+        if file["status"] != "complete":
+            unfinished.add(file["name"])
+        elif file["stage"] == "infer":
+            inferred.add(file["name"])
+        if file["stage"] == "convert":
+            folded_back[file["output"]] = listing.folded_back_of(folder, file)
+        elif upstream := folded_back.get(file["source"]):
+            lacking = _lacking(file)
+            rows += [row for row in upstream if row["id"] in lacking]
+    rows.sort(key=lambda r: (r["file"], r["entry"] if r["flow_row"] is None else r["flow_row"]))
+    return VetoList([{key: row[key] for key in COLUMNS} for row in rows], inferred, unfinished)
+
+
+def _lacking(file: Summary) -> set[str]:
+    """Ask SPINE's output which rows it lacks: one folded back may not have reached it yet."""
+    from spineboard.formats import spine_hdf5
+
+    output = Path(file["output"])
+    if file["status"] != "complete" or not output.is_file():
+        return set()
+    record = spine_hdf5.read_record(output) or {}
+    return {event["id"] for event in record.get("missing_upstream", [])}
