@@ -1,0 +1,85 @@
+"""Join LArCV files with ROOT's hadd, in flow2supera's own environment."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen, TimeoutExpired
+
+from spineboard import runtime
+from spineboard.config import Flow2supera
+from spineboard.diagnosis import diagnose
+from spineboard.errors import FileError, SetupError, TryAgain
+from spineboard.formats import larcv
+from spineboard.policy.plans import chunks
+from spineboard.supervisor.attempt import DEFAULT_STALL_SECONDS
+
+# A container's command line may travel as one argument, which Linux limits to 128 kB.
+MOST_BYTES = 60_000
+# hadd opens all its sources at once.
+MOST_SOURCES = 200
+_CANNOT_RUN = (126, 127)
+
+
+def join(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Path) -> None:
+    """Write the sources' entries, in order, to a new file. Many are joined in rounds."""
+    longest = max(len(os.fsencode(path)) for path in (*sources, target))
+    most = max(2, min(MOST_SOURCES, MOST_BYTES // longest))
+    if len(sources) <= most:
+        _run(settings, base, sources, target)
+        return
+    groups = [[sources[n] for n in group] for group in chunks(range(len(sources)), most)]
+    halfway = [target.with_stem(f"{target.stem}-{len(sources)}-{n}") for n in range(len(groups))]
+    try:
+        for group, path in zip(groups, halfway, strict=True):
+            _run(settings, base, group, path)
+        join(settings, base, halfway, target)
+    finally:
+        for path in halfway:
+            path.unlink(missing_ok=True)
+
+
+def _run(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Path) -> None:
+    # -ff keeps the sources' compression, so that their data is copied without being unpacked.
+    # -k would pass over a source that does not open.
+    words = [*shlex.split(settings.hadd), "-ff", str(target), *map(str, sources)]
+    mounts = sorted({path.parent for path in (*sources, target)})
+    log = target.with_suffix(".log")
+    argv = runtime.wrap(settings, words, base, mounts=mounts, ends_with_input=True)
+    status = _wait(argv, log, target)
+    # hadd can exit with 0 after a failed write, and can crash at exit after a good one.
+    if _holds(target, sum(map(larcv.count_entries, sources))):
+        log.unlink()
+        return
+    found = diagnose(log, status, stalled=status is None)
+    cause = found.headline if found.kind != "none" else "its output lacks entries"
+    message = f"`{settings.hadd}` could not make {target.name} ({cause}; see {log}). "
+    message += "Finished work is kept."
+    if status in _CANNOT_RUN or found.blame == "setup":
+        raise SetupError(f"{message} Name ROOT's hadd with `hadd` in the config, or `--hadd`.")
+    if status is None or found.blame in ("storage", "node", "scheduler"):
+        raise TryAgain(f"{message} The same command continues.")
+    raise FileError(f"{message} Read the log, then run the same command.")
+
+
+def _wait(argv: Sequence[str], log: Path, target: Path) -> int | None:
+    """Return the exit status, or None if the target stopped growing for too long."""
+    # Leaving the block closes the command's input, which ends all its processes.
+    with (
+        log.open("wb") as stream,
+        Popen(argv, stdin=PIPE, stdout=stream, stderr=STDOUT, start_new_session=True) as process,
+    ):
+        before, size = -1, 0
+        while size > before:
+            with suppress(TimeoutExpired):
+                return process.wait(DEFAULT_STALL_SECONDS)
+            before, size = size, target.stat().st_size if target.exists() else 0
+    return None
+
+
+def _holds(path: Path, entries: int) -> bool:
+    try:
+        return path.is_file() and larcv.count_entries(path) == entries
+    except FileError:
+        return False

@@ -1,0 +1,233 @@
+"""Run flow2supera by its own command line, one range of rows per process."""
+
+import hashlib
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from spineboard import durable, runtime, words
+from spineboard.config import Flow2supera, Recovery
+from spineboard.errors import FileError
+from spineboard.fingerprint import fingerprint
+from spineboard.formats import events, flow, larcv
+from spineboard.formats.unreadable import Unreadable
+from spineboard.policy import Batch, Plan
+from spineboard.stages.base import BadPart, Piece, Stage
+from spineboard.stages.flow2supera import hadd
+from spineboard.stages.flow2supera.drops import DropList
+from spineboard.stages.flow2supera.markers import Progress
+from spineboard.stages.flow2supera.version import versions
+from spineboard.supervisor.attempt import Attempt, Ending
+from spineboard.supervisor.process import STOP_SECONDS, Process
+from spineboard.task import Task
+
+
+@dataclass(frozen=True)
+class _Launch:
+    """One process, once it is over. Its output starts at `log_offset` in the attempt's log."""
+
+    ending: Ending
+    progress: Progress
+    log_offset: int
+
+
+class Flow2superaStage(Stage):
+    """flow2supera writes its trees as it ends, so a part is one whole range or nothing."""
+
+    name = "convert"
+    takes_ranges = True
+    settings: Flow2supera
+
+    def count(self, source: Path) -> int:
+        if events.kind(source) != "flow":
+            raise FileError(
+                f"{source} is not a flow file, so flow2supera cannot read it. "
+                "Check the path. A LArCV file is converted already, and goes to `infer`."
+            )
+        return flow.count_entries(source)
+
+    def open(self, task: Task, attempt: Attempt) -> Ending:
+        total, path = flow.count_entries(task.source), self.config_path
+        config = path.read_bytes() if path else self.settings.config.encode()
+        provenance = {
+            "versions": versions(self.settings, self.base),
+            "config_hash": hashlib.sha256(config).hexdigest(),
+            "weights": {},
+        }
+        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
+        attempt.report({"t": "ready", **sizes, "provenance": provenance})
+        return Ending()
+
+    def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
+        (batch,) = plan.batches
+        rows, ids = batch.keep or batch.escort, flow.trigger_ids(task.source)
+        to_the_end = rows[-1] == len(ids) - 1
+        part = attempt.folder / f"{attempt.prefix}.root"
+        flags = ["-s", str(rows[0])] * (rows[0] > 0) + ["-n", str(len(rows))] * (not to_the_end)
+        launch = self._launch(task, attempt, part, flags, batch=batch)
+        progress = launch.progress
+        written = [row for row in rows if row not in progress.dropped]
+        if not progress.started:
+            problem: str | None = "flow2supera ended before its first row"
+        elif not progress.ended:
+            problem = "flow2supera ended before its work was done"
+        else:
+            problem = _fault(part, [ids[row] for row in written])
+
+        wrong: set[int] = set()
+        if batch.keep and progress.started and (problem or len(rows) < len(ids)):
+            drops = DropList(task.state, fingerprint(task.source) + self.request(), len(ids))
+            if to_the_end:
+                _learn(drops, attempt, launch)
+            if not problem and not to_the_end:
+                if not self._settle_doubts(task, attempt, drops, written):
+                    return Ending(over=True, failed=True)
+                wrong = drops.dropped.intersection(written)
+            # A row that would be dropped anyway is no loss, even if it crashes first.
+            elif progress.in_flight in drops.dropped:
+                wrong = {progress.in_flight}
+
+        if wrong:
+            # A part cannot be cut, so the policy will run the ranges around these rows.
+            attempt.report({"t": "dropped", "positions": sorted(wrong)})
+        if problem or wrong or not batch.keep or not written:
+            part.unlink(missing_ok=True)
+        if problem:
+            return replace(launch.ending, failed=True, at=progress.in_flight, problem=problem)
+        if not wrong:
+            _report_done(attempt, batch, written, part)
+        return Ending(over=True, status=launch.ending.status)
+
+    def _launch(
+        self,
+        task: Task,
+        attempt: Attempt,
+        output: Path,
+        flags: Sequence[str],
+        *,
+        batch: Batch | None = None,
+        until: int | None = None,
+    ) -> _Launch:
+        """Follow one process to its end, or until it begins the row `until`."""
+        config = self.config_path
+        # The old command line takes its first argument for the output, so -o goes first.
+        command = [*shlex.split(self.settings.command), "-o", str(output)]
+        command += ["-c", str(config or self.settings.config), *flags, str(task.source)]
+        attempt.write_log(f"RUNNING {shlex.join(command)}\n".encode(errors="replace"))
+        mounts = [output.parent, task.source.parent, task.source.resolve().parent]
+        argv = runtime.wrap(
+            self.settings,
+            command,
+            self.base,
+            mounts=mounts + ([config.parent] if config else []),
+            defaults={"OMP_NUM_THREADS": "1"},
+            ends_with_input=True,
+        )
+        progress, offset = Progress(), attempt.log.stat().st_size
+
+        def on_line(line: bytes) -> Ending | None:
+            started, ended = progress.started, progress.ended
+            if progress.read(line):
+                if batch and not started:
+                    attempt.report({"t": "batch", **asdict(batch), "workers": 0, "first": True})
+                attempt.touch()
+            elif progress.ended and not ended:
+                # Its file is closed, so a hang at exit is not worth waiting out.
+                attempt.touch(STOP_SECONDS)
+            far_enough = until is not None and (progress.in_flight or 0) >= until
+            return Ending(over=True) if far_enough and progress.started else None
+
+        process = Process(argv)
+        try:
+            return _Launch(process.follow(attempt, on_line), progress, offset)
+        finally:
+            process.end()
+
+    def _settle_doubts(
+        self, task: Task, attempt: Attempt, drops: DropList, written: Sequence[int]
+    ) -> bool:
+        """Learn whether the whole file keeps these rows. Return False if asked to stop meanwhile.
+
+        A process that runs to the end scans everything, and is killed once it has told enough.
+        """
+        output = attempt.folder / f"{attempt.prefix}-scan.root"
+        while doubtful := sorted(drops.doubtful.intersection(written)):
+            # The first scan's warnings are most likely all that it takes.
+            until = doubtful[-1] + 1 if drops.scanned else doubtful[0]
+            before = (drops.scanned, len(drops.doubtful))
+            # The scan takes as long as a start-up, which no stall limit is meant for.
+            attempt.touch(Recovery().startup_seconds)
+            launch = self._launch(task, attempt, output, ["-s", str(doubtful[0])], until=until)
+            output.unlink(missing_ok=True)
+            if launch.progress.started:
+                _learn(drops, attempt, launch)
+            if attempt.stop.is_set():
+                return False
+            if before == (drops.scanned, len(drops.doubtful)):
+                raise FileError(
+                    f"{task.name}: flow2supera did not say whether a run of the whole file keeps "
+                    f"rows {words.spans(doubtful)}, so the file is held (see {attempt.log}). "
+                    "Finished work is kept. Read the log, then run the same command."
+                )
+        return True
+
+    def readable(self, part: Path, events: int) -> int:
+        try:
+            return events if larcv.count_entries(part) == events else 0
+        except FileError:
+            return 0
+
+    def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        sources = [path for path, _, _ in pieces]
+        if len(sources) > 1:
+            hadd.join(self.settings, self.base, sources, target)
+        elif sources:
+            shutil.copyfile(sources[0], target)
+        else:
+            import uproot
+
+            # flow2supera too leaves a file with no trees when it drops every row.
+            with target.open("x+b") as stream:
+                uproot.recreate(stream).close()
+
+    def finish(
+        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
+    ) -> None:
+        ids = flow.trigger_ids(Path(record["source"]))
+        if problem := _fault(path, [ids[position] for position in positions]):
+            raise BadPart(problem)
+
+
+def _learn(drops: DropList, attempt: Attempt, launch: _Launch) -> None:
+    with attempt.log.open("rb") as log:
+        log.seek(launch.log_offset)
+        drops.learn(log, launch.progress)
+
+
+def _report_done(attempt: Attempt, batch: Batch, written: Sequence[int], part: Path) -> None:
+    kept = bool(batch.keep and written)
+    if kept:
+        durable.sync(part)
+        durable.sync(part.parent)
+    if dropped := sorted(set(batch.keep).difference(written)):
+        attempt.report({"t": "dropped", "positions": dropped})
+    name, count = (part.name, len(written)) if kept else (None, 0)
+    attempt.report({"t": "done", "part": name, "events": count})
+    if kept:
+        attempt.report({"t": "part", "part": name, "adler32": durable.adler32(part)})
+
+
+def _fault(path: Path, ids: list[int]) -> str | None:
+    """Say what is wrong with a file that should hold these triggers, in this order."""
+    if not path.is_file():
+        return "flow2supera left no output"
+    try:
+        count, found = larcv.count_entries(path), larcv.trigger_ids(path)
+    except Unreadable as error:
+        return f"the output {error.cause}"
+    if count != len(ids):
+        return f"the output has {'fewer' if count < len(ids) else 'more'} entries than rows written"
+    return None if found in (ids, None) else "the output's trigger ids are not those of its rows"
