@@ -1,4 +1,4 @@
-"""Notice that a file has changed, whatever happened to its times and its inode."""
+"""Short names for content: of a file, whatever its times and inode, and of a text."""
 
 import hashlib
 import os
@@ -6,6 +6,11 @@ from pathlib import Path
 
 _BLOCK = 1 << 18
 _BLOCKS = 64
+
+
+def token(letter: str, text: str) -> str:
+    """Return ten characters to type. The leading letter keeps a spreadsheet from seeing a number."""
+    return letter + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
 
 
 def fingerprint(path: Path) -> str:

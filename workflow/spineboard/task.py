@@ -26,12 +26,16 @@ def default_state_root(output_dir: Path) -> Path:
     return output_dir / "tmp" / "spineboard"
 
 
+def _state_of(root: Path, stage: str, output: Path) -> Path:
+    digest = hashlib.sha256(bytes(output.parent.resolve() / output.name)).hexdigest()[:8]
+    return root.absolute() / stage / f"{output.name[:50]}-{digest}"
+
+
 def standalone(
     stage: str, source: Path, output: Path, root: Path, log_dir: Path | None = None
 ) -> Task:
     """Describe a file outside any campaign. Many files may share one state root."""
-    output = output.parent.resolve() / output.name
-    digest = hashlib.sha256(bytes(output)).hexdigest()[:8]
-    state = root.absolute() / stage / f"{output.name[:50]}-{digest}"
-    source = source.absolute()
-    return Task(str(source), source, output, state, log_dir=log_dir and log_dir.absolute())
+    source, output = source.absolute(), output.parent.resolve() / output.name
+    upstream = _state_of(root, "convert", source) if stage == "infer" else None
+    state = _state_of(root, stage, output)
+    return Task(str(source), source, output, state, upstream, log_dir and log_dir.absolute())

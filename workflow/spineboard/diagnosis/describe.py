@@ -1,6 +1,5 @@
 """Turn a log's first cause into a diagnosis: its stacks, headline and signature."""
 
-import hashlib
 import re
 import shutil
 import tempfile
@@ -25,6 +24,7 @@ from spineboard.diagnosis.search import Hit
 from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
 from spineboard.diagnosis.symbols import without_templates
 from spineboard.diagnosis.vocabulary import Diagnosis, SitePattern
+from spineboard.fingerprint import token
 
 _MOST_FRAMES = 40
 _MOST_CHARACTERS = 300
@@ -168,7 +168,7 @@ def _signature(failure: _Failure) -> str:
         if native := native_site(failure.native):
             parts.append(without_templates(native.function) or native.library.partition(".")[0])
         parts += [f"{frame.module} {frame.function}" for frame in crash_site(failure.python)]
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
+    return token("s", "\n".join(parts))
 
 
 def _shorten(text: str, limit: int = _MOST_CHARACTERS) -> str:

@@ -15,6 +15,7 @@ from spineboard.task import Task
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
+_REQUEST: dict[str, Any] = {"command": True, "args": True, "container": {"image"}}
 
 
 class BadPart(Exception):
@@ -48,7 +49,7 @@ class Stage(ABC):
         """Hash what the user asked for, as far as it can be seen without a launch."""
         path = self.config_path
         config = path.read_bytes() if path else self.settings.config.encode()
-        chosen = self.settings.model_dump(mode="json", include={"command", "args"})
+        chosen = self.settings.model_dump(mode="json", include=_REQUEST)
         return hashlib.sha256(config + json.dumps(chosen).encode()).hexdigest()
 
     @property

@@ -1,12 +1,12 @@
 """Put a failed attempt, and a convicted event, into words and facts."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import cast
 
 from spineboard.diagnosis import SitePattern, diagnose
+from spineboard.fingerprint import token
 from spineboard.formats import events
 from spineboard.summary import Failure, QuarantinedEvent
 from spineboard.supervisor.attempt import Attempt, Ending
@@ -19,7 +19,7 @@ def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePa
     failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
     if failure["kind"] == "none":
         headline = ending.problem or "the tool ended before its work was done"
-        signature = hashlib.sha256(headline.encode()).hexdigest()[:10]
+        signature = token("s", headline)
         failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
     if failure["blame"] == "none":
         failure["blame"] = "event"
@@ -30,7 +30,9 @@ def describe_event(state: FileState, position: int) -> QuarantinedEvent:
     """Gather what an expert needs to know about a convicted event."""
     story, task, stage = state.story, state.task, state.stage
     entry = story.entry(position)
-    failed = [a for a in story.attempts if a["in_flight"] and entry in a["in_flight"]["entries"]]
+    failed = [
+        a for a in story.current_attempts if a["in_flight"] and entry in a["in_flight"]["entries"]
+    ]
     # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
     escorted = [a for a in failed if a["in_flight"] and a["in_flight"]["escort"]]
     telling = (escorted or failed)[-1]
@@ -38,7 +40,7 @@ def describe_event(state: FileState, position: int) -> QuarantinedEvent:
     flow_row = entry if stage.takes_ranges else rows[entry] if rows else None
     identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
     event = {
-        "id": hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:10],
+        "id": token("q", identity),
         "entry": entry,
         "flow_row": flow_row,
         **events.identify(task.source, entry),

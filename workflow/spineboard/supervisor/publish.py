@@ -7,11 +7,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from spineboard import __version__, durable, summary
+from spineboard import __version__, durable
 from spineboard.errors import TryAgain
 from spineboard.fingerprint import fingerprint
 from spineboard.stages.base import BadPart, Piece
-from spineboard.supervisor import parts
+from spineboard.supervisor import parts, resume
 from spineboard.supervisor.attempt import PARTS
 from spineboard.supervisor.state import FileState, boot_id
 
@@ -50,7 +50,7 @@ def _record(state: FileState) -> dict[str, Any]:
         ]
 
     lost = [story.convictions[p] for p in sorted(state.history.ledger.quarantined)]
-    upstream = summary.read(task.upstream) if task.upstream else None
+    upstream = resume.maker_of_source(task)
     return {
         "format": RECORD_FORMAT,
         "spineboard": __version__,

@@ -26,10 +26,19 @@ def finish_interrupted_records(state: FileState) -> None:
         state.record("published", **{k: v for k, v in promised.items() if k not in ("t", "time")})
 
 
+def maker_of_source(task: Task) -> summary.Summary | None:
+    """Return the summary of the stage that made the input, if it made this very file."""
+    upstream = summary.read(task.upstream) if task.upstream else None
+    if upstream is None or upstream["status"] != "complete" or not task.source.is_file():
+        return None
+    made = [publication["fingerprint"] for publication in upstream["publications"][-1:]]
+    return upstream if made in ([], [fingerprint(task.source)]) else None
+
+
 def flow_rows(task: Task) -> list[int] | None:
     """Return the flow row of each entry of the input, if the convert stage recorded them."""
-    upstream = summary.read(task.upstream) if task.upstream else None
-    if upstream is None or upstream["status"] != "complete" or upstream["entries"] is None:
+    upstream = maker_of_source(task)
+    if upstream is None or upstream["entries"] is None:
         return None
     rows = summary.written_entries(upstream)
     return rows if len(rows) == upstream["written"] else None
@@ -37,8 +46,7 @@ def flow_rows(task: Task) -> list[int] | None:
 
 def _moved(state: FileState, rows: list[int] | None) -> list[int] | None:
     """Return each entry's new number, if the input changed only by a fold-back."""
-    source, task = state.story.source, state.task
-    upstream = summary.read(task.upstream) if task.upstream else None
+    source, upstream = state.story.source, maker_of_source(state.task)
     if not (upstream and rows and source.get("rows") and state.history.ledger.written):
         return None
     earlier = [publication["fingerprint"] for publication in upstream["publications"][:-1]]

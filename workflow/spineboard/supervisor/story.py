@@ -32,11 +32,18 @@ class Story:
         self._start_over()
 
     def _start_over(self) -> None:
+        # An attempt that finds the settings changed goes on with the new start.
+        self._first_attempt = sum(attempt["ended"] is not None for attempt in self.attempts)
         self.ready: Record = {}
         self.published: Record | None = None
         self.convictions: dict[int, QuarantinedEvent] = {}
         self.provenance: list[Provenance] = []
         self.renumbered = False
+
+    @property
+    def current_attempts(self) -> list[AttemptSummary]:
+        """The attempts since the file was last started over."""
+        return self.attempts[self._first_attempt :]
 
     def entry(self, position: int) -> int:
         """Return the input's entry at a position of the user's selection."""
@@ -83,6 +90,10 @@ class Story:
             self._start_over()
         else:
             self.renumbered = True
+            for attempt in self.current_attempts:
+                if batch := attempt["in_flight"]:
+                    batch["entries"] = [moved[entry] for entry in batch["entries"]]
+                    batch["escort"] = [moved[entry] for entry in batch["escort"]]
             self.convictions = {
                 moved[position]: cast(QuarantinedEvent, event | {"entry": moved[position]})
                 for position, event in self.convictions.items()

@@ -28,6 +28,8 @@ SHIM = Path(protocol.__file__).parent
 RESOLVED_CONFIG = "resolved.yaml"
 # A warm process is replaced when it has grown by this share and this much since its first file.
 GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
+# ND_Production's configs are not YAML until this is replaced. It only says where logs go.
+_PLACEHOLDER = b"%TMPDIR%"
 _ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
 
 
@@ -60,11 +62,18 @@ class SpineStage(Stage):
             )
         return events.count(source)
 
+    def _config_argument(self, attempt: Attempt) -> str:
+        path = self.config_path
+        if path and _PLACEHOLDER in (text := path.read_bytes()):
+            path = attempt.folder / f"{attempt.prefix}-{path.name}"
+            path.write_bytes(text.replace(_PLACEHOLDER, b"tmp"))
+        return str(path or self.settings.config)
+
     def _launch(self, task: Task, attempt: Attempt) -> Process:
         self._cache = self._cache or NumbaCache(self.root)
         words = [
             *shlex.split(self.settings.command),
-            *("--config", str(self.config_path or self.settings.config)),
+            *("--config", self._config_argument(attempt)),
             *("--source", glob.escape(str(task.source))),
             *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
             *self.settings.args,
