@@ -9,7 +9,7 @@ _BLOCKS = 64
 
 
 def token(letter: str, text: str) -> str:
-    """Return ten characters to type. The leading letter keeps a spreadsheet from seeing a number."""
+    """Return ten characters to type. The letter keeps a spreadsheet from seeing a number."""
     return letter + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
 
 

@@ -1,0 +1,1 @@
+"""Hides real SPINE from the stand-in beside it."""

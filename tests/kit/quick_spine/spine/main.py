@@ -1,0 +1,1 @@
+"""The shim puts its own `run` here."""

@@ -1,0 +1,41 @@
+"""Run spineboard many times, making its Nth durable write fail. Reads one request a line.
+
+Each run is a fork, so that the imports are paid for once.
+"""
+
+import errno
+import itertools
+import json
+import os
+import signal
+import sys
+
+import spineboard.commands.infer
+import spineboard.formats.spine_hdf5  # noqa: F401
+from spineboard.cli import main
+
+
+def fail_at(nth, how):
+    calls = itertools.count(1)
+
+    def guarded(call):
+        def guard(*args):
+            # A disk that has filled stays full.
+            if next(calls) >= nth:
+                if how == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return call(*args)
+
+        return guard
+
+    os.fsync, os.replace = guarded(os.fsync), guarded(os.replace)
+
+
+for line in sys.stdin:
+    argv, nth, how = json.loads(line)
+    if (child := os.fork()) == 0:
+        if nth:
+            fail_at(nth, how)
+        os._exit(main(argv))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

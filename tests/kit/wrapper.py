@@ -1,0 +1,86 @@
+"""Run `spineboard infer` on real SPINE, as a user would, and check what it made."""
+
+import contextlib
+import subprocess
+import sys
+import time
+
+import psutil
+
+from kit.compare import differences
+from kit.spine import Faults, make_input, write_config
+from spineboard import summary
+from spineboard.campaign.verify import verify_state
+
+SPINEBOARD = [sys.executable, "-m", "spineboard"]
+
+
+def wait_for(condition, what, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return found
+
+
+def kill_tree(pid):
+    """SIGKILL a process that the test started, and all its descendants, as a scheduler does."""
+    root = psutil.Process(pid)
+    root.suspend()
+    for process in [*root.children(recursive=True), root]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Job:
+    """One input, one config and one plan of faults in a folder."""
+
+    def __init__(self, folder, pattern, rules=(), fixed="", **config):
+        self.folder = folder
+        self.source = make_input(folder / "in.h5", pattern)
+        self.config = write_config(folder / "spine.yaml", **config)
+        self.output, self.state = folder / "out.h5", folder / "state"
+        self.faults = Faults(folder / "faults", rules=rules, fixed=fixed)
+
+    def start(self, *flags, prefix=(), env=None):
+        paths = {"config": self.config, "source": self.source, "output": self.output}
+        named = [f"--{name}={path}" for name, path in (paths | {"state": self.state}).items()]
+        return subprocess.Popen(
+            [*prefix, *SPINEBOARD, "infer", *named, *flags],
+            cwd=self.folder,
+            env=self.faults.env | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *flags, status=0, **how):
+        """Return what the command printed."""
+        process = self.start(*flags, **how)
+        said, _ = process.communicate()
+        assert process.returncode == status, said
+        assert "Traceback" not in said
+        return said
+
+    @property
+    def summary(self):
+        [(_, found)] = summary.find(self.state)
+        return found
+
+    @property
+    def lost(self):
+        return [event["entry"] for event in self.summary["quarantined"]]
+
+    def assert_equals(self, clean, lost=()):
+        """The output is the clean run's less `lost`, and nothing of SPINE is left running."""
+        assert self.lost == list(lost)
+        assert differences(self.output, clean, without=lost) == []
+        assert verify_state(self.state) == []
+        assert not any(alive(start["pid"]) for start in self.faults.starts)
