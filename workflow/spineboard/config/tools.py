@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from spineboard.config.blocks import Block, Texts
@@ -30,10 +31,36 @@ Command = Annotated[str, AfterValidator(_command)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
+class Container(Block):
+    """The image or conda environment that a tool runs in."""
+
+    runtime: Literal["shifter", "podman-hpc", "apptainer", "conda", "none"]
+    # For conda, the environment's name or prefix.
+    image: str = ""
+    # `FOLDER`, or `FOLDER:PLACE[:ro]`.
+    mounts: Texts = []
+    options: Texts = []
+    # The runtime's own program, where it has another name or is not on the PATH.
+    program: str | None = None
+    # Whether to ask the runtime for the GPU driver. By default, only for SPINE.
+    gpu: bool | None = None
+    # Shell lines that run inside, before the set-up script.
+    prelude: Texts = []
+
+    @model_validator(mode="after")
+    def _fits_the_runtime(self) -> Self:
+        if self.runtime != "none" and not self.image:
+            raise ValueError(f"{self.runtime} needs an `image`. Add one")
+        if self.runtime == "conda" and (self.mounts or self.options):
+            raise ValueError("conda takes no `mounts` or `options`. Remove them")
+        return self
+
+
 class Tool(Block):
     """How to start a stage's tool."""
 
     config: str
+    container: Container = Field(default_factory=lambda: Container(runtime="none"))
     workdir: Path | None = None
     setup: Path | None = None
     env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = {}
