@@ -1,0 +1,92 @@
+"""Time to build and to open the report of a large campaign, and the page's size.
+
+    python benchmarks/report.py
+
+The campaign's state is made up, but every picture is read from a stand-in LArCV file of its own.
+Needs Chromium on PATH, and 2 GB in TMPDIR.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from spineboard_demo import detector
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
+from chromium import chromium, open_report
+from made_up import MadeUp, failure
+
+# Files, and quarantined events.
+CASES = [(5_000, 500), (50_000, 5_000)]
+TRACKS, NODES, SIGNATURES = 20, 400, 30
+
+
+def write_campaign(folder: Path, files: int, lost: int) -> None:
+    """One event is lost in each of `lost` files, and as many others recover from a crash."""
+    events = [
+        np.concatenate([detector.voxels("T", 100 * entry + n) for n in range(TRACKS)])
+        for entry in range(13)
+    ]
+    made, step = MadeUp(folder, events), files // lost
+    for n in range(files):
+        crash = failure(f"site{n // step % SIGNATURES}")
+        made.add(
+            f"MiniProd.spine.{n:07}",
+            lost={1 + n // step % 12: crash} if n % step == 0 else None,
+            recovered=[crash] * (n % step == 1),
+            node=f"nid{n // step % NODES:06}",
+        )
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def build(folder: Path, picture_seconds: int) -> tuple[float, float]:
+    command = [sys.executable, "-m", "spineboard", "report", f"--picture-seconds={picture_seconds}"]
+    started, cpu = time.perf_counter(), _children_cpu()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return round(time.perf_counter() - started, 1), round(_children_cpu() - cpu, 1)
+
+
+def browse(path: Path) -> dict:
+    with chromium() as browser:
+        page = browser.new_page()
+        started = time.perf_counter()
+        open_report(page, path)
+        opened = time.perf_counter()
+        page.get_by_role("searchbox").fill("nid000007 site7")
+        page.locator("#found").get_by_text("matches").wait_for()
+        return {
+            "open_s": round(opened - started, 2),
+            "search_s": round(time.perf_counter() - opened, 2),
+            "pictures": page.evaluate("data.events.filter(event => event.picture.points).length"),
+        }
+
+
+def run_case(files: int, lost: int) -> dict:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_campaign(folder, files, lost)
+        row = {"files": files, "quarantined": lost}
+        row["no_pictures_s"], row["no_pictures_cpu_s"] = build(folder, 0)
+        row["build_s"], row["build_cpu_s"] = build(folder, 3600)
+        page = folder / "report.html"
+        return row | {"page_mb": round(page.stat().st_size / 1e6, 1)} | browse(page)
+
+
+def run() -> list[dict]:
+    """Return one row of figures for each size of campaign."""
+    return [run_case(*case) for case in CASES]
+
+
+if __name__ == "__main__":
+    from tabulate import tabulate
+
+    print(tabulate(run(), headers="keys"))

@@ -1,0 +1,154 @@
+"""The page in real Chromium. Any error, dialog or request fails the test that caused it."""
+
+import os
+
+import pytest
+from playwright.sync_api import expect
+
+from report.chromium import chromium, open_report
+from report.made_up import MadeUp, failure
+from spineboard.report import build
+
+pytestmark = pytest.mark.needs_browser
+expect.set_options(timeout=60_000)
+
+MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"
+LOG_LINE = f"</script><b>{MARKUP}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def campaign_report(tmp_path_factory):
+    made = MadeUp(tmp_path_factory.mktemp("report") / "campaign")
+    made.add("healthy", node="nid_fine")
+    made.waiting("waiting")
+    made.add("lossy", lost={1: failure("nan"), 2: failure("far"), 3: failure("empty")})
+    made.add("sparse", recovered=[failure("stride")])
+    for name in ("ecc_1", "ecc_2"):
+        made.add(name, stopped=failure("ECC error", "node_fault", "node"), node="nid_bad")
+    build.write(made.folder / "report.html", made.campaign())
+    return made.folder / "report.html"
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 720})
+    tab, problems, requests = context.new_page(), [], []
+    for event in ("pageerror", "console", "dialog"):
+        tab.on(event, lambda problem: problems.append(problem))
+    tab.on("request", lambda request: requests.append(request.url))
+    yield tab
+    assert (problems, requests) == ([], [tab.url])
+    context.close()
+
+
+def test_the_first_screen_gives_the_verdict_the_counts_and_the_cause(page, campaign_report):
+    open_report(page, campaign_report)
+    expect(page.locator("h1")).to_have_text("Needs attention: 2 files failed")
+    counts = {"complete": 2, "with_losses": 1, "waiting": 1, "failed": 2}
+    for name, number in (counts | {"written": 21, "quarantined": 3}).items():
+        expect(page.locator(f"#count-{name} b")).to_have_text(str(number))
+    cause = page.locator("#causes .item")
+    expect(cause).to_be_in_viewport(ratio=1)
+    for text in ("2 files failed", "ECC error", "nid_bad (2)", "ecc_1/attempt-1.log", "snakemake"):
+        expect(cause).to_contain_text(text)
+    expect(page.locator("#nodes tbody tr").first.locator("td")).to_have_text(
+        ["nid_bad", "2", "2", "100%", "2", "0"]
+    )
+    expect(page.locator("#sizes")).to_contain_text("the rest: 5 in 1 file")
+    expect(page.locator("#files .file", has_text="sparse").locator("i")).to_have_class(
+        ["bad", "good"]
+    )
+
+
+def test_one_click_reaches_the_whole_stack_of_a_recovered_crash(page, campaign_report):
+    open_report(page, campaign_report)
+    page.get_by_role("button", name="SIGSEGV in stride").click()
+    for text in (
+        "1 crash recovered without loss",
+        "stride_caller_11",
+        "stride_native_11",
+        "sparse",
+    ):
+        expect(page.locator("dialog")).to_contain_text(text)
+
+
+@pytest.mark.parametrize(
+    ("entry", "note", "views"),
+    [(1, "1 hit with NaN or infinite charge", 3), (2, "1 hit far from", 3), (3, "has no hits", 0)],
+)
+def test_one_click_reaches_an_event_and_its_hits(page, campaign_report, entry, note, views):
+    open_report(page, campaign_report)
+    page.locator("#groups").get_by_title(f"lossy, entry {entry}").click()
+    for text in (note, f"flow row {entry}", "_native_11", "quarantine export e", "alone"):
+        expect(page.locator("dialog")).to_contain_text(text)
+    painted = page.locator("dialog canvas").evaluate_all(
+        "all => all.map(c => c.getContext('2d').getImageData(0, 0, 520, 520).data.some(Boolean))"
+    )
+    assert painted == [True] * views
+
+
+def test_the_keyboard_searches_opens_and_closes(page, campaign_report):
+    open_report(page, campaign_report)
+    page.keyboard.type("/FAR_native")
+    expect(page.locator("#groups h2")).to_contain_text("1 of 5")
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("dialog h2")).to_contain_text("Quarantined event")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog h2")).to_have_text("lossy")
+    page.get_by_role("button", name="Back").press("Enter")
+    expect(page.locator("dialog h2")).to_contain_text("Quarantined event")
+    page.keyboard.press("Escape")
+    expect(page.locator("#groups .tile")).to_be_focused()
+
+
+def test_it_follows_the_systems_theme_and_fits_a_narrow_window(page, campaign_report):
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 420, "height": 720})
+    open_report(page, campaign_report)
+    expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
+    page.get_by_role("button", name="Light / dark").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 247)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_names_and_log_lines_stay_text(page, tmp_path):
+    made = MadeUp(tmp_path / MARKUP)
+    crash = failure("odd") | {"headline": LOG_LINE, "python_stack": [LOG_LINE + "x" * 5000]}
+    name = MARKUP + os.fsdecode(b" \xc3\xa9\xff")
+    made.add(name, lost={1: crash}, stopped=crash, node=MARKUP)
+    build.write(tmp_path / "report.html", made.state, picture_seconds=0)
+    open_report(page, tmp_path / "report.html")
+    for place in ("#verdict", "#nodes", "#events", "footer"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+    for opener in ("#causes .link", "#groups .link", "#files .file", "#events .tile"):
+        page.locator(opener).first.click()
+        expect(page.locator("dialog")).to_contain_text(LOG_LINE)
+        assert page.locator("img").count() == 0
+        page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_contain_text("No picture: the time for pictures ran out")
+    expect(page.locator("dialog .command").first).to_contain_text("--state '")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_large_campaign_draws_little_and_search_reaches_all_of_it(page, made):
+    for number in range(300):
+        lost = {entry: failure(f"site{number % 40}") for entry in (1, 2, 3)}
+        made.add(f"file{number:04}", lost=lost, node=f"nid{number % 50}")
+    build.write(made.folder / "report.html", made.campaign(), picture_seconds=0)
+    open_report(page, made.folder / "report.html")
+    assert page.locator("main *").count() < 1000
+    page.locator("#events").get_by_role("button", name="Show more (884 left)").click()
+    expect(page.locator("#events .tile")).to_have_count(48)
+    expect(page.locator("#events .tile").nth(16)).to_be_focused()
+    page.get_by_role("searchbox").fill("file0299 site19")
+    expect(page.locator("#events .tile")).to_have_count(3)
+    page.get_by_role("searchbox").fill("no such thing")
+    expect(page.get_by_role("status")).to_contain_text("0 matches")

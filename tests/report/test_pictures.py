@@ -1,0 +1,119 @@
+import base64
+import json
+import os
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+
+from spineboard.fingerprint import fingerprint
+from spineboard.report import pictures
+from spineboard.report.picture import BAD_CHARGE, FAR, reduce
+from spineboard.report.pictures import Request
+from spineboard_demo.flow_file import HITS, write_flow
+
+TRACK = np.column_stack([np.arange(100.0), np.zeros(100), np.zeros(100), np.ones(100)])
+
+
+def points(picture):
+    return np.frombuffer(base64.b64decode(picture["points"]), np.uint8).reshape(-1, 4)
+
+
+def readers():
+    children = psutil.Process().children()
+    return [child for child in children if "spineboard.report.reader" in child.cmdline()]
+
+
+def test_drawn_hits_lie_where_the_event_has_them():
+    hits = np.random.default_rng(0).uniform([-60, 0, 400, 1], [60, 10, 500, 2], (500, 4))
+    picture = reduce(hits, 500)
+    drawn = picture["low"] + points(picture)[:, :3] / 255 * picture["span"]
+    assert np.abs(drawn - hits[:, :3]).max() <= picture["span"] / 510 * 1.001
+    assert points(picture)[hits[:, 3].argmax(), 3] == BAD_CHARGE - 1
+
+
+def test_a_far_hit_is_marked_and_does_not_shrink_the_rest():
+    picture = reduce(np.vstack([TRACK, [1e300, 0, 0, 1]]), 1000)
+    assert picture["far"] == 1
+    assert points(picture)[-1].tolist()[::3] == [255, FAR]
+    assert np.ptp(points(picture)[:-1, 0]) > 200
+
+
+def test_a_long_track_out_of_a_dense_shower_is_not_far():
+    shower = np.random.default_rng(0).normal(0, 1, (5000, 4))
+    assert reduce(np.vstack([shower, TRACK]), 1000)["far"] == 0
+
+
+def test_the_one_odd_hit_of_a_huge_event_is_drawn():
+    hits = np.random.default_rng(0).random((1_000_000, 4))
+    hits[654_321, 3] = np.nan
+    shades = points(reduce(hits, 300))[:, 3]
+    assert (len(shades), (shades == BAD_CHARGE).sum()) == (300, 1)
+
+
+def test_any_mix_of_odd_values_gives_strict_json_and_true_counts():
+    random = np.random.default_rng(1)
+    odd = [np.nan, np.inf, -np.inf, 1.7e308, -1.7e308, 5e-324, 0.0]
+    for _ in range(500):
+        hits = random.normal(size=(random.choice([0, 1, 2, 3, 50]), 4))
+        spoilt = random.random(hits.shape) < random.choice([0.05, 0.5, 1])
+        hits[spoilt] = random.choice(odd[random.integers(len(odd)) :], spoilt.sum())
+        picture = reduce(hits, 20)
+        json.dumps(picture, allow_nan=False)
+        placed = sum(np.isfinite(row[:3]).all() for row in hits)
+        assert picture["hits"] - picture["no_position"] == placed
+        assert len(points(picture)) == min(placed, 20)
+
+
+def test_each_bad_input_costs_only_its_own_picture(made, tmp_path, monkeypatch):
+    good, flow = made.sample, write_flow(tmp_path / "flow.h5", "TP")
+    cut, crashing, pipe = (tmp_path / name for name in ("cut.root", "segfault.root", "pipe"))
+    cut.write_bytes(good.read_bytes()[:2000])
+    crashing.write_bytes(good.read_bytes())
+    os.mkfifo(pipe)
+    # A stand-in for a bug in HDF5 or a decompressor: a real segfault as one file is opened.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes, sys\n"
+        "sys.addaudithook(lambda event, args: event == 'open'"
+        " and str(args[0]).endswith('segfault.root') and ctypes.string_at(0))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    cases = [
+        (crashing, None, 0, "the reader crashed"),
+        (cut, None, 0, "could not be read"),
+        (good, None, 99, "could not be read"),
+        (good, "another fingerprint", 1, "has changed"),
+        (tmp_path / "gone.root", None, 0, "is gone"),
+        (pipe, None, 0, "is gone"),
+    ]
+    requests = [Request(str(path), known, entry) for path, known, entry, _ in cases]
+    requests += [Request(str(path), fingerprint(path), 1) for path in (good, flow)]
+    *reasons, of_larcv, of_flow = pictures.fetch(requests, 600, 600)
+    for reason, (*_, expected) in zip(reasons, cases, strict=True):
+        assert expected in reason
+    assert (of_larcv["hits"], of_larcv["bad_charge"]) == (made.sizes[1], 1)
+    assert of_flow["bad_charge"] == 1
+    assert readers() == []
+
+
+def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
+    flow = write_flow(tmp_path / "flow.h5", "TT")
+    os.mkfifo(tmp_path / "pipe")
+    with h5py.File(flow, "r+") as file:
+        shape, dtype = file[HITS].shape, file[HITS].dtype
+        del file[HITS]
+        file.create_dataset(HITS, shape, dtype, external=[(tmp_path / "pipe", 0, 1 << 20)])
+    started, popen = [], pictures.subprocess.Popen
+    monkeypatch.setattr(
+        pictures.subprocess, "Popen", lambda *a, **k: started.append(a) or popen(*a, **k)
+    )
+    answers = pictures.fetch([Request(str(flow), None, entry) for entry in (0, 1)], 600, 3)
+    assert answers == ["reading its input file hung"] * 2
+    assert (len(started), readers()) == (1, [])
+
+
+@pytest.mark.parametrize("events", [0, 2])
+def test_nothing_is_read_when_the_time_is_up(events):
+    requests = [Request("unread.root", None, 0)] * events
+    assert pictures.fetch(requests, 0) == [pictures.OUT_OF_TIME] * events

@@ -1,0 +1,92 @@
+import pytest
+
+from report.made_up import failure
+from spineboard import cli, summary
+from spineboard.lease import Lease
+from spineboard.report import build, overview
+from spineboard.report.sizes import Bin, Sizes, median
+
+
+def report(made):
+    return build.write(made.folder / "report.html", made.campaign(), picture_seconds=0)
+
+
+def test_the_verdict_is_the_worst_news(made):
+    made.add("healthy", recovered=[failure("sparse")])
+    assert report(made).overview.verdict() == ("good", "Finished, with no event lost")
+    made.add("lossy", lost={1: failure("nan")})
+    assert report(made).overview.verdict() == ("loss", "Finished, with 1 event quarantined")
+    made.waiting("new")
+    assert report(made).overview.verdict().text.startswith("Waiting: 2 of 3 files finished")
+    lease = Lease(made.state / "infer/new")
+    assert lease.take()
+    try:
+        assert report(made).overview.verdict() == ("busy", "In progress: 2 of 3 files finished")
+        made.add("broken", stopped=failure("everywhere"))
+        assert report(made).overview.verdict() == ("bad", "Needs attention: 1 file failed")
+    finally:
+        lease.release()
+
+
+def test_a_state_folder_alone_gives_the_campaigns_counts(made):
+    made.add("healthy")
+    made.add("lossy", lost={1: failure("nan"), 2: failure("far")})
+    made.add("broken", stopped=failure("no image", "setup_error", "setup"))
+    alone, whole = overview.of_state(list(summary.find(made.state))), report(made).overview
+    assert (alone.files, alone.events) == (whole.files, whole.events)
+    assert [cause["files"] for cause in alone.causes] == [["broken"]]
+    assert "snakemake" not in alone.causes[0]["next"]
+
+
+def test_a_standalone_file_that_went_through_both_stages_counts_once(made):
+    infer = made.add("larcv")
+    made.add("flow", lost={1: failure("row")}, stage="convert", output=infer["source"], dropped=[2])
+    counted = overview.of_state(list(summary.find(made.state)))
+    assert (counted.total, counted.files["with_losses"]) == (1, 1)
+    assert counted.events == {"written": 8, "dropped": 1, "quarantined": 1, "checkpointed": 0}
+
+
+def test_the_rest_leaves_out_lost_and_dropped_entries_of_a_selection(made):
+    sizes = Sizes()
+    chosen = {"selection": [7, 2, 5, 0], "sizes": [0, 900, 33, 4], "dropped": [5]}
+    sizes.add(made.add("chosen", lost={2: failure("big")}, **chosen))
+    assert (sizes.lost, sizes.rest, median(sizes.lost)) == ({900: 1}, {0: 1, 4: 1}, 900)
+    used = [bin for bin in sizes.bins() if bin.lost or bin.rest]
+    assert used == [Bin(0, 0, 0, 1), Bin(4, 7, 0, 1), Bin(512, 1023, 1, 0)]
+
+
+def test_unknown_sizes_are_said_to_be_unknown(made):
+    file = made.add("unsized", lost={1: failure("nan")}, sizes=None)
+    file["quarantined"][0]["size"] = None
+    summary.write(made.state / "infer/unsized", file)
+    report(made)
+    assert "1 quarantined of unknown size" in (made.folder / "report.html").read_text()
+
+
+def test_the_command_changes_nothing_but_its_output(made, monkeypatch, capsys):
+    made.add("lossy", lost={1: failure("nan")})
+    monkeypatch.chdir(made.folder)
+    before = {path: path.stat().st_mtime_ns for path in made.folder.rglob("*")}
+    assert cli.main(["report", "--output", "new/r é.html", "--picture-seconds", "0"]) == 0
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+    assert {path.name for path in made.folder.rglob("*") if path not in before} == {
+        "new",
+        "r é.html",
+    }
+    assert "No picture of 1 event" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "spineboard init"),
+        (["--state", "missing"], "missing holds no state"),
+        (["--output", "config.yaml"], "not an HTML file"),
+        (["--picture-seconds", "nan"], "0 or more"),
+    ],
+)
+def test_bad_usage_is_explained(tmp_path, monkeypatch, capsys, flags, message):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["report", *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []

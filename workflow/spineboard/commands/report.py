@@ -1,0 +1,56 @@
+"""Write the campaign's report: one HTML file that opens without a network.
+
+It shows progress, why files stopped, crash groups with their stacks, attempts, nodes and a
+picture of each quarantined event. It only reads the state, so it is safe while jobs run.
+
+    spineboard report --output report.html
+    spineboard report --output report.html --state out/tmp/spineboard
+"""
+
+import argparse
+from pathlib import Path
+
+from spineboard import words
+from spineboard.errors import SetupError
+from spineboard.report import pictures
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE.html",
+        help="the file to write or replace (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="DIR",
+        help="the state folder of `infer` or `convert`, in place of ./config.yaml",
+    )
+    parser.add_argument(
+        "--picture-seconds",
+        type=float,
+        default=pictures.SECONDS_IN_ALL,
+        metavar="N",
+        help="stop reading events' hits after this long; 0 reads none (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from spineboard.campaign.layout import Campaign
+    from spineboard.report import build
+
+    # The suffix also keeps a slip from replacing a config or an output.
+    if args.output.suffix.lower() not in (".html", ".htm") or args.output.is_dir():
+        raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
+    if not args.picture_seconds >= 0:
+        raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
+    report = build.write(args.output, args.state or Campaign.load(), args.picture_seconds)
+    print(f"{report.overview.verdict().text}. The report is {args.output}")
+    if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:
+        print(
+            f"No picture of {words.count(len(blank), 'event')}; the first: {blank[0]['picture']}."
+        )
+    return 0

@@ -1,0 +1,1 @@
+"""A campaign's report, as one HTML file that needs no network."""

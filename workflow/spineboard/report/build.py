@@ -1,0 +1,57 @@
+"""Gather a report from a campaign or from a state folder, and write it. The state is only read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from spineboard import durable, summary
+from spineboard.campaign import status
+from spineboard.campaign.layout import Campaign
+from spineboard.errors import SetupError
+from spineboard.report import overview, page, pictures
+from spineboard.report.evidence import Evidence
+from spineboard.report.overview import Overview
+from spineboard.summary import Summary
+
+
+def _summaries(campaign: Campaign) -> Iterator[tuple[Path, Summary]]:
+    for file in campaign.files():
+        for stage in campaign.stages:
+            folder = campaign.state(file, stage)
+            if found := summary.read(folder):
+                yield Path(folder), found
+
+
+def write(
+    output: Path, subject: Campaign | Path, picture_seconds: float = pictures.SECONDS_IN_ALL
+) -> page.Report:
+    """Write the report of a campaign, or of the standalone wrappers' state folder."""
+    evidence = Evidence()
+    if isinstance(subject, Campaign):
+        counts = status.collect(subject)
+        counted = Overview(
+            counts["files"], counts["events"], counts["causes"], counts["mixed_provenance"]
+        )
+        found, folder = _summaries(subject), subject.config.folder
+    else:
+        folder = subject.absolute()
+        if not (listed := list(summary.find(folder))):
+            raise SetupError(
+                f"{subject} holds no state. `--state` takes the folder that `infer` or `convert` "
+                "used: by default tmp/spineboard, beside the output."
+            )
+        counted, found = overview.of_state(listed), iter(listed)
+    for state, file in found:
+        evidence.add(state, file)
+    _add_pictures(evidence, picture_seconds)
+    report = page.Report(folder, isinstance(subject, Campaign), counted, evidence)
+    durable.write_text(output, page.render(report))
+    return report
+
+
+def _add_pictures(evidence: Evidence, seconds: float) -> None:
+    """Take the crash groups in turn, so that each has pictures if the time runs out."""
+    turns = [turn for group in evidence.groups.values() for turn in enumerate(group.events)]
+    places = [place for _, place in sorted(turns)]
+    answers = pictures.fetch([evidence.requests[place] for place in places], seconds)
+    for place, answer in zip(places, answers, strict=True):
+        evidence.events[place]["picture"] = answer
