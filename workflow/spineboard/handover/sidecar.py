@@ -107,9 +107,10 @@ def _with_measures(
     size = output.stat().st_size
     if made["publications"]:
         adler32 = made["publications"][-1]["adler32"]
+    elif old and old["size"] == size:
+        adler32 = old["checksums"]["adler32"]
     else:
-        adler32 = old["checksums"]["adler32"] if old and old["size"] == size else None
-        adler32 = adler32 or durable.adler32(output)
+        adler32 = durable.adler32(output)
     if old and old["checksums"]["adler32"] == adler32:
         # Nothing is read twice, and what the file lacks is told as of its own making.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}

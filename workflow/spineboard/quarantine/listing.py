@@ -1,13 +1,13 @@
 """Quarantined events and recovered crashes under a state root, as JSON-ready rows."""
 
 import fnmatch
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from spineboard import summary
 from spineboard.errors import SetupError
+from spineboard.fingerprint import token
 from spineboard.summary import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
 
 Row = dict[str, Any]
@@ -93,8 +93,7 @@ def _crash_rows(folder: Path, file: Summary) -> Iterator[Row]:
         row = {
             **failure,
             **_shared(folder, file, next(iter(file["provenance"]), _UNKNOWN), attempt["log"]),
-            # A leading letter keeps a spreadsheet from reading it as a number.
-            "id": "c" + hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:9],
+            "id": token("c", identity),
             "attempt": attempt["number"],
             "entries": batch["entries"] + batch["escort"] if batch else [],
             "remedy": next((later["why"] for later in attempts[at + 1 :]), None),

@@ -13,6 +13,7 @@ from spineboard.quarantine.listing import Row, by_signature
 # Controls, line separators, and the marks that reverse the direction of text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_BRIEF_FRAMES = 12
 _EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size")
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
 
@@ -94,8 +95,8 @@ def _trial(tried: Row) -> str:
     return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
 
 
-def details(row: Row, places: bool = True) -> str:
-    """Show everything about one row. Without `places`, leave out the paths of this machine."""
+def details(row: Row, brief: bool = False) -> str:
+    """Show everything about one row. `brief` leaves out the campaign's paths and outer frames."""
     facts = {key: row[key] for key in ("id", "file", "stage")}
     if "attempt" in row:
         facts |= {"outcome": "recovered, with no event lost"}
@@ -115,16 +116,17 @@ def details(row: Row, places: bool = True) -> str:
     shown = ("kind", "headline", "signature", "signal", "versions", "config_hash", "node")
     facts |= {key.replace("_", " "): row[key] for key in shown}
     facts["time"] = utc(row["time"])
-    facts |= {key: row[key] for key in ("source", "output", "log") if places}
+    facts |= {key: row[key] for key in ("source", "output", "log") if not brief}
     lines = [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
+    frames = slice(_BRIEF_FRAMES if brief else None)
     sections = {
         "Weights, by SHA-256": [
-            f"{digest}  {path if places else path.rpartition('/')[2]}"
+            f"{digest}  {path.rpartition('/')[2] if brief else path}"
             for path, digest in row["weights"].items()
         ],
         "Settings that failed": [_trial(tried) for tried in row["settings_tried"]],
-        "Python stack, innermost first": row["python_stack"],
-        "Native frames, innermost first": row["native_frames"],
+        "Python stack, innermost first": row["python_stack"][frames],
+        "Native frames, innermost first": row["native_frames"][frames],
     }
     for title, items in sections.items():
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []

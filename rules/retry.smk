@@ -1,0 +1,39 @@
+"""The jobs of `spineboard quarantine retry --profile NAME`, which starts this file by itself.
+
+The rules have the names of the stages, so a profile gives them the same resources.
+"""
+
+from spineboard.campaign.wiring import Wiring
+from spineboard.quarantine.jobs import RetryWiring
+
+wiring = RetryWiring(config["run"])
+
+
+rule all:
+    """Retry every pack of one stage."""
+    input:
+        wiring.receipts,
+
+
+rule convert:
+    """Run flow2supera on the chosen rows of a pack of files."""
+    output:
+        receipt=wiring.receipt("convert-{pack}"),
+    log:
+        wiring.log("convert-{pack}"),
+    conda:
+        Wiring.own_environment
+    params:
+        job=wiring.job,
+        cpus=Wiring.pack_cpus,
+    shell:
+        "exec {params.job} {wildcards.pack:q} {params.cpus} >{log:q} 2>&1"
+
+
+use rule convert as infer with:
+    output:
+        receipt=wiring.receipt("infer-{pack}"),
+    log:
+        wiring.log("infer-{pack}"),
+    conda:
+        "../envs/spine-cpu.yaml"

@@ -1,0 +1,234 @@
+"""Make a bundle: a small folder that reproduces one crash without the campaign."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from spineboard import __version__, durable, runtime, summary
+from spineboard.config import Recovery
+from spineboard.diagnosis import Diagnosis, SitePattern, diagnose
+from spineboard.errors import SetupError
+from spineboard.fingerprint import fingerprint
+from spineboard.quarantine import script, views
+from spineboard.quarantine.listing import Row
+from spineboard.quarantine.retry import check_source
+from spineboard.quarantine.tools import recorded_stage
+from spineboard.stages import recipe as recipes
+from spineboard.stages.base import Stage
+from spineboard.stages.flow2supera import reproduce as flow2supera
+from spineboard.stages.flow2supera.stage import Flow2superaStage
+from spineboard.stages.recipe import Case, Recipe
+from spineboard.stages.spine import reproduce as spine
+from spineboard.stages.spine.numba_cache import NumbaCache
+from spineboard.stages.spine.stage import SpineStage
+from spineboard.summary import Summary
+from spineboard.supervisor.attempt import DEFAULT_STALL_SECONDS
+
+FORMAT = 1
+REPORT, RECORD, LOG, CHECK_LOG = "report.md", "event.json", "crash.log", "reproduced.log"
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `run.sh` did when the bundle was made. `signature` is that of its own failure."""
+
+    reproduced: bool | None
+    verdict: str
+    signature: str | None = None
+
+
+def export(
+    root: Path,
+    row: Row,
+    target: Path,
+    say: Callable[[str], None],
+    patterns: Sequence[SitePattern] = (),
+    run: bool = True,
+) -> Check:
+    """Write the bundle of a quarantined event or a recovered crash. It appears whole."""
+    if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
+        raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
+    state = Path(row["state"])
+    made = summary.read(state)
+    assert made is not None
+    case, stage = _case(row), recorded_stage(state, made)
+    check_source(case.source, made)
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    bundle = durable.temporary_beside(target)
+    bundle.mkdir()
+    try:
+        if isinstance(stage, SpineStage):
+            recipe = spine.prepare(stage, state, case, bundle, _remake(root, case.source))
+        else:
+            assert isinstance(stage, Flow2superaStage)
+            recipe = flow2supera.prepare(stage, case, bundle)
+        seconds = _time_limit(row, made)
+        _write_evidence(row, recipe, bundle)
+        text = script.text(stage, stage.settings.command, recipe, bool(row["weights"]), seconds)
+        durable.write_text(bundle / script.NAME, text)
+        (bundle / script.NAME).chmod(0o755)
+        for note in recipe.notes:
+            say(note)
+        check = Check(None, "`run.sh` has not been run.")
+        if run:
+            say(f"running {script.NAME}, to see whether the crash reproduces")
+            check = _check(stage, row, recipe, bundle, patterns, seconds)
+        record = {"format": FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
+        durable.write_text(bundle / RECORD, json.dumps(record, indent=2) + "\n")
+        durable.write_text(bundle / REPORT, _report(stage, row, recipe, check))
+        _place(bundle, target)
+    finally:
+        shutil.rmtree(bundle, ignore_errors=True)
+    return check
+
+
+def _place(bundle: Path, target: Path) -> None:
+    if not target.exists():
+        durable.replace(bundle, target)
+        return
+    # The user's shell may be in the empty folder, so it must stay the same one.
+    for path in bundle.iterdir():
+        shutil.move(path, target)
+
+
+def _case(row: Row) -> Case:
+    source, tried = Path(row["source"]), row["settings_tried"]
+    if "folded_back" in row:
+        raise SetupError(f"{row['id']} passed a retry, so there is no crash left to reproduce.")
+    if "attempt" not in row:
+        escorts = [trial["escort"] for trial in tried if trial["escort"]]
+        return Case(source, [row["entry"]], escorts[-1] if escorts else ())
+    if not row["entries"]:
+        raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
+    return Case(source, row["entries"], workers=tried[0]["workers"])
+
+
+def _remake(root: Path, source: Path) -> spine.Remake | None:
+    """Return a way to convert the source's entries again, if its conversion is on record."""
+    for folder, made in summary.find(root):
+        if made["stage"] != "convert" or made["output"] != str(source) or not made["publications"]:
+            continue
+        flow, stage = Path(made["source"]), recorded_stage(folder, made)
+        assert isinstance(stage, Flow2superaStage)
+        if flow.is_file() and made["publications"][-1]["fingerprint"] == fingerprint(source):
+            break
+    else:
+        return None
+    rows = summary.written_entries(made)
+    return lambda entries, into: flow2supera.convert_again(
+        stage, flow, [rows[entry] for entry in entries], into
+    )
+
+
+def _time_limit(row: Row, made: Summary) -> int:
+    """A hang is given twice the time that it took to be called one."""
+    for attempt in made["attempts"]:
+        if row["kind"] == "hang" and Path(row["log"]).name == attempt["log"] and attempt["ended"]:
+            return round(2 * (attempt["ended"] - attempt["started"])) + 30
+    return round(Recovery().startup_seconds + DEFAULT_STALL_SECONDS)
+
+
+def _write_evidence(row: Row, recipe: Recipe, bundle: Path) -> None:
+    if Path(row["log"]).is_file():
+        shutil.copyfile(row["log"], bundle / LOG)
+        recipe.contents[LOG] = "the log of the attempt that failed"
+    if row["weights"]:
+        lines = (
+            f"{sha}  {recipe.renamed.get(Path(path), path)}\n"
+            for path, sha in row["weights"].items()
+        )
+        durable.write_text(bundle / script.WEIGHTS, "".join(lines))
+        recipe.contents[script.WEIGHTS] = "the hashes of the weights that it ran with"
+    recipe.contents[RECORD] = "the facts above, as JSON"
+
+
+def _check(
+    stage: Stage,
+    row: Row,
+    recipe: Recipe,
+    bundle: Path,
+    patterns: Sequence[SitePattern],
+    seconds: int,
+) -> Check:
+    """Run the script in the tool's container. It sources the set-up script itself."""
+    cache, log = NumbaCache(stage.root), bundle / CHECK_LOG
+    mounts = [bundle, cache.folder, *(path.parent for path in recipe.borrowed.values())]
+    mounts += [(stage.base / stage.settings.setup).parent] if stage.settings.setup else []
+    argv = runtime.wrap(
+        stage.settings.model_copy(update={"setup": None}),
+        ["env", "-u", recipe.variable, "bash", str(bundle / script.NAME)],
+        stage.base,
+        mounts=mounts,
+        defaults={"NUMBA_CACHE_DIR": str(cache.folder)},
+        ends_with_input=True,
+    )
+    try:
+        status = recipes.run(argv, log, 2 * seconds)
+    finally:
+        cache.remove()
+    recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
+    if status == 0:
+        check = Check(False, f"The crash did not reproduce: `{script.NAME}` passed.")
+    elif (bundle / script.STATUS).is_file():
+        ended = int((bundle / script.STATUS).read_text())
+        hung = ended == script.TIMED_OUT
+        found = diagnose(bundle / recipes.LOG, None if hung else ended, patterns, stalled=hung)
+        check = _compare(row, found)
+    else:
+        check = Check(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
+    shutil.rmtree(bundle / recipes.SCRATCH, ignore_errors=True)
+    for name in recipe.borrowed:
+        (bundle / name).unlink(missing_ok=True)
+    return check
+
+
+def _compare(row: Row, found: Diagnosis) -> Check:
+    if found.signature == row["signature"]:
+        return Check(True, "The crash reproduced, with the same signature.", found.signature)
+    # Without the shim, a crash shows either Python's stack or ROOT's, and so may sign differently.
+    stacks = (row["python_stack"], found.python_stack), (row["native_frames"], found.native_frames)
+    places = [_site(ours) == _site(theirs) for ours, theirs in stacks if ours and theirs]
+    other = f"{found.signature}, {found.kind}: {found.headline}"
+    if found.kind == row["kind"] and places and places[0]:
+        verdict = f"The crash reproduced in the same place, with another signature ({other})."
+        return Check(True, verdict, found.signature)
+    verdict = (
+        f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
+    )
+    return Check(False, verdict, found.signature)
+
+
+def _site(stack: Sequence[str]) -> str:
+    return next((frame for frame in stack if not frame.startswith("??")), stack[0])
+
+
+def _fenced(text: str) -> str:
+    """Log text may hold backticks of its own."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _report(stage: Stage, row: Row, recipe: Recipe, check: Check) -> str:
+    container = stage.settings.container
+    what = "one batch" if "attempt" in row else "one event"
+    files = [f"{name}: {meaning}" for name, meaning in recipe.contents.items()]
+    files += [f"{name}: left out for its size; it was {at}" for name, at in recipe.borrowed.items()]
+    paragraphs = [
+        f"# {recipe.tool} fails on {what} ({row['kind']}, signature {row['signature']})",
+        _fenced(views.details(row, brief=True)),
+        "## To reproduce",
+        f"Run `./{script.NAME}` in this folder. It needs only {recipe.tool}, fails while the bug "
+        f"lives, and passes once it is fixed. `{recipe.variable}='COMMAND' ./{script.NAME}` tries "
+        "another version.",
+        f"It ran under {container.runtime}, in `{container.image}`. Start the script there."
+        * (container.runtime != "none"),
+        "When the bundle was made:",
+        _fenced("\n".join(map(views.printable, [check.verdict, *recipe.notes]))),
+        "## Files",
+        _fenced("\n".join(map(views.printable, files))),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"

@@ -1,0 +1,105 @@
+"""Write a bundle's `run.sh`. It needs bash and the tool, and nothing of spineboard."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from spineboard import runtime
+from spineboard.quarantine.tools import anchored
+from spineboard.stages.base import Stage
+from spineboard.stages.recipe import LOG, SCRATCH, Recipe
+
+NAME = "run.sh"
+STATUS = f"{SCRATCH}/status"
+WEIGHTS = "weights.sha256"
+# What `git bisect run` takes for "cannot be tested", and what `timeout` exits with.
+CANNOT_RUN, TIMED_OUT = 125, 124
+
+_TEMPLATE = """\
+#!/usr/bin/env bash
+# Runs {tool} on the input in this folder. Exit status: 1 while it fails, 0 once it passes, and
+# {cannot_run} if it cannot be started, so `git bisect run` can use this script.
+#
+#   {variable}='COMMAND' ./run.sh    tries another version; give its paths in full
+#   TIME_LIMIT=SECONDS ./run.sh    says when to call it a hang (default: {seconds})
+here=$(CDPATH= cd -- "$(dirname -- "${{BASH_SOURCE[0]}}")" && pwd) || exit {cannot_run}
+cannot_run() {{ echo "run.sh: cannot run: $*" >&2; exit {cannot_run}; }}
+
+# The command and the set-up of the run that failed, if this machine has them.
+as_recorded() {{
+{recorded}
+}}
+if [ -n "${{{variable}:-}}" ]; then
+    eval "tool=(${variable})"
+elif ! as_recorded </dev/null; then
+    echo "run.sh: the command of the run that failed is not here, so trying {usual}" >&2
+    tool=({usual})
+fi
+set +o errexit +o nounset
+cd -- "$here" || exit {cannot_run}
+command -v -- "${{tool[0]}}" >/dev/null || cannot_run "no ${{tool[0]}}. Set {variable}."
+{files}
+export PYTHONUNBUFFERED=1 PYTHONFAULTHANDLER=1 HDF5_USE_FILE_LOCKING=FALSE
+unset RANK WORLD_SIZE
+ulimit -c 0
+
+rm -rf {scratch} && mkdir {scratch} || cannot_run "this folder is not writable."
+timeout --foreground -k 10 "${{TIME_LIMIT:-{seconds}}}" "${{tool[@]}}" \\
+    {arguments} 2>&1 </dev/null | tee {log}
+status=${{PIPESTATUS[0]}}
+echo "$status" >{status}
+if {passed}; then
+    echo "run.sh: passed"
+else
+    echo "run.sh: failed; {tool} ended with status $status. Its output is in {log}."
+    exit 1
+fi
+"""
+
+
+def _recorded(stage: Stage, command: str) -> list[str]:
+    tool, quote = stage.settings, shlex.quote
+    folder = runtime.working_folder(tool, stage.base)
+    words = anchored(command, folder)
+    needed = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
+    needed += [str(stage.base / tool.setup)] if tool.setup else []
+    lines = [f"[ -e {quote(path)} ] || return 1" for path in needed]
+    if tool.setup:
+        lines += [f"cd -- {quote(str(folder))} || return 1"]
+        lines += [f"source {quote(str(stage.base / tool.setup))}"]
+    if tool.container.runtime == "none":
+        lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
+    lines += [f"export {name}={quote(value)}" for name, value in tool.env.items()]
+    return [*lines, f"tool=({shlex.join(words)})"]
+
+
+def _files(recipe: Recipe, has_weights: bool) -> list[str]:
+    lines = []
+    for name, path in recipe.borrowed.items():
+        here, there = shlex.quote(name), shlex.quote(str(path))
+        missing = shlex.quote(f"{name} is too large for a bundle. Put a copy of {path} there.")
+        lines += [f"[ -e {here} ] || {{ [ -r {there} ] && ln -sf -- {there} {here}; }} ||"]
+        lines += [f"    cannot_run {missing}"]
+    if has_weights:
+        differ = "run.sh: these are not the weights of the run that failed"
+        lines += [f'sha256sum --status -c {WEIGHTS} || echo "{differ}" >&2']
+    return lines
+
+
+def text(stage: Stage, command: str, recipe: Recipe, has_weights: bool, seconds: int) -> str:
+    """Return the script. `seconds` is how long the tool may take."""
+    return _TEMPLATE.format(
+        tool=recipe.tool,
+        variable=recipe.variable,
+        usual=recipe.usual_command,
+        recorded="\n".join(f"    {line}" for line in _recorded(stage, command)),
+        files="\n".join(_files(recipe, has_weights)),
+        arguments=shlex.join(recipe.arguments),
+        passed=recipe.passed,
+        seconds=seconds,
+        cannot_run=CANNOT_RUN,
+        scratch=SCRATCH,
+        log=LOG,
+        status=STATUS,
+    )

@@ -1,0 +1,237 @@
+"""A reproducer for SPINE: the events of one batch, and a config that needs no campaign."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from spineboard import runtime, words
+from spineboard.config import Recovery, Spine
+from spineboard.errors import FileError
+from spineboard.formats import events
+from spineboard.stages import recipe
+from spineboard.stages.recipe import Case, Recipe
+from spineboard.stages.spine.shim import settings
+from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
+
+# Makes LArCV files of these entries again in a folder, from whatever they were converted from.
+Remake = Callable[[Sequence[int], Path], list[Path]]
+
+# Larger files that the config names, such as real weights, stay where they are.
+COPY_BYTES = 20 << 20
+_CONFIG, _FILES = "config.yaml", "files"
+_OUTPUT = f"{recipe.SCRATCH}/output.h5"
+_SELECTION = (
+    *("n_entry", "n_skip", "entry_list", "skip_entry_list", "run_event_list"),
+    *("skip_run_event_list", "entry_filter", "entry_fraction_range"),
+    *("file_list", "limit_num_files"),
+)
+_FOR_WORKERS = ("prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context")
+# Runs in SPINE's own Python, where LArCV's classes are known.
+_COPY_TREES = """
+import os, sys
+import ROOT
+from larcv import larcv
+source = ROOT.TFile.Open(sys.argv[1])
+os.chdir(sys.argv[2])
+target = ROOT.TFile("copy.root", "CREATE")
+keys = source.GetListOfKeys()
+for name in dict.fromkeys(key.GetName() for key in keys if key.GetClassName() == "TTree"):
+    tree = source.Get(name)
+    copy = tree.CloneTree(0)
+    for entry in sys.argv[3:]:
+        tree.GetEntry(int(entry))
+        copy.Fill()
+    copy.Write()
+target.Close()
+os._exit(0)
+"""
+
+
+def prepare(
+    stage: SpineStage, state: Path, case: Case, bundle: Path, remake: Remake | None = None
+) -> Recipe:
+    """Put the input, the config and the small files that it names into the bundle."""
+    result = Recipe(
+        tool="SPINE",
+        usual_command=Spine.model_fields["command"].default,
+        variable="SPINE",
+        arguments=[],
+        passed=f'[ "$status" = 0 ] && [ -s {_OUTPUT} ]',
+    )
+    config = _resolved_config(state / RESOLVED_CONFIG)
+    folders = [runtime.working_folder(stage.settings, stage.base)]
+    folders += map(Path, filter(None, [config["base"].pop("parent_path", None)]))
+    _make_one_batch(config, case)
+    config = _with_own_files(config, folders, bundle, result)
+
+    source = settings.source_block(config)
+    source["file_keys"] = _extract(stage, case, bundle, remake, result)
+    if not source["file_keys"]:
+        source["file_keys"] = [_copy_whole(case, bundle, result)]
+        source["entry_list"] = [*case.entries, *case.escort]
+    settings.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
+    (bundle / _CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    result.contents[_CONFIG] = "SPINE's resolved config, set to run this input as one batch"
+    result.arguments = ["--config", _CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
+    return result
+
+
+class _Loader(yaml.SafeLoader):
+    """A resolved config may hold tuples."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda y, n: y.construct_sequence(n))
+
+
+def _resolved_config(path: Path) -> dict[str, Any]:
+    try:
+        config: dict[str, Any] = yaml.load(path.read_bytes(), _Loader)
+        settings.source_block(config)
+    except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError):
+        raise FileError(
+            f"{path} is missing or damaged. `spineboard quarantine retry` writes it again."
+        ) from None
+    return config
+
+
+def _make_one_batch(config: dict[str, Any], case: Case) -> None:
+    config["base"]["log_dir"] = recipe.SCRATCH
+    source, loader = settings.source_block(config), config["io"].get("loader")
+    for key in (*_SELECTION, "file_keys"):
+        source.pop(key, None)
+    settings.parameters(config["io"]["writer"]).pop("file_name", None)
+    if loader:
+        for key in ("entry_list", "minibatch_size", *_FOR_WORKERS):
+            loader.pop(key, None)
+        loader.update(batch_size=len(case.entries) + len(case.escort), num_workers=case.workers)
+
+
+def _with_own_files(value: Any, folders: list[Path], bundle: Path, result: Recipe) -> Any:
+    """Return the config with every file that it names moved into the bundle."""
+    if isinstance(value, dict):
+        return {key: _with_own_files(item, folders, bundle, result) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_own_files(item, folders, bundle, result) for item in value]
+    # A plain word is a setting, even if some file has that name.
+    if not isinstance(value, str) or not {".", "/"} & set(value):
+        return value
+    found = (Path(os.path.abspath(folder / value)) for folder in folders)
+    if (path := next(filter(os.path.isfile, found), None)) is None:
+        return value
+    if path not in result.renamed:
+        name = f"{_FILES}/{path.name}"
+        if name in result.renamed.values():
+            name = f"{_FILES}/{len(result.renamed)}-{path.name}"
+        result.renamed[path] = name
+        (bundle / _FILES).mkdir(exist_ok=True)
+        if path.stat().st_size <= COPY_BYTES:
+            shutil.copyfile(path, bundle / name)
+            result.contents[name] = "a file that the config names"
+        else:
+            result.borrowed[name] = path
+    return result.renamed[path]
+
+
+def _extract(
+    stage: SpineStage, case: Case, bundle: Path, remake: Remake | None, result: Recipe
+) -> list[str]:
+    """Return the input files, named so that SPINE's sorting keeps their order, or none."""
+    ways: dict[str, Remake]
+    if events.kind(case.source) == "spine":
+        suffix, ways = ".h5", {"cut from": lambda *where: _cut_hdf5(case.source, *where)}
+    else:
+        suffix = ".root"
+        ways = {"copied by ROOT from": lambda *where: _copy_trees(stage, case.source, *where)}
+        ways |= {"converted again, as in": remake} if remake else {}
+    groups = {"input": case.entries, "input_escort": case.escort}
+    for how, make in ways.items():
+        with tempfile.TemporaryDirectory(dir=bundle) as scratch:
+            made = {}
+            for stem, entries in groups.items():
+                if entries:
+                    (folder := Path(scratch, stem)).mkdir()
+                    made[stem] = make(entries, folder)
+                    if not _holds(made[stem], case.source, entries):
+                        break
+            else:
+                names = []
+                for stem, paths in made.items():
+                    for number, path in enumerate(paths):
+                        name = stem + f"_{number:04}" * (len(paths) > 1) + suffix
+                        path.rename(bundle / name)
+                        names.append(name)
+                        entries = groups[stem] if len(paths) == 1 else [groups[stem][number]]
+                        result.contents[name] = _describe(stem, entries, how, case.source)
+                return names
+    return []
+
+
+def _describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
+    what = f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
+    why = ": known to pass, and here because sparse events crash some versions without company"
+    return f"{what}, {how} {source.name}" + why * (stem != "input")
+
+
+def _holds(paths: list[Path], source: Path, entries: Sequence[int]) -> bool:
+    """Say whether the files hold just these events of the source, hit for hit."""
+    import numpy as np
+
+    try:
+        places = [(path, entry) for path in paths for entry in range(events.count(path))]
+    except FileError:
+        return False
+
+    def same(place: tuple[Path, int], entry: int) -> bool:
+        ours, theirs = events.hits(*place), events.hits(source, entry)
+        alike = ours is theirs or (
+            ours is not None and theirs is not None and np.array_equal(ours, theirs, equal_nan=True)
+        )
+        return alike and events.identify(*place) == events.identify(source, entry)
+
+    return len(places) == len(entries) and all(map(same, places, entries))
+
+
+def _cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
+    from spineboard.formats import spine_hdf5
+
+    target = folder / "cut.h5"
+    try:
+        spine_hdf5.merge([spine_hdf5.Slice(source, at, at + 1) for at in entries], target)
+    except spine_hdf5.Damaged:
+        return []
+    return [target]
+
+
+def _copy_trees(
+    stage: SpineStage, source: Path, entries: Sequence[int], folder: Path
+) -> list[Path]:
+    tool = stage.settings
+    first = Path(shlex.split(tool.command)[0])
+    python = "python3"
+    if first.name.startswith("python"):
+        python = str(first)
+    elif first.is_absolute() and first.with_name(python).is_file():
+        python = str(first.with_name(python))
+    command = [python, "-c", _COPY_TREES, str(source), str(folder), *map(str, entries)]
+    mounts = [folder, source.parent, source.resolve().parent]
+    argv = runtime.wrap(tool, command, stage.base, mounts=mounts, ends_with_input=True)
+    status = recipe.run(argv, folder / "log", Recovery().startup_seconds)
+    return [folder / "copy.root"] if status == 0 else []
+
+
+def _copy_whole(case: Case, bundle: Path, result: Recipe) -> str:
+    name = f"input{case.source.suffix}"
+    shutil.copyfile(case.source, bundle / name)
+    result.contents[name] = f"all of {case.source.name}; the config picks the entries"
+    result.notes.append(
+        f"The bundle holds all of {case.source.name} ({case.source.stat().st_size / 1e6:,.1f} MB), "
+        "because the event could not be taken out of it. For a LArCV file that needs ROOT in "
+        "SPINE's environment, or the flow file and its converter."
+    )
+    return name
