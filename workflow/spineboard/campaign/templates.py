@@ -49,3 +49,11 @@ class Template:
                 f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
             )
         return numbers[0]
+
+    def fixed_ends(self) -> tuple[str, str]:
+        """Return the folder that every path starts with, and the text that every path ends in."""
+        parsed = list(string.Formatter().parse(self.text))
+        places = [place for place, (_, field, _, _) in enumerate(parsed) if field]
+        texts = [text for text, _, _, _ in parsed]
+        start = "".join(texts[: places[0] + 1])
+        return start[: start.rindex("/") + 1], "".join(texts[places[-1] + 1 :])

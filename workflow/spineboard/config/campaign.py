@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import (
     Field,
+    PositiveInt,
     PrivateAttr,
 )
 
@@ -28,9 +29,11 @@ class Config(Block):
     flow2supera: Flow2supera | None = None
     spine: Spine
     recovery: Recovery = Field(default_factory=Recovery)
-    patterns: list[Pattern] = []
+    patterns: list[Pattern] = Field(default_factory=list)
     catalogue: Catalogue = Field(default_factory=Catalogue)
     on_change: Literal["stop", "keep", "mix"] = "stop"
+    # When this many files in a row fail alike, the run starts no more.
+    brake_after: PositiveInt = 5
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @property

@@ -1,0 +1,43 @@
+# The jobs that run beside the controller.
+
+
+rule adopt:
+    """Check, by event count, the products that were there before spineboard."""
+    output:
+        receipt=wiring.receipt("adopt"),
+    log:
+        wiring.log("adopt"),
+    retries: 0
+    localrule: True
+    conda:
+        wiring.own_environment
+    params:
+        job=wiring.job,
+        run=wiring.run.folder,
+    shell:
+        "exec {params.job} adopt"
+        " --run {params.run:q}"
+        " --receipt {output.receipt:q}"
+        " --log {log:q}"
+
+
+rule close:
+    """Fail the run if a file was not finished, since a pack does not fail for one file."""
+    input:
+        wiring.every_job,
+    output:
+        receipt=wiring.receipt("close"),
+    log:
+        wiring.log("close"),
+    retries: 0
+    localrule: True
+    conda:
+        wiring.own_environment
+    params:
+        job=wiring.job,
+        run=wiring.run.folder,
+    shell:
+        "exec {params.job} close"
+        " --run {params.run:q}"
+        " --receipt {output.receipt:q}"
+        " --log {log:q}"

@@ -1,0 +1,100 @@
+"""Make a campaign of stand-in files, and run it through Snakemake or in this process.
+
+    folder = make(tmp_path, {"a": "TTTT", "night/b": "TTPT"}, spine={"files_per_job": 2})
+    snakemake(folder, env=faults.env)  # or, with no Snakemake and one warm SPINE: run_here(folder)
+
+The letters are those of `spineboard_demo.flow_file`.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from unittest import mock
+
+import yaml
+
+from kit.faults import ONE_THREAD
+from spineboard.campaign import adoption, backlog
+from spineboard.campaign import folder as campaign_folder
+from spineboard.campaign.job import Job
+from spineboard.campaign.layout import Campaign
+from spineboard.campaign.run import Manifest, Run
+from spineboard.errors import TryAgain
+from spineboard_demo import campaign as demo
+from spineboard_demo.flow_file import write_flow
+
+
+def _merge(values, changes):
+    for key, value in changes.items():
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = values.get(key, {}) | value if isinstance(value, dict) else value
+    return values
+
+
+def add_inputs(folder, patterns):
+    """Write `flow/NAME.FLOW.hdf5` for each name and pattern."""
+    for seed, (name, pattern) in enumerate(patterns.items()):
+        write_flow(folder / "flow" / f"{name}.FLOW.hdf5", pattern, seed=seed)
+
+
+def make(folder, patterns, **changes):
+    """Make what `init --demo` makes, with these inputs. A change of None removes the key."""
+    folder.mkdir(parents=True, exist_ok=True)
+    campaign_folder.make(folder, _merge(demo.write(folder, files=0), changes))
+    add_inputs(folder, patterns)
+    return folder
+
+
+def edit(folder, **changes):
+    """Change keys of config.yaml. A block's other keys stay."""
+    path = folder / "config.yaml"
+    path.write_text(yaml.safe_dump(_merge(yaml.safe_load(path.read_text()), changes)))
+
+
+def load(folder):
+    return Campaign.load(folder / "config.yaml")
+
+
+def start_snakemake(folder, *args, env=None, **options):
+    """Return the running process."""
+    env = env or os.environ | ONE_THREAD
+    command = [sys.executable, "-m", "snakemake", *map(str, args)]
+    return subprocess.Popen(command, cwd=folder, env=env, text=True, **options)
+
+
+def snakemake(folder, *args, env=None, status=0):
+    """Run to the end, check the exit status, and return all that was printed."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with start_snakemake(folder, *args, env=env, **pipes) as process:
+        text = process.communicate()[0]
+    assert process.returncode == status, text
+    return text
+
+
+def run_here(folder, env=None, stages=None):
+    """Do what a run with one pack per stage does, and return the lines that it printed."""
+    campaign, lines = load(folder), []
+    left, run = backlog.find(campaign), Run(folder / Run.new().folder)
+    run.begin(campaign, campaign.config.on_change, {})
+    for file in left.to_adopt:
+        adoption.adopt(campaign, file, lines.append)
+    with mock.patch.dict(os.environ, env or ONE_THREAD):
+        for stage in stages or campaign.stages:
+            manifest = Manifest(left.work[stage], left.failed_before[stage])
+            with contextlib.suppress(TryAgain):
+                Job(run, stage, manifest, lines.append, threading.Event()).work([None])
+    return lines
+
+
+def wait_until(condition, what, seconds=400):
+    """Return the condition's first true value. The limit is generous, for loaded machines."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+    return value
