@@ -19,7 +19,7 @@ def working_folder(tool: Tool, base: Path) -> Path:
     return base / tool.workdir if tool.workdir else base
 
 
-def _needed(tool: Tool, base: Path) -> list[Path]:
+def named_folders(tool: Tool, base: Path) -> list[Path]:
     """Return the folders that the settings themselves name."""
     folder = working_folder(tool, base)
     files = [base / tool.config, folder / tool.config, *([base / tool.setup] if tool.setup else [])]
@@ -73,7 +73,7 @@ def wrap(
     lines += ["unset RANK WORLD_SIZE"]
     # A container's first process ignores signals from inside, so the command must not become it.
     lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
-    folders = [*_needed(tool, base), *mounts, *([python_path] if python_path else [])]
+    folders = [*named_folders(tool, base), *mounts, *([python_path] if python_path else [])]
     gpu = isinstance(tool, Spine) if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
     return [*launcher, "bash", "-c", "\n".join(lines), "bash", *words]

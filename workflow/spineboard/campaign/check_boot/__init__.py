@@ -1,0 +1,1 @@
+"""What `check` puts on the PYTHONPATH of SPINE, in place of the shim."""
