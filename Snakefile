@@ -9,11 +9,15 @@ from spineboard.campaign.wiring import Wiring
 wiring = Wiring(workflow, config)
 
 
+include: "rules/report.smk"
+
+
 rule all:
     default_target: True
     """Finish every file."""
     input:
         wiring.targets,
+        rules.attach_report.input,
 
 
 include: "rules/campaign.smk"

@@ -4,6 +4,7 @@ Version 2.8 does not know that "CANCELLED by 123" and PREEMPTED have ended, wait
 Slurm has forgotten, and loses all its jobs when a status query fails. Submission is left to it.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from snakemake_executor_plugin_slurm.job_status_query import (
     query_job_status,
     query_job_status_squeue,
 )
+from snakemake_interface_executor_plugins import utils
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from spineboard.campaign.job import BAD_NODES
@@ -23,6 +25,14 @@ POLLS_TO_GIVE_UP = 3
 # The plugin adds 10 s to its interval at each quiet poll. This caps it, in first intervals.
 LONGEST_INTERVAL = 6
 _ENDED = {"PREEMPTED", "REVOKED", "SPECIAL_EXIT"}
+_format_value = utils.format_cli_value
+
+
+def _quote_for_the_shell(value: Any, quote: bool = False, base64_encode: bool = False) -> str:
+    """Snakemake quotes a job's arguments by Python's rules, which breaks on a path like `a'$b`."""
+    if isinstance(value, str) and quote and not base64_encode and not utils.is_quoted(value):
+        return shlex.quote(value)
+    return str(_format_value(value, quote, base64_encode))
 
 
 class Watch:
@@ -79,4 +89,5 @@ def mend_plugin(run: Run) -> None:
             self._failed_nodes: set[str] = {node for node in nodes if " " not in node}
             super().run_job(job)
 
+    utils.format_cli_value = _quote_for_the_shell
     ExecutorPluginRegistry().get_plugin("slurm").executor = Executor

@@ -76,7 +76,7 @@ class Wiring:
                 self.run = Run.new()
                 self.campaign, self._on_change = _load(path, config)
                 self._sizes = self._pack_sizes()
-                slurm.mend_plugin(self.run)
+        slurm.mend_plugin(self.run)
         self.stages = self.campaign.stages
         self.job = f"{shlex.quote(sys.executable)} -m spineboard job"
 
