@@ -164,6 +164,8 @@ class Supervisor:
             gpu=stage.gpu or os.environ.get("CUDA_VISIBLE_DEVICES"),
             job=os.environ.get("SLURM_JOB_ID"),
             request=stage.request(),
+            tool=stage.settings.model_dump(mode="json"),
+            base=str(stage.base),
             **remembered,
         )
         lost = history.ledger.quarantined

@@ -17,6 +17,8 @@ class Story:
 
     def __init__(self) -> None:
         self.run: Record = {}
+        # The last run in which a batch passed, so its command is known to work.
+        self._working_run: Record = {}
         self.attempts: list[AttemptSummary] = []
         self.publications: list[Publication] = []
         self.recovered: list[QuarantinedEvent] = []
@@ -120,6 +122,7 @@ class Story:
     def _on_done(self, record: Record) -> None:
         assert self._batch is not None
         written, self._batch = record.get("events", len(self._batch["keep"])), None
+        self._working_run = self.run
         if written:
             self.attempts[-1]["written"] += written
             self.part_boots[record["part"]] = self.run["boot"]
@@ -175,8 +178,8 @@ class Story:
             stopped=stopped,
             source_fingerprint=self.source.get("fingerprint"),
             request=published["request"] if published else self.run.get("request"),
-            tool=stage.settings.model_dump(mode="json"),
-            base=str(stage.base),
+            tool=self._working_run.get("tool", stage.settings.model_dump(mode="json")),
+            base=self._working_run.get("base", str(stage.base)),
         )
         if published:
             result["status"] = "complete"
