@@ -1,0 +1,88 @@
+"""Finding inputs, naming them, and placing their products."""
+
+import pytest
+
+from spineboard import config
+from spineboard.campaign.layout import Campaign
+from spineboard.errors import SetupError
+
+
+@pytest.fixture
+def campaign(tmp_path):
+    def make(*paths, spine=(), **values):
+        for path in paths:
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).touch()
+        tools = {"flow2supera": {"config": "2x2"}, "spine": {"config": "c.yaml", **dict(spine)}}
+        return Campaign(config.parse(tools | values, tmp_path / "config.yaml"))
+
+    return make
+
+
+def names(campaign):
+    return [file.name for file in campaign.files()]
+
+
+@pytest.mark.parametrize("inputs", ["in [1]", "in [1]/**/*.hdf5", ["in [1]", "in [1]/x/*.hdf5"]])
+def test_names_keep_sub_folders_and_hold_when_inputs_arrive(campaign, inputs):
+    assert names(campaign("in [1]/x/a.1.FLOW.hdf5", "in [1]/x/a.json", inputs=inputs)) == ["x/a.1"]
+    assert names(campaign("in [1]/b.hdf5", inputs=inputs)) == ["b", "x/a.1"]
+
+
+def test_a_task_chains_the_stages(campaign, tmp_path):
+    made = campaign("in/x/a.FLOW.hdf5", inputs="in")
+    convert, infer = (made.task(made.files()[0], stage) for stage in made.stages)
+    assert convert.output == infer.source == tmp_path / "results/x/a.LARCV.root"
+    assert infer.output == tmp_path / "results/x/a.MLRECO_SPINE.hdf5"
+    assert infer.upstream == convert.state and "tmp" in convert.state.relative_to(tmp_path).parts
+
+
+def test_without_flow2supera_the_inputs_go_straight_to_spine(campaign, tmp_path):
+    made = campaign("in/a.LARCV.root", inputs="in", flow2supera=None)
+    task = made.task(made.files()[0], "infer")
+    assert (task.name, task.source, task.upstream) == ("a", tmp_path / "in/a.LARCV.root", None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_reads_alike_however_it_was_saved(campaign, tmp_path, encoding):
+    lines = ["# runs", "", "  x/é #1.FLOW.hdf5  ", "/gone/b.hdf5 # purged", "x/é #1.FLOW.hdf5"]
+    (tmp_path / "files.txt").write_bytes("\r\n".join(lines).encode(encoding))
+    assert names(campaign(inputs="files.txt")) == ["b", "x/é #1"]
+
+
+def test_products_state_and_leftovers_are_not_inputs(campaign):
+    others = ["a.MLRECO_SPINE.hdf5", "a.reco.h5", "tmp/spineboard/infer/a/p.h5", "tmp/b.hdf5"]
+    template = {"output": "{name}.reco.h5"}
+    assert names(campaign("a.hdf5", *others, inputs=".", output_dir=".", spine=template)) == ["a"]
+
+
+def test_inputs_that_would_share_an_output_are_refused(campaign):
+    paths = ("one/a.FLOW.hdf5", "two/a.FLOW.hdf5")
+    with pytest.raises(SetupError, match=r"one/a.FLOW.hdf5 and .*two/a.FLOW.hdf5.*input_root"):
+        campaign(*paths, inputs=["one", "two"]).files()
+    assert names(campaign(inputs=["one", "two"], input_root=".")) == ["one/a", "two/a"]
+
+
+def test_templates_give_production_s_layout(campaign, tmp_path):
+    paths = {"output": "{rel}/{sub}/reco.{index}.hdf5", "log": "/logs/{{x}}/{stem}.log"}
+    made = campaign("in/N4.flow.0006401.FLOW.hdf5", inputs="in", output_dir="{o}", spine=paths)
+    task = made.task(made.files()[0], "infer")
+    assert task.output == tmp_path / "{o}/0006000/reco.0006401.hdf5"
+    assert str(task.log) == "/logs/{x}/N4.flow.0006401.log" and task.log_dir == task.log.parent
+
+
+@pytest.mark.parametrize(
+    ("template", "said"),
+    [
+        ("{steam}.h5", "unknown field"),
+        ("{stem:>9}.h5", "unknown field"),
+        ("{stem.h5", "Write a brace as"),
+        ("{rel}/out.h5", "same for many files"),
+        ("{index}.h5", "exactly one all-digit field"),
+        ("../in/{name}.hdf5", "its own output"),
+        ("{name}.LARCV.root", "both stages"),
+    ],
+)
+def test_a_bad_template_is_explained(campaign, template, said):
+    with pytest.raises(SetupError, match=said):
+        campaign("in/a.hdf5", inputs="in", spine={"output": template}).files()

@@ -1,0 +1,92 @@
+"""The job graph that Snakemake resolves. No job runs, so products and state are made by hand."""
+
+import re
+import shutil
+from collections import Counter
+
+import pytest
+
+from kit import campaign as kit
+from spineboard import SNAKEFILE, WORKFLOW_DIR
+from spineboard.campaign import adoption
+
+
+def jobs(folder, *args):
+    dot = kit.snakemake(folder, "--dag", "dot", *args)
+    # Snakemake draws a job that need not run with a dashed line.
+    return Counter(re.findall(r'label = "(\w+)[^\n]*style="rounded"', dot))
+
+
+def empty_inputs(folder, count):
+    (folder / "flow").mkdir(exist_ok=True)
+    for number in range(count):
+        (folder / "flow" / f"run.{number:07}.FLOW.hdf5").touch()
+    return folder
+
+
+def test_each_file_gets_a_job_per_stage_and_a_dry_run_writes_nothing(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 3)
+    assert jobs(folder) == {"convert": 3, "infer": 3, "campaign": 1}
+    kit.snakemake(folder, "--dry-run")
+    assert not (folder / "results").exists()
+    assert not (folder / ".snakemake" / "spineboard").exists()
+
+
+def test_nersc_packs_a_production_into_tens_of_jobs_in_a_clone_too(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path / "made", {}), 6400)
+    clone = tmp_path / "clone"
+    for name in ("rules", "profiles", "envs"):
+        shutil.copytree(WORKFLOW_DIR / name, clone / name)
+    for path in (SNAKEFILE, WORKFLOW_DIR / "nersc", folder / "config.yaml"):
+        shutil.copy(path, clone, follow_symlinks=False)
+    (clone / "flow").symlink_to(folder / "flow")
+    assert jobs(clone, "--profile", "nersc") == {"convert": 7, "infer": 32, "close": 1, "all": 1}
+
+
+def test_only_what_is_left_is_packed_and_the_config_outranks_the_profile(tmp_path):
+    folder = kit.make(tmp_path, dict.fromkeys("abcde", "TT"), spine={"files_per_job": 2})
+    kit.run_here(folder, stages=["convert"])
+    (folder / "results/a.LARCV.root").unlink()
+    found = jobs(folder, "--profile", "nersc")
+    assert found == {"convert": 1, "infer": 3, "close": 1, "campaign": 1}
+
+
+def test_products_follow_templates_and_nothing_is_converted_for_an_existing_output(tmp_path):
+    template = {"output": "SPINE/{sub}/reco.{index}.hdf5"}
+    folder = empty_inputs(kit.make(tmp_path, {}, spine=template), 2)
+    (folder / "results/SPINE/0000000").mkdir(parents=True)
+    (folder / "results/SPINE/0000000/reco.0000001.hdf5").touch()
+    expected = {"convert": 1, "infer": 1, "adopt": 1, "close": 1, "campaign": 1}
+    assert jobs(folder) == expected
+    # A refused output is looked at again in every run, and never made again unasked.
+    campaign = kit.load(folder)
+    adoption.adopt(campaign, campaign.files()[1], print)
+    assert jobs(folder, "--forceall") == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"spine": {"comand": "spine"}}, "Did you mean 'command'?"),
+        ({"inputs": "flow/*.h5"}, "no file matches"),
+    ],
+)
+def test_a_bad_config_stops_snakemake_with_one_plain_message(tmp_path, changes, said):
+    kit.edit(kit.make(tmp_path, {}), **changes)
+    text = kit.snakemake(tmp_path, status=2)
+    assert said in text and "Traceback" not in text
+
+
+def test_only_spine_s_rule_takes_the_conda_environment(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    probe = """
+from snakemake.iocontainers import Wildcards
+for name in ("convert", "infer"):
+    spec = workflow.get_rule(name).expand_conda_env(Wildcards(fromdict={"file": "a"}))
+    print(name, "uses", spec and spec.file.get_path_or_uri(secret_free=True))
+"""
+    with (folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(probe)
+    used = dict(re.findall(r"(\w+) uses (.*)", kit.snakemake(folder, "--list-rules")))
+    assert used["convert"] == "None"
+    assert (WORKFLOW_DIR / "envs/spine-cpu.yaml").samefile(used["infer"])

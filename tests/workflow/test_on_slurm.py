@@ -1,0 +1,147 @@
+"""`snakemake --profile nersc` on a real Slurm, whose one GPU node these tests take in turn."""
+
+import re
+import subprocess
+
+import pytest
+
+from kit import campaign as kit
+from kit.faults import Faults, Rule
+from spineboard import cli
+from spineboard.campaign import status, verify
+
+pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
+
+NERSC = ("--profile", "nersc", "--slurm-init-seconds-before-status-checks", "1")
+
+
+def slurm(*words):
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout.strip()
+
+
+class Cluster:
+    """A demo campaign of 12 files, and the controllers that were started on it."""
+
+    def __init__(self, tmp_path):
+        self.folder = tmp_path / 'it\'s "$é" [1] {x}'
+        self.faults, self.gate = Faults(tmp_path / "faults"), tmp_path / "gate"
+        self.log, self.controllers = tmp_path / "controller.log", []
+        assert cli.main(["init", str(self.folder), "--demo", "--files", "12"]) == 0
+
+    def set(self, **variables):
+        path = self.folder / "nersc" / "profile.yaml"
+        text = path.read_text()
+        for name, value in variables.items():
+            text, found = re.subn(rf"(?m)^  {name}: .*$", f"  {name}: {value}", text)
+            assert found == 1
+        path.write_text(text)
+
+    def start(self):
+        with self.log.open("a") as log:
+            options = {"env": self.faults.env, "stdout": log, "stderr": log}
+            self.controllers.append(kit.start_snakemake(self.folder, *NERSC, **options))
+        return self.controllers[-1]
+
+    def jobs(self, rule=r"\w+"):
+        return re.findall(rf"SLURM jobid (\d+) \(log: .*/rule_{rule}/", self.log.read_text())
+
+    def start_and_pause(self):
+        """Return the GPU job once SPINE is in the middle of a file, where it waits for the gate."""
+        # These tests are about the scheduler, so the network's own bugs are fixed.
+        self.faults.set(rules=[Rule("wait", nth_batch=2, until=self.gate, times=1)], fixed="all")
+        kit.edit(self.folder, flow2supera={"parallel": 2}, spine={"parallel": 1})
+        controller = self.start()
+        kit.wait_until(lambda: self.faults.fired or controller.poll() is not None, "SPINE")
+        assert controller.poll() is None, self.log.read_text()
+        return self.jobs("infer")[0]
+
+    def finishes(self, quarantined):
+        assert self.controllers[-1].wait() == 0, self.log.read_text()
+        campaign = kit.load(self.folder)
+        assert [verify.describe(v) for v in verify.campaign_verdicts(campaign)] == [[]] * 12
+        assert status.collect(campaign)["events"]["quarantined"] == quarantined
+
+    def finishes_with_no_batch_repeated(self):
+        # The stand-in converter's bad row is the only loss.
+        self.finishes(quarantined=1)
+        computed = sum(len(batch.events) for batch in self.faults.batches if batch.finished)
+        assert computed == status.collect(kit.load(self.folder))["events"]["written"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path)
+    yield cluster
+    cluster.gate.touch()
+    for controller in cluster.controllers:
+        controller.kill()
+        controller.wait()
+    if jobs := cluster.jobs():
+        subprocess.run(["scancel", "--quiet", *jobs], check=False)
+
+
+def test_the_unedited_demo_finishes_in_two_jobs_on_four_gpus(cluster):
+    cluster.start()
+    cluster.finishes(quarantined=2)
+    assert {start["gpu"] for start in cluster.faults.starts} == {"0", "1", "2", "3"}
+    fields = "--format=Account,QOS,Constraints,NodeList,ReqCPUS,Timelimit"
+    assert [slurm("sacct", "-nXP", fields, "-j", job) for job in cluster.jobs()] == [
+        "dune|regular|cpu|cpu1|256|02:00:00",
+        "dune|regular|gpu|gpu1|128|04:00:00",
+    ]
+    assert "Nothing to be done" in kit.snakemake(cluster.folder, *NERSC)
+
+
+def test_a_pack_that_runs_out_of_time_is_warned_and_submitted_again(cluster):
+    cluster.set(gpu_qos="shared")
+    job = cluster.start_and_pause()
+    asked = slurm("scontrol", "show", "job", job)
+    assert "gres/gpu=1" in asked and "CPUs/Task=32" in asked and "scratch" in asked
+    # This brings the limit inside the warning's three minutes.
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=3")
+    cluster.finishes_with_no_batch_repeated()
+    assert len(cluster.jobs("infer")) == 2
+    [log] = cluster.folder.glob(f".snakemake/slurm_logs/rule_infer/*/{job}.log")
+    assert "the next submission continues" in log.read_text()
+
+
+def test_a_preempted_pack_is_submitted_again(cluster):
+    cluster.set(gpu_qos="preempt")
+    cluster.start_and_pause()
+    urgent = "-A dune -q regular -C gpu --gpus=4 -c 128 -t 1 -o /dev/null --wrap=true"
+    slurm("sbatch", *urgent.split())
+    cluster.finishes_with_no_batch_repeated()
+    assert len(cluster.jobs("infer")) == 2
+
+
+def test_a_cancelled_pack_is_submitted_again(cluster):
+    slurm("scancel", cluster.start_and_pause())
+    cluster.finishes_with_no_batch_repeated()
+    assert len(cluster.jobs("infer")) == 2
+
+
+def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster):
+    cluster.set(gpu_qos="shared")
+    cluster.start_and_pause()
+    cluster.controllers[0].kill()
+    cluster.start()
+    logs = ".snakemake/spineboard/*/logs/infer-*.log"
+    kit.wait_until(
+        lambda: any("another process has" in log.read_text() for log in cluster.folder.glob(logs)),
+        "the new job to meet the old one",
+    )
+    cluster.gate.touch()
+    cluster.finishes_with_no_batch_repeated()
+    assert len(cluster.jobs("convert")) == 1
+
+
+def test_a_bad_node_is_left_out_of_later_submissions(cluster):
+    text = "CUDA error: uncorrectable ECC error encountered"
+    cluster.faults.set(rules=[Rule("raise", text=text)])
+    cluster.set(gpu_qos="shared")
+    kit.edit(cluster.folder, inputs=["flow/night/healthy.FLOW.hdf5"])
+    # There is no other GPU node, so Slurm refuses, and the run must end.
+    assert cluster.start().wait() == 1
+    assert len(cluster.jobs("infer")) == 1
+    assert "--exclude=gpu1" in cluster.log.read_text()
+    assert status.collect(kit.load(cluster.folder))["events"]["quarantined"] == 0
