@@ -5,21 +5,15 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from report.chromium import chromium, open_report
+from report.chromium import open_report
 from report.made_up import MadeUp, failure
 from spineboard.report import build
+from spineboard.report.pictures import Budget
 
 pytestmark = pytest.mark.needs_browser
-expect.set_options(timeout=60_000)
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"
 LOG_LINE = f"</script><b>{MARKUP}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +25,7 @@ def campaign_report(tmp_path_factory):
     made.add("sparse", recovered=[failure("stride")])
     for name in ("ecc_1", "ecc_2"):
         made.add(name, stopped=failure("ECC error", "node_fault", "node"), node="nid_bad")
-    build.write(made.folder / "report.html", made.campaign())
+    build.write(made.folder / "report.html", made.campaign(), Budget(600, 600))
     return made.folder / "report.html"
 
 
@@ -124,7 +118,7 @@ def test_names_and_log_lines_stay_text(page, tmp_path):
     crash = failure("odd") | {"headline": LOG_LINE, "python_stack": [LOG_LINE + "x" * 5000]}
     name = MARKUP + os.fsdecode(b" \xc3\xa9\xff")
     made.add(name, lost={1: crash}, stopped=crash, node=MARKUP)
-    build.write(tmp_path / "report.html", made.state, picture_seconds=0)
+    build.write(tmp_path / "report.html", made.state, Budget(0))
     open_report(page, tmp_path / "report.html")
     for place in ("#verdict", "#nodes", "#events", "footer"):
         expect(page.locator(place)).to_contain_text(MARKUP)
@@ -142,7 +136,7 @@ def test_a_large_campaign_draws_little_and_search_reaches_all_of_it(page, made):
     for number in range(300):
         lost = {entry: failure(f"site{number % 40}") for entry in (1, 2, 3)}
         made.add(f"file{number:04}", lost=lost, node=f"nid{number % 50}")
-    build.write(made.folder / "report.html", made.campaign(), picture_seconds=0)
+    build.write(made.folder / "report.html", made.campaign(), Budget(0))
     open_report(page, made.folder / "report.html")
     assert page.locator("main *").count() < 1000
     page.locator("#events").get_by_role("button", name="Show more (884 left)").click()

@@ -10,7 +10,7 @@ import pytest
 from spineboard.fingerprint import fingerprint
 from spineboard.report import pictures
 from spineboard.report.picture import BAD_CHARGE, FAR, reduce
-from spineboard.report.pictures import Request
+from spineboard.report.pictures import Budget, Request
 from spineboard_demo.flow_file import HITS, write_flow
 
 TRACK = np.column_stack([np.arange(100.0), np.zeros(100), np.zeros(100), np.ones(100)])
@@ -89,7 +89,7 @@ def test_each_bad_input_costs_only_its_own_picture(made, tmp_path, monkeypatch):
     ]
     requests = [Request(str(path), known, entry) for path, known, entry, _ in cases]
     requests += [Request(str(path), fingerprint(path), 1) for path in (good, flow)]
-    *reasons, of_larcv, of_flow = pictures.fetch(requests, 600, 600)
+    *reasons, of_larcv, of_flow = pictures.fetch(requests, Budget(600, 600))
     for reason, (*_, expected) in zip(reasons, cases, strict=True):
         assert expected in reason
     assert (of_larcv["hits"], of_larcv["bad_charge"]) == (made.sizes[1], 1)
@@ -108,7 +108,7 @@ def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
     monkeypatch.setattr(
         pictures.subprocess, "Popen", lambda *a, **k: started.append(a) or popen(*a, **k)
     )
-    answers = pictures.fetch([Request(str(flow), None, entry) for entry in (0, 1)], 600, 3)
+    answers = pictures.fetch([Request(str(flow), None, entry) for entry in (0, 1)], Budget(600, 3))
     assert answers == ["reading its input file hung"] * 2
     assert (len(started), readers()) == (1, [])
 
@@ -116,4 +116,4 @@ def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize("events", [0, 2])
 def test_nothing_is_read_when_the_time_is_up(events):
     requests = [Request("unread.root", None, 0)] * events
-    assert pictures.fetch(requests, 0) == [pictures.OUT_OF_TIME] * events
+    assert pictures.fetch(requests, Budget(0)) == [pictures.OUT_OF_TIME] * events

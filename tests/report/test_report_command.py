@@ -4,11 +4,12 @@ from report.made_up import failure
 from spineboard import cli, summary
 from spineboard.lease import Lease
 from spineboard.report import build, overview
+from spineboard.report.pictures import Budget
 from spineboard.report.sizes import Bin, Sizes, median
 
 
 def report(made):
-    return build.write(made.folder / "report.html", made.campaign(), picture_seconds=0)
+    return build.write(made.folder / "report.html", made.campaign(), Budget(0))
 
 
 def test_the_verdict_is_the_worst_news(made):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spineboard import words
 from spineboard.errors import SetupError
-from spineboard.report import pictures
+from spineboard.report.pictures import Budget
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--picture-seconds",
         type=float,
-        default=pictures.SECONDS_IN_ALL,
+        default=Budget().seconds,
         metavar="N",
         help="stop reading events' hits after this long; 0 reads none (default: %(default)s)",
     )
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
-    report = build.write(args.output, args.state or Campaign.load(), args.picture_seconds)
+    report = build.write(args.output, args.state or Campaign.load(), Budget(args.picture_seconds))
     print(f"{report.overview.verdict().text}. The report is {args.output}")
     if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:
         print(

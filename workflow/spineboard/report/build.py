@@ -21,9 +21,7 @@ def _summaries(campaign: Campaign) -> Iterator[tuple[Path, Summary]]:
                 yield Path(folder), found
 
 
-def write(
-    output: Path, subject: Campaign | Path, picture_seconds: float = pictures.SECONDS_IN_ALL
-) -> page.Report:
+def write(output: Path, subject: Campaign | Path, budget: pictures.Budget) -> page.Report:
     """Write the report of a campaign, or of the standalone wrappers' state folder."""
     evidence = Evidence()
     if isinstance(subject, Campaign):
@@ -42,16 +40,16 @@ def write(
         counted, found = overview.of_state(listed), iter(listed)
     for state, file in found:
         evidence.add(state, file)
-    _add_pictures(evidence, picture_seconds)
+    _add_pictures(evidence, budget)
     report = page.Report(folder, isinstance(subject, Campaign), counted, evidence)
     durable.write_text(output, page.render(report))
     return report
 
 
-def _add_pictures(evidence: Evidence, seconds: float) -> None:
+def _add_pictures(evidence: Evidence, budget: pictures.Budget) -> None:
     """Take the crash groups in turn, so that each has pictures if the time runs out."""
     turns = [turn for group in evidence.groups.values() for turn in enumerate(group.events)]
     places = [place for _, place in sorted(turns)]
-    answers = pictures.fetch([evidence.requests[place] for place in places], seconds)
+    answers = pictures.fetch([evidence.requests[place] for place in places], budget)
     for place, answer in zip(places, answers, strict=True):
         evidence.events[place]["picture"] = answer

@@ -14,13 +14,18 @@ from typing import NamedTuple
 
 from spineboard.report.picture import Picture
 
-SECONDS_IN_ALL = 300
-SECONDS_EACH = 30
 OUT_OF_TIME = "the time for pictures ran out (see --picture-seconds)"
 _HUNG = "reading its input file hung"
 _MOST_READERS = 8
-# The events share a number of drawn hits, which bounds the size of the page.
-_HITS_IN_PAGE, _HITS_EACH = 1_500_000, (100, 20_000)
+_HITS_EACH = (20, 20_000)
+
+
+class Budget(NamedTuple):
+    """What the pictures may cost. The events share `hits`, which bounds the size of the page."""
+
+    seconds: float = 300
+    seconds_each: float = 30
+    hits: int = 1_500_000
 
 
 class Request(NamedTuple):
@@ -73,19 +78,15 @@ class _Reader:
                 process.wait(5)
 
 
-def fetch(
-    requests: Sequence[Request],
-    seconds_in_all: float = SECONDS_IN_ALL,
-    seconds_each: float = SECONDS_EACH,
-) -> list[Picture | str]:
+def fetch(requests: Sequence[Request], budget: Budget) -> list[Picture | str]:
     """Return a picture for each request, or why there is none. Earlier requests are read first."""
     answers: list[Picture | str] = [OUT_OF_TIME] * len(requests)
     if not requests:
         return answers
     fewest, most = _HITS_EACH
-    most = min(max(_HITS_IN_PAGE // len(requests), fewest), most)
+    most = min(max(budget.hits // len(requests), fewest), most)
     queue, hung = deque(enumerate(requests)), set[str]()
-    deadline = time.monotonic() + seconds_in_all
+    deadline = time.monotonic() + budget.seconds
 
     def work() -> None:
         with contextlib.closing(_Reader()) as reader:
@@ -97,7 +98,7 @@ def fetch(
                 if request.source in hung:
                     answers[index] = _HUNG
                     continue
-                answers[index] = reader.ask(request, most, seconds_each)
+                answers[index] = reader.ask(request, most, budget.seconds_each)
                 if answers[index] == _HUNG:
                     hung.add(request.source)
 

@@ -76,13 +76,14 @@ function groupTags(group) {
 
 function groupItem(group) {
   const { headline, python_stack, native_frames } = group.failure;
-  const top = (python_stack.length ? python_stack : native_frames).slice(0, 2);
+  const top = (python_stack.length ? python_stack : native_frames).slice(0, 2)
+    .map((frame) => frame.replace(/^\/\S*\/(?=[^/ ]+\/[^/ ]+:)/, "…/"));
   return el("div.item.group",
     el("div.stack.tight",
       el("button.link.headline", { onclick: () => openPanel(groupPanel, group) }, headline),
       el("p.row", groupTags(group)),
       top.length > 0 && frames(top)),
-    el("div.row", group.events.slice(0, 3).map(eventTile)));
+    group.events.length > 0 && el("div.row", group.events.slice(0, 3).map(eventTile)));
 }
 
 function groupPanel(group) {
