@@ -1,9 +1,10 @@
 import os
+import subprocess
 
 import pytest
 import yaml
 
-from spineboard import config
+from spineboard import config, runtime
 from spineboard.campaign import fireworks, presets
 from spineboard.campaign.layout import Campaign
 from spineboard.errors import SetupError
@@ -88,7 +89,8 @@ def test_a_data_spec_keeps_folders_and_passes_over_leftovers(tmp_path):
     ]
     assert (paths(values, tmp_path, *sources), warnings) == (expected, [])
     assert values["flow2supera"]["config"] == "2x2_data"
-    alone, _ = from_spec(tmp_path, {"D.spine": spec["D.spine"]})
+    alone, [warning] = from_spec(tmp_path, {"D.spine": spec["D.spine"]})
+    assert "the inputs are LArCV files" in warning
     assert paths(alone, tmp_path, expected[0]) == expected[2:]
 
 
@@ -114,7 +116,10 @@ def test_presets_work_unedited_and_take_productions_variables(tmp_path, monkeypa
 )
 def test_each_runtime_makes_a_valid_config(tmp_path, word, name):
     values, _ = from_spec(tmp_path, simulation(tmp_path, RUNTIME=word))
-    assert config.parse(values, tmp_path / "config.yaml").spine.container.runtime == name
+    tool = config.parse(values, tmp_path / "config.yaml").spine
+    assert tool.container.runtime == name
+    *_, script, _ = runtime.wrap(tool, [], tmp_path)
+    subprocess.run(["bash", "-n", "-c", script], check=True)
 
 
 def test_spine_prods_configs_get_its_set_up(tmp_path):

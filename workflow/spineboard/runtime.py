@@ -47,7 +47,7 @@ def wrap(
     lines = containers.activation(container, base)
     lines += [f"cd -- {quote(str(working_folder(tool, base)))} || exit 127"]
     if container.prelude:
-        lines += ["prelude() {", *container.prelude, "}", "prelude </dev/null"]
+        lines += ["prelude() { :", *container.prelude, "}", "prelude </dev/null"]
     if tool.setup:
         script = quote(str(base / tool.setup))
         # The script gets no arguments and none of the command's input.

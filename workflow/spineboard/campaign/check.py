@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard import words
-from spineboard.campaign import status
+from spineboard.campaign import drift, status
 from spineboard.campaign.check_tools import Probe, probe_tool
 from spineboard.campaign.layout import BLOCKS, Campaign
 from spineboard.errors import FileError, SetupError
 from spineboard.formats import events, flow
 from spineboard.stages.base import Stage
-from spineboard.summary import Provenance
 from spineboard.supervisor.memory import campaign_provenance
 from spineboard.supervisor.resume import differences
 from spineboard.task import Task
@@ -22,6 +21,10 @@ from spineboard.textfile import read_yaml
 # Only this many inputs are opened, spread over those that are left to do.
 SAMPLE = 10
 _SIMULATION_KEYWORDS = ("2x2", "2x2_mpvmpr", "fsd_sim", "ndlar_beam", "ndlar_mpvmpr")
+_CHOICES = (
+    "Undo that, or run `snakemake --config on_change=keep` to leave those files, "
+    "or `on_change=redo` to make them again."
+)
 _TRUTH_TREES = ("particle_", "neutrino_", "cluster3d_")
 
 
@@ -138,21 +141,28 @@ def _simulation_on_data(
             )
 
 
-def _check_changes(campaign: Campaign, stage: str, now: Provenance, findings: Findings) -> None:
-    if (before := campaign_provenance(campaign.state_root, stage)) is None:
-        return
-    # Some libraries tell their version only once the model is built.
-    changes = differences(before, now | {"versions": before["versions"] | now["versions"]})
-    if not changes:
-        return
-    text = f"{BLOCKS[stage]}: since the earlier files were made, {'; '.join(changes)}."
-    if campaign.config.on_change == "stop":
-        findings.problems.append(
-            f"{text} Undo that, set `on_change: keep` to leave those files and go on, or use a "
-            "new `output_dir` to make them all again."
-        )
-    else:
-        findings.notes.append(f"{text} `on_change: {campaign.config.on_change}` allows that.")
+def _changes(campaign: Campaign, probes: dict[str, Probe]) -> Iterator[str]:
+    for stage, probe in probes.items():
+        before, now = campaign_provenance(campaign.state_root, stage), probe.provenance
+        if not (before and now):
+            continue
+        # Some libraries tell their version only once the model is built.
+        if found := differences(before, now | {"versions": before["versions"] | now["versions"]}):
+            yield f"{BLOCKS[stage]}: since the earlier files were made, {'; '.join(found)}."
+
+
+def _check_changes(campaign: Campaign, probes: dict[str, Probe], findings: Findings) -> None:
+    changes, choice = list(_changes(campaign, probes)), campaign.config.on_change
+    if choice != "stop":
+        findings.notes += [f"{text} `on_change: {choice}` allows that." for text in changes]
+    elif changes:
+        findings.problems += [f"{text} {_CHOICES}" for text in changes]
+    elif not findings.problems:
+        # A run also stops at a new command or image that makes no difference seen here.
+        try:
+            drift.refuse(campaign)
+        except SetupError as error:
+            findings.problems.append(str(error))
 
 
 def _once_each(probes: dict[str, Probe]) -> Iterator[str]:
@@ -179,9 +189,8 @@ def check(campaign: Campaign) -> Findings:
         probes = dict(zip(stages, results, strict=True))
     findings.problems += _once_each(probes)
     findings.problems += _simulation_on_data(stages, probes["infer"].trees, findings.sample)
-    for name, probe in probes.items():
-        if probe.provenance:
-            _check_changes(campaign, name, probe.provenance, findings)
+    if campaign.state_root.is_dir():
+        _check_changes(campaign, probes, findings)
     return findings
 
 

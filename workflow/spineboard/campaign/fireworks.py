@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.campaign import presets
+from spineboard.campaign.layout import BLOCKS
 from spineboard.errors import SetupError
 from spineboard.textfile import read_yaml
 
 Warn = Callable[[str], None]
 
-# The word in an environment's name that gives its stage.
-_WORDS = {"convert": {"flow2supera"}, "infer": {"spine", "mlreco_inference"}}
 _KNOWN = (
     *("RUNTIME", "CONTAINER", "CONTAINER_DIR", "DIR", "INSTALL_DIR"),
     *("OUTDIR_BASE", "LOGDIR_BASE", "INDIR_BASE", "FLOW_DIR_BASE", "SUPERA_DIR_BASE"),
@@ -63,8 +62,8 @@ def config_from(path: Path, warn: Warn) -> dict[str, Any]:
     environments = _environments(path)
     given: dict[str, dict[str, str]] = {}
     names, others = {}, {}
-    for stage, stage_words in _WORDS.items():
-        found = [name for name in environments if stage_words & set(name.lower().split("."))]
+    for stage, block in BLOCKS.items():
+        found = [name for name in environments if block in name.lower().split(".")]
         if found[1:]:
             warn(
                 f"{path}: using {found[0]} and not {', '.join(found[1:])}. Give each its own spec."
@@ -91,6 +90,11 @@ def config_from(path: Path, warn: Warn) -> dict[str, Any]:
     if convert is not None:
         convert.setdefault("OUT_NAME", infer.get("IN_NAME", names["convert"]))
         _warn_if_unchained(convert, infer, data, warn)
+    else:
+        warn(
+            f"{path} has no flow2supera environment, so the inputs are LArCV files. "
+            "To convert too, add that environment to the spec."
+        )
     checkout = (infer | (convert or {})).get("DIR") or presets.strip_prefixes(os.environ).get("DIR")
     if checkout:
         for variables in given.values():
@@ -99,7 +103,7 @@ def config_from(path: Path, warn: Warn) -> dict[str, Any]:
         config = presets.build(convert, infer, data)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
-    for stage, block in ("convert", "flow2supera"), ("infer", "spine"):
+    for stage, block in BLOCKS.items():
         if others.get(stage):
             config[block]["env"] = others[stage] | config[block].get("env", {})
     return config

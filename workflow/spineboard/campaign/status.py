@@ -79,7 +79,7 @@ def standing(campaign: Campaign, file: File) -> Standing:
     if finished and not any(found["quarantined"] for found in summaries.values()):
         return Standing("complete", last, tasks, summaries)
     for stage, task in tasks.items():
-        if lease.is_held(task.state):
+        if os.path.isdir(task.state) and lease.is_held(task.state):
             return Standing("running", stage, tasks, summaries)
     if finished:
         return Standing("with_losses", last, tasks, summaries)
@@ -165,7 +165,8 @@ def exit_status(status: Status) -> int:
     """Return 0 for a finished campaign, 3 if a file has failed, and 75 while work remains."""
     if status["files"]["failed"]:
         return FileError.exit_status
-    return TryAgain.exit_status if any(status["unfinished"].values()) else 0
+    # With no inputs yet, or a mistyped glob, nothing has been finished.
+    return TryAgain.exit_status if any(status["unfinished"].values()) or not status["total"] else 0
 
 
 def render(status: Status) -> str:
@@ -176,7 +177,7 @@ def render(status: Status) -> str:
         "waiting": {"with an output that the next run will check": some["unchecked"]},
         "failed": {"missing input": some["missing_input"]},
     }
-    rows = [("Files", status["total"], "")]
+    rows = [("Files", status["total"], "" if status["total"] else "(no file matches `inputs`)")]
     rows += [(f"  {s.replace('_', ' ')}", n, _aside(notes.get(s, {}))) for s, n in files.items()]
     rows += [
         ("Events", events["written"] + events["dropped"] + events["quarantined"], ""),

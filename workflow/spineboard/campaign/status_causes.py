@@ -56,9 +56,9 @@ def _cause(stopped: Stopped) -> str:
 
 def _gist(message: str, task: Task) -> str:
     """Return a message without what differs from file to file."""
-    for own in (task.source, task.output, task.state, task.name):
+    for own in (task.source, task.output, task.state):
         message = message.replace(str(own), "")
-    return re.sub(r"\d+", "", message)
+    return re.sub(r"\d+", "", message.removeprefix(task.name))
 
 
 class Causes:
