@@ -13,6 +13,7 @@ from spineboard.diagnosis import diagnose
 from spineboard.errors import FileError, SetupError, TryAgain
 from spineboard.formats import larcv
 from spineboard.policy.plans import chunks
+from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.supervisor.attempt import DEFAULT_STALL_SECONDS
 
 # A container's command line may travel as one argument, which Linux limits to 128 kB.
@@ -23,7 +24,7 @@ _CANNOT_RUN = (126, 127)
 
 
 def join(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Path) -> None:
-    """Write the sources' entries, in order, to a new file. Many are joined in rounds."""
+    """Write the sources' entries, in order, to a new file beside them. Many take rounds."""
     longest = max(len(os.fsencode(path)) for path in (*sources, target))
     most = max(2, min(MOST_SOURCES, MOST_BYTES // longest))
     if len(sources) <= most:
@@ -41,13 +42,15 @@ def join(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Pat
 
 
 def _run(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Path) -> None:
-    # -ff keeps the sources' compression, so that their data is copied without being unpacked.
-    # -k would pass over a source that does not open.
-    words = [*shlex.split(settings.hadd), "-ff", str(target), *map(str, sources)]
-    mounts = sorted({path.parent for path in (*sources, target)})
-    log = target.with_suffix(".log")
-    argv = runtime.wrap(settings, words, base, mounts=mounts, ends_with_input=True)
-    status = _wait(argv, log, target)
+    folder, log = target.parent, target.with_suffix(".log")
+    with plain_path(folder) as plain:
+        names = [str(plain / path.relative_to(folder)) for path in (target, *sources)]
+        # -ff keeps the sources' compression, so that their data is copied without being unpacked.
+        # -k would pass over a source that does not open.
+        words = [*shlex.split(settings.hadd), "-ff", *names]
+        mounts = [folder, plain.parent]
+        argv = runtime.wrap(settings, words, base, mounts=mounts, ends_with_input=True)
+        status = _wait(argv, log, target)
     # hadd can exit with 0 after a failed write, and can crash at exit after a good one.
     if _holds(target, sum(map(larcv.count_entries, sources))):
         log.unlink()

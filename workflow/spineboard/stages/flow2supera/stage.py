@@ -19,6 +19,7 @@ from spineboard.stages.base import BadPart, Piece, Stage
 from spineboard.stages.flow2supera import hadd
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import Progress
+from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.stages.flow2supera.version import versions
 from spineboard.supervisor.attempt import Attempt, Ending
 from spineboard.supervisor.process import STOP_SECONDS, Process
@@ -112,20 +113,6 @@ class Flow2superaStage(Stage):
         until: int | None = None,
     ) -> _Launch:
         """Follow one process to its end, or until it begins the row `until`."""
-        config = self.config_path
-        # The old command line takes its first argument for the output, so -o goes first.
-        command = [*shlex.split(self.settings.command), "-o", str(output)]
-        command += ["-c", str(config or self.settings.config), *flags, str(task.source)]
-        attempt.write_log(f"RUNNING {shlex.join(command)}\n".encode(errors="replace"))
-        mounts = [output.parent, task.source.parent, task.source.resolve().parent]
-        argv = runtime.wrap(
-            self.settings,
-            command,
-            self.base,
-            mounts=mounts + ([config.parent] if config else []),
-            defaults={"OMP_NUM_THREADS": "1"},
-            ends_with_input=True,
-        )
         progress, offset = Progress(), attempt.log.stat().st_size
 
         def on_line(line: bytes) -> Ending | None:
@@ -140,11 +127,34 @@ class Flow2superaStage(Stage):
             far_enough = until is not None and (progress.in_flight or 0) >= until
             return Ending(over=True) if far_enough and progress.started else None
 
-        process = Process(argv)
-        try:
-            return _Launch(process.follow(attempt, on_line), progress, offset)
-        finally:
-            process.end()
+        with plain_path(output.parent) as plain:
+            process = self._start(task, attempt, plain / output.name, flags)
+            try:
+                return _Launch(process.follow(attempt, on_line), progress, offset)
+            finally:
+                process.end()
+
+    def _start(self, task: Task, attempt: Attempt, output: Path, flags: Sequence[str]) -> Process:
+        config = self.config_path
+        # The old command line takes its first argument for the output, so -o goes first.
+        command = [*shlex.split(self.settings.command), "-o", str(output)]
+        command += ["-c", str(config or self.settings.config), *flags, str(task.source)]
+        attempt.write_log(f"RUNNING {shlex.join(command)}\n".encode(errors="replace"))
+        mounts = [
+            task.state,
+            output.parent.parent,
+            task.source.parent,
+            task.source.resolve().parent,
+        ]
+        argv = runtime.wrap(
+            self.settings,
+            command,
+            self.base,
+            mounts=mounts + ([config.parent] if config else []),
+            defaults={"OMP_NUM_THREADS": "1"},
+            ends_with_input=True,
+        )
+        return Process(argv)
 
     def _settle_doubts(
         self, task: Task, attempt: Attempt, drops: DropList, written: Sequence[int]
