@@ -1,12 +1,9 @@
 """Finding good events: the first one, and those fit to escort a suspect."""
 
-from itertools import islice, zip_longest
+from itertools import chain, zip_longest
 
 from spineboard.policy.history import History
-from spineboard.policy.plans import Positions, chunks
-
-# How far down each ranking the search for a first good batch goes.
-SEARCH_DEPTH = 32
+from spineboard.policy.plans import Batch, Positions, Role, chunks
 
 
 def next_search(history: History, left: list[int]) -> Positions:
@@ -16,13 +13,14 @@ def next_search(history: History, left: list[int]) -> Positions:
     one that a sparse event has without company.
     """
     size, sizes = history.pace.size, history.sizes
-    # Without sizes, reversed bits spread the picks over the file.
-    ranked = sorted(left, key=lambda p: (-sizes[p] if sizes else 0, f"{p:b}"[::-1]))
+    # Reversed bits spread the picks over the file.
+    spread = sorted(left, key=lambda p: f"{p + 1:b}"[::-1])
+    ranked = sorted(spread, key=lambda p: -sizes[p]) if sizes else spread
     suspects = {position for group in history.suspects for position in group}
-    others = [position for position in left if position not in suspects]
-    singles: list[Positions] = [(position,) for position in ranked[:SEARCH_DEPTH]]
+    # Sizes can mislead, so every other pick ignores them.
+    singles = chunks(list(chain(*zip(ranked, spread, strict=True))), 1)
     if history.takes_ranges:
-        options = [single for single in singles if single[0] not in suspects] or singles
+        options = sorted(singles, key=lambda single: single[0] in suspects)
     else:
         top = ranked[:size]
         halves = [
@@ -30,14 +28,27 @@ def next_search(history: History, left: list[int]) -> Positions:
             for bit in range((len(top) - 1).bit_length())
             for side in (1, 0)
         ]
-        turns = zip_longest(chunks(others, size), singles, halves)
-        options = [option for turn in islice(turns, SEARCH_DEPTH) for option in turn if option]
-    return min(options, key=history.searched.__getitem__)
+        others = chunks([position for position in left if position not in suspects], size)
+        options = list(filter(None, chain(*zip_longest(others, singles, halves))))
+    # A choice that failed goes far back but comes again, since its node may have been at fault.
+    ranks = {option: rank for rank, option in enumerate(dict.fromkeys(options), 2)}
+    return min(ranks, key=lambda option: ranks[option] * 8 ** history.searched[option])
 
 
 def best_escorts(history: History) -> list[Positions]:
-    """Return the proven escorts, cheapest first."""
-    return sorted(history.proven, key=len)
+    """Return proven escorts that share no event, cheapest first."""
+    chosen: list[Positions] = []
+    taken: set[int] = set()
+    for escort in sorted(history.proven, key=len):
+        if taken.isdisjoint(escort):
+            chosen.append(escort)
+            taken.update(escort)
+    return chosen
+
+
+def escorted(role: Role, keep: Positions, escort: Positions) -> Batch:
+    """Put an escort beside a batch. After a lost part, the batch may hold some of it already."""
+    return Batch(role, keep, tuple(position for position in escort if position not in keep))
 
 
 def next_proof(history: History, accusing: bool) -> Positions | None:
@@ -55,8 +66,14 @@ def next_proof(history: History, accusing: bool) -> Positions | None:
     allowed = 2 if not proven else 6 if accusing else 1
     if len(proven) >= 2 or len(rejected) >= allowed:
         return None
-    fresh = [p for p in history.yields if (p,) not in rejected and (p,) not in proven]
+    taken = set(proven[0] if proven else ())
+    fresh = [p for p in history.yields if (p,) not in rejected and p not in taken]
     productive = [p for p in fresh if history.yields[p]]
+    if proven and not productive and len(rejected) > 1:
+        # Single events keep failing, and a batch needs only one good event in it.
+        rest = tuple(fresh[-max(1, history.pace.largest_pass // 2) :])
+        if rest and rest not in rejected:
+            return rest
     if not (candidates := productive or fresh):
         return None
     sizes = history.sizes

@@ -1,0 +1,144 @@
+"""Draw a file and a mix of faults from a seed."""
+
+import random
+
+from policy import simulation as sim
+from policy.simulation import Faults
+
+CRASHES = [sim.SEGFAULT, sim.SEGFAULT, sim.EXCEPTION, sim.HANG, sim.GPU_OOM, sim.HOST_OOM]
+WORKER_CRASHES = [sim.WORKER_SEGFAULT, sim.WORKER_DIED, sim.HANG, sim.SEGFAULT]
+
+
+def some(draw, faults, most=2):
+    """Pick events, with a leaning to the ends of the file."""
+    anywhere = [draw.randrange(faults.events) for _ in range(8)]
+    return draw.sample([0, faults.events - 1, *anywhere], draw.randint(1, most))
+
+
+def early_batch(draw, faults):
+    batches = 1 if faults.takes_ranges else faults.events // faults.batch_size
+    return draw.randrange(batches + draw.choice([1, 4, 20]))
+
+
+def guilty(draw, faults):
+    faults.guilty = {event: draw.choice(CRASHES) for event in some(draw, faults, 3)}
+
+
+def unloadable(draw, faults):
+    faults.unloadable = {event: draw.choice(WORKER_CRASHES) for event in some(draw, faults)}
+
+
+def delayed(draw, faults):
+    faults.delayed = {row: draw.choice([1, 3, sim.NEVER]) for row in some(draw, faults)}
+
+
+def sparse(draw, faults):
+    share = draw.choice([0.1, 0.3, 0.5])
+    last_batch = range((faults.events - 1) // faults.batch_size * faults.batch_size, faults.events)
+    chosen = {event for event in range(faults.events) if draw.random() < share}
+    faults.sparse = frozenset(chosen.union(last_batch if last_batch[0] else ()))
+
+
+def mostly_sparse(draw, faults):
+    faults.sparse = frozenset(event for event in range(faults.events) if draw.random() < 0.9)
+
+
+def pairs(draw, faults):
+    firsts = [event for event in some(draw, faults) if event]
+    faults.pairs = tuple((event - draw.randint(1, min(event, 5)), event) for event in firsts)
+
+
+def batch_size(draw, faults):
+    full = min(faults.events, sim.NEVER if faults.takes_ranges else faults.batch_size)
+    faults.largest_batch = draw.randint(max(1, full // 32), max(1, full - 1))
+    faults.too_large = draw.choice([sim.GPU_OOM, sim.HOST_OOM, sim.SEGFAULT])
+
+
+def age(draw, faults):
+    faults.lifetime = draw.choice([1, 2, 3, 5, 10, 30])
+
+
+def one_off(draw, faults):
+    faults.one_offs[early_batch(draw, faults)] = draw.choice([*CRASHES, *WORKER_CRASHES])
+
+
+def another_one_off(draw, faults):
+    one_off(draw, faults)
+
+
+def failed_start(draw, faults):
+    faults.failed_starts = frozenset({draw.randint(1, 5)})
+
+
+def broken_workers(draw, faults):
+    faults.broken_workers = draw.choice([sim.CUDA_IN_WORKER, sim.HOST_OOM, *WORKER_CRASHES])
+
+
+def warm(draw, faults):
+    faults.warm_until = draw.choice([0, 0, 1, 5, sim.NEVER])
+
+
+def bad_node(draw, faults):
+    faults.node_dies = draw.choice([0, early_batch(draw, faults), early_batch(draw, faults)])
+    faults.node_log = draw.choice([*CRASHES, sim.NODE_FAULT, sim.WORKER_DIED])
+    faults.node_starts = draw.random() < 0.8
+
+
+def lost_parts(draw, faults):
+    faults.lost_parts = draw.randint(1, 2)
+
+
+def misread(draw, faults):
+    faults.misread = draw.choice([0.3, 1])
+
+
+def kills(draw, faults):
+    faults.kills = frozenset(early_batch(draw, faults) for _ in range(2))
+
+
+def drops(draw, faults):
+    share = draw.choice([0.1, 0.3, 0.9])
+    for row in range(faults.events):
+        if draw.random() < share:
+            faults.drops[row] = min(faults.events - 1, row + draw.choice([0, 0, 0, 1, 4]))
+
+
+BOTH = [guilty, guilty, guilty, pairs, batch_size, age, one_off, another_one_off, failed_start]
+BOTH += [bad_node, lost_parts, misread, kills]
+INFER = [*BOTH, unloadable, sparse, sparse, mostly_sparse, broken_workers, warm]
+CONVERT = [*BOTH, delayed, drops, drops]
+# Each can fail one of a suspect's two trials beside an escort. See docs/recovery.md.
+BY_CHANCE = {pairs, age, one_off, another_one_off}
+
+
+def draw_faults(seed):
+    """Return a fault plan, and the names of its faults."""
+    draw = random.Random(seed)
+    takes_ranges = seed % 3 == 0
+    size = draw.choice([1, 2, 4, 8, 16, 16, 16, 32, 64])
+    events = draw.choice([1, 2, 3, 13, 13, size, size, *(draw.randint(4, 100) for _ in range(5))])
+    if draw.random() < 0.02:
+        events, size = draw.choice([200, 1024]), 1024
+    workers = 0 if takes_ranges else draw.choice([0, 2, 2, 4])
+    faults = Faults(events, size, workers, takes_ranges, has_yields=draw.random() < 0.7)
+    chosen = draw.sample(CONVERT if takes_ranges else INFER, draw.choice([1, 2, 2, 3]))
+    if len(BY_CHANCE.intersection(chosen)) == 2 and {sparse, mostly_sparse}.intersection(chosen):
+        chosen.pop()
+    for fault in chosen:
+        fault(draw, faults)
+    sizes = draw.choice(["telling", "telling", "unknown", "misleading"])
+    if sizes != "unknown":
+        small = [(event in faults.sparse) == (sizes == "telling") for event in range(events)]
+        faults.sizes = [draw.randint(0, 50) if s else draw.randint(40, 900) for s in small]
+    return faults, sorted({fault.__name__ for fault in chosen})
+
+
+def cannot_pass(faults):
+    """Return the events that crash in every batch that could be made of this file."""
+    bad = {*faults.guilty, *faults.unloadable, *faults.delayed}
+    company = set(range(faults.events)) - bad - faults.sparse
+    for event in faults.sparse:
+        partners = {other for pair in faults.pairs if event in pair for other in pair}
+        if faults.largest_batch == 1 or company <= partners:
+            bad.add(event)
+    return bad

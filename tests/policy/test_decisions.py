@@ -1,0 +1,167 @@
+"""What single faults cost, exactly. By default 100 events, in batches of 16, with two workers."""
+
+from dataclasses import replace
+
+import pytest
+
+from policy import simulation as sim
+from policy.simulation import Faults, Simulation
+from spineboard.config import Recovery
+from spineboard.policy import Batch, Finish, Role, Stop
+
+SIZES = [100 + 7 * event % 50 for event in range(100)]
+BOTH_STAGES = pytest.mark.parametrize("takes_ranges", [False, True], ids=["infer", "convert"])
+
+
+def finished(faults, limits=sim.LIMITS):
+    simulation = Simulation(faults, limits=limits)
+    assert simulation.run() == Finish()
+    return simulation
+
+
+def lost(simulation):
+    return sorted(simulation.history.ledger.quarantined)
+
+
+def batches(simulation):
+    return [step[0] for step in simulation.trace if isinstance(step[0], Batch)]
+
+
+def segfaults(*events):
+    return dict.fromkeys(events, sim.SEGFAULT)
+
+
+LAUNCH_TABLE = {
+    "none": (Faults(), [], 1),
+    "sparse last batch": (Faults(sparse=frozenset(range(96, 100))), [], 2),
+    "guilty event": (Faults(guilty=segfaults(40)), [40], 5),
+    "sparse neighbours": (Faults(guilty=segfaults(40), sparse=frozenset(range(33, 47))), [40], 5),
+    "one-off": (Faults(one_offs={3: sim.SEGFAULT}), [], 2),
+    "loader, no workers": (Faults(workers=0, unloadable=segfaults(70)), [70], 5),
+    "loader, dead worker": (Faults(unloadable={70: sim.WORKER_DIED}), [70], 6),
+    "loader, worker's segfault": (Faults(unloadable={70: sim.WORKER_SEGFAULT}), [70], 6),
+    "loader, main process hangs": (Faults(unloadable={70: sim.HANG}), [70], 6),
+    "CUDA in a worker": (Faults(broken_workers=sim.CUDA_IN_WORKER), [], 2),
+    "first and last": (Faults(guilty=segfaults(0, 99)), [0, 99], 9),
+}
+
+
+@pytest.mark.parametrize("sizes", [SIZES, None], ids=["sizes", "no sizes"])
+@pytest.mark.parametrize("fault", LAUNCH_TABLE)
+def test_the_launch_table(fault, sizes):
+    faults, quarantined, launches = LAUNCH_TABLE[fault]
+    simulation = finished(replace(faults, sizes=sizes))
+    assert (lost(simulation), simulation.launches) == (quarantined, launches)
+
+
+@pytest.mark.parametrize(
+    ("fault", "most"), [("guilty", 5), ("unloadable", 7)], ids=["network", "loader"]
+)
+@pytest.mark.parametrize("log", [sim.WORKER_SEGFAULT, sim.HANG], ids=["segfault", "hang"])
+def test_the_price_of_a_guilty_event_does_not_depend_on_its_place(fault, most, log):
+    for event in range(100):
+        crash = {event: log if fault == "unloadable" else sim.SEGFAULT}
+        simulation = finished(Faults(sizes=SIZES, **{fault: crash}))
+        assert (lost(simulation), simulation.launches <= most) == ([event], True), event
+
+
+def test_full_speed_returns_after_a_quarantine():
+    simulation = finished(Faults(unloadable={20: sim.WORKER_SEGFAULT}))
+    last_but_one, workers = [step for step in simulation.trace if isinstance(step[0], Batch)][-2]
+    assert (len(last_but_one.keep), last_but_one.escort, workers) == (16, (), 2)
+
+
+@pytest.mark.parametrize("log", [sim.GPU_OOM, sim.HOST_OOM], ids=["gpu", "host"])
+@pytest.mark.parametrize("events", [100, 1500])
+@pytest.mark.parametrize("batch_size", [2, 16, 64, 1024])
+def test_a_batch_too_large_for_memory_is_settled_within_five_launches(batch_size, events, log):
+    for fits in {1, 2, 3, 5, 8, 11, 40, 63, 300, 1023} & set(range(min(batch_size, events))):
+        simulation = finished(Faults(events, batch_size, largest_batch=fits, too_large=log))
+        assert (lost(simulation), simulation.launches <= 5) == ([], True), fits
+
+
+def test_a_tool_that_wears_out_costs_about_one_launch_a_lifetime():
+    simulation = finished(Faults(events=1600, lifetime=4))
+    assert lost(simulation) == []
+    assert simulation.launches <= 1600 / 16 / 4 + 4
+
+
+@BOTH_STAGES
+@pytest.mark.parametrize("starts", [True, False])
+def test_a_node_that_goes_bad_at_any_moment_costs_no_event(takes_ranges, starts):
+    healthy = Faults(takes_ranges=takes_ranges, guilty=segfaults(40))
+    for moment in range(finished(healthy).batches):
+        simulation = Simulation(replace(healthy, node_dies=moment, node_starts=starts))
+        assert isinstance(simulation.run(), Stop)
+        assert simulation.launches_on_a_bad_node <= 8
+        assert not simulation.convictions_on_a_bad_node
+        assert (simulation.run(), lost(simulation)) == (Finish(), [40])
+
+
+@BOTH_STAGES
+@pytest.mark.parametrize("events", [1, 13, 1024])
+def test_a_file_in_which_everything_crashes_is_held(takes_ranges, events):
+    faults = Faults(events, 1024, takes_ranges=takes_ranges, guilty=segfaults(*range(events)))
+    simulation = Simulation(faults)
+    assert simulation.run().blame == "file"
+    assert (lost(simulation), simulation.launches <= 8) == ([], True)
+
+
+@BOTH_STAGES
+def test_a_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(takes_ranges):
+    simulation = Simulation(Faults(takes_ranges=takes_ranges, guilty=segfaults(*range(20, 90, 10))))
+    assert simulation.run().blame == "loss_limit"
+    assert len(lost(simulation)) == 4
+    simulation.faults.guilty = {}
+    assert (simulation.run(), lost(simulation)) == (Finish(), [])
+    assert sorted(simulation.computed) == list(range(100))
+
+
+def test_a_sparse_event_unlucky_twice_looks_guilty_unless_more_failures_are_required():
+    faults = Faults(17, sparse=frozenset({16}))
+    trial = [batch.role for batch in batches(finished(faults))].index(Role.TRIAL)
+    unlucky = replace(faults, one_offs=segfaults(trial, trial + 1))
+    assert lost(finished(unlucky)) == [16]
+    assert lost(finished(unlucky, Recovery(failures_to_quarantine=3))) == []
+
+
+@BOTH_STAGES
+def test_every_required_failure_is_seen_however_many_controls_come_between(takes_ranges):
+    faults = Faults(takes_ranges=takes_ranges, guilty=segfaults(40))
+    simulation = finished(faults, Recovery(failures_to_quarantine=12))
+    trials = [batch for batch in batches(simulation) if batch.keep == (40,)]
+    assert (lost(simulation), len(trials)) == ([40], 12 if takes_ranges else 13)
+
+
+def test_a_bad_row_is_isolated_by_the_ranges_around_it():
+    simulation = finished(Faults(10, takes_ranges=True, guilty=segfaults(4)))
+    ran = [(batch.role, batch.keep or batch.escort) for batch in batches(simulation)]
+    assert [(role, rows[0], rows[-1]) for role, rows in ran] == [
+        ("bulk", 0, 9),
+        ("bulk", 0, 3),
+        ("trial", 4, 4),
+        ("trial", 4, 4),
+        ("control", 0, 0),
+        ("bulk", 5, 9),
+    ]
+
+
+def test_a_range_that_is_interrupted_twice_is_halved():
+    simulation = Simulation(Faults(takes_ranges=True, kills=frozenset({0, 1})))
+    assert [simulation.run() for _ in range(3)] == [None, None, Finish()]
+    assert [len(batch.keep) for batch in batches(simulation)] == [100, 100, 50, 50]
+
+
+def test_a_lost_range_runs_again_as_one_despite_its_dropped_rows():
+    drops = {row: row for row in range(1, 100, 2)}
+    assert finished(Faults(takes_ranges=True, drops=drops, lost_parts=1)).launches == 2
+
+
+def test_a_row_folded_into_the_input_runs_beside_an_escort_that_kept_its_proof():
+    simulation = finished(Faults(sparse=frozenset(range(96, 100))))
+    before = len(batches(simulation))
+    simulation.record("source", moved=list(range(1, 101)), total=101)
+    simulation.faults = Faults(101, sparse=frozenset({0, *range(97, 101)}))
+    assert simulation.run() == Finish()
+    (trial,) = batches(simulation)[before:]
+    assert (trial.keep, len(trial.escort)) == ((0,), 1)
