@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spineboard import words
-from spineboard.errors import SetupError
+from spineboard.errors import SetupError, TryAgain
 from spineboard.quarantine import listing, views
 from spineboard.quarantine.listing import Row
 
@@ -258,7 +258,8 @@ def _retry(args: argparse.Namespace) -> int:
     else:
         _print_result(result)
     sys.stdout.flush()
-    for request in result.settled:
+    # The run that finishes an interrupted retry tells of all its changes.
+    for request in [] if any(isinstance(error, TryAgain) for error in errors) else result.settled:
         request.forget()
     for error in errors:
         _say(f"spineboard: {error}")

@@ -36,7 +36,8 @@ def read(root: Path) -> VetoList:
         elif file["stage"] == "infer":
             inferred.add(file["name"])
         if file["stage"] == "convert":
-            folded_back[file["output"]] = listing.folded_back_of(folder, file)
+            past = listing.folded_back_of(folder, file)
+            folded_back[file["output"]] = [r for r in past if r["entry"] not in file["dropped"]]
         elif upstream := folded_back.get(file["source"]):
             lacking = _lacking(file)
             rows += [row for row in upstream if row["id"] in lacking]

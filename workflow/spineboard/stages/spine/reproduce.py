@@ -82,16 +82,10 @@ def prepare(
     return result
 
 
-class _Loader(yaml.SafeLoader):
-    """A resolved config may hold tuples."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda y, n: y.construct_sequence(n))
-
-
 def _resolved_config(path: Path) -> dict[str, Any]:
     try:
-        config: dict[str, Any] = yaml.load(path.read_bytes(), _Loader)
+        # A resolved config may hold tuples, which SPINE's loader would not read back.
+        config: dict[str, Any] = yaml.safe_load(path.read_bytes().replace(b"!!python/tuple", b""))
         settings.source_block(config)
     except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError):
         raise FileError(

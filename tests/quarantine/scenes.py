@@ -1,0 +1,90 @@
+"""Finished files with quarantined events, made once and put back for each test."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+import kit
+from kit.spine import make_input
+from kit.wrapper import SPINEBOARD
+from spineboard import summary
+
+QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
+GUILTY = 2
+
+
+class Scene:
+    """A folder to run commands in. State holds absolute paths, so a copy returns to its place."""
+
+    def __init__(self, folder, flags=(), env=None):
+        self.folder, self.flags, self.env = folder, list(flags), env or dict(os.environ)
+        self._saved = folder.with_name("saved")
+
+    def save(self):
+        shutil.copytree(self.folder, self._saved, symlinks=True)
+        return self
+
+    def restore(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.copytree(self._saved, self.folder, symlinks=True)
+        return self
+
+    def spineboard(self, *words, status=0, env=None):
+        done = subprocess.run(
+            [*SPINEBOARD, *map(str, words)],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def quarantine(self, *words, **how):
+        return self.spineboard("quarantine", *words, *self.flags, **how)
+
+    def data(self, *words, **how):
+        return json.loads(self.quarantine(*words, "--format", "json", **how).stdout)
+
+
+class QuickScene(Scene):
+    """Five events through the quick stand-in for SPINE, which `fixed.yaml` cures."""
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self.state, self.output = folder / "state", folder / "out.h5"
+        super().__init__(folder, ["--state", self.state])
+        self.source = make_input(folder / "in.h5", "TTTTT")
+        for name, entry in ("c.yaml", GUILTY), ("fixed.yaml", None):
+            io = {"reader": {"name": "hdf5"}, "writer": {"name": "hdf5"}}
+            config = {"base": {"seed": 0}, "io": io, "crash_on": entry}
+            (folder / name).write_text(yaml.safe_dump(config))
+        self.infer()
+
+    def infer(self, *flags, status=0):
+        paths = ["-c", "c.yaml", "-s", self.source, "-o", self.output, *self.flags]
+        self.spineboard("infer", *paths, "--spine", QUICK_SPINE, *flags, status=status)
+
+    @property
+    def summary(self):
+        [(_, found)] = summary.find(self.state)
+        return found
+
+    def edit(self, change):
+        [(folder, found)] = summary.find(self.state)
+        change(found)
+        summary.write(folder, found)
+
+
+def run_script(bundle, env, **variables):
+    """Run a bundle's script from elsewhere, as an expert might."""
+    return subprocess.run(
+        [bundle / "run.sh"], cwd="/", env=env | variables, capture_output=True, text=True
+    )

@@ -1,0 +1,91 @@
+"""What a bundle holds and what its script does. A shell line stands in for SPINE."""
+
+import hashlib
+import os
+import shlex
+
+import pytest
+import yaml
+
+from quarantine.scenes import run_script
+from spineboard.quarantine import export, listing
+from spineboard.stages.spine import reproduce
+
+WORKS = "sh -c 'echo done > out/output.h5'"
+
+
+def bundle_of(quick, folder, run=False):
+    [row] = listing.events(quick.state)
+    return export.export(quick.state, row, folder, print, run=run)
+
+
+def use_command(quick, line, **settings):
+    command = shlex.join(["sh", "-c", line])
+    quick.edit(lambda found: found["tool"].update(command=command, **settings))
+
+
+@pytest.fixture
+def weights(quick):
+    """Make it as if the run had weights, a calibration file and a selection of entries."""
+    path = quick.folder / "the weights.ckpt"
+    path.write_bytes(b"w" * 1000)
+    (quick.folder / "gain.csv").write_text("1")
+    [resolved] = quick.state.glob("*/*/resolved.yaml")
+    config = yaml.safe_load(resolved.read_text())
+    config["io"]["reader"] |= {"n_skip": 1, "skip_entry_list": [4]}
+    config |= {"model": {"weight_path": str(path)}, "post": {"gain": ("gain.csv", 2)}}
+    resolved.write_text(yaml.dump(config))
+    hashes = {str(path): hashlib.sha256(path.read_bytes()).hexdigest()}
+    quick.edit(lambda found: found["quarantined"][0]["provenance"].update(weights=hashes))
+    return path
+
+
+def test_small_files_are_copied_and_large_ones_borrowed(quick, weights, tmp_path, monkeypatch):
+    monkeypatch.setattr(reproduce, "COPY_BYTES", 100)
+    bundle_of(quick, tmp_path)
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert config["io"]["reader"] == {"name": "hdf5", "file_keys": ["input.h5", "input_escort.h5"]}
+    assert config["post"] == {"gain": ["files/gain.csv", 2]}
+    assert [path.name for path in (tmp_path / "files").iterdir()] == ["gain.csv"]
+
+    passed = run_script(tmp_path, dict(os.environ), SPINE=WORKS)
+    assert (passed.returncode, passed.stderr) == (0, "")
+    assert (tmp_path / config["model"]["weight_path"]).samefile(weights)
+    weights.write_bytes(b"other")
+    assert "not the weights" in run_script(tmp_path, dict(os.environ), SPINE=WORKS).stderr
+    weights.unlink()
+    missing = run_script(tmp_path, dict(os.environ), SPINE=WORKS)
+    assert (missing.returncode, "Put a copy" in missing.stderr) == (125, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("echo done > out/output.h5", "did not reproduce"),
+        ("true", "another signature"),
+        ("echo 'ModuleNotFoundError: No module named torch'; exit 1", "another signature"),
+    ],
+)
+def test_another_ending_is_not_called_a_reproduction(quick, tmp_path, line, said):
+    use_command(quick, line)
+    check = bundle_of(quick, tmp_path, run=True)
+    assert (check.reproduced, said in check.verdict) == (False, True), check
+
+
+def test_the_recorded_set_up_is_used_while_it_exists(quick, tmp_path):
+    (quick.folder / "set up.sh").write_text("set -eu\nexport FIRST=$(cat gain)\n")
+    (quick.folder / "gain").write_text("a")
+    line = 'echo "$FIRST$SECOND"; exit 3'
+    use_command(quick, line, setup="set up.sh", env={"SECOND": "$(b)'"})
+    bundle_of(quick, tmp_path)
+    plain = {"PATH": "/usr/bin:/bin"}
+    failed = run_script(tmp_path, plain)
+    assert (failed.returncode, failed.stdout.splitlines()[0]) == (1, "a$(b)'")
+    (quick.folder / "set up.sh").unlink()
+    assert "so trying spine" in run_script(tmp_path, plain).stderr
+
+
+def test_a_hang_is_a_failure(quick, tmp_path):
+    bundle_of(quick, tmp_path)
+    hung = run_script(tmp_path, dict(os.environ), SPINE="sh -c 'exec sleep 600'", TIME_LIMIT="0.2")
+    assert (hung.returncode, "status 124" in hung.stdout) == (1, True)

@@ -1,0 +1,32 @@
+"""Retries of `spineboard convert`, with the stand-in converter."""
+
+import h5py
+import pytest
+
+from quarantine.scenes import Scene
+from spineboard.campaign.verify import verify_state
+from spineboard.formats import events
+from spineboard_demo import flow_file
+from spineboard_demo.campaign import command
+
+
+@pytest.fixture
+def scene(tmp_path):
+    """Row 1 has no trigger, and crashes a converter whose config does not ask for one."""
+    source = flow_file.write_flow(tmp_path / "in.hdf5", "TXT")
+    with h5py.File(source, "r+") as file:
+        file[flow_file.EVENTS][1, "n_ext_trigs"] = 0
+    scene = Scene(tmp_path, ["--state", tmp_path / "state"])
+    tools = ["--flow2supera", command("converter"), "--hadd", command("hadd")]
+    scene.spineboard(
+        "convert", "-c", "2x2_data", "-s", source, "-o", "o.root", *tools, *scene.flags
+    )
+    return scene
+
+
+def test_a_fix_may_drop_the_row_on_purpose(scene):
+    result = scene.data("retry", "--all", "--config", "fsd_data")
+    assert [event["outcome"] for event in result["events"]] == ["dropped on purpose"]
+    assert scene.data("veto") == []
+    assert events.trigger_ids(scene.folder / "o.root") == [0, 2]
+    assert verify_state(scene.folder / "state") == []
