@@ -91,3 +91,11 @@ def test_bad_usage_is_explained(tmp_path, monkeypatch, capsys, flags, message):
     assert cli.main(["report", *flags]) == 2
     assert message in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_converters_row_in_flight_is_not_called_a_batch_of_one(made):
+    for stage in ("convert", "infer"):
+        made.add(stage, lost={1: failure("row")}, stage=stage)
+    convert, infer = build.write(made.folder / "r.html", made.state, Budget(0)).evidence.files
+    assert convert["attempts"][2]["batch"] == "entry 1"
+    assert infer["attempts"][2]["batch"].startswith("entry 1; alone; 0 loader workers")

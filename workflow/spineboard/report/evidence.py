@@ -81,7 +81,7 @@ class Evidence:
                 "failure": self._place(stopped["failure"])
                 if stopped and stopped["failure"]
                 else None,
-                "attempts": [self._attempt(attempt) for attempt in attempts],
+                "attempts": [self._attempt(attempt, file["stage"]) for attempt in attempts],
             }
         )
 
@@ -98,12 +98,12 @@ class Evidence:
             }
         )
 
-    def _attempt(self, attempt: AttemptSummary) -> Item:
+    def _attempt(self, attempt: AttemptSummary, stage: str) -> Item:
         failure, batch = attempt["failure"], attempt["in_flight"]
         kept = _pick(attempt, "number", "started", "ended", "node", "gpu", "why", "written", "log")
         return kept | {
             "failure": self._place(failure) if failure else None,
-            "batch": _describe(batch) if batch else None,
+            "batch": _describe(batch, stage) if batch else None,
         }
 
     def _group(self, failure: Failure, node: str) -> Group:
@@ -127,11 +127,13 @@ def _pick(record: Any, *keys: str) -> Item:
     return {key: record[key] for key in keys}
 
 
-def _describe(batch: InFlight) -> str:
+def _describe(batch: InFlight, stage: str) -> str:
     entries, escort = batch["entries"], batch["escort"]
-    pieces = [f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"] * bool(
-        entries
-    )
+    noun = "entry" if len(entries) == 1 else "entries"
+    pieces = [f"{noun} {words.spans(entries)}"] * bool(entries)
+    # flow2supera has no batches: it names the row that it had reached in its range.
+    if stage == "convert":
+        return "".join(pieces)
     pieces += [f"escort {words.spans(escort)}"] * bool(escort)
     pieces += ["alone"] * (len(entries) + len(escort) == 1)
     pieces += [words.count(batch["workers"], "loader worker")]
