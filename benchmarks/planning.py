@@ -23,6 +23,7 @@ ATTEMPT = dict.fromkeys(summary.AttemptSummary.__annotations__, "x" * 40)
 FINISHED = dict.fromkeys(summary.Summary.__annotations__, "x" * 40) | {
     "format": summary.FORMAT,
     "status": "complete",
+    "adopted": False,
     "attempts": [ATTEMPT],
     "publications": [],
 }
@@ -38,6 +39,7 @@ def finish_half(folder: Path) -> None:
     for file in campaign.files()[::2]:
         for stage in campaign.stages:
             touch(campaign.output(file, stage))
+            touch(f"{campaign.output(file, stage)}.json")
             touch(f"{campaign.state(file, stage)}/{summary.NAME}", text)
 
 

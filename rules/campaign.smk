@@ -2,7 +2,7 @@
 
 
 rule adopt:
-    """Check, by event count, the products that were there before spineboard."""
+    """Check, by event count, the products that were there before, and mend missing metadata."""
     output:
         receipt=wiring.receipt("adopt"),
     log:

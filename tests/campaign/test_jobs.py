@@ -129,3 +129,13 @@ def test_a_forgotten_job_is_given_up_but_not_while_slurm_is_silent():
     silent = [watch.states(["1"], {}, queue_answered=False)["1"] for _ in range(9)]
     polls = [watch.states(["1"], {}, queue_answered=True)["1"] for _ in range(POLLS_TO_GIVE_UP)]
     assert silent + polls == ["PENDING"] * (8 + POLLS_TO_GIVE_UP) + ["FAILED"]
+
+
+def test_a_few_dead_links_are_made_again_but_many_mean_an_outage(tmp_path):
+    folder = kit.make(tmp_path, dict.fromkeys("ab", "T"), brake_after=2)
+    (folder / "results").mkdir()
+    (folder / "results/a.MLRECO_SPINE.hdf5").symlink_to("unmounted/a")
+    assert len(backlog.find(kit.load(folder)).work["infer"]) == 2
+    (folder / "results/b.MLRECO_SPINE.hdf5").symlink_to("unmounted/b")
+    with pytest.raises(SetupError, match="storage is mounted"):
+        backlog.find(kit.load(folder))

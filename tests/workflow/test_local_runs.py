@@ -45,11 +45,12 @@ def test_the_demo_crashes_finishes_and_can_be_run_again(tmp_path, capfd):
     assert (found["files"]["complete"], found["files"]["with_losses"]) == (2, 2)
     assert [found["events"][key] for key in ("written", "dropped", "quarantined")] == [106, 1, 2]
     assert unsound(folder) == []
-    sidecar = json.loads((folder / "results/bad_event.MLRECO_SPINE.hdf5.json").read_text())
-    assert sidecar["metadata"]["core.event_count"] == 23
-    before = stamps(folder)
+    before, sidecar = stamps(folder), folder / "results/bad_event.MLRECO_SPINE.hdf5.json"
+    # As when a job is killed just after it publishes.
+    sidecar.unlink()
     assert cli.main(["demo", str(folder)]) == 0
     assert stamps(folder) == before
+    assert json.loads(sidecar.read_text())["metadata"]["core.event_count"] == 23
 
 
 def test_a_user_s_own_snakefile_never_costs_a_finished_product(tmp_path):
@@ -103,6 +104,7 @@ def test_bad_inputs_fail_alone_and_the_same_command_takes_mended_and_late_ones(t
     kit.add_inputs(folder, {"cut": "TT", "late": "TT"})
     assert counted(kit.snakemake(folder, "-c1"), "complete") == 3
     assert unsound(folder) == [] and before.items() < stamps(folder).items()
+    assert "Nothing to be done" in kit.snakemake(folder)
 
 
 def counted(text, state):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from spineboard import summary
 from spineboard.campaign.layout import Campaign, File
+from spineboard.errors import SetupError
+from spineboard.handover import sidecar
 from spineboard.journal import Journal
 from spineboard.summary import Summary
 
@@ -17,6 +19,8 @@ class Backlog:
     work: dict[str, list[File]]
     # Files with a product that spineboard did not make, and has not yet accepted.
     to_adopt: list[File] = field(default_factory=list)
+    # Finished files whose job was ended before it wrote their catalogue metadata.
+    to_describe: list[File] = field(default_factory=list)
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: dict[str, set[str]] = field(default_factory=dict)
 
@@ -52,6 +56,11 @@ def _input_was_replaced(campaign: Campaign, file: File, inferred: Summary) -> bo
     return used in made and used != made[-1]
 
 
+def _lacks_sidecar(campaign: Campaign, output: str, found: Summary) -> bool:
+    path = sidecar.path_beside(Path(output), campaign.config.catalogue.extension)
+    return not found["adopted"] and not os.path.lexists(path)
+
+
 def made_otherwise(found: Summary | None, request: str) -> bool:
     """Say whether a product was finished under other settings. An adopted one's are unknown."""
     return found is not None and is_complete(found) and found["request"] not in (None, request)
@@ -60,7 +69,8 @@ def made_otherwise(found: Summary | None, request: str) -> bool:
 def find(campaign: Campaign, redo: bool = False) -> Backlog:
     """Sort the campaign's files. With `redo`, products made under other settings are left to do."""
     stages = campaign.stages
-    backlog = Backlog({stage: [] for stage in stages}, [], {stage: set() for stage in stages})
+    backlog = Backlog({s: [] for s in stages}, failed_before={s: set() for s in stages})
+    dangling = []
     requests = {stage: campaign.stage(stage).request() for stage in stages} if redo else {}
     for file in campaign.files():
         outdated = [
@@ -72,18 +82,28 @@ def find(campaign: Campaign, redo: bool = False) -> Backlog:
         for stage in reversed(stages):
             state = campaign.state(file, stage)
             found = summary.read(state)
-            if os.path.isfile(campaign.output(file, stage)):
+            if os.path.isfile(output := campaign.output(file, stage)):
                 if is_foreign(state, found):
                     backlog.to_adopt.append(file)
                     break
                 stale = bool(set(outdated) & set(stages[: stages.index(stage) + 1]))
                 if found and stage != stages[0]:
                     stale = stale or _input_was_replaced(campaign, file, found)
-                if is_complete(found) and not stale:
+                if found and is_complete(found) and not stale:
+                    if stage == stages[-1] and _lacks_sidecar(campaign, output, found):
+                        backlog.to_describe.append(file)
                     break
+            elif os.path.islink(output):
+                dangling.append(output)
             backlog.work[stage].append(file)
             if found and found["status"] == "failed":
                 backlog.failed_before[stage].add(file.name)
+    # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
+    if len(dangling) >= campaign.config.brake_after:
+        raise SetupError(
+            f"{len(dangling):,} products, such as {dangling[0]}, are links to missing files. Check "
+            "that their storage is mounted, or delete the links to have them made again."
+        )
     failed = set().union(*backlog.failed_before.values())
     for files in backlog.work.values():
         files.sort(key=lambda file: file.name in failed)

@@ -17,6 +17,7 @@ from snakemake.io import ancient
 from snakemake.utils import update_config
 from snakemake_interface_storage_plugins.io import WILDCARD_REGEX
 
+from spineboard import SNAKEFILE
 from spineboard import config as configuration
 from spineboard.campaign import backlog, drift, products, slurm, status
 from spineboard.campaign.brake import Brake
@@ -109,6 +110,10 @@ class Wiring:
                 drift.refuse(self.campaign)
             return backlog.find(self.campaign, redo=self._on_change == "redo")
 
+    @property
+    def _to_check(self) -> list[File]:
+        return self._backlog.to_adopt + self._backlog.to_describe
+
     @functools.cached_property
     def _packs(self) -> dict[str, list[File]]:
         """Each pack's files, by its name. Reading this begins the run, unless it is a dry one."""
@@ -128,11 +133,11 @@ class Wiring:
         drift.remember(self.campaign)
         # Any missing product may be asked for by name, even one that the campaign does not need.
         singles = {s: list(self._to_make(s).values()) for s in self.stages if not self.packed(s)}
-        touched = list(dict.fromkeys(left.work["infer"] + left.to_adopt))
+        touched = list(dict.fromkeys(left.work["infer"] + self._to_check))
         if not touched and not any(singles.values()):
             return
         run.begin(self.campaign, self._on_change, self._sizes)
-        for name, files in (packs | singles | {"adopt": left.to_adopt, "close": touched}).items():
+        for name, files in (packs | singles | {"adopt": self._to_check, "close": touched}).items():
             failed = left.failed_before.get(name.partition("-")[0], ())
             run.write_manifest(name, Manifest(files, failed))
         os.environ[self._variable] = str(run.folder)
@@ -148,7 +153,7 @@ class Wiring:
     def _receipts(self) -> dict[tuple[str, File], str]:
         """The receipt that says when a file has been through a pack, or through adoption."""
         receipts = {}
-        for name, files in (self._packs | {"adopt": self._backlog.to_adopt}).items():
+        for name, files in (self._packs | {"adopt": self._to_check}).items():
             step, receipt = name.partition("-")[0], self.receipt(name)
             receipts.update({(step, file): receipt for file in files})
         return receipts
@@ -234,7 +239,10 @@ class Wiring:
     def targets(self, _: Any) -> list[str]:
         """Return the inputs of `all`. Packs and adoption leave receipts even for failed files."""
         closing = [self.receipt("close")] if self._receipts else []
-        return closing if self.packed("infer") else self.products() + closing
+        if not self.packed("infer"):
+            return self.products() + closing
+        # Snakemake always runs a rule with no input, in place of "Nothing to be done".
+        return closing or [str(SNAKEFILE)]
 
     def pack_threads(self, _: Any) -> int:
         """A pack on the controller's own machine takes all of it, and shares it among its slots."""

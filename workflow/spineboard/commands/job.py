@@ -1,7 +1,7 @@
 """Do the work of one workflow job. The rules call this; to run a campaign, use snakemake.
 
   convert, infer   run the stage on one file (--output) or on a pack (--pack)
-  adopt            check the products that were there before spineboard
+  adopt            check the products that were there before spineboard, and mend missing metadata
   close            fail if a file of the run is not finished
 
 Example:
@@ -21,6 +21,7 @@ from spineboard.campaign.backlog import is_complete
 from spineboard.campaign.job import Job
 from spineboard.campaign.run import Manifest, Run
 from spineboard.errors import FileError, SetupError
+from spineboard.handover import sidecar
 from spineboard.supervisor.stopping import stop_on_signals
 
 
@@ -69,14 +70,25 @@ def _work_through_pack(run: Run, args: argparse.Namespace, say: Callable[[str], 
     say(f"{args.step} pack {args.pack}: {len(job.finished):,} of {len(manifest.files):,} finished")
 
 
+def _adopt(run: Run, say: Callable[[str], None]) -> None:
+    for file in run.manifest("adopt").files:
+        adoption.adopt(run.campaign, file, say)
+        # An adopted output's checksum would mean reading all of it, beside the controller.
+        made = summary.read(run.campaign.state(file, "infer"))
+        if made and made["publications"]:
+            sidecar.write(run.campaign, file)
+
+
 def _close(run: Run, say: Callable[[str], None]) -> int:
     campaign = run.campaign
+    held = run.notes("held/infer")
     unfinished = sum(
-        not is_complete(summary.read(campaign.state(file, "infer")))
+        file.name in held
+        or not is_complete(summary.read(campaign.state(file, "infer")))
         or not os.path.isfile(campaign.output(file, "infer"))
         for file in run.manifest("close").files
     )
-    if unfinished or (unfinished := len(run.notes("held/infer"))):
+    if unfinished:
         say(f"{words.count(unfinished, 'file')} did not finish. `spineboard status` says why.")
     return FileError.exit_status if unfinished else 0
 
@@ -87,8 +99,7 @@ def run(args: argparse.Namespace) -> int:
     if args.step == "close":
         status = _close(this_run, say)
     elif args.step == "adopt":
-        for file in this_run.manifest("adopt").files:
-            adoption.adopt(this_run.campaign, file, say)
+        _adopt(this_run, say)
     elif args.pack:
         _work_through_pack(this_run, args, say)
     elif args.output:
