@@ -89,3 +89,13 @@ def test_a_hang_is_a_failure(quick, tmp_path):
     bundle_of(quick, tmp_path)
     hung = run_script(tmp_path, dict(os.environ), SPINE="sh -c 'exec sleep 600'", TIME_LIMIT="0.2")
     assert (hung.returncode, "status 124" in hung.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("function", "reproduced"), [("me::stride", True), ("me::other", False)])
+def test_roots_trace_is_matched_by_its_innermost_frame(quick, tmp_path, function, reproduced):
+    headline = "Segmentation fault in me::stride"
+    quick.edit(lambda found: found["quarantined"][0].update(headline=headline))
+    frame = f"#5  0x00007f2c3355f305 in void {function}<float, int>(int) () from /lib/_C.so"
+    use_command(quick, f"echo ' *** Break *** segmentation violation'; echo '{frame}'; exit 129")
+    check = bundle_of(quick, tmp_path, run=True)
+    assert (check.reproduced, "same place" in check.verdict) == (reproduced, reproduced), check

@@ -80,6 +80,9 @@ def test_a_converted_row_goes_on_through_spine(scene):
     )
     assert "Add `--stage`" in scene.quarantine("retry", "--all", "--config=x", status=2).stderr
 
+    # The losses that a file was published with must not hold it now.
+    with (scene.folder / "config.yaml").open("a") as stream:
+        stream.write("recovery: {max_lost_events: 0}\n")
     # Until SPINE has the row too, it must stay on the veto list.
     scene.quarantine("retry", row["id"], "--spine=no-such-spine", env={FIXED: "X"}, status=2)
     assert events.trigger_ids(scene.folder / LARCV) == [0, 2, 3, 4, 5, 6, 7]
@@ -108,10 +111,13 @@ def test_a_converted_row_goes_on_through_spine(scene):
     assert "Nothing to be done" in snakemake(scene)
 
 
-def test_the_state_folder_alone_is_enough_for_a_retry(scene):
+def test_with_no_config_and_no_journal_spine_runs_the_whole_file(scene):
+    state = scene.folder / "results/tmp/spineboard"
     (scene.folder / "config.yaml").unlink()
-    state = ["--state", "results/tmp/spineboard"]
-    scene.spineboard("quarantine", "retry", "--all", *state, env={FIXED: "all"})
+    (state / "infer/night/run 7/journal.jsonl").unlink()
+    said = scene.quarantine("retry", "--all", "--state", state, env={FIXED: "all"})
+    assert "the whole file runs again" in said.stderr
+    assert said.stdout.count("folded back") == 2
     assert events.trigger_ids(scene.folder / OUTPUT) == [0, 2, 3, 4, 5, 6, 7]
     assert spine_hdf5.read_record(scene.folder / OUTPUT)["missing_upstream"] == []
     assert_sidecars_are_true(scene, (7, 7))
@@ -155,10 +161,9 @@ def test_a_retry_runs_as_jobs_with_the_profiles_resources(scene):
 
     [start] = faults.starts[earlier:]
     assert start["gpu"] is not None
-    jobs = [log.stem for log in scene.folder.glob(".snakemake/slurm_logs/**/*.log")]
     for stage, asks in ("convert", "cpu"), ("infer", "gpu"):
         journal = scene.folder / f"results/tmp/spineboard/{stage}/night/run 7/journal.jsonl"
         records = [json.loads(line)["record"] for line in journal.read_text().splitlines()]
         job = [record["job"] for record in records if record["t"] == "run"][-1]
         shown = ["sacct", "-X", "-n", "-P", "-j", job, "-o", "Account,QOS,Constraints"]
-        assert subprocess.check_output(shown, text=True).strip() == f"dune|regular|{asks}", jobs
+        assert subprocess.check_output(shown, text=True).strip() == f"dune|regular|{asks}"

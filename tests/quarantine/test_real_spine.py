@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kit.spine import clean_run
+from kit.spine import clean_run, write_config
 from kit.wrapper import Job
 from quarantine.scenes import Scene, run_script
 from spineboard.formats import events
@@ -42,6 +42,17 @@ def test_two_of_three_events_are_fixed_and_folded_back(finished):
     }
     assert {event for batch in batches for event in batch} - escorts == {4, 6, 7}
     job.assert_equals(clean_run(job.config, job.source, job.folder / "clean.h5"), lost=FAR_HIT)
+
+
+def test_a_fix_that_stores_other_things_is_refused_and_can_be_undone(finished):
+    job, scene = finished
+    [*_, row] = scene.restore().data("list")
+    job.faults.set(fixed="all")
+    other = write_config(job.folder / "other.yaml", 4, 0, **{"io.writer.keys": ["run_info"]})
+    refused = scene.quarantine("retry", row["id"], "--config", other, status=3)
+    assert "cannot share a file" in refused.stderr
+    scene.quarantine("retry", row["id"], "--config", job.config)
+    assert (job.lost, len(job.summary["provenance"])) == (NAN_CHARGE, 1)
 
 
 def test_a_bundle_fails_until_the_fix_wherever_it_is(finished, tmp_path):

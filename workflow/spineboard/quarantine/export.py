@@ -10,6 +10,7 @@ from pathlib import Path
 from spineboard import __version__, durable, runtime, summary
 from spineboard.config import Recovery
 from spineboard.diagnosis import Diagnosis, SitePattern, diagnose
+from spineboard.diagnosis.symbols import without_templates
 from spineboard.errors import SetupError
 from spineboard.fingerprint import fingerprint
 from spineboard.quarantine import script, views
@@ -190,20 +191,17 @@ def _compare(row: Row, found: Diagnosis) -> Check:
     if found.signature == row["signature"]:
         return Check(True, "The crash reproduced, with the same signature.", found.signature)
     # Without the shim, a crash shows either Python's stack or ROOT's, and so may sign differently.
-    stacks = (row["python_stack"], found.python_stack), (row["native_frames"], found.native_frames)
-    places = [_site(ours) == _site(theirs) for ours, theirs in stacks if ours and theirs]
+    headlines = {without_templates(text) for text in (row["headline"], found.headline)}
+    same_native = bool(found.native_frames) and len(headlines) == 1
+    same_python = bool(found.python_stack) and found.python_stack[:1] == row["python_stack"][:1]
     other = f"{found.signature}, {found.kind}: {found.headline}"
-    if found.kind == row["kind"] and places and places[0]:
+    if found.kind == row["kind"] and (same_native or same_python):
         verdict = f"The crash reproduced in the same place, with another signature ({other})."
         return Check(True, verdict, found.signature)
     verdict = (
         f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
     )
     return Check(False, verdict, found.signature)
-
-
-def _site(stack: Sequence[str]) -> str:
-    return next((frame for frame in stack if not frame.startswith("??")), stack[0])
 
 
 def _fenced(text: str) -> str:
