@@ -69,6 +69,9 @@ def next_proof(history: History, accusing: bool) -> Positions | None:
     taken = set(proven[0] if proven else ())
     fresh = [p for p in history.yields if (p,) not in rejected and p not in taken]
     productive = [p for p in fresh if history.yields[p]]
+    if proven and not productive and rejected and any(history.yields.values()):
+        # Events do yield particles here, so those that are left are most likely sparse.
+        return None
     if proven and not productive and len(rejected) > 1:
         # Single events keep failing, and a batch needs only one good event in it.
         rest = tuple(fresh[-max(1, history.pace.largest_pass // 2) :])

@@ -159,7 +159,13 @@ class History:
         self.ledger.quarantined.add(position)
         self.strikes.pop(position, None)
         self.convicted = None
+        explained = [case for case in self.cases if position in case.left]
         self.cases = [case for case in self.cases if position not in case.left]
+        if explained and not self.takes_ranges:
+            # Its neighbours are suspects no longer, but may all be sparse: one escorted batch.
+            tried = {position, *self.strikes, *self.failed_alone}
+            if rest := tuple(sorted(explained[-1].left - tried)):
+                self._suspect([rest])
         self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
 
     def _on_release(self, record: Record) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from spineboard import runtime
 from spineboard.config import Tool
+from spineboard.errors import FileError
 from spineboard.policy import Plan
 from spineboard.supervisor.attempt import Attempt, Ending
 from spineboard.task import Task
@@ -20,6 +21,10 @@ _REQUEST: dict[str, Any] = {"command": True, "args": True, "container": {"image"
 
 class BadPart(Exception):
     """A part, or the file made from parts, does not read back."""
+
+
+class UnlikeParts(FileError):
+    """Parts made under different settings hold different things."""
 
 
 class Stage(ABC):

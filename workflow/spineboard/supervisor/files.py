@@ -15,7 +15,7 @@ from spineboard.stages.base import Stage
 from spineboard.summary import Summary
 from spineboard.supervisor import publish, resume, stopping
 from spineboard.supervisor.attempts import STOPPED, Attempts, Options
-from spineboard.supervisor.memory import Remedies
+from spineboard.supervisor.memory import Remedies, note_published
 from spineboard.supervisor.state import FileState, boot_id, node_name
 from spineboard.task import Task
 
@@ -191,6 +191,8 @@ class Supervisor:
         try:
             if not publish.is_current(state):
                 publish.publish(state)
+            if self._options.campaign and state.story.provenance:
+                note_published(self._stage.root, self._stage.name, state.story.provenance[-1])
             state.remove_unused_parts()
             result = state.save()
             self._say(state.task, _describe(result))

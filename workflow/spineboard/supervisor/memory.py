@@ -81,5 +81,11 @@ def keep_campaign_alike(root: Path, stage: str, now: Provenance, on_change: OnCh
             "set `on_change: keep` in the config to leave those files and go on with the new "
             "settings, or use a new `output_dir` to make them all again."
         )
-    if changes or before is None:
+    if changes:
         _write(root / f"provenance-{stage}.json", {"provenance": now})
+
+
+def note_published(root: Path, stage: str, provenance: Provenance) -> None:
+    """The first published file sets what the others must be like. A failed one sets nothing."""
+    if campaign_provenance(root, stage) is None:
+        _write(root / f"provenance-{stage}.json", {"provenance": provenance})

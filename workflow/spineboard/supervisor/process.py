@@ -79,6 +79,7 @@ class Process:
         attempt: Attempt,
         on_line: Callable[[bytes], Ending | None],
         on_stop: Callable[[], None] | None = None,
+        banner_seconds: float = BANNER_SECONDS,
     ) -> Ending:
         """Log the output until `on_line` returns an ending, or the process dies or must be killed.
 
@@ -100,7 +101,7 @@ class Process:
             for line in self._lines(data):
                 ending = on_line(line) or ending
                 if kill_at is None and crash_banner(line):
-                    kill_at = now + BANNER_SECONDS
+                    kill_at = now + banner_seconds
             if ending:
                 return ending
             if exited and not data:

@@ -10,7 +10,7 @@ from typing import Any
 from spineboard import __version__, durable
 from spineboard.errors import TryAgain
 from spineboard.fingerprint import fingerprint
-from spineboard.stages.base import BadPart, Piece
+from spineboard.stages.base import BadPart, Piece, UnlikeParts
 from spineboard.supervisor import parts, resume
 from spineboard.supervisor.attempt import PARTS
 from spineboard.supervisor.state import FileState, boot_id
@@ -23,10 +23,12 @@ class PartsLost(TryAgain):
 
 
 def is_current(state: FileState) -> bool:
-    """Say whether the published output already holds every written event."""
-    published = state.story.published
-    written = len(state.history.ledger.written)
-    return published is not None and published["events"] == written and not state.story.renumbered
+    """Say whether the published output already accounts for every event as the ledger does."""
+    published, ledger = state.story.published, state.history.ledger
+    if published is None or state.story.renumbered:
+        return False
+    same_losses = published["quarantined"] == sorted(ledger.quarantined)
+    return bool(same_losses and published["events"] == len(ledger.written))
 
 
 def _pieces(state: FileState) -> list[Piece]:
@@ -110,10 +112,12 @@ def publish(state: FileState) -> None:
     try:
         path = _assemble(state, parts_kept)
         state.stage.finish(path, sorted(ledger.written), _record(state), story.renumbered)
-    except BadPart as error:
+    except (BadPart, UnlikeParts) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
         parts.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
+        if isinstance(error, UnlikeParts):
+            raise
         raise PartsLost(f"{task.name}: the output failed its check: {error}. {again}") from None
     durable.sync(path)
     facts = {

@@ -53,7 +53,7 @@ def _moved(state: FileState, rows: list[int] | None) -> list[int] | None:
     if source["fingerprint"] not in earlier or state.story.ready.get("selection"):
         return None
     entries = {row: entry for entry, row in enumerate(rows)}
-    return [entries[row] for row in source["rows"]] if set(source["rows"]) < set(rows) else None
+    return [entries[row] for row in source["rows"]] if set(source["rows"]) <= set(rows) else None
 
 
 def start_over(state: FileState) -> None:

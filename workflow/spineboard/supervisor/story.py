@@ -39,13 +39,19 @@ class Story:
         self.ready: Record = {}
         self.published: Record | None = None
         self.convictions: dict[int, QuarantinedEvent] = {}
-        self.provenance: list[Provenance] = []
+        self._made_with: dict[str, Provenance] = {}
         self.renumbered = False
 
     @property
     def current_attempts(self) -> list[AttemptSummary]:
         """The attempts since the file was last started over."""
         return self.attempts[self._first_attempt :]
+
+    @property
+    def provenance(self) -> list[Provenance]:
+        """What made the written events, oldest first."""
+        found = list(self._made_with.values())
+        return [each for at, each in enumerate(found) if each not in found[:at]]
 
     def entry(self, position: int) -> int:
         """Return the input's entry at a position of the user's selection."""
@@ -77,6 +83,8 @@ class Story:
                 self.part_boots[record["part"]] = record.get("boot") or self.run["boot"]
                 if record.get("torn"):
                     self.torn_parts.add(record["part"])
+            case "lost" if not record["events"]:
+                self._made_with.pop(record["part"], None)
             case "end":
                 self._on_end(record)
             case "quarantine":
@@ -126,8 +134,7 @@ class Story:
         if written:
             self.attempts[-1]["written"] += written
             self.part_boots[record["part"]] = self.run["boot"]
-            if self.ready["provenance"] not in self.provenance:
-                self.provenance.append(self.ready["provenance"])
+            self._made_with[record["part"]] = self.ready["provenance"]
 
     def _on_end(self, record: Record) -> None:
         attempt, batch = self.attempts[-1], self._batch

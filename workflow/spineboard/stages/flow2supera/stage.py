@@ -14,7 +14,7 @@ from spineboard.errors import FileError
 from spineboard.fingerprint import fingerprint
 from spineboard.formats import events, flow, larcv
 from spineboard.formats.unreadable import Unreadable
-from spineboard.policy import Batch, Plan
+from spineboard.policy import Batch, Plan, Role
 from spineboard.stages.base import BadPart, Piece, Stage
 from spineboard.stages.flow2supera import hadd
 from spineboard.stages.flow2supera.drops import DropList
@@ -22,8 +22,11 @@ from spineboard.stages.flow2supera.markers import Progress
 from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.stages.flow2supera.version import versions
 from spineboard.supervisor.attempt import Attempt, Ending
-from spineboard.supervisor.process import STOP_SECONDS, Process
+from spineboard.supervisor.process import BANNER_SECONDS, STOP_SECONDS, Process
 from spineboard.task import Task
+
+# ROOT takes up to 25 s to print its trace, which is worth having for a row on trial.
+TRACE_SECONDS = 40.0
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,10 @@ class Flow2superaStage(Stage):
         with plain_path(output.parent) as plain:
             process = self._start(task, attempt, plain / output.name, flags)
             try:
-                return _Launch(process.follow(attempt, on_line), progress, offset)
+                on_trial = batch is not None and batch.role == Role.TRIAL
+                wait = TRACE_SECONDS if on_trial else BANNER_SECONDS
+                ending = process.follow(attempt, on_line, banner_seconds=wait)
+                return _Launch(ending, progress, offset)
             finally:
                 process.end()
 

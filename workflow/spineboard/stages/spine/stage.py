@@ -17,7 +17,7 @@ from spineboard.config import Spine
 from spineboard.errors import FileError, SetupError, TryAgain
 from spineboard.formats import events
 from spineboard.policy import Plan
-from spineboard.stages.base import BadPart, Piece, Stage
+from spineboard.stages.base import BadPart, Piece, Stage, UnlikeParts
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import protocol
 from spineboard.supervisor.attempt import Attempt, Ending
@@ -206,7 +206,7 @@ class SpineStage(Stage):
             else:
                 _write_empty(target)
         except spine_hdf5.Mismatch as error:
-            raise FileError(
+            raise UnlikeParts(
                 f"events made under different settings cannot share a file: {error}. "
                 "Go back to the earlier settings, or delete the output to make it all again."
             ) from None
