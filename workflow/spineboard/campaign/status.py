@@ -1,11 +1,14 @@
 """Count a campaign's files and events. It only reads, so it is safe while jobs run."""
 
-import json
 import os
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Literal, TypedDict, get_args
 
 from spineboard import lease, summary, words
+from spineboard.campaign.backlog import is_complete
 from spineboard.campaign.layout import Campaign, File
 from spineboard.campaign.status_causes import Cause, Causes, describe_cause
 from spineboard.errors import FileError, TryAgain
@@ -47,19 +50,24 @@ class Status(TypedDict):
 class Standing:
     """Where one file stands. `stage` is the last one for a finished file."""
 
-    state: State
-    stage: str
-    tasks: dict[str, Task]
+    campaign: Campaign
+    file: File
     summaries: dict[str, Summary]
+    stage: str
+    state: State = "waiting"
     note: Literal["unchecked", "missing_input"] | None = None
 
     @property
     def finished(self) -> bool:
         return self.state in ("complete", "with_losses")
 
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        """Made only when asked for, since they cost more than reading the summaries."""
+        return {stage: self.campaign.task(self.file, stage) for stage in self.campaign.stages}
 
-def _stands(task: Task, found: Summary | None) -> bool:
-    return found is not None and found["status"] == "complete" and os.path.isfile(task.output)
+    def has_output(self, stage: str) -> bool:
+        return os.path.isfile(self.campaign.output(self.file, stage))
 
 
 def _awaits_fold_back(summaries: dict[str, Summary]) -> bool:
@@ -72,26 +80,32 @@ def _awaits_fold_back(summaries: dict[str, Summary]) -> bool:
 
 def standing(campaign: Campaign, file: File) -> Standing:
     """Find where a file stands, from its summaries, its leases and its outputs."""
-    tasks = {stage: campaign.task(file, stage) for stage in campaign.stages}
-    summaries = {s: found for s, task in tasks.items() if (found := summary.read(task.state))}
+    states = {stage: campaign.state(file, stage) for stage in campaign.stages}
+    summaries = {stage: found for stage, state in states.items() if (found := summary.read(state))}
     first, last = campaign.stages[0], campaign.stages[-1]
-    finished = _stands(tasks[last], summaries.get(last)) and not _awaits_fold_back(summaries)
+    result = Standing(campaign, file, summaries, last)
+    finished = (
+        is_complete(summaries.get(last))
+        and result.has_output(last)
+        and not _awaits_fold_back(summaries)
+    )
     if finished and not any(found["quarantined"] for found in summaries.values()):
-        return Standing("complete", last, tasks, summaries)
-    for stage, task in tasks.items():
-        if os.path.isdir(task.state) and lease.is_held(task.state):
-            return Standing("running", stage, tasks, summaries)
+        result.state = "complete"
+        return result
+    for stage, state in states.items():
+        if os.path.isdir(state) and lease.is_held(Path(state)):
+            return replace(result, state="running", stage=stage)
     if finished:
-        return Standing("with_losses", last, tasks, summaries)
-    has_output = [stage for stage, task in tasks.items() if os.path.isfile(task.output)]
-    refused = [s for s in has_output if s in summaries and summaries[s]["status"] == "failed"]
-    stage = refused[0] if refused else last if has_output else first
-    result = Standing("waiting", stage, tasks, summaries)
-    if not has_output and not os.path.exists(file.source):
+        return replace(result, state="with_losses")
+    made = [stage for stage in states if result.has_output(stage)]
+    failed = [stage for stage, found in summaries.items() if found["status"] == "failed"]
+    # An output that adoption refused holds the file at its stage.
+    result.stage = next((stage for stage in failed if stage in made), last if made else first)
+    if not made and not os.path.exists(file.path):
         result.state, result.note = "failed", "missing_input"
-    elif stage in summaries and summaries[stage]["status"] == "failed":
+    elif result.stage in failed:
         result.state = "failed"
-    elif last in has_output and last not in summaries:
+    elif last in made and last not in summaries:
         result.note = "unchecked"
     return result
 
@@ -103,16 +117,14 @@ def _count_events(events: dict[str, int], found: Standing) -> None:
     if result_of_infer := found.summaries.get("infer"):
         if result_of_infer["status"] != "complete":
             events["checkpointed"] += result_of_infer["written"]
-        elif found.finished or os.path.isfile(found.tasks["infer"].output):
+        elif found.finished or found.has_output("infer"):
             events["written"] += result_of_infer["written"]
 
 
-def _count_provenance(kinds: dict[str, MadeWith], result: Summary) -> None:
+def _count_provenance(kinds: dict[Hashable, MadeWith], result: Summary) -> None:
     # Weights may move without being a change.
     keys = {
-        json.dumps(
-            [sorted(p["versions"].items()), p["config_hash"], sorted(p["weights"].values())]
-        ): p
+        (frozenset(p["versions"].items()), p["config_hash"], frozenset(p["weights"].values())): p
         for p in result["provenance"]
         if p
     }
@@ -128,7 +140,7 @@ def collect(campaign: Campaign) -> Status:
     of_which = dict.fromkeys(("empty", "adopted", "unchecked", "missing_input"), 0)
     unfinished = dict.fromkeys(campaign.stages, 0)
     events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
-    made_with: dict[str, dict[str, MadeWith]] = {stage: {} for stage in campaign.stages}
+    made_with: dict[str, dict[Hashable, MadeWith]] = {stage: {} for stage in campaign.stages}
     causes = Causes()
     for file in campaign.files():
         found = standing(campaign, file)
