@@ -2,8 +2,8 @@
 
     python benchmarks/report.py
 
-The campaign's state is made up, but every picture is read from a stand-in LArCV file of its own.
-Needs Chromium on PATH, and 2 GB in TMPDIR.
+The campaign's state is made up, and its pictures are read one by one from links to one stand-in
+LArCV file. Needs Chromium on PATH, and 1 GB in TMPDIR.
 """
 
 import resource
@@ -23,21 +23,23 @@ from made_up import MadeUp, failure
 
 # Files, and quarantined events.
 CASES = [(5_000, 500), (50_000, 5_000)]
-TRACKS, NODES, SIGNATURES = 20, 400, 30
+TRACKS, NODES, SIGNATURES = 6, 400, 30
+# So many pictures differ that none repeats within the 32 kB that gzip remembers.
+ENTRIES = 40
 
 
 def write_campaign(folder: Path, files: int, lost: int) -> None:
     """One event is lost in each of `lost` files, and as many others recover from a crash."""
     events = [
         np.concatenate([detector.voxels("T", 100 * entry + n) for n in range(TRACKS)])
-        for entry in range(13)
+        for entry in range(ENTRIES)
     ]
     made, step = MadeUp(folder, events), files // lost
     for n in range(files):
         crash = failure(f"site{n // step % SIGNATURES}")
         made.add(
             f"MiniProd.spine.{n:07}",
-            lost={1 + n // step % 12: crash} if n % step == 0 else None,
+            lost={1 + n // step % (ENTRIES - 1): crash} if n % step == 0 else None,
             recovered=[crash] * (n % step == 1),
             node=f"nid{n // step % NODES:06}",
         )
@@ -58,13 +60,17 @@ def build(folder: Path, picture_seconds: int) -> tuple[float, float]:
 def browse(path: Path) -> dict:
     with chromium() as browser:
         page = browser.new_page()
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable")
         started = time.perf_counter()
         open_report(page, path)
         opened = time.perf_counter()
+        metrics = {m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]}
         page.get_by_role("searchbox").fill("nid000007 site7")
         page.locator("#found").get_by_text("matches").wait_for()
         return {
             "open_s": round(opened - started, 2),
+            "open_cpu_s": round(metrics["ProcessTime"], 2),
             "search_s": round(time.perf_counter() - opened, 2),
             "pictures": page.evaluate("data.events.filter(event => event.picture.points).length"),
         }

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 from pathlib import Path
 
 from spineboard import summary
@@ -61,7 +60,8 @@ class MadeUp:
         """Add a file. `lost` maps entries to failures, and `stopped` is a failure too."""
         lost, source = lost or {}, self.waiting(name)
         if lost:
-            shutil.copyfile(self.sample, source)
+            source.unlink()
+            source.hardlink_to(self.sample)
         attempts, quarantined = [], []
 
         def attempt(why, failed=None, entries=(), escort=(), written=0):
