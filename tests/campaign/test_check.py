@@ -7,7 +7,7 @@ import pytest
 
 import kit
 from kit.finished import Folder, finished_copy
-from kit.spine import write_config
+from kit.spine import make_input, write_config
 from spineboard.campaign import drift
 from spineboard_demo.flow_file import write_flow
 
@@ -148,6 +148,14 @@ def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
     said = folder.command("check", "--try", 4)
     assert said.endswith("convert: 3 events written\ninfer: 3 events written\n")
     assert folder.listing() == before
+
+
+def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):
+    folder = Folder(tmp_path, capsys).write({})
+    make_input(tmp_path / "in.h5", "TTTTTP")
+    write_config(tmp_path / "spine.yaml", workers=0)
+    folder.configure(inputs=["in.h5"], flow2supera=None)
+    assert folder.command("check", "--try", 3).endswith("infer: 3 events written\n")
 
 
 def test_a_failed_trial_names_its_log(folder):
