@@ -235,7 +235,7 @@ def _retry(args: argparse.Namespace) -> int:
 
     Exit status: 0 every event was tried, even if some still fail; otherwise as for `infer`.
     """
-    from spineboard.quarantine import jobs, requests, retry
+    from spineboard.quarantine import requests, retry
     from spineboard.quarantine.tools import Tools
     from spineboard.supervisor.stopping import stop_on_signals
 
@@ -249,6 +249,8 @@ def _retry(args: argparse.Namespace) -> int:
     tools = Tools(campaign, _changes(args, chosen) if chosen else {})
     errors = []
     if chosen and args.profile:
+        from spineboard.quarantine import jobs
+
         errors = jobs.run(chosen, tools, args.profile, stop_on_signals())
     elif chosen:
         errors = retry.run(chosen, tools, _say, stop_on_signals())

@@ -27,7 +27,7 @@ def read(root: Path) -> VetoList:
     """Return the lost triggers of both stages, by file and in the order of its events."""
     rows: list[Row] = []
     inferred, unfinished = set(), set()
-    folded_back: dict[str, list[Row]] = {}
+    refilled: dict[str, tuple[Path, Summary]] = {}
     # The walk is in name order, so `convert` comes before `infer`.
     for folder, file in summary.find(root):
         rows += listing.events_of(folder, file)
@@ -35,12 +35,12 @@ def read(root: Path) -> VetoList:
             unfinished.add(file["name"])
         elif file["stage"] == "infer":
             inferred.add(file["name"])
-        if file["stage"] == "convert":
-            past = listing.folded_back_of(folder, file)
-            folded_back[file["output"]] = [r for r in past if r["entry"] not in file["dropped"]]
-        elif upstream := folded_back.get(file["source"]):
-            lacking = _lacking(file)
-            rows += [row for row in upstream if row["id"] in lacking]
+        if file["stage"] == "convert" and file["recovered"]:
+            refilled[file["output"]] = folder, file
+        elif (upstream := refilled.get(file["source"])) and listing.behind(file, upstream[1]):
+            lacking, dropped = _lacking(file), upstream[1]["dropped"]
+            past = listing.folded_back_of(*upstream)
+            rows += [row for row in past if row["id"] in lacking and row["entry"] not in dropped]
     rows.sort(key=lambda r: (r["file"], r["entry"] if r["flow_row"] is None else r["flow_row"]))
     return VetoList([{key: row[key] for key in COLUMNS} for row in rows], inferred, unfinished)
 

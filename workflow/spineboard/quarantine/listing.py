@@ -130,6 +130,18 @@ def _settings(attempt: AttemptSummary) -> Row:
     }
 
 
+def behind(made: Summary | None, upstream: Summary | None) -> bool:
+    """Say whether SPINE's output is yet to get a row that was folded back into its input."""
+    if made is None or upstream is None or not upstream["recovered"]:
+        return False
+    accounted = made["written"] + len(made["quarantined"])
+    return (
+        made["status"] != "complete"
+        or made["source_fingerprint"] != upstream["publications"][-1]["fingerprint"]
+        or accounted != made["entries"]
+    )
+
+
 def matching(
     rows: Iterable[Row],
     file: str | None = None,

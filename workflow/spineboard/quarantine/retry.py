@@ -8,7 +8,7 @@ from pathlib import Path
 from spineboard.config import OnChange
 from spineboard.errors import FileError, SpineboardError, TryAgain
 from spineboard.fingerprint import fingerprint
-from spineboard.quarantine.listing import Row
+from spineboard.quarantine.listing import Row, behind
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.tools import Tools
 from spineboard.stages.base import Stage
@@ -18,18 +18,6 @@ from spineboard.task import Task
 
 STAGES = ("convert", "infer")
 FOLDED_BACK, STILL_FAILS, UNFINISHED = "folded back", "still fails", "unfinished"
-
-
-def _behind(made: Summary | None, upstream: Summary | None) -> bool:
-    """Say whether SPINE's output is yet to get a row that was folded back into its input."""
-    if made is None or upstream is None or not upstream["recovered"]:
-        return False
-    accounted = made["written"] + len(made["quarantined"])
-    return (
-        made["status"] != "complete"
-        or made["source_fingerprint"] != upstream["publications"][-1]["fingerprint"]
-        or accounted != made["entries"]
-    )
 
 
 def _untried(request: Request, stage: str) -> set[str]:
@@ -42,7 +30,7 @@ def _untried(request: Request, stage: str) -> set[str]:
 
 def has_work(request: Request, stage: str) -> bool:
     """Say whether a stage has anything to run for the request, as things stand."""
-    if stage == "infer" and _behind(request.summary("infer"), request.summary("convert")):
+    if stage == "infer" and behind(request.summary("infer"), request.summary("convert")):
         return True
     made = request.summary(stage)
     if made and made["status"] != "complete":
@@ -97,7 +85,7 @@ class Runner:
         for stage, files in groups.values():
             finished = self._supervise(stage, files, on_change)
             if name == "infer" and on_change == "mix":
-                stuck = [r for r in finished if _behind(r.summary(name), r.summary("convert"))]
+                stuck = [r for r in finished if behind(r.summary(name), r.summary("convert"))]
                 for request in stuck:
                     self.say(
                         f"{request.events[0]['file']}: SPINE's state does not say which flow row "
@@ -181,7 +169,7 @@ def _fate(request: Request, event: Row) -> Row:
     if made is None or made["status"] != "complete":
         return row | {"outcome": UNFINISHED, "signature": None}
     if event["stage"] == "convert" and not again:
-        if _behind(inferred, made):
+        if behind(inferred, made):
             return row | {"outcome": UNFINISHED, "signature": None}
         downstream = inferred["quarantined"] if inferred else []
         if crash := next((e for e in downstream if e["flow_row"] == event["entry"]), None):
