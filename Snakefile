@@ -9,20 +9,18 @@ from spineboard.campaign.wiring import Wiring
 wiring = Wiring(workflow, config)
 
 
-include: "rules/report.smk"
-
-
-rule all:
-    default_target: True
-    """Finish every file."""
-    input:
-        wiring.targets,
-        rules.attach_report.input,
-
-
 include: "rules/campaign.smk"
 include: "rules/convert.smk"
 include: "rules/infer.smk"
+include: "rules/report.smk"
+
+
+# Finish every file.
+rule all:
+    default_target: True
+    input:
+        wiring.targets,
+        rules.attach_report.input,
 
 
 onsuccess:

@@ -18,7 +18,7 @@ from spineboard import summary
 from spineboard.campaign import folder as campaign_folder
 from spineboard.campaign.layout import Campaign
 
-SIZES = (5_000, 50_000, 100_000)
+SIZES = (5_000, 25_000, 50_000)
 ATTEMPT = dict.fromkeys(summary.AttemptSummary.__annotations__, "x" * 40)
 FINISHED = dict.fromkeys(summary.Summary.__annotations__, "x" * 40) | {
     "format": summary.FORMAT,

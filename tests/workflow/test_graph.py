@@ -32,6 +32,12 @@ def test_each_file_gets_a_job_per_stage_and_a_dry_run_writes_nothing(tmp_path):
     assert not (folder / ".snakemake" / "spineboard").exists()
 
 
+def test_without_flow2supera_there_is_no_convert_job(tmp_path):
+    folder = kit.make(tmp_path, {}, flow2supera=None, inputs="*.root")
+    (folder / "a.LARCV.root").touch()
+    assert jobs(folder) == {"infer": 1, "campaign": 1}
+
+
 def test_nersc_packs_a_production_into_tens_of_jobs_in_a_clone_too(tmp_path):
     folder = empty_inputs(kit.make(tmp_path / "made", {}), 6400)
     clone = tmp_path / "clone"

@@ -82,7 +82,7 @@ class Wiring:
         self.job = f"{shlex.quote(sys.executable)} -m spineboard job"
 
     def _pack_sizes(self) -> dict[str, int]:
-        campaign, sizes = self.campaign, {}
+        campaign, sizes = self.campaign, dict[str, int]()
         if not (files := campaign.files()):
             raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
         paths = (
