@@ -49,7 +49,7 @@ def is_held(folder: Path) -> bool:
     try:
         age = time.time() - (folder / NAME).stat().st_mtime
         owner = SoftFileLease(folder / NAME, lease_duration=SECONDS).owner
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return False
     if owner and owner.hostname == socket.gethostname() and not psutil.pid_exists(owner.pid):
         return False

@@ -7,7 +7,9 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
+
+from pydantic_core import from_json
 
 from spineboard import durable
 from spineboard.errors import SetupError
@@ -144,12 +146,21 @@ def write(folder: Path, summary: Summary) -> None:
     durable.write_text(folder / NAME, json.dumps(summary, separators=(",", ":")))
 
 
+def _parse(data: bytes) -> Any:
+    try:
+        # Faster than json, which matters at 50,000 files.
+        return from_json(data)
+    except ValueError:
+        # Only json reads the escapes of a file name that is not UTF-8.
+        return json.loads(data)
+
+
 def read(folder: Path | str) -> Summary | None:
     """Return a state folder's summary, or None if it has none or a damaged one."""
     path = os.path.join(folder, NAME)
     try:
-        with open(path, "rb") as stream:
-            summary: Summary = json.loads(stream.read())
+        with open(path, "rb", buffering=0) as stream:
+            summary: Summary = _parse(stream.read())
         version = summary["format"]
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None

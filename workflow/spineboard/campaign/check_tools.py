@@ -16,7 +16,7 @@ from spineboard.config import Flow2supera, Recovery, Spine, Tool
 from spineboard.diagnosis import diagnose
 from spineboard.stages.base import Stage
 from spineboard.stages.flow2supera.version import versions
-from spineboard.stages.spine.stage import SHIM
+from spineboard.stages.spine.stage import SHIM, SpineStage
 from spineboard.summary import Provenance
 
 _BOOT = Path(__file__).with_name("check_boot")
@@ -179,15 +179,12 @@ def _ask_flow2supera(stage: Stage, tool: Flow2supera, scratch: Path, probe: Prob
 
 
 def _ask_spine(stage: Stage, tool: Spine, scratch: Path, probe: Probe) -> None:
-    path = stage.config_path
-    if path and b"%TMPDIR%" in (text := path.read_bytes()):
-        path = scratch / path.name
-        path.write_bytes(text.replace(b"%TMPDIR%", b"tmp"))
-    words = [*shlex.split(tool.command), "--config", str(path or tool.config)]
+    assert isinstance(stage, SpineStage)
+    words = [*shlex.split(tool.command), "--config", stage.config_argument(scratch)]
     words += ["--source", str(scratch / "unused.root"), "--output", str(scratch / "unused.h5")]
     ran = run_tool(tool, [*words, *tool.args], stage.base, [scratch, SHIM], _BOOT)
     if not ran.answers:
-        is_missing = path is None and Path(tool.config).name in ran.why
+        is_missing = stage.config_path is None and Path(tool.config).name in ran.why
         probe.problems.append(
             f"the config {tool.config} does not exist. Mend `config`."
             if is_missing

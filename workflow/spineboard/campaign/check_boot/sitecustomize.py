@@ -35,7 +35,7 @@ def _trees(schema: dict[str, Any]) -> list[str]:
 def _describe(cfg: dict[str, Any]) -> None:
     settings = _load("spineboard_settings", "settings.py")
     user = getattr(sys.modules["spine.main"], "normalize_config", lambda same: same)(cfg)
-    weights = [os.path.abspath(path) for path in settings._weight_paths(user.get("model"))]
+    weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
     facts: dict[str, Any] = {"no_weights": [p for p in weights if not os.access(p, os.R_OK)]}
     if not facts["no_weights"]:
         try:

@@ -14,7 +14,7 @@ def versions(settings: Flow2supera, base: Path) -> dict[str, str]:
     name = shlex.split(settings.command)[-1]
     script = runtime.working_folder(settings, base) / name
     # A set-up script or a container brings a PATH that cannot be seen from here.
-    if not script.is_file() and not (settings.setup or runtime.hides_files(settings)):
+    if not script.is_file() and not settings.setup and settings.container.runtime == "none":
         script = Path(shutil.which(name, path=settings.env.get("PATH")) or script)
     if not script.is_file():
         return {}

@@ -62,10 +62,11 @@ class SpineStage(Stage):
             )
         return events.count(source)
 
-    def _config_argument(self, attempt: Attempt) -> str:
+    def config_argument(self, scratch: Path) -> str:
+        """Return SPINE's `--config`. A copy goes in the scratch folder, if one is needed."""
         path = self.config_path
         if path and _PLACEHOLDER in (text := path.read_bytes()):
-            path = attempt.folder / f"{attempt.prefix}-{path.name}"
+            path = scratch / path.name
             path.write_bytes(text.replace(_PLACEHOLDER, b"tmp"))
         return str(path or self.settings.config)
 
@@ -73,7 +74,7 @@ class SpineStage(Stage):
         self._cache = self._cache or NumbaCache(self.root)
         words = [
             *shlex.split(self.settings.command),
-            *("--config", self._config_argument(attempt)),
+            *("--config", self.config_argument(attempt.folder)),
             *("--source", glob.escape(str(task.source))),
             *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
             *self.settings.args,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import select
 import signal
@@ -26,6 +27,13 @@ def _holds_gpu() -> bool:
         return True
     paths = (os.path.realpath(f"/proc/self/fd/{name}") for name in descriptors)
     return any(path.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for path in paths)
+
+
+def _load_numba() -> None:
+    """Do once the half second of imports that numba would do in every child."""
+    if "numba" in sys.modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
 
 
 def _die_with_supervisor() -> None:
@@ -72,6 +80,7 @@ def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
 
 def serve(cfg: dict[str, Any]) -> None:
     """Take over from SPINE's command line, with the config that it resolved."""
+    _load_numba()
     # Otherwise each child's collector walks, and so copies, every page of the imports.
     gc.freeze()
     while True:

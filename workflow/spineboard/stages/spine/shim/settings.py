@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import glob
 import hashlib
+import importlib.metadata
 import json
 import os
-import sys
 from typing import Any, Iterator
 
 # These change how fast a file is made, or where things go, and not what it holds.
@@ -94,14 +95,14 @@ def _essence(value: Any) -> Any:
     return [_essence(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
-def _weight_paths(value: Any) -> Iterator[str]:
+def weight_paths(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         if isinstance(value.get("weight_path"), str):
             yield from sorted(glob.glob(value["weight_path"])) or [value["weight_path"]]
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _weight_paths(item)
+            yield from weight_paths(item)
 
 
 def _hash_file(path: str) -> str:
@@ -118,10 +119,11 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
 
     versions = {"spine": __version__}
     for name in ("torch", "MinkowskiEngine"):
-        if name in sys.modules:
-            versions[name] = str(getattr(sys.modules[name], "__version__", "unknown"))
+        # Not from the modules: which are imported depends on how far SPINE has got.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
     essence = json.dumps(_essence(user), default=str).encode()
-    paths = [path for path in _weight_paths(user.get("model")) if os.path.isfile(path)]
+    paths = [path for path in weight_paths(user.get("model")) if os.path.isfile(path)]
     return {
         "versions": versions,
         "config_hash": hashlib.sha256(essence).hexdigest(),
