@@ -1,4 +1,4 @@
-"""Production's own path: ROOT, LArCV, flow2supera and SPINE 0.5.1, which CI cannot install.
+"""Production's own path: ROOT, LArCV and SPINE 0.5.1, which CI cannot install.
 
 SPINEBOARD_TEST_ROOT names a script that sets up the environment when bash sources it, and
 SPINEBOARD_TEST_RUN_PY names SPINE's bin/run.py. Set NUMBA_CACHE_DIR in that script: with a cold
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import h5py
 import pytest
-import uproot
 import yaml
 
 from kit.compare import differences
@@ -78,16 +77,3 @@ def test_every_event_is_delivered_from_a_file_that_segfaults_bare_spine(tmp_path
     with h5py.File(tmp_path / "protected.h5") as file:
         assert len(file["events"]) == EVENTS
     assert differences(tmp_path / "protected.h5", tmp_path / "clean.h5") == []
-
-
-def test_every_flow_row_is_converted(tmp_path, setup):
-    source = SAMPLES / "flow/flow_tiny.hdf5"
-    flags = ["--config", "2x2_data", "--source", source, "--output", "converted.root"]
-    flags += ["--setup", setup, "--state", "state"]
-    converted = run(sys.executable, "-m", "spineboard", "convert", *flags, cwd=tmp_path)
-    assert converted.returncode == 0, converted.stdout
-    with (
-        h5py.File(source, locking=False) as flow,
-        uproot.open(tmp_path / "converted.root") as larcv,
-    ):
-        assert larcv["sparse3d_hits_tree"].num_entries == len(flow["charge/events/data"]) > 0
