@@ -8,6 +8,7 @@ from typing import Any
 from spineboard import summary
 from spineboard.errors import SetupError
 from spineboard.fingerprint import token
+from spineboard.policy import Role
 from spineboard.summary import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
 
 Row = dict[str, Any]
@@ -71,7 +72,8 @@ def crashes_of(folder: Path, file: Summary) -> list[Row]:
 
 def _event_row(folder: Path, file: Summary, event: QuarantinedEvent) -> Row:
     numbers = set(event["attempts"])
-    tried = [_settings(a) for a in file["attempts"] if a["number"] in numbers and a["in_flight"]]
+    failed = [a for a in file["attempts"] if a["number"] in numbers and a["in_flight"]]
+    tried = [_settings(attempt, file["stage"]) for attempt in failed]
     row = {
         **event,
         **_shared(folder, file, event["provenance"], event["log"]),
@@ -97,7 +99,7 @@ def _crash_rows(folder: Path, file: Summary) -> Iterator[Row]:
             "attempt": attempt["number"],
             "entries": batch["entries"] + batch["escort"] if batch else [],
             "remedy": next((later["why"] for later in attempts[at + 1 :]), None),
-            "settings_tried": [_settings(attempt)] if batch else [],
+            "settings_tried": [_settings(attempt, file["stage"])] if batch else [],
             "node": attempt["node"],
             "time": attempt["ended"],
         }
@@ -117,12 +119,14 @@ def _shared(folder: Path, file: Summary, provenance: Provenance, log: str) -> Ro
     }
 
 
-def _settings(attempt: AttemptSummary) -> Row:
+def _settings(attempt: AttemptSummary, stage: str) -> Row:
     batch, failure = attempt["in_flight"], attempt["failure"]
     assert batch is not None and failure is not None
+    # flow2supera names only the row that it had reached, so the length of its range is unknown.
+    in_range = stage == "convert" and batch["role"] != Role.TRIAL and len(batch["entries"]) == 1
     return {
         "attempt": attempt["number"],
-        "batch_size": len(batch["entries"]) + len(batch["escort"]),
+        "batch_size": None if in_range else len(batch["entries"]) + len(batch["escort"]),
         "escort": batch["escort"],
         "workers": batch["workers"],
         "first_in_process": batch["first_in_process"],

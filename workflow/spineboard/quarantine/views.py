@@ -87,6 +87,8 @@ def utc(seconds: float, nanoseconds: int | None = None) -> str:
 
 
 def _trial(tried: Row) -> str:
+    if tried["batch_size"] is None:
+        return f"attempt {tried['attempt']}: in a range of rows; gave {tried['signature']}"
     company = "alone" if tried["batch_size"] == 1 else f"in a batch of {tried['batch_size']}"
     if tried["escort"]:
         company = f"beside the escort {words.spans(tried['escort'])}"
