@@ -169,7 +169,7 @@ def test_a_state_folder_is_checked_without_a_config(folder, tmp_path_factory, tm
     folder.edit("sparse", status="failed")
     assert verify_state(root) == ["sparse: not finished (failed at infer)"]
     assert verify_state(tmp_path) == [f"{tmp_path} holds no file's state"]
-    assert "holds no file's state" in folder.command("verify", "--state", tmp_path, status=2)
+    assert "holds no state" in folder.command("verify", "--state", tmp_path, status=2)
 
 
 def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):

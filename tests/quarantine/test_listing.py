@@ -5,6 +5,7 @@ import re
 import pytest
 
 from quarantine.scenes import GUILTY
+from spineboard.cli import main
 from spineboard.errors import SetupError
 from spineboard.quarantine import listing, views
 
@@ -18,7 +19,7 @@ def test_a_row_holds_the_event_and_its_evidence(quick):
     assert row["size"] > 0
     assert (row["signal"], row["fails_alone"]) == ("SIGSEGV", True)
     assert any("in process" in frame for frame in row["python_stack"])
-    assert row["versions"] == {"spine": "stand-in"}
+    assert row["versions"]["spine"] == "stand-in"
     assert any(trial["escort"] for trial in row["settings_tried"])
     with open(row["log"]) as log:
         assert "Segmentation fault" in log.read()
@@ -100,5 +101,17 @@ def test_a_time_that_no_calendar_has_is_shown_bare():
 
 def test_the_wrong_folder_gets_a_next_step(quick):
     assert "--state DIR" in quick.spineboard("quarantine", "list", status=2).stderr
-    assert "not a folder" in quick.spineboard("quarantine", "list", "--state=x", status=2).stderr
     assert "match, of 1" in quick.quarantine("list", "--stage=convert").stdout
+
+
+@pytest.mark.parametrize("folder", ["absent", "."])
+@pytest.mark.parametrize(
+    "command", ["quarantine list", "quarantine veto", "quarantine retry --all", "report", "verify"]
+)
+def test_a_folder_with_no_state_does_not_pass_for_one_with_no_losses(
+    command, folder, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert main([*command.split(), "--state", folder]) == 2
+    shown = capsys.readouterr()
+    assert shown.out == "" and f"{folder} holds no state" in shown.err

@@ -80,7 +80,7 @@ def test_the_command_changes_nothing_but_its_output(made, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([], "spineboard init"),
+        ([], "--state DIR"),
         (["--state", "missing"], "missing holds no state"),
         (["--output", "config.yaml"], "not an HTML file"),
         (["--picture-seconds", "nan"], "0 or more"),

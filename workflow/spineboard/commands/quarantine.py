@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spineboard import words
+from spineboard.commands import _state
 from spineboard.errors import SetupError, TryAgain
-from spineboard.quarantine import listing, views
+from spineboard.quarantine import listing, veto, views
 from spineboard.quarantine.listing import Row
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from spineboard.quarantine.retry import Result
 
 Action = Callable[[argparse.Namespace], int]
-_STATE = "the state folder of `infer` or `convert` (default: that of ./config.yaml)"
 # Each flag's stage, and its key in that stage's block of the config.
 _COMMANDS = {
     "spine": ("infer", "command", "SPINE's command"),
@@ -37,7 +37,7 @@ _COMMANDS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--state", type=Path, metavar="DIR", help=_STATE)
+    _state.add_argument(parser)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     def action(name: str, function: Action) -> argparse.ArgumentParser:
@@ -49,9 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        child.add_argument(
-            "--state", type=Path, metavar="DIR", default=argparse.SUPPRESS, help=_STATE
-        )
+        _state.add_argument(child, default=argparse.SUPPRESS)
         child.set_defaults(action=function)
         return child
 
@@ -101,22 +99,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _locate(args: argparse.Namespace) -> tuple[Path, "Campaign | None"]:
     """Return the state root, and the campaign unless `--state` stands in for it."""
-    if args.state is None:
-        from spineboard.campaign.layout import Campaign
+    if root := _state.root(args):
+        return root, None
+    from spineboard.campaign.layout import Campaign
 
-        if not Path("config.yaml").exists():
-            raise SetupError(
-                f"{Path('config.yaml').absolute()} does not exist. Go to the campaign's folder, "
-                "or give the state folder of `infer` or `convert` with `--state DIR`."
-            )
-        campaign = Campaign.load()
-        return campaign.state_root, campaign
-    if not args.state.is_dir():
-        raise SetupError(
-            f"{args.state} is not a folder. `--state` takes the one that `infer` or `convert` "
-            "used: by default tmp/spineboard, beside the output."
-        )
-    return Path(args.state).absolute(), None
+    campaign = Campaign.load()
+    return campaign.state_root, campaign
 
 
 def _say(line: str) -> None:
@@ -240,7 +228,10 @@ def _retry(args: argparse.Namespace) -> int:
     from spineboard.supervisor.stopping import stop_on_signals
 
     if sum(map(bool, (args.ids, args.all, args.signature))) != 1:
-        raise SetupError("choose the events with one of: ids, `--signature S`, `--all`.")
+        raise SetupError(
+            "choose the events with one of: ids, `--signature S`, `--all`. "
+            "`--file` and `--stage` only narrow that choice."
+        )
     root, campaign = _locate(args)
     choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
     chosen, notes = requests.choose(root, choice)
@@ -276,8 +267,6 @@ def _veto(args: argparse.Namespace) -> int:
 
       spineboard quarantine veto > veto.csv
     """
-    from spineboard.handover import veto
-
     root, campaign = _locate(args)
     found = veto.read(root)
     _print_data(found.rows, veto.COLUMNS, args.format)

@@ -11,6 +11,7 @@ import argparse
 from pathlib import Path
 
 from spineboard import words
+from spineboard.commands import _state
 from spineboard.errors import SetupError
 from spineboard.report.pictures import Budget
 
@@ -23,12 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.html",
         help="the file to write or replace (default: %(default)s)",
     )
-    parser.add_argument(
-        "--state",
-        type=Path,
-        metavar="DIR",
-        help="the state folder of `infer` or `convert`, in place of ./config.yaml",
-    )
+    _state.add_argument(parser)
     parser.add_argument(
         "--picture-seconds",
         type=float,
@@ -47,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
-    report = build.write(args.output, args.state or Campaign.load(), Budget(args.picture_seconds))
+    subject = _state.root(args) or Campaign.load()
+    report = build.write(args.output, subject, Budget(args.picture_seconds))
     print(f"{report.overview.verdict().text}. The report is {args.output}")
     if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:
         print(

@@ -11,40 +11,30 @@ Exit status: 0 all is well; 3 something is wrong; 75 nothing is wrong, but files
 """
 
 import argparse
-from pathlib import Path
 
 from spineboard.campaign import verify
 from spineboard.campaign.layout import Campaign
+from spineboard.commands import _state
 from spineboard.errors import FileError, SetupError, TryAgain
 
 _UNFINISHED_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--state", type=Path, metavar="DIR", help="the state folder of `infer` or `convert`"
-    )
+    _state.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     verdicts, unfinished = [], 0
-    if args.state:
-        found, nothing = (
-            verify.state_verdicts(args.state),
-            f"{args.state} holds no file's state. Check `--state`.",
-        )
-    else:
-        found, nothing = (
-            verify.campaign_verdicts(Campaign.load()),
-            "no file matches `inputs`. Check the config.",
-        )
+    root = _state.root(args)
+    found = verify.state_verdicts(root) if root else verify.campaign_verdicts(Campaign.load())
     for verdict in found:
         verdicts.append(verdict)
         unfinished += bool(verdict.unfinished)
         if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):
             print(*verify.describe(verdict), sep="\n", flush=True)
     if not verdicts:
-        raise SetupError(nothing)
+        raise SetupError("no file matches `inputs`. Check the config.")
     print(verify.conclude(verdicts))
     if any(verdict.problems for verdict in verdicts):
         return FileError.exit_status

@@ -1,1 +1,1 @@
-"""What physics needs with the outputs: catalogue metadata, and the list of lost triggers."""
+"""What physics needs with the outputs: their catalogue metadata."""

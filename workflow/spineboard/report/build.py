@@ -6,7 +6,6 @@ from pathlib import Path
 from spineboard import durable, summary
 from spineboard.campaign import status
 from spineboard.campaign.layout import Campaign
-from spineboard.errors import SetupError
 from spineboard.report import overview, page, pictures
 from spineboard.report.evidence import Evidence
 from spineboard.report.overview import Overview
@@ -32,11 +31,7 @@ def write(output: Path, subject: Campaign | Path, budget: pictures.Budget) -> pa
         found, folder = _summaries(subject), subject.config.folder
     else:
         folder = subject.absolute()
-        if not (listed := list(summary.find(folder))):
-            raise SetupError(
-                f"{subject} holds no state. `--state` takes the folder that `infer` or `convert` "
-                "used: by default tmp/spineboard, beside the output."
-            )
+        listed = list(summary.find(folder))
         counted, found = overview.of_state(listed), iter(listed)
     for state, file in found:
         evidence.add(state, file)
