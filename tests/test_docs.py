@@ -1,0 +1,90 @@
+"""The manual names all that a user can type or parse, and its links lead somewhere."""
+
+import dataclasses
+import re
+import typing
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from spineboard import cli
+from spineboard.campaign import status, templates
+from spineboard.config import Config
+from spineboard.diagnosis import Diagnosis
+from spineboard.quarantine import listing
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def missing(names, *pages):
+    """Return the names that are in no code span of the reference, or of the other pages."""
+    text = "".join(prose(ROOT / "docs" / page) for page in ("reference.md", *pages))
+    code = "\n".join(re.findall(r"`([^`]+)`", text))
+    names = set(names)
+    assert names
+    return {n for n in names if not re.search(rf"(?<![\w-]){re.escape(n)}(?![\w-])", code)}
+
+
+def keys(kind):
+    """Yield the keys of a block of the config, and of every block inside it."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        for name, field in kind.model_fields.items():
+            yield name
+            yield from keys(field.annotation)
+    for inner in typing.get_args(kind):
+        yield from keys(inner)
+
+
+def test_every_config_key_is_in_the_reference():
+    assert {"inputs", "hadd", "prelude", "blame"} < set(keys(Config))
+    assert missing(keys(Config)) == set()
+    assert missing(f"{{{field}}}" for field in templates.FIELDS) == set()
+
+
+def usage(capsys, *words):
+    with pytest.raises(SystemExit):
+        cli.main([*words, "--help"])
+    return capsys.readouterr().out
+
+
+def test_every_command_and_flag_is_in_the_reference(capsys):
+    actions = re.findall(r"(?m)^    (\w+) ", usage(capsys, "quarantine"))
+    assert "retry" in actions
+    commands = [*cli.COMMANDS, *(f"quarantine {action}" for action in actions)]
+    assert missing(commands) == set()
+    # The flags of `job` are not for users.
+    helps = "".join(usage(capsys, *command.split()) for command in commands if command != "job")
+    assert missing(set(re.findall(r"(?<![\w-])--[a-z][\w-]+", helps)) - {"--help"}) == set()
+
+
+def test_every_rule_is_in_the_reference():
+    text = "".join(path.read_text() for path in (ROOT / "Snakefile", *ROOT.glob("rules/*.smk")))
+    assert missing(re.findall(r"(?m)^ *rule (\w+):", text)) == set()
+
+
+def test_every_json_field_is_in_the_manual():
+    assert missing([*status.Status.__annotations__, *status.Cause.__annotations__]) == set()
+    assert missing(field.name for field in dataclasses.fields(Diagnosis)) == set()
+    assert missing(listing.EVENT_COLUMNS + listing.CRASH_COLUMNS, "experts.md") == set()
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_relative_link_is_broken(page):
+    broken = []
+    for link in re.findall(r"\]\((?![a-z]+:)([^) ]+)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
