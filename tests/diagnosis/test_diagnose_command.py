@@ -41,6 +41,13 @@ def test_the_campaigns_patterns_are_used(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["kind"] == "storage_fault"
 
 
+@pytest.mark.parametrize("name", ["out.MLRECO_SPINE.hdf5", "in.h5", "in.LARCV.root"])
+def test_a_data_file_is_not_called_free_of_failures(name, tmp_path, capsys):
+    (tmp_path / name).write_bytes(b"\x89HDF\r\n")
+    assert main(["diagnose", name]) == 2
+    assert "spineboard verify" in capsys.readouterr().err
+
+
 def test_another_tools_config_is_reported_and_passed_over(tmp_path, capsys):
     (tmp_path / "config.yaml").write_text("base: {seed: 0}\n")
     assert main(["diagnose", "job.log"]) == 0

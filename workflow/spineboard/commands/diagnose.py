@@ -65,6 +65,8 @@ def _print_text(found: Diagnosis) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.log.suffix in (".gz", ".bz2", ".xz", ".zst", ".zip"):
         raise SetupError(f"{args.log} is compressed. Unpack it, or pipe its text to /dev/stdin.")
+    if args.log.suffix in (".hdf5", ".h5", ".root"):
+        raise SetupError(f"{args.log} is not a log. To check outputs, run `spineboard verify`.")
     patterns = _site_patterns()
     try:
         found = diagnose(args.log, args.exit_status, patterns)
