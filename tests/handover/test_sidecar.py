@@ -7,7 +7,8 @@ import yaml
 from spineboard import summary
 from spineboard.campaign.layout import Campaign
 from spineboard.errors import SetupError
-from spineboard.handover import sidecar, veto
+from spineboard.handover import sidecar
+from spineboard.quarantine import veto
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
