@@ -104,6 +104,14 @@ def test_the_wrong_folder_gets_a_next_step(quick):
     assert "match, of 1" in quick.quarantine("list", "--stage=convert").stdout
 
 
+def test_a_campaign_with_no_inputs_has_no_veto_list(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("{inputs: 'flow/*.hdf5', spine: {config: c.yaml}}")
+    assert main(["quarantine", "veto"]) == 2
+    shown = capsys.readouterr()
+    assert shown.out == "" and "no file matches" in shown.err
+
+
 @pytest.mark.parametrize("folder", ["absent", "."])
 @pytest.mark.parametrize(
     "command", ["quarantine list", "quarantine veto", "quarantine retry --all", "report", "verify"]

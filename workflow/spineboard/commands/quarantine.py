@@ -269,6 +269,8 @@ def _veto(args: argparse.Namespace) -> int:
     """
     root, campaign = _locate(args)
     found = veto.read(root)
+    if campaign and not (found.inferred or found.unfinished or campaign.files()):
+        raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
     _print_data(found.rows, veto.COLUMNS, args.format)
     unfinished = found.unfinished
     if campaign:
