@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import durable
-from spineboard.errors import SetupError
+from spineboard.errors import SetupError, TryAgain
 
 FORMAT = 1
 NAME = "journal.jsonl"
@@ -35,8 +35,11 @@ class Journal:
         self._path = folder / NAME
         self.records: list[Record] = []
         self._length = 0
+        # The file's size as last seen, damage included. None after a write that failed.
+        self._size: int | None = 0
         if self._path.exists():
             with self._path.open("rb") as stream:
+                self._size = os.fstat(stream.fileno()).st_size
                 for line in stream:
                     if (record := _decode(line)) is None:
                         break
@@ -52,6 +55,10 @@ class Journal:
         new = [record] if self.records else [{"t": "journal", "format": FORMAT}, record]
         data = b"".join(map(_encode, new))
         with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+            # A holder that wakes from a pause learns only later that its lease is gone.
+            if self._size not in (None, os.fstat(stream.fileno()).st_size):
+                raise TryAgain(f"{self._path}: another process took it over. Nothing to do here.")
+            self._size = None
             stream.truncate(self._length)
             stream.seek(self._length)
             stream.write(data)
@@ -60,4 +67,4 @@ class Journal:
         if not self.records:
             durable.sync(self._path.parent)
         self.records += new
-        self._length += len(data)
+        self._size = self._length = self._length + len(data)

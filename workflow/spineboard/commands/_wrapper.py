@@ -41,7 +41,11 @@ def tool_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 def say(line: str) -> None:
     """Show one line of progress."""
-    print(line, file=sys.stderr, flush=True)
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        # A closed pipe or terminal must cost neither the work nor the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def run(

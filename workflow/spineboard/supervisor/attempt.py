@@ -104,8 +104,8 @@ class Attempt:
             stream.write(json.dumps(step) + "\n")
         self.poll()
 
-    def poll(self) -> bool:
-        """Take in new steps, and say whether there were any."""
+    def poll(self) -> list[Record]:
+        """Take in the new steps, and return them."""
         steps, self._offset = read_steps(self.progress, self._offset)
         for step in steps:
             if step["t"] == "done":
@@ -114,7 +114,7 @@ class Attempt:
             self._on_step(step)
         if steps:
             self.touch()
-        return bool(steps)
+        return steps
 
     def touch(self, allowed: float | None = None) -> None:
         """Note a sign of progress: the stall clock starts again."""

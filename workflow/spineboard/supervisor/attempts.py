@@ -1,5 +1,6 @@
 """Carry out the policy's decisions on one file, until every event is accounted for."""
 
+import contextlib
 import shutil
 import threading
 import time
@@ -119,7 +120,10 @@ class Attempts:
         history, story = self._state.history, self._state.story
         steps = parts.inspect_open_parts(self._state)
         if history.suspects and history.sizes is None and history.ledger.total:
-            sizes = events.sizes(self._task.source)
+            sizes = None
+            # They only help to choose escorts, and a bad event may be what makes them unreadable.
+            with contextlib.suppress(Exception):
+                sizes = events.sizes(self._task.source)
             entries = [story.entry(position) for position in range(history.ledger.total)]
             known = [sizes[e] for e in entries] if sizes and max(entries) < len(sizes) else []
             steps.append({"t": "sizes", "sizes": known})
@@ -173,6 +177,8 @@ class Attempts:
 
     def _show_progress(self, step: Record) -> None:
         if step["t"] == "batch":
+            # One order can last for hours, with no record that would notice a takeover.
+            self._state.check_lease()
             self._in_flight = len(step["keep"])
         elif step["t"] == "done":
             self._unjournalled += self._in_flight

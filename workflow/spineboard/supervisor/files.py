@@ -61,7 +61,7 @@ class Supervisor:
             outcome = self._publish(state)
             redone[state.task] += 1
             if isinstance(outcome, publish.PartsLost) and redone[state.task] < REPEATS:
-                self._say(state.task, "some finished work did not read back; doing it again")
+                self._say(state.task, "some finished work cannot be trusted; doing it again")
                 later.append((state.task, state.lease))
             else:
                 report(state.task, outcome)

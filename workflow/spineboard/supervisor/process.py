@@ -22,6 +22,8 @@ BANNER_SECONDS = 3.0
 # When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
 STOP_SECONDS = 10.0
 _TICK = 0.1
+# More than any pipe holds. Past it, the writer is a process that could not be found and killed.
+_LAST_READS = 1024
 
 
 class Process:
@@ -88,14 +90,16 @@ class Process:
         kill_at: float | None = None
         stop_at: float | None = None
         ending = None
+        last_reads = 0
         while True:
             exited = not self.alive
-            if exited:
+            if exited and not last_reads:
                 # Orphaned workers may hold the pipe, or go on writing to it.
                 self._kill_tree()
+            last_reads += exited
             data = self.read(0 if exited else _TICK)
             attempt.write_log(data)
-            if attempt.poll() and attempt.steps[-1]["t"] == "done":
+            if any(step["t"] == "done" for step in attempt.poll()):
                 kill_at = None
             now = time.monotonic()
             for line in self._lines(data):
@@ -104,7 +108,7 @@ class Process:
                     kill_at = now + banner_seconds
             if ending:
                 return ending
-            if exited and not data:
+            if exited and (not data or last_reads > _LAST_READS):
                 status = self._child.returncode
                 self.end()
                 return Ending(over=True, failed=status != 0, status=status)

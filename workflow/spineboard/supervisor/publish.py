@@ -19,7 +19,7 @@ RECORD_FORMAT = 1
 
 
 class PartsLost(TryAgain):
-    """Some finished work did not read back, and must be done again."""
+    """Some finished work cannot be trusted, and must be done again."""
 
 
 def is_current(state: FileState) -> bool:
@@ -106,6 +106,10 @@ def publish(state: FileState) -> None:
     """Merge, verify and rename."""
     ledger, story, task = state.history.ledger, state.story, state.task
     again = "The same command does that work again."
+    if task.source.is_file() and fingerprint(task.source) != story.source["fingerprint"]:
+        # Each attempt opens the input anew, so the parts may come from both versions.
+        resume.start_over(state)
+        raise PartsLost(f"{task.name}: the input changed while it was being read. {again}")
     if parts.settle(state, parts.inspect_closed_parts(state)):
         raise PartsLost(f"{task.name}: a part was damaged after it was written. {again}")
     parts_kept = state.stage.takes_ranges and bool(ledger.quarantined)

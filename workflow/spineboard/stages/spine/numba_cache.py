@@ -22,7 +22,7 @@ class NumbaCache:
         try:
             with zipfile.ZipFile(self._archive) as archive:
                 archive.extractall(self.folder)
-        except (OSError, zipfile.BadZipFile, EOFError):
+        except Exception:  # zipfile has a different error for each kind of damage
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(exist_ok=True)
         self._shared = len(self._files())

@@ -30,6 +30,7 @@ RESOLVED_CONFIG = "resolved.yaml"
 GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
 
 
@@ -44,6 +45,9 @@ class SpineStage(Stage):
         self._keeper: Process | None = None
         self._cache: NumbaCache | None = None
         self._folders: list[Path] = []
+        # What the keeper was started with, and the config's real folder if it got a copy.
+        self._request = ""
+        self._parent_path: str | None = None
         self._warm = False
         self._first_memory: int | None = None
         self._reused = False
@@ -72,9 +76,14 @@ class SpineStage(Stage):
 
     def _launch(self, task: Task, attempt: Attempt) -> Process:
         self._cache = self._cache or NumbaCache(self.root)
+        self._request, self._parent_path = self.request(), None
+        config = self.config_argument(attempt.folder)
+        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder)}
+        if (original := self.config_path) and config != str(original):
+            self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
         words = [
             *shlex.split(self.settings.command),
-            *("--config", self.config_argument(attempt.folder)),
+            *("--config", config),
             *("--source", glob.escape(str(task.source))),
             *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
             *self.settings.args,
@@ -88,7 +97,7 @@ class SpineStage(Stage):
             words,
             self.base,
             mounts=[SHIM, self._cache.folder, *self._folders],
-            defaults={"NUMBA_CACHE_DIR": str(self._cache.folder)},
+            defaults=defaults,
             python_path=SHIM / "boot",
         )
         return Process(argv)
@@ -100,7 +109,10 @@ class SpineStage(Stage):
         )
 
     def open(self, task: Task, attempt: Attempt) -> Ending:
-        if self._keeper and not (self._keeper.alive and self._can_see(task)):
+        # A keeper reads the config once, so it would not see an edit.
+        if self._keeper and not (
+            self._keeper.alive and self._can_see(task) and self._request == self.request()
+        ):
             self._end_keeper()
         if task.log_dir:
             task.log_dir.mkdir(parents=True, exist_ok=True)
@@ -110,6 +122,8 @@ class SpineStage(Stage):
         ending = self._order(
             attempt,
             "open",
+            fresh=not self._reused,
+            parent_path=self._parent_path,
             source=str(task.source),
             output=str(task.output),
             stem=str(attempt.folder / attempt.prefix),
@@ -192,7 +206,7 @@ class SpineStage(Stage):
             result = subprocess.run(argv, capture_output=True, timeout=600, start_new_session=True)
         except subprocess.TimeoutExpired:
             return 0
-        if result.returncode in (1, -signal.SIGKILL, -signal.SIGTERM):
+        if result.returncode and -result.returncode not in _CRASHES:
             # The storage or the scheduler stopped the check, which says nothing about the part.
             last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise TryAgain(f"could not check {part}: {last_line}. The same command continues.")

@@ -51,6 +51,12 @@ def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
         raise Refused("it has no HDF5 writer. Add `io.writer: {name: hdf5}`.")
     if not io.get("loader") and not io.get("reader"):
         raise Refused("it has no input. Add `io.loader` or `io.reader`.")
+    collate = (io.get("loader") or {}).get("collate_fn")
+    if isinstance(collate, dict) and parameters(collate).get("overlay"):
+        raise Refused(
+            "its `overlay` merges the events of a batch, so they cannot be accounted for. "
+            "Remove it from `io.loader.collate_fn`, or use plain SPINE."
+        )
     if base.get("distributed") or max(base.get("world_size") or 0, len(base.get("gpus") or ())) > 1:
         raise Refused("it uses several GPUs. Set `base.world_size: 1`; packs fill the other GPUs.")
     if weights and not (isinstance(weights, str) and os.path.isfile(weights)):
