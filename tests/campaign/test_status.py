@@ -89,7 +89,7 @@ def test_only_an_input_that_is_still_needed_is_missing(folder):
 
 def test_a_row_recovered_at_convert_leaves_the_file_waiting_for_spine(folder):
     lost = folder.summary("night/lossy", "convert")["quarantined"]
-    folder.edit("night/lossy", "convert", quarantined=[], recovered=lost, written=9)
+    folder.edit("night/lossy", "convert", quarantined=[], folded_back=lost, written=9)
     assert status_of(folder, 75)["unfinished"] == {"convert": 0, "infer": 1}
 
 

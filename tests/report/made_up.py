@@ -124,7 +124,7 @@ class MadeUp:
             written=written,
             dropped=[],
             quarantined=quarantined,
-            recovered=[],
+            folded_back=[],
             sizes=self.sizes if lost else None,
             attempts=attempts,
             provenance=[PROVENANCE],

@@ -64,7 +64,7 @@ def test_reader_without_a_loader(tmp_path):
         ([], {"base.itterations": 1}, "itterations"),
         (["--spine", "no-such-spine"], {}, "no-such-spine"),
         (["--spine", "true"], {}, "before SPINE took any order"),
-        (["--stall", "soon"], {}, "stall_seconds"),
+        (["--stall", "soon"], {}, "--stall"),
     ],
 )
 def test_bad_set_up_is_refused(tmp_path, flags, config, words):

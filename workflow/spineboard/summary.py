@@ -127,7 +127,7 @@ class Summary(TypedDict):
     written: int
     dropped: list[int]
     quarantined: list[QuarantinedEvent]
-    recovered: list[QuarantinedEvent]
+    folded_back: list[QuarantinedEvent]
     sizes: list[int] | None
     attempts: list[AttemptSummary]
     provenance: list[Provenance]

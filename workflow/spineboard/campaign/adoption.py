@@ -65,7 +65,7 @@ def _summary(campaign: Campaign, file: File, stage: str, entries: int | None) ->
         written=entries or 0,
         dropped=[],
         quarantined=[],
-        recovered=[],
+        folded_back=[],
         sizes=None,
         attempts=[],
         provenance=[],

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard import summary
+from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign, File
 from spineboard.errors import SetupError
-from spineboard.handover import sidecar
 from spineboard.journal import Journal
 from spineboard.summary import Summary
 

@@ -27,7 +27,7 @@ class Cleaned:
 
 
 def _spare_state(folder: Path, result: Summary, in_use: set[str]) -> list[Path]:
-    kept = {summary.NAME, lease.NAME, *(event["log"] for event in result["recovered"])}
+    kept = {summary.NAME, lease.NAME, *(event["log"] for event in result["folded_back"])}
     kept |= {attempt["log"] for attempt in result["attempts"] if attempt["failure"]}
     spare = [p for p in folder.iterdir() if p.name not in kept and str(p) not in in_use]
     # The journal goes first, so that it never points at what is gone.

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from spineboard import summary, words
+from spineboard.campaign import sidecar
 from spineboard.campaign.backlog import is_complete
 from spineboard.campaign.brake import Brake
 from spineboard.campaign.layout import File
 from spineboard.campaign.run import Manifest, Run
 from spineboard.errors import SpineboardError, TryAgain
-from spineboard.handover import sidecar
 from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.task import Task
 

@@ -73,7 +73,7 @@ class Standing:
 def _awaits_fold_back(summaries: dict[str, Summary]) -> bool:
     """Say whether the LArCV file holds recovered rows that SPINE has not seen."""
     convert, infer = summaries.get("convert"), summaries["infer"]
-    if not (convert and convert["recovered"]) or infer["selection"] or infer["entries"] is None:
+    if not (convert and convert["folded_back"]) or infer["selection"] or infer["entries"] is None:
         return False
     return convert["written"] > infer["entries"]
 

@@ -22,7 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-s", "--source", type=Path, required=True, metavar="IN", help="the one input file")
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="the file to make")
     add("--state", type=Path, metavar="DIR", help="state folder (default: tmp/spineboard by OUT)")
-    add("--stall", metavar="SECONDS", help="end a batch that takes longer (default: 600 or more)")
+    add(
+        "--stall",
+        type=float,
+        metavar="SECONDS",
+        help="limit for a batch (default: 600 or more)",
+    )
     add("--setup", type=Path, metavar="SCRIPT", help="a script to source before the tool starts")
     add("--max-lost-events", metavar="N", help="events that the file may lose (default: 3)")
     add("--max-lost-fraction", metavar="F", help="or this share, if it is more (default: 0.02)")

@@ -16,12 +16,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from spineboard import summary, words
-from spineboard.campaign import adoption, slots
+from spineboard.campaign import adoption, sidecar, slots
 from spineboard.campaign.backlog import is_complete
 from spineboard.campaign.job import Job
 from spineboard.campaign.run import Manifest, Run
 from spineboard.errors import FileError, SetupError
-from spineboard.handover import sidecar
 from spineboard.supervisor.stopping import stop_on_signals
 
 

@@ -45,6 +45,8 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
         return f"unknown key '{key}'. {hint}"
     if problem["type"] == "missing":
         return f"the key '{key}' is missing. Add it."
+    if problem["type"] == "path_type":
+        return f"{key} must be a path. Give one, or remove the key."
     if problem["type"] == "model_type":
         keys = ", ".join(_keys_at(model, location))
         return f"{key or 'the file'} must be a mapping. Its keys are {keys}."

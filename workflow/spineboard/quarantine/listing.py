@@ -62,7 +62,7 @@ def events_of(folder: Path, file: Summary) -> list[Row]:
 
 def folded_back_of(folder: Path, file: Summary) -> list[Row]:
     """Return one file's folded-back events at one stage."""
-    return [_event_row(folder, file, event) for event in file["recovered"]]
+    return [_event_row(folder, file, event) for event in file["folded_back"]]
 
 
 def crashes_of(folder: Path, file: Summary) -> list[Row]:
@@ -84,7 +84,9 @@ def _event_row(folder: Path, file: Summary, event: QuarantinedEvent) -> Row:
 
 
 def _crash_rows(folder: Path, file: Summary) -> Iterator[Row]:
-    explained = {n for event in file["quarantined"] + file["recovered"] for n in event["attempts"]}
+    explained = {
+        n for event in file["quarantined"] + file["folded_back"] for n in event["attempts"]
+    }
     attempts = file["attempts"]
     for at, attempt in enumerate(attempts):
         failure: Failure | None = attempt["failure"]
@@ -136,7 +138,7 @@ def _settings(attempt: AttemptSummary, stage: str) -> Row:
 
 def behind(made: Summary | None, upstream: Summary | None) -> bool:
     """Say whether SPINE's output is yet to get a row that was folded back into its input."""
-    if made is None or upstream is None or not upstream["recovered"]:
+    if made is None or upstream is None or not upstream["folded_back"]:
         return False
     accounted = made["written"] + len(made["quarantined"])
     return (

@@ -93,7 +93,7 @@ def _troubled_files(root: Path) -> list[dict[str, Found]]:
     unpaired: dict[Path, Found] = {}
     # The walk is in name order, so `convert` comes before `infer`.
     for folder, made in summary.find(root):
-        troubled = bool(made["quarantined"] or made["recovered"])
+        troubled = bool(made["quarantined"] or made["folded_back"])
         if made["stage"] == "convert":
             conversions[made["output"]] = folder
             if troubled:
@@ -103,7 +103,7 @@ def _troubled_files(root: Path) -> list[dict[str, Found]]:
         converted = upstream and summary.read(upstream)
         if upstream and converted:
             unpaired.pop(upstream, None)
-            if troubled or converted["quarantined"] or converted["recovered"]:
+            if troubled or converted["quarantined"] or converted["folded_back"]:
                 files.append({"convert": (upstream, converted), "infer": (folder, made)})
         elif troubled:
             files.append({"infer": (folder, made)})

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import config
+from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign, File
 from spineboard.config import Flow2supera, Spine
-from spineboard.handover import sidecar
 from spineboard.stages.base import Stage
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.spine.stage import SpineStage

@@ -35,7 +35,7 @@ def read(root: Path) -> VetoList:
             unfinished.add(file["name"])
         elif file["stage"] == "infer":
             inferred.add(file["name"])
-        if file["stage"] == "convert" and file["recovered"]:
+        if file["stage"] == "convert" and file["folded_back"]:
             refilled[file["output"]] = folder, file
         elif (upstream := refilled.get(file["source"])) and listing.behind(file, upstream[1]):
             lacking, dropped = _lacking(file), upstream[1]["dropped"]

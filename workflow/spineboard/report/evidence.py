@@ -50,7 +50,7 @@ class Evidence:
         failures = [(a["failure"], a["node"]) for a in attempts if a["failure"]]
         for attempt in attempts:
             self.nodes[attempt["node"]]["attempts"] += 1
-        self.folded_back += len(file["recovered"])
+        self.folded_back += len(file["folded_back"])
         if not (failures or file["quarantined"] or file["stopped"]):
             return
 

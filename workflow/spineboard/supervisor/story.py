@@ -21,7 +21,7 @@ class Story:
         self._working_run: Record = {}
         self.attempts: list[AttemptSummary] = []
         self.publications: list[Publication] = []
-        self.recovered: list[QuarantinedEvent] = []
+        self.folded_back: list[QuarantinedEvent] = []
         self.source: Record = {}
         # Records whose sequel is missing, because a wrapper was killed in between.
         self.open_order: Record | None = None
@@ -156,7 +156,7 @@ class Story:
             cast(Publication, {key: record[key] for key in Publication.__annotations__})
         )
         for position in self.convictions.keys() - record["quarantined"]:
-            self.recovered.append(self.convictions.pop(position))
+            self.folded_back.append(self.convictions.pop(position))
 
     def summarise(
         self, task: Task, stage: Stage, history: History, stopped: summary.Stopped | None
@@ -177,7 +177,7 @@ class Story:
             written=published["events"] if published else len(ledger.written),
             dropped=sorted(map(self.entry, ledger.dropped)),
             quarantined=[self.convictions[position] for position in lost],
-            recovered=self.recovered,
+            folded_back=self.folded_back,
             sizes=history.sizes if lost else None,
             attempts=self.attempts,
             provenance=self.provenance,

@@ -128,6 +128,8 @@ class SpineStage(Stage):
             output=str(task.output),
             stem=str(attempt.folder / attempt.prefix),
             log_dir=task.log_dir and str(task.log_dir),
+            # A log template may give many files one folder.
+            shared_log_dir=task.log is not None,
             log_subfolder="" if attempt.number == 1 else f"attempt-{attempt.number}",
             resolved_config=str(task.state / RESOLVED_CONFIG),
             checkpoint_seconds=attempt.checkpoint_seconds,

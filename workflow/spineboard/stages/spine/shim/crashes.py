@@ -18,7 +18,7 @@ _libc.signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 _frames = (ctypes.c_void_p * _DEPTH)()
 
 
-def _library(address: int) -> bytes:
+def _library(address: int | None) -> bytes:
     info = (ctypes.c_char_p * 4)()
     found = _libc.dladdr(ctypes.c_void_p(address), info)
     return os.path.basename(info[0] or b"") if found else b""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import os
+import random
 import signal
 import time
 from datetime import datetime
@@ -86,9 +87,8 @@ class Worker:
 
         self._driver = Driver(self._scratch_config())
         self._provenance = settings.provenance(self._user)
-        self._post_list = self._io.post_list
         self._connected = True
-        self._numpy_state = np.random.get_state()
+        self._python_state, self._numpy_state = random.getstate(), np.random.get_state()
         if self._driver.model is not None:
             import torch
 
@@ -98,6 +98,7 @@ class Worker:
         """Give each file the random numbers that a process of its own would."""
         import numpy as np
 
+        random.setstate(self._python_state)
         np.random.set_state(self._numpy_state)
         if self._driver.model is not None:
             import torch
@@ -115,8 +116,8 @@ class Worker:
                 driver.initialize_io(**io)
             else:
                 driver.initialize_io(io)
-            if hasattr(self._io, "set_post_processors") and self._post_list:
-                self._io.set_post_processors(self._post_list)
+            if hasattr(self._io, "set_post_processors") and driver.post is not None:
+                self._io.set_post_processors(driver.post.module_names)
             self._connected = True
         if self._parts is None:
             self._parts = PartWriter(self._cfg, self._io, self._stem)
@@ -126,6 +127,8 @@ class Worker:
         folder = order["log_dir"] or self._cfg["base"].get("log_dir", "logs")
         # A later attempt must not overwrite the first one's CSV log.
         self._driver.log_dir = os.path.join(folder, order["log_subfolder"])
+        if order["shared_log_dir"]:
+            self._driver.prefix_log = True
         self._driver.initialize_log()
 
     def _load_in_order(self, batches: list[list[int]], workers: int) -> None:

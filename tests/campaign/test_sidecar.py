@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from spineboard import summary
+from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign
 from spineboard.errors import SetupError
-from spineboard.handover import sidecar
 from spineboard.quarantine import veto
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo.campaign import command

@@ -1,1 +1,0 @@
-"""What physics needs with the outputs: their catalogue metadata."""
