@@ -94,7 +94,8 @@ def test_finished_batches_are_not_repeated_and_full_speed_returns(tmp_path):
     job.run()
     full = [tuple(b.events) for b in job.faults.batches if b.finished and len(b.events) > 2]
     assert max(Counter(full).values()) == 1
-    assert [len(batch) for batch in full] == [16, 16, 16, 16, 16, 4]
+    # The third holds entries 38 to 47 and their escort.
+    assert [len(batch) for batch in full] == [16, 16, 11, 16, 16, 16, 4]
     [event] = job.summary["quarantined"]
     assert (event["signal"], event["event"], event["attempts"]) == ("SIGSEGV", 37, [1, 2, 3, 4])
     attempts = job.summary["attempts"][:4]
@@ -134,4 +135,5 @@ def test_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(tmp_path, clea
     job.faults.set()
     job.run("--max-lost-events=0", "--max-lost-fraction=0")
     job.assert_equals(clean(TRACKS))
-    assert all(min(b.events) >= 48 for b in job.faults.batches[seen:] if len(b.events) > 2)
+    again = {event for batch in job.faults.batches[seen:] for event in batch.events if event < 50}
+    assert len(again) == 1, "only the escort is computed again"
