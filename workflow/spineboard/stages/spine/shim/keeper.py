@@ -78,11 +78,12 @@ def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
         os._exit(status)
 
 
-def serve(cfg: dict[str, Any]) -> None:
+def serve(cfg: dict[str, Any], gc_thresholds: tuple[int, int, int]) -> None:
     """Take over from SPINE's command line, with the config that it resolved."""
     _load_numba()
     # Otherwise each child's collector walks, and so copies, every page of the imports.
     gc.freeze()
+    gc.set_threshold(*gc_thresholds)
     while True:
         order = protocol.next_order()
         if order is None:

@@ -5,6 +5,7 @@ So SPINE itself parses the flags and resolves the config, under any launcher.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -13,6 +14,7 @@ import sys
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def _serve(cfg: dict[str, Any]) -> None:
@@ -21,11 +23,14 @@ def _serve(cfg: dict[str, Any]) -> None:
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("spineboard_shim.keeper").serve(cfg)
+    importlib.import_module("spineboard_shim.keeper").serve(cfg, _USUAL_THRESHOLDS)
 
 
 class _Hook:
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name == "spine":
+            # Its imports make many lasting objects, which the collector would walk in vain.
+            gc.set_threshold(200_000)
         if name != "spine.main":
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
