@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from unittest import mock
 
 import yaml
@@ -89,12 +88,3 @@ def run_here(folder, env=None, stages=None):
             with contextlib.suppress(TryAgain):
                 Job(run, stage, manifest, lines.append, threading.Event()).work([None])
     return lines
-
-
-def wait_until(condition, what, seconds=400):
-    """Return the condition's first true value. The limit is generous, for loaded machines."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return value

@@ -8,6 +8,7 @@ import subprocess
 
 from kit import campaign as kit
 from kit.faults import Faults, Rule
+from kit.wrapper import wait_for
 from spineboard import cli
 from spineboard.campaign import status, verify
 
@@ -127,7 +128,7 @@ def test_a_killed_run_continues_and_a_changed_config_is_the_user_s_choice(tmp_pa
     faults = Faults(tmp_path / "faults", rules=[Rule("wait", nth_batch=2, until=gate)])
     options = {"env": faults.env, "stderr": subprocess.DEVNULL, "start_new_session": True}
     with kit.start_snakemake(folder, **options) as first:
-        kit.wait_until(lambda: faults.fired or first.poll() is not None, "the second batch")
+        wait_for(lambda: faults.fired or first.poll() is not None, "the second batch")
         os.killpg(first.pid, signal.SIGKILL)
     faults.set()
     kit.snakemake(folder, env=faults.env)

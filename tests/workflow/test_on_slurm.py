@@ -7,6 +7,7 @@ import pytest
 
 from kit import campaign as kit
 from kit.faults import Faults, Rule
+from kit.wrapper import wait_for
 from spineboard import cli
 from spineboard.campaign import status, verify
 
@@ -51,7 +52,7 @@ class Cluster:
         self.faults.set(rules=[Rule("wait", nth_batch=2, until=self.gate, times=1)], fixed="all")
         kit.edit(self.folder, flow2supera={"parallel": 2}, spine={"parallel": 1})
         controller = self.start()
-        kit.wait_until(lambda: self.faults.fired or controller.poll() is not None, "SPINE")
+        wait_for(lambda: self.faults.fired or controller.poll() is not None, "SPINE")
         assert controller.poll() is None, self.log.read_text()
         return self.jobs("infer")[0]
 
@@ -126,7 +127,7 @@ def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster)
     cluster.controllers[0].kill()
     cluster.start()
     logs = ".snakemake/spineboard/*/logs/infer-*.log"
-    kit.wait_until(
+    wait_for(
         lambda: any("another process has" in log.read_text() for log in cluster.folder.glob(logs)),
         "the new job to meet the old one",
     )
