@@ -4,7 +4,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from spineboard.campaign.wiring import Wiring
+from spineboard.workflow.wiring import Wiring
 
 wiring = Wiring(workflow, config)
 

@@ -14,13 +14,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from spineboard import summary
-from spineboard.campaign import folder as campaign_folder
 from spineboard.campaign.layout import Campaign
+from spineboard.core.records import Summary
+from spineboard.store import summary
+from spineboard.upkeep import folder as campaign_folder
 
 SIZES = (5_000, 25_000, 50_000)
 ATTEMPT = dict.fromkeys(summary.AttemptSummary.__annotations__, "x" * 40)
-FINISHED = dict.fromkeys(summary.Summary.__annotations__, "x" * 40) | {
+FINISHED = dict.fromkeys(Summary.__annotations__, "x" * 40) | {
     "format": summary.FORMAT,
     "status": "complete",
     "adopted": False,

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import yaml
 
-from spineboard import summary
 from spineboard.campaign.layout import Campaign, File
+from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
@@ -34,7 +34,7 @@ def finish_one(folder: Path) -> dict[str, str]:
     campaign = Campaign.load(folder / "config.yaml")
     texts = {}
     for stage in campaign.stages:
-        with Supervisor(campaign.stage(stage), campaign.options(say=lambda _: None)) as supervisor:
+        with Supervisor(campaign.stage(stage), campaign.options()) as supervisor:
             texts[stage] = json.dumps(supervisor.run(campaign.task(campaign.files()[0], stage)))
     return texts
 

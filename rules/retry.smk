@@ -1,7 +1,7 @@
 # The jobs of `spineboard quarantine retry --profile NAME`, which starts this file by itself.
 # The rules have the names of the stages, so a profile gives them the same resources.
 
-from spineboard.campaign.wiring import Wiring
+from spineboard.workflow.wiring import Wiring
 from spineboard.quarantine.jobs import RetryWiring
 
 wiring = RetryWiring(config["run"])

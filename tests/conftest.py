@@ -25,3 +25,12 @@ def pytest_runtest_setup(item):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     if item.get_closest_marker("needs_root_stack") and not os.environ.get("SPINEBOARD_TEST_ROOT"):
         pytest.skip("opt-in: needs ROOT and LArCV; see docs/contributing.md")
+
+
+@pytest.fixture
+def on_message(caplog):
+    """Call a function with each of the package's messages, as it is logged."""
+    caplog.set_level("INFO", "spineboard")
+    filters = caplog.handler.filters
+    yield lambda act: filters.append(lambda record: act(record.getMessage()) or True)
+    filters.clear()

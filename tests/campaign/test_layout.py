@@ -4,7 +4,7 @@ import pytest
 
 from spineboard import config
 from spineboard.campaign.layout import Campaign
-from spineboard.errors import SetupError
+from spineboard.core.errors import SetupError
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import zlib
 import pytest
 import yaml
 
-from spineboard import summary
 from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign
-from spineboard.errors import SetupError
+from spineboard.core.errors import SetupError
 from spineboard.quarantine import veto
+from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow

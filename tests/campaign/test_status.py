@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from kit.finished import EVENTS, Folder, finished_copy
-from spineboard.lease import Lease
+from spineboard.store.lease import Lease
 from spineboard_demo.flow_file import write_flow
 
 FINISHED = {"complete": 3, "with_losses": 1, "running": 0, "waiting": 0, "failed": 0}

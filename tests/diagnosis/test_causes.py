@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from spineboard.diagnosis import BLAMES, KINDS, SitePattern, crash_banner, diagnose
+from spineboard.core.vocabulary import BLAMES, KINDS, SitePattern
+from spineboard.diagnosis import crash_banner, diagnose
 from spineboard.diagnosis.rules import RULES
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "crash-logs"
@@ -156,9 +157,9 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_the_first_cause_wins(read, story):
-    text, status, verdict = STORIES[story]
+@pytest.mark.parametrize("timeline", STORIES)
+def test_the_first_cause_wins(read, timeline):
+    text, status, verdict = STORIES[timeline]
     found = read(text, status)
     assert f"{found.kind} {found.blame}" == verdict
 

@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 
-from spineboard.diagnosis import KINDS, diagnose
+from spineboard.core.vocabulary import KINDS
+from spineboard.diagnosis import diagnose
 from spineboard.diagnosis.logfile import BLOCK
 from spineboard.diagnosis.rules import RULES
 

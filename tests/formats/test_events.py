@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kit.spine import make_input
-from spineboard.errors import FileError
+from spineboard.core.errors import FileError
 from spineboard.formats import events
 from spineboard_demo import detector, larcv_file
 from spineboard_demo.flow_file import write_flow

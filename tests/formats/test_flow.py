@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from spineboard.errors import FileError
+from spineboard.core.errors import FileError
 from spineboard.formats import flow
 from spineboard_demo import detector
 from spineboard_demo.flow_file import BACKTRACK, SEGMENTS, write_flow

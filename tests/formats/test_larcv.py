@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import uproot
 
-from spineboard.errors import FileError
+from spineboard.core.errors import FileError
 from spineboard.formats import larcv
 from spineboard_demo import detector, larcv_file
 

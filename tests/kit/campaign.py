@@ -16,12 +16,14 @@ from unittest import mock
 import yaml
 
 from kit.faults import ONE_THREAD
-from spineboard.campaign import adoption, backlog
-from spineboard.campaign import folder as campaign_folder
-from spineboard.campaign.job import Job
+from spineboard.campaign import backlog
 from spineboard.campaign.layout import Campaign
-from spineboard.campaign.run import Manifest, Run
-from spineboard.errors import TryAgain
+from spineboard.core import messages
+from spineboard.core.errors import TryAgain
+from spineboard.jobs import adoption
+from spineboard.jobs.job import Job
+from spineboard.jobs.run import Manifest, Run
+from spineboard.upkeep import folder as campaign_folder
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 
@@ -77,14 +79,15 @@ def snakemake(folder, *args, env=None, status=0):
 
 def run_here(folder, env=None, stages=None):
     """Do what a run with one pack per stage does, and return the lines that it printed."""
-    campaign, lines = load(folder), []
+    campaign, log = load(folder), folder / "run_here.log"
+    log.write_text("")
     left, run = backlog.find(campaign), Run(folder / Run.new().folder)
     run.begin(campaign, campaign.config.on_change, {})
-    for file in left.to_adopt:
-        adoption.adopt(campaign, file, lines.append)
-    with mock.patch.dict(os.environ, env or ONE_THREAD):
+    with mock.patch.dict(os.environ, env or ONE_THREAD), messages.shown(log):
+        for file in left.to_adopt:
+            adoption.adopt(campaign, file)
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])
             with contextlib.suppress(TryAgain):
-                Job(run, stage, manifest, lines.append, threading.Event()).work([None])
-    return lines
+                Job(run, stage, manifest, threading.Event()).work([None])
+    return log.read_text().splitlines()

@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-import spineboard.commands.infer
+import spineboard.cli.infer
 import spineboard.formats.spine_hdf5  # noqa: F401
 from spineboard.cli import main
 

@@ -9,8 +9,8 @@ import psutil
 
 from kit.compare import differences
 from kit.spine import Faults, make_input, write_config
-from spineboard import summary
-from spineboard.campaign.verify import verify_state
+from spineboard.store import summary
+from spineboard.upkeep.verify import verify_state
 
 SPINEBOARD = [sys.executable, "-m", "spineboard"]
 

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from spineboard.config import Recovery
+from spineboard.core.vocabulary import Unit
 from spineboard.policy import Finish, History, Plan, Quarantine, decide
 from spineboard.policy.decide import loss_limit
 
@@ -71,7 +72,7 @@ class Simulation:
 
     def __init__(self, faults, seed=0, limits=LIMITS):
         self.faults, self.limits, self.random = faults, limits, random.Random(seed)
-        self.history = History(faults.takes_ranges)
+        self.history = History(Unit.RANGE if faults.takes_ranges else Unit.BATCH)
         self.launches = self.runs = self.batches = 0
         self.launches_on_a_bad_node = self.convictions_on_a_bad_node = 0
         # Batches with their workers, and the ends of attempts.

@@ -13,7 +13,7 @@ import yaml
 import kit
 from kit.spine import make_input
 from kit.wrapper import SPINEBOARD
-from spineboard import summary
+from spineboard.store import summary
 
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
 GUILTY = 2

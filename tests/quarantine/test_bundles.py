@@ -16,7 +16,7 @@ WORKS = "sh -c 'echo done > out/output.h5'"
 
 def bundle_of(quick, folder, run=False):
     [row] = listing.events(quick.state)
-    return export.export(quick.state, row, folder, print, run=run)
+    return export.export(quick.state, row, folder, run=run)
 
 
 def use_command(quick, line, **settings):

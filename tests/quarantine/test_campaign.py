@@ -12,9 +12,9 @@ import yaml
 from kit.compare import differences
 from kit.spine import Faults, clean_run, write_config
 from quarantine.scenes import Scene, run_script
-from spineboard import durable
-from spineboard.campaign import folder as campaign_folder
+from spineboard.core import durable
 from spineboard.formats import events, spine_hdf5
+from spineboard.upkeep import folder as campaign_folder
 from spineboard_demo import launcher
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow

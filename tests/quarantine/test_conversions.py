@@ -4,8 +4,8 @@ import h5py
 import pytest
 
 from quarantine.scenes import Scene
-from spineboard.campaign.verify import verify_state
 from spineboard.formats import events
+from spineboard.upkeep.verify import verify_state
 from spineboard_demo import flow_file
 from spineboard_demo.campaign import command
 

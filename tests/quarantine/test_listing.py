@@ -6,7 +6,7 @@ import pytest
 
 from quarantine.scenes import GUILTY
 from spineboard.cli import main
-from spineboard.errors import SetupError
+from spineboard.core.errors import SetupError
 from spineboard.quarantine import listing, views
 
 HOSTILE = '=HYPERLINK("x")\x1b]0;title\x07\r\n\x9b2J\u202e;@SUM(1)'

@@ -11,10 +11,10 @@ import pytest
 
 import kit
 from quarantine.scenes import GUILTY
-from spineboard import durable
-from spineboard.campaign.verify import verify_state
+from spineboard.core import durable
 from spineboard.formats import spine_hdf5
 from spineboard.quarantine import listing
+from spineboard.upkeep.verify import verify_state
 
 FIX = ("--config", "fixed.yaml")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from spineboard import summary
 from spineboard.formats import flow, larcv
+from spineboard.store import summary
 
 SOURCE = Path(__file__).resolve().parents[3] / "shared/samples/flow/flow_tiny.hdf5"
 BAD_ROW = 4

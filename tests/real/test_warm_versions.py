@@ -10,10 +10,10 @@ import yaml
 from kit import full_chain
 from kit.compare import differences
 from spineboard.config import Spine
+from spineboard.core.task import standalone
 from spineboard.formats.spine_hdf5 import Slice, merge
 from spineboard.stages.spine.stage import SpineStage
 from spineboard.supervisor.files import Supervisor
-from spineboard.task import standalone
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared/samples"
 

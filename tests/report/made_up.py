@@ -4,10 +4,10 @@ import json
 import random
 from pathlib import Path
 
-from spineboard import summary
 from spineboard.campaign.layout import Campaign
-from spineboard.fingerprint import fingerprint
-from spineboard.summary import AttemptSummary, Failure, InFlight, Provenance, Stopped, Summary
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.records import AttemptSummary, Failure, InFlight, Provenance, Stopped, Summary
+from spineboard.store import summary
 from spineboard_demo import detector, larcv_file
 
 PROVENANCE = Provenance(versions={"spine": "1.4.3"}, config_hash="c0ffee", weights={})

@@ -1,11 +1,12 @@
 import pytest
 
 from report.made_up import failure
-from spineboard import cli, summary
-from spineboard.lease import Lease
+from spineboard import cli
 from spineboard.report import build, overview
 from spineboard.report.pictures import Budget
 from spineboard.report.sizes import Bin, Sizes, median
+from spineboard.store import summary
+from spineboard.store.lease import Lease
 
 
 def report(made):

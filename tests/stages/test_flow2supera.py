@@ -8,11 +8,13 @@ import textwrap
 import pytest
 
 from kit.wrapper import SPINEBOARD, alive, wait_for
-from spineboard import config, summary, task
-from spineboard.campaign.verify import verify_state
+from spineboard import config
+from spineboard.core import task
 from spineboard.formats import larcv
 from spineboard.stages.flow2supera.stage import Flow2superaStage
+from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
+from spineboard.upkeep.verify import verify_state
 from spineboard_demo import bugs, campaign
 from spineboard_demo.flow_file import write_flow
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from spineboard.config import Flow2supera
-from spineboard.errors import FileError, TryAgain
+from spineboard.core.errors import FileError, TryAgain
 from spineboard.formats import larcv
 from spineboard.stages.flow2supera import hadd
 from spineboard.stages.flow2supera.drops import NAME, DropList, read_warnings
-from spineboard.stages.flow2supera.markers import Progress
+from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.version import versions
 
 TAINTED = "[Inputreader] WARNING: other entries impacted by bad event IDs: "
@@ -36,7 +36,7 @@ def test_a_warning_that_cannot_be_read_leaves_every_row_in_doubt(rows):
 
 def test_a_saved_drop_list_holds_only_for_its_own_input_and_settings(tmp_path):
     log = [f"{TAINTED}[1 ... 5]\n".encode()]
-    DropList(tmp_path, "key", 7).learn(log, Progress(written={0, 2}, dropped={1, 3}))
+    DropList(tmp_path, "key", 7).learn(log, RowMarkers(written={0, 2}, dropped={1, 3}))
     saved = DropList(tmp_path, "key", 7)
     assert (saved.dropped, saved.doubtful) == ({1, 3, 5}, {4})
     assert DropList(tmp_path, "another key", 7).doubtful == set(range(7))

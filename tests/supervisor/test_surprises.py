@@ -17,18 +17,18 @@ import kit
 from kit.spine import make_input
 from kit.wrapper import SPINEBOARD, Job, alive, wait_for
 from spineboard.config import Spine
-from spineboard.errors import FileError, SetupError, TryAgain
+from spineboard.core.errors import FileError, SetupError, TryAgain
+from spineboard.core.task import standalone
 from spineboard.formats import events, spine_hdf5
-from spineboard.journal import Journal
-from spineboard.lease import Lease
+from spineboard.stage.attempt import Attempt
+from spineboard.stage.process import Process
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
-from spineboard.supervisor.attempt import Attempt
-from spineboard.supervisor.attempts import Options
+from spineboard.store.journal import Journal
+from spineboard.store.lease import Lease
 from spineboard.supervisor.files import Supervisor
-from spineboard.supervisor.process import Process
-from spineboard.task import standalone
+from spineboard.supervisor.loop import Options
 
 COMMAND = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine" / "run.py")])
 
@@ -77,7 +77,7 @@ def test_config_edited_between_files_is_not_claimed_by_the_old_process(stage, tm
     assert [path.name for path in tmp_path.glob("infer/b.out-*/*.log")] == ["attempt-1.log"]
 
 
-def test_input_replaced_during_the_run_is_not_mixed(stage, tmp_path):
+def test_input_replaced_during_the_run_is_not_mixed(stage, tmp_path, on_message):
     write_config(tmp_path, crash_on=2)
     task, other = make_task(tmp_path), make_input(tmp_path / "other.h5", "TLTLT")
 
@@ -85,7 +85,8 @@ def test_input_replaced_during_the_run_is_not_mixed(stage, tmp_path):
         if "attempt 1 failed" in line:
             other.replace(task.source)
 
-    result = Supervisor(stage, Options(say=swap_after_first_crash)).run(task)
+    on_message(swap_after_first_crash)
+    result = Supervisor(stage).run(task)
     assert sum(attempt["written"] for attempt in result["attempts"]) == 2 * result["written"]
     assert Supervisor(stage).run(task) == result
 

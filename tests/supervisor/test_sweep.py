@@ -17,9 +17,9 @@ import yaml
 
 import kit
 from kit.spine import make_input
-from spineboard import journal, summary
-from spineboard.campaign.verify import verify_state
 from spineboard.formats import spine_hdf5
+from spineboard.store import journal, summary
+from spineboard.upkeep.verify import verify_state
 
 KIT = Path(kit.__file__).parent
 GUILTY = 2

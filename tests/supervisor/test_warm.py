@@ -7,11 +7,11 @@ import yaml
 from kit.compare import differences
 from kit.spine import Faults, Rule, make_input, write_config
 from spineboard.config import Spine
+from spineboard.core.task import standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.supervisor.attempts import Options
 from spineboard.supervisor.files import Supervisor
-from spineboard.task import standalone
+from spineboard.supervisor.loop import Options
 
 PATTERNS = ["T" * 100, "T" * 96 + "LELE", "T"]
 

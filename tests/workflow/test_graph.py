@@ -8,7 +8,7 @@ import pytest
 
 from kit import campaign as kit
 from spineboard import SNAKEFILE, WORKFLOW_DIR
-from spineboard.campaign import adoption
+from spineboard.jobs import adoption
 
 
 def jobs(folder, *args):

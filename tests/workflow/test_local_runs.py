@@ -10,7 +10,8 @@ from kit import campaign as kit
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
 from spineboard import cli
-from spineboard.campaign import status, verify
+from spineboard.campaign import status
+from spineboard.upkeep import verify
 
 OWN_RULE = """
 rule sizes:

@@ -9,7 +9,8 @@ from kit import campaign as kit
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
 from spineboard import cli
-from spineboard.campaign import status, verify
+from spineboard.campaign import status
+from spineboard.upkeep import verify
 
 pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
 

@@ -1,1 +1,1 @@
-"""A campaign: a config, its inputs, and the jobs that work through them."""
+"""A campaign: its inputs, its layout, and where each file stands."""

@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard import summary
 from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign, File
-from spineboard.errors import SetupError
-from spineboard.journal import Journal
-from spineboard.summary import Summary
+from spineboard.core.errors import SetupError
+from spineboard.core.records import Summary
+from spineboard.store import summary
+from spineboard.store.journal import Journal
 
 
 @dataclass

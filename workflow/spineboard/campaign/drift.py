@@ -7,10 +7,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from spineboard import durable, summary, words
 from spineboard.campaign.backlog import made_otherwise
-from spineboard.campaign.layout import BLOCKS, Campaign
-from spineboard.errors import SetupError
+from spineboard.campaign.layout import Campaign
+from spineboard.core import durable, words
+from spineboard.core.errors import SetupError
+from spineboard.stages import STAGES
+from spineboard.store import summary
 
 FORMAT = 1
 _SHOWN = {"command", "args", "config", "container"}
@@ -51,7 +53,7 @@ def refuse(campaign: Campaign) -> None:
         states = (campaign.state(file, stage) for file in campaign.files())
         if finished := sum(made_otherwise(summary.read(s), now["request"]) for s in states):
             changes = [
-                f"{BLOCKS[stage]}.{key} went from {last['settings'].get(key)!r} to {value!r}"
+                f"{STAGES[stage].block}.{key} went from {last['settings'].get(key)!r} to {value!r}"
                 for key, value in now["settings"].items()
                 if last["settings"].get(key) != value
             ]

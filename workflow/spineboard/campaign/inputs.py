@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.config import Config
-from spineboard.errors import SetupError
-from spineboard.textfile import MEGABYTE, read_text
+from spineboard.core.errors import SetupError
+from spineboard.core.textfile import MEGABYTE, read_text
 
 LIST_LIMIT = 256 * MEGABYTE
 _HDF5 = (".hdf5", ".h5")

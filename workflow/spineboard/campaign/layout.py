@@ -5,25 +5,20 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from spineboard import config as configuration
 from spineboard.campaign import inputs
 from spineboard.campaign.inputs import File
 from spineboard.campaign.templates import Template
 from spineboard.config import Config, Tool
-from spineboard.errors import SetupError
-from spineboard.task import Task, default_state_root
+from spineboard.core.errors import SetupError
+from spineboard.core.task import Task, default_state_root
+from spineboard.stage.base import Stage
+from spineboard.stages import STAGES
+from spineboard.supervisor.loop import Options
 
-if TYPE_CHECKING:
-    from spineboard.stages.base import Stage
-    from spineboard.supervisor.attempts import Options
-
-__all__ = ["BLOCKS", "Campaign", "File"]
-
-# Each stage's block of the config.
-BLOCKS = {"convert": "flow2supera", "infer": "spine"}
-_ENDINGS = {"convert": ".LARCV.root", "infer": ".MLRECO_SPINE.hdf5"}
+__all__ = ["Campaign", "File"]
 
 
 class Campaign:
@@ -31,7 +26,7 @@ class Campaign:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.stages = ("convert", "infer") if config.flow2supera else ("infer",)
+        self.stages = tuple(name for name, kind in STAGES.items() if getattr(config, kind.block))
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
             Path(inputs.absolute(config.state_dir, config.folder))
@@ -41,8 +36,8 @@ class Campaign:
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
         for stage in self.stages:
-            tool, block = self.tool(stage), BLOCKS[stage]
-            output = tool.output or "{name}" + _ENDINGS[stage]
+            tool, block = self.tool(stage), STAGES[stage].block
+            output = tool.output or "{name}" + STAGES[stage].ending
             self.outputs[stage] = Template(output, self.output_dir, f"{block}.output")
             if tool.log:
                 self.logs[stage] = Template(tool.log, self.output_dir, f"{block}.log")
@@ -54,9 +49,11 @@ class Campaign:
 
     def tool(self, stage: str) -> Tool:
         """Return a stage's block of the config."""
-        tool: Tool | None = getattr(self.config, BLOCKS[stage])
+        tool: Tool | None = getattr(self.config, STAGES[stage].block)
         if tool is None:
-            raise SetupError(f"this campaign has no {stage} stage. Add a `{BLOCKS[stage]}` block.")
+            raise SetupError(
+                f"this campaign has no {stage} stage. Add a `{STAGES[stage].block}` block."
+            )
         return tool
 
     def files(self) -> list[File]:
@@ -66,7 +63,7 @@ class Campaign:
     @cached_property
     def _files(self) -> list[File]:
         # Inputs and outputs may share a folder, and a product is never an input.
-        endings = tuple(_ENDINGS[stage] for stage in self.stages)
+        endings = tuple(STAGES[stage].ending for stage in self.stages)
         found = inputs.find(self.config, self.state_root)
         found = [file for file in found if not file.path.endswith(endings)]
         made = [[self.output(file, stage) for file in found] for stage in self.stages]
@@ -103,22 +100,13 @@ class Campaign:
             log=log,
         )
 
-    def stage(self, name: str, gpu: str | None = None) -> "Stage":
+    def stage(self, name: str, gpu: str | None = None) -> Stage:
         """Make a stage. Each `Supervisor` needs its own."""
         config = self.config
-        if name == "infer":
-            from spineboard.stages.spine.stage import SpineStage
+        return STAGES[name](self.tool(name), config.folder, self.state_root, gpu, config.recovery)
 
-            return SpineStage(config.spine, config.folder, self.state_root, gpu)
-        from spineboard.stages.flow2supera.stage import Flow2superaStage
-
-        self.tool(name)
-        assert config.flow2supera is not None
-        return Flow2superaStage(config.flow2supera, config.folder, self.state_root, gpu)
-
-    def options(self, **changes: Any) -> "Options":
+    def options(self, **changes: Any) -> Options:
         """Return the supervisor's options as the config has them, but for `changes`."""
-        from spineboard.supervisor.attempts import Options
 
         config = self.config
         options = Options(config.recovery, config.site_patterns(), config.on_change, campaign=True)

@@ -8,10 +8,12 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spineboard import __version__, durable, summary
+from spineboard import __version__
 from spineboard.config.catalogue import MEASURED, Catalogue
+from spineboard.core import durable
+from spineboard.core.records import Summary
 from spineboard.formats import events
-from spineboard.summary import Summary
+from spineboard.store import summary
 
 if TYPE_CHECKING:
     from spineboard.campaign.layout import Campaign, File

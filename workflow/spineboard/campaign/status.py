@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypedDict, get_args
 
-from spineboard import lease, summary, words
 from spineboard.campaign.backlog import is_complete
 from spineboard.campaign.layout import Campaign, File
 from spineboard.campaign.status_causes import Cause, Causes, describe_cause
-from spineboard.errors import FileError, TryAgain
-from spineboard.summary import Provenance, Summary
-from spineboard.task import Task
+from spineboard.core import words
+from spineboard.core.errors import FileError, TryAgain
+from spineboard.core.records import Provenance, Summary
+from spineboard.core.task import Task
+from spineboard.store import lease, summary
 
 FORMAT = 1
 _MOST_SHOWN = 8

@@ -4,9 +4,9 @@ import re
 import shlex
 from typing import Literal, TypedDict
 
-from spineboard import words
-from spineboard.summary import Stopped, Summary
-from spineboard.task import Task
+from spineboard.core import words
+from spineboard.core.records import Stopped, Summary
+from spineboard.core.task import Task
 
 _RUN_AGAIN = "run the same `snakemake` command"
 _MOST_NODES = 5

@@ -5,7 +5,7 @@ import string
 from pathlib import Path
 
 from spineboard.campaign.inputs import File, absolute
-from spineboard.errors import SetupError
+from spineboard.core.errors import SetupError
 
 FIELDS = ("name", "rel", "stem", "index", "sub")
 _FILES_PER_FOLDER = 1000

@@ -12,7 +12,7 @@ from pydantic import (
     ValidationError,
 )
 
-from spineboard.errors import SetupError
+from spineboard.core.errors import SetupError
 
 Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 

@@ -13,9 +13,9 @@ from spineboard.config.blocks import Block, Texts, validate
 from spineboard.config.catalogue import Catalogue
 from spineboard.config.recovery import Pattern, Recovery
 from spineboard.config.tools import Flow2supera, Spine
-from spineboard.diagnosis import SitePattern
-from spineboard.errors import SetupError
-from spineboard.textfile import read_yaml
+from spineboard.core.errors import SetupError
+from spineboard.core.textfile import read_yaml
+from spineboard.core.vocabulary import SitePattern
 
 
 class Config(Block):

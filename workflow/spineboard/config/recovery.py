@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from spineboard.config.blocks import Block
-from spineboard.diagnosis import BLAMES, KINDS
+from spineboard.core.vocabulary import BLAMES, KINDS
 
 OnChange = Literal["stop", "keep", "mix", "redo"]
 

@@ -2,6 +2,6 @@
 
 from spineboard.diagnosis.banner import crash_banner
 from spineboard.diagnosis.describe import diagnose
-from spineboard.diagnosis.vocabulary import BLAMES, KINDS, Diagnosis, SitePattern, next_step
+from spineboard.diagnosis.vocabulary import Diagnosis, next_step
 
-__all__ = ["BLAMES", "KINDS", "Diagnosis", "SitePattern", "crash_banner", "diagnose", "next_step"]
+__all__ = ["Diagnosis", "crash_banner", "diagnose", "next_step"]

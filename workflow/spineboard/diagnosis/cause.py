@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.logfile import WINDOW, LogFile
 from spineboard.diagnosis.progress import Progress
 from spineboard.diagnosis.python_stack import read_traceback
 from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK, Rank
 from spineboard.diagnosis.search import Hit, first_hits, first_site_hit
 from spineboard.diagnosis.signals import status_signal
-from spineboard.diagnosis.vocabulary import SitePattern
 
 _SOON = 2000  # bytes: a few lines
 _CERTAIN = ("native_crash", "scheduler_stop", "storage_fault", "node_fault")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from signal import Signals, strsignal
 
+from spineboard.core.fingerprint import token
+from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.cause import find_cause
 from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
 from spineboard.diagnosis.native_stack import NativeFrame, exiting, native_site, read_native
@@ -23,8 +25,7 @@ from spineboard.diagnosis.rules import DEAD_WORKER, NATIVE, NATIVE_EXIT, TRACEBA
 from spineboard.diagnosis.search import Hit
 from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
 from spineboard.diagnosis.symbols import without_templates
-from spineboard.diagnosis.vocabulary import Diagnosis, SitePattern
-from spineboard.fingerprint import token
+from spineboard.diagnosis.vocabulary import Diagnosis
 
 _MOST_FRAMES = 40
 _MOST_CHARACTERS = 300

@@ -1,4 +1,4 @@
-"""The kinds of failure, what each can be blamed on, and what a user does about it."""
+"""What a diagnosis holds, and what a user does about each kind of failure."""
 
 from dataclasses import dataclass
 
@@ -18,31 +18,6 @@ _NEXT_STEPS = {
     "hang": "Rerun with num_workers=0. If it hangs again, test the events in flight.",
     "none": "The log shows no failure. Check the output's entry count all the same.",
 }
-
-KINDS = tuple(_NEXT_STEPS)
-BLAMES = (
-    "event",
-    "workers",
-    "batch_size",
-    "node",
-    "storage",
-    "input_file",
-    "setup",
-    "scheduler",
-    "none",
-)
-
-
-@dataclass(frozen=True)
-class SitePattern:
-    """A site's regular expression for one line of a log. It outranks the built-in rules.
-
-    The kind `none` marks the lines that it matches as harmless.
-    """
-
-    pattern: str
-    kind: str
-    blame: str
 
 
 @dataclass(frozen=True)

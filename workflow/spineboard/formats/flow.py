@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spineboard import durable
-from spineboard.errors import FileError
+from spineboard.core import durable
+from spineboard.core.errors import FileError
 from spineboard.formats.unreadable import Unreadable, reading
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from spineboard.errors import FileError
+from spineboard.core.errors import FileError, InputError
 
 _CAUSES: dict[type[Exception], tuple[str, str]] = {
     FileNotFoundError: ("is missing", "Check the path, or restore the file."),
@@ -14,7 +14,7 @@ _CAUSES: dict[type[Exception], tuple[str, str]] = {
 }
 
 
-class Unreadable(FileError):
+class Unreadable(InputError):
     """A file of events that is missing, damaged or of the wrong type."""
 
     def __init__(self, path: Path, cause: str, step: str = "Copy or produce it again.") -> None:

@@ -1,20 +1,9 @@
 """The next plan or the verdict, as a pure function of the history."""
 
+from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.policy.escorts import best_escorts, escorted, next_proof, next_search
 from spineboard.policy.history import MEMORY_KINDS, OUTSIDE, History
-from spineboard.policy.plans import (
-    Batch,
-    Decision,
-    Finish,
-    Limits,
-    Plan,
-    Positions,
-    Quarantine,
-    Role,
-    Stop,
-    chunks,
-    ranges,
-)
+from spineboard.policy.plans import Batch, Decision, Finish, Limits, Plan, Quarantine, Role, Stop
 
 # How often the same thing may go wrong before it is taken for a rule.
 REPEATS = 3

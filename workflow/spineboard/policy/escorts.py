@@ -2,8 +2,9 @@
 
 from itertools import chain, zip_longest
 
+from spineboard.core.positions import Positions, chunks
 from spineboard.policy.history import History
-from spineboard.policy.plans import Batch, Positions, Role, chunks
+from spineboard.policy.plans import Batch, Role
 
 
 def next_search(history: History, left: list[int]) -> Positions:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-from spineboard.policy.ledger import Ledger
+from spineboard.core.positions import Positions, chunks, ranges
+from spineboard.core.records import Record
+from spineboard.core.vocabulary import Unit
+from spineboard.policy.ledger import OUTPUT, Ledger
 from spineboard.policy.pace import Pace
-from spineboard.policy.plans import Batch, Positions, Role, chunks, ranges
-
-Record = dict[str, Any]
+from spineboard.policy.plans import Batch, Role
 
 # Many suspects are tried in groups of this size first.
 GROUP = 16
@@ -37,8 +37,8 @@ class History:
     crashed on, and has no use for escorts.
     """
 
-    def __init__(self, takes_ranges: bool = False) -> None:
-        self.takes_ranges = takes_ranges
+    def __init__(self, unit: Unit = Unit.BATCH) -> None:
+        self.takes_ranges = unit is Unit.RANGE
         self.ledger = Ledger()
         self._forget_evidence()
         self._start_run()
@@ -108,6 +108,18 @@ class History:
         self.proven = [tuple(moved[p] for p in escort) for escort in proven]
         # A lone new event may be sparse, so it starts beside an escort.
         self.suspects = [(p,) for p in self.ledger.open_positions()]
+
+    def _on_restored(self, record: Record) -> None:
+        """Take up a published output whose journal was lost."""
+        self._forget_evidence()
+        ledger = self.ledger = Ledger()
+        ledger.total = record["total"]
+        ledger.dropped, ledger.quarantined = set(record["dropped"]), set(record["quarantined"])
+        written = ledger.open_positions()
+        ledger.write(written, OUTPUT)
+        ledger.publish(record["adler32"])
+        self.yields = dict.fromkeys(written)
+        self.known_good = tuple(record["known_good"])
 
     def _on_run(self, record: Record) -> None:
         if self.failures_in_a_row:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
 from typing import Protocol
 
-Positions = tuple[int, ...]
+from spineboard.core.positions import Positions
 
 
 class Limits(Protocol):
@@ -72,15 +71,3 @@ class Stop:
 
 
 Decision = Plan | Quarantine | Finish | Stop
-
-
-def chunks(positions: Sequence[int], size: int) -> list[Positions]:
-    """Cut positions into batches of at most `size`."""
-    return [tuple(positions[at : at + size]) for at in range(0, len(positions), size)]
-
-
-def ranges(positions: Sequence[int]) -> list[Positions]:
-    """Cut sorted positions at every gap."""
-    gaps = [at for at in range(1, len(positions)) if positions[at] != positions[at - 1] + 1]
-    edges = [0, *gaps, len(positions)]
-    return [tuple(positions[a:b]) for a, b in pairwise(edges) if a < b]

@@ -1,32 +1,40 @@
 """Make a bundle: a small folder that reproduces one crash without the campaign."""
 
 import json
+import logging
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from spineboard import __version__, durable, runtime, summary
+from spineboard import __version__
 from spineboard.config import Recovery
-from spineboard.diagnosis import Diagnosis, SitePattern, diagnose
+from spineboard.core import durable
+from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.messages import printable
+from spineboard.core.records import Summary
+from spineboard.core.vocabulary import SitePattern
+from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.symbols import without_templates
-from spineboard.errors import SetupError
-from spineboard.fingerprint import fingerprint
 from spineboard.quarantine import script, views
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.retry import check_source
 from spineboard.quarantine.tools import recorded_stage
-from spineboard.stages import recipe as recipes
-from spineboard.stages.base import Stage
+from spineboard.stage import recipe as recipes
+from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
+from spineboard.stage.base import Stage
+from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.run import run_tool
 from spineboard.stages.flow2supera import reproduce as flow2supera
 from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.stages.recipe import Case, Recipe
 from spineboard.stages.spine import reproduce as spine
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.summary import Summary
-from spineboard.supervisor.attempt import DEFAULT_STALL_SECONDS
+from spineboard.store import summary
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 REPORT, RECORD, LOG, CHECK_LOG = "report.md", "event.json", "crash.log", "reproduced.log"
@@ -45,7 +53,6 @@ def export(
     root: Path,
     row: Row,
     target: Path,
-    say: Callable[[str], None],
     patterns: Sequence[SitePattern] = (),
     run: bool = True,
 ) -> Check:
@@ -73,10 +80,10 @@ def export(
         durable.write_text(bundle / script.NAME, text)
         (bundle / script.NAME).chmod(0o755)
         for note in recipe.notes:
-            say(note)
+            logger.info(note)
         check = Check(None, "`run.sh` has not been run.")
         if run:
-            say(f"running {script.NAME}, to see whether the crash reproduces")
+            logger.info(f"running {script.NAME}, to see whether the crash reproduces")
             check = _check(stage, row, recipe, bundle, patterns, seconds)
         record = {"format": FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
         durable.write_text(bundle / RECORD, json.dumps(record, indent=2) + "\n")
@@ -96,16 +103,16 @@ def _place(bundle: Path, target: Path) -> None:
         shutil.move(path, target)
 
 
-def _case(row: Row) -> Case:
+def _case(row: Row) -> Crash:
     source, tried = Path(row["source"]), row["settings_tried"]
     if "folded_back" in row:
         raise SetupError(f"{row['id']} passed a retry, so there is no crash left to reproduce.")
     if "attempt" not in row:
         escorts = [trial["escort"] for trial in tried if trial["escort"]]
-        return Case(source, [row["entry"]], escorts[-1] if escorts else ())
+        return Crash(source, [row["entry"]], escorts[-1] if escorts else ())
     if not row["entries"]:
         raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
-    return Case(source, row["entries"], workers=tried[0]["workers"])
+    return Crash(source, row["entries"], workers=tried[0]["workers"])
 
 
 def _remake(root: Path, source: Path) -> spine.Remake | None:
@@ -159,16 +166,16 @@ def _check(
     cache, log = NumbaCache(stage.root), bundle / CHECK_LOG
     mounts = [bundle, cache.folder, *(path.parent for path in recipe.borrowed.values())]
     mounts += [(stage.base / stage.settings.setup).parent] if stage.settings.setup else []
-    argv = runtime.wrap(
-        stage.settings.model_copy(update={"setup": None}),
-        ["env", "-u", recipe.variable, "bash", str(bundle / script.NAME)],
-        stage.base,
-        mounts=mounts,
-        defaults={"NUMBA_CACHE_DIR": str(cache.folder)},
-        ends_with_input=True,
-    )
     try:
-        status = recipes.run(argv, log, 2 * seconds)
+        status = run_tool(
+            stage.settings.model_copy(update={"setup": None}),
+            ["env", "-u", recipe.variable, "bash", str(bundle / script.NAME)],
+            stage.base,
+            2 * seconds,
+            log=log,
+            mounts=mounts,
+            defaults={"NUMBA_CACHE_DIR": str(cache.folder)},
+        ).status
     finally:
         cache.remove()
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
@@ -225,8 +232,8 @@ def _report(stage: Stage, row: Row, recipe: Recipe, check: Check) -> str:
         f"It ran under {container.runtime}, in `{container.image}`. Start the script there."
         * (container.runtime != "none"),
         "When the bundle was made:",
-        _fenced("\n".join(map(views.printable, [check.verdict, *recipe.notes]))),
+        _fenced("\n".join(map(printable, [check.verdict, *recipe.notes]))),
         "## Files",
-        _fenced("\n".join(map(views.printable, files))),
+        _fenced("\n".join(map(printable, files))),
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"

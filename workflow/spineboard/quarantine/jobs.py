@@ -15,12 +15,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from spineboard import WORKFLOW_DIR, config, durable
-from spineboard.campaign import slots
-from spineboard.campaign.job import BAD_NODES
+from spineboard import WORKFLOW_DIR, config
 from spineboard.campaign.layout import Campaign
-from spineboard.campaign.run import Run
-from spineboard.errors import FileError, SetupError, SpineboardError, TryAgain
+from spineboard.core import durable, messages
+from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
+from spineboard.jobs import slots
+from spineboard.jobs.job import BAD_NODES
+from spineboard.jobs.run import Run
 from spineboard.quarantine import retry
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.tools import Tools
@@ -80,7 +81,7 @@ class RetryWiring(Plan):
     """What rules/retry.smk asks for."""
 
     def __init__(self, folder: str) -> None:
-        from spineboard.campaign import slurm
+        from spineboard.workflow import slurm
 
         super().__init__(folder)
         slurm.mend_plugin(self.run)
@@ -114,7 +115,7 @@ def run(
             return [*errors, SetupError(why)]
         if status:
             why = f"some {stage} jobs did not finish (see {folder / 'logs'})"
-            errors.append(TryAgain(f"{why}. The same command continues."))
+            errors.append(Interrupted(f"{why}. The same command continues."))
     return errors
 
 
@@ -140,7 +141,7 @@ def _work(plan: Plan, pack: int, cpus: int) -> int:
     slots.share_threads(len(chosen))
 
     def fill(slot: int) -> list[SpineboardError]:
-        runner = retry.Runner(replace(tools, gpu=chosen[slot]), print, stop)
+        runner = retry.Runner(replace(tools, gpu=chosen[slot]), stop)
         runner.run(requests[slot :: len(chosen)], stage)
         return runner.errors
 
@@ -148,7 +149,7 @@ def _work(plan: Plan, pack: int, cpus: int) -> int:
         errors = [error for found in pool.map(fill, range(len(chosen))) for error in found]
     for error in errors:
         print(error)
-        if error.stopped and error.stopped["blame"] == "node":
+        if error.stopped["blame"] == "node":
             plan.run.note(BAD_NODES, error.stopped["node"])
     if stop.is_set() or any(isinstance(error, TryAgain) for error in errors):
         return TryAgain.exit_status
@@ -158,4 +159,5 @@ def _work(plan: Plan, pack: int, cpus: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_work(Plan(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
+    with messages.shown():
+        sys.exit(_work(Plan(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spineboard import summary
-from spineboard.errors import SetupError
-from spineboard.fingerprint import token
+from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import token
+from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
 from spineboard.policy import Role
-from spineboard.summary import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
+from spineboard.store import summary
 
 Row = dict[str, Any]
 

@@ -10,11 +10,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from spineboard import durable, summary
-from spineboard.errors import SetupError
+from spineboard.core import durable
+from spineboard.core.errors import SetupError
+from spineboard.core.records import Summary
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
-from spineboard.summary import Summary
+from spineboard.store import summary
 
 FORMAT = 1
 NAME = "retry.json"

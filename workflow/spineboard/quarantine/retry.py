@@ -1,20 +1,23 @@
 """Run quarantined events again after a fix. The supervisor folds back those that pass."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spineboard.config import OnChange
-from spineboard.errors import FileError, SpineboardError, TryAgain
-from spineboard.fingerprint import fingerprint
+from spineboard.core.errors import FileError, SpineboardError, TryAgain
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.records import QuarantinedEvent, Summary
+from spineboard.core.task import Task
 from spineboard.quarantine.listing import Row, behind
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.tools import Tools
-from spineboard.stages.base import Stage
-from spineboard.summary import QuarantinedEvent, Summary
+from spineboard.stage.base import Stage
 from spineboard.supervisor.files import Outcome, Supervisor
-from spineboard.task import Task
+
+logger = logging.getLogger(__name__)
 
 STAGES = ("convert", "infer")
 FOLDED_BACK, STILL_FAILS, UNFINISHED = "folded back", "still fails", "unfinished"
@@ -56,7 +59,6 @@ class Runner:
     """Runs requests here, one stage at a time. `errors` tells of the files that it gave up on."""
 
     tools: Tools
-    say: Callable[[str], None]
     stop: threading.Event = field(default_factory=threading.Event)
     errors: list[SpineboardError] = field(default_factory=list)
 
@@ -87,7 +89,7 @@ class Runner:
             if name == "infer" and on_change == "mix":
                 stuck = [r for r in finished if behind(r.summary(name), r.summary("convert"))]
                 for request in stuck:
-                    self.say(
+                    logger.info(
                         f"{request.events[0]['file']}: SPINE's state does not say which flow row "
                         "each of its events came from, so the whole file runs again"
                     )
@@ -105,9 +107,7 @@ class Runner:
         ]
         limit = {"max_lost_events": max(options.recovery.max_lost_events, *lost)}
         recovery = options.recovery.model_copy(update=limit)
-        options = replace(
-            options, recovery=recovery, on_change=on_change, say=self.say, stop=self.stop
-        )
+        options = replace(options, recovery=recovery, on_change=on_change, stop=self.stop)
         finished = []
 
         def report(task: Task, outcome: Outcome) -> None:
@@ -125,11 +125,9 @@ class Runner:
         return finished
 
 
-def run(
-    requests: Sequence[Request], tools: Tools, say: Callable[[str], None], stop: threading.Event
-) -> list[SpineboardError]:
+def run(requests: Sequence[Request], tools: Tools, stop: threading.Event) -> list[SpineboardError]:
     """Run the requests on this machine, and return what went wrong."""
-    runner = Runner(tools, say, stop)
+    runner = Runner(tools, stop)
     for request in requests:
         request.save()
     for stage in STAGES:

@@ -5,10 +5,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from spineboard import runtime
+from spineboard.launch import runtime
 from spineboard.quarantine.tools import anchored
-from spineboard.stages.base import Stage
-from spineboard.stages.recipe import LOG, SCRATCH, Recipe
+from spineboard.stage.base import Stage
+from spineboard.stage.recipe import LOG, SCRATCH, Recipe
 
 NAME = "run.sh"
 STATUS = f"{SCRATCH}/status"

@@ -12,12 +12,12 @@ from spineboard import config
 from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign, File
 from spineboard.config import Flow2supera, Spine
-from spineboard.stages.base import Stage
+from spineboard.core.records import Summary
+from spineboard.core.task import Task
+from spineboard.stage.base import Stage
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.summary import Summary
-from spineboard.supervisor.attempts import Options
-from spineboard.task import Task
+from spineboard.supervisor.loop import Options
 
 
 def anchored(command: str, folder: Path) -> list[str]:

@@ -6,10 +6,10 @@ Downstream, a spill with no SPINE content can keep its exposure, so analysts mus
 from dataclasses import dataclass
 from pathlib import Path
 
-from spineboard import summary
+from spineboard.core.records import Summary
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
-from spineboard.summary import Summary
+from spineboard.store import summary
 
 COLUMNS = ("file", "stage", *listing.IDENTITY, "id", "signature")
 

@@ -7,20 +7,14 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from spineboard import words
+from spineboard.core import words
+from spineboard.core.messages import printable
 from spineboard.quarantine.listing import Row, by_signature
 
-# Controls, line separators, and the marks that reverse the direction of text.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _BRIEF_FRAMES = 12
 _EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size")
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
-
-
-def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _text(value: object) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from spineboard import durable, summary
 from spineboard.campaign import status
 from spineboard.campaign.layout import Campaign
+from spineboard.core import durable
+from spineboard.core.records import Summary
 from spineboard.report import overview, page, pictures
 from spineboard.report.evidence import Evidence
 from spineboard.report.overview import Overview
-from spineboard.summary import Summary
+from spineboard.store import summary
 
 
 def _summaries(campaign: Campaign) -> Iterator[tuple[Path, Summary]]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spineboard import words
+from spineboard.core import words
+from spineboard.core.records import AttemptSummary, Failure, InFlight, QuarantinedEvent, Summary
 from spineboard.quarantine import listing
-from spineboard.report.pictures import Request
+from spineboard.report.pictures import Subject
 from spineboard.report.sizes import Sizes
-from spineboard.summary import AttemptSummary, Failure, InFlight, QuarantinedEvent, Summary
 
 Item = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Evidence:
         self.failures: list[Failure] = []
         self.files: list[Item] = []
         self.events: list[Item] = []
-        self.requests: list[Request] = []
+        self.requests: list[Subject] = []
         self.groups: dict[str, Group] = {}
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
@@ -88,7 +88,7 @@ class Evidence:
     def _add_event(self, file: Summary, event: QuarantinedEvent) -> None:
         self._group(event, event["node"]).events.append(len(self.events))
         self.nodes[event["node"]]["lost"] += 1
-        self.requests.append(Request(file["source"], file["source_fingerprint"], event["entry"]))
+        self.requests.append(Subject(file["source"], file["source_fingerprint"], event["entry"]))
         self.events.append(
             _pick(event, "id", *listing.IDENTITY, "attempts", "node", "log")
             | {

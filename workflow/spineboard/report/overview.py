@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from spineboard import lease, words
 from spineboard.campaign.status import State
 from spineboard.campaign.status_causes import Cause, Causes
-from spineboard.summary import Summary
-from spineboard.task import Task
+from spineboard.core import words
+from spineboard.core.records import Summary
+from spineboard.core.task import Task
+from spineboard.store import lease
 
 
-class Verdict(NamedTuple):
+class Headline(NamedTuple):
     tone: Literal["good", "loss", "bad", "busy", "idle"]
     text: str
 
@@ -34,18 +35,18 @@ class Overview:
     def finished(self) -> int:
         return self.files["complete"] + self.files["with_losses"]
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Headline:
         """Say in one line whether someone has to act."""
         progress = f"{self.finished:,} of {words.count(self.total, 'file')} finished"
         if failed := self.files["failed"]:
-            return Verdict("bad", f"Needs attention: {words.count(failed, 'file')} failed")
+            return Headline("bad", f"Needs attention: {words.count(failed, 'file')} failed")
         if self.files["running"]:
-            return Verdict("busy", f"In progress: {progress}")
+            return Headline("busy", f"In progress: {progress}")
         if self.files["waiting"] or not self.total:
-            return Verdict("idle", f"Waiting: {progress}, and none is running")
+            return Headline("idle", f"Waiting: {progress}, and none is running")
         if lost := self.events["quarantined"]:
-            return Verdict("loss", f"Finished, with {words.count(lost, 'event')} quarantined")
-        return Verdict("good", "Finished, with no event lost")
+            return Headline("loss", f"Finished, with {words.count(lost, 'event')} quarantined")
+        return Headline("good", "Finished, with no event lost")
 
 
 def of_state(found: Sequence[tuple[Path, Summary]]) -> Overview:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import jinja2
 
-from spineboard import __version__, words
+from spineboard import __version__
+from spineboard.core import words
 from spineboard.report import sizes
 from spineboard.report.evidence import Evidence, Item
 from spineboard.report.overview import Overview

@@ -12,7 +12,7 @@ import signal
 import sys
 from pathlib import Path
 
-from spineboard.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint
 from spineboard.formats import events
 from spineboard.report.picture import Picture, reduce
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from spineboard.summary import Summary
+from spineboard.core.records import Summary
 
 
 class Bin(NamedTuple):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import cast
 
-from spineboard.diagnosis import SitePattern, diagnose
-from spineboard.fingerprint import token
+from spineboard.core.fingerprint import token
+from spineboard.core.records import Failure, QuarantinedEvent
+from spineboard.core.vocabulary import SitePattern
+from spineboard.diagnosis import diagnose
 from spineboard.formats import events
-from spineboard.summary import Failure, QuarantinedEvent
-from spineboard.supervisor.attempt import Attempt, Ending
+from spineboard.stage.attempt import Attempt, Ending
 from spineboard.supervisor.state import FileState
 
 
@@ -28,16 +29,18 @@ def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePa
 
 def describe_event(state: FileState, position: int) -> QuarantinedEvent:
     """Gather what an expert needs to know about a convicted event."""
-    story, task, stage = state.story, state.task, state.stage
-    entry = story.entry(position)
+    timeline, task, stage = state.timeline, state.task, state.stage
+    entry = timeline.entry(position)
     failed = [
-        a for a in story.current_attempts if a["in_flight"] and entry in a["in_flight"]["entries"]
+        a
+        for a in timeline.current_attempts
+        if a["in_flight"] and entry in a["in_flight"]["entries"]
     ]
     # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
     escorted = [a for a in failed if a["in_flight"] and a["in_flight"]["escort"]]
     telling = (escorted or failed)[-1]
-    rows = story.source["rows"]
-    flow_row = entry if stage.takes_ranges else rows[entry] if rows else None
+    rows = timeline.source["rows"]
+    flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
     identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
     event = {
         "id": token("q", identity),
@@ -46,7 +49,7 @@ def describe_event(state: FileState, position: int) -> QuarantinedEvent:
         **events.identify(task.source, entry),
         **(telling["failure"] or {}),
         "attempts": [attempt["number"] for attempt in failed],
-        "provenance": story.ready["provenance"],
+        "provenance": timeline.ready["provenance"],
         "node": telling["node"],
         "log": telling["log"],
         "time": round(time.time(), 3),

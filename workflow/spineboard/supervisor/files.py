@@ -7,17 +7,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from spineboard import summary, words
-from spineboard.errors import SpineboardError
-from spineboard.lease import Lease
+from spineboard.core import words
+from spineboard.core.errors import SpineboardError
+from spineboard.core.node import boot_id, node_name
+from spineboard.core.records import Summary
+from spineboard.core.task import Task
 from spineboard.policy.decide import REPEATS, loss_limit
-from spineboard.stages.base import Stage
-from spineboard.summary import Summary
+from spineboard.stage.base import Stage
+from spineboard.store import summary
+from spineboard.store.lease import Lease
 from spineboard.supervisor import publish, resume, stopping
-from spineboard.supervisor.attempts import STOPPED, Attempts, Options
-from spineboard.supervisor.memory import Remedies, note_published
-from spineboard.supervisor.state import FileState, boot_id, node_name
-from spineboard.task import Task
+from spineboard.supervisor.loop import STOPPED, Options, RecoveryLoop
+from spineboard.supervisor.remedies import Remedies, note_published
+from spineboard.supervisor.state import FileLog, FileState
 
 Outcome = Summary | SpineboardError
 
@@ -61,7 +63,7 @@ class Supervisor:
             outcome = self._publish(state)
             redone[state.task] += 1
             if isinstance(outcome, publish.PartsLost) and redone[state.task] < REPEATS:
-                self._say(state.task, "some finished work cannot be trusted; doing it again")
+                state.log.info("some finished work cannot be trusted; doing it again")
                 later.append((state.task, state.lease))
             else:
                 report(state.task, outcome)
@@ -85,14 +87,11 @@ class Supervisor:
         if publishing:
             publishing.result()
 
-    def _say(self, task: Task, text: str) -> None:
-        self._options.say(f"{os.path.basename(task.name)} [{self._stage.name}]: {text}")
-
     def _take(self, task: Task, lease: Lease, wait: bool) -> bool:
         if lease.take():
             return True
         if wait:
-            self._say(task, "another process has this file; waiting for it")
+            FileLog(task, self._stage).info("another process has this file; waiting for it")
             while not self._options.stop.wait(0.2):
                 if lease.take():
                     return True
@@ -112,7 +111,7 @@ class Supervisor:
                 state = FileState(task, self._stage, lease)
                 try:
                     if finished := self._resume(state, retry):
-                        self._say(task, f"already finished: {task.output}")
+                        state.log.info(f"already finished: {task.output}")
                         return finished
                     self._attempt(state, retry)
                 except (SpineboardError, OSError) as error:
@@ -124,12 +123,12 @@ class Supervisor:
 
     def _resume(self, state: FileState, retry: Collection[str]) -> Summary | None:
         """Return the summary if the file needs no work."""
-        task, story = state.task, state.story
+        task, timeline = state.task, state.timeline
         resume.finish_interrupted_records(state)
         request, on_change = self._stage.request(), self._options.on_change
-        if not story.published:
+        if not timeline.published:
             # `clean` and adoption leave a summary and no journal.
-            before = None if story.source else summary.read(task.state)
+            before = None if timeline.source else summary.read(task.state)
             if before and before["status"] == "complete" and task.output.is_file():
                 state.summary_stands = True
                 if resume.stands(task, before, request, on_change):
@@ -151,12 +150,12 @@ class Supervisor:
         return None
 
     def _attempt(self, state: FileState, retry: Collection[str]) -> None:
-        task, stage, history, story = state.task, self._stage, state.history, state.story
+        task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
         entries = stage.count(task.source)
-        resume.follow_source(state, lambda text: self._say(task, text))
+        resume.follow_source(state)
         remedies = Remedies(stage.root, stage.name, stage.request())
         if remembered := remedies.recall():
-            self._say(task, f"starting as earlier files needed to; see {remedies.path}")
+            state.log.info(f"starting as earlier files needed to; see {remedies.path}")
         state.record(
             "run",
             node=node_name(),
@@ -170,32 +169,32 @@ class Supervisor:
         )
         lost = history.ledger.quarantined
         # A held file tries its lost events again, since their cause may have been mended.
-        held = len(lost) > loss_limit(history, self._options.recovery) and not story.published
-        if chosen := [p for p in sorted(lost) if held or story.convictions[p]["id"] in retry]:
+        held = len(lost) > loss_limit(history, self._options.recovery) and not timeline.published
+        if chosen := [p for p in sorted(lost) if held or timeline.convictions[p]["id"] in retry]:
             state.record("release", positions=chosen)
         if not entries:
-            self._say(task, "the input has no events, so the output will have none")
+            state.log.info("the input has no events, so the output will have none")
             state.record("ready", total=0, selection=None, batch_size=1, workers=0, provenance=None)
         state.remove_unused_parts()
         state.save()
-        before = len(story.attempts)
-        stop = Attempts(state, self._options, lambda text: self._say(task, text)).run()
+        before = len(timeline.attempts)
+        stop = RecoveryLoop(state, self._options).run()
         if stop:
             if stop is not STOPPED:
                 stage.retire()
             raise stopping.from_policy(state, stop)
         if entries:
-            remedies.learn(history, story.attempts[before:])
+            remedies.learn(history, timeline.attempts[before:])
 
     def _publish(self, state: FileState) -> Outcome:
         try:
             if not publish.is_current(state):
                 publish.publish(state)
-            if self._options.campaign and state.story.provenance:
-                note_published(self._stage.root, self._stage.name, state.story.provenance[-1])
+            if self._options.campaign and state.timeline.provenance:
+                note_published(self._stage.root, self._stage.name, state.timeline.provenance[-1])
             state.remove_unused_parts()
             result = state.save()
-            self._say(state.task, _describe(result))
+            state.log.info(_describe(result))
             return result
         except (SpineboardError, OSError) as error:
             return self._give_up(state, error)

@@ -1,10 +1,11 @@
 """Decide which finished work can be trusted."""
 
-from spineboard import durable
-from spineboard.errors import FileError
-from spineboard.journal import Record
+from spineboard.core import durable
+from spineboard.core.errors import FileError
+from spineboard.core.node import boot_id
+from spineboard.core.records import Record
 from spineboard.policy.ledger import OUTPUT
-from spineboard.supervisor.state import FileState, boot_id
+from spineboard.supervisor.state import FileState
 
 
 def inspect_open_parts(state: FileState) -> list[Record]:
@@ -17,7 +18,7 @@ def inspect_open_parts(state: FileState) -> list[Record]:
     for name in sorted(ledger.parts.keys() - ledger.checksums.keys()):
         path, events, readable = state.part_path(name), ledger.parts[name], 0
         # After a lost node a file can read back and still hold blocks that were never written.
-        if path.is_file() and state.story.part_boots.get(name) == boot_id():
+        if path.is_file() and state.timeline.part_boots.get(name) == boot_id():
             durable.sync(path)
             durable.sync(path.parent)
             readable = state.stage.readable(path, events)

@@ -7,25 +7,27 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from spineboard import __version__, durable
-from spineboard.errors import TryAgain
-from spineboard.fingerprint import fingerprint
-from spineboard.stages.base import BadPart, Piece, UnlikeParts
+from spineboard import __version__
+from spineboard.core import durable
+from spineboard.core.errors import StorageFault
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.node import boot_id
+from spineboard.stage.attempt import PARTS
+from spineboard.stage.base import BadPart, Piece, UnlikeParts
 from spineboard.supervisor import parts, resume
-from spineboard.supervisor.attempt import PARTS
-from spineboard.supervisor.state import FileState, boot_id
+from spineboard.supervisor.state import FileState
 
 RECORD_FORMAT = 1
 
 
-class PartsLost(TryAgain):
+class PartsLost(StorageFault):
     """Some finished work cannot be trusted, and must be done again."""
 
 
 def is_current(state: FileState) -> bool:
     """Say whether the published output already accounts for every event as the ledger does."""
-    published, ledger = state.story.published, state.history.ledger
-    if published is None or state.story.renumbered:
+    published, ledger = state.timeline.published, state.history.ledger
+    if published is None or state.timeline.renumbered:
         return False
     same_losses = published["quarantined"] == sorted(ledger.quarantined)
     return bool(same_losses and published["events"] == len(ledger.written))
@@ -43,7 +45,7 @@ def _pieces(state: FileState) -> list[Piece]:
 
 def _record(state: FileState) -> dict[str, Any]:
     """Say, inside the output, what made it and which events it lacks."""
-    story, task = state.story, state.task
+    timeline, task = state.timeline, state.task
     keys = ("id", "entry", "flow_row", "trigger_id", "kind", "signature", "headline")
 
     def missing(stage: str, events: list[Any]) -> list[dict[str, Any]]:
@@ -51,18 +53,18 @@ def _record(state: FileState) -> dict[str, Any]:
             {"stage": stage, "reason": "quarantined", **{k: e[k] for k in keys}} for e in events
         ]
 
-    lost = [story.convictions[p] for p in sorted(state.history.ledger.quarantined)]
+    lost = [timeline.convictions[p] for p in sorted(state.history.ledger.quarantined)]
     upstream = resume.maker_of_source(task)
     return {
         "format": RECORD_FORMAT,
         "spineboard": __version__,
         "source": str(task.source),
-        "source_fingerprint": story.source["fingerprint"],
+        "source_fingerprint": timeline.source["fingerprint"],
         "entries": state.history.ledger.total,
         "missing": missing(state.stage.name, lost),
         "missing_upstream": missing(upstream["stage"], upstream["quarantined"]) if upstream else [],
         "dropped_upstream": upstream["dropped"] if upstream else [],
-        "provenance": story.provenance,
+        "provenance": timeline.provenance,
     }
 
 
@@ -88,7 +90,7 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
     ledger, pieces = state.history.ledger, _pieces(state)
     name = next(iter(ledger.parts), "")
     whole = pieces == [(state.task.state / PARTS / name, 0, ledger.parts[name])]
-    if whole and not parts_kept and name not in state.story.torn_parts:
+    if whole and not parts_kept and name not in state.timeline.torn_parts:
         # The part is about to change, so after a kill it must be read back, not checksummed.
         state.record("part", part=name, adler32=None, boot=boot_id())
         return pieces[0][0]
@@ -104,18 +106,18 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
 
 def publish(state: FileState) -> None:
     """Merge, verify and rename."""
-    ledger, story, task = state.history.ledger, state.story, state.task
+    ledger, timeline, task = state.history.ledger, state.timeline, state.task
     again = "The same command does that work again."
-    if task.source.is_file() and fingerprint(task.source) != story.source["fingerprint"]:
+    if task.source.is_file() and fingerprint(task.source) != timeline.source["fingerprint"]:
         # Each attempt opens the input anew, so the parts may come from both versions.
         resume.start_over(state)
         raise PartsLost(f"{task.name}: the input changed while it was being read. {again}")
     if parts.settle(state, parts.inspect_closed_parts(state)):
         raise PartsLost(f"{task.name}: a part was damaged after it was written. {again}")
-    parts_kept = state.stage.takes_ranges and bool(ledger.quarantined)
+    parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
     try:
         path = _assemble(state, parts_kept)
-        state.stage.finish(path, sorted(ledger.written), _record(state), story.renumbered)
+        state.stage.finish(path, sorted(ledger.written), _record(state), timeline.renumbered)
     except (BadPart, UnlikeParts) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
@@ -130,7 +132,7 @@ def publish(state: FileState) -> None:
         "adler32": durable.adler32(path),
         "fingerprint": fingerprint(path),
         "quarantined": sorted(ledger.quarantined),
-        "request": story.run["request"],
+        "request": timeline.run["request"],
         "parts_kept": parts_kept,
     }
     state.record("publishing", **facts)

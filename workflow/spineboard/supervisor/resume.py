@@ -1,32 +1,30 @@
 """Pick up where the last run of a file ended, and notice what has changed since."""
 
-from collections.abc import Callable
-
-from spineboard import durable, summary
 from spineboard.config import OnChange
-from spineboard.errors import FileError, SetupError
-from spineboard.fingerprint import fingerprint
-from spineboard.journal import Record
-from spineboard.summary import Provenance
-from spineboard.supervisor.attempt import PARTS, read_steps
+from spineboard.core import durable
+from spineboard.core.errors import FileError, SetupError
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.records import Provenance, Record, Summary
+from spineboard.core.task import Task
+from spineboard.stage.attempt import PARTS, read_steps
+from spineboard.store import summary
 from spineboard.supervisor.state import FileState
-from spineboard.task import Task
 
 
 def finish_interrupted_records(state: FileState) -> None:
     """Write the records that a killed wrapper did not get to."""
-    story, task = state.story, state.task
-    if story.open_order:
-        steps, _ = read_steps(task.state / PARTS / story.open_order["progress"])
+    timeline, task = state.timeline, state.task
+    if timeline.open_order:
+        steps, _ = read_steps(task.state / PARTS / timeline.open_order["progress"])
         state.record("steps", steps=steps)
-    if story.attempts and story.attempts[-1]["ended"] is None:
+    if timeline.attempts and timeline.attempts[-1]["ended"] is None:
         state.record("end", failure=None, interrupted=True)
-    promised = story.open_publication
+    promised = timeline.open_publication
     if promised and task.output.is_file() and durable.adler32(task.output) == promised["adler32"]:
         state.record("published", **{k: v for k, v in promised.items() if k not in ("t", "time")})
 
 
-def maker_of_source(task: Task) -> summary.Summary | None:
+def maker_of_source(task: Task) -> Summary | None:
     """Return the summary of the stage that made the input, if it made this very file."""
     upstream = summary.read(task.upstream) if task.upstream else None
     if upstream is None or upstream["status"] != "complete" or not task.source.is_file():
@@ -46,11 +44,11 @@ def flow_rows(task: Task) -> list[int] | None:
 
 def _moved(state: FileState, rows: list[int] | None) -> list[int] | None:
     """Return each entry's new number, if the input changed only by a fold-back."""
-    source, upstream = state.story.source, maker_of_source(state.task)
+    source, upstream = state.timeline.source, maker_of_source(state.task)
     if not (upstream and rows and source.get("rows") and state.history.ledger.written):
         return None
     earlier = [publication["fingerprint"] for publication in upstream["publications"][:-1]]
-    if source["fingerprint"] not in earlier or state.story.ready.get("selection"):
+    if source["fingerprint"] not in earlier or state.timeline.ready.get("selection"):
         return None
     entries = {row: entry for entry, row in enumerate(rows)}
     return [entries[row] for row in source["rows"]] if set(source["rows"]) <= set(rows) else None
@@ -63,7 +61,7 @@ def start_over(state: FileState) -> None:
     state.record("source", fingerprint=now, rows=flow_rows(task), moved=None)
 
 
-def stands(task: Task, before: summary.Summary, request: str | None, on_change: OnChange) -> bool:
+def stands(task: Task, before: Summary, request: str | None, on_change: OnChange) -> bool:
     """Say whether a finished output is still what is asked for, or raise if the user must say."""
     if before["publications"] and task.output.stat().st_size != before["publications"][-1]["size"]:
         raise FileError(
@@ -86,22 +84,26 @@ def stands(task: Task, before: summary.Summary, request: str | None, on_change: 
     return not changes or on_change != "redo"
 
 
-def follow_source(state: FileState, say: Callable[[str], None]) -> None:
+def follow_source(state: FileState) -> None:
     """Record the input. Work on an earlier one is kept only across a fold-back."""
-    known = state.story.source.get("fingerprint")
+    known = state.timeline.source.get("fingerprint")
     if known != fingerprint(state.task.source) and not follow_fold_back(state):
         if state.history.ledger.written:
-            say("the input has changed, so the work done on the old one is not used")
+            state.log.info("the input has changed, so the work done on the old one is not used")
         start_over(state)
 
 
 def follow_fold_back(state: FileState) -> bool:
     """Renumber the file's events if rows were folded back into its input, and say so."""
     task = state.task
-    if not task.upstream or not task.source.is_file() or not state.story.source:
+    if not task.upstream or not task.source.is_file() or not state.timeline.source:
         return False
     now, rows = fingerprint(task.source), flow_rows(task)
-    if now == state.story.source["fingerprint"] or not rows or not (moved := _moved(state, rows)):
+    if (
+        now == state.timeline.source["fingerprint"]
+        or not rows
+        or not (moved := _moved(state, rows))
+    ):
         return False
     state.record("source", fingerprint=now, rows=rows, moved=moved, total=len(rows))
     return True
@@ -121,27 +123,29 @@ def differences(old: Provenance, new: Provenance) -> list[str]:
     return changes
 
 
-def admit(state: FileState, ready: Record, on_change: OnChange, say: Callable[[str], None]) -> None:
+def admit(state: FileState, ready: Record, on_change: OnChange) -> None:
     """Let a process go on with the file, unless that would mix its work with unlike work."""
-    story, ledger = state.story, state.history.ledger
-    reselected = bool(story.ready) and (
-        ready["total"] != ledger.total or ready["selection"] != story.ready["selection"]
+    timeline, ledger = state.timeline, state.history.ledger
+    reselected = bool(timeline.ready) and (
+        ready["total"] != ledger.total or ready["selection"] != timeline.ready["selection"]
     )
-    changes = differences(story.provenance[-1], ready["provenance"]) if story.provenance else []
+    changes = (
+        differences(timeline.provenance[-1], ready["provenance"]) if timeline.provenance else []
+    )
     changes += ["the selected entries changed"] * reselected
     if changes and ledger.written:
         what = "; ".join(changes)
-        if on_change == "stop" or (reselected and story.published):
+        if on_change == "stop" or (reselected and timeline.published):
             raise SetupError(
                 f"{state.task.name} is partly done, but {what}. Undo that, or choose with "
                 "`on_change` in the config or `--on-change`: `keep` leaves finished files and "
                 "starts this one again, and `mix` keeps its finished events too."
             )
         if on_change == "mix" and not reselected:
-            say(f"{what}; the output will record both")
+            state.log.info(f"{what}; the output will record both")
             changes = []
         else:
-            say(f"{what}, so the file starts again")
+            state.log.info(f"{what}, so the file starts again")
     if changes:
         start_over(state)
     state.record("ready", **{key: value for key, value in ready.items() if key != "t"})

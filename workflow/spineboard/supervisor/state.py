@@ -1,36 +1,34 @@
 """One file's state folder while its lease is held: the journal and what follows from it."""
 
+import logging
 import os
 import shutil
-import socket
 import time
 from pathlib import Path
+from typing import Any
 
-import psutil
-
-from spineboard import summary
-from spineboard.errors import TryAgain
-from spineboard.journal import Journal, Record
-from spineboard.lease import Lease
+from spineboard.core.errors import Interrupted
+from spineboard.core.records import Record, Stopped, Summary
+from spineboard.core.task import Task
 from spineboard.policy import History
 from spineboard.policy.ledger import OUTPUT
-from spineboard.stages.base import Stage
-from spineboard.supervisor.attempt import PARTS
-from spineboard.supervisor.story import Story
-from spineboard.task import Task
+from spineboard.stage.attempt import PARTS
+from spineboard.stage.base import Stage
+from spineboard.store import summary
+from spineboard.store.journal import Journal
+from spineboard.store.lease import Lease
+from spineboard.supervisor.timeline import Timeline
 
 
-def node_name() -> str:
-    """Return this node's name as Slurm knows it."""
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+class FileLog(logging.LoggerAdapter[logging.Logger]):
+    """Starts each message with its file and stage."""
 
+    def __init__(self, task: Task, stage: Stage) -> None:
+        super().__init__(logging.getLogger(__name__))
+        self._lead = f"{os.path.basename(task.name)} [{stage.name}]"
 
-def boot_id() -> str:
-    """Name this boot of this node. What it left unsynced is safe to read only under that name."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return f"{socket.gethostname()}-{psutil.boot_time():.0f}"
+    def process(self, msg: str, kwargs: Any) -> tuple[str, Any]:
+        return f"{self._lead}: {msg}", kwargs
 
 
 class FileState:
@@ -38,9 +36,10 @@ class FileState:
 
     def __init__(self, task: Task, stage: Stage, lease: Lease) -> None:
         self.task, self.stage, self.lease = task, stage, lease
+        self.log = FileLog(task, stage)
         self.journal = Journal(task.state)
-        self.history = History(stage.takes_ranges)
-        self.story = Story()
+        self.history = History(stage.unit)
+        self.timeline = Timeline()
         # True while `summary.json` describes an output that the journal knows nothing of.
         self.summary_stands = False
         for record in self.journal.records:
@@ -48,7 +47,7 @@ class FileState:
 
     def _apply(self, record: Record) -> None:
         self.history.apply(record)
-        self.story.apply(record)
+        self.timeline.apply(record)
 
     def record(self, kind: str, /, **fields: object) -> None:
         """Journal a record and take it into account."""
@@ -60,7 +59,9 @@ class FileState:
     def check_lease(self) -> None:
         """Refuse to go on with a file that another process has taken over."""
         if self.lease.lost:
-            raise TryAgain(f"{self.task.name}: another process took it over. Nothing to do here.")
+            raise Interrupted(
+                f"{self.task.name}: another process took it over. Nothing to do here."
+            )
 
     def part_path(self, name: str) -> Path:
         """Return where a part is."""
@@ -77,11 +78,11 @@ class FileState:
                 if path.name not in needed:
                     path.unlink(missing_ok=True)
 
-    def summarise(self, stopped: summary.Stopped | None = None) -> summary.Summary:
+    def summarise(self, stopped: Stopped | None = None) -> Summary:
         """Derive the file's summary from the journal."""
-        return self.story.summarise(self.task, self.stage, self.history, stopped)
+        return self.timeline.summarise(self.task, self.stage, self.history, stopped)
 
-    def save(self, stopped: summary.Stopped | None = None) -> summary.Summary:
+    def save(self, stopped: Stopped | None = None) -> Summary:
         """Bring `summary.json` up to date."""
         self.check_lease()
         result = self.summarise(stopped)

@@ -2,77 +2,59 @@
 
 import signal
 import threading
-import time
 
-from spineboard.errors import FileError, SetupError, SpineboardError, TryAgain
+from spineboard.core.errors import (
+    BY_BLAME,
+    Interrupted,
+    SetupError,
+    SpineboardError,
+    StorageFault,
+)
 from spineboard.policy import Stop
-from spineboard.summary import Stopped
-from spineboard.supervisor.state import FileState, node_name
+from spineboard.supervisor.state import FileState
 
 _AGAIN = "then run the same command"
-_NEXT_STEPS: dict[str, tuple[type[SpineboardError], str]] = {
-    "setup": (SetupError, f"Mend the set-up, {_AGAIN}."),
-    "input_file": (FileError, f"Make the input again, {_AGAIN}."),
-    "file": (FileError, "Read the log, or run the same command on another node."),
-    "loss_limit": (
-        FileError,
-        f"Fix the tool, or raise `max_lost_events` (`--max-lost-events`), {_AGAIN}.",
-    ),
-    "node": (TryAgain, "Run the same command on another node."),
-    "storage": (TryAgain, f"Free space or mend the storage, {_AGAIN}."),
-    "scheduler": (TryAgain, "The same command continues."),
+_NEXT_STEPS = {
+    "setup": f"Mend the set-up, {_AGAIN}.",
+    "input_file": f"Make the input again, {_AGAIN}.",
+    "file": "Read the log, or run the same command on another node.",
+    "loss_limit": f"Fix the tool, or raise `max_lost_events` (`--max-lost-events`), {_AGAIN}.",
+    "node": "Run the same command on another node.",
+    "storage": f"Free space or mend the storage, {_AGAIN}.",
+    "scheduler": "The same command continues.",
 }
-
-
-def _facts(error: SpineboardError, blame: str) -> Stopped:
-    return Stopped(
-        exit_status=error.exit_status,
-        message=str(error),
-        blame=blame,
-        failure=None,
-        node=node_name(),
-        log=None,
-        time=round(time.time(), 3),
-    )
 
 
 def from_policy(state: FileState, stop: Stop) -> SpineboardError:
     """Turn the policy's verdict into an error that carries its facts."""
-    kind, next_step = _NEXT_STEPS[stop.blame]
     message = f"{state.task.name}: {stop.why}"
-    failed = [attempt for attempt in state.story.attempts if attempt["failure"]]
+    failed = [attempt for attempt in state.timeline.attempts if attempt["failure"]]
     failure, log = None, None
     if stop.blame == "loss_limit":
-        last = state.story.convictions[max(state.history.ledger.quarantined)]
+        last = state.timeline.convictions[max(state.history.ledger.quarantined)]
         failed = [attempt for attempt in failed if attempt["log"] == last["log"]]
     if failed and (state.history.failure or stop.blame == "loss_limit"):
         failure, log = failed[-1]["failure"], failed[-1]["log"]
     if failure and log:
         message += f" ({failure['kind']}: {failure['headline']}; see {state.task.state / log})"
-    error = kind(f"{message}. Finished work is kept. {next_step}")
-    error.stopped = _facts(error, stop.blame) | {"failure": failure, "log": log}
-    return error
+    message += f". Finished work is kept. {_NEXT_STEPS[stop.blame]}"
+    return BY_BLAME[stop.blame](message, failure, log)
 
 
 def while_waiting(name: str) -> SpineboardError:
     """Return the error for a stop request that came while another process had the file."""
-    error = TryAgain(f"{name}: asked to stop. {_NEXT_STEPS['scheduler'][1]}")
-    error.stopped = _facts(error, "scheduler")
-    return error
+    return Interrupted(f"{name}: asked to stop. {_NEXT_STEPS['scheduler']}")
 
 
 def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardError:
-    """Give any other failure its facts."""
+    """Blame an error of the system on the set-up or on the storage."""
+    if isinstance(error, SpineboardError):
+        return error
     if isinstance(
         error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
     ):
-        error = SetupError(f"{name}: {error}. Mend the path or its permissions, {_AGAIN}.")
-    elif isinstance(error, OSError):
-        error = TryAgain(f"{name}: {error}. Finished work is kept. {_NEXT_STEPS['storage'][1]}")
-    if error.stopped is None:
-        blames = {SetupError.exit_status: "setup", FileError.exit_status: "input_file"}
-        error.stopped = _facts(error, blames.get(error.exit_status, "storage"))
-    return error
+        return SetupError(f"{name}: {error}. Mend the path or its permissions, {_AGAIN}.")
+    return StorageFault(f"{name}: {error}. Finished work is kept. {_NEXT_STEPS['storage']}")
 
 
 def stop_on_signals() -> threading.Event:

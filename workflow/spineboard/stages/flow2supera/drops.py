@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
-from spineboard import durable
-from spineboard.stages.flow2supera.markers import ROW, Progress
+from spineboard.core import durable
+from spineboard.stages.flow2supera.markers import ROW, RowMarkers
 
 NAME = "drops.json"
 FORMAT = 1
@@ -57,7 +57,7 @@ class DropList:
             # It is only a cache: the list can be learnt again.
             pass
 
-    def learn(self, log: Iterable[bytes], progress: Progress) -> None:
+    def learn(self, log: Iterable[bytes], progress: RowMarkers) -> None:
         """Take in the log of a process that scanned to the last row and began its first."""
         start_up = b"".join(takewhile(lambda line: not ROW.search(line), log))
         listed, doubtful = read_warnings(start_up.decode(errors="replace"), self._total)

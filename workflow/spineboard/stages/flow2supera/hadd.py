@@ -3,18 +3,15 @@
 import os
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, STDOUT, Popen, TimeoutExpired
 
-from spineboard import runtime
 from spineboard.config import Flow2supera
-from spineboard.diagnosis import diagnose
-from spineboard.errors import FileError, SetupError, TryAgain
+from spineboard.core.errors import BY_BLAME, FileError, SetupError
+from spineboard.core.positions import chunks
 from spineboard.formats import larcv
-from spineboard.policy.plans import chunks
+from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
+from spineboard.stage.run import run_tool
 from spineboard.stages.flow2supera.plain_path import plain_path
-from spineboard.supervisor.attempt import DEFAULT_STALL_SECONDS
 
 # A container's command line may travel as one argument, which Linux limits to 128 kB.
 MOST_BYTES = 60_000
@@ -49,36 +46,30 @@ def _run(settings: Flow2supera, base: Path, sources: Sequence[Path], target: Pat
         # -k would pass over a source that does not open.
         words = [*shlex.split(settings.hadd), "-ff", *names]
         mounts = [folder, plain.parent]
-        argv = runtime.wrap(settings, words, base, mounts=mounts, ends_with_input=True)
-        status = _wait(argv, log, target)
+        ran = run_tool(
+            settings,
+            words,
+            base,
+            DEFAULT_STALL_SECONDS,
+            log=log,
+            mounts=mounts,
+            progress=lambda: target.exists() and target.stat().st_size,
+        )
     # hadd can exit with 0 after a failed write, and can crash at exit after a good one.
     if _holds(target, sum(map(larcv.count_entries, sources))):
         log.unlink()
         return
-    found = diagnose(log, status, stalled=status is None)
+    status, found = ran.status, ran.diagnosis
     cause = found.headline if found.kind != "none" else "its output lacks entries"
     message = f"`{settings.hadd}` could not make {target.name} ({cause}; see {log}). "
     message += "Finished work is kept."
     if status in _CANNOT_RUN or found.blame == "setup":
         raise SetupError(f"{message} Name ROOT's hadd with `hadd` in the config, or `--hadd`.")
     if status is None or found.blame in ("storage", "node", "scheduler"):
-        raise TryAgain(f"{message} The same command continues.")
+        raise BY_BLAME["storage" if status is None else found.blame](
+            f"{message} The same command continues."
+        )
     raise FileError(f"{message} Read the log, then run the same command.")
-
-
-def _wait(argv: Sequence[str], log: Path, target: Path) -> int | None:
-    """Return the exit status, or None if the target stopped growing for too long."""
-    # Leaving the block closes the command's input, which ends all its processes.
-    with (
-        log.open("wb") as stream,
-        Popen(argv, stdin=PIPE, stdout=stream, stderr=STDOUT, start_new_session=True) as process,
-    ):
-        before, size = -1, 0
-        while size > before:
-            with suppress(TimeoutExpired):
-                return process.wait(DEFAULT_STALL_SECONDS)
-            before, size = size, target.stat().st_size if target.exists() else 0
-    return None
 
 
 def _holds(path: Path, entries: int) -> bool:

@@ -10,7 +10,7 @@ _END = b"[run_supera] Total processing time"
 
 
 @dataclass
-class Progress:
+class RowMarkers:
     """What one process has said so far. Rows are the file's own, whatever `-s` is."""
 
     started: bool = False

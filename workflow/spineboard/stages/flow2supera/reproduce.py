@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from spineboard import runtime
-from spineboard.config import Flow2supera, Recovery
-from spineboard.errors import SetupError
+from spineboard.config import Flow2supera
+from spineboard.core.errors import SetupError
 from spineboard.formats import flow
-from spineboard.stages import recipe
+from spineboard.stage import recipe
+from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.run import run_tool
 from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.stages.recipe import Case, Recipe
 
 _INPUT, _CONFIG = "input.hdf5", "config.yaml"
 _OUTPUT = f"{recipe.SCRATCH}/output.root"
@@ -23,7 +23,7 @@ def _arguments(output: str, config: str, row: int, source: str) -> list[str]:
     return ["-o", output, "-c", config, "-s", str(row), "-n", "1", source]
 
 
-def prepare(stage: Flow2superaStage, case: Case, bundle: Path) -> Recipe:
+def prepare(stage: Flow2superaStage, case: Crash, bundle: Path) -> Recipe:
     """Put the input and the config into the bundle."""
     if len(case.entries) != 1:
         raise SetupError("flow2supera was not on any one row when it failed. Pass on its log.")
@@ -56,13 +56,10 @@ def convert_again(
         for row in rows:
             name = f"row-{row}.root"
             words = _arguments(str(plain / name), str(config or settings.config), row, str(source))
-            argv = runtime.wrap(
-                settings,
+            command, seconds = (
                 [*shlex.split(settings.command), *words],
-                stage.base,
-                mounts=mounts,
-                ends_with_input=True,
+                stage.recovery.startup_seconds,
             )
-            recipe.run(argv, into / f"row-{row}.log", Recovery().startup_seconds)
+            run_tool(settings, command, stage.base, seconds, mounts=mounts)
             made.append(into / name)
     return made

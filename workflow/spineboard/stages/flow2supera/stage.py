@@ -8,22 +8,24 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from spineboard import durable, runtime, words
-from spineboard.config import Flow2supera, Recovery
-from spineboard.errors import FileError
-from spineboard.fingerprint import fingerprint
+from spineboard.config import Flow2supera
+from spineboard.core import durable, words
+from spineboard.core.errors import FileError, InputError
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
 from spineboard.formats import events, flow, larcv
 from spineboard.formats.unreadable import Unreadable
+from spineboard.launch import runtime
 from spineboard.policy import Batch, Plan, Role
-from spineboard.stages.base import BadPart, Piece, Stage
+from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.base import BadPart, Piece, Stage
+from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
 from spineboard.stages.flow2supera import hadd
 from spineboard.stages.flow2supera.drops import DropList
-from spineboard.stages.flow2supera.markers import Progress
+from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.stages.flow2supera.version import versions
-from spineboard.supervisor.attempt import Attempt, Ending
-from spineboard.supervisor.process import BANNER_SECONDS, STOP_SECONDS, Process
-from spineboard.task import Task
 
 # ROOT takes up to 25 s to print its trace, which is worth having for a row on trial.
 TRACE_SECONDS = 40.0
@@ -34,7 +36,7 @@ class _Launch:
     """One process, once it is over. Its output starts at `log_offset` in the attempt's log."""
 
     ending: Ending
-    progress: Progress
+    progress: RowMarkers
     log_offset: int
 
 
@@ -42,12 +44,14 @@ class Flow2superaStage(Stage):
     """flow2supera writes its trees as it ends, so a part is one whole range or nothing."""
 
     name = "convert"
-    takes_ranges = True
+    block, schema, tool = "flow2supera", Flow2supera, "flow2supera"
+    reads, writes, ending = ("flow",), "larcv", ".LARCV.root"
+    unit = Unit.RANGE
     settings: Flow2supera
 
     def count(self, source: Path) -> int:
         if events.kind(source) != "flow":
-            raise FileError(
+            raise InputError(
                 f"{source} is not a flow file, so flow2supera cannot read it. "
                 "Check the path. A LArCV file is converted already, and goes to `infer`."
             )
@@ -116,7 +120,7 @@ class Flow2superaStage(Stage):
         until: int | None = None,
     ) -> _Launch:
         """Follow one process to its end, or until it begins the row `until`."""
-        progress, offset = Progress(), attempt.log.stat().st_size
+        progress, offset = RowMarkers(), attempt.log.stat().st_size
 
         def on_line(line: bytes) -> Ending | None:
             started, ended = progress.started, progress.ended
@@ -138,7 +142,7 @@ class Flow2superaStage(Stage):
                 ending = process.follow(attempt, on_line, banner_seconds=wait)
                 return _Launch(ending, progress, offset)
             finally:
-                process.end()
+                process.close()
 
     def _start(self, task: Task, attempt: Attempt, output: Path, flags: Sequence[str]) -> Process:
         config = self.config_path
@@ -175,7 +179,7 @@ class Flow2superaStage(Stage):
             until = doubtful[-1] + 1 if drops.scanned else doubtful[0]
             before = (drops.scanned, len(drops.doubtful))
             # The scan takes as long as a start-up, which no stall limit is meant for.
-            attempt.touch(Recovery().startup_seconds)
+            attempt.touch(self.recovery.startup_seconds)
             launch = self._launch(task, attempt, output, ["-s", str(doubtful[0])], until=until)
             output.unlink(missing_ok=True)
             if launch.progress.started:

@@ -5,8 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from spineboard import runtime
 from spineboard.config import Flow2supera
+from spineboard.launch import runtime
 
 
 def versions(settings: Flow2supera, base: Path) -> dict[str, str]:

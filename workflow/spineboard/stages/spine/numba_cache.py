@@ -10,7 +10,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from spineboard import durable
+from spineboard.core import durable
 
 
 class NumbaCache:

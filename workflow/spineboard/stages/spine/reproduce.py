@@ -10,12 +10,14 @@ from typing import Any
 
 import yaml
 
-from spineboard import runtime, words
-from spineboard.config import Recovery, Spine
-from spineboard.errors import FileError
+from spineboard.config import Spine
+from spineboard.core import words
+from spineboard.core.errors import FileError
 from spineboard.formats import events
-from spineboard.stages import recipe
-from spineboard.stages.recipe import Case, Recipe
+from spineboard.launch import runtime
+from spineboard.stage import recipe
+from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.run import run_tool
 from spineboard.stages.spine.shim import settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
 
@@ -54,7 +56,7 @@ os._exit(0)
 
 
 def prepare(
-    stage: SpineStage, state: Path, case: Case, bundle: Path, remake: Remake | None = None
+    stage: SpineStage, state: Path, case: Crash, bundle: Path, remake: Remake | None = None
 ) -> Recipe:
     """Put the input, the config and the small files that it names into the bundle."""
     result = Recipe(
@@ -94,7 +96,7 @@ def _resolved_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _make_one_batch(config: dict[str, Any], case: Case) -> None:
+def _make_one_batch(config: dict[str, Any], case: Crash) -> None:
     config["base"]["log_dir"] = recipe.SCRATCH
     source, loader = settings.source_block(config), config["io"].get("loader")
     for key in (*_SELECTION, "file_keys"):
@@ -133,7 +135,7 @@ def _with_own_files(value: Any, folders: list[Path], bundle: Path, result: Recip
 
 
 def _extract(
-    stage: SpineStage, case: Case, bundle: Path, remake: Remake | None, result: Recipe
+    stage: SpineStage, case: Crash, bundle: Path, remake: Remake | None, result: Recipe
 ) -> list[str]:
     """Return the input files, named so that SPINE's sorting keeps their order, or none."""
     ways: dict[str, Remake]
@@ -214,12 +216,11 @@ def _copy_trees(
         python = str(first.with_name(python))
     command = [python, "-c", _COPY_TREES, str(source), str(folder), *map(str, entries)]
     mounts = [folder, source.parent, source.resolve().parent]
-    argv = runtime.wrap(tool, command, stage.base, mounts=mounts, ends_with_input=True)
-    status = recipe.run(argv, folder / "log", Recovery().startup_seconds)
-    return [folder / "copy.root"] if status == 0 else []
+    ran = run_tool(tool, command, stage.base, stage.recovery.startup_seconds, mounts=mounts)
+    return [folder / "copy.root"] if ran.status == 0 else []
 
 
-def _copy_whole(case: Case, bundle: Path, result: Recipe) -> str:
+def _copy_whole(case: Crash, bundle: Path, result: Recipe) -> str:
     name = f"input{case.source.suffix}"
     shutil.copyfile(case.source, bundle / name)
     result.contents[name] = f"all of {case.source.name}; the config picks the entries"

@@ -12,17 +12,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from spineboard import runtime
 from spineboard.config import Spine
-from spineboard.errors import FileError, SetupError, TryAgain
+from spineboard.core.errors import InputError, SetupError, StorageFault
+from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
+from spineboard.launch import runtime
 from spineboard.policy import Plan
-from spineboard.stages.base import BadPart, Piece, Stage, UnlikeParts
+from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts
+from spineboard.stage.essence import essence
+from spineboard.stage.process import STOP_SECONDS, Process
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import protocol
-from spineboard.supervisor.attempt import Attempt, Ending
-from spineboard.supervisor.process import STOP_SECONDS, Process
-from spineboard.task import Task
+from spineboard.stages.spine.shim.settings import OPERATIONAL
 
 SHIM = Path(protocol.__file__).parent
 RESOLVED_CONFIG = "resolved.yaml"
@@ -38,10 +41,14 @@ class SpineStage(Stage):
     """The keeper outlives its attempts, and an attempt's process may outlive its file."""
 
     name = "infer"
+    block, schema, tool = "spine", Spine, "SPINE"
+    reads, writes, ending = ("larcv", "spine"), "spine", ".MLRECO_SPINE.hdf5"
+    unit = Unit.BATCH
+    cuts_parts = takes_escorts = wants_gpu = True
     settings: Spine
 
-    def __init__(self, settings: Spine, base: Path, root: Path, gpu: str | None = None) -> None:
-        super().__init__(settings, base, root, gpu)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self._keeper: Process | None = None
         self._cache: NumbaCache | None = None
         self._folders: list[Path] = []
@@ -60,11 +67,14 @@ class SpineStage(Stage):
 
     def count(self, source: Path) -> int:
         if events.kind(source) == "flow":
-            raise FileError(
+            raise InputError(
                 f"{source} is a flow file, which SPINE cannot read. "
                 "Convert it first: use `spineboard convert`, or add a `flow2supera` block."
             )
         return events.count(source)
+
+    def digest(self, config: bytes) -> str:
+        return essence(config.replace(_PLACEHOLDER, b"tmp"), OPERATIONAL - {"weight_path"})
 
     def config_argument(self, scratch: Path) -> str:
         """Return SPINE's `--config`. A copy goes in the scratch folder, if one is needed."""
@@ -192,7 +202,7 @@ class SpineStage(Stage):
 
     def _end_keeper(self) -> None:
         if self._keeper:
-            self._keeper.end()
+            self._keeper.close()
         self._keeper, self._warm, self._first_memory = None, False, None
 
     def shut_down(self) -> None:
@@ -211,7 +221,7 @@ class SpineStage(Stage):
         if result.returncode and -result.returncode not in _CRASHES:
             # The storage or the scheduler stopped the check, which says nothing about the part.
             last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise TryAgain(f"could not check {part}: {last_line}. The same command continues.")
+            raise StorageFault(f"could not check {part}: {last_line}. The same command continues.")
         return int(result.stdout) if result.returncode == 0 else 0
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:

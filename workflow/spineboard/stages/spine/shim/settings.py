@@ -12,7 +12,7 @@ import os
 from typing import Any, Iterator
 
 # These change how fast a file is made, or where things go, and not what it holds.
-_OPERATIONAL = {
+OPERATIONAL = {
     *("batch_size", "minibatch_size", "num_workers", "prefetch_factor", "persistent_workers"),
     *("pin_memory", "timeout", "world_size", "gpus", "keep_open", "flush_frequency", "overwrite"),
     *("file_keys", "file_name", "weight_path", "parent_path"),
@@ -97,7 +97,7 @@ def entries_allowed(user: dict[str, Any], selected: int, batch_size: int) -> int
 def _essence(value: Any) -> Any:
     if isinstance(value, dict):
         # A list of pairs, since order can matter and keys need not be text.
-        return [[str(k), _essence(v)] for k, v in value.items() if k not in _OPERATIONAL]
+        return [[str(k), _essence(v)] for k, v in value.items() if k not in OPERATIONAL]
     return [_essence(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 

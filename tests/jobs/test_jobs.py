@@ -1,0 +1,142 @@
+"""A pack's slots, the brake, and what a job tells the later ones of its run."""
+
+import threading
+
+import pytest
+
+from kit import campaign as kit
+from spineboard.campaign import backlog
+from spineboard.core.errors import SetupError, TryAgain
+from spineboard.jobs import slots
+from spineboard.jobs.brake import Brake
+from spineboard.jobs.job import BAD_NODES, Job
+from spineboard.jobs.run import Manifest, Run
+from spineboard.workflow.slurm import POLLS_TO_GIVE_UP, Watch
+from spineboard_demo.campaign import command
+
+
+def begin(folder):
+    run = Run(folder / Run.new().folder)
+    run.begin(kit.load(folder), "stop", {})
+    return run
+
+
+def convert_job(run, stop=None):
+    return Job(run, "convert", Manifest(run.campaign.files()), stop or threading.Event())
+
+
+def stopped(blame="file", signature="s1"):
+    return {"blame": blame, "failure": {"signature": signature}, "message": "it broke"}
+
+
+@pytest.mark.parametrize(
+    ("failures", "brakes"),
+    [
+        ([stopped()] * 3, True),
+        ([stopped(), stopped(signature="s2"), stopped()], False),
+        ([stopped(), stopped(), None, stopped(), stopped()], False),
+        ([stopped("input_file")] * 9, False),
+    ],
+)
+def test_the_brake_needs_a_streak_of_like_failures_across_jobs(tmp_path, failures, brakes):
+    run = begin(kit.make(tmp_path, {}, brake_after=3))
+    for number, failure in enumerate(failures):
+        brake = Brake(Run(run.folder), "infer")
+        brake.failed(str(number), failure, failed_before=False) if failure else brake.passed()
+    assert ("it broke" in (Brake(run, "infer").reason or "")) == brakes
+    assert not Brake(run, "convert").reason and not Brake(begin(tmp_path), "infer").reason
+
+
+@pytest.mark.parametrize(("blame", "brakes"), [("file", False), ("setup", True)])
+def test_files_held_before_brake_a_new_run_only_for_its_set_up(tmp_path, blame, brakes):
+    brake = Brake(begin(kit.make(tmp_path, {}, brake_after=1)), "infer")
+    brake.failed("a", stopped(blame), failed_before=True)
+    assert bool(brake.reason) == brakes
+
+
+def test_a_braked_pack_ends_and_the_next_run_takes_the_held_files_last(tmp_path):
+    folder = kit.make(tmp_path, dict.fromkeys("abc", "TT"), brake_after=2)
+    kit.edit(folder, flow2supera={"command": "no-such-converter"})
+    assert "2 files in a row failed alike" in kit.run_here(folder, stages=["convert"])[-1]
+    assert [file.name for file in backlog.find(kit.load(folder)).work["convert"]] == list("cab")
+    kit.edit(folder, flow2supera={"command": command("converter")})
+    kit.run_here(folder, stages=["convert"])
+    assert backlog.find(kit.load(folder)).work["convert"] == []
+
+
+def test_slots_work_side_by_side(tmp_path):
+    # Each converter goes on only when it has seen the other one start.
+    script = 'touch "seen-$$"; until [ $(ls seen-* | wc -l) -ge 2 ]; do sleep 0.1; done'
+    (tmp_path / "meet.sh").write_text(f'{script}\nexec {command("converter")} "$@"\n')
+    kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash meet.sh"})
+    job = convert_job(begin(tmp_path))
+    job.work([None, None])
+    assert job.finished == {"a", "b"}
+
+
+def test_a_file_that_blames_two_nodes_is_held_and_its_pack_goes_on(tmp_path):
+    ecc = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    script = f'case "$*" in */a.FLOW*) echo "{ecc}"; exit 1;; esac'
+    (tmp_path / "ecc.sh").write_text(f'{script}\nexec {command("converter")} "$@"\n')
+    kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash ecc.sh"})
+    run = begin(tmp_path)
+    with pytest.raises(TryAgain, match="2 files left"):
+        convert_job(run).work([None])
+    assert len(run.notes(BAD_NODES)) == 1
+    again = convert_job(run)
+    again.work([None])
+    assert (again.finished, again.held) == ({"b"}, {"a"})
+
+
+def test_a_job_that_is_asked_to_stop_wants_to_be_submitted_again(tmp_path):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(TryAgain, match="1 file left"):
+        convert_job(begin(kit.make(tmp_path, {"a": "TT"})), stop).work([None])
+
+
+def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):
+    run = begin(kit.make(tmp_path, {}))
+    before = kit.load(tmp_path).config
+    (tmp_path / "config.yaml").write_text("half: [edited")
+    assert Run(run.folder).campaign.config == before
+    with pytest.raises(SetupError, match="Start snakemake again"):
+        run.manifest("infer-0001")
+
+
+@pytest.mark.parametrize(
+    ("visible", "cpus", "parallel", "files", "expected"),
+    [
+        ("0,1,2,3", 128, None, 200, ["0", "1", "2", "3"]),
+        ("GPU-a, GPU-b", 64, 3, 200, ["GPU-a", "GPU-b", "GPU-a"]),
+        ("", 256, None, 1024, [None] * 128),
+        ("NoDevFiles", 256, None, 2, [None] * 2),
+        ("-1", 1, None, 9, [None]),
+    ],
+)
+def test_slots_fill_the_allocation(monkeypatch, visible, cpus, parallel, files, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert slots.choose(slots.visible_gpus(), cpus, parallel, files) == expected
+
+
+def test_every_end_of_a_slurm_job_is_one_that_the_plugin_knows():
+    known = {"1": "CANCELLED by 500", "2": "PREEMPTED", "3": "RUNNING", "4": "COMPLETED"}
+    states = Watch().states(known, known, queue_answered=False)
+    assert list(states.values()) == ["CANCELLED", "FAILED", "RUNNING", "COMPLETED"]
+
+
+def test_a_forgotten_job_is_given_up_but_not_while_slurm_is_silent():
+    watch = Watch()
+    silent = [watch.states(["1"], {}, queue_answered=False)["1"] for _ in range(9)]
+    polls = [watch.states(["1"], {}, queue_answered=True)["1"] for _ in range(POLLS_TO_GIVE_UP)]
+    assert silent + polls == ["PENDING"] * (8 + POLLS_TO_GIVE_UP) + ["FAILED"]
+
+
+def test_a_few_dead_links_are_made_again_but_many_mean_an_outage(tmp_path):
+    folder = kit.make(tmp_path, dict.fromkeys("ab", "T"), brake_after=2)
+    (folder / "results").mkdir()
+    (folder / "results/a.MLRECO_SPINE.hdf5").symlink_to("unmounted/a")
+    assert len(backlog.find(kit.load(folder)).work["infer"]) == 2
+    (folder / "results/b.MLRECO_SPINE.hdf5").symlink_to("unmounted/b")
+    with pytest.raises(SetupError, match="storage is mounted"):
+        backlog.find(kit.load(folder))

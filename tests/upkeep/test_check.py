@@ -1,0 +1,166 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import kit
+from kit.finished import Folder, finished_copy
+from kit.spine import make_input, write_config
+from spineboard.campaign import drift
+from spineboard_demo.flow_file import write_flow
+
+# Starts in a moment, and reads its config as plain YAML.
+QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
+
+
+@pytest.fixture
+def folder(tmp_path, capsys):
+    folder = Folder(tmp_path / "it's {a} [földer]", capsys).write({"a": "TTDTT", "b": "TT"})
+    folder.configure(spine={"command": QUICK_SPINE})
+    return folder
+
+
+def problems(folder):
+    said = folder.command("check", status=2)
+    return [line for line in said.splitlines() if line.startswith("problem: ")]
+
+
+def both(**settings):
+    return {"flow2supera": settings, "spine": settings}
+
+
+MISTAKES = {
+    "flow2supera and spine: /no/shifter is not installed": both(
+        container={"runtime": "shifter", "image": "x", "program": "/no/shifter"}
+    ),
+    "the image /no/x.sif does not exist": both(
+        container={"runtime": "apptainer", "image": "/no/x.sif", "program": "true"}
+    ),
+    "the image x:1 does not start": both(
+        container={"runtime": "shifter", "image": "x:1", "program": "false"}
+    ),
+    "the mount /no/cfs does not exist": both(
+        container={"runtime": "podman-hpc", "image": "x", "program": "true", "mounts": "/no/cfs"}
+    ),
+    "the folder /no/work does not exist": both(workdir="/no/work", setup="/no/work/setup.sh"),
+    "the set-up script /no/setup.sh": both(setup="/no/setup.sh"),
+    "the set-up ends the shell (no licence)": both(
+        container={"runtime": "none", "prelude": "echo no licence; exit 1"}
+    ),
+    "spine: the command `no-spine`": {"spine": {"command": "no-spine"}},
+    "the command `bash no/run.py`": {"spine": {"command": "bash no/run.py"}},
+    "the command `no-hadd`": {"flow2supera": {"hadd": "no-hadd"}},
+    "`false` does not start": {"flow2supera": {"command": "false"}},
+    "the config fsd_dta is neither": {"flow2supera": {"config": "fsd_dta"}},
+    "the config no.yaml does not exist": {"spine": {"config": "no.yaml"}},
+    "the config fsd_sim is for simulation": {"flow2supera": {"config": "fsd_sim"}},
+    "no input matches": {"inputs": ["flow/*.h5"]},
+    "nowhere does not exist": {"inputs": ["nowhere"]},
+    "log folders cannot be written": both(log="../spine.yaml/{name}.log"),
+    "output and state folders cannot be written": {"output_dir": "spine.yaml/results"},
+}
+
+
+def test_a_sound_campaign_is_counted_and_left_untouched(folder):
+    before = folder.listing()
+    assert folder.command("check") == "2 files: 2 to convert, 2 to infer.\nFound no problems.\n"
+    assert folder.listing() == before
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_gets_one_message(folder, message):
+    folder.configure(**MISTAKES[message])
+    [problem] = problems(folder)
+    assert message in problem
+
+
+def test_faults_of_inputs_are_told_by_kind_and_not_by_file(folder):
+    (folder.path / "list.txt").write_text("".join(f"flow/{n}.FLOW.hdf5\n" for n in "abcde"))
+    (folder.path / "flow/a.FLOW.hdf5").write_bytes(b"")
+    folder.configure(inputs=["list.txt"])
+    missing, empty = problems(folder)
+    assert "c.FLOW.hdf5 (and 2 more) does not exist" in missing
+    assert "a.FLOW.hdf5 is empty" in empty
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may read and write anything")
+def test_permissions_are_checked(folder):
+    (folder.path / "flow/a.FLOW.hdf5").chmod(0)
+    (folder.path / "results").mkdir(0o555)
+    unreadable, unwritable = problems(folder)
+    assert "cannot be read" in unreadable and "is not writable" in unwritable
+
+
+def test_simulation_configs_are_refused_only_on_data(folder):
+    (folder.path / "own.yaml").write_text("Flow2Supera: {DataType: [sim, neutrino]}")
+    folder.configure(flow2supera={"config": "own.yaml"})
+    truth = {"io.loader.dataset.schema.truth": {"particle_event": "particle_pcluster"}}
+    write_config(folder.path / "spine.yaml", **truth)
+    convert, infer = problems(folder)
+    assert "own.yaml is for simulation" in convert and "spine.yaml is for simulation" in infer
+    for name in "ab":
+        write_flow(folder.path / f"flow/{name}.FLOW.hdf5", "TT", simulation=True)
+    folder.command("check")
+
+
+def test_a_config_that_cannot_be_split_is_refused(folder):
+    path = write_config(folder.path / "spine.yaml", ana={"save": {}})
+    path.write_text(path.read_text().replace("log_dir: logs", "log_dir: %TMPDIR%/log_trash"))
+    [problem] = problems(folder)
+    assert "`ana` block" in problem
+
+
+def test_real_spine_finds_missing_weights_behind_an_include(folder):
+    write_config(folder.path / "base.yaml", **{"model.weight_path": "weights/gone.ckpt"})
+    (folder.path / "spine.yaml").write_text("include: base.yaml\n")
+    folder.configure(spine={"command": "spine"})
+    [problem] = problems(folder)
+    assert f"the weights {folder.path}/weights/gone.ckpt cannot be read" in problem
+
+
+def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
+    folder = finished_copy(tmp_path_factory, capsys)
+    assert folder.command("check") == "4 files: 0 to convert, 0 to infer.\nFound no problems.\n"
+    (folder.path / "new.ckpt").write_bytes(b"weights")
+    write_config(folder.path / "spine.yaml", **{"model.weight_path": "new.ckpt", "base.seed": 1})
+    folder.configure(spine={"command": QUICK_SPINE}, flow2supera={"config": "2x2_data"})
+    convert, infer = problems(folder)
+    assert "flow2supera: since the earlier files were made, the resolved config changed." in convert
+    assert "spine 1.4.3 became stand-in; the resolved config changed; the weights changed" in infer
+    folder.configure(on_change="keep")
+    assert folder.command("check").count("note: ") == 2
+
+
+def test_a_change_that_a_run_would_refuse_is_foreseen(tmp_path_factory, capsys):
+    folder = finished_copy(tmp_path_factory, capsys)
+    (folder.campaign.state_root / "provenance-infer.json").unlink()
+    drift.remember(folder.campaign)
+    folder.configure(spine={"command": QUICK_SPINE})
+    [problem] = problems(folder)
+    assert "spine.command went from" in problem
+
+
+def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
+    folder = Folder(tmp_path / "a földer", capsys).write({"a": "TTDTTP"})
+    before = folder.listing()
+    said = folder.command("check", "--try", 4)
+    assert "convert: 3 events written\ninfer: 3 events written\n" in said
+    assert folder.listing() == before
+
+
+def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):
+    folder = Folder(tmp_path, capsys).write({})
+    make_input(tmp_path / "in.h5", "TTTTTP")
+    write_config(tmp_path / "spine.yaml", workers=0)
+    folder.configure(inputs=["in.h5"], flow2supera=None)
+    assert folder.command("check", "--try", 3).endswith("infer: 3 events written\n")
+
+
+def test_a_failed_trial_names_its_log(folder):
+    write_flow(folder.path / "flow/a.FLOW.hdf5", "XT")
+    said = folder.command("check", "--try", 2, status=3)
+    [log] = folder.path.rglob("convert.log")
+    assert str(log) in said and "segmentation violation" in log.read_text()
+    assert "Give 1 or more" in folder.command("check", "--try", 0, status=2)

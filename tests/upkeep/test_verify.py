@@ -1,0 +1,184 @@
+"""Each check is shown to fail, by a fault that the checks before it cannot see."""
+
+import shutil
+
+import h5py
+import pytest
+
+from kit.finished import finished_copy, original
+from kit.wrapper import Job
+from spineboard.core import durable
+from spineboard.formats import spine_hdf5
+from spineboard.jobs.adoption import adopt
+from spineboard.store import summary
+from spineboard.upkeep.verify import verify_state
+from spineboard_demo.flow_file import write_flow
+
+LOSSY = "night/lossy"
+
+
+@pytest.fixture
+def folder(tmp_path_factory, capsys):
+    return finished_copy(tmp_path_factory, capsys)
+
+
+def republish(folder, stage="infer"):
+    """Make the summary vouch for the output as it is now, as a faulty merge would."""
+    output = folder.task(LOSSY, stage).output
+    facts = {"size": output.stat().st_size, "adler32": durable.adler32(output)}
+    folder.edit(LOSSY, stage, publications=[facts])
+
+
+def remerge(*slices):
+    def fault(folder):
+        output = folder.task(LOSSY).output
+        old = output.rename(output.with_suffix(".old"))
+        spine_hdf5.merge([spine_hdf5.Slice(old, *ends) for ends in slices], output)
+        spine_hdf5.write_record(output, spine_hdf5.read_record(old))
+        republish(folder)
+
+    return fault
+
+
+def rewrite(change):
+    def fault(folder):
+        with h5py.File(folder.task(LOSSY).output, "r+") as file:
+            change(file)
+        republish(folder)
+
+    return fault
+
+
+def restate(**changes):
+    def fault(folder):
+        output = folder.task(LOSSY).output
+        spine_hdf5.write_record(output, spine_hdf5.read_record(output) | changes)
+        republish(folder)
+
+    return fault
+
+
+def edit(stage, **changes):
+    return lambda folder: folder.edit(LOSSY, stage, **changes)
+
+
+def flip_a_bit(stage):
+    def fault(folder):
+        output = folder.task(LOSSY, stage).output
+        content = bytearray(output.read_bytes())
+        content[len(content) // 2] ^= 1
+        output.write_bytes(content)
+
+    return fault
+
+
+def blame_another_row(folder):
+    [event] = folder.summary(LOSSY)["quarantined"]
+    folder.edit(LOSSY, quarantined=[event | {"flow_row": 5}])
+
+
+def renumber(folder):
+    spine_hdf5.write_scalars(folder.task(LOSSY).output, "index", range(7))
+    republish(folder)
+
+
+def truncate_larcv(folder):
+    output = folder.task(LOSSY, "convert").output
+    output.write_bytes(output.read_bytes()[:2000])
+    republish(folder, "convert")
+
+
+def wrong_row_and_no_larcv(folder):
+    folder.task(LOSSY, "convert").output.unlink()
+    folder.edit(LOSSY, "convert", dropped=[3])
+
+
+def replace_input(pattern):
+    return lambda folder: write_flow(folder.task(LOSSY, "convert").source, pattern)
+
+
+FAULTS = {
+    "convert: 10 entries are not 8 written + 0 dropped": edit("convert", dropped=[]),
+    "entries 4 are counted twice": edit("convert", dropped=[4]),
+    "entries 12 are counted, but": edit("convert", dropped=[12]),
+    "7 entries, but 8 were converted": edit("infer", entries=7, written=6),
+    "entry 5 is flow row 7, not 5": blame_another_row,
+    "FLOW.hdf5 has 11": replace_input("T" * 11),
+    "has changed since the output was made": replace_input("T" * 10),
+    "convert: event 2 of the output has trigger id 3, not 2": edit("convert", dropped=[3]),
+    "infer: event 2 of the output has trigger id 3, not 2": wrong_row_and_no_larcv,
+    "LARCV.root has": flip_a_bit("convert"),
+    "but was published with": flip_a_bit("infer"),
+    "is truncated": truncate_larcv,
+    "holds 6 events, not 7": remerge((0, 6)),
+    "event 0 of the output has trigger id 1, not 0": remerge((1, 2), (0, 1), (2, 7)),
+    "event 1 of the output has trigger id 0, not 1": remerge((0, 1), (0, 1), (2, 7)),
+    "has index 5, not 6": renumber,
+    "does not read back": rewrite(lambda file: file["info"].attrs.modify("complete", False)),
+    "lacks spineboard's record": rewrite(lambda file: file["info"].attrs.pop("spineboard")),
+    "lacks entries [] of 8, not [5]": restate(missing=[]),
+    "lacks flow rows [4], not [2, 4]": restate(dropped_upstream=[]),
+    "is missing": lambda folder: folder.task(LOSSY).output.unlink(),
+}
+
+
+def test_a_sound_campaign_adds_up(folder):
+    said = folder.command("verify")
+    assert said == "Verified 4 of 4 files: 23 events = 18 written + 3 dropped + 2 quarantined.\n"
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_is_found_in_its_file_alone(folder, message):
+    FAULTS[message](folder)
+    said = folder.command("verify", status=3)
+    assert any(line.startswith(LOSSY) and message in line for line in said.splitlines()), said
+    assert "Verified 3 of 4" in said
+
+
+def test_an_unfinished_file_is_neither_wrong_nor_verified(folder):
+    write_flow(folder.path / "flow/late.FLOW.hdf5", "TT")
+    said = folder.command("verify", status=75)
+    assert "late: not finished (waiting at convert)" in said
+    assert "Verified 4 of 5" in said
+
+
+@pytest.mark.parametrize("larcv", ["kept", "deleted", "unrecorded"])
+def test_an_adopted_output_is_checked_against_its_flow_file(folder, larcv):
+    campaign, output = folder.campaign, folder.task("night").output
+    shutil.rmtree(campaign.state_root)
+    with h5py.File(output, "r+") as file:
+        del file["info"].attrs["spineboard"]
+    if larcv == "deleted":
+        folder.task("night", "convert").output.unlink()
+    folder.configure(inputs=["flow/night.FLOW.hdf5"])
+    assert "a run adopts it" in folder.command("verify", status=75)
+    adopt(campaign, *folder.campaign.files(), print)
+    if larcv == "unrecorded":
+        shutil.rmtree(folder.task("night", "convert").state)
+    said = folder.command("verify")
+    assert "5 events = 5 written" in said
+    assert ("Checked in part" in said) == (larcv == "unrecorded")
+    old = output.rename(output.with_suffix(".old"))
+    spine_hdf5.merge([spine_hdf5.Slice(old, 1, 5), spine_hdf5.Slice(old, 0, 1)], output)
+    assert "trigger" in folder.command("verify", status=3)
+
+
+def test_a_state_folder_is_checked_without_a_config(folder, tmp_path_factory, tmp_path):
+    assert verify_state(original(tmp_path_factory.getbasetemp()).campaign.state_root) == []
+    root = folder.campaign.state_root
+    assert "Verified 4 of 4" in folder.command("verify", "--state", root)
+    folder.edit("sparse", status="failed")
+    assert verify_state(root) == ["sparse: not finished (failed at infer)"]
+    assert verify_state(tmp_path) == [f"{tmp_path} holds no file's state"]
+    assert "holds no state" in folder.command("verify", "--state", tmp_path, status=2)
+
+
+def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):
+    selection = {"io.loader.dataset.entry_list": [1, 3, 4, 6]}
+    job = Job(tmp_path, "TTTTTTTT", workers=0, **selection)
+    job.run()
+    assert verify_state(job.state) == []
+    [(state, result)] = summary.find(job.state)
+    summary.write(state, result | {"selection": [1, 3, 5, 6]})
+    [problem] = verify_state(job.state)
+    assert "event 2 of the output has trigger id 4, not 5" in problem

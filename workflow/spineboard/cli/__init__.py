@@ -1,0 +1,82 @@
+"""Parse the command line and hand over to the module of one command."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from spineboard import __version__
+from spineboard.core import messages
+from spineboard.core.errors import SpineboardError, TryAgain
+
+COMMANDS = {
+    "demo": "run a small campaign that crashes and finishes",
+    "init": "make a campaign folder",
+    "check": "find what is missing before anything is queued",
+    "status": "count files and events, and say why files failed",
+    "verify": "check that every event is accounted for, once",
+    "clean": "free the state of finished files",
+    "quarantine": "list, show, export and retry quarantined events",
+    "report": "write the campaign's report as one HTML file",
+    "infer": "run SPINE on one file, recovering from crashes",
+    "convert": "run flow2supera on one file, recovering from crashes",
+    "diagnose": "say what went wrong in a log",
+    "job": "do the work of one workflow job (the rules call this)",
+}
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="spineboard",
+        description="Run flow2supera and SPINE, and finish despite events that crash them.",
+    )
+    parser.add_argument("--version", action="version", version=f"spineboard {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        # Only the chosen command is imported, so that each starts quickly.
+        if name == chosen:
+            module = importlib.import_module(f"spineboard.cli.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    # NERSC's CFS has no flock, and HDF5 reads this when it is loaded.
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = _parser(words[0] if words else None)
+    args, unknown = parser.parse_known_args(words)
+    if "tool_args" in args:
+        args.tool_args = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    try:
+        with messages.shown():
+            status: int = args.run(args)
+        sys.stdout.flush()
+    except SpineboardError as error:
+        print(f"spineboard: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        print(f"spineboard: {error}. Mend that, then run the same command.", file=sys.stderr)
+        return TryAgain.exit_status
+    except KeyboardInterrupt:
+        print("spineboard: interrupted. The same command continues.", file=sys.stderr)
+        return TryAgain.exit_status
+    return status

@@ -1,0 +1,45 @@
+"""Find what would stop the campaign, before anything is queued, and count the work left.
+
+It looks for the inputs (and opens up to ten), the folders to write to, and each tool's image,
+set-up script, command, config and weights. It says if a simulation config would run on data, or
+if versions, config or weights have changed since the earlier files. Each tool is started once,
+so this takes as long as SPINE's imports. Only --try needs a GPU.
+
+    spineboard check
+    spineboard check --try 8
+
+Exit status: 0 no problems; 2 something must be mended; 3 or 75 the trial failed.
+"""
+
+import argparse
+
+from spineboard.core.errors import SetupError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--try",
+        dest="trial",
+        type=int,
+        metavar="N",
+        help="then run one input's first N events through every stage, in a scratch folder "
+        "(with no convert stage, older versions of SPINE take N batches)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from spineboard.campaign.layout import Campaign
+    from spineboard.upkeep import check, check_trial
+
+    if args.trial is not None and args.trial < 1:
+        raise SetupError(f"--try {args.trial} would run nothing. Give 1 or more events.")
+    campaign = Campaign.load()
+    findings = check.check(campaign)
+    print(check.render(findings), flush=True)
+    if findings.problems:
+        return SetupError.exit_status
+    if args.trial and findings.sample:
+        check_trial.try_events(campaign, findings.sample[0], args.trial)
+    elif args.trial:
+        print("Nothing to try: no input with events is waiting for its first stage.")
+    return 0

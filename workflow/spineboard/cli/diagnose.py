@@ -1,0 +1,80 @@
+"""Say what went wrong in a log: the kind of failure, what to blame, and what to do next.
+
+Any log of SPINE or flow2supera will do, from spineboard or not. Give the exit status if you
+know it. The patterns in ./config.yaml, if there is one, outrank the built-in rules.
+
+    spineboard diagnose slurm-700456.out --exit-status 129
+"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from spineboard.core.errors import SetupError
+from spineboard.core.vocabulary import SitePattern
+from spineboard.diagnosis import Diagnosis, diagnose, next_step
+
+_FRAMES_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", type=Path, metavar="LOG", help="a file, or /dev/stdin")
+    parser.add_argument(
+        "--exit-status", type=int, metavar="N", help="as a shell gives it (139), or Python (-11)"
+    )
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+
+
+def _site_patterns() -> list[SitePattern]:
+    path = Path("config.yaml")
+    if not path.is_file():
+        return []
+    from spineboard import config
+
+    try:
+        return config.load(path).site_patterns()
+    except SetupError as error:
+        # Old logs often lie beside another tool's config.yaml.
+        print(f"spineboard: using only the built-in rules. {error}", file=sys.stderr)
+        return []
+
+
+def _print_text(found: Diagnosis) -> None:
+    entries = found.entries_in_flight or []
+    rows = {
+        "kind": found.kind,
+        "blame": found.blame,
+        "headline": found.headline,
+        "signature": found.signature,
+        "signal": found.signal,
+        "last good iteration": found.last_good_iteration,
+        "entries in flight": " to ".join(map(str, sorted({*entries[:1], *entries[-1:]}))) or None,
+        "next step": next_step(found),
+    }
+    for name, value in rows.items():
+        if value is not None:
+            print(f"{name + ':':21}{value}")
+    for name, stack in ("Python stack", found.python_stack), ("Native frames", found.native_frames):
+        if stack:
+            print(f"\n{name}, innermost first:", *stack[:_FRAMES_SHOWN], sep="\n  ")
+        if len(stack) > _FRAMES_SHOWN:
+            print("  (--format json shows more)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.log.suffix in (".gz", ".bz2", ".xz", ".zst", ".zip"):
+        raise SetupError(f"{args.log} is compressed. Unpack it, or pipe its text to /dev/stdin.")
+    if args.log.suffix in (".hdf5", ".h5", ".root"):
+        raise SetupError(f"{args.log} is not a log. To check outputs, run `spineboard verify`.")
+    patterns = _site_patterns()
+    try:
+        found = diagnose(args.log, args.exit_status, patterns)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise SetupError(f"Cannot read {args.log}: {error.strerror}. Name a log file.") from error
+    if args.format == "json":
+        print(json.dumps({**asdict(found), "next_step": next_step(found)}, indent=2))
+    else:
+        _print_text(found)
+    return 0

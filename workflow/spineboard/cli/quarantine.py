@@ -1,0 +1,282 @@
+"""Work with the events that keep crashing: list them, reproduce them, and fold them back.
+
+Run it in a campaign's folder, or give the state folder of `infer` or `convert` with --state.
+
+  spineboard quarantine list
+  spineboard quarantine show q3f2a
+  spineboard quarantine export q3f2a bug-report
+  spineboard quarantine retry --all
+  spineboard quarantine veto > veto.csv
+"""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spineboard.cli import _state
+from spineboard.core import words
+from spineboard.core.errors import SetupError, TryAgain
+from spineboard.core.messages import printable
+from spineboard.quarantine import listing, veto, views
+from spineboard.quarantine.listing import Row
+
+logger = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    from spineboard.campaign.layout import Campaign
+    from spineboard.quarantine.requests import Request
+    from spineboard.quarantine.retry import Result
+
+Action = Callable[[argparse.Namespace], int]
+# Each flag's stage, and its key in that stage's block of the config.
+_COMMANDS = {
+    "spine": ("infer", "command", "SPINE's command"),
+    "flow2supera": ("convert", "command", "flow2supera's command"),
+    "hadd": ("convert", "hadd", "ROOT's hadd"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _state.add_argument(parser)
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(name: str, function: Action) -> argparse.ArgumentParser:
+        text = (function.__doc__ or "").replace("\n    ", "\n")
+        child = actions.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        _state.add_argument(child, default=argparse.SUPPRESS)
+        child.set_defaults(action=function)
+        return child
+
+    child = action("list", _list)
+    child.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    _add_filters(child)
+    add = child.add_mutually_exclusive_group().add_argument
+    add("--recovered", action="store_true", help="list the crashes that cost no event instead")
+    add("--folded-back", action="store_true", help="list the events that passed a retry instead")
+
+    child = action("show", _show)
+    child.add_argument("id", metavar="ID", help="an id from `list`, or its start")
+    child.add_argument("--format", choices=("text", "json"), default="text")
+
+    child = action("export", _export)
+    child.add_argument("id", metavar="ID", help="an id from `list`, or its start")
+    child.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    child.add_argument("--no-run", action="store_true", help="do not try run.sh here")
+
+    child = action("retry", _retry)
+    add = child.add_argument
+    add("ids", nargs="*", metavar="ID", help="ids from `list`, or their starts")
+    add("--all", action="store_true", help="every quarantined event")
+    _add_filters(child)
+    add("--format", choices=("text", "json"), default="text")
+    add("--profile", metavar="NAME", help="run as jobs under this Snakemake profile, such as nersc")
+    add = child.add_argument_group("in place of the settings of the last run").add_argument
+    for flag, (_, _, meaning) in _COMMANDS.items():
+        add(f"--{flag}", metavar="CMD", help=meaning)
+    add("--config", metavar="CFG", help="the config, for the stage of the chosen events")
+    add("--setup", type=Path, metavar="SCRIPT", help="a script to source, for that stage")
+
+    child = action("veto", _veto)
+    child.add_argument("--format", choices=("csv", "json"), default="csv")
+
+
+def _add_filters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--signature", metavar="S", help="a signature, or its start")
+    parser.add_argument("--file", metavar="NAME", help="part of a file's name, or a glob")
+    parser.add_argument("--stage", choices=("convert", "infer"))
+
+
+def run(args: argparse.Namespace) -> int:
+    action: Action = args.action
+    return action(args)
+
+
+def _locate(args: argparse.Namespace) -> tuple[Path, "Campaign | None"]:
+    """Return the state root, and the campaign unless `--state` stands in for it."""
+    if root := _state.root(args):
+        return root, None
+    from spineboard.campaign.layout import Campaign
+
+    campaign = Campaign.load()
+    return campaign.state_root, campaign
+
+
+def _print_data(rows: list[Row], columns: Sequence[str], form: str) -> None:
+    if form == "json":
+        print(json.dumps(rows, indent=2))
+    else:
+        print(views.as_csv(rows, columns), end="")
+
+
+def _list(args: argparse.Namespace) -> int:
+    """List the quarantined events, grouped by signature.
+
+    spineboard quarantine list --stage infer --format csv > lost.csv
+    """
+    columns: Sequence[str]
+    read, columns, what = listing.events, listing.EVENT_COLUMNS, "quarantined events"
+    if args.recovered:
+        read, columns, what = listing.recovered_crashes, listing.CRASH_COLUMNS, "recovered crashes"
+    elif args.folded_back:
+        read, what = listing.folded_back, "folded-back events"
+    everything = read(_locate(args)[0])
+    rows = listing.matching(everything, args.file, args.stage, args.signature)
+    if args.format != "table":
+        _print_data(rows, columns, args.format)
+    elif rows:
+        print(views.table(rows))
+    else:
+        print(f"No {what}" + f" match, of {len(everything):,}" * bool(everything) + ".")
+    return 0
+
+
+def _show(args: argparse.Namespace) -> int:
+    """Show all that is known of one event, or of one recovered crash.
+
+    spineboard quarantine show q3f2a
+    """
+    row = listing.find(_locate(args)[0], args.id)
+    print(json.dumps(row, indent=2) if args.format == "json" else views.details(row))
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    """Write a small folder that reproduces a crash without the campaign, and try it.
+
+    It holds the input, the config, the log, a bug report, and run.sh, which fails while the bug
+    lives. The id of a recovered crash gives the whole batch.
+
+      spineboard quarantine export q3f2a bug-report
+    """
+    from spineboard.quarantine import export
+
+    root, campaign = _locate(args)
+    patterns = campaign.config.site_patterns() if campaign else ()
+    row = listing.find(root, args.id)
+    check = export.export(root, row, args.folder, patterns, run=not args.no_run)
+    print(printable(check.verdict))
+    print(printable(f"Wrote {args.folder}. Its {export.REPORT} is ready for a bug report."))
+    return 0
+
+
+def _changes(args: argparse.Namespace, requests: Sequence["Request"]) -> dict[str, dict[str, Any]]:
+    """Return the flags that change each stage's block of the config."""
+    import shlex
+
+    from spineboard.quarantine.tools import anchored
+
+    changes: dict[str, dict[str, Any]] = {"convert": {}, "infer": {}}
+    for flag, (stage, key, _) in _COMMANDS.items():
+        if (command := getattr(args, flag)) is not None:
+            try:
+                changes[stage][key] = shlex.join(anchored(command, Path.cwd()))
+            except ValueError as error:
+                raise SetupError(f"--{flag}: {error}. Mend the quotes.") from None
+    for key in ("config", "setup"):
+        if (value := getattr(args, key)) is None:
+            continue
+        stages = {event["stage"] for request in requests for event in request.events}
+        if len(stages) > 1:
+            raise SetupError(f"--{key} is for one stage, and both have events. Add `--stage`.")
+        # A config may also be a name that only the tool can resolve.
+        path = Path(value).absolute()
+        changes[stages.pop()][key] = str(path) if key == "setup" or path.is_file() else value
+    return changes
+
+
+def _print_result(result: "Result") -> None:
+    if result.events:
+        columns = ("id", "file", "stage", "entry", "outcome", "signature")
+        print(*views.aligned(result.events, columns), sep="\n")
+    if not result.changed:
+        print("No file changed.")
+        return
+    print(f"\n{words.count(len(result.changed), 'file')} changed:")
+    print(
+        *views.aligned(result.changed, ("old_adler32", "new_adler32", "events", "output")), sep="\n"
+    )
+    for change in result.changed:
+        if copy := change["stale_copy"]:
+            print(printable(f"{change['output']} was a link. Its target is stale: {copy}"))
+    print("Their catalogue records, and any CAFs made from them, are now stale.")
+
+
+def _retry(args: argparse.Namespace) -> int:
+    """Run quarantined events again after a fix, and fold back those that pass.
+
+    Only the chosen events and their escorts run. A campaign uses config.yaml as it is now, and
+    --state the settings of the last run. If it is interrupted, the same command finishes it.
+
+      spineboard quarantine retry --all
+      spineboard quarantine retry --signature s539f --profile nersc
+      spineboard quarantine retry q3f2a --state tmp/spineboard --spine 'python3 fixed/run.py'
+
+    Exit status: 0 every event was tried, even if some still fail; otherwise as for `infer`.
+    """
+    from spineboard.quarantine import requests, retry
+    from spineboard.quarantine.tools import Tools
+    from spineboard.supervisor.stopping import stop_on_signals
+
+    if sum(map(bool, (args.ids, args.all, args.signature))) != 1:
+        raise SetupError(
+            "choose the events with one of: ids, `--signature S`, `--all`. "
+            "`--file` and `--stage` only narrow that choice."
+        )
+    root, campaign = _locate(args)
+    choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
+    chosen, notes = requests.choose(root, choice)
+    for note in notes if chosen else notes or ["No quarantined event to retry."]:
+        logger.warning(note)
+    tools = Tools(campaign, _changes(args, chosen) if chosen else {})
+    errors = []
+    if chosen and args.profile:
+        from spineboard.quarantine import jobs
+
+        errors = jobs.run(chosen, tools, args.profile, stop_on_signals())
+    elif chosen:
+        errors = retry.run(chosen, tools, stop_on_signals())
+    result = retry.conclude(chosen, tools)
+    if args.format == "json":
+        print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))
+    else:
+        _print_result(result)
+    sys.stdout.flush()
+    # The run that finishes an interrupted retry tells of all its changes.
+    for request in [] if any(isinstance(error, TryAgain) for error in errors) else result.settled:
+        request.forget()
+    for error in errors:
+        logger.warning(f"spineboard: {error}")
+    return result.exit_status(errors)
+
+
+def _veto(args: argparse.Namespace) -> int:
+    """List the triggers that the outputs lack, for analysts to veto.
+
+    A spill with no SPINE content can keep its exposure in a CAF. Rows that flow2supera drops on
+    purpose are not listed.
+
+      spineboard quarantine veto > veto.csv
+    """
+    root, campaign = _locate(args)
+    found = veto.read(root)
+    if campaign and not (found.inferred or found.unfinished or campaign.files()):
+        raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
+    _print_data(found.rows, veto.COLUMNS, args.format)
+    unfinished = found.unfinished
+    if campaign:
+        unfinished = {file.name for file in campaign.files()} - found.inferred
+    if unfinished:
+        logger.warning(
+            f"spineboard: the list is not final: {words.count(len(unfinished), 'file')} to go."
+        )
+    return 0

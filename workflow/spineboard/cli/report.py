@@ -1,0 +1,53 @@
+"""Write the campaign's report: one HTML file that opens without a network.
+
+It shows progress, why files stopped, crash groups with their stacks, attempts, nodes and a
+picture of each quarantined event. It only reads the state, so it is safe while jobs run.
+
+    spineboard report --output report.html
+    spineboard report --output report.html --state out/tmp/spineboard
+"""
+
+import argparse
+from pathlib import Path
+
+from spineboard.cli import _state
+from spineboard.core import words
+from spineboard.core.errors import SetupError
+from spineboard.report.pictures import Budget
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE.html",
+        help="the file to write or replace (default: %(default)s)",
+    )
+    _state.add_argument(parser)
+    parser.add_argument(
+        "--picture-seconds",
+        type=float,
+        default=Budget().seconds,
+        metavar="N",
+        help="stop reading events' hits after this long; 0 reads none (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from spineboard.campaign.layout import Campaign
+    from spineboard.report import build
+
+    # The suffix also keeps a slip from replacing a config or an output.
+    if args.output.suffix.lower() not in (".html", ".htm") or args.output.is_dir():
+        raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
+    if not args.picture_seconds >= 0:
+        raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
+    subject = _state.root(args) or Campaign.load()
+    report = build.write(args.output, subject, Budget(args.picture_seconds))
+    print(f"{report.overview.verdict().text}. The report is {args.output}")
+    if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:
+        print(
+            f"No picture of {words.count(len(blank), 'event')}; the first: {blank[0]['picture']}."
+        )
+    return 0

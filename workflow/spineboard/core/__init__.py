@@ -1,0 +1,1 @@
+"""What every layer shares: errors that carry their blame, records and vocabulary."""

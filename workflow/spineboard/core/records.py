@@ -1,0 +1,131 @@
+"""The facts that are stored about a file, as typed mappings."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+# A line of the journal, or a step of a progress file.
+Record = dict[str, Any]
+
+
+class Provenance(TypedDict):
+    """What made an event. The hashes are SHA-256; `weights` maps each path to its hash."""
+
+    versions: dict[str, str]
+    config_hash: str
+    weights: dict[str, str]
+
+
+class Failure(TypedDict):
+    """The diagnosis of an attempt that ended badly."""
+
+    kind: str
+    blame: str
+    headline: str
+    signature: str
+    signal: str | None
+    python_stack: list[str]
+    native_frames: list[str]
+
+
+class InFlight(TypedDict):
+    """The batch that was running, and the settings it ran with."""
+
+    role: str
+    entries: list[int]
+    escort: list[int]
+    workers: int
+    first_in_process: bool
+
+
+class AttemptSummary(TypedDict):
+    """One process's work on the file. `log` is a file name in the state folder."""
+
+    number: int
+    started: float
+    ended: float | None
+    node: str
+    gpu: str | None
+    warm: bool
+    why: str
+    written: int
+    log: str
+    failure: Failure | None
+    in_flight: InFlight | None
+
+
+class QuarantinedEvent(Failure):
+    """An event and its evidence. `attempts` numbers the attempts that it failed in."""
+
+    id: str
+    entry: int
+    flow_row: int | None
+    run: int | None
+    subrun: int | None
+    event: int | None
+    trigger_id: int | None
+    trigger_time_s: int | None
+    trigger_time_ns: int | None
+    trigger_type: int | None
+    size: int | None
+    attempts: list[int]
+    provenance: Provenance
+    node: str
+    log: str
+    time: float
+
+
+class Publication(TypedDict):
+    """One version of the output."""
+
+    time: float
+    events: int
+    size: int
+    adler32: str
+    fingerprint: str
+
+
+class Stopped(TypedDict):
+    """Why the last run did not finish. `failure`, `log` are None when the tool was not at fault."""
+
+    exit_status: int
+    message: str
+    blame: str
+    failure: Failure | None
+    node: str
+    log: str | None
+    time: float
+
+
+class Summary(TypedDict):
+    """`entries` counts the selected entries: written + dropped + quarantined when complete.
+
+    `status` is `complete` while a published output stands, even during a retry. `running` is
+    also what a killed wrapper leaves: ask the lease. `selection` is None for the whole input.
+    `publications` ends with the current output; an adopted one may have none.
+    """
+
+    format: int
+    stage: str
+    name: str
+    source: str
+    output: str
+    status: Literal["running", "complete", "interrupted", "failed"]
+    adopted: bool
+    entries: int | None
+    selection: list[int] | None
+    written: int
+    dropped: list[int]
+    quarantined: list[QuarantinedEvent]
+    folded_back: list[QuarantinedEvent]
+    sizes: list[int] | None
+    attempts: list[AttemptSummary]
+    provenance: list[Provenance]
+    publications: list[Publication]
+    stopped: Stopped | None
+    # The input and the settings that were asked for, to notice a change without a launch.
+    source_fingerprint: str | None
+    request: str | None
+    # The stage's block of the config and the folder that anchors it, for a retry or an export.
+    tool: dict[str, object]
+    base: str

@@ -1,0 +1,1 @@
+"""The work of a run: packs, slots, the brake and adoption."""

@@ -1,0 +1,84 @@
+"""Put a tool's command into its environment: container, folder, set-up script and variables."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spineboard.config import Spine, Tool
+from spineboard.launch import containers
+
+# A buffered log blames the wrong event, and CFS has no flock.
+_ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
+_DEVICES = "CUDA_VISIBLE_DEVICES"
+
+
+def working_folder(tool: Tool, base: Path) -> Path:
+    """Return where the tool runs, and so where its own relative paths start."""
+    return base / tool.workdir if tool.workdir else base
+
+
+def named_folders(tool: Tool, base: Path) -> list[Path]:
+    """Return the folders that the settings themselves name."""
+    folder = working_folder(tool, base)
+    files = [base / tool.config, folder / tool.config, *([base / tool.setup] if tool.setup else [])]
+    found = [path for path in files if os.path.isfile(path)]
+    return [base, folder, *(p.parent for path in found for p in (path, path.resolve()))]
+
+
+def wrap(
+    tool: Tool,
+    words: Sequence[str],
+    base: Path,
+    *,
+    mounts: Sequence[Path] = (),
+    defaults: Mapping[str, str] | None = None,
+    python_path: Path | None = None,
+    ends_with_input: bool = False,
+) -> list[str]:
+    """Return the command line that runs `words` as the tool's settings ask.
+
+    `base` anchors relative paths. `mounts` are folders that the command must see. `defaults` are
+    variables that the user's own outrank. Standard input reaches the command, unless
+    `ends_with_input` spends it on killing the command when the supervisor is gone.
+    """
+    quote, container = shlex.quote, tool.container
+    lines = containers.activation(container, base)
+    lines += [f"cd -- {quote(str(working_folder(tool, base)))} || exit 127"]
+    if container.prelude:
+        lines += ["prelude() { :", *container.prelude, "}", "prelude </dev/null"]
+    if tool.setup:
+        script = quote(str(base / tool.setup))
+        # The script gets no arguments and none of the command's input.
+        lines += [f"[ -r {script} ] || {{ echo {script}: set-up script not found >&2; exit 127; }}"]
+        lines += [f"set_up() {{ source {script}; }}", "set_up </dev/null"]
+    defaults, variables = dict(defaults or {}), dict(_ALWAYS)
+    if container.runtime == "none":
+        lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
+    else:
+        # The home folder is often visible inside, with the packages of the host's Python.
+        defaults["PYTHONNOUSERSITE"] = "1"
+        # podman-hpc passes no variables, and an image's own outrank the job's.
+        if _DEVICES in os.environ:
+            variables[_DEVICES] = os.environ[_DEVICES]
+    for name, value in defaults.items():
+        lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
+    lines += [f"export {name}={quote(value)}" for name, value in (variables | tool.env).items()]
+    if python_path:
+        lines += [f'export PYTHONPATH={quote(str(python_path))}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+    if ends_with_input:
+        lines += ["{ read -r _; kill -KILL 0; } <&0 >/dev/null 2>&1 &", "exec </dev/null"]
+    # With both set, SPINE would take itself for one rank of a training run.
+    lines += ["unset RANK WORLD_SIZE"]
+    # A container's first process ignores signals from inside, so the command must not become it.
+    lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
+    folders = [*named_folders(tool, base), *mounts, *([python_path] if python_path else [])]
+    gpu = isinstance(tool, Spine) if container.gpu is None else container.gpu
+    launcher = containers.launcher(container, base, folders, gpu)
+    return [*launcher, "bash", "-c", "\n".join(lines), "bash", *words]
+
+
+def hides_files(tool: Tool) -> bool:
+    """Say whether the tool sees only the folders that were mounted when it started."""
+    return tool.container.runtime in ("podman-hpc", "apptainer")

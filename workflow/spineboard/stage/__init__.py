@@ -1,0 +1,1 @@
+"""The interface between the supervisor and a tool. It knows no tool."""

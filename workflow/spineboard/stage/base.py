@@ -1,0 +1,130 @@
+"""What the supervisor needs from a stage."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from spineboard.config import Recovery, Tool
+from spineboard.core.errors import FileError
+from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
+from spineboard.formats.events import Kind
+from spineboard.launch import runtime
+from spineboard.policy import Plan
+from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.essence import essence
+
+# A part and the rows to take from it, from the first up to but not including the second.
+Piece = tuple[Path, int, int]
+_REQUEST: dict[str, Any] = {"command": True, "args": True, "container": {"image"}}
+
+
+class BadPart(Exception):
+    """A part, or the file made from parts, does not read back."""
+
+
+class UnlikeParts(FileError):
+    """Parts made under different settings hold different things."""
+
+
+class Stage(ABC):
+    """One tool. An attempt is `open`, any number of `run`, then `close`, unless one ends it.
+
+    The tool reports through `attempt.progress`, one JSON step a line (docs/formats.md):
+    `ready` for `open`; `batch`, `dropped` and `done` for `run`; `part` when a part is closed.
+    """
+
+    name: ClassVar[str]
+    # Its block of the config, that block's schema, and the tool's name as people write it.
+    block: ClassVar[str]
+    schema: ClassVar[type[Tool]]
+    tool: ClassVar[str]
+    # The formats that it reads and writes, and its products' usual ending.
+    reads: ClassVar[tuple[Kind, ...]]
+    writes: ClassVar[Kind]
+    ending: ClassVar[str]
+    unit: ClassVar[Unit]
+    # Parts that cannot be cut are kept for as long as a fold-back may need them.
+    cuts_parts: ClassVar[bool] = False
+    takes_escorts: ClassVar[bool] = False
+    wants_gpu: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        settings: Tool,
+        base: Path,
+        root: Path,
+        gpu: str | None = None,
+        recovery: Recovery | None = None,
+    ) -> None:
+        """`base` anchors relative paths, `root` is the state root, `gpu` the one device to use."""
+        self.settings, self.base, self.root, self.gpu = settings, base, root, gpu
+        self.recovery = recovery or Recovery()
+
+    @property
+    def config_path(self) -> Path | None:
+        """The tool's config as a file, unless it is a name that only the tool can resolve."""
+        for folder in (self.base, runtime.working_folder(self.settings, self.base)):
+            if (path := folder / self.settings.config).is_file():
+                return path
+        return None
+
+    def digest(self, config: bytes) -> str:
+        """Hash the text of a config file, so that only a change of its meaning shows."""
+        return essence(config)
+
+    def request(self, verbatim: bool = True) -> str:
+        """Hash the command and the config. Release 1.0.0 hashed the config's text `verbatim`."""
+        path = self.config_path
+        config = path.read_bytes() if path else self.settings.config.encode()
+        if path and not verbatim:
+            config = self.digest(config).encode()
+        chosen = self.settings.model_dump(mode="json", include=_REQUEST)
+        return hashlib.sha256(config + json.dumps(chosen).encode()).hexdigest()
+
+    @property
+    def warm(self) -> bool:
+        """Whether the next attempt would reuse a process that has run another file."""
+        return False
+
+    @abstractmethod
+    def count(self, source: Path) -> int:
+        """Count the input's entries, or raise FileError if the tool cannot take it."""
+
+    @abstractmethod
+    def open(self, task: Task, attempt: Attempt) -> Ending:
+        """Get ready for the file."""
+
+    @abstractmethod
+    def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
+        """Run the plan's batches."""
+
+    def close(self, attempt: Attempt) -> Ending:
+        """Close the open part. The process may stay, for another file."""
+        return Ending()
+
+    def retire(self) -> None:  # noqa: B027
+        """Make sure that the next attempt gets a fresh process."""
+
+    def shut_down(self) -> None:  # noqa: B027
+        """End every process of this stage."""
+
+    @abstractmethod
+    def readable(self, part: Path, events: int) -> int:
+        """Say how many of the first `events` of a part that was never closed read back."""
+
+    @abstractmethod
+    def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        """Write the pieces, of which there may be none, to a new file. May raise BadPart."""
+
+    @abstractmethod
+    def finish(
+        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
+    ) -> None:
+        """Store the record in the file, if its format can, and raise BadPart unless it is right.
+
+        `renumber` says that entries have shifted since some of the events were written.
+        """

@@ -1,0 +1,40 @@
+"""What a reproducer needs to know of a tool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# The folder of a bundle that the tool writes to, and its log there.
+SCRATCH = "out"
+LOG = f"{SCRATCH}/log"
+
+
+@dataclass(frozen=True)
+class Crash:
+    """The batch to run again. `escort` is there only to keep `entries` company."""
+
+    source: Path
+    entries: Sequence[int]
+    escort: Sequence[int] = ()
+    workers: int = 0
+
+
+@dataclass
+class Recipe:
+    """How to run the files that a stage has put into a bundle. Paths start at the bundle."""
+
+    tool: str
+    # Its command on the PATH of a plain installation.
+    usual_command: str
+    # The environment variable that names another command.
+    variable: str
+    arguments: list[str]
+    # A shell condition: the tool did its work. `$status` is its exit status.
+    passed: str
+    # What each file is.
+    contents: dict[str, str] = field(default_factory=dict)
+    # Files too large to copy: where the config expects each, and where it was.
+    borrowed: dict[str, Path] = field(default_factory=dict)
+    # The name in the bundle of each file that the config names.
+    renamed: dict[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,188 @@
+"""Carry out the policy's decisions on one file, until every event is accounted for."""
+
+import contextlib
+import shutil
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from spineboard.config import OnChange, Recovery
+from spineboard.core import words
+from spineboard.core.errors import SetupError
+from spineboard.core.records import Record
+from spineboard.core.vocabulary import SitePattern
+from spineboard.formats import events
+from spineboard.policy import Decision, Plan, Quarantine, Stop, decide
+from spineboard.stage.attempt import Attempt, Ending
+from spineboard.supervisor import evidence, parts, remedies, resume
+from spineboard.supervisor.state import FileState
+
+PROGRESS_SECONDS = 10.0
+STOPPED = Stop("scheduler", "asked to stop")
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a supervisor works. Setting `stop` makes it commit its work and give up."""
+
+    recovery: Recovery = field(default_factory=Recovery)
+    patterns: Sequence[SitePattern] = ()
+    on_change: OnChange = "stop"
+    # Whether all files under the state root must be made alike.
+    campaign: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class RecoveryLoop:
+    """The attempts of one run on one file."""
+
+    def __init__(self, state: FileState, options: Options) -> None:
+        self._state, self._options = state, options
+        self._stage, self._task = state.stage, state.task
+        self._attempt: Attempt | None = None
+        self._crash: str | None = None
+        self._shown_at = time.monotonic()
+        self._in_flight = self._unjournalled = 0
+
+    def run(self) -> Stop | None:
+        """Return why the file cannot be finished now, or None when it can be published."""
+        try:
+            while True:
+                decision = decide(self._state.history, self._options.recovery)
+                if isinstance(decision, Plan) and self._options.stop.is_set():
+                    decision = STOPPED
+                self._explain(decision)
+                if isinstance(decision, Plan):
+                    self._follow(decision)
+                elif isinstance(decision, Quarantine):
+                    self._quarantine(decision.position)
+                elif self._attempt:
+                    self._close()
+                elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
+                    return decision if isinstance(decision, Stop) else None
+        except BaseException:
+            self._stage.shut_down()
+            if self._attempt:
+                self._attempt.close_log()
+            raise
+
+    def _explain(self, decision: Decision) -> None:
+        if self._crash and isinstance(decision, Plan | Stop):
+            lead = "Next" if isinstance(decision, Plan) else "Stopping"
+            self._state.log.info(f"{self._crash}. {lead}: {decision.why}.")
+        self._crash = None
+
+    def _follow(self, plan: Plan) -> None:
+        attempt = self._attempt
+        if attempt is None:
+            self._open(plan.why)
+        elif plan.fresh and (attempt.used or self._state.history.warm):
+            self._close()
+            self._stage.retire()
+        else:
+            attempt.used = True
+            self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
+
+    def _open(self, why: str) -> None:
+        state, options = self._state, self._options
+        number = len(state.timeline.attempts) + 1
+        state.record("attempt", number=number, warm=self._stage.warm, why=why)
+        attempt = self._attempt = Attempt(
+            number,
+            self._task.state,
+            stall_seconds=self._stage.settings.stall_seconds,
+            checkpoint_seconds=options.recovery.checkpoint_seconds,
+            stop=options.stop,
+            on_step=self._show_progress,
+        )
+        attempt.begin_order(options.recovery.startup_seconds)
+        with ThreadPoolExecutor(1) as meanwhile:
+            findings = meanwhile.submit(self._look_back)
+            ending = self._stage.open(self._task, attempt)
+        parts.settle(state, findings.result())
+        answers = {step["t"]: step for step in attempt.steps}
+        if refusal := answers.get("refused"):
+            raise SetupError(f"{self._stage.settings.config}: {refusal['why']}")
+        if ending.over:
+            self._end(attempt, ending)
+            return
+        ready = answers["ready"]
+        if options.campaign:
+            root, name = self._stage.root, self._stage.name
+            remedies.keep_campaign_alike(root, name, ready["provenance"], options.on_change)
+        resume.admit(state, ready, options.on_change)
+
+    def _look_back(self) -> list[Record]:
+        """Learn what the last attempt left, while the next one starts."""
+        history, timeline = self._state.history, self._state.timeline
+        steps = parts.inspect_open_parts(self._state)
+        if history.suspects and history.sizes is None and history.ledger.total:
+            sizes = None
+            # They only help to choose escorts, and a bad event may be what makes them unreadable.
+            with contextlib.suppress(Exception):
+                sizes = events.sizes(self._task.source)
+            entries = [timeline.entry(position) for position in range(history.ledger.total)]
+            known = [sizes[e] for e in entries] if sizes and max(entries) < len(sizes) else []
+            steps.append({"t": "sizes", "sizes": known})
+        return steps
+
+    def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
+        attempt.begin_order(self._options.recovery.startup_seconds)
+        self._state.record("order", progress=attempt.progress.name)
+        ending = give()
+        self._state.record("steps", steps=attempt.steps)
+        self._unjournalled = 0
+        if ending.over:
+            self._end(attempt, ending)
+
+    def _close(self) -> None:
+        attempt = self._attempt
+        assert attempt is not None
+        self._order(attempt, lambda: self._stage.close(attempt))
+        if self._attempt:
+            self._end(attempt, Ending())
+
+    def _end(self, attempt: Attempt, ending: Ending) -> None:
+        attempt.close_log()
+        self._attempt = None
+        if log := self._task.log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            with attempt.log.open("rb") as source, log.open("ab") as target:
+                shutil.copyfileobj(source, target)
+        # A scheduler's signal reaches the tool too, and may reach it first.
+        if not ending.failed or self._options.stop.wait(0.05):
+            self._state.record("end", failure=None, interrupted=ending.failed)
+            return
+        failure = evidence.describe_failure(attempt, ending, self._options.patterns)
+        self._state.record("end", failure=failure, status=ending.status, at=ending.at)
+        self._state.save()
+        in_flight = self._state.timeline.attempts[-1]["in_flight"]
+        where = "outside any batch"
+        if in_flight:
+            entries = in_flight["entries"] or in_flight["escort"]
+            where = f"on {'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
+        cause = f"{failure['kind']}: {failure['headline'][:120]}"
+        self._crash = f"attempt {attempt.number} failed {where} ({cause})"
+
+    def _quarantine(self, position: int) -> None:
+        event = evidence.describe_event(self._state, position)
+        self._state.record("quarantine", position=position, kind=event["kind"], event=event)
+        self._state.log.info(
+            f"quarantined entry {event['entry']} as {event['id']}: "
+            "it fails every trial, and known good work passes."
+        )
+
+    def _show_progress(self, step: Record) -> None:
+        if step["t"] == "batch":
+            # One order can last for hours, with no record that would notice a takeover.
+            self._state.check_lease()
+            self._in_flight = len(step["keep"])
+        elif step["t"] == "done":
+            self._unjournalled += self._in_flight
+            if time.monotonic() - self._shown_at > PROGRESS_SECONDS:
+                self._shown_at = time.monotonic()
+                ledger = self._state.history.ledger
+                done = len(ledger.written) + len(ledger.dropped) + self._unjournalled
+                self._state.log.info(f"{done:,} of {ledger.total:,} entries done")

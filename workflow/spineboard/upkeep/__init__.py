@@ -1,0 +1,1 @@
+"""Make, check, verify and clean a campaign."""

@@ -1,0 +1,63 @@
+"""Make a campaign's folder, in which plain `snakemake` and `snakemake --profile nersc` work."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from spineboard import WORKFLOW_DIR, config
+from spineboard.core import durable
+from spineboard.core.errors import SetupError
+
+CONFIG = "config.yaml"
+BLANK = {
+    "inputs": ["flow/**/*.FLOW.hdf5"],
+    "output_dir": "results",
+    "flow2supera": {"command": "run_flow2supera.py", "config": "fsd_data"},
+    "spine": {"command": "spine", "config": "full_chain.yaml"},
+}
+_SNAKEFILE = '''\
+"""This campaign's workflow: spineboard's rules, and any that you add below."""
+
+import spineboard
+
+
+include: spineboard.SNAKEFILE
+
+
+rule campaign:
+    input:
+        rules.all.input,
+    default_target: True
+'''
+_HEADER = """\
+# Relative paths start at this folder. `inputs` are globs, folders or list files.
+# Leave out `flow2supera` if the inputs are already converted.
+"""
+# Where each shipped profile goes, so that Snakemake finds it.
+_PROFILES = {"default": "profiles/default", "nersc": "nersc"}
+
+
+def refuse_existing(folder: Path) -> None:
+    """Raise unless a campaign can be made in the folder."""
+    if folder.exists() and not folder.is_dir():
+        raise SetupError(f"{folder} is a file. Name a folder.")
+    if (folder / CONFIG).exists():
+        raise SetupError(f"{folder / CONFIG} exists, and is left as it is. Name another folder.")
+
+
+def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
+    """Write the config, a Snakefile and the profiles. No existing file is replaced."""
+    refuse_existing(folder)
+    config.parse(dict(values), folder / CONFIG)
+    texts = {folder / "Snakefile": _SNAKEFILE}
+    for name, place in _PROFILES.items():
+        for path in (WORKFLOW_DIR / "profiles" / name).iterdir():
+            texts[folder / place / path.name] = path.read_text(encoding="utf-8")
+    # The config comes last, so that an interrupted `init` can be repeated.
+    body = yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, width=1000)
+    texts[folder / CONFIG] = note + _HEADER + body
+    for path, text in texts.items():
+        if not path.exists():
+            durable.write_text(path, text)
