@@ -192,6 +192,16 @@ def test_a_stall_is_a_hang_unless_something_came_first(read):
     assert read(step(1) + BREAK, -9, stalled=True).kind == "native_crash"
 
 
+def test_no_event_is_blamed_when_the_caller_knows_that_none_had_started(read):
+    for text, status in (raised("KeyError: 1"), 1), (BREAK, 129), ("", -11):
+        assert read(text, status, started=True).blame == "event"
+        found = read(text, status, started=False)
+        assert (found.kind, found.blame) == ("setup_error", "setup")
+    found = read("", -9, stalled=True, started=False)
+    assert (found.kind, found.blame) == ("hang", "setup")
+    assert read(TIME_LIMIT, 143, started=False).blame == "scheduler"
+
+
 def test_a_site_pattern_outranks_the_rules_or_silences_a_line(read):
     text = "dvs: server 12 lost\n" + raised(OOM)
     lost = [SitePattern(r"^dvs: server \d+ lost", "storage_fault", "node")]

@@ -2,6 +2,7 @@
 
 from spineboard.diagnosis.banner import crash_banner
 from spineboard.diagnosis.describe import diagnose
+from spineboard.diagnosis.logfile import without_colour
 from spineboard.diagnosis.vocabulary import Diagnosis, next_step
 
-__all__ = ["Diagnosis", "crash_banner", "diagnose", "next_step"]
+__all__ = ["Diagnosis", "crash_banner", "diagnose", "next_step", "without_colour"]

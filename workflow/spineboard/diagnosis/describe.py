@@ -179,7 +179,11 @@ def _shorten(text: str, limit: int = _MOST_CHARACTERS) -> str:
 
 
 def _diagnose(
-    log: LogFile, status: int | None, patterns: Sequence[SitePattern], stalled: bool
+    log: LogFile,
+    status: int | None,
+    patterns: Sequence[SitePattern],
+    stalled: bool,
+    started: bool | None,
 ) -> Diagnosis:
     progress = read_progress(log)
     hit = find_cause(log, progress, status, patterns, stalled)
@@ -191,6 +195,9 @@ def _diagnose(
         failure = _worker_death(log, hit)
     else:
         failure = _error(log, hit, status)
+    if started is False and failure.blame == "event" and (hit is None or hit.rule.phrases):
+        failure.kind = "hang" if failure.kind == "hang" else "setup_error"
+        failure.blame = "setup"
     return Diagnosis(
         kind=failure.kind,
         blame=failure.blame,
@@ -210,15 +217,17 @@ def diagnose(
     patterns: Sequence[SitePattern] = (),
     *,
     stalled: bool = False,
+    started: bool | None = None,
 ) -> Diagnosis:
     """Say what went wrong in a log. Raises OSError if it cannot be read.
 
     `exit_status` is in a shell's style (139) or Python's (-11), or None if it is unknown or the
-    process never exited. `stalled` says that the process was ended for its silence.
+    process never exited. `stalled` says that the process was ended for its silence. `started`
+    says whether the tool had begun to read any batch or row, if the caller knows for certain.
     """
     with log.open("rb") as stream:
         if stream.seekable():
-            return _diagnose(LogFile(stream), exit_status, patterns, stalled)
+            return _diagnose(LogFile(stream), exit_status, patterns, stalled, started)
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(stream, copy)
-            return _diagnose(LogFile(copy), exit_status, patterns, stalled)
+            return _diagnose(LogFile(copy), exit_status, patterns, stalled, started)

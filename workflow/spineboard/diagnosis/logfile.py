@@ -9,7 +9,7 @@ BLOCK = 1 << 20
 LINE_LIMIT = 4000
 WINDOW = 1 << 19  # holds gdb's dump of a few hundred threads
 
-_COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[A-Za-z]")
+_COLOUR = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
 # A table's bar, srun's label, torch's rank, and a time stamp added by whatever kept the log.
 _PREFIX = re.compile(
     r"\ufeff?(?:\| | {0,4}\d{1,5}: |\[(?:rank|default)\d+\]: ?"
