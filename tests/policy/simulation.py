@@ -56,6 +56,8 @@ class Faults:
     node_log: dict = field(default_factory=lambda: SEGFAULT)
     node_starts: bool = True
     lost_parts: int = 0
+    # Other slots share the memory, unless a plan is exclusive. These events then do not fit.
+    too_large_in_a_crowd: frozenset = frozenset()
     misread: float = 0.0
     # The batches at which the wrapper is killed.
     kills: frozenset = frozenset()
@@ -81,7 +83,7 @@ class Simulation:
         self.record("source", moved=None)
         self._warm = faults.warm_until is not None
         self._to_lose = faults.lost_parts
-        self._open = self._used = False
+        self._open = self._used = self._crowded = False
         self._age, self._last_kind = 0, None
 
     @property
@@ -122,6 +124,7 @@ class Simulation:
             self._end(None)
         else:
             self._used = True
+            self._crowded = bool(self.faults.too_large_in_a_crowd) and not plan.exclusive
             (self._run_range if self.faults.takes_ranges else self._run_batches)(plan)
 
     def _launch(self):
@@ -162,7 +165,7 @@ class Simulation:
         if failure:
             self._last_kind = failure["kind"]
         self.trace.append((failure, fields))
-        self.record("end", failure=failure, **fields)
+        self.record("end", failure=failure, crowded=self._crowded, **fields)
 
     def _begin(self, batch, workers):
         """Report a batch, and return the failure that strikes whatever is in it."""
@@ -201,6 +204,8 @@ class Simulation:
             return SEGFAULT
         if len(events) > faults.largest_batch:
             return faults.too_large
+        if self._crowded and not events.isdisjoint(faults.too_large_in_a_crowd):
+            return GPU_OOM
         if guilty := events.intersection(faults.guilty):
             return faults.guilty[min(guilty)]
         worn_out = self._age >= (faults.warm_until if self._warm else faults.lifetime)

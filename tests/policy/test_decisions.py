@@ -165,3 +165,7 @@ def test_a_row_folded_into_the_input_runs_beside_an_escort_that_kept_its_proof()
     assert simulation.run() == Finish()
     (trial,) = batches(simulation)[before:]
     assert (trial.keep, len(trial.escort)) == ((0,), 1)
+
+
+def test_an_event_that_is_too_large_only_beside_a_neighbour_is_written():
+    assert lost(finished(Faults(too_large_in_a_crowd=frozenset({40})))) == []

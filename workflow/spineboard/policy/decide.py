@@ -1,5 +1,7 @@
 """The next plan or the verdict, as a pure function of the history."""
 
+from dataclasses import replace
+
 from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.policy.escorts import best_escorts, escorted, next_proof, next_search
 from spineboard.policy.history import MEMORY_KINDS, OUTSIDE, History
@@ -19,6 +21,13 @@ def loss_limit(history: History, limits: Limits) -> int:
 
 def decide(history: History, limits: Limits) -> Decision:
     """Say what to do next."""
+    decision = _decide(history, limits)
+    if isinstance(decision, Plan) and history.crowded and decision.batches:
+        return replace(decision, exclusive=decision.batches[0].role != Role.BULK)
+    return decision
+
+
+def _decide(history: History, limits: Limits) -> Decision:
     ledger = history.ledger
     if history.convicted is not None and _fully_tried(history, history.convicted, limits):
         return Quarantine(history.convicted)
@@ -55,6 +64,8 @@ def _brake(history: History, limits: Limits) -> Stop | None:
         # flow2supera reads every row's truth as it starts, so its file may be at fault.
         own = "setup" if failure["kind"] == "python_exception" else "node"
         return Stop("file" if history.takes_ranges else own, "the tool keeps failing as it starts")
+    if history.spoilt >= REPEATS:
+        return Stop("node", "its suspects never get the memory to themselves")
     if history.control_failures > 1 or history.voided >= REPEATS:
         return Stop("node", "work that passed before now fails")
     if history.failures_in_a_row >= limits.max_attempts_without_progress and not history.strikes:

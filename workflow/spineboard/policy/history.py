@@ -79,6 +79,9 @@ class History:
         self.input_failures = 0
         self.control_failures = 0
         self.voided = 0
+        # Whether a failure came while memory was shared, and how many experiments that spoilt.
+        self.crowded = False
+        self.spoilt = 0
         self.losses: Counter[int] = Counter()
 
     @property
@@ -255,10 +258,13 @@ class History:
             return
         self.failure = failure
         self.pace.good_run = 0
+        self.crowded |= record.get("crowded", False)
         if failure["blame"] in OUTSIDE:
             self.input_failures += failure["blame"] == "input_file"
         elif started is None:
             self.startup_failures += 1
+        elif record.get("crowded") and started["role"] != Role.BULK:
+            self.spoilt += 1
         else:
             self._judge(_batch(started), started["workers"], failure, record.get("at"), accused)
 

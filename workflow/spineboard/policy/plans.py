@@ -42,12 +42,17 @@ class Batch:
 
 @dataclass(frozen=True)
 class Plan:
-    """Run these in order until one fails. `fresh` needs a process that has run nothing yet."""
+    """Run these in order until one fails.
+
+    `fresh` needs a process that has run nothing yet. `exclusive` needs the memory to itself: no
+    other slot of the job may use it meanwhile.
+    """
 
     batches: Sequence[Batch]
     why: str
     workers: int = 0
     fresh: bool = False
+    exclusive: bool = False
 
 
 @dataclass(frozen=True)
