@@ -70,7 +70,7 @@ def test_slots_work_side_by_side(tmp_path):
     (tmp_path / "meet.sh").write_text(f'{script}\nexec {command("converter")} "$@"\n')
     kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash meet.sh"})
     job = convert_job(begin(tmp_path))
-    job.work([None, None])
+    job.work(4)
     assert job.finished == {"a", "b"}
 
 
@@ -81,10 +81,10 @@ def test_a_file_that_blames_two_nodes_is_held_and_its_pack_goes_on(tmp_path):
     kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash ecc.sh"})
     run = begin(tmp_path)
     with pytest.raises(TryAgain, match="2 files left"):
-        convert_job(run).work([None])
+        convert_job(run).work(1)
     assert len(run.notes(BAD_NODES)) == 1
     again = convert_job(run)
-    again.work([None])
+    again.work(1)
     assert (again.finished, again.held) == ({"b"}, {"a"})
 
 
@@ -92,7 +92,7 @@ def test_a_job_that_is_asked_to_stop_wants_to_be_submitted_again(tmp_path):
     stop = threading.Event()
     stop.set()
     with pytest.raises(TryAgain, match="1 file left"):
-        convert_job(begin(kit.make(tmp_path, {"a": "TT"})), stop).work([None])
+        convert_job(begin(kit.make(tmp_path, {"a": "TT"})), stop).work(1)
 
 
 def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):

@@ -89,5 +89,5 @@ def run_here(folder, env=None, stages=None):
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])
             with contextlib.suppress(TryAgain):
-                Job(run, stage, manifest, threading.Event()).work([None])
+                Job(run, stage, manifest, threading.Event()).work(1)
     return log.read_text().splitlines()

@@ -28,7 +28,7 @@ from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
 from spineboard.store.journal import Journal
 from spineboard.store.lease import Lease
 from spineboard.supervisor.files import Supervisor
-from spineboard.supervisor.loop import Options
+from spineboard.supervisor.options import Options
 
 COMMAND = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine" / "run.py")])
 

@@ -11,7 +11,7 @@ from spineboard.core.task import standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.stage import SpineStage
 from spineboard.supervisor.files import Supervisor
-from spineboard.supervisor.loop import Options
+from spineboard.supervisor.options import Options
 
 PATTERNS = ["T" * 100, "T" * 96 + "LELE", "T"]
 

@@ -16,7 +16,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.task import Task, default_state_root
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.supervisor.loop import Options
+from spineboard.supervisor.options import Options
 
 __all__ = ["Campaign", "File"]
 

@@ -12,7 +12,7 @@ from spineboard.core import task
 from spineboard.core.errors import SetupError
 from spineboard.stage.base import Stage
 from spineboard.supervisor.files import Supervisor
-from spineboard.supervisor.loop import Options
+from spineboard.supervisor.options import Options
 from spineboard.supervisor.stopping import stop_on_signals
 
 

@@ -18,7 +18,7 @@ from spineboard.campaign import sidecar
 from spineboard.campaign.backlog import is_complete
 from spineboard.core import messages, words
 from spineboard.core.errors import FileError, SetupError
-from spineboard.jobs import adoption, slots
+from spineboard.jobs import adoption
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import Manifest, Run
 from spineboard.store import summary
@@ -38,25 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--log", type=Path, metavar="FILE", help="gets a copy of every message")
 
 
-def _make_product(run: Run, stage: str, output: str) -> int:
+def _make_product(run: Run, stage: str, output: str, cpus: int) -> int:
     files, failed_before = run.manifest(stage)
     path = os.path.abspath(output)
     chosen = [file for file in files if run.campaign.output(file, stage) == path]
     if not chosen:
         raise SetupError(f"{output} is not among this run's products. Start snakemake again.")
     job = Job(run, stage, Manifest(chosen, failed_before), stop_on_signals())
-    job.work([None])
+    job.work(cpus)
     return 0 if job.finished else FileError.exit_status
 
 
 def _work_through_pack(run: Run, args: argparse.Namespace) -> None:
     manifest = run.manifest(f"{args.step}-{args.pack}")
     job = Job(run, args.step, manifest, stop_on_signals())
-    gpus = slots.visible_gpus() if args.step == "infer" else []
-    parallel = run.campaign.tool(args.step).parallel
-    chosen = slots.choose(gpus, args.cpus, parallel, len(manifest.files))
-    slots.share_threads(len(chosen))
-    job.work(chosen)
+    job.work(args.cpus)
     logger.info(
         f"{args.step} pack {args.pack}: {len(job.finished):,} of {len(manifest.files):,} finished"
     )
@@ -102,7 +98,7 @@ def _step(args: argparse.Namespace) -> int:
     elif args.pack:
         _work_through_pack(this_run, args)
     elif args.output:
-        status = _make_product(this_run, args.step, args.output)
+        status = _make_product(this_run, args.step, args.output, args.cpus)
     else:
         raise SetupError(f"`job {args.step}` needs `--output` or `--pack`.")
     if args.receipt and not status:

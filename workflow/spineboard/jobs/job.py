@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from spineboard.campaign import sidecar
@@ -13,8 +13,10 @@ from spineboard.campaign.layout import File
 from spineboard.core import words
 from spineboard.core.errors import Interrupted, SpineboardError, TryAgain
 from spineboard.core.task import Task
+from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import Manifest, Run
+from spineboard.stages import STAGES
 from spineboard.store import summary
 from spineboard.supervisor.files import Outcome, Supervisor
 
@@ -45,10 +47,14 @@ class Job:
         waiting = [file for file in manifest.files if file.name not in self.held]
         self._queue = deque(sorted(waiting, key=lambda file: file.name in self._second_try))
 
-    def work(self, slots: Sequence[str | None]) -> None:
+    def work(self, cpus: int) -> None:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
-        with ThreadPoolExecutor(max(1, len(slots))) as pool:
-            list(pool.map(self._fill_slot, slots))
+        gpus = slots.visible_gpus() if STAGES[self._stage].wants_gpu else []
+        parallel = self._campaign.tool(self._stage).parallel
+        chosen = slots.choose(gpus, cpus, parallel, max(1, len(self._queue)))
+        slots.share_threads(len(chosen))
+        with ThreadPoolExecutor(len(chosen)) as pool:
+            list(pool.map(self._fill_slot, chosen))
         left = self._files.keys() - self.finished - self.held
         if reason := self._brake.reason:
             logger.warning(reason)

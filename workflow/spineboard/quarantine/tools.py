@@ -17,7 +17,7 @@ from spineboard.core.task import Task
 from spineboard.stage.base import Stage
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.supervisor.loop import Options
+from spineboard.supervisor.options import Options
 
 
 def anchored(command: str, folder: Path) -> list[str]:

@@ -17,8 +17,10 @@ from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.lease import Lease
 from spineboard.supervisor import publish, resume, stopping
-from spineboard.supervisor.loop import STOPPED, Options, RecoveryLoop
-from spineboard.supervisor.remedies import Remedies, note_published
+from spineboard.supervisor.ledger_of_settings import note_published
+from spineboard.supervisor.loop import STOPPED, RecoveryLoop
+from spineboard.supervisor.options import Options
+from spineboard.supervisor.remedies import Remedies
 from spineboard.supervisor.state import FileLog, FileState
 
 Outcome = Summary | SpineboardError

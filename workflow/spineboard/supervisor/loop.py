@@ -2,37 +2,22 @@
 
 import contextlib
 import shutil
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 
-from spineboard.config import OnChange, Recovery
 from spineboard.core import words
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Record
-from spineboard.core.vocabulary import SitePattern
 from spineboard.formats import events
 from spineboard.policy import Decision, Plan, Quarantine, Stop, decide
 from spineboard.stage.attempt import Attempt, Ending
-from spineboard.supervisor import evidence, parts, remedies, resume
+from spineboard.supervisor import evidence, ledger_of_settings, parts, resume
+from spineboard.supervisor.options import Options
 from spineboard.supervisor.state import FileState
 
 PROGRESS_SECONDS = 10.0
 STOPPED = Stop("scheduler", "asked to stop")
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a supervisor works. Setting `stop` makes it commit its work and give up."""
-
-    recovery: Recovery = field(default_factory=Recovery)
-    patterns: Sequence[SitePattern] = ()
-    on_change: OnChange = "stop"
-    # Whether all files under the state root must be made alike.
-    campaign: bool = False
-    stop: threading.Event = field(default_factory=threading.Event)
 
 
 class RecoveryLoop:
@@ -111,7 +96,9 @@ class RecoveryLoop:
         ready = answers["ready"]
         if options.campaign:
             root, name = self._stage.root, self._stage.name
-            remedies.keep_campaign_alike(root, name, ready["provenance"], options.on_change)
+            ledger_of_settings.keep_campaign_alike(
+                root, name, ready["provenance"], options.on_change
+            )
         resume.admit(state, ready, options.on_change)
 
     def _look_back(self) -> list[Record]:

@@ -15,7 +15,7 @@ from spineboard.core.textfile import read_yaml
 from spineboard.formats import events, flow
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.supervisor.remedies import campaign_provenance
+from spineboard.supervisor.ledger_of_settings import campaign_provenance
 from spineboard.supervisor.resume import differences
 from spineboard.upkeep.check_tools import Probe, probe_tool
 

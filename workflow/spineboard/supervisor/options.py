@@ -1,0 +1,20 @@
+"""What a caller tells a supervisor."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from spineboard.config import OnChange, Recovery
+from spineboard.core.vocabulary import SitePattern
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a supervisor works. Setting `stop` makes it commit its work and give up."""
+
+    recovery: Recovery = field(default_factory=Recovery)
+    patterns: Sequence[SitePattern] = ()
+    on_change: OnChange = "stop"
+    # Whether all files under the state root must be made alike.
+    campaign: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)
