@@ -9,6 +9,7 @@ from spineboard.formats import larcv
 from spineboard.stages.flow2supera import hadd
 from spineboard.stages.flow2supera.drops import NAME, DropList, read_warnings
 from spineboard.stages.flow2supera.markers import RowMarkers
+from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.flow2supera.version import versions
 
 TAINTED = "[Inputreader] WARNING: other entries impacted by bad event IDs: "
@@ -55,7 +56,7 @@ def join_lines(tmp_path, monkeypatch):
         for number, source in enumerate(sources):
             source.write_text(f"{number}\n")
         settings, target = Flow2supera(config="2x2", hadd="bash hadd"), tmp_path / "all.root"
-        hadd.join(settings, tmp_path, sources, target)
+        hadd.join(Flow2superaStage(settings, tmp_path, tmp_path), sources, target)
         return target.read_text().split()
 
     return join

@@ -52,6 +52,9 @@ MISTAKES = {
     "spine: the command `no-spine`": {"spine": {"command": "no-spine"}},
     "the command `bash no/run.py`": {"spine": {"command": "bash no/run.py"}},
     "the command `no-hadd`": {"flow2supera": {"hadd": "no-hadd"}},
+    "`false` cannot join two files": {"flow2supera": {"hadd": "false"}},
+    "`true` does not start": {"flow2supera": {"command": "true"}},
+    "`true` ended before SPINE had a config": {"spine": {"command": "true"}},
     "`false` does not start": {"flow2supera": {"command": "false"}},
     "the config fsd_dta is neither": {"flow2supera": {"config": "fsd_dta"}},
     "the config no.yaml does not exist": {"spine": {"config": "no.yaml"}},
@@ -122,7 +125,9 @@ def test_real_spine_finds_missing_weights_behind_an_include(folder):
 
 def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     folder = finished_copy(tmp_path_factory, capsys)
-    assert folder.command("check") == "4 files: 0 to convert, 0 to infer.\nFound no problems.\n"
+    counts, note, verdict = folder.command("check").splitlines()
+    assert (counts, verdict) == ("4 files: 0 to convert, 0 to infer.", "Found no problems.")
+    assert note.startswith("note: spine: ND_CAFMaker") and "enum labels" in note
     (folder.path / "new.ckpt").write_bytes(b"weights")
     write_config(folder.path / "spine.yaml", **{"model.weight_path": "new.ckpt", "base.seed": 1})
     folder.configure(spine={"command": QUICK_SPINE}, flow2supera={"config": "2x2_data"})
@@ -155,7 +160,7 @@ def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):
     make_input(tmp_path / "in.h5", "TTTTTP")
     write_config(tmp_path / "spine.yaml", workers=0)
     folder.configure(inputs=["in.h5"], flow2supera=None)
-    assert folder.command("check", "--try", 3).endswith("infer: 3 events written\n")
+    assert "\ninfer: 3 events written\n" in folder.command("check", "--try", 3)
 
 
 def test_a_failed_trial_names_its_log(folder):

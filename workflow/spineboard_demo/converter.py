@@ -42,8 +42,12 @@ def read_config(config: str) -> tuple[bool, bool]:
     """Whether the config is for simulation, and whether it requires an external trigger."""
     if config in CONFIGS:
         return config in SIMULATION_CONFIGS, config == "fsd_data"
-    block = (yaml.safe_load(Path(config).read_bytes()) or {}).get("Flow2Supera", {})
-    return "sim" in block.get("DataType", ""), bool(block.get("RequireExtTrig"))
+    block = yaml.safe_load(Path(config).read_bytes()).get("Flow2Supera", {})
+    if not isinstance(block, dict):
+        raise TypeError("the Flow2Supera block must be a mapping")
+    # flow2supera reads two items, so a bare `DataType: sim` means data to it.
+    kind, _generator, *_ = block.get("DataType", ["data", ""])
+    return kind == "sim", bool(block.get("RequireExtTrig"))
 
 
 def scan_truth(file: h5py.File, regions: NDArray[Any]) -> dict[int, int]:
@@ -120,7 +124,7 @@ def main() -> int:
     parser.add_argument("-c", "--config", default="", help="a keyword or a YAML file")
     parser.add_argument("-s", "--skip", type=int, default=0, help="first row")
     parser.add_argument("-n", "--num_events", type=int, help="number of rows to visit")
-    parser.add_argument("inputs", nargs="*")
+    parser.add_argument("input_file")
     args = parser.parse_args()
     print("This converter is spineboard's stand-in for flow2supera.")
     if args.output.is_file():
@@ -130,11 +134,11 @@ def main() -> int:
         print("Invalid configuration given:", args.config)
         print("predefined config keys:", list(CONFIGS))
         return 2
-    if not args.inputs:
+    if not args.input_file:
         print("No input files given! Exiting")
         return 3
     ctypes.CDLL(None).signal(int(signal.SIGSEGV), _die_as_under_root)
-    convert(args.inputs[0], args.output, args.config, args.skip, args.num_events)
+    convert(args.input_file, args.output, args.config, args.skip, args.num_events)
     return 0
 
 

@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     if findings.problems:
         return SetupError.exit_status
     if args.trial and findings.sample:
-        check_trial.try_events(campaign, findings.sample[0], args.trial)
+        for line in check_trial.try_events(campaign, findings.sample[0], args.trial):
+            print(line, flush=True)
     elif args.trial:
         print("Nothing to try: no input with events is waiting for its first stage.")
     return 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, ClassVar
 
 from spineboard.config import Recovery, Tool
 from spineboard.core.errors import FileError
+from spineboard.core.records import Provenance
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.formats.events import Kind
@@ -16,6 +18,7 @@ from spineboard.launch import runtime
 from spineboard.policy import Plan
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.essence import essence
+from spineboard.stage.probe import Probe, missing_around, missing_commands
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
@@ -51,6 +54,8 @@ class Stage(ABC):
     cuts_parts: ClassVar[bool] = False
     takes_escorts: ClassVar[bool] = False
     wants_gpu: ClassVar[bool] = False
+    # The keys of its block that hold a command.
+    commands: ClassVar[tuple[str, ...]] = ("command",)
 
     def __init__(
         self,
@@ -84,6 +89,36 @@ class Stage(ABC):
             config = self.digest(config).encode()
         chosen = self.settings.model_dump(mode="json", include=_REQUEST)
         return hashlib.sha256(config + json.dumps(chosen).encode()).hexdigest()
+
+    def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
+        """Find what would stop a launch, with no GPU. Stop at the first layer that lacks something.
+
+        The tool must be able to see the paths in `visible`. `sample` is a sound input.
+        """
+        tool, seconds = self.settings, self.recovery.startup_seconds
+        commands = tool.model_dump(include=set(self.commands))
+        problems = missing_around(tool, self.base, seconds, visible)
+        if problems := problems or missing_commands(tool, self.base, seconds, commands):
+            return Probe(problems)
+        with tempfile.TemporaryDirectory(prefix="spineboard-check-") as scratch:
+            return self.ask_tool(Path(scratch), sample)
+
+    def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
+        """The stage's own layer of `probe`: start the tool itself, and let it do no work."""
+        return Probe()
+
+    def provenance(self) -> Provenance | None:
+        """Return `probe().provenance` by the shortest way."""
+        with tempfile.TemporaryDirectory(prefix="spineboard-check-") as scratch:
+            return self.ask_tool(Path(scratch), None).provenance
+
+    def limited_to(self, entries: int) -> Tool:
+        """Return settings under which a supervised run stops after an input's first entries."""
+        return self.settings
+
+    def try_alone(self, source: Path, entries: int, scratch: Path) -> Path | None:
+        """Make a product of the first entries with no supervisor, if no setting can limit one."""
+        return None
 
     @property
     def warm(self) -> bool:

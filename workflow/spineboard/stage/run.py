@@ -1,5 +1,6 @@
 """Run a command to its end in a tool's environment, outside any attempt."""
 
+import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spineboard.config import Tool
-from spineboard.diagnosis import Diagnosis, diagnose
+from spineboard.core.errors import BY_BLAME, SpineboardError
+from spineboard.diagnosis import Diagnosis, diagnose, without_colour
 from spineboard.launch import runtime
 from spineboard.stage.process import Process
 
 _TICK = 0.1
+_COMPLAINT = re.compile(r"\b(?:error|fatal|failed)\b", re.IGNORECASE)
+_LAST_LINES, _LONGEST = 10, 300
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,18 @@ class Ran:
 
     @property
     def why(self) -> str:
-        """The line that best says why it failed."""
-        if self.diagnosis.python_stack or self.status is None:
+        """The tool's own words for why it failed."""
+        if self.diagnosis.python_stack or self.diagnosis.signal or self.status is None:
             return self.diagnosis.headline
-        return self.text.strip().rpartition("\n")[2].strip() or f"exit status {self.status}"
+        lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
+        # A runtime's reason is often followed by its consequence, and then by advice or usage.
+        said = [line for line in lines[-_LAST_LINES:] if _COMPLAINT.search(line)][:2] or lines[-1:]
+        return "; ".join(line[:_LONGEST] for line in said) or f"exit status {self.status}"
+
+    def blamed(self, otherwise: type[SpineboardError]) -> type[SpineboardError]:
+        """Return the class of error for a fault around the tool, if its log shows one."""
+        blame = self.diagnosis.blame
+        return BY_BLAME[blame] if blame in ("setup", "storage", "node", "scheduler") else otherwise
 
 
 def run_tool(
@@ -67,4 +79,4 @@ def run_tool(
         stream.flush()
         path = Path(stream.name)
         found = diagnose(path, status, stalled=status is None)
-        return Ran(status, path.read_text(errors="replace"), found)
+        return Ran(status, without_colour(path.read_bytes()).decode(errors="replace"), found)

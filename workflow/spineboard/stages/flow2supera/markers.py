@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 ROW = re.compile(rb"\[run_supera\] Processing Entry (\d+) -----")
 _WRITTEN = re.compile(rb"\[run_supera\] (?:storing output|driver total)")
 _SKIPPED = re.compile(rb"WARNING skipping this entry (\d+)|Skipping event (\d+) as there is no")
-_END = b"[run_supera] Total processing time"
+END = "[run_supera] Total processing time"
 
 
 @dataclass
@@ -30,6 +30,6 @@ class RowMarkers:
         elif self.in_flight is not None and _WRITTEN.search(line):
             self.written.add(self.in_flight)
             self.in_flight = None
-        elif _END in line:
+        elif END.encode() in line:
             self.ended = True
         return False

@@ -12,6 +12,7 @@ from spineboard.config import Flow2supera
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError, InputError
 from spineboard.core.fingerprint import fingerprint
+from spineboard.core.records import Provenance
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events, flow, larcv
@@ -20,8 +21,9 @@ from spineboard.launch import runtime
 from spineboard.policy import Batch, Plan, Role
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
+from spineboard.stage.probe import Probe
 from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
-from spineboard.stages.flow2supera import hadd
+from spineboard.stages.flow2supera import command_line, hadd, probe
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
@@ -47,6 +49,7 @@ class Flow2superaStage(Stage):
     block, schema, tool = "flow2supera", Flow2supera, "flow2supera"
     reads, writes, ending = ("flow",), "larcv", ".LARCV.root"
     unit = Unit.RANGE
+    commands = ("command", "hadd")
     settings: Flow2supera
 
     def count(self, source: Path) -> int:
@@ -57,16 +60,25 @@ class Flow2superaStage(Stage):
             )
         return flow.count_entries(source)
 
-    def open(self, task: Task, attempt: Attempt) -> Ending:
-        total, path = flow.count_entries(task.source), self.config_path
+    def provenance(self) -> Provenance:
+        path = self.config_path
         config = path.read_bytes() if path else self.settings.config.encode()
-        provenance = {
+        return {
             "versions": versions(self.settings, self.base),
             "config_hash": hashlib.sha256(config).hexdigest(),
             "weights": {},
         }
+
+    def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
+        return probe.ask(self, scratch, sample)
+
+    def try_alone(self, source: Path, entries: int, scratch: Path) -> Path:
+        return probe.try_rows(self, source, entries, scratch)
+
+    def open(self, task: Task, attempt: Attempt) -> Ending:
+        total = flow.count_entries(task.source)
         sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
-        attempt.report({"t": "ready", **sizes, "provenance": provenance})
+        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
         return Ending()
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
@@ -74,8 +86,8 @@ class Flow2superaStage(Stage):
         rows, ids = batch.keep or batch.escort, flow.trigger_ids(task.source)
         to_the_end = rows[-1] == len(ids) - 1
         part = attempt.folder / f"{attempt.prefix}.root"
-        flags = ["-s", str(rows[0])] * (rows[0] > 0) + ["-n", str(len(rows))] * (not to_the_end)
-        launch = self._launch(task, attempt, part, flags, batch=batch)
+        count = None if to_the_end else len(rows)
+        launch = self._launch(task, attempt, part, rows[0], count, batch=batch)
         progress = launch.progress
         written = [row for row in rows if row not in progress.dropped]
         if not progress.started:
@@ -114,7 +126,8 @@ class Flow2superaStage(Stage):
         task: Task,
         attempt: Attempt,
         output: Path,
-        flags: Sequence[str],
+        skip: int,
+        count: int | None,
         *,
         batch: Batch | None = None,
         until: int | None = None,
@@ -135,7 +148,8 @@ class Flow2superaStage(Stage):
             return Ending(over=True) if far_enough and progress.started else None
 
         with plain_path(output.parent) as plain:
-            process = self._start(task, attempt, plain / output.name, flags)
+            command = command_line.command(self, plain / output.name, task.source, skip, count)
+            process = self._start(task, attempt, command, plain)
             try:
                 on_trial = batch is not None and batch.role == Role.TRIAL
                 wait = TRACE_SECONDS if on_trial else BANNER_SECONDS
@@ -144,23 +158,13 @@ class Flow2superaStage(Stage):
             finally:
                 process.close()
 
-    def _start(self, task: Task, attempt: Attempt, output: Path, flags: Sequence[str]) -> Process:
-        config = self.config_path
-        # The old command line takes its first argument for the output, so -o goes first.
-        command = [*shlex.split(self.settings.command), "-o", str(output)]
-        command += ["-c", str(config or self.settings.config), *flags, str(task.source)]
+    def _start(self, task: Task, attempt: Attempt, command: list[str], folder: Path) -> Process:
         attempt.write_log(f"RUNNING {shlex.join(command)}\n".encode(errors="replace"))
-        mounts = [
-            task.state,
-            output.parent.parent,
-            task.source.parent,
-            task.source.resolve().parent,
-        ]
         argv = runtime.wrap(
             self.settings,
             command,
             self.base,
-            mounts=mounts + ([config.parent] if config else []),
+            mounts=[task.state, folder.parent, task.source.parent, task.source.resolve().parent],
             defaults={"OMP_NUM_THREADS": "1"},
             ends_with_input=True,
         )
@@ -180,7 +184,7 @@ class Flow2superaStage(Stage):
             before = (drops.scanned, len(drops.doubtful))
             # The scan takes as long as a start-up, which no stall limit is meant for.
             attempt.touch(self.recovery.startup_seconds)
-            launch = self._launch(task, attempt, output, ["-s", str(doubtful[0])], until=until)
+            launch = self._launch(task, attempt, output, doubtful[0], None, until=until)
             output.unlink(missing_ok=True)
             if launch.progress.started:
                 _learn(drops, attempt, launch)
@@ -203,7 +207,7 @@ class Flow2superaStage(Stage):
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
         sources = [path for path, _, _ in pieces]
         if len(sources) > 1:
-            hadd.join(self.settings, self.base, sources, target)
+            hadd.join(self, sources, target)
         elif sources:
             shutil.copyfile(sources[0], target)
         else:

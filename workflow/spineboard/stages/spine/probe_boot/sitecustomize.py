@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_SHIM = os.path.normpath(os.path.join(_HERE, "../../stages/spine/shim"))
+_SHIM = os.path.normpath(os.path.join(_HERE, "../shim"))
 
 
 def _load(name: str, path: str) -> Any:
@@ -41,6 +41,7 @@ def _describe(cfg: dict[str, Any]) -> None:
         try:
             source = settings.source_block(settings.prepare(user, "source", "output"))
             facts["trees"] = _trees(source.get("schema") or {})
+            facts["format"] = settings.parameters(user["io"]["writer"]).get("format_version", 1)
             facts["provenance"] = settings.provenance(user)
         except settings.Refused as refusal:
             facts["refused"] = str(refusal)
