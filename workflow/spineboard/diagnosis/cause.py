@@ -6,7 +6,8 @@ from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.logfile import WINDOW, LogFile
 from spineboard.diagnosis.progress import Progress
 from spineboard.diagnosis.python_stack import read_traceback
-from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK, Rank
+from spineboard.diagnosis.rule import Rank
+from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK
 from spineboard.diagnosis.search import Hit, first_hits, first_site_hit
 from spineboard.diagnosis.signals import status_signal
 
@@ -63,6 +64,8 @@ def find_cause(
     if status == 0 and not stalled:
         # A script can hide its tool's status, so certain deaths still count.
         rules = [r for r in rules if r.lasting or (r.rank == Rank.CAUSE and r.kind in _CERTAIN)]
+        if progress.finished:  # a container's clean-up complains of its mounts
+            rules = [rule for rule in rules if rule.blame != "node"]
     hits = first_hits(log, 0, alive, [rule for rule in rules if rule.lasting], harmless)
     hits += first_hits(log, alive, log.size, rules, harmless)
     if not hits and not stalled and (status or (status is None and not progress.finished)):

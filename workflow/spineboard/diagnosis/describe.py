@@ -4,23 +4,18 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from signal import Signals, strsignal
 
 from spineboard.core.fingerprint import token
 from spineboard.core.vocabulary import SitePattern
+from spineboard.diagnosis.acquit import acquit
 from spineboard.diagnosis.cause import find_cause
+from spineboard.diagnosis.fault import Fault, constant_part
 from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
-from spineboard.diagnosis.native_stack import NativeFrame, exiting, native_site, read_native
+from spineboard.diagnosis.native_stack import exiting, native_site, read_native
 from spineboard.diagnosis.progress import Progress, read_progress
-from spineboard.diagnosis.python_stack import (
-    Frame,
-    crash_site,
-    read_dump,
-    read_traceback,
-    startup_verdict,
-)
+from spineboard.diagnosis.python_stack import crash_site, read_dump, read_traceback
 from spineboard.diagnosis.rules import DEAD_WORKER, NATIVE, NATIVE_EXIT, TRACEBACK
 from spineboard.diagnosis.search import Hit
 from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
@@ -30,25 +25,6 @@ from spineboard.diagnosis.vocabulary import Diagnosis
 _MOST_FRAMES = 40
 _MOST_CHARACTERS = 300
 _BANNER = rb"Fatal Python error: |\*\*\* Break \*\*\*"
-# Paths, quoted values, words with a digit in them, and units of size.
-_VARYING = re.compile(
-    r"(?<!\w)'[^']*'|\"[^\"]*\"|(?<!\S)\S*/\S*|(?<![\w.-])[\w.-]*\d[\w.-]*|\b(?:[KMGTP]i?B|bytes)\b"
-)
-
-
-@dataclass
-class _Failure:
-    kind: str
-    blame: str
-    message: str
-    identity: str  # what like failures share, besides their place in the code
-    signal: str | None = None
-    python: list[Frame] = field(default_factory=list)
-    native: list[NativeFrame] = field(default_factory=list)
-
-
-def _constant_part(message: str) -> str:
-    return " ".join(re.findall("[A-Za-z_]+", _VARYING.sub(" ", message)))
 
 
 def _larcv_reason(log: LogFile, offset: int) -> str:
@@ -68,24 +44,22 @@ def _abort_message(lines: Sequence[Line]) -> str:
     return "" if named_signal(first) else first
 
 
-def _native_failure(log: LogFile, start: int, status: int | None) -> _Failure:
+def _native_failure(log: LogFile, start: int, status: int | None) -> Fault:
     lines = log.lines(start, start + WINDOW)
     message = _abort_message(lines)
     named = (named_signal(text) for _, text in lines[:12])
     signal = next(filter(None, named), None) or status_signal(status)
-    identity = _constant_part(message)
+    identity = constant_part(message)
     # Which of its checks finds a damaged heap is a matter of chance.
     if re.search(r"corrupt|(?:free|alloc|chunk|consolidate)\(\): ", message):
         identity = "heap"
     message = message or (signal and strsignal(Signals[signal])) or lines[0].text
-    failure = _Failure("native_crash", "event", message, identity or signal or "", signal)
+    failure = Fault("native_crash", "event", message, identity or signal or "", signal)
     failure.python, failure.native = read_dump(lines), read_native(lines)
     return failure
 
 
-def _crash(
-    log: LogFile, hit: Hit, status: int | None, progress: Progress, stalled: bool
-) -> _Failure:
+def _crash(log: LogFile, hit: Hit, status: int | None, progress: Progress, stalled: bool) -> Fault:
     failure = _native_failure(log, hit.offset, status)
     failure.message += _larcv_reason(log, hit.offset)
     if progress.finished or exiting(failure.native):
@@ -96,7 +70,7 @@ def _crash(
     return failure
 
 
-def _worker_death(log: LogFile, hit: Hit) -> _Failure:
+def _worker_death(log: LogFile, hit: Hit) -> Fault:
     """The main process's own traceback is left out: it shows only where the news reached it."""
     blame = hit.rule.blame
     if dump := log.last(_BANNER, hit.offset - WINDOW, hit.offset):
@@ -106,12 +80,12 @@ def _worker_death(log: LogFile, hit: Hit) -> _Failure:
         return failure
     signal = named_signal(hit.text)
     message = f"{strsignal(Signals[signal])}: {hit.text}" if signal else hit.text
-    return _Failure(hit.rule.kind, blame, message, signal or hit.phrase, signal)
+    return Fault(hit.rule.kind, blame, message, signal or hit.phrase, signal)
 
 
-def _error(log: LogFile, hit: Hit, status: int | None) -> _Failure:
+def _error(log: LogFile, hit: Hit, status: int | None) -> Fault:
     """A failure named by one line, with the stack that belongs to that line."""
-    failure = _Failure(hit.rule.kind, hit.rule.blame, hit.text, hit.phrase, status_signal(status))
+    failure = Fault(hit.rule.kind, hit.rule.blame, hit.text, hit.phrase, status_signal(status))
     if "DataLoader worker" in hit.text and hit.rule.lasting:
         failure.signal = named_signal(hit.text)
         return failure
@@ -120,35 +94,34 @@ def _error(log: LogFile, hit: Hit, status: int | None) -> _Failure:
     lines = log.lines(start, start + WINDOW)
     traceback = read_traceback(lines)
     if hit.rule is TRACEBACK or hit.offset <= traceback.end + LINE_LIMIT:
-        failure.python = traceback.frames
+        failure.python, failure.importing = traceback.frames, traceback.importing
     if hit.rule is TRACEBACK:
-        failure.kind, failure.blame = startup_verdict(failure.python) or (failure.kind, "event")
         failure.message = (traceback.exception or hit.text) + _larcv_reason(log, start)
     if failure.kind == "hang":
         failure.python = read_dump(log.lines(hit.offset, hit.offset + WINDOW))
     if hit.rule is TRACEBACK or (hit.rule.phrases and failure.kind == "setup_error"):
-        failure.identity = _constant_part(failure.message)
+        failure.identity = constant_part(failure.message)
     return failure
 
 
-def _silent(log: LogFile, status: int | None, progress: Progress, stalled: bool) -> _Failure:
+def _silent(log: LogFile, status: int | None, progress: Progress, stalled: bool) -> Fault:
     """The verdict on a log in which no rule matches."""
     if stalled or (status is None and progress.finished is False):
         message = "No progress" if stalled else "The log stops midway, with no error"
         dump = read_dump(log.lines(max(progress.offset, log.size - WINDOW), log.size))
-        return _Failure("hang", "event", message, "", python=dump)
+        return Fault("hang", "event", message, "", python=dump)
     if not status:
-        return _Failure("none", "none", "No failure found", "")
+        return Fault("none", "none", "No failure found", "")
     kind, blame = status_verdict(status)
     if signal := status_signal(status):
         blame = "none" if kind == "native_crash" and progress.finished else blame
-        return _Failure(kind, blame, f"{strsignal(Signals[signal])} ({signal})", signal, signal)
+        return Fault(kind, blame, f"{strsignal(Signals[signal])} ({signal})", signal, signal)
     last = log.lines(log.size - LINE_LIMIT, log.size)[-1:]
     message = " after: ".join([f"Exit status {status}", *(line.text.strip() for line in last)])
-    return _Failure(kind, blame, message, str(status))
+    return Fault(kind, blame, message, str(status))
 
 
-def _headline(failure: _Failure) -> str:
+def _headline(failure: Fault) -> str:
     place = ""
     if failure.kind in ("native_crash", "worker_crash", "hang", "python_exception"):
         native, python = native_site(failure.native), crash_site(failure.python)
@@ -162,7 +135,7 @@ def _headline(failure: _Failure) -> str:
     return _shorten(failure.message, _MOST_CHARACTERS - len(place)) + place
 
 
-def _signature(failure: _Failure) -> str:
+def _signature(failure: Fault) -> str:
     parts = [failure.kind, failure.identity]
     # Memory, a disk or a node fails wherever the program happens to be.
     if failure.blame in ("event", "none"):
@@ -195,9 +168,9 @@ def _diagnose(
         failure = _worker_death(log, hit)
     else:
         failure = _error(log, hit, status)
-    if started is False and failure.blame == "event" and (hit is None or hit.rule.phrases):
-        failure.kind = "hang" if failure.kind == "hang" else "setup_error"
-        failure.blame = "setup"
+    if hit is None or hit.rule.phrases:  # a site's pattern has the last word
+        exited = status is not None and not stalled
+        failure = acquit(log, failure, hit, progress.offset, exited=exited, started=started)
     return Diagnosis(
         kind=failure.kind,
         blame=failure.blame,

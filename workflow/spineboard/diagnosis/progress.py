@@ -12,6 +12,12 @@ _SHIM_BATCH = rb"\[spineboard\] starting entries ([\d ]{1,16000})"
 _FLOW_ENTRY = rb"\] Processing Entry \d"
 _FLOW_DONE = rb"\[run_sup?era\] finished"
 _ANY_STEP = rb"\n(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
+# The lines of a start-up. The last one in a log says what the tool was busy with.
+_START_UP = (
+    rb"(?P<setup>Release version: |\nConfiguration: |Restoring (?:\d+ tensors|weights))"
+    rb"|(?P<input_file>Will load \d+ file|Reading input file\.\.\.)"
+    rb"|entries selected: |\bDone\.|\[run_supera\] startup"
+)
 _MOST_IN_FLIGHT = 100_000
 
 
@@ -71,3 +77,12 @@ def read_progress(log: LogFile) -> Progress:
     # The epoch is rounded, so it is trusted only where there is no count of entries.
     finished = not entries if entries is not None else epoch == 1
     return Progress(offset, finished, iteration, entries or None)
+
+
+def start_up_blame(log: LogFile, stop: int) -> str | None:
+    """`setup` or `input_file`, if the log shows a start-up that was not over by this offset.
+
+    Nothing marks the start of SPINE's first batch, so what follows its last message is unknown.
+    """
+    said = log.last(_START_UP, stop - WINDOW, stop)
+    return said[1].lastgroup if said else None

@@ -9,6 +9,7 @@ from spineboard.diagnosis.logfile import Line
 
 _FRAME = re.compile(r'\s*File "(.+?)", line (\d+|\?+)(?:,? in (.+))?')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z_]\w*|(?<=\.)\w+)(?::(?: .*)?)?$")
+_IMPORT = re.compile(r"\s+(?:from \S+ )?import [\w(*]")
 _CHAINED = ("During handling of the above", "The above exception was", "Original Traceback")
 _WRAPPER = re.compile(r"(?:^|/)spine/shim/|(?:^|/)runpy\.py$|^<frozen runpy>$")
 # Frames that every call passes through, which tell no crash from another.
@@ -42,6 +43,7 @@ class Traceback:
     frames: list[Frame] = field(default_factory=list)
     exception: str = ""
     end: int = 0  # the offset of the chain's last exception
+    importing: bool = False  # Python hides the frames of its import machinery
 
 
 def _frame(text: str) -> Frame | None:
@@ -65,6 +67,8 @@ def read_traceback(lines: Sequence[Line]) -> Traceback:
                 break
         elif frame := _frame(text):
             frames.append(frame)
+        elif not found.exception and _IMPORT.match(text):
+            found.importing = True
         elif frames and _EXCEPTION.match(text):
             # cppyy gives the C++ prototype first, and the message on the next line.
             if text.endswith(("=>", ":")) and index + 1 < len(lines):
@@ -90,17 +94,6 @@ def read_dump(lines: Sequence[Line]) -> list[Frame]:
         elif started and (frame := _frame(text)):
             frames.append(frame)
     return frames
-
-
-def startup_verdict(frames: Sequence[Frame]) -> tuple[str, str] | None:
-    """The kind and blame of an exception that came before any event was read."""
-    building = [frame.file for frame in frames if frame.function == "__init__"]
-    if any(file.endswith("spine/driver.py") for file in building):
-        opening = any(re.search(r"spine/io/(?:core/)?read/", file) for file in building)
-        return ("corrupt_input", "input_file") if opening else ("setup_error", "setup")
-    if any(re.search(r"spine/config/|^<frozen importlib", frame.file) for frame in frames):
-        return "setup_error", "setup"
-    return None
 
 
 def crash_site(frames: Sequence[Frame]) -> list[Frame]:

@@ -8,7 +8,7 @@ from functools import cache
 
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.logfile import LINE_LIMIT, LogFile, clean, without_colour
-from spineboard.diagnosis.rules import Rank, Rule
+from spineboard.diagnosis.rule import Rank, Rule
 
 _NEAR = 16_000
 _LETTERS_ONLY = bytes(c if chr(c) in string.ascii_lowercase else 32 for c in range(256))
