@@ -9,7 +9,7 @@ from spineboard.core.vocabulary import BLAMES, KINDS, SitePattern
 from spineboard.diagnosis import crash_banner, diagnose
 from spineboard.diagnosis.rules import RULES
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "crash-logs"
+SAMPLES = Path(__file__).parents[3] / "shared"
 BREAK = " *** Break *** segmentation violation\n 0x00007f01 in hits::Sum(int) + 0x8 from /l/h.so\n"
 TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-01 DUE TO TIME LIMIT ***\n"
 DEAD = "RuntimeError: DataLoader worker (pid(s) 9) exited unexpectedly"
@@ -253,16 +253,21 @@ def test_crash_banner(text, doomed):
     assert crash_banner(f"{step(1)}{text}\n".encode()) is doomed
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the collected crash logs are not here")
-def test_collected_logs():
-    with (SAMPLES / "cases.tsv").open() as table:
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the collected logs are not here")
+@pytest.mark.parametrize("folder", ["crash-logs", "site-logs"])
+def test_collected_logs(folder):
+    with (SAMPLES / folder / "cases.tsv").open() as table:
         cases = list(csv.DictReader(table, delimiter="\t"))
     assert cases
     for case in cases:
         status = int(case["exit_status"]) if case["exit_status"] else None
-        found = diagnose(SAMPLES / case["file"], status)
+        found = diagnose(SAMPLES / folder / case["file"], status)
         assert (found.kind, found.blame) == (case["kind"], case["blame"]), case["file"]
         assert case["kind"] == "none" or case["key"] in found.headline, case["file"]
-    found = diagnose(SAMPLES / "motivating-crash.log", 129)
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the collected logs are not here")
+def test_the_motivating_crash():
+    found = diagnose(SAMPLES / "crash-logs" / "motivating-crash.log", 129)
     assert found.headline.endswith("::stride")
     assert (found.last_good_iteration, found.entries_in_flight) == (123, [*range(1984, 1989)])

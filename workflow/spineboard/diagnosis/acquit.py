@@ -1,13 +1,31 @@
 """Take the blame from the event when the structure of a failure shows that it lies elsewhere."""
 
+import re
 from dataclasses import replace
 
 from spineboard.diagnosis.fault import Fault, constant_part
-from spineboard.diagnosis.logfile import LogFile
+from spineboard.diagnosis.logfile import LINE_LIMIT, LogFile
 from spineboard.diagnosis.omens import find_omen
-from spineboard.diagnosis.origin import NODE, SETUP, WORKERS, machinery_verdict, start_up_verdict
+from spineboard.diagnosis.origin import (
+    NODE,
+    SETUP,
+    STORAGE,
+    WORKERS,
+    Verdict,
+    machinery_verdict,
+    start_up_verdict,
+)
+from spineboard.diagnosis.progress import never_spoke
 from spineboard.diagnosis.rule import Rank
+from spineboard.diagnosis.rules import NATIVE_EXIT
 from spineboard.diagnosis.search import Hit
+
+_COMPLAINT = re.compile(r"(?i)^(?!.*warn).*(?:\b(?:fatal|error|failed|cannot|unable)\b|_init\b)")
+
+
+def _caused_by(failure: Fault, verdict: Verdict, line: str) -> Fault:
+    kind, blame = verdict
+    return replace(failure, kind=kind, blame=blame, message=line, identity=constant_part(line))
 
 
 def _by_omen(log: LogFile, failure: Fault, alive: int, stop: int) -> Fault | None:
@@ -15,8 +33,7 @@ def _by_omen(log: LogFile, failure: Fault, alive: int, stop: int) -> Fault | Non
     if failure.blame not in ("event", "setup"):
         return None
     if found := find_omen(log, alive, stop, f"{failure.kind}: {failure.message}"):
-        (kind, blame), text = found
-        return replace(failure, kind=kind, blame=blame, message=text, identity=constant_part(text))
+        return _caused_by(failure, *found)
     return None
 
 
@@ -29,7 +46,8 @@ def _by_machinery(failure: Fault, hit: Hit | None, exited: bool) -> Fault | None
     verdict = machinery_verdict(failure.python, failure.native, failure.importing)
     if verdict is None or (verdict == WORKERS and failure.signal):
         return None
-    kind, blame = verdict
+    # A library is mapped from its file, and a bus error is how a failed read of it shows.
+    kind, blame = STORAGE if verdict == SETUP and failure.signal == "SIGBUS" else verdict
     # An exception in the thread that feeds a queue leaves the reader waiting for ever.
     return replace(failure, kind="hang" if verdict == WORKERS and not exited else kind, blame=blame)
 
@@ -52,6 +70,24 @@ def _by_start_up(
     return replace(failure, kind=kind, blame=blame)
 
 
+def _by_silence(
+    log: LogFile, failure: Fault, hit: Hit | None, alive: int, stop: int
+) -> Fault | None:
+    """The verdict on an end with no stack, which came before the tool had printed anything."""
+    wordless = hit is None or hit.rule is NATIVE_EXIT
+    if failure.blame != "event" or failure.kind == "hang" or not wordless:
+        return None
+    if alive or not never_spoke(log, stop):
+        return None
+    if not failure.signal:
+        return replace(failure, kind="setup_error", blame="setup")
+    # A signal loses the tool's buffered lines, so it takes a complaint to show an early end.
+    last = [line.text for line in log.lines(stop - LINE_LIMIT, stop)[-3:]]
+    if said := next(filter(_COMPLAINT.search, last), None):
+        return _caused_by(failure, SETUP, said)
+    return None
+
+
 def acquit(
     log: LogFile, failure: Fault, hit: Hit | None, alive: int, *, exited: bool, started: bool | None
 ) -> Fault:
@@ -64,5 +100,6 @@ def acquit(
         _by_omen(log, failure, alive, stop)
         or _by_machinery(failure, hit, exited)
         or _by_start_up(log, failure, alive, stop, started)
+        or (not started and _by_silence(log, failure, hit, alive, stop))
         or failure
     )

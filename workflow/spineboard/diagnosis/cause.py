@@ -23,6 +23,11 @@ def _explains(hit: Hit, crash: Hit) -> bool:
     return hit.rule is not NATIVE and hit.rule.rank <= Rank.HINT and own_words
 
 
+def _grumble(hit: Hit) -> bool:
+    hint = hit.rule.rank == Rank.HINT and hit.rule.blame == "setup"
+    return hint and not hit.text.startswith("what():")
+
+
 def _choose(log: LogFile, hits: list[Hit]) -> Hit | None:
     raised = next((hit for hit in hits if hit.rule is TRACEBACK), None)
     end = read_traceback(log.lines(raised.offset, raised.offset + WINDOW)).end if raised else 0
@@ -75,6 +80,6 @@ def find_cause(
             hits = [hit for hit in hits if hit.rule is NATIVE or hit.rule.blame == "scheduler"]
     if (stalled or status_signal(status)) and not any(hit.rule is TRACEBACK for hit in hits):
         # A grumble about an optional module explains neither a signal nor a silence.
-        hits = [hit for hit in hits if hit.rule.rank != Rank.HINT or hit.rule.blame != "setup"]
+        hits = [hit for hit in hits if not _grumble(hit)]
     hit = _choose(log, hits)
     return None if stalled and hit and hit.rule in ENDED else hit

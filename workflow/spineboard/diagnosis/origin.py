@@ -13,6 +13,7 @@ Verdict = tuple[str, str]  # a kind and a blame
 
 SETUP = ("setup_error", "setup")
 NODE = ("node_fault", "node")
+STORAGE = ("storage_fault", "storage")
 INPUT = ("corrupt_input", "input_file")
 WORKERS = ("worker_crash", "workers")
 

@@ -86,3 +86,8 @@ def start_up_blame(log: LogFile, stop: int) -> str | None:
     """
     said = log.last(_START_UP, stop - WINDOW, stop)
     return said[1].lastgroup if said else None
+
+
+def never_spoke(log: LogFile, stop: int) -> bool:
+    """Whether a short log holds others' lines before this offset, and none of a tool's start-up."""
+    return 0 < stop < WINDOW and not log.last(_START_UP, 0, stop)

@@ -45,12 +45,14 @@ _GPU = (
         CUDA_ERROR_NO_DEVICE | CUDA_ERROR_SYSTEM_ | cudaErrorNoDevice | cudaErrorSystemNotReady
         GPU requires reset | CUDA error: ... hardware error
         cudaErrorNvlinkUncorrectable | cudaErrorUnknown | CUDA_ERROR_UNKNOWN | cudaErrorContained
-        cudaErrorSystemDriverMismatch | cudaErrorCompatNotSupportedOnDevice | cudaErrorMps
+        cudaErrorSystemDriverMismatch | cudaErrorCompatNotSupportedOnDevice
         CUDA_ERROR_DEVICE_UNAVAILABLE | CUDA_ERROR_NVLINK | CUDA_ERROR_MPS | failed call to cuInit
         MPS client failed to connect | MPS server is not ready | between the MPS server and the MPS
-        DriverAPI::get()->nvml | NVMLError_ | CUDA ... OS call failed
+        NVML_SUCCESS == DriverAPI | NVMLError_ | CUDA ... OS call failed
         ncclSystemError | ncclRemoteError | NCCL ... unhandled system error
+        cuda runtime error ... unknown error | CUDA driver error: unknown error
     """)),
+    Rule("node_fault", "node", ("NCCL ... unhandled cuda error",), Rank.SYMPTOM),
     Rule("gpu_oom", "batch_size", listed("""
         CUDA ... out of memory | HIP out of memory | torch ... OutOfMemoryError:
         cudaErrorMemoryAllocation | CUDA_ERROR_OUT_OF_MEMORY | cupy ... OutOfMemoryError:
@@ -81,6 +83,7 @@ _GPU = (
     """)),
     Rule("gpu_oom", "batch_size", rank=Rank.HINT, phrases=listed("""
         CUBLAS_STATUS_NOT_INITIALIZED | CUDNN_STATUS_NOT_INITIALIZED | unable to find an engine
+        calling `cublasCreate | calling `cusolverDnCreate | calling `cusparseCreate
     """)),
     Rule("gpu_kernel_fault", "event", rank=Rank.HINT, phrases=listed("""
         CUDA error: | cuDNN error: | cuda runtime error | CUBLAS_STATUS_ | CUSPARSE_STATUS_
@@ -96,6 +99,7 @@ _MEMORY = (
         DefaultCPUAllocator: ... memory | Cannot allocate memory | _ArrayMemoryError:
         LLVM ERROR: out of memory | OpenBLAS ... Memory allocation still failed
         OpenBLAS: malloc failed | libgomp: Out of memory | Unable to allocate ... for an array
+        process ... terminated with signal SIGKILL
     """), line="(?i)^(?!.*static TLS)"),
     # The next line may name CUDA, which makes it the GPU's memory.
     Rule("host_oom", "workers", rank=Rank.SYMPTOM, phrases=listed("""

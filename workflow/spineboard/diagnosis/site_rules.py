@@ -43,7 +43,9 @@ STORAGE = (
         filter returned failure during read | inflate() failed | addr overflow | bad superblock
         uproot ... DeserializationError | while decompressing data | LZMAError:
         expected Chunk of length | OSError: ... read data
-        file is already open for write
+        file is already open for write | bad version number for | len not positive after
+        Unable to ... link info | Unable to ... group info | Link iteration failed
+        Error in <TBufferFile::ReadClassBuffer> | Error in <TBufferFile::ReadObject>
     """), line="^(?!.*(plugin|open directory|not registered))"),
 )  # fmt: skip
 
@@ -83,6 +85,8 @@ SETUP = (
         Fatal glibc error: CPU does not support | FATAL: kernel too old
         HDF5 library version mismatched error | HDF5 header files used to compile this application
         Fatal Python error: config_ | Fatal Python error: initfsencoding
+        Fatal error in PMPI_Init | Fatal error in MPI_Init | An error occurred in MPI_Init
+        throwing an instance of 'tbb::
     """)),
     Rule("setup_error", "setup", ("FAILED to",), line="^FAILED to"),  # Shifter
     Rule("setup_error", "setup", rank=Rank.HINT, phrases=listed("""
@@ -99,7 +103,9 @@ SETUP = (
         Resource temporarily unavailable | Address already in use | Text file busy
         No usable temporary directory | getpwuid(): uid not found | urllib.error.
         requests.exceptions. | ssl.SSLError | socket.gaierror | locale::facet::_S_create_c_locale
-        AttributeError: module ... has no attribute | Numpy is not available | _ARRAY_API not found
+        module 'numpy ... has no attribute | module 'torch ... has no attribute
+        module 'scipy ... has no attribute | module 'numba ... has no attribute
+        Numpy is not available | _ARRAY_API not found
         compiled with CPU_ONLY | not compiled with CUDA | not compiled with GPU
         Could not run ... with arguments from the ... backend | Couldn't load custom C++ ops
         OpNamespace ... has no attribute | No threading layer could be loaded
