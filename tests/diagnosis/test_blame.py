@@ -158,7 +158,7 @@ KNOWN = {
     "a container's clean-up": (
         FINISHED + "ERRO[0090] unmounting: Transport endpoint is not connected\n", 0, NOTHING),
 }
-# Written from other reports, after the rules.
+# Written from other reports, after the rules: docs/diagnosis.md gives the scores at first sight.
 LATER = {
     "old torch, unknown error": (
         in_model("RuntimeError: cuda runtime error (999) : unknown error at a.cpp:47"), 1, NODE),
@@ -239,8 +239,71 @@ LATER = {
         "WARN[0000] XDG_RUNTIME_DIR is pointing to a path which is not writable\n" + READY + BREAK,
         129, CRASHED),
 }
+LAST = {
+    "an unwritable home": (
+        raised("OSError: [Errno 30] Read-only file system: '/home/a/.cache'", "bin/run <module>",
+               "a/__init__.py <module>", "pathlib.py mkdir", source="import a"), 1, SETUP),
+    "Singularity has no home": (
+        "ERROR  : Base home directory does not exist within the container: /data\n"
+        "ABORT  : Retval = 255\n", 255, SETUP),
+    "a script's own refusal": ("Error - config file '/a/b.txt' not found\n", 1, SETUP),
+    "a user's packages leak in": (
+        raised("ImportError: libmkl_rt.so: cannot open shared object file", "numpy/a.py <module>"),
+        1, SETUP),
+    "DBSCAN of nothing": (
+        READY + "Found array with 0 sample(s)\n"
+        + raised("ValueError: Found array with 0 sample(s)", *MODEL, "sklearn/a.py check_array"),
+        1, RAISED),
+    "a reduction of nothing": (
+        READY + raised("RuntimeError: cannot perform reduction function max", *MODEL), 1, RAISED),
+    "a reshape of nothing": (
+        in_model("RuntimeError: cannot reshape tensor of 0 elements into shape [0]"), 1, RAISED),
+    "RANSAC fails": (
+        MIDWAY + raised("ValueError: RANSAC could not find a valid consensus", *POST), 1, RAISED),
+    "srun's task is killed": (
+        MIDWAY + "srun: error: c2: task 0: Killed\nsrun: Force Terminated StepId=120.0\n",
+        137, "host_oom workers"),
+    "a requeue": (
+        MIDWAY + "slurmstepd: error: *** JOB 6 ON n1 CANCELLED AT 1 DUE TO JOB REQUEUE ***\n"
+        "slurmstepd: error: Failed to send MESSAGE_TASK_EXIT: Connection refused\n",
+        1, "scheduler_stop scheduler"),
+    "a step that cannot be killed": (
+        MIDWAY + "slurmstepd: error: *** STEP 6.0 STEPD TERMINATED ON n1 AT 1 DUE TO JOB NOT "
+        "ENDING WITH SIGNALS ***\n", None, NODE),
+    "a node fails": (MIDWAY + "salloc: error: Node failure on worker-1\n", None, NODE),
+    "ROOT's interpreter crashes as it starts": (
+        BREAK + "#6  0x7f01 in llvm::sys::add(void*) () from /l/libCling.so\n"
+        "#7  0x7f02 in TROOT::InitInterpreter() () from /l/libCore.so\n", 129, SETUP),
+    "a library's initializer crashes": (
+        BREAK + "#6  0x7f01 in TROOT::GetListOfGlobals (load=true) at TROOT.cxx:17\n"
+        "#7  _dl_init (main_map=0x1, argc=2) at dl-init.c:119\n", 129, SETUP),
+    "cling lacks a symbol": (
+        CONVERTING + "IncrementalExecutor::executeFunction: symbol '_ZN1aE' unresolved while "
+        "linking symbol '__cf_7'!\nYou are probably missing the definition of a\n"
+        "Maybe you need to load the corresponding shared library?\n" + BREAK, 129, SETUP),
+    "cling cannot link": (
+        CONVERTING + "cling JIT session error: Failed to materialize symbols: { (main, { a }) }\n"
+        + raised("TypeError: none of the 2 overloaded methods succeeded", *ROW), 1, SETUP),
+    "cling misses a library, and goes on": (
+        "cling::DynamicLibraryManager::loadLibrary(): libGLU.so.1: cannot open shared object file"
+        "\n" + FINISHED, 0, NOTHING),
+    "a broken pipe to a worker": (
+        MIDWAY + raised("BrokenPipeError: [Errno 32] Broken pipe", *NEXT,
+                        "multiprocessing/connection.py _send"), 1, WORKERS),
+    "too many files": (
+        MIDWAY + raised("OSError: [Errno 24] Too many open files", "pickle.py save",
+                        "multiprocessing/reduction.py reduce_handle"), 1, WORKERS),
+    "MIG miscounts": (
+        BANNER + raised("RuntimeError: device >= 0 && device < num_gpus INTERNAL ASSERT FAILED",
+                        "torch/cuda/__init__.py _lazy_init",
+                        "torch/cuda/__init__.py get_device_properties"), 1, NODE),
+    "the GPU supports nothing": (
+        READY + raised("RuntimeError: CUDA error: operation not supported", *MODEL), 1, NODE),
+    "the GPU supports nothing, at start-up": (
+        BANNER + raised("RuntimeError: CUDA error: operation not supported", *BUILD), 1, NODE),
+}
 # fmt: on
-CASES = KNOWN | LATER
+CASES = KNOWN | LATER | LAST
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -33,7 +33,12 @@ _OMENS = (
         _WORDLESS,
         within=3,
     ),
-    _Omen(SETUP, r"ERROR in cling::CIFactory", _WORDLESS, within=6),
+    _Omen(
+        SETUP,
+        r"ERROR in cling::CIFactory|unresolved while linking|Failed to materialize symbols",
+        rf"{_WORDLESS}|overloaded methods|failed to resolve function",
+        within=6,
+    ),
     # Whatever starts the tool has the last word: Apptainer, podman, Shifter, Lmod or Slurm.
     _Omen(
         SETUP,

@@ -33,7 +33,9 @@ _LOADERS = re.compile(
 # These do call back, so only the innermost frame counts.
 _WORKER_PLUMBING = re.compile(r"/multiprocessing/(?!pool|spawn)|/torch/storage\.py _(?:new_)?share")
 _NATIVE_DRIVERS = re.compile(r"cuInit|nvmlInit")
-_NATIVE_LOADERS = re.compile(r"_*(?:dlopen|dl_open|dl_init)|PyImport_ImportModule|TCling::TCling$")
+_NATIVE_LOADERS = re.compile(
+    r"_*(?:dlopen|dl_open|dl_init)|PyImport_ImportModule|TCling::TCling$|TROOT::InitInterpreter"
+)
 
 _AT_WORK = re.compile(r" (?:forward|process|GetEntry|ReadEvent|__next__|_worker_loop)$")
 _BUILDING = re.compile(

@@ -51,6 +51,7 @@ _GPU = (
         NVML_SUCCESS == DriverAPI | NVMLError_ | CUDA ... OS call failed
         ncclSystemError | ncclRemoteError | NCCL ... unhandled system error
         cuda runtime error ... unknown error | CUDA driver error: unknown error
+        CUDA error: operation not supported | device < num_gpus INTERNAL ASSERT
     """)),
     Rule("node_fault", "node", ("NCCL ... unhandled cuda error",), Rank.SYMPTOM),
     Rule("gpu_oom", "batch_size", listed("""

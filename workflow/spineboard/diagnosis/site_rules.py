@@ -64,7 +64,7 @@ SETUP = (
     Rule("node_fault", "node", listed("""
         DUE TO NODE FAILURE | Node failure on | failed to mount ... in 10s | Hardware Error]
         Task launch for ... failed on node | failed to find loop device | Prolog failure
-        Job credential expired | Error configuring interconnect
+        Job credential expired | Error configuring interconnect | STEPD TERMINATED ON
     """)),
     Rule("setup_error", "setup", listed("""
         error while loading shared libraries | symbol lookup error | ImportError: ... symbol
