@@ -104,6 +104,7 @@ KNOWN = {
     "an illegal instruction midway": (MIDWAY + "Illegal instruction\n", 132, CRASHED),
     "a crash while loading weights": (LOADING + SEGV, 139, SETUP),
     "a crash in the first batch": (READY + SEGV, 139, CRASHED),
+    "a warm process exits in a batch": ("[spineboard] starting entries 4 5\n", 1, RAISED),
     "a crash while opening the input": (OPENING + BREAK, 129, INPUT),
     "a kernel fault while building": (
         raised("RuntimeError: CUDA error: unspecified launch failure", *BUILD), 1, NODE),

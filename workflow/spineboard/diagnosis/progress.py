@@ -14,9 +14,10 @@ _FLOW_DONE = rb"\[run_sup?era\] finished"
 _ANY_STEP = rb"\n(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
 # The lines of a start-up. The last one in a log says what the tool was busy with.
 _START_UP = (
-    rb"(?P<setup>Release version: |SPINE \d+\.\d|\nConfiguration: |Restoring (?:\d+ tensors|weights))"
+    rb"(?P<setup>Release version: |(?m:^SPINE \d[\d.]+ ?$)|\nConfiguration: "
+    rb"|Restoring (?:\d+ tensors|weights))"
     rb"|(?P<input_file>Will load \d+ file|Reading input file\.\.\.)"
-    rb"|entries selected: |\bDone\.|\[run_supera\] startup"
+    rb"|entries selected: |\bDone\.|\[run_supera\] startup|\] starting entries "
 )
 _MOST_IN_FLIGHT = 100_000
 
