@@ -3,6 +3,10 @@
 Each case is a log, an exit status, and its kind and blame, model-labelled.
 """
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 LIB = "/env/lib/python3.11/site-packages/"
@@ -332,3 +336,23 @@ def test_a_stall_is_not_blamed_on_the_code_in_which_it_was_caught(read):
         stack = dumped("", *POST, place).partition("\n")[2]
         found = read(MIDWAY + stack, -9, stalled=True)
         assert (found.kind, found.blame) == ("hang", "event")
+
+
+@pytest.mark.slow
+def test_a_real_numba_cache_with_an_empty_index_is_no_events_fault(read, tmp_path):
+    script = tmp_path / "tool.py"
+    script.write_text(
+        "import numba\n"
+        "@numba.njit(cache=True)\n"
+        "def rare(x): return x\n"
+        "print('entry 0\\nentry 1', flush=True)\n"
+        "rare(1)\n"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    options = {"env": env, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    subprocess.run([sys.executable, script], check=True, **options)
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    ran = subprocess.run([sys.executable, script], check=False, **options)
+    found = read(ran.stdout, ran.returncode, started=True)
+    assert (found.kind, found.blame) == ("setup_error", "setup")

@@ -11,7 +11,7 @@ from spineboard.diagnosis.origin import (
     SETUP,
     STORAGE,
     WORKERS,
-    Verdict,
+    KindAndBlame,
     machinery_verdict,
     start_up_verdict,
 )
@@ -23,7 +23,7 @@ from spineboard.diagnosis.search import Hit
 _COMPLAINT = re.compile(r"(?i)^(?!.*warn).*(?:\b(?:fatal|error|failed|cannot|unable)\b|_init\b)")
 
 
-def _caused_by(failure: Fault, verdict: Verdict, line: str) -> Fault:
+def _caused_by(failure: Fault, verdict: KindAndBlame, line: str) -> Fault:
     kind, blame = verdict
     return replace(failure, kind=kind, blame=blame, message=line, identity=constant_part(line))
 

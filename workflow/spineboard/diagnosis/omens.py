@@ -4,11 +4,11 @@ import re
 from typing import NamedTuple
 
 from spineboard.diagnosis.logfile import WINDOW, LogFile
-from spineboard.diagnosis.origin import NODE, SETUP, Verdict
+from spineboard.diagnosis.origin import NODE, SETUP, KindAndBlame
 
 
 class _Omen(NamedTuple):
-    verdict: Verdict
+    verdict: KindAndBlame
     said: str  # a regular expression for the line
     then: str  # one for the failure that follows, as "kind: message"
     within: int | None = None  # lines between the two; None for any number
@@ -51,7 +51,7 @@ _OMENS = (
 )
 
 
-def find_omen(log: LogFile, alive: int, stop: int, failure: str) -> tuple[Verdict, str] | None:
+def find_omen(log: LogFile, alive: int, stop: int, failure: str) -> tuple[KindAndBlame, str] | None:
     """The verdict and the line, since the last progress, that explains a failure at `stop`."""
     omens = [omen for omen in _OMENS if re.search(omen.then, failure)]
     if not omens:

@@ -9,7 +9,7 @@ from spineboard.diagnosis.native_stack import NativeFrame
 from spineboard.diagnosis.progress import start_up_blame
 from spineboard.diagnosis.python_stack import Frame
 
-Verdict = tuple[str, str]  # a kind and a blame
+KindAndBlame = tuple[str, str]
 
 SETUP = ("setup_error", "setup")
 NODE = ("node_fault", "node")
@@ -51,7 +51,7 @@ def _places(frames: Sequence[Frame]) -> list[str]:
 
 def machinery_verdict(
     python: Sequence[Frame], native: Sequence[NativeFrame], importing: bool
-) -> Verdict | None:
+) -> KindAndBlame | None:
     """The verdict on a stack that ends in code which no event's content reaches."""
     # Further out lies whatever started the work, which may itself be an import.
     inner = list(takewhile(lambda place: not _AT_WORK.search(place), _places(python)))
@@ -68,7 +68,7 @@ def machinery_verdict(
 
 def start_up_verdict(
     log: LogFile, python: Sequence[Frame], alive: int, stop: int
-) -> Verdict | None:
+) -> KindAndBlame | None:
     """The verdict on a failure at offset `stop`, if its stack or the log shows a start-up."""
     places = _places(python)
     if any(map(_AT_WORK.search, places)):
