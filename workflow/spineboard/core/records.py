@@ -1,6 +1,6 @@
 """The facts that are stored about a file, as typed mappings."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -54,6 +54,30 @@ class AttemptSummary(TypedDict):
     in_flight: InFlight | None
 
 
+class FailedTrial(TypedDict):
+    """One failure of a suspect: in a `batch` of ordinary work, beside an `escort`, or `alone`."""
+
+    attempt: int
+    company: Literal["batch", "escort", "alone"]
+    signature: str
+
+
+class Opinion(TypedDict):
+    """One GPU's or host's complete evidence against an event.
+
+    `counted` of the trials weigh against `controls`. `chance` bounds the chance that crashes at
+    random would give such evidence against an innocent event (docs/recovery.md).
+    """
+
+    node: str
+    gpu: str | None
+    trials: list[FailedTrial]
+    counted: int
+    controls_passed: int
+    controls_failed: int
+    chance: float
+
+
 class QuarantinedEvent(Failure):
     """An event and its evidence. `attempts` numbers the attempts that it failed in."""
 
@@ -73,6 +97,8 @@ class QuarantinedEvent(Failure):
     node: str
     log: str
     time: float
+    # Two or more confirm the conviction. Release 1.0.0 recorded none.
+    opinions: NotRequired[list[Opinion]]
 
 
 class Publication(TypedDict):
