@@ -1,0 +1,100 @@
+"""Run Slurm's clients, and tell an outage from an answer."""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# A client that hangs counts as an outage.
+CLIENT_SECONDS = 120
+# Linux takes no argument above 128 kB.
+_NAMES_AT_ONCE = 500
+_OUTAGE = re.compile(
+    r"timed out|unable to contact|connection (refused|reset|failure)|(send|receive) failure"
+    r"|zero bytes were transmitted|standby mode|temporarily|try again|not connected|broken pipe"
+    r"|no route to host|is unreachable|unexpected message|insane message|authentication error"
+    r"|talking to the database|connect to database|persistent connection|submissions disabled"
+    r"|presently disabled|inactive or drain|I/O error writing script",
+    re.IGNORECASE,
+)
+# Slurm's text beside these is the same for a wall time that no waiting would mend.
+_SUBMIT_LIMIT = re.compile(r"(Max|Grp)SubmitJob")
+
+
+class Outage(Exception):
+    """Slurm did not answer. What was asked may have been done all the same."""
+
+
+class QueueFull(Exception):
+    """A limit on the number of submitted jobs is reached."""
+
+
+class Refusal(Exception):
+    """Slurm said no, and would say so again."""
+
+
+class Seen(NamedTuple):
+    """What Slurm says of a job."""
+
+    id: str
+    name: str
+    state: str
+    nodes: str
+    # Only the queue knows this of a job that ended itself in its grace time.
+    preempted: bool = False
+
+
+def run(argv: Sequence[str], script: str = "") -> str:
+    """Return what a client prints, or raise one of the three errors with its reason."""
+    try:
+        done = subprocess.run(
+            argv,
+            input=script,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=CLIENT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise Outage(f"no answer in {CLIENT_SECONDS} s") from None
+    except FileNotFoundError:
+        raise Refusal(f"{argv[0]} is not on PATH") from None
+    except OSError as error:
+        raise Outage(str(error)) from None
+    if done.returncode == 0:
+        return done.stdout
+    reason = " ".join(done.stderr.split()) or f"exit status {done.returncode}"
+    if _SUBMIT_LIMIT.search(reason):
+        raise QueueFull(reason)
+    if done.returncode < 0 or _OUTAGE.search(reason):
+        raise Outage(reason)
+    raise Refusal(reason)
+
+
+def _ask(argv: list[str], names: Sequence[str], columns: int) -> list[list[str]]:
+    lines = []
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        lines += run([*argv, "--name", ",".join(names[start : start + _NAMES_AT_ONCE])]).split("\n")
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines]
+    return [row for row in rows if len(row) == columns and row[0].isdecimal()]
+
+
+def accounting(names: Sequence[str]) -> list[Seen]:
+    """Ask sacct about the jobs of these names. A site without it knows of none."""
+    argv = ["sacct", "-X", "--parsable2", "--noheader", "--clusters=all", "--starttime=now-2days"]
+    try:
+        rows = _ask([*argv, "--format=JobIDRaw,JobName,State,NodeList"], names, 4)
+    except Refusal:
+        return []
+    # As in "CANCELLED by 123".
+    return [Seen(id, name, state.partition(" ")[0], nodes) for id, name, state, nodes in rows]
+
+
+def queue(names: Sequence[str], elsewhere: Sequence[str] = ()) -> list[Seen]:
+    """Ask squeue, which forgets a job some minutes after its end."""
+    argv = ["squeue", "--noheader", "--states=all", *elsewhere]
+    try:
+        rows = _ask([*argv, "--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:"], names, 5)
+    except Refusal as error:
+        raise Outage(str(error)) from None
+    return [Seen(id, name, state, nodes, at[:1].isdigit()) for id, name, state, nodes, at in rows]

@@ -1,0 +1,176 @@
+"""Get each job into Slurm once, and follow it to its end, whether or not Slurm answers."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from snakemake_executor_plugin_slurm.validation import validate_or_get_slurm_job_id
+
+from snakemake_executor_plugin_spineboard import clients
+from snakemake_executor_plugin_spineboard.clients import Outage, QueueFull, Refusal, Seen
+
+# A job that neither the queue nor accounting knows at this many polls in a row is lost.
+POLLS_TO_LOSE = 3
+# A busy Slurm may act on a request after its client has given up, so one look is not enough.
+POLLS_TO_DOUBT = 2
+COMPLETED = "COMPLETED"
+_ENDINGS = {
+    "TIMEOUT": "reached its time limit",
+    "PREEMPTED": "was preempted",
+    "CANCELLED": "was cancelled",
+    "NODE_FAIL": "lost its node",
+    "BOOT_FAIL": "lost its node",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "DEADLINE": "could not start before its --deadline",
+    "REVOKED": "was revoked",
+    "SPECIAL_EXIT": "failed",
+    "FAILED": "failed",
+    "LOST": "is known to neither squeue nor sacct",
+}
+# What a job says when it stops by itself. SIGURG is the warning that the profiles ask for.
+_OUT_OF_TIME = re.compile("time limit|SIGURG")
+
+
+@dataclass(eq=False)
+class Submission:
+    """One submission of a job. Slurm is asked for it by its name, which no other has."""
+
+    name: str
+    sbatch: str
+    script: str
+    id: str | None = None
+    # An sbatch got no answer, so the job may be in the queue.
+    in_doubt: bool = False
+    polls_unseen: int = 0
+    ended: Seen | None = None
+    refusal: str | None = None
+
+    def ending(self, last_words: str) -> str:
+        """Say how the job ended. Slurm calls it FAILED if it stopped itself, for any reason."""
+        assert self.ended
+        if self.ended.preempted:
+            return _ENDINGS["PREEMPTED"]
+        if self.ended.state == "FAILED" and _OUT_OF_TIME.search(last_words):
+            return "stopped ahead of its time limit"
+        return _ENDINGS[self.ended.state]
+
+
+class Slurm:
+    """The controller's dealings with Slurm. `send` and `poll` update the submissions."""
+
+    def __init__(self, logger: Any, patience_seconds: float, use_accounting: bool) -> None:
+        self._logger, self._patience = logger, patience_seconds
+        self._use_accounting = use_accounting
+        # The flag that reaches other clusters, once a job is sent to one.
+        self.elsewhere: list[str] = []
+        # What is being waited for: since when, and Slurm's latest reason.
+        self._waits: dict[str, tuple[float, str]] = {}
+
+    def _wait(self, what: str, reason: object) -> None:
+        if what not in self._waits:
+            self._logger.warning(f"Waiting for {what}, which costs no retry: {reason}")
+        self._waits[what] = self._waits.get(what, (time.monotonic(),))[0], str(reason)
+
+    def _resume(self, what: str) -> None:
+        if self._waits.pop(what, None):
+            self._logger.info(f"No longer waiting for {what}.")
+
+    def out_of_patience(self, submissions: Sequence[Submission]) -> str | None:
+        """Say why the run should stop, if it has waited too long with no job that Slurm shows."""
+        # Jobs in the queue are progress, and will make room for others.
+        if any(s.id for s in submissions) and "an answer about jobs" not in self._waits:
+            self._waits = {what: (time.monotonic(), why) for what, (_, why) in self._waits.items()}
+        for what, (since, reason) in self._waits.items():
+            if (waited := time.monotonic() - since) > self._patience:
+                return f"Gave up waiting for {what} after {waited / 60:.0f} minutes: {reason}"
+        return None
+
+    def send(self, submissions: Sequence[Submission]) -> None:
+        """Submit those that are surely not in the queue, until one meets an outage."""
+        full: set[str] = set()
+        for submission in submissions:
+            if submission.id or submission.in_doubt:
+                continue
+            # A limit holds for one account and QOS, so other jobs may still get in.
+            kind = " ".join(re.findall(r" (?:-A |-p |--qos=)\S+", submission.sbatch))
+            if kind in full:
+                continue
+            try:
+                answer = clients.run(["sh", "-c", f"exec {submission.sbatch}"], submission.script)
+                submission.id = validate_or_get_slurm_job_id(answer.strip().split(";")[0], answer)
+            except Outage as reason:
+                submission.in_doubt, submission.polls_unseen = True, 0
+                self._wait("sbatch", reason)
+                return
+            except QueueFull as reason:
+                full.add(kind)
+                self._wait("room in the queue", reason)
+            except Refusal as reason:
+                submission.refusal = str(reason)
+            self._resume("sbatch")
+        if submissions and not full:
+            self._resume("room in the queue")
+
+    def _look(self, names: list[str]) -> tuple[dict[str, dict[str, Seen]], bool]:
+        """Return the jobs by name and id, and whether a job that is absent is surely unknown."""
+        found: dict[str, dict[str, Seen]] = {name: {} for name in names}
+        outages: list[Outage] = []
+
+        def ask(client: Callable[[list[str]], list[Seen]], these: list[str]) -> None:
+            try:
+                for seen in client(these):
+                    found.get(seen.name, {})[seen.id] = seen
+            except Outage as reason:
+                outages.append(reason)
+
+        if self._use_accounting:
+            ask(clients.accounting, names)
+        # NERSC prefers sacct. The queue is asked only where it may know better.
+        unsure = [
+            name
+            for name, jobs in found.items()
+            if not jobs or any(job.state in _ENDINGS for job in jobs.values())
+        ]
+        ask(lambda these: clients.queue(these, self.elsewhere), unsure)
+        if outages and not all(found.values()):
+            self._wait("an answer about jobs", outages[-1])
+        else:
+            self._resume("an answer about jobs")
+        return found, not outages
+
+    def poll(self, submissions: Sequence[Submission]) -> None:
+        """Learn which submissions have ended, and which of those in doubt went through."""
+        sent = [submission for submission in submissions if submission.id or submission.in_doubt]
+        found, sure = self._look([submission.name for submission in sent])
+        for submission in sent:
+            jobs = found[submission.name]
+            if jobs and submission.in_doubt:
+                submission.id, submission.in_doubt = min(jobs, key=int), False
+                self._resume("sbatch")
+            if seen := jobs.pop(submission.id or "", None):
+                submission.polls_unseen = 0
+                if seen.state == COMPLETED or seen.state in _ENDINGS:
+                    submission.ended = seen
+            elif sure:
+                submission.polls_unseen += 1
+                if submission.in_doubt:
+                    submission.in_doubt = submission.polls_unseen < POLLS_TO_DOUBT
+                elif submission.id and submission.polls_unseen >= POLLS_TO_LOSE:
+                    submission.ended = Seen(submission.id, submission.name, "LOST", "")
+            # A request that was given up for lost has been served after all.
+            if twins := [id for id, job in jobs.items() if job.state in ("PENDING", "RUNNING")]:
+                with contextlib.suppress(Outage, Refusal):
+                    clients.run(["scancel", *self.elsewhere, *twins])
+
+    def cancel(self, submissions: Sequence[Submission]) -> None:
+        """Cancel whatever is, or may be, in the queue."""
+        ids = [submission.id for submission in submissions if submission.id]
+        requests = [[f"--name={s.name}"] for s in submissions if s.in_doubt]
+        try:
+            for request in filter(None, [ids, *requests]):
+                clients.run(["scancel", *self.elsewhere, *request])
+        except (Outage, Refusal) as reason:
+            self._logger.warning(f"Could not cancel this run's jobs ({reason}). Use scancel.")
