@@ -1,4 +1,4 @@
-# Take every input through flow2supera and SPINE. The campaign is `config.yaml` in this folder.
+# Take every input through the campaign's stages. The campaign is `config.yaml` in this folder.
 
 from snakemake.utils import min_version
 
@@ -10,8 +10,8 @@ wiring = Wiring(workflow, config)
 
 
 include: "rules/campaign.smk"
-include: "rules/convert.smk"
-include: "rules/infer.smk"
+include: "rules/stages.smk"
+include: "rules/products.smk"
 include: "rules/report.smk"
 
 

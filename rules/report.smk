@@ -1,9 +1,9 @@
 # The campaign's page inside `snakemake --report`.
 
-from spineboard.report.attachment import fresh_page
+from spineboard.report.attachment import write_page
 
 
 rule attach_report:
     """Give `snakemake --report` the page of `spineboard report`, made afresh. It runs no job."""
     input:
-        fresh_page(wiring.campaign),
+        wiring.page(write_page),

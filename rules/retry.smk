@@ -1,10 +1,12 @@
 # The jobs of `spineboard quarantine retry --profile NAME`, which starts this file by itself.
 # The rules have the names of the stages, so a profile gives them the same resources.
 
-from spineboard.workflow.wiring import Wiring
+from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard.quarantine.jobs import RetryWiring
+from spineboard.workflow.wiring import Wiring, bad_nodes
 
 wiring = RetryWiring(config["run"])
+released_profiles.take_over()
 
 
 rule all:
@@ -21,6 +23,8 @@ rule convert:
         wiring.log("convert-{pack}"),
     conda:
         Wiring.own_environment
+    resources:
+        bad_nodes=lambda _: bad_nodes(wiring.run),
     params:
         job=wiring.job,
         cpus=Wiring.pack_cpus,

@@ -17,10 +17,12 @@ __use_yte__: true
 __definitions__:
   - |
     def extra(minutes):
-        # SIGURG is the one warning that reaches the supervisor without killing Snakemake.
+        # A job stops ahead of its deadline by itself. SIGURG, which disturbs nothing else, warns
+        # it of a limit that is shortened while it runs.
         return f"'--licenses=scratch,cfs --signal=URG@{min(180, 5 * minutes)}'"
 
-executor: slurm
+# The official Slurm executor, made to outlast outages.
+executor: spineboard
 # Jobs in the queue at once. The `debug` QOS allows 5.
 jobs: '?5 if "debug" in (gpu_qos, cpu_qos) else 100'
 # Submissions of one pack after its first: time limits, preemptions and bad nodes each use one.
@@ -32,11 +34,10 @@ scheduler: greedy
 local-cores: 1
 latency-wait: 60
 # Slurm's own requeueing would hide a job from the controller, which resubmits it instead.
-slurm-no-requeue: true
-# The plugin's --wrap cannot quote every path.
-slurm-pass-command-as-script: true
+spineboard-no-requeue: true
 # The interval grows to 3 minutes while nothing ends. NERSC asks for few Slurm commands.
-slurm-init-seconds-before-status-checks: 30
+spineboard-init-seconds-before-status-checks: 30
+spineboard-delete-logfiles-older-than: 30
 
 # A rule of your own gets a share of a CPU node.
 default-resources:
@@ -46,6 +47,7 @@ default-resources:
   runtime: 30
   # Zero sends no --mem. NERSC gives memory by CPU, and refuses a shared GPU job that asks for more.
   mem_mb: 0
+  disk_mb: 0
 
 set-resources:
   convert:

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from spineboard.workflow.slurm import POLLS_TO_GIVE_UP, Watch
 
 from kit import campaign as kit
 from spineboard.campaign import backlog
@@ -11,7 +12,6 @@ from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.job import BAD_NODES, Job
 from spineboard.jobs.run import Manifest, Run
-from spineboard.workflow.slurm import POLLS_TO_GIVE_UP, Watch
 from spineboard_demo.campaign import command
 
 

@@ -1,20 +1,20 @@
 """The job graph that Snakemake resolves. No job runs, so products and state are made by hand."""
 
-import re
 import shutil
-from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from kit import campaign as kit
+from kit.graph import counts, plan
 from spineboard import SNAKEFILE, WORKFLOW_DIR
 from spineboard.jobs import adoption
 
+pytestmark = pytest.mark.slow
+
 
 def jobs(folder, *args):
-    dot = kit.snakemake(folder, "--dag", "dot", *args)
-    # Snakemake draws a job that need not run with a dashed line.
-    return Counter(re.findall(r'label = "(\w+)[^\n]*style="rounded"', dot))
+    return counts(plan(folder, *args))
 
 
 def empty_inputs(folder, count):
@@ -26,10 +26,17 @@ def empty_inputs(folder, count):
 
 def test_each_file_gets_a_job_per_stage_and_a_dry_run_writes_nothing(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 3)
-    assert jobs(folder) == {"convert": 3, "infer": 3, "campaign": 1}
-    kit.snakemake(folder, "--dry-run")
+    graph = plan(folder)
+    assert counts(graph) == {"convert": 3, "infer": 3, "campaign": 1}
+    for job in graph:
+        assert all(path.startswith(".snakemake/") for path in job["output"])
+        if job["rule"] == "infer":
+            assert job["needs"] == [f"convert-{job['wildcards']['pack']}"]
+            assert (WORKFLOW_DIR / "envs/spine-cpu.yaml").samefile(job["conda"])
+        else:
+            assert job["conda"] is None
     assert not (folder / "results").exists()
-    assert not (folder / ".snakemake" / "spineboard").exists()
+    assert list(folder.glob(".snakemake/spineboard*")) == []
 
 
 def test_without_flow2supera_there_is_no_convert_job(tmp_path):
@@ -66,7 +73,7 @@ def test_products_follow_templates_and_nothing_is_converted_for_an_existing_outp
     assert jobs(folder) == expected
     # A refused output is looked at again in every run, and never made again unasked.
     campaign = kit.load(folder)
-    adoption.adopt(campaign, campaign.files()[1], print)
+    adoption.adopt(campaign, campaign.files()[1])
     assert jobs(folder, "--forceall") == expected
 
 
@@ -83,16 +90,26 @@ def test_a_bad_config_stops_snakemake_with_one_plain_message(tmp_path, changes, 
     assert said in text and "Traceback" not in text
 
 
-def test_only_spine_s_rule_takes_the_conda_environment(tmp_path):
+def test_a_product_by_name_needs_only_its_own_packs(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}, spine={"files_per_job": 2}), 5)
+    graph = plan(folder, "results/run.0000004.MLRECO_SPINE.hdf5", "results/run.0000000.LARCV.root")
+    packs = {(job["rule"], job["wildcards"].get("pack")) for job in graph}
+    named = {("confirm", None), ("collect", None)}
+    assert packs == {("convert", "0001"), ("convert", "0003"), ("infer", "0003")} | named
+
+
+def test_a_mistyped_key_is_refused_and_the_keys_of_the_user_s_rules_pass(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 1)
-    probe = """
-from snakemake.iocontainers import Wildcards
-for name in ("convert", "infer"):
-    spec = workflow.get_rule(name).expand_conda_env(Wildcards(fromdict={"file": "a"}))
-    print(name, "uses", spec and spec.file.get_path_or_uri(secret_free=True))
-"""
+    text = kit.snakemake(folder, "--config", "on_chnage=redo", status=2)
+    assert "Did you mean 'on_change'?" in text and "Traceback" not in text
     with (folder / "Snakefile").open("a") as snakefile:
-        snakefile.write(probe)
-    used = dict(re.findall(r"(\w+) uses (.*)", kit.snakemake(folder, "--list-rules")))
-    assert used["convert"] == "None"
-    assert (WORKFLOW_DIR / "envs/spine-cpu.yaml").samefile(used["infer"])
+        snakefile.write('mine = config["input"]\n')
+    assert jobs(folder, "--config", "input=a", "colour=red", "retry_failed=true")["infer"] == 1
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_dry_run_for_nersc_is_quiet(tmp_path, released):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    if released:
+        shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), folder / "nersc/profile.yaml")
+    assert "warning" not in kit.snakemake(folder, "--profile", "nersc", "--dry-run").lower()

@@ -5,13 +5,19 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+
+import pytest
 
 from kit import campaign as kit
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
+from quarantine import scenes
 from spineboard import cli
 from spineboard.campaign import status
 from spineboard.upkeep import verify
+
+pytestmark = pytest.mark.slow
 
 OWN_RULE = """
 rule sizes:
@@ -27,6 +33,8 @@ module reco:
     snakefile: str(spineboard.SNAKEFILE)
 use rule * from reco exclude all
 """
+QUICK_SPINE = {"command": scenes.QUICK_SPINE, "config": "quick.yaml"}
+QUICK_CONFIG = "crash_on: -1\nio: {reader: {}, writer: {name: hdf5}}\n"
 
 
 def unsound(folder):
@@ -81,6 +89,48 @@ def test_a_product_survives_the_failure_of_the_job_that_published_it(tmp_path):
     (folder / "Snakefile").write_text(INCLUDED + failing)
     kit.snakemake(folder, "results/a.LARCV.root", status=1)
     assert stamps(folder, "*.root")
+
+
+def test_inputs_of_any_name_and_date_run_and_can_be_asked_for(tmp_path):
+    names = ["line\nbreak", "{word} $HOME 'a' \"b\" \\ *", "-\x1b[31m\t%s", os.fsdecode(b"caf\xe9")]
+    folder = kit.make(tmp_path, {"plain": "TT"}, spine=QUICK_SPINE)
+    (folder / "quick.yaml").write_text(QUICK_CONFIG)
+    ahead = time.time() + 3 * 3600
+    for name in names:
+        path = shutil.copy(folder / "flow/plain.FLOW.hdf5", folder / f"flow/{name}.FLOW.hdf5")
+        os.utime(path, (ahead, ahead))
+    kit.snakemake(folder, "all", f"results/{names[0]}.MLRECO_SPINE.hdf5")
+    assert set(stamps(folder)) == {f"{name}.MLRECO_SPINE.hdf5" for name in ("plain", *names)}
+
+
+def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails(tmp_path):
+    folder = kit.make(tmp_path, {"a": "TT"}, spine=QUICK_SPINE | {"files_per_job": 2})
+    config, sizes = folder / "quick.yaml", folder / "sizes.txt"
+    config.write_text(QUICK_CONFIG)
+    kit.snakemake(folder)
+    (folder / "Snakefile").write_text(INCLUDED + OWN_RULE.format(products="wiring.products()"))
+    kit.snakemake(folder)
+    # No date gives the stale product away.
+    product, ahead = folder / "results/a.MLRECO_SPINE.hdf5", time.time() + 3600
+    for path in (product, sizes):
+        os.utime(path, (ahead, ahead))
+    before, handed = stamps(folder), sizes.stat().st_mtime_ns
+
+    config.write_text(QUICK_CONFIG.replace("crash_on", "the_stand_in_needs_crash_on"))
+    text = kit.snakemake(folder, "--config", "on_change=redo", status=1)
+    assert "results/a.MLRECO_SPINE.hdf5 was not finished" in text
+    assert stamps(folder) == before and sizes.stat().st_mtime_ns == handed
+
+    config.write_text(QUICK_CONFIG.replace("-1", "-2"))
+    kit.snakemake(folder, "--config", "on_change=redo")
+    assert stamps(folder) != before and sizes.stat().st_mtime_ns != handed
+
+    # A finished product is no rule's output, and an intermediate that was cleaned comes back.
+    before = stamps(folder)
+    kit.snakemake(folder, "--delete-all-output")
+    (folder / "results/a.LARCV.root").unlink()
+    kit.snakemake(folder, "results/a.LARCV.root")
+    assert stamps(folder) == before and stamps(folder, "*.root")
 
 
 def test_packs_feed_a_rule_of_a_workflow_that_imports_the_module(tmp_path):

@@ -23,6 +23,8 @@ FORMAT = 1
 # Relative, so that no text of the user's is in a path that Snakemake reads as a pattern.
 ROOT = Path(".snakemake/spineboard")
 KEPT_DAYS = 30
+# The manifests that are not a pack's.
+ADOPT, CLOSE, HELD = "adopt", "close", "held"
 
 
 class Manifest(NamedTuple):
@@ -37,6 +39,16 @@ def note_name(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
+def pack_name(stage: str, number: str) -> str:
+    """Return the name of a pack's manifest, receipt and log."""
+    return f"{stage}-{number}"
+
+
+def receipt_line(stage: str, name: str) -> str:
+    """Return the line by which a pack's receipt says that it finished a file."""
+    return f"{stage}-{note_name(name)}"
+
+
 class Run:
     """A run's folder. Jobs take the config from here, so an edit does not reach them."""
 
@@ -48,8 +60,19 @@ class Run:
         """Name a run, without writing anything."""
         return cls(ROOT / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
+    def receipt(self, name: str) -> str:
+        """Return the file that a job leaves when it need not run again."""
+        return f"{self.folder}/receipts/{name}"
+
+    def log(self, name: str) -> str:
+        """Return the log of a job's latest submission."""
+        return f"{self.folder}/logs/{name}.log"
+
     def _write(self, name: str, **values: Any) -> None:
-        durable.write_text(self.folder / f"{name}.json", json.dumps({"format": FORMAT, **values}))
+        # Not synced: a run may have a manifest for each file, and no later run needs them.
+        path = self.folder / f"{name}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"format": FORMAT, **values}))
 
     def _read(self, name: str) -> dict[str, Any]:
         path = self.folder / f"{name}.json"

@@ -81,10 +81,7 @@ class RetryWiring(Plan):
     """What rules/retry.smk asks for."""
 
     def __init__(self, folder: str) -> None:
-        from spineboard.workflow import slurm
-
         super().__init__(folder)
-        slurm.mend_plugin(self.run)
         self.job = shlex.join([sys.executable, "-u", "-m", __name__, folder])
 
     def log(self, name: str) -> str:

@@ -1,0 +1,86 @@
+"""What each kind of job does, and what it leaves in the run's folder."""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from spineboard.campaign import sidecar
+from spineboard.campaign.backlog import is_complete
+from spineboard.core import durable, messages, words
+from spineboard.core.errors import FileError, SpineboardError
+from spineboard.jobs import adoption
+from spineboard.jobs.job import Job
+from spineboard.jobs.run import ADOPT, CLOSE, HELD, Run, pack_name, receipt_line
+from spineboard.store import summary
+from spineboard.supervisor.stopping import stop_on_signals
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def logged(log: Path) -> Iterator[None]:
+    """Give this submission a log of its own. `log`, which Snakemake deletes, only links to it."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    numbered = (log.with_suffix(f".{number}{log.suffix}") for number in itertools.count(1))
+    own = next(path for path in numbered if not path.exists())
+    own.touch()
+    log.unlink(missing_ok=True)
+    log.symlink_to(own.name)
+    try:
+        with messages.shown(own):
+            yield
+    except SpineboardError as error:
+        with contextlib.suppress(OSError), own.open("a", errors="backslashreplace") as stream:
+            stream.write(f"{messages.printable(str(error))}\n")
+        raise
+
+
+def work(run: Run, stage: str, number: str, cpus: int, receipt: Path) -> int:
+    """Work through a pack, list its finished files in the receipt, and return the exit status."""
+    manifest = run.manifest(pack_name(stage, number))
+    job = Job(run, stage, manifest, stop_on_signals())
+    job.work(cpus)
+    if stage in run.pack_sizes:
+        done = f"{len(job.finished):,} of {len(manifest.files):,}"
+        logger.info(f"{stage} pack {number}: {done} finished")
+    elif not job.finished:
+        # With a job per file, this spares the file's later jobs.
+        return FileError.exit_status
+    durable.write_text(receipt, "".join(f"{receipt_line(stage, n)}\n" for n in job.finished))
+    return 0
+
+
+def adopt(run: Run, receipt: Path) -> int:
+    """Check the products that were there before spineboard, and mend missing metadata."""
+    campaign = run.campaign
+    for file in run.manifest(ADOPT).files:
+        adoption.adopt(campaign, file)
+        # An adopted output's checksum would mean reading all of it, beside the controller.
+        made = summary.read(campaign.state(file, campaign.stages[-1]))
+        if made and made["publications"]:
+            sidecar.write(campaign, file)
+    receipt.touch()
+    return 0
+
+
+def close(run: Run, receipt: Path) -> int:
+    """Fail if a file of the run is not finished."""
+    campaign = run.campaign
+    last = campaign.stages[-1]
+    given_up = run.notes(f"held/{last}")
+    unfinished = set(run.manifest(HELD).files) | {
+        file
+        for file in run.manifest(CLOSE).files
+        if file.name in given_up
+        or not is_complete(summary.read(campaign.state(file, last)))
+        or not os.path.isfile(campaign.output(file, last))
+    }
+    if unfinished:
+        count = words.count(len(unfinished), "file")
+        logger.info(f"{count} did not finish. `spineboard status` says why.")
+        return FileError.exit_status
+    receipt.touch()
+    return 0

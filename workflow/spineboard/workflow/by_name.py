@@ -1,0 +1,94 @@
+"""Give Snakemake a product that is asked for by its path. See rules/products.smk."""
+
+import os
+import re
+from functools import cached_property
+from typing import Any
+
+from spineboard.campaign.layout import Campaign, File
+from spineboard.core import messages
+from spineboard.jobs.run import Run, receipt_line
+from spineboard.workflow.controller import Controller
+
+
+def _literal(text: str) -> str:
+    """Escape text for a wildcard's constraint, which may hold no brace and no line break."""
+    return "".join(f"\\x{ord(c):02x}" if c in "{}\n" else re.escape(c) for c in text)
+
+
+class ByName:
+    """In a job there is no controller, and a product is a plain file."""
+
+    def __init__(
+        self, workflow: Any, campaign: Campaign, run: Run, controller: Controller | None
+    ) -> None:
+        self._workflow, self._campaign, self._run = workflow, campaign, run
+        self._controller = controller
+        # The products that were asked for, and the receipts that should list them, by their keys.
+        self._asked: dict[str, tuple[str, list[str]]] = {}
+
+    def as_typed(self, path: str) -> str:
+        """Snakemake matches paths as text, so a relative `output_dir` must stay relative."""
+        if self._campaign.config.output_dir.is_absolute():
+            return path
+        return path.removeprefix(f"{os.getcwd()}/")
+
+    @property
+    def pattern(self) -> str:
+        """What matches any product of any stage, with the one wildcard `product`."""
+        ends = (template.fixed_ends() for template in self._campaign.outputs.values())
+        forms = (f"{_literal(self.as_typed(start))}(?s:.+){_literal(end)}" for start, end in ends)
+        return f"{{product,(?:{'|'.join(forms)})}}"
+
+    def confirmation(self, key: str) -> str:
+        """Return the log of `confirm`."""
+        return self._run.log(f"confirm/{key}")
+
+    @cached_property
+    def _products(self) -> dict[str, tuple[str, File]]:
+        campaign = self._campaign
+        return {
+            self.as_typed(campaign.output(file, stage)): (stage, file)
+            for stage in campaign.stages
+            for file in campaign.files()
+        }
+
+    @cached_property
+    def _held(self) -> set[File]:
+        return set(self._controller.plan().work.held) if self._controller else set()
+
+    def collect_inputs(self, wildcards: Any) -> list[str]:
+        """Return the inputs of `collect`. With one that nothing makes, the rule does not apply."""
+        path, workflow, controller = wildcards.product, self._workflow, self._controller
+        plain_file = [f"(no input of the campaign is left to give {messages.printable(path)})"]
+        if not controller:
+            return plain_file
+        plan = controller.plan()
+        if path not in self._products:
+            return plain_file
+        stage, file = self._products[path]
+        pack, held = plan.pack_of(stage, file), file in self._held
+        if os.path.isfile(path):
+            # What is no rule's output is safe from `--forceall` and `--delete-all-output`.
+            if not workflow.executor_plugin:
+                return plain_file
+            if not pack and not (held and stage == self._campaign.stages[-1]):
+                return [] if path in workflow.dag.targetfiles else plain_file
+            # This is what `--forcerun` does, whose setting is read before a workflow can reach it.
+            # Short of it, Snakemake remakes an existing file only by dates or by its own records,
+            # and either could let a stale product pass.
+            workflow.dag.forcefiles.add(path)
+        elif not pack and not held:
+            pack = controller.add(stage, file)
+        key = receipt_line(stage, file.name)
+        self._asked[key] = path, [self._run.receipt(pack)] if pack else []
+        return [self.confirmation(key)]
+
+    def confirm_inputs(self, wildcards: Any) -> list[str]:
+        """Return the receipt that should list the file. A held file has none."""
+        return self._asked[wildcards.key][1]
+
+    def complaint(self, wildcards: Any) -> str:
+        """Return what `confirm` says when it fails."""
+        path = messages.printable(self._asked[wildcards.key][0])
+        return f"{path} was not finished. `spineboard status` says why."

@@ -1,0 +1,111 @@
+"""The controller's side of a run: it plans once, and writes the run's folder if the run is real."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from spineboard.campaign import backlog, drift, status
+from spineboard.campaign.layout import File
+from spineboard.core import messages
+from spineboard.core.errors import SetupError, SpineboardError, TryAgain
+from spineboard.jobs.brake import Brake
+from spineboard.jobs.run import Run
+from spineboard.workflow import settings
+from spineboard.workflow.plan import Plan, Work, pack_sizes
+
+logger = logging.getLogger(__name__)
+
+
+def _show(text: str) -> None:
+    with messages.shown():
+        for line in text.split("\n"):
+            logger.warning(line)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Snakemake would bury the message under a traceback."""
+    try:
+        yield
+    except SpineboardError as error:
+        _show(f"spineboard: {error}")
+        raise SystemExit(error.exit_status) from None
+    except OSError as error:
+        _show(f"spineboard: {error}. Mend that, then run the same command.")
+        raise SystemExit(TryAgain.exit_status) from None
+
+
+class Controller:
+    """`workflow` is Snakemake's. The environment's `variable` will tell the jobs their run."""
+
+    def __init__(self, workflow: Any, chosen: settings.Settings, variable: str) -> None:
+        self._workflow, self._chosen, self._variable = workflow, chosen, variable
+        self.campaign, self.run = chosen.campaign, Run.new()
+        self._plan: Plan | None = None
+        self._begun = False
+
+    def _find_work(self) -> Work:
+        on_change = self._chosen.on_change
+        if on_change == "stop" and self._workflow.executor_plugin:
+            drift.refuse(self.campaign)
+        left = backlog.find(self.campaign, redo=on_change == "redo")
+        if self._is_real:
+            drift.remember(self.campaign)
+        return Work(left.work, left.to_adopt + left.to_describe, [], left.failed_before)
+
+    def summarise(self) -> None:
+        """Show the files and events, and why the run braked if it did."""
+        with plain_errors():
+            parts = [status.render(status.collect(self.campaign))]
+            parts += filter(None, (Brake(self.run, s).reason for s in self.campaign.stages))
+        _show("\n" + "\n\n".join(parts) + "\n")
+
+    @property
+    def _is_real(self) -> bool:
+        workflow = self._workflow
+        return bool(workflow.executor_plugin) and not (workflow.dryrun or workflow.touch)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        of_profile = {}
+        for rule, resources in self._workflow.resource_settings.overwrite_resources.items():
+            size = dict(resources.items()).get("files_per_job")
+            of_profile[rule] = getattr(size, "value", size)
+        return pack_sizes(self.campaign, of_profile)
+
+    def plan(self) -> Plan:
+        """Return the plan. The first call, as Snakemake builds its graph, begins a real run."""
+        if self._plan is None:
+            workflow, campaign = self._workflow, self.campaign
+            with plain_errors():
+                sources = [Path(str(path)) for path in (*workflow.linemaps, *workflow.configfiles)]
+                settings.refuse_mistyped(workflow.config_settings.config, sources)
+                if not campaign.files():
+                    raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
+                sizes = self._sizes
+                plan = self._plan = Plan(self._find_work(), sizes)
+                if self._is_real and (plan.jobs or plan.needs_closing):
+                    self._begin()
+                    for name, manifest in plan.manifests().items():
+                        self.run.write_manifest(name, manifest)
+        return self._plan
+
+    def add(self, stage: str, file: File) -> str:
+        """Make a product that is asked for though the campaign has no need of it."""
+        plan = self.plan()
+        pack = plan.add(stage, file)
+        if self._is_real:
+            with plain_errors():
+                self._begin()
+                self.run.write_manifest(pack, plan.manifest(stage, pack))
+        return pack
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self.run.begin(self.campaign, self._chosen.on_change, self._sizes)
+            os.environ[self._variable] = str(self.run.folder)
+            self._begun = True

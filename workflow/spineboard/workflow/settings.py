@@ -1,0 +1,64 @@
+"""Read the campaign under what was given to Snakemake's `--config`."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from snakemake.utils import update_config
+
+from spineboard import config as configuration
+from spineboard.campaign.layout import Campaign
+from spineboard.config import Config, OnChange
+from spineboard.core.errors import SetupError
+from spineboard.core.textfile import read_yaml
+
+# The keys that have no place in the config file, since they hold for one run.
+_RUN_KEYS = ("spineboard", "retry_failed")
+_KEYS = (*Config.model_fields, *_RUN_KEYS)
+_ALIKE = 0.8
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Settings(NamedTuple):
+    """A campaign, and the choices of this run."""
+
+    campaign: Campaign
+    on_change: OnChange
+    retry_failed: bool
+
+
+def load(path: Path, given: Mapping[str, Any]) -> Settings:
+    """Read the config file, under the keys of Snakemake's own config that are ours."""
+    ours = {key: value for key, value in given.items() if key in Config.model_fields}
+    redo = ours.get("on_change") == "redo"
+    if redo:
+        del ours["on_change"]
+    retry = given.get("retry_failed", False)
+    if str(retry).lower() not in _TRUTH:
+        raise SetupError(f"retry_failed is {retry!r}. Give true or false.")
+    if not path.exists() and "inputs" not in ours:
+        configuration.load(path)
+    values = read_yaml(path) if path.exists() else {}
+    if isinstance(values, dict):
+        update_config(values, ours)
+    campaign = Campaign(configuration.parse(values, path))
+    on_change: OnChange = "redo" if redo else campaign.config.on_change
+    return Settings(campaign, on_change, _TRUTH[str(retry).lower()])
+
+
+def refuse_mistyped(keys: Iterable[str], sources: Iterable[Path]) -> None:
+    """Raise for a key that is nearly one of ours, unless a rule or config file in use names it."""
+    texts = None
+    for key in keys:
+        close = difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=_ALIKE)
+        if key in _KEYS or not close:
+            continue
+        texts = texts or [path.read_text(errors="replace") for path in sources if path.is_file()]
+        named = re.compile(rf"""["'\[]{re.escape(key)}["'\]]|^{re.escape(key)} *:""", re.MULTILINE)
+        if not any(map(named.search, texts)):
+            raise SetupError(
+                f"--config: unknown key '{key}'. Did you mean '{close[0]}'? If it is a key of "
+                f'your own rules, name it in the Snakefile, as in config["{key}"].'
+            )
