@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from spineboard.config import Recovery, Tool
-from spineboard.core.errors import FileError
+from spineboard.core.errors import FileError, InputError
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.formats import events
 from spineboard.formats.events import Kind
 from spineboard.launch import runtime
 from spineboard.policy import Plan
@@ -31,6 +32,13 @@ class BadPart(Exception):
 
 class UnlikeParts(FileError):
     """Parts made under different settings hold different things."""
+
+
+def compare(path: Path, what: str, found: Sequence[int], expected: Sequence[int]) -> None:
+    """Raise BadPart at the first event whose number is not the expected one."""
+    for place, (have, want) in enumerate(zip(found, expected, strict=True)):
+        if have != want:
+            raise BadPart(f"event {place} of {path} has {what} {have}, not {want}")
 
 
 class Stage(ABC):
@@ -163,3 +171,27 @@ class Stage(ABC):
 
         `renumber` says that entries have shifted since some of the events were written.
         """
+
+    def validate(
+        self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
+    ) -> None:
+        """Raise BadPart unless the file reads back and holds just these entries, in order.
+
+        `positions` are their places among the selected entries. The source may be gone.
+        """
+        try:
+            count, found = events.count(path), events.trigger_ids(path)
+            # This reads through every event.
+            events.sizes(path)
+        except InputError as error:
+            raise BadPart(str(error)) from None
+        if count != len(entries):
+            raise BadPart(f"{path} holds {count} events, not {len(entries)}")
+        try:
+            ids = events.trigger_ids(source)
+        except InputError:
+            return
+        if found and ids is not None:
+            if max(entries) >= len(ids):
+                raise BadPart(f"{path} should hold entry {max(entries)}, which {source} lacks")
+            compare(path, "trigger id", found, [ids[entry] for entry in entries])
