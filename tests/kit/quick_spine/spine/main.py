@@ -1,1 +1,7 @@
-"""The shim puts its own `run` here."""
+from spine.driver import Driver
+
+
+def run(cfg):
+    driver = Driver(cfg)
+    for entry in range(len(driver.reader.entry_index)):
+        driver.process(entry=entry, iteration=entry)

@@ -1,7 +1,8 @@
 """Spare each process numba's minutes of compiling, without sharing files that it writes.
 
 Numba's cache is not safe for several writers. So every process gets a private folder on its own
-node, filled from one archive that is only ever replaced whole.
+node, filled from one archive that is only ever replaced whole, and has a checksum for each file.
+The user's NUMBA_CACHE_DIR has neither, so it is not used.
 """
 
 import contextlib
@@ -25,15 +26,15 @@ class NumbaCache:
         except Exception:  # zipfile has a different error for each kind of damage
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(exist_ok=True)
-        self._shared = len(self._files())
+        self._shared = self._files()
 
-    def _files(self) -> list[Path]:
-        return sorted(self.folder.rglob("*.nb[ic]"))
+    def _files(self) -> dict[Path, int]:
+        return {path: path.stat().st_size for path in sorted(self.folder.rglob("*.nb[ic]"))}
 
     def share(self) -> None:
         """Replace the archive if this process has compiled more. Call it while SPINE is idle."""
         files = self._files()
-        if len(files) <= self._shared:
+        if files.items() <= self._shared.items():
             return
         temporary = durable.temporary_beside(self._archive)
         with contextlib.suppress(OSError):
@@ -41,7 +42,7 @@ class NumbaCache:
                 for path in files:
                     archive.write(path, path.relative_to(self.folder))
             durable.replace(temporary, self._archive)
-            self._shared = len(files)
+            self._shared = files
         temporary.unlink(missing_ok=True)
 
     def remove(self) -> None:

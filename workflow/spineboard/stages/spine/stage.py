@@ -20,11 +20,14 @@ from spineboard.formats import events
 from spineboard.launch import runtime
 from spineboard.policy import Plan
 from spineboard.stage.attempt import Attempt, Ending
-from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts
+from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
 from spineboard.stage.essence import essence
+from spineboard.stage.probe import Probe
 from spineboard.stage.process import STOP_SECONDS, Process
+from spineboard.stages.spine import probe
+from spineboard.stages.spine.loaded import Loaded
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.shim import protocol
+from spineboard.stages.spine.shim import compiled, protocol
 from spineboard.stages.spine.shim.settings import OPERATIONAL
 
 SHIM = Path(protocol.__file__).parent
@@ -51,6 +54,7 @@ class SpineStage(Stage):
         super().__init__(*args, **kwargs)
         self._keeper: Process | None = None
         self._cache: NumbaCache | None = None
+        self._loaded: Loaded | None = None
         self._folders: list[Path] = []
         # What the keeper was started with, and the config's real folder if it got a copy.
         self._request = ""
@@ -76,6 +80,12 @@ class SpineStage(Stage):
     def digest(self, config: bytes) -> str:
         return essence(config.replace(_PLACEHOLDER, b"tmp"), OPERATIONAL - {"weight_path"})
 
+    def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
+        return probe.ask(self, scratch)
+
+    def limited_to(self, entries: int) -> Spine:
+        return probe.limited(self.settings, entries)
+
     def config_argument(self, scratch: Path) -> str:
         """Return SPINE's `--config`. A copy goes in the scratch folder, if one is needed."""
         path = self.config_path
@@ -88,7 +98,8 @@ class SpineStage(Stage):
         self._cache = self._cache or NumbaCache(self.root)
         self._request, self._parent_path = self.request(), None
         config = self.config_argument(attempt.folder)
-        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder)}
+        self._loaded = Loaded(config, self.digest, time.time())
+        defaults = {compiled.FOLDER_VARIABLE: str(self._cache.folder)}
         if (original := self.config_path) and config != str(original):
             self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
         words = [
@@ -118,10 +129,14 @@ class SpineStage(Stage):
             any(path.is_relative_to(folder) for folder in self._folders) for path in paths
         )
 
+    def _is_outdated(self) -> bool:
+        """A keeper reads the config once, and a process its weights, so neither sees an edit."""
+        assert self._loaded is not None
+        return self._request != self.request() or self._loaded.changed
+
     def open(self, task: Task, attempt: Attempt) -> Ending:
-        # A keeper reads the config once, so it would not see an edit.
-        if self._keeper and not (
-            self._keeper.alive and self._can_see(task) and self._request == self.request()
+        if self._keeper and (
+            not self._keeper.alive or not self._can_see(task) or self._is_outdated()
         ):
             self._end_keeper()
         if task.log_dir:
@@ -129,9 +144,12 @@ class SpineStage(Stage):
         self._reused = self.warm
         launched = self._keeper is None
         self._keeper = self._keeper or self._launch(task, attempt)
+        loaded = self._loaded
+        assert loaded is not None
         ending = self._order(
             attempt,
             "open",
+            tell_includes=loaded.includes is None,
             fresh=not self._reused,
             parent_path=self._parent_path,
             source=str(task.source),
@@ -150,6 +168,15 @@ class SpineStage(Stage):
                 f"any order (see {attempt.log}). The command must start SPINE's own command "
                 "line, with flags that it knows, and leave PYTHONPATH in force."
             )
+        for step in attempt.steps:
+            if step["t"] == "unsupported":
+                raise SetupError(step["why"])
+            if step["t"] == "ready":
+                if loaded.includes is None:
+                    loaded.note_includes(step["includes"])
+                if not self._reused:
+                    loaded.note_weights(step["provenance"]["weights"])
+                step["includes"] = loaded.includes
         return ending
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
@@ -246,6 +273,7 @@ class SpineStage(Stage):
         from spineboard.formats import spine_hdf5
 
         try:
+            # Only a whole input is ever renumbered, so its positions are its entries.
             for key in _ENTRY_KEYS if renumber else ():
                 if spine_hdf5.read_scalars(path, key) is not None:
                     spine_hdf5.write_scalars(path, key, positions)
@@ -253,6 +281,41 @@ class SpineStage(Stage):
             spine_hdf5.verify(path, len(positions))
         except spine_hdf5.Damaged as error:
             raise BadPart(str(error)) from None
+
+    def validate(
+        self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
+    ) -> None:
+        from spineboard.formats import spine_hdf5
+
+        try:
+            spine_hdf5.verify(path, len(entries))
+            index = spine_hdf5.read_scalars(path, "index")
+        except spine_hdf5.Damaged as error:
+            raise BadPart(str(error)) from None
+        right = _right_indexes(source, entries, positions)
+        if index is not None and index not in right:
+            compare(path, "index", index, right[0])
+        super().validate(path, source, entries, positions)
+
+
+def _right_indexes(
+    source: Path, entries: Sequence[int], positions: Sequence[int]
+) -> list[list[int]]:
+    """Return what SPINE may store as the `index` of these events.
+
+    Of LArCV input it is the entry. Of its own HDF5 it is the position in the selection, though
+    0.5.1 passes on the index that the input stores.
+    """
+    from spineboard.formats import spine_hdf5
+
+    try:
+        if events.kind(source) == "larcv":
+            return [list(entries)]
+        stored = dict(enumerate(spine_hdf5.read_scalars(source, "index") or ()))
+    except (InputError, spine_hdf5.Damaged):
+        # The source is gone, and with it the knowledge of its format.
+        return [list(entries), list(positions)]
+    return [list(positions), [stored.get(entry, -1) for entry in entries]]
 
 
 def _read_marker(line: bytes) -> Ending | None:

@@ -13,14 +13,7 @@ import sys
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_SHIM = os.path.normpath(os.path.join(_HERE, "../shim"))
-
-
-def _load(name: str, path: str) -> Any:
-    spec: Any = importlib.util.spec_from_file_location(name, os.path.join(_SHIM, path))
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+_BOOT = os.path.normpath(os.path.join(_HERE, "../shim/boot/sitecustomize.py"))
 
 
 def _trees(schema: dict[str, Any]) -> list[str]:
@@ -33,22 +26,27 @@ def _trees(schema: dict[str, Any]) -> list[str]:
 
 
 def _describe(cfg: dict[str, Any]) -> None:
-    settings = _load("spineboard_settings", "settings.py")
-    user = getattr(sys.modules["spine.main"], "normalize_config", lambda same: same)(cfg)
+    settings, releases = _boot.shim("settings"), _boot.shim("releases")
+    user = releases.normalized(cfg)
     weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
     facts: dict[str, Any] = {"no_weights": [p for p in weights if not os.access(p, os.R_OK)]}
     if not facts["no_weights"]:
         try:
             source = settings.source_block(settings.prepare(user, "source", "output"))
             facts["trees"] = _trees(source.get("schema") or {})
-            facts["format"] = settings.parameters(user["io"]["writer"]).get("format_version", 1)
+            facts["format"] = releases.parameters(user["io"]["writer"]).get("format_version", 1)
             facts["provenance"] = settings.provenance(user)
         except settings.Refused as refusal:
             facts["refused"] = str(refusal)
+    if refusal_of_release := releases.refusal():
+        facts["unsupported"] = refusal_of_release
     print(f"\nspineboard-check {json.dumps(facts)}", flush=True)
     os._exit(0)
 
 
 # Otherwise the shim would take this file for a site's own sitecustomize, and run it again.
 sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-_load("spineboard_boot", "boot/sitecustomize.py")._serve = _describe
+_spec: Any = importlib.util.spec_from_file_location("spineboard_boot", _BOOT)
+_boot: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_boot)
+_boot.serve = _describe

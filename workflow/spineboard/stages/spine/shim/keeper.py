@@ -60,7 +60,7 @@ def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
         crashes.trace()
         worker = Worker(cfg)
         while order is not None and order["do"] != protocol.QUIT:
-            getattr(worker, order["do"])(order)
+            worker.obey(order)
             protocol.announce(protocol.WAITING)
             order = protocol.next_order()
     except SystemExit as request:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import inspect
 import os
 import time
 import zlib
-from typing import Any
+from typing import Any, Callable
 
-from .settings import parameters
+import h5py
+
+from . import releases
+from .widening import widened
 
 
 def _sync(path: str) -> None:
@@ -22,55 +23,77 @@ def _sync(path: str) -> None:
 
 
 class PartWriter:
-    """Set `keep` and `size` before each batch. `cfg` is what the output will say made it."""
+    """Call `expect` before each batch. `cfg` is what the output will say made it."""
 
-    def __init__(self, cfg: dict[str, Any], io: Any, stem: str) -> None:
-        self._cfg, self._io, self._stem = cfg, io, stem
+    def __init__(
+        self, cfg: dict[str, Any], io: Any, stem: str, on_seal: Callable[[str, str], None]
+    ) -> None:
+        """`on_seal` gets the name and the checksum of each part that is closed and synced."""
+        self._cfg, self._io, self._stem, self._on_seal = cfg, io, stem, on_seal
         self._writer: Any = None
-        self._count = 0
+        self._lite = bool(releases.parameters(cfg["io"]["writer"]).get("lite"))
+        self._count = self._events = self._keep = self._size = 0
         self.path = ""
         self.opened_at = 0.0
-        self.keep = self.size = 0
+
+    def expect(self, keep: int, size: int) -> None:
+        """Of the next batch's `size` events, the first `keep` are to be written."""
+        self._keep, self._size = keep, size
+
+    def confirm(self) -> None:
+        """Raise unless the part has grown by just the events that were expected."""
+        if not self._keep:
+            return
+        grown = 0
+        if self._writer is not None:
+            with h5py.File(self.path, "r") as file:
+                grown = len(file["events"]) - self._events
+        if grown != self._keep:
+            raise RuntimeError(f"SPINE wrote {grown} events of a batch of {self._keep}")
+        self._events += grown
 
     def _open(self) -> None:
-        from spine.io import writer_factory
-        from spine.io.write.hdf5 import HDF5Writer
-
-        self._count += 1
+        self._count, self._events = self._count + 1, 0
         self.path, self.opened_at = f"{self._stem}-{self._count}.h5", time.monotonic()
-        # Writers change their config, so each gets a copy.
-        block = copy.deepcopy(self._cfg["io"]["writer"])
-        parameters(block)["file_name"] = self.path
-        if "keep_open" in inspect.signature(HDF5Writer.__init__).parameters:
-            # A file that is held open does not survive a crash.
-            parameters(block)["keep_open"] = False
-        self._writer = writer_factory(block)
-        if hasattr(self._writer, "set_post_processors") and self._io.post_list:
-            self._writer.set_post_processors(self._io.post_list)
+        block = self._cfg["io"]["writer"]
+        self._writer = releases.new_writer(block, self.path, self._io, self._widen)
+
+    def _widen(self, chosen: Any, batch: Any) -> None:
+        wider = widened(chosen.dtype, batch, self._lite)
+        if isinstance(wider, list):
+            # In place, because old writers keep this list in a second place.
+            chosen.dtype[:] = wider
+        elif wider is not None:
+            chosen.dtype = wider
+
+    def _would_round(self, data: dict[str, Any]) -> bool:
+        return any(
+            widened(chosen.dtype, data[key], self._lite) is not None
+            for key, chosen in self._writer.type_dict.items()
+            if key in data
+        )
 
     def __call__(self, data: dict[str, Any], _: Any = None) -> None:
-        if not self.keep:
+        if not self._keep:
             return
+        if self._keep < self._size:
+            data = {key: self._cut(value) for key, value in data.items()}
+        if self._writer is not None and self._would_round(data):
+            # A part's types are fixed, but a merge widens them.
+            self.seal()
         if self._writer is None:
             self._open()
-        if self.keep < self.size:
-            data = {key: self._cut(value) for key, value in data.items()}
         self._writer(data, self._cfg)
 
     def _cut(self, value: Any) -> Any:
         per_event = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
-        return value[: self.keep] if per_event and len(value) == self.size else value
+        return value[: self._keep] if per_event and len(value) == self._size else value
 
-    @property
-    def is_open(self) -> bool:
-        """Whether a part holds events that are not yet synced."""
-        return self._writer is not None
-
-    def seal(self) -> str:
-        """Close and sync the open part, and return its checksum."""
-        if hasattr(self._writer, "finalize"):
-            self._writer.finalize()
-            self._writer.close()
+    def seal(self) -> None:
+        """Close and sync the open part, if there is one."""
+        if self._writer is None:
+            return
+        releases.close_writer(self._writer)
         self._writer = None
         _sync(self.path)
         with contextlib.suppress(OSError):  # some file systems cannot sync a folder
@@ -79,4 +102,4 @@ class PartWriter:
         with open(self.path, "rb") as stream:
             for block in iter(lambda: stream.read(1 << 22), b""):
                 checksum = zlib.adler32(block, checksum)
-        return f"{checksum:08x}"
+        self._on_seal(os.path.basename(self.path), f"{checksum:08x}")

@@ -11,6 +11,8 @@ import json
 import os
 from typing import Any, Iterator
 
+from .releases import parameters, version
+
 # These change how fast a file is made, or where things go, and not what it holds.
 OPERATIONAL = {
     *("batch_size", "minibatch_size", "num_workers", "prefetch_factor", "persistent_workers"),
@@ -22,12 +24,6 @@ OPERATIONAL = {
 
 class Refused(Exception):
     """A config that cannot be run safely in pieces."""
-
-
-def parameters(block: dict[str, Any]) -> dict[str, Any]:
-    """Return a block's parameters, which newer versions may nest under `config`."""
-    nested = block.get("config")
-    return nested if isinstance(nested, dict) else block
 
 
 def source_block(cfg: dict[str, Any]) -> dict[str, Any]:
@@ -121,9 +117,7 @@ def _hash_file(path: str) -> str:
 
 def provenance(user: dict[str, Any]) -> dict[str, Any]:
     """Return the versions, and the hashes of the resolved config and of the weights."""
-    from spine.version import __version__
-
-    versions = {"spine": __version__}
+    versions = {"spine": version()}
     for name in ("torch", "MinkowskiEngine"):
         # Not from the modules: which are imported depends on how far SPINE has got.
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -1,19 +1,17 @@
-"""Drive SPINE's own driver batch by batch, on 0.5.1 up to 1.4.3. Each public method is an order."""
+"""Drive SPINE's own driver batch by batch. `open`, `run` and `close` are the orders."""
 
 from __future__ import annotations
 
 import copy
-import inspect
 import os
 import random
 import signal
 import time
-from datetime import datetime
 from typing import Any
 
 import yaml
 
-from . import crashes, protocol, settings
+from . import crashes, includes, protocol, releases, settings
 from .parts import PartWriter
 
 Order = Any
@@ -23,20 +21,25 @@ class Worker:
     """One process. It loads the model once, and may go on from file to file."""
 
     def __init__(self, cfg: dict[str, Any]) -> None:
-        import spine.main
-
-        self._user = getattr(spine.main, "normalize_config", lambda same: same)(cfg)
+        self._user = releases.normalized(cfg)
         self._driver: Any = None
         self._batches = 0
         self._stopping = False
 
     @property
     def _io(self) -> Any:
-        # The driver owned the reader, loader and writer itself before 0.13.
-        return getattr(self._driver, "io", self._driver)
+        return releases.io_of(self._driver)
+
+    def obey(self, order: Order) -> None:
+        """Carry out one order."""
+        self._order = order
+        getattr(self, order["do"])(order)
 
     def open(self, order: Order) -> None:
         """Get ready for a file, and report what is to be done in it."""
+        if self._driver is None and (why := releases.refusal(rehearse=False)):
+            protocol.report(order, "unsupported", why=why)
+            return
         try:
             cfg = settings.prepare(self._user, order["source"], order["output"])
         except settings.Refused as refusal:
@@ -70,6 +73,7 @@ class Worker:
             batch_size=batch_size,
             workers=loader.num_workers if loader is not None else 0,
             provenance=self._provenance,
+            includes=includes.texts if order["tell_includes"] else {},
         )
 
     def _on_terminate(self, *_: object) -> None:
@@ -78,15 +82,16 @@ class Worker:
     def _scratch_config(self) -> dict[str, Any]:
         cfg = copy.deepcopy(self._cfg)
         # SPINE's own writer never runs, but it deletes whatever file it is pointed at.
-        settings.parameters(cfg["io"]["writer"])["file_name"] = self._stem + "-unused.h5"
+        releases.parameters(cfg["io"]["writer"])["file_name"] = self._stem + "-unused.h5"
         return cfg
 
     def _start(self) -> None:
         import numpy as np
         from spine.driver import Driver
 
-        self._driver = Driver(self._scratch_config())
+        # In this order, weights that are replaced in between make the output stale, not wrong.
         self._provenance = settings.provenance(self._user)
+        self._driver = Driver(self._scratch_config())
         self._connected = True
         self._python_state, self._numpy_state = random.getstate(), np.random.get_state()
         if self._driver.model is not None:
@@ -108,19 +113,11 @@ class Worker:
 
     def _connect(self) -> None:
         """Make sure of a reader that this process has not read from yet."""
-        driver = self._driver
         if not self._connected:
-            io = self._scratch_config()["io"]
-            driver.iterations, driver.epochs = -1, None
-            if self._io is driver:
-                driver.initialize_io(**io)
-            else:
-                driver.initialize_io(io)
-            if hasattr(self._io, "set_post_processors") and driver.post is not None:
-                self._io.set_post_processors(driver.post.module_names)
+            releases.reopen_io(self._driver, self._scratch_config()["io"])
             self._connected = True
         if self._parts is None:
-            self._parts = PartWriter(self._cfg, self._io, self._stem)
+            self._parts = PartWriter(self._cfg, self._io, self._stem, self._on_seal)
         self._io.writer, self._loader = self._parts, self._io.loader
 
     def _open_log(self, order: Order) -> None:
@@ -178,44 +175,39 @@ class Worker:
             name = os.path.basename(parts.path)
             protocol.report(order, "done", part=name, yields=yields, seconds=seconds)
             if time.monotonic() - parts.opened_at >= self._checkpoint_seconds:
-                self._seal(order)
+                parts.seal()
         self._io.loader_iter = None
         if self._stopping:
-            self._seal(order)
+            parts.seal()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _process(self, keep: list[int], escort: list[int]) -> list[int] | None:
         """Run one batch, and return how many particles each kept event yielded."""
-        assert self._parts is not None
         if self._loader is None:
             for position in keep + escort:
-                self._parts.keep = self._parts.size = int(position in keep)
-                self._iterate(entry=position)
+                self._iterate(int(position in keep), 1, entry=position)
             return None
-        self._parts.keep, self._parts.size = len(keep), len(keep) + len(escort)
-        particles = self._iterate().get("reco_particles")
+        particles = self._iterate(len(keep), len(keep) + len(escort)).get("reco_particles")
         return None if particles is None else [len(event) for event in particles[: len(keep)]]
 
-    def _iterate(self, **where: int) -> dict[str, Any]:
-        driver, epoch = self._driver, (self._iteration + 1) / self._iterations
-        stamp = datetime.now().strftime("%Y-%m-%d %H:%M:%S")
-        when = {"epoch": epoch} if "epoch" in inspect.signature(driver.process).parameters else {}
-        data: dict[str, Any] = driver.process(iteration=self._iteration, **where, **when)
-        driver.log(data, stamp, self._iteration, epoch)
+    def _iterate(self, keep: int, size: int, **where: int) -> dict[str, Any]:
+        assert self._parts is not None
+        self._parts.expect(keep, size)
+        epoch = (self._iteration + 1) / self._iterations
+        data = releases.iterate(self._driver, self._iteration, epoch, **where)
+        self._parts.confirm()
         self._iteration += 1
         return data
 
-    def _seal(self, order: Order) -> None:
-        if self._parts is not None and self._parts.is_open:
-            name = os.path.basename(self._parts.path)
-            protocol.report(order, "part", part=name, adler32=self._parts.seal())
+    def _on_seal(self, name: str, checksum: str) -> None:
+        protocol.report(self._order, "part", part=name, adler32=checksum)
 
     def close(self, order: Order) -> None:
         """Close the part and the log, and report this process's memory."""
         import psutil
 
-        self._seal(order)
-        if getattr(self._driver, "log_manager", None) is not None:
-            self._driver.log_manager.close()
+        if self._parts is not None:
+            self._parts.seal()
+        releases.close_log(self._driver)
         protocol.report(order, "closed", memory=psutil.Process().memory_info().rss)

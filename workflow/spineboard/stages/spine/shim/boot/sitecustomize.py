@@ -11,19 +11,37 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _USUAL_THRESHOLDS = gc.get_threshold()
 
 
-def _serve(cfg: dict[str, Any]) -> None:
-    spec = importlib.util.spec_from_file_location(
-        "spineboard_shim", os.path.join(os.path.dirname(_HERE), "__init__.py")
-    )
-    assert spec is not None
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("spineboard_shim.keeper").serve(cfg, _USUAL_THRESHOLDS)
+def shim(name: str) -> Any:
+    """Import one module of the shim."""
+    if "spineboard_shim" not in sys.modules:
+        spec = importlib.util.spec_from_file_location(
+            "spineboard_shim", os.path.join(os.path.dirname(_HERE), "__init__.py")
+        )
+        assert spec is not None
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"spineboard_shim.{name}")
+
+
+def serve(cfg: dict[str, Any]) -> None:
+    """Take SPINE's place. `check` puts its own function here."""
+    shim("keeper").serve(cfg, _USUAL_THRESHOLDS)
+
+
+def _take_over(cfg: dict[str, Any]) -> None:
+    shim("includes").stop()
+    serve(cfg)
+
+
+_AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
+    "spine.main": lambda module: setattr(module, "run", _take_over),
+    "numba.core.caching": lambda module: shim("compiled").guard(module),
+}
 
 
 class _Hook:
@@ -31,7 +49,8 @@ class _Hook:
         if name == "spine":
             # Its imports make many lasting objects, which the collector would walk in vain.
             gc.set_threshold(200_000)
-        if name != "spine.main":
+            shim("includes").watch()
+        if name not in _AFTER_IMPORT:
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is not None:
@@ -39,7 +58,7 @@ class _Hook:
 
             def load_and_patch(module: Any) -> None:
                 load(module)
-                module.run = _serve
+                _AFTER_IMPORT[name](module)
 
             spec.loader.exec_module = load_and_patch
         return spec
@@ -52,5 +71,6 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
+shim("compiled").use_own_folder()
 sys.meta_path.insert(0, _Hook())
 _run_hidden_sitecustomize()
