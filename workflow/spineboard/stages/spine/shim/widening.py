@@ -1,7 +1,8 @@
-"""Find types that hold a batch's values exactly.
+"""Find types that hold a batch's values.
 
 SPINE's writer takes each type from the first event of a file, or from a default object, and
-rounds later values to it: a sum over no depositions is an integer.
+cuts later values down to it: a sum over no depositions is an integer. Rounding to another float
+is left to it, as in a bare run.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ def _wider(dtype: Any, values: list[Any]) -> Any:
     """Return the type itself if it holds these numbers and arrays, or else one that does."""
     cell = h5py.check_vlen_dtype(np.dtype(dtype))
     needed = held = np.dtype(dtype if cell is None else cell)
-    if held.kind not in "biuf" or h5py.check_enum_dtype(held):
+    if held.kind not in "biu" or h5py.check_enum_dtype(held):
         return dtype
     by_type = defaultdict(list)
     for value in values:
@@ -37,9 +38,8 @@ def _wider(dtype: Any, values: list[Any]) -> Any:
             continue
         numbers = np.concatenate(alike, axis=None)
         with np.errstate(all="ignore"):
-            stored = numbers.astype(held)
-        if not ((stored == numbers) | ((stored != stored) & (numbers != numbers))).all():
-            needed = np.promote_types(needed, given)
+            if not (numbers.astype(held) == numbers).all():
+                needed = np.promote_types(needed, given)
     if needed == held:
         return dtype
     return needed if cell is None else h5py.vlen_dtype(needed)
