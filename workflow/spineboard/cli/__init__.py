@@ -6,6 +6,9 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import TextIO
+
+from typing_extensions import Buffer
 
 from spineboard import __version__
 from spineboard.core import messages
@@ -25,6 +28,30 @@ COMMANDS = {
     "diagnose": "say what went wrong in a log",
     "job": "do the work of one workflow job (the rules call this)",
 }
+
+
+class _Outlet(io.FileIO):
+    """When its reader leaves, as `head` does, the command still runs to its end and its status."""
+
+    def write(self, data: Buffer, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            # Processes that are started from here on inherit this, and are spared too.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+            return super().write(data)
+
+
+def _outlet(stream: TextIO | None) -> TextIO:
+    """Return what to print to in place of a standard stream, which is None if it was closed."""
+    if stream is None:
+        return io.StringIO()
+    if not any(stream is own for own in (sys.__stdout__, sys.__stderr__)):
+        return stream
+    stream.flush()
+    buffer = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True)
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -55,8 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # NERSC's CFS has no flock, and HDF5 reads this when it is loaded.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = _outlet(sys.stdout), _outlet(sys.stderr)
     parser = _parser(words[0] if words else None)
     args, unknown = parser.parse_known_args(words)
     if "tool_args" in args:
@@ -70,9 +96,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SpineboardError as error:
         print(f"spineboard: {error}", file=sys.stderr)
         return error.exit_status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         print(f"spineboard: {error}. Mend that, then run the same command.", file=sys.stderr)
         return TryAgain.exit_status
