@@ -148,6 +148,13 @@ def test_a_misspelt_variable_is_named(tmp_path, variable, hint):
     assert values["spine"]["env"] == {"OMP_NUM_THREADS": "2"}
 
 
+@pytest.mark.parametrize("step", ["R.mlreco_spine.nu", "R.SPINE-v2", "R_MLreco_Spine"])
+def test_a_step_is_found_by_a_word_of_its_name(tmp_path, step):
+    others = {"With_Spine.flow2supera": {"IN_NAME": "f"}, "R.caf.spineonly": {}}
+    values, warnings = from_spec(tmp_path, others | {step: {"SPINE_CONFIG": "mine.cfg"}})
+    assert (values["spine"]["config"], warnings) == ("configs/mine.cfg", [])
+
+
 def test_a_spec_that_is_unclear_gets_warnings(tmp_path):
     spec = simulation(tmp_path) | {"R.spine.light": {}}
     spec["R.flow2supera.full"]["OUT_NAME"] = "other"

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -57,13 +58,24 @@ def _read(name: str, env: dict[str, str], warn: Warn) -> tuple[dict[str, str], d
     return presets.strip_prefixes(env), others
 
 
+def _named(tool: str, names: Collection[str]) -> list[str]:
+    """Return the environments of a tool's step, as in `RUN.spine.full` or `RUN.mlreco_spine`."""
+    steps = {name: name.lower().split(".") for name in names}
+    # A name starts with its campaign's, in which a tool's name means nothing.
+    return [name for name in names if tool in steps[name]] or [
+        name
+        for name in names
+        if any(tool in re.split("[_-]", step) for step in steps[name][1:] or steps[name])
+    ]
+
+
 def config_from(path: Path, warn: Warn) -> dict[str, Any]:
     """Return the config that gives the spec's paths and commands."""
     environments = _environments(path)
     given: dict[str, dict[str, str]] = {}
     names, others = {}, {}
     for stage, block in BLOCKS.items():
-        found = [name for name in environments if block in name.lower().split(".")]
+        found = _named(block, environments)
         if found[1:]:
             warn(
                 f"{path}: using {found[0]} and not {', '.join(found[1:])}. Give each its own spec."
@@ -73,7 +85,8 @@ def config_from(path: Path, warn: Warn) -> dict[str, Any]:
             given[stage], others[stage] = _read(found[0], environments[found[0]], warn)
     if "infer" not in given:
         raise SetupError(
-            f"{path} has no environment with `spine` between the dots of its name. "
+            f"{path} has no environment with `spine` as a word of its step's name, only "
+            f"{', '.join(environments) or 'an empty list'}. "
             "Put flow2supera's and SPINE's environments in one file."
         )
     convert, infer = given.get("convert"), given["infer"]
