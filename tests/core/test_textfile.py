@@ -1,0 +1,66 @@
+import pytest
+
+from spineboard.core.errors import SetupError
+from spineboard.core.textfile import read_text, read_yaml, refuse_oversized_yaml
+
+
+def doubling(first, template):
+    """Nine lines, each of which names the one before nine times."""
+    lines = [f"a0: &a0 {first}"]
+    for n in range(1, 10):
+        lines.append(f"a{n}: &a{n} " + template % ",".join([f"*a{n - 1}"] * 9))
+    return "\n".join(lines)
+
+
+OVERSIZED = {
+    "aliases": (doubling("[x]", "[%s]"), "limit of 1,000,000 values"),
+    "merge keys": (doubling("{k: v}", "{<<: [%s]}"), "limit of 1,000,000 values"),
+    "long text": (doubling("x" * 100_000, "[%s]"), "line 4: .* 16 MB"),
+    "brackets": ("[" * 100_000, "limit of 100 levels"),
+    "items": ("- " * 100_000, "limit of 100 levels"),
+    "chain": (
+        "- &a0 x\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(200)),
+        "limit of 100 levels",
+    ),
+    "loop": ("a: &a {b: *a}", r"\*a is inside what it names"),
+}
+
+
+@pytest.mark.parametrize("kind", OVERSIZED)
+def test_yaml_that_stands_for_too_much_is_refused(tmp_path, kind):
+    text, message = OVERSIZED[kind]
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(SetupError, match=f"c.yaml, .*{message}"):
+        read_yaml(tmp_path / "c.yaml")
+
+
+def test_ordinary_aliases_and_merge_keys_work(tmp_path):
+    (tmp_path / "c.yaml").write_text("a: &a {x: 1, y: [2]}\nb: *a\nc: {<<: *a, x: 3}")
+    one = {"x": 1, "y": [2]}
+    assert read_yaml(tmp_path / "c.yaml") == {"a": one, "b": one, "c": one | {"x": 3}}
+
+
+def test_a_tools_own_config_is_refused_only_for_its_size(tmp_path):
+    own = "log: %TMPDIR%/logs\nmodel: !include model.yaml\n"
+    (tmp_path / "c.yaml").write_text(own + "unclosed: [")
+    refuse_oversized_yaml(tmp_path / "c.yaml")
+    (tmp_path / "c.yaml").write_text(own + OVERSIZED["aliases"][0])
+    with pytest.raises(SetupError, match="over the limit"):
+        refuse_oversized_yaml(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")],
+)
+def test_text_reads_alike_however_it_was_saved(tmp_path, mark, encoding, newline):
+    (tmp_path / "list").write_bytes(f"{mark}é.h5{newline}b.h5{newline}".encode(encoding))
+    assert read_text(tmp_path / "list", 100) == "é.h5\nb.h5\n"
+
+
+@pytest.mark.parametrize("raw", ["é.h5".encode("cp1252"), b"root\0\0\1\2", b"\xff\xfea"])
+def test_other_bytes_are_not_guessed_at(tmp_path, raw):
+    (tmp_path / "list").write_bytes(raw)
+    with pytest.raises(SetupError, match="Save it as UTF-8"):
+        read_text(tmp_path / "list", 100)
