@@ -41,6 +41,19 @@ def test_a_bad_row_crashes_the_converter_and_blocks_the_retry(tmp_path, monkeypa
     assert convert(source, output) == [0, 2, 3]
 
 
+def test_the_converter_is_as_strict_as_flow2supera(tmp_path, monkeypatch):
+    source = str(write_flow(tmp_path / "a.h5", "T"))
+
+    def status(output, *inputs):
+        monkeypatch.setattr(sys, "argv", ["converter", "-o", output, "-c", "fsd_data", *inputs])
+        with pytest.raises(SystemExit) as ended:
+            sys.exit(converter.main())
+        return ended.value.code
+
+    assert status("a.root") == status("a.root", source, source) == 2
+    assert status(str(tmp_path / "{a}.root"), source) == 1
+
+
 def test_a_later_row_taints_only_when_it_is_scanned(tmp_path, capsys):
     source, output = write_flow(tmp_path / "a.h5", "TVEVTDT", simulation=True), tmp_path / "a.root"
     assert convert(source, output, "fsd_sim") == [0, 4, 6]
@@ -65,10 +78,12 @@ def test_hadd_keeps_order_and_accepts_parts_with_no_trees(tmp_path, monkeypatch)
     assert events.trigger_ids(merged) == [0, 1, 3]
     assert (events.hits(merged, 2) == events.hits(source, 3)).all()
     assert merge(merged, *parts) == 1
+    assert merge("-f", merged, parts[0], merged) == 1
     assert merge("-f", merged, parts[0], source) == 1
     assert events.count(merged) == 0
 
 
+@pytest.mark.slow
 def test_real_spine_reads_converted_files_and_crashes_on_a_sparse_batch(tmp_path):
     convert(write_flow(tmp_path / "a.h5", "TDTPLQELE"), tmp_path / "a.root")
     selection = {"io.loader.dataset.n_skip": 1, "io.writer.keep_open": False}
@@ -88,6 +103,7 @@ def test_real_spine_reads_converted_files_and_crashes_on_a_sparse_batch(tmp_path
     assert [count > 0 for count in found] == [True, True, False, True]
 
 
+@pytest.mark.slow
 def test_each_poison_segfaults_in_its_own_function():
     code = """
 import os

@@ -92,7 +92,7 @@ def convert(source: str, output: Path, config: str, skip: int, count: int | None
     # With `-n -1` this loses rows, as flow2supera does.
     end = None if count is None else skip + count
     entries = []
-    with h5py.File(source, locking=False) as file:
+    with h5py.File(source) as file:
         events = file[flow_file.EVENTS][:][:end]
         regions = file[f"{flow_file.HIT_LINKS}/ref_region"][:][:end]
         true_events = scan_truth(file, regions) if simulation else {}
@@ -137,6 +137,9 @@ def main() -> int:
     if not args.input_file:
         print("No input files given! Exiting")
         return 3
+    if not set(str(args.output)).isdisjoint("{}$:#?"):
+        print("LArCV and ROOT would take a part of this name for syntax:", args.output)
+        return 1
     ctypes.CDLL(None).signal(int(signal.SIGSEGV), _die_as_under_root)
     convert(args.input_file, args.output, args.config, args.skip, args.num_events)
     return 0

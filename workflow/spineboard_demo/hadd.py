@@ -23,6 +23,8 @@ def main() -> int:
     for number, source in enumerate(args.sources, 1):
         print(f"hadd Source file {number}: {source}")
         try:
+            if source.resolve() == args.target.resolve():
+                raise ValueError("it is the target, which has just been emptied")
             name, more = larcv_file.read(source)
         except (OSError, ValueError) as error:
             print(f"hadd exiting due to error in {source}: {error}", file=sys.stderr)
