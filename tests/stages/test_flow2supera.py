@@ -18,6 +18,8 @@ from spineboard.upkeep.verify import verify_state
 from spineboard_demo import bugs, campaign
 from spineboard_demo.flow_file import write_flow
 
+pytestmark = pytest.mark.slow
+
 # The stand-in converter, with a test's own code around it. `launch` counts from 1.
 TOOL = """
 import ctypes, os, shlex, sys, time
@@ -101,6 +103,7 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
     folder = tmp_path / "run 7 [é] {a} 'b' \"c\" $d"
     job = Conversion(folder, "TXDT")
     assert "--hadd" in job.run("--hadd", "no-such-hadd", status=2)
+    assert "(exit status 1; see" in job.run("--hadd", "false", status=2)
     job.run()
     job.assert_holds([0, 3], dropped=[2], lost=[1])
     assert job.ranges == ["", "-n 1", "-s 1 -n 1", "-s 1 -n 1", "-n 1", "-s 2"]

@@ -2,15 +2,19 @@
 
 import numpy as np
 import pytest
+import uproot
 
 from spineboard.config import Flow2supera
-from spineboard.core.errors import FileError, TryAgain
+from spineboard.core.errors import SetupError, TryAgain
 from spineboard.formats import larcv
-from spineboard.stages.flow2supera import hadd
+from spineboard.stage.base import BadPart
+from spineboard.stages.flow2supera import contents, hadd
 from spineboard.stages.flow2supera.drops import NAME, DropList, read_warnings
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.flow2supera.version import versions
+from spineboard_demo import converter
+from spineboard_demo.flow_file import write_flow
 
 TAINTED = "[Inputreader] WARNING: other entries impacted by bad event IDs: "
 
@@ -48,7 +52,10 @@ def test_a_saved_drop_list_holds_only_for_its_own_input_and_settings(tmp_path):
 @pytest.fixture
 def join_lines(tmp_path, monkeypatch):
     """Join text files of one line each, with a shell script as a stand-in for hadd."""
-    monkeypatch.setattr(larcv, "count_entries", lambda path: path.read_text().count("\n"))
+    monkeypatch.setattr(
+        larcv, "count_entries", lambda path: path.read_text().count("\n") if path.exists() else -1
+    )
+    monkeypatch.setattr(contents, "damage", lambda path: None)
 
     def join(count, script):
         (tmp_path / "hadd").write_text(script)
@@ -71,12 +78,15 @@ def test_thousands_of_parts_are_joined_in_order_by_short_command_lines(join_line
 @pytest.mark.parametrize(
     ("script", "error"),
     [
-        ('cat "$3" > "$2"', FileError),
+        ('cat "$3" > "$2"', SetupError),
+        ("exit 1", SetupError),
+        ("kill -SEGV $$", SetupError),
+        ('echo "Error in <TFile::Init>: file is truncated"; exit 1', SetupError),
         ('echo "SysError in <TFile::WriteBuffer>: (No space left on device)"; : > "$2"', TryAgain),
     ],
-    ids=["short", "full disk"],
+    ids=["short", "silent", "crash", "blames a sound part", "full disk"],
 )
-def test_hadd_is_not_trusted_for_exiting_with_0(join_lines, script, error):
+def test_sound_parts_are_not_blamed_for_a_failure_of_hadd(join_lines, script, error):
     with pytest.raises(error, match="Finished work is kept"):
         join_lines(2, script)
 
@@ -90,3 +100,49 @@ def test_the_version_is_read_beside_the_script(tmp_path):
     (tmp_path / "bin/run.py").write_text("two")
     assert before["flow2supera"] == "4.1.2"
     assert versions(settings, tmp_path)["script"] != before["script"]
+
+
+@pytest.fixture
+def converted(tmp_path):
+    """A stage whose hadd fails, a flow file, and its rows 0, 2 and 3 as a LArCV file."""
+    source, output = write_flow(tmp_path / "a.h5", "TDTT"), tmp_path / "a.root"
+    converter.convert(str(source), output, "fsd_data", 0, None)
+    settings = Flow2supera(config="fsd_data", hadd="false")
+    return Flow2superaStage(settings, tmp_path, tmp_path), source, output
+
+
+def spoil_voxels(path):
+    """Overwrite some packed data, which leaves every count and trigger id as it was."""
+    with uproot.open(path) as file:
+        branch = file["sparse3d_hits_tree"]["_voxel_v._id"]
+        middle = int(branch.member("fBasketSeek")[0] + branch.member("fBasketBytes")[0] // 2)
+    with path.open("r+b") as stream:
+        stream.seek(middle)
+        stream.write(bytes(16))
+
+
+def test_a_product_must_hold_just_its_rows_in_order(converted):
+    stage, source, output = converted
+    stage.validate(output, source, [0, 2, 3], [0, 2, 3])
+    wrong = {(0, 1, 3): "trigger ids", (0, 3, 2): "trigger ids", (0, 2): "more", (0, 2, 4): "lacks"}
+    for rows, message in wrong.items():
+        with pytest.raises(BadPart, match=message):
+            stage.validate(output, source, rows, rows)
+
+
+def test_a_product_is_counted_and_read_back_though_its_source_is_gone(converted):
+    stage, source, output = converted
+    source.unlink()
+    stage.validate(output, source, [0, 2, 3], [0, 2, 3])
+    with pytest.raises(BadPart, match="fewer entries"):
+        stage.validate(output, source, range(4), range(4))
+    spoil_voxels(output)
+    with pytest.raises(BadPart, match="is damaged"):
+        stage.validate(output, source, [0, 2, 3], [0, 2, 3])
+
+
+def test_a_damaged_part_is_blamed_for_a_failure_of_hadd(converted):
+    stage, _, part = converted
+    spoil_voxels(part)
+    with pytest.raises(BadPart, match=r"the part a\.root is damaged"):
+        stage.merge([(part, 0, 3), (part, 0, 3)], part.with_name("all.root"))

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from spineboard.config import Recovery, Tool
-from spineboard.core.errors import FileError, InputError
+from spineboard.core.errors import FileError, InputError, SetupError
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
+from spineboard.core.textfile import refuse_oversized_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.events import Kind
@@ -108,6 +109,14 @@ class Stage(ABC):
         problems = missing_around(tool, self.base, seconds, visible)
         if problems := problems or missing_commands(tool, self.base, seconds, commands):
             return Probe(problems)
+        return self._ask_tool_in_scratch(sample)
+
+    def _ask_tool_in_scratch(self, sample: Path | None) -> Probe:
+        try:
+            if path := self.config_path:
+                refuse_oversized_yaml(path)
+        except SetupError as error:
+            return Probe([str(error)])
         with tempfile.TemporaryDirectory(prefix="spineboard-check-") as scratch:
             return self.ask_tool(Path(scratch), sample)
 
@@ -117,8 +126,7 @@ class Stage(ABC):
 
     def provenance(self) -> Provenance | None:
         """Return `probe().provenance` by the shortest way."""
-        with tempfile.TemporaryDirectory(prefix="spineboard-check-") as scratch:
-            return self.ask_tool(Path(scratch), None).provenance
+        return self._ask_tool_in_scratch(None).provenance
 
     def limited_to(self, entries: int) -> Tool:
         """Return settings under which a supervised run stops after an input's first entries."""

@@ -26,21 +26,25 @@ class Ran:
     status: int | None
     text: str
     diagnosis: Diagnosis
+    seconds_allowed: float
 
     @property
     def why(self) -> str:
         """The tool's own words for why it failed."""
-        if self.diagnosis.python_stack or self.diagnosis.signal or self.status is None:
+        if self.status is None:
+            return f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
+        if self.diagnosis.python_stack or self.diagnosis.signal:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
         # A runtime's reason is often followed by its consequence, and then by advice or usage.
         said = [line for line in lines[-_LAST_LINES:] if _COMPLAINT.search(line)][:2] or lines[-1:]
         return "; ".join(line[:_LONGEST] for line in said) or f"exit status {self.status}"
 
-    def blamed(self, otherwise: type[SpineboardError]) -> type[SpineboardError]:
-        """Return the class of error for a fault around the tool, if its log shows one."""
-        blame = self.diagnosis.blame
-        return BY_BLAME[blame] if blame in ("setup", "storage", "node", "scheduler") else otherwise
+
+def blamed(found: Diagnosis, otherwise: type[SpineboardError]) -> type[SpineboardError]:
+    """Return the class of error for a fault around the tool, if its log shows one."""
+    around = found.blame in ("setup", "storage", "node", "scheduler")
+    return BY_BLAME[found.blame] if around else otherwise
 
 
 def run_tool(
@@ -79,4 +83,6 @@ def run_tool(
         stream.flush()
         path = Path(stream.name)
         found = diagnose(path, status, stalled=status is None)
-        return Ran(status, without_colour(path.read_bytes()).decode(errors="replace"), found)
+        return Ran(
+            status, without_colour(path.read_bytes()).decode(errors="replace"), found, seconds
+        )

@@ -11,7 +11,8 @@ from spineboard.core.positions import chunks
 from spineboard.formats import larcv
 from spineboard.formats.unreadable import Unreadable
 from spineboard.stage.base import BadPart
-from spineboard.stage.run import Ran, run_tool
+from spineboard.stage.run import Ran, blamed, run_tool
+from spineboard.stages.flow2supera import contents
 from spineboard.stages.flow2supera.plain_path import plain_path
 
 if TYPE_CHECKING:
@@ -67,18 +68,17 @@ def attempt(stage: "Flow2superaStage", sources: Sequence[Path], target: Path) ->
 def _run(stage: "Flow2superaStage", sources: Sequence[Path], target: Path) -> None:
     if (ran := attempt(stage, sources, target)) is None:
         return
-    try:
-        for path in sources:
-            larcv.count_entries(path)
-    except Unreadable as error:
-        raise BadPart(f"a part {error.cause}") from None
+    for path in sources:
+        if cause := contents.damage(path):
+            raise BadPart(f"the part {path.name} {cause}")
     # The parts are sound, so neither they nor the input are at fault.
-    blamed = StorageFault if ran.status is None else ran.blamed(SetupError)
+    stuck_writing = ran.status is None and target.exists()
+    error = StorageFault if stuck_writing else blamed(ran.diagnosis, SetupError)
     step = "The same command continues."
-    if blamed is SetupError:
+    if error is SetupError:
         step = "Name ROOT's hadd with `hadd` in the config, or `--hadd`."
     cause = "its output lacks entries" if ran.diagnosis.kind == "none" else ran.why
-    raise blamed(
+    raise error(
         f"`{stage.settings.hadd}` could not make {target.name} "
         f"({cause}; see {target.with_suffix('.log')}). Finished work is kept. {step}"
     )

@@ -12,7 +12,7 @@ from spineboard.core.errors import FileError, SetupError
 from spineboard.core.textfile import read_yaml
 from spineboard.formats import larcv, truth
 from spineboard.stage.probe import Probe
-from spineboard.stage.run import run_tool
+from spineboard.stage.run import blamed, run_tool
 from spineboard.stages.flow2supera import command_line, hadd
 from spineboard.stages.flow2supera.markers import END
 
@@ -86,7 +86,7 @@ def try_rows(stage: "Flow2superaStage", source: Path, rows: int, scratch: Path) 
         if larcv.count_entries(output):
             return output
     why = "it dropped them all" if END in ran.text else ran.why
-    raise ran.blamed(FileError)(
+    raise blamed(ran.diagnosis, FileError)(
         f"flow2supera converted none of the first {words.count(rows, 'row')} of {source} ({why}). "
         f"Read {log}, or try another number of rows."
     )

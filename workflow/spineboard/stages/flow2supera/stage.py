@@ -10,11 +10,12 @@ from typing import Any
 
 from spineboard.config import Flow2supera
 from spineboard.core import durable, words
-from spineboard.core.errors import FileError, InputError
+from spineboard.core.errors import FileError, InputError, Interrupted
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import diagnose
 from spineboard.formats import events, flow, larcv
 from spineboard.formats.unreadable import Unreadable
 from spineboard.launch import runtime
@@ -23,7 +24,8 @@ from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
 from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
-from spineboard.stages.flow2supera import command_line, hadd, probe
+from spineboard.stage.run import blamed
+from spineboard.stages.flow2supera import command_line, contents, hadd, probe
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
@@ -62,10 +64,10 @@ class Flow2superaStage(Stage):
 
     def provenance(self) -> Provenance:
         path = self.config_path
-        config = path.read_bytes() if path else self.settings.config.encode()
+        keyword = hashlib.sha256(self.settings.config.encode()).hexdigest()
         return {
             "versions": versions(self.settings, self.base),
-            "config_hash": hashlib.sha256(config).hexdigest(),
+            "config_hash": self.digest(path.read_bytes()) if path else keyword,
             "weights": {},
         }
 
@@ -84,6 +86,11 @@ class Flow2superaStage(Stage):
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         (batch,) = plan.batches
         rows, ids = batch.keep or batch.escort, flow.trigger_ids(task.source)
+        if rows[-1] >= len(ids):
+            raise Interrupted(
+                f"{task.name}: {task.source} was replaced by a shorter file while it was being "
+                "read. Run the same command."
+            )
         to_the_end = rows[-1] == len(ids) - 1
         part = attempt.folder / f"{attempt.prefix}.root"
         count = None if to_the_end else len(rows)
@@ -95,7 +102,7 @@ class Flow2superaStage(Stage):
         elif not progress.ended:
             problem = "flow2supera ended before its work was done"
         else:
-            problem = _fault(part, [ids[row] for row in written])
+            problem = contents.wrong_rows(part, len(written), [ids[row] for row in written])
 
         wrong: set[int] = set()
         if batch.keep and progress.started and (problem or len(rows) < len(ids)):
@@ -191,9 +198,12 @@ class Flow2superaStage(Stage):
             if attempt.stop.is_set():
                 return False
             if before == (drops.scanned, len(drops.doubtful)):
-                raise FileError(
+                found = diagnose(attempt.log, launch.ending.status)
+                cause = "" if found.kind == "none" else f"{found.headline}; "
+                raise blamed(found, FileError)(
                     f"{task.name}: flow2supera did not say whether a run of the whole file keeps "
-                    f"rows {words.spans(doubtful)}, so the file is held (see {attempt.log}). "
+                    f"rows {words.spans(doubtful)}, so the file is held "
+                    f"({cause}see {attempt.log}). "
                     "Finished work is kept. Read the log, then run the same command."
                 )
         return True
@@ -220,9 +230,22 @@ class Flow2superaStage(Stage):
     def finish(
         self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
     ) -> None:
-        ids = flow.trigger_ids(Path(record["source"]))
-        if problem := _fault(path, [ids[position] for position in positions]):
+        self.validate(path, Path(record["source"]), positions, positions)
+
+    def validate(
+        self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
+    ) -> None:
+        try:
+            known = flow.trigger_ids(source)
+            ids = [known[row] for row in entries]
+        except Unreadable:
+            ids = None
+        except IndexError:
+            raise BadPart(f"it should hold row {max(entries)}, which {source} lacks") from None
+        if problem := contents.wrong_rows(path, len(entries), ids):
             raise BadPart(problem)
+        if cause := contents.damage(path):
+            raise BadPart(f"the output {cause}")
 
 
 def _learn(drops: DropList, attempt: Attempt, launch: _Launch) -> None:
@@ -242,16 +265,3 @@ def _report_done(attempt: Attempt, batch: Batch, written: Sequence[int], part: P
     attempt.report({"t": "done", "part": name, "events": count})
     if kept:
         attempt.report({"t": "part", "part": name, "adler32": durable.adler32(part)})
-
-
-def _fault(path: Path, ids: list[int]) -> str | None:
-    """Say what is wrong with a file that should hold these triggers, in this order."""
-    if not path.is_file():
-        return "flow2supera left no output"
-    try:
-        count, found = larcv.count_entries(path), larcv.trigger_ids(path)
-    except Unreadable as error:
-        return f"the output {error.cause}"
-    if count != len(ids):
-        return f"the output has {'fewer' if count < len(ids) else 'more'} entries than rows written"
-    return None if found in (ids, None) else "the output's trigger ids are not those of its rows"

@@ -74,6 +74,8 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
         probe.problems.append(
             f"the weights {weights} cannot be read. Mend `weight_path` in {config}."
         )
+    if "unsupported" in facts:
+        probe.problems.append(facts["unsupported"])
     if "refused" in facts:
         probe.problems.append(f"{config} cannot be run in pieces: {facts['refused']}")
     if not probe.problems:
