@@ -15,6 +15,9 @@ from spineboard_demo.flow_file import write_flow
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 def folder(tmp_path, capsys):
     folder = Folder(tmp_path / "it's {a} [földer]", capsys).write({"a": "TTDTT", "b": "TT"})
@@ -62,8 +65,16 @@ MISTAKES = {
     "no input matches": {"inputs": ["flow/*.h5"]},
     "nowhere does not exist": {"inputs": ["nowhere"]},
     "log folders cannot be written": both(log="../spine.yaml/{name}.log"),
+    "/proc is not writable": {"state_dir": "/proc/state"},
     "output and state folders cannot be written": {"output_dir": "spine.yaml/results"},
 }
+
+
+def test_a_home_that_cannot_be_written_is_a_problem(folder, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(folder.path / "spine.yaml"))
+    [problem] = problems(folder)
+    assert "Snakemake cannot make its cache" in problem and "spine.yaml is not a folder" in problem
 
 
 def test_a_sound_campaign_is_counted_and_left_untouched(folder):

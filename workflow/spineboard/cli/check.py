@@ -2,8 +2,9 @@
 
 It looks for the inputs (and opens up to ten), the folders to write to, and each tool's image,
 set-up script, command, config and weights. It says if a simulation config would run on data, or
-if versions, config or weights have changed since the earlier files. Each tool is started once,
-so this takes as long as SPINE's imports. Only --try needs a GPU.
+if versions, config or weights have changed since the earlier files. A note says if ND_CAFMaker
+could not read the outputs. Each tool is started once, so this takes as long as their imports.
+Only --try needs a GPU.
 
     spineboard check
     spineboard check --try 8

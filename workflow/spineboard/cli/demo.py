@@ -19,6 +19,7 @@ from spineboard.campaign import status
 from spineboard.campaign.layout import Campaign
 from spineboard.cli.init import STAND_INS, make_demo
 from spineboard.core.errors import SetupError
+from spineboard.upkeep.check_folders import CACHE_VARIABLE, cache_problem
 from spineboard.upkeep.folder import CONFIG
 
 _MOST_CORES = 4
@@ -45,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
     if "spineboard_demo" not in campaign.config.spine.command:
         raise SetupError(f"{folder} holds a campaign that is not the demo. Name another folder.")
     print(f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n")
+    if cache_problem():
+        os.environ[CACHE_VARIABLE] = str(folder.absolute() / ".snakemake/cache")
     cores = str(min(_MOST_CORES, len(os.sched_getaffinity(0))))
     failed = _python(folder, "snakemake", "--cores", cores, "--quiet", "all", "--no-hooks")
     print(f"\n{status.render(status.collect(campaign))}\n")

@@ -14,6 +14,7 @@ from spineboard.formats import truth
 from spineboard.stage.base import Stage
 from spineboard.stage.probe import Probe
 from spineboard.stages import STAGES
+from spineboard.upkeep.check_folders import cache_problem, nearest_existing, why_unwritable
 from spineboard.upkeep.check_state import Findings, check_changes, plan
 
 # Only this many inputs are opened, spread over those that are left to do.
@@ -47,25 +48,21 @@ def _check_inputs(stage: Stage, sources: list[Path], findings: Findings) -> None
     findings.problems += faults[:1]
 
 
-def _nearest_existing(path: Path) -> Path:
-    return next(step for step in (path, *path.parents) if os.path.lexists(step))
-
-
 def _unwritable(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[str]:
-    folders = {campaign.state_root: "state"}
+    folders = {campaign.config.folder / ".snakemake": "Snakemake's", campaign.state_root: "state"}
     for task in tasks:
         folders |= {task.output.parent: "output"} | ({task.log.parent: "log"} if task.log else {})
-    blocked: dict[Path, set[str]] = {}
+    places: dict[Path, set[str]] = {}
     for folder, what in folders.items():
-        there = _nearest_existing(folder)
-        if not (there.is_dir() and os.access(there, os.W_OK | os.X_OK)):
-            blocked.setdefault(there, set()).add(what)
-    for there, kinds in blocked.items():
-        cause = "is not writable" if there.is_dir() else "is not a folder"
-        yield (
-            f"{' and '.join(sorted(kinds))} folders cannot be written: {there} {cause}. "
-            "Mend its permissions, or the path in the config."
-        )
+        places.setdefault(nearest_existing(folder), set()).add(what)
+    for there, kinds in places.items():
+        if cause := why_unwritable(there):
+            yield (
+                f"{' and '.join(sorted(kinds))} folders cannot be written: {cause}. "
+                "Mend that, or the path in the config."
+            )
+    if problem := cache_problem():
+        yield problem
 
 
 def _simulation_on_data(
@@ -98,7 +95,7 @@ def check(campaign: Campaign) -> Findings:
     first = campaign.stages[0]
     _check_inputs(stages[first], [task.source for task in tasks[first]], findings)
     findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
-    visible = [_nearest_existing(campaign.state_root), *(p.parent for p in findings.sample[:1])]
+    visible = [nearest_existing(campaign.state_root), *(p.parent for p in findings.sample[:1])]
     samples = {first: next(iter(findings.sample), None)}
     with ThreadPoolExecutor() as pool:
         results = pool.map(lambda name: stages[name].probe(visible, samples.get(name)), stages)
