@@ -25,8 +25,13 @@ def convert_job(run, stop=None):
     return Job(run, "convert", Manifest(run.campaign.files()), stop or threading.Event())
 
 
-def stopped(blame="file", signature="s1"):
-    return {"blame": blame, "failure": {"signature": signature}, "message": "it broke"}
+def stopped(blame="file", signature="s1", node="n1"):
+    return {
+        "blame": blame,
+        "failure": {"signature": signature},
+        "message": "it broke",
+        "node": node,
+    }
 
 
 @pytest.mark.parametrize(
@@ -36,6 +41,8 @@ def stopped(blame="file", signature="s1"):
         ([stopped(), stopped(signature="s2"), stopped()], False),
         ([stopped(), stopped(), None, stopped(), stopped()], False),
         ([stopped("input_file")] * 9, False),
+        ([stopped("node")] * 9, False),
+        ([stopped("node", node=node) for node in "abc"], True),
     ],
 )
 def test_the_brake_needs_a_streak_of_like_failures_across_jobs(tmp_path, failures, brakes):
@@ -54,6 +61,7 @@ def test_files_held_before_brake_a_new_run_only_for_its_set_up(tmp_path, blame, 
     assert bool(brake.reason) == brakes
 
 
+@pytest.mark.slow
 def test_a_braked_pack_ends_and_the_next_run_takes_the_held_files_last(tmp_path):
     folder = kit.make(tmp_path, dict.fromkeys("abc", "TT"), brake_after=2)
     kit.edit(folder, flow2supera={"command": "no-such-converter"})
@@ -64,6 +72,7 @@ def test_a_braked_pack_ends_and_the_next_run_takes_the_held_files_last(tmp_path)
     assert backlog.find(kit.load(folder)).work["convert"] == []
 
 
+@pytest.mark.slow
 def test_slots_work_side_by_side(tmp_path):
     # Each converter goes on only when it has seen the other one start.
     script = 'touch "seen-$$"; until [ $(ls seen-* | wc -l) -ge 2 ]; do sleep 0.1; done'
@@ -74,6 +83,7 @@ def test_slots_work_side_by_side(tmp_path):
     assert job.finished == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_a_file_that_blames_two_nodes_is_held_and_its_pack_goes_on(tmp_path):
     ecc = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
     script = f'case "$*" in */a.FLOW*) echo "{ecc}"; exit 1;; esac'

@@ -46,7 +46,13 @@ def make_task(folder, name="a", pattern="TTTTT"):
 
 def make_attempt(folder):
     return Attempt(
-        1, folder, stall_seconds=None, checkpoint_seconds=1, stop=threading.Event(), on_step=id
+        1,
+        folder,
+        stall_seconds=None,
+        checkpoint_seconds=1,
+        stop=threading.Event(),
+        on_step=id,
+        startup_seconds=60,
     )
 
 
@@ -58,6 +64,7 @@ def stage(tmp_path):
     stage.shut_down()
 
 
+@pytest.mark.slow
 def test_warm_process_that_dies_between_files(stage, tmp_path):
     supervisor = Supervisor(stage)
     supervisor.run(make_task(tmp_path))
@@ -77,6 +84,7 @@ def test_config_edited_between_files_is_not_claimed_by_the_old_process(stage, tm
     assert [path.name for path in tmp_path.glob("infer/b.out-*/*.log")] == ["attempt-1.log"]
 
 
+@pytest.mark.slow
 def test_input_replaced_during_the_run_is_not_mixed(stage, tmp_path, on_message):
     write_config(tmp_path, crash_on=2)
     task, other = make_task(tmp_path), make_input(tmp_path / "other.h5", "TLTLT")
@@ -127,11 +135,11 @@ def test_signal_to_the_check_of_a_part_loses_no_work(stage, tmp_path, monkeypatc
         stage.readable(tmp_path / "part.h5", 5)
 
 
+@pytest.mark.slow
 def test_banner_is_forgotten_when_batches_go_on(tmp_path):
     attempt = make_attempt(tmp_path)
-    attempt.begin_order(60)
     script = 'echo "terminate called recursively"; read -r _; printf "$1" >> "$0"; read -r _'
-    steps = r'{"t": "done"}\n{"t": "batch"}\n'
+    steps = r'{"t": "done"}\n{"t": "part"}\n'
     process = Process(["bash", "-c", script, str(attempt.progress), steps])
     leave = threading.Timer(2.5, process.send, [b""])
 
@@ -148,7 +156,6 @@ def test_banner_is_forgotten_when_batches_go_on(tmp_path):
 
 def test_writer_that_escapes_the_tree_cannot_hold_the_supervisor(tmp_path, monkeypatch):
     attempt = make_attempt(tmp_path)
-    attempt.begin_order(60)
     process = Process(["true"])
     reads = iter(range(5000))
     monkeypatch.setattr(process, "_kill_tree", lambda: None)
@@ -175,6 +182,7 @@ def test_overlay_is_refused():
         settings.prepare({"io": {"loader": loader, "writer": {"name": "hdf5"}}}, "in", "out")
 
 
+@pytest.mark.slow
 def test_closed_terminal_does_not_stop_the_work(tmp_path):
     write_config(tmp_path, crash_on=2)
     task = make_task(tmp_path)
@@ -187,6 +195,7 @@ def test_closed_terminal_does_not_stop_the_work(tmp_path):
     assert spine_hdf5.read_scalars(task.output, "index") == [0, 1, 3, 4]
 
 
+@pytest.mark.slow
 def test_config_with_a_placeholder_keeps_its_folder(tmp_path):
     job = Job(tmp_path, "T", workers=0)
     folder = tmp_path / "configs"

@@ -13,7 +13,7 @@ from spineboard.core.errors import SetupError
 from spineboard.stage.base import Stage
 from spineboard.supervisor.files import Supervisor
 from spineboard.supervisor.options import Options
-from spineboard.supervisor.stopping import stop_on_signals
+from spineboard.supervisor.signals import stop_on_signals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

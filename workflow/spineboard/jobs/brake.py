@@ -35,7 +35,8 @@ class Brake:
         failure = stopped["failure"]
         alike = self._streak / note_name(f"{stopped['blame']} {failure and failure['signature']}")
         alike.mkdir(parents=True, exist_ok=True)
-        (alike / note_name(name)).touch()
+        # One bad node fails in all of its slots at once.
+        (alike / note_name(stopped["node"] if stopped["blame"] == "node" else name)).touch()
         count = len(os.listdir(alike))
         if count >= self._run.campaign.config.brake_after and not self.reason:
             self._run.note(

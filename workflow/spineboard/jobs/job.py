@@ -5,7 +5,6 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.backlog import is_complete
@@ -18,11 +17,16 @@ from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import Manifest, Run
 from spineboard.stages import STAGES
 from spineboard.store import summary
+from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
+from spineboard.supervisor.gate import Seat
+from spineboard.supervisor.stopping import UnfitNode
 
 logger = logging.getLogger(__name__)
 
 BAD_NODES = "bad-nodes"
+# How often a slot that the job has no room for looks again.
+_SPARE_SECONDS = 1.0
 
 
 class Job:
@@ -52,29 +56,42 @@ class Job:
         gpus = slots.visible_gpus() if STAGES[self._stage].wants_gpu else []
         parallel = self._campaign.tool(self._stage).parallel
         chosen = slots.choose(gpus, cpus, parallel, max(1, len(self._queue)))
-        slots.share_threads(len(chosen))
-        with ThreadPoolExecutor(len(chosen)) as pool:
-            list(pool.map(self._fill_slot, chosen))
+        slots.fill(chosen, cpus, self._fill_slot)
         left = self._files.keys() - self.finished - self.held
         if reason := self._brake.reason:
             logger.warning(reason)
         elif left and (self._stop.is_set() or self._leaving.is_set()):
+            why = f": {signals.reason(self._stop)}" if self._stop.is_set() else ""
             raise Interrupted(
-                f"this job ends with {words.count(len(left), 'file')} left. "
+                f"this job ends with {words.count(len(left), 'file')} left{why}. "
                 "Finished work is kept, and the next submission continues."
             )
 
-    def _fill_slot(self, gpu: str | None) -> None:
-        options = self._campaign.options(on_change=self._run.on_change, stop=self._stop)
+    @property
+    def _ending(self) -> bool:
+        return self._stop.is_set() or self._leaving.is_set() or bool(self._brake.reason)
+
+    def _fill_slot(self, seat: Seat) -> None:
+        options = self._campaign.options(on_change=self._run.on_change, stop=self._stop, seat=seat)
         try:
-            with Supervisor(self._campaign.stage(self._stage, gpu), options) as supervisor:
-                supervisor.run_all(self._tasks(), self._report)
+            with Supervisor(self._campaign.stage(self._stage, seat.gpu), options) as supervisor:
+                try:
+                    supervisor.run_all(self._while_there_is_room(seat), self._report)
+                finally:
+                    seat.vacate()
         except BaseException:
             self._leaving.set()
             raise
 
+    def _while_there_is_room(self, seat: Seat) -> Iterator[Task]:
+        for task in self._tasks():
+            yield task
+            while seat.spare and self._queue and not self._ending:
+                seat.vacate()
+                self._stop.wait(_SPARE_SECONDS)
+
     def _tasks(self) -> Iterator[Task]:
-        while not (self._stop.is_set() or self._leaving.is_set() or self._brake.reason):
+        while not self._ending:
             try:
                 file = self._queue.popleft()
             except IndexError:
@@ -99,7 +116,8 @@ class Job:
         if self._stop.is_set() and isinstance(outcome, TryAgain):
             return
         # A file that meets trouble in two submissions is held, or it would condemn every node.
-        elsewhere = isinstance(outcome, TryAgain) and task.name not in self._second_try
+        unfit = isinstance(outcome, UnfitNode)
+        elsewhere = unfit or (isinstance(outcome, TryAgain) and task.name not in self._second_try)
         if elsewhere:
             self._leaving.set()
         else:
@@ -109,7 +127,8 @@ class Job:
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])
-            self._brake.failed(task.name, stopped, task.name in self._manifest.failed_before)
+            if not unfit:
+                self._brake.failed(task.name, stopped, task.name in self._manifest.failed_before)
 
     def _describe(self, file: File) -> None:
         try:

@@ -1,17 +1,31 @@
 """Put a tool's command into its environment: container, folder, set-up script and variables."""
 
 import os
+import secrets
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard.config import Spine, Tool
-from spineboard.launch import containers
+from spineboard.launch import containers, threads
 
 # A buffered log blames the wrong event, and CFS has no flock.
 _ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
 _DEVICES = "CUDA_VISIBLE_DEVICES"
+# Every descendant of the tool inherits this variable, even one that leaves the session.
+MARK = "SPINEBOARD_PROCESS"
+
+
+class Command(list[str]):
+    """A command line that sets `MARK` to its `mark`.
+
+    It does so inside the container, so a daemon that the runtime shares among launches has none.
+    """
+
+    def __init__(self, words: Sequence[str], mark: str) -> None:
+        super().__init__(words)
+        self.mark = mark
 
 
 def working_folder(tool: Tool, base: Path) -> Path:
@@ -36,7 +50,7 @@ def wrap(
     defaults: Mapping[str, str] | None = None,
     python_path: Path | None = None,
     ends_with_input: bool = False,
-) -> list[str]:
+) -> Command:
     """Return the command line that runs `words` as the tool's settings ask.
 
     `base` anchors relative paths. `mounts` are folders that the command must see. `defaults` are
@@ -44,7 +58,11 @@ def wrap(
     `ends_with_input` spends it on killing the command when the supervisor is gone.
     """
     quote, container = shlex.quote, tool.container
-    lines = containers.activation(container, base)
+    defaults, variables, mark = dict(defaults or {}), dict(_ALWAYS), secrets.token_hex(8)
+    lines = [f"export {MARK}={mark}", *containers.activation(container, base)]
+    # What is inherited was meant for the whole job. A set-up script outranks the share.
+    for name, count in threads.variables().items():
+        lines += [f"export {name}={quote(defaults.get(name, count))}"]
     lines += [f"cd -- {quote(str(working_folder(tool, base)))} || exit 127"]
     if container.prelude:
         lines += ["prelude() { :", *container.prelude, "}", "prelude </dev/null"]
@@ -53,7 +71,6 @@ def wrap(
         # The script gets no arguments and none of the command's input.
         lines += [f"[ -r {script} ] || {{ echo {script}: set-up script not found >&2; exit 127; }}"]
         lines += [f"set_up() {{ source {script}; }}", "set_up </dev/null"]
-    defaults, variables = dict(defaults or {}), dict(_ALWAYS)
     if container.runtime == "none":
         lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
     else:
@@ -76,7 +93,7 @@ def wrap(
     folders = [*named_folders(tool, base), *mounts, *([python_path] if python_path else [])]
     gpu = isinstance(tool, Spine) if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
-    return [*launcher, "bash", "-c", "\n".join(lines), "bash", *words]
+    return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark)
 
 
 def hides_files(tool: Tool) -> bool:

@@ -3,16 +3,16 @@
 import json
 import secrets
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from spineboard.core.records import Record
+from spineboard.stage.clock import BatchTimes, StallClock
 
 PARTS = "parts"
-# A cold numba cache makes a batch take minutes.
+# The least that a batch is given, unless the user says otherwise.
 DEFAULT_STALL_SECONDS = 600.0
 # Past this size only the end of a log is kept, so that a tool in a loop cannot fill the disk.
 LOG_LIMIT = 1 << 28
@@ -72,31 +72,39 @@ class Attempt:
         checkpoint_seconds: float,
         stop: threading.Event,
         on_step: Callable[[Record], None],
+        startup_seconds: float,
+        times: BatchTimes | None = None,
+        in_the_way: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`in_the_way` says whether another slot waits for this one's memory."""
         self.number = number
         self.state = state
         self.folder = state / PARTS
         self.prefix = f"{number}-{secrets.token_hex(3)}"
         self.log = state / log_name(number)
         self.checkpoint_seconds = checkpoint_seconds
-        self.stop = stop
+        self.stop, self.in_the_way = stop, in_the_way
+        self.clock = StallClock(
+            stall_seconds, DEFAULT_STALL_SECONDS, startup_seconds, times or BatchTimes()
+        )
+        # Whether any batch or row has begun.
+        self.started = False
         self.used = False
         self.steps: list[Record] = []
-        self._stall_seconds = stall_seconds
+        self._startup_seconds = startup_seconds
         self._on_step = on_step
-        self._slowest = 0.0
         self._orders = 0
         self._overflow: deque[bytes] = deque(maxlen=64)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._log = self.log.open("wb", buffering=0)
-        self.begin_order(0)
+        self.begin_order()
 
-    def begin_order(self, first_step_seconds: float) -> None:
-        """Start a new progress file, and allow this long for its first step."""
+    def begin_order(self) -> None:
+        """Start a new progress file, and allow its first step as long as a start-up."""
         self._orders += 1
         self.progress = self.folder / f"{self.prefix}-{self._orders}.progress"
         self.steps, self._offset = [], 0
-        self._last_step, self._allowed = time.monotonic(), first_step_seconds
+        self.touch(self._startup_seconds)
 
     def report(self, step: Record) -> None:
         """Add a step on behalf of a tool that has no shim."""
@@ -108,26 +116,36 @@ class Attempt:
         """Take in the new steps, and return them."""
         steps, self._offset = read_steps(self.progress, self._offset)
         for step in steps:
-            if step["t"] == "done":
-                self._slowest = max(self._slowest, step.get("seconds", 0))
+            self._printed = 0
+            if step["t"] == "batch":
+                self.started = True
+                self.clock.begin_batch(len(step["keep"]) + len(step["escort"]), step["first"])
+            else:
+                if step["t"] == "done" and "seconds" in step:
+                    self.clock.end_batch(step["seconds"])
+                self.clock.expect()
             self.steps.append(step)
             self._on_step(step)
-        if steps:
-            self.touch()
         return steps
 
     def touch(self, allowed: float | None = None) -> None:
-        """Note a sign of progress: the stall clock starts again."""
-        usual = self._stall_seconds or max(DEFAULT_STALL_SECONDS, 10 * self._slowest)
-        self._last_step, self._allowed = time.monotonic(), allowed or usual
+        """Start the stall clock again: for a row that begins, or else for `allowed` seconds."""
+        self._printed = 0
+        if allowed:
+            self.clock.allow(allowed)
+        else:
+            self.clock.begin_row()
 
     @property
-    def stalled(self) -> bool:
-        """Whether progress is overdue."""
-        return time.monotonic() - self._last_step > self._allowed
+    def floods(self) -> bool:
+        """Whether the tool has printed more than a log keeps, since it last made progress."""
+        return self._printed > LOG_LIMIT
 
     def write_log(self, data: bytes) -> None:
         """Add the tool's output to the log."""
+        if not data:
+            return
+        self._printed += len(data)
         if self._log.tell() < LOG_LIMIT:
             self._log.write(data)
         else:

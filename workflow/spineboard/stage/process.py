@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import secrets
 import select
@@ -10,19 +11,19 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import psutil
-
 from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
+from spineboard.launch.runtime import MARK, Command
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.tree import Tree
 
-# Every descendant inherits this variable, even one that leaves the session.
-_MARK = "SPINEBOARD_PROCESS"
 # A crashed process may hang. It gets this long to finish its trace and exit.
 BANNER_SECONDS = 3.0
 # When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
 STOP_SECONDS = 10.0
 _TICK = 0.1
+# A silent tool's steps are read this often. Hundreds of slots share the file system.
+_QUIET_SECONDS = 1.0
 # More than any pipe holds. Past it, the writer is a process that could not be found and killed.
 _LAST_READS = 1024
 
@@ -31,7 +32,12 @@ class Process:
     """Runs in a session of its own. Its standard input closes when the supervisor dies."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        self._mark = secrets.token_hex(8)
+        variables = {**os.environ, **(env or {})}
+        if isinstance(argv, Command):
+            self._tree = Tree(argv.mark)
+        else:
+            variables[MARK] = secrets.token_hex(8)
+            self._tree = Tree(variables[MARK])
         try:
             self._child = subprocess.Popen(
                 argv,
@@ -39,15 +45,19 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                env={**os.environ, **(env or {}), _MARK: self._mark},
+                env=variables,
                 start_new_session=True,
             )
         except (FileNotFoundError, PermissionError) as error:
             raise SetupError(
                 f"cannot run {argv[0]}: {error.strerror}. Install it, or put it on the PATH."
             ) from None
+        self._tree.plant(self._child.pid)
         assert self._child.stdin is not None and self._child.stdout is not None
         self._input, self._output = self._child.stdin, self._child.stdout
+        # `select` cannot take a descriptor past 1023.
+        self._poller = select.poll()
+        self._poller.register(self._output, select.POLLIN)
         self._partial = b""
         self._output_open = True
 
@@ -76,16 +86,26 @@ class Process:
         if not self._output_open:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(seconds)
-        elif select.select([self._output], [], [], seconds)[0]:
+        elif self._poller.poll(1000 * seconds):
             data = os.read(self._output.fileno(), 1 << 16)
             self._output_open = bool(data)
             return data
         return b""
 
-    def _lines(self, data: bytes) -> list[bytes]:
-        *lines, partial = (self._partial + data).split(b"\n")
+    def _whole_lines(self, data: bytes) -> bytes:
+        text, newline, partial = (self._partial + data).rpartition(b"\n")
         self._partial = partial[-4096:]
-        return lines
+        return text + newline
+
+    def _wait_for_output(self, attempt: Attempt) -> bytes:
+        """The stall clock runs while we wait for the tool, and not while it may wait for us."""
+        if data := self.read(0):
+            return data
+        began = time.monotonic()
+        data = self.read(_TICK)
+        # Any more than was asked for, we were stopped or starved.
+        attempt.clock.now += min(time.monotonic() - began, _TICK)
+        return data
 
     def follow(
         self,
@@ -96,65 +116,57 @@ class Process:
     ) -> Ending:
         """Log the output until `on_line` returns an ending, or the process dies or must be killed.
 
-        `on_stop` asks the tool to stop early. Without it a stop request kills the tool at once.
+        `on_stop` asks the tool to end its order after the batch. Without it a stop request kills
+        the tool at once, and a neighbour that needs the memory waits for the whole order.
         """
-        kill_at: float | None = None
-        stop_at: float | None = None
-        ending = None
-        last_reads = 0
+        clock = attempt.clock
+        kill_at = stop_at = math.inf
+        ending, asked = None, False
+        last_reads, polled_at = 0, time.monotonic()
         while True:
             exited = not self.alive
             if exited and not last_reads:
                 # Orphaned workers may hold the pipe, or go on writing to it.
                 self._kill_tree()
             last_reads += exited
-            data = self.read(0 if exited else _TICK)
-            attempt.write_log(data)
-            if any(step["t"] == "done" for step in attempt.poll()):
-                kill_at = None
+            data = self.read(0) if exited else self._wait_for_output(attempt)
             now = time.monotonic()
-            for line in self._lines(data):
-                ending = on_line(line) or ending
-                if kill_at is None and crash_banner(line):
-                    kill_at = now + banner_seconds
+            attempt.write_log(data)
+            due = exited or clock.overdue or clock.now >= kill_at
+            if data or due or now > polled_at + _QUIET_SECONDS:
+                polled_at = now
+                if any(step["t"] == "done" for step in attempt.poll()):
+                    kill_at = math.inf
+            if text := self._whole_lines(data):
+                for line in text.split(b"\n")[:-1]:
+                    ending = on_line(line) or ending
+                if kill_at == math.inf and crash_banner(text):
+                    kill_at = clock.now + banner_seconds
+            if attempt.floods:
+                # A tool that never stops printing never lets us wait.
+                clock.now += min(time.monotonic() - now, _QUIET_SECONDS)
             if ending:
                 return ending
             if exited and (not data or last_reads > _LAST_READS):
                 status = self._child.returncode
                 self.close()
                 return Ending(over=True, failed=status != 0, status=status)
-            if attempt.stop.is_set() and stop_at is None:
+            if attempt.stop.is_set() and stop_at == math.inf:
                 stop_at = now + (STOP_SECONDS if on_stop else 0)
-                if on_stop:
-                    on_stop()
-            due = any(limit is not None and now >= limit for limit in (kill_at, stop_at))
-            if not exited and (due or attempt.stalled):
+            if on_stop and not asked and (stop_at < math.inf or attempt.in_the_way()):
+                asked = True
+                on_stop()
+            doomed = clock.now >= kill_at or now >= stop_at
+            if not exited and (doomed or clock.stalled(self._tree.cpu_seconds)):
                 self.close()
                 attempt.poll()
-                return Ending(over=True, failed=True, stalled=not due)
+                return Ending(over=True, failed=True, stalled=not doomed)
 
     def _kill_tree(self) -> None:
         if self.alive:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._child.pid, signal.SIGKILL)
-        deadline = time.monotonic() + STOP_SECONDS
-        # A dying process keeps its GPU memory, so wait until each one is gone.
-        while (members := self._members()) and time.monotonic() < deadline:
-            for member in members:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
-            time.sleep(0.005)
-
-    def _members(self) -> list[psutil.Process]:
-        members = []
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                ours = process.environ().get(_MARK) == self._mark
-                in_session = os.getsid(pid) == self._child.pid
-                if ours or (in_session and process.status() != psutil.STATUS_ZOMBIE):
-                    members.append(process)
-        return members
+        self._tree.kill()
 
     def close(self) -> None:
         """Kill the whole tree. Closing twice is harmless."""

@@ -16,14 +16,19 @@ from spineboard.supervisor.state import FileState
 
 def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
     """Diagnose an attempt whose work is unfinished, even if the tool saw nothing wrong."""
-    found = asdict(diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled))
+    # Before its first batch a tool may already read ahead, so only a start is certain.
+    started = attempt.started or None
+    found = asdict(
+        diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled, started=started)
+    )
     failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
     if failure["kind"] == "none":
         headline = ending.problem or "the tool ended before its work was done"
         signature = token("s", headline)
         failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
-    if failure["blame"] == "none":
-        failure["blame"] = "event"
+    if failure["blame"] in ("none", "event"):
+        # A start that fails for no known reason is tried again before anything is blamed.
+        failure["blame"] = "event" if attempt.started else "none"
     return failure
 
 

@@ -8,12 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from spineboard.core import words
 from spineboard.core.errors import SetupError
-from spineboard.core.records import Record
+from spineboard.core.records import Failure, Record
+from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.policy import Decision, Plan, Quarantine, Stop, decide
 from spineboard.stage.attempt import Attempt, Ending
-from spineboard.supervisor import evidence, ledger_of_settings, parts, resume
+from spineboard.supervisor import evidence, ledger_of_settings, parts, resume, signals, stopping
+from spineboard.supervisor.gate import Claim, Seat
+from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.remedies import Timings
 from spineboard.supervisor.state import FileState
 
 PROGRESS_SECONDS = 10.0
@@ -26,6 +30,13 @@ class RecoveryLoop:
     def __init__(self, state: FileState, options: Options) -> None:
         self._state, self._options = state, options
         self._stage, self._task = state.stage, state.task
+        self._seat = options.seat or Seat()
+        # What an exclusive plan must have to itself.
+        self._scarce = Claim.GPU
+        self._timings = Timings(self._stage.root, self._stage.name, self._stage.request())
+        # The step that shows the set-up to work. A range is done only with its process.
+        self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
+        self._note_start = False
         self._attempt: Attempt | None = None
         self._crash: str | None = None
         self._shown_at = time.monotonic()
@@ -37,7 +48,7 @@ class RecoveryLoop:
             while True:
                 decision = decide(self._state.history, self._options.recovery)
                 if isinstance(decision, Plan) and self._options.stop.is_set():
-                    decision = STOPPED
+                    decision = Stop("scheduler", signals.reason(self._options.stop))
                 self._explain(decision)
                 if isinstance(decision, Plan):
                     self._follow(decision)
@@ -46,12 +57,17 @@ class RecoveryLoop:
                 elif self._attempt:
                     self._close()
                 elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
-                    return decision if isinstance(decision, Stop) else None
+                    if not isinstance(decision, Stop):
+                        return None
+                    self._stage.retire()
+                    return decision
         except BaseException:
             self._stage.shut_down()
             if self._attempt:
                 self._attempt.close_log()
             raise
+        finally:
+            self._seat.rest(self._stage.shut_down)
 
     def _explain(self, decision: Decision) -> None:
         if self._crash and isinstance(decision, Plan | Stop):
@@ -60,8 +76,10 @@ class RecoveryLoop:
         self._crash = None
 
     def _follow(self, plan: Plan) -> None:
-        attempt = self._attempt
-        if attempt is None:
+        attempt, claim = self._attempt, self._scarce if plan.exclusive else Claim.NONE
+        if not self._seat.try_enter(claim):
+            self._wait_for_memory(claim)
+        elif attempt is None:
             self._open(plan.why)
         elif plan.fresh and (attempt.used or self._state.history.warm):
             self._close()
@@ -70,22 +88,36 @@ class RecoveryLoop:
             attempt.used = True
             self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
 
+    def _wait_for_memory(self, claim: Claim) -> None:
+        if self._attempt:
+            self._close()
+        self._stage.shut_down()
+        if claim:
+            self._state.log.info("waiting to have the memory to itself")
+        self._seat.wait(claim, self._options.stop)
+
     def _open(self, why: str) -> None:
         state, options = self._state, self._options
         number = len(state.timeline.attempts) + 1
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
+        self._note_start = not self._stage.warm
         attempt = self._attempt = Attempt(
             number,
             self._task.state,
             stall_seconds=self._stage.settings.stall_seconds,
             checkpoint_seconds=options.recovery.checkpoint_seconds,
             stop=options.stop,
-            on_step=self._show_progress,
+            on_step=self._on_step,
+            startup_seconds=options.recovery.startup_seconds,
+            times=self._timings.recall(),
+            in_the_way=self._seat.in_the_way,
         )
-        attempt.begin_order(options.recovery.startup_seconds)
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)
-            ending = self._stage.open(self._task, attempt)
+            try:
+                ending = self._stage.open(self._task, attempt)
+            except SetupError as error:
+                raise stopping.from_launch(state, error) from None
         parts.settle(state, findings.result())
         answers = {step["t"]: step for step in attempt.steps}
         if refusal := answers.get("refused"):
@@ -116,11 +148,12 @@ class RecoveryLoop:
         return steps
 
     def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
-        attempt.begin_order(self._options.recovery.startup_seconds)
+        attempt.begin_order()
         self._state.record("order", progress=attempt.progress.name)
         ending = give()
         self._state.record("steps", steps=attempt.steps)
         self._unjournalled = 0
+        self._timings.learn(attempt.clock.times)
         if ending.over:
             self._end(attempt, ending)
 
@@ -143,7 +176,10 @@ class RecoveryLoop:
             self._state.record("end", failure=None, interrupted=ending.failed)
             return
         failure = evidence.describe_failure(attempt, ending, self._options.patterns)
-        self._state.record("end", failure=failure, status=ending.status, at=ending.at)
+        crowded = self._was_crowded(failure)
+        self._state.record(
+            "end", failure=failure, status=ending.status, at=ending.at, crowded=crowded
+        )
         self._state.save()
         in_flight = self._state.timeline.attempts[-1]["in_flight"]
         where = "outside any batch"
@@ -153,6 +189,20 @@ class RecoveryLoop:
         cause = f"{failure['kind']}: {failure['headline'][:120]}"
         self._crash = f"attempt {attempt.number} failed {where} ({cause})"
 
+    def _was_crowded(self, failure: Failure) -> bool:
+        """Say whether a neighbour may be to blame, and if so for want of which memory."""
+        seat = self._seat
+        if failure["kind"] == "host_oom" or failure["signal"] == "SIGKILL":
+            self._scarce, room = Claim.HOST, seat.ran_out_of_host_memory()
+            if seat.most_on_host > 1:
+                self._state.log.info(
+                    f"the host ran out of memory, so the job runs {words.count(room, 'file')} "
+                    "at once"
+                )
+                return True
+        # On a GPU, running out of memory can read as any crash.
+        return seat.shared_gpu
+
     def _quarantine(self, position: int) -> None:
         event = evidence.describe_event(self._state, position)
         self._state.record("quarantine", position=position, kind=event["kind"], event=event)
@@ -161,7 +211,10 @@ class RecoveryLoop:
             "it fails every trial, and known good work passes."
         )
 
-    def _show_progress(self, step: Record) -> None:
+    def _on_step(self, step: Record) -> None:
+        if self._note_start and step["t"] == self._proof_of_start:
+            self._note_start = False
+            Nodes(self._stage).worked()
         if step["t"] == "batch":
             # One order can last for hours, with no record that would notice a takeover.
             self._state.check_lease()

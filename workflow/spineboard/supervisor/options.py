@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from spineboard.config import OnChange, Recovery
 from spineboard.core.vocabulary import SitePattern
+from spineboard.supervisor.gate import Seat
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,5 @@ class Options:
     # Whether all files under the state root must be made alike.
     campaign: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
+    # Its place among the slots of a job. By default it has no neighbour.
+    seat: Seat | None = None

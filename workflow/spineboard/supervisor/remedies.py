@@ -1,10 +1,13 @@
-"""The remedies that a campaign remembers from file to file."""
+"""What a campaign remembers from file to file: its remedies and its batch times."""
 
+import contextlib
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
 from spineboard.core.records import AttemptSummary
 from spineboard.policy import History
+from spineboard.stage.clock import BatchTimes
 from spineboard.supervisor import learnt
 
 
@@ -45,3 +48,30 @@ class Remedies:
         needs = [last | {"no_workers": True} if certain else last, need]
         if needs != before and (before or any(need.values())):
             learnt.write(self.path, {"request": self._request, "needs": needs})
+
+
+class Timings:
+    """The slowest batches of the campaign. They are forgotten as the remedies are."""
+
+    # Smaller gains are not worth a write.
+    _GROWTH = 1.25
+
+    def __init__(self, root: Path, stage: str, request: str) -> None:
+        self.path, self._request = root / f"times-{stage}.json", request
+
+    def recall(self) -> BatchTimes:
+        """Return what is known so far."""
+        values = learnt.read(self.path)
+        if values.get("request") == self._request:
+            with contextlib.suppress(KeyError, TypeError):
+                return BatchTimes() | BatchTimes(**values["times"])
+        return BatchTimes()
+
+    def learn(self, times: BatchTimes) -> None:
+        """Add what an attempt has seen."""
+        known = self.recall()
+        pairs = zip(astuple(times), astuple(known), strict=True)
+        if times.largest > known.largest or any(new > self._GROWTH * old for new, old in pairs):
+            # A lost figure costs less than the file would.
+            with contextlib.suppress(OSError):
+                learnt.write(self.path, {"request": self._request, "times": asdict(known | times)})

@@ -1,16 +1,24 @@
 """Why a file was not finished: the error for the user and the facts for `status`."""
 
-import signal
 import threading
 
 from spineboard.core.errors import (
     BY_BLAME,
     Interrupted,
+    NodeFault,
     SetupError,
     SpineboardError,
     StorageFault,
 )
+from spineboard.core.fingerprint import token
+from spineboard.core.node import node_name
+from spineboard.core.records import Failure
+from spineboard.core.vocabulary import Unit
 from spineboard.policy import Stop
+from spineboard.policy.history import MEMORY_KINDS
+from spineboard.supervisor import signals
+from spineboard.supervisor.nodes import Nodes
+from spineboard.supervisor.signals import stop_on_signals as stop_on_signals
 from spineboard.supervisor.state import FileState
 
 _AGAIN = "then run the same command"
@@ -25,25 +33,69 @@ _NEXT_STEPS = {
 }
 
 
+class UnfitNode(NodeFault):
+    """The tool has never worked on this node, so the failure says nothing about the file."""
+
+
+def _weigh_set_up(nodes: Nodes, signature: str) -> Stop | None:
+    """Blame the node for what reads as a fault of the set-up, if the campaign knows better."""
+    general = nodes.failed(signature)
+    if general or nodes.worked_here or not nodes.worked_anywhere:
+        return None
+    return Stop("node", f"the tool fails on {node_name()}, though it has worked on other nodes")
+
+
+def _weigh(state: FileState, stop: Stop, failure: Failure, nodes: Nodes) -> Stop:
+    """The policy knows one file. Where else the set-up has worked may change its verdict."""
+    if stop.blame == "setup" and failure["blame"] == "setup":
+        return _weigh_set_up(nodes, failure["signature"]) or stop
+    at_start = state.timeline.attempts[-1]["in_flight"] is None
+    if at_start and stop.blame == failure["blame"] == "node":
+        if not nodes.worked_here and nodes.failed(failure["signature"]):
+            return Stop("setup", "several nodes fail alike")
+    elif state.history.startup_failures and stop.blame in ("setup", "node", "file"):
+        if failure["kind"] in MEMORY_KINDS:
+            return stop
+        # A tool that takes ranges reads all of its input as it starts.
+        tool_ran = failure["signal"] or failure["python_stack"] or failure["kind"] == "hang"
+        if state.stage.unit is Unit.RANGE and tool_ran and nodes.worked_here:
+            return Stop("file", f"{stop.why}, though it starts on other files")
+        return _weigh_set_up(nodes, failure["signature"]) or Stop("setup", stop.why)
+    return stop
+
+
 def from_policy(state: FileState, stop: Stop) -> SpineboardError:
     """Turn the policy's verdict into an error that carries its facts."""
-    message = f"{state.task.name}: {stop.why}"
     failed = [attempt for attempt in state.timeline.attempts if attempt["failure"]]
-    failure, log = None, None
+    failure, log, evidence = None, None, ""
+    kind = BY_BLAME[stop.blame]
     if stop.blame == "loss_limit":
         last = state.timeline.convictions[max(state.history.ledger.quarantined)]
         failed = [attempt for attempt in failed if attempt["log"] == last["log"]]
     if failed and (state.history.failure or stop.blame == "loss_limit"):
         failure, log = failed[-1]["failure"], failed[-1]["log"]
     if failure and log:
-        message += f" ({failure['kind']}: {failure['headline']}; see {state.task.state / log})"
-    message += f". Finished work is kept. {_NEXT_STEPS[stop.blame]}"
-    return BY_BLAME[stop.blame](message, failure, log)
+        nodes = Nodes(state.stage)
+        stop = _weigh(state, stop, failure, nodes)
+        no_batch_failed = failed[-1]["in_flight"] is None or failure["blame"] == "setup"
+        unfit = stop.blame == "node" and no_batch_failed and not nodes.worked_here
+        kind = UnfitNode if unfit else BY_BLAME[stop.blame]
+        evidence = f" ({failure['kind']}: {failure['headline']}; see {state.task.state / log})"
+    next_step = _NEXT_STEPS[stop.blame]
+    message = f"{state.task.name}: {stop.why}{evidence}. Finished work is kept. {next_step}"
+    return kind(message, failure, log)
 
 
-def while_waiting(name: str) -> SpineboardError:
+def from_launch(state: FileState, error: SetupError) -> SpineboardError:
+    """Return the error for a tool that ended before it could look at its config or its input."""
+    if stop := _weigh_set_up(Nodes(state.stage), token("s", "no launch")):
+        return UnfitNode(f"{state.task.name}: {stop.why} ({error}) {_NEXT_STEPS['node']}")
+    return error
+
+
+def while_waiting(name: str, stop: threading.Event | None = None) -> SpineboardError:
     """Return the error for a stop request that came while another process had the file."""
-    return Interrupted(f"{name}: asked to stop. {_NEXT_STEPS['scheduler']}")
+    return Interrupted(f"{name}: {signals.reason(stop)}. {_NEXT_STEPS['scheduler']}")
 
 
 def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardError:
@@ -55,17 +107,3 @@ def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardErr
     ):
         return SetupError(f"{name}: {error}. Mend the path or its permissions, {_AGAIN}.")
     return StorageFault(f"{name}: {error}. Finished work is kept. {_NEXT_STEPS['storage']}")
-
-
-def stop_on_signals() -> threading.Event:
-    """Return an event that a scheduler's warning, or Ctrl-C, sets.
-
-    SIGURG is the warning that passes through Snakemake and bash without killing them.
-    """
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGURG, signal.SIGUSR1, signal.SIGHUP):
-        # `nohup` ignores SIGHUP on purpose.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            # Setting an event in a handler can deadlock with a wait on it in the same thread.
-            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop

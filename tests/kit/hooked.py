@@ -1,0 +1,90 @@
+"""A campaign of the quick stand-in for SPINE, with a test's own code run inside the tool.
+
+`at_start` runs before SPINE's command line, and `each_event` before each event is written. Both
+run in the campaign's folder. `each_event` sees the input's `name`.
+"""
+
+import contextlib
+import shlex
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import yaml
+
+from kit.campaign import load
+from kit.spine import make_input
+from spineboard.core.errors import TryAgain
+from spineboard.jobs.job import Job
+from spineboard.jobs.run import Manifest, Run
+from spineboard.store import summary
+
+QUICK_SPINE = Path(__file__).with_name("quick_spine")
+TOOL = """
+import os, runpy, signal, sys, time
+from pathlib import Path
+
+{at_start}
+
+import h5py
+
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.02)
+
+events = 0
+
+class File(h5py.File):
+    def __init__(self, path, mode="r", **options):
+        global events
+        if mode == "a":
+            name, events = Path(path).parent.parent.name, events + 1
+{each_event}
+        super().__init__(path, mode, **options)
+
+h5py.File = File
+sys.path.insert(0, {folder!r})
+runpy.run_path(os.path.join({folder!r}, "run.py"), run_name="__main__")
+"""
+
+
+class Hooked:
+    def __init__(self, folder, patterns, at_start="", each_event="", spine=None, **config):
+        self.folder = folder
+        (folder / "in").mkdir()
+        for name, pattern in patterns.items():
+            make_input(folder / "in" / f"{name}.h5", pattern)
+        code = TOOL.format(
+            at_start=textwrap.dedent(at_start),
+            each_event=textwrap.indent(textwrap.dedent(each_event), " " * 12),
+            folder=str(QUICK_SPINE),
+        )
+        (folder / "tool.py").write_text(code)
+        io = {"reader": {"name": "hdf5"}, "writer": {"name": "hdf5"}}
+        (folder / "c.yaml").write_text(
+            yaml.safe_dump({"base": {"seed": 0}, "io": io, "crash_on": None})
+        )
+        self.command = shlex.join([sys.executable, str(folder / "tool.py")])
+        block = {"command": self.command, "config": "c.yaml", **(spine or {})}
+        values = {"inputs": ["in/*.h5"], "spine": block, **config}
+        (folder / "config.yaml").write_text(yaml.safe_dump(values))
+        self.campaign = load(folder)
+        self.run = Run(folder / Run.new().folder)
+        self.run.begin(self.campaign, "stop", {})
+
+    def submit(self, names=None, cpus=1, stop=None):
+        """Do a job. Return it, with `again` set to its error if it wants another submission."""
+        files = [file for file in self.campaign.files() if names is None or file.name in names]
+        job = Job(self.run, "infer", Manifest(files), stop or threading.Event())
+        job.again = None
+        with contextlib.chdir(self.folder):
+            try:
+                job.work(cpus)
+            except TryAgain as error:
+                job.again = error
+        return job
+
+    def summary(self, name):
+        [file] = (file for file in self.campaign.files() if file.name == name)
+        return summary.read(self.campaign.state(file, "infer"))

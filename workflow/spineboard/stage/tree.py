@@ -1,0 +1,83 @@
+"""The processes of one launch: its session, and whatever left it but carries its mark."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import ClassVar
+
+import psutil
+
+from spineboard.launch.runtime import MARK
+
+# A process that is stuck in the kernel does not die, and is not waited for any longer.
+_DEATH_SECONDS = 10.0
+
+
+class Tree:
+    """A process is read only if its session is new, and is not that of another launch."""
+
+    _launches: ClassVar[set[int]] = set()
+    # The other sessions at the last look. A launch that starts later cannot have made them.
+    _strangers: ClassVar[frozenset[int]] = frozenset()
+
+    def __init__(self, mark: str) -> None:
+        """Make it before the launch, and then call `plant`."""
+        self._mark = f"{MARK}={mark}".encode()
+        self._older = Tree._strangers
+        self._session: int | None = None
+
+    def plant(self, session: int) -> None:
+        """Name the launch's own session."""
+        self._session = session
+        Tree._launches.add(session)
+
+    def _is_marked(self, pid: int) -> bool:
+        return self._mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+
+    def _members(self) -> list[psutil.Process]:
+        members, strangers = [], set()
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            try:
+                session = os.getsid(pid)
+                if session == self._session:
+                    members.append(psutil.Process(pid))
+                elif session not in Tree._launches:
+                    strangers.add(session)
+                    # The kernel's own threads are in session 0.
+                    if session and session not in self._older and self._is_marked(pid):
+                        members.append(psutil.Process(pid))
+            except (psutil.Error, OSError):
+                continue
+        Tree._strangers = frozenset(strangers)
+        return list(filter(_runs, members))
+
+    def cpu_seconds(self) -> float:
+        """Return the CPU time of the processes, and of the children that they have waited for."""
+        total = 0.0
+        for member in self._members():
+            with contextlib.suppress(psutil.Error):
+                total += sum(member.cpu_times()[:4])
+        return total
+
+    def kill(self) -> None:
+        """Return when all are gone, since a dying process keeps its GPU memory."""
+        if self._session is None:
+            return
+        deadline = time.monotonic() + _DEATH_SECONDS
+        while (members := self._members()) and time.monotonic() < deadline:
+            for member in members:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+            while any(map(_runs, members)) and time.monotonic() < deadline:
+                time.sleep(0.005)
+        Tree._launches.discard(self._session)
+        self._session = None
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        # A first thread that has ended shows as a zombie while the others still run.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False

@@ -1,0 +1,160 @@
+"""Let a job's slots share the host's memory and their GPUs, or leave them to one slot."""
+
+import threading
+from collections.abc import Callable
+from enum import IntEnum
+
+_TICK = 0.2
+
+
+class Claim(IntEnum):
+    """The memory that a slot has to itself. Each includes the one before."""
+
+    NONE = 0
+    GPU = 1
+    HOST = 2
+
+
+class Gate:
+    """What the seats of one job share.
+
+    Nobody waits while holding memory, and waiters go in turn. So there is no deadlock, and no
+    seat waits for ever.
+    """
+
+    def __init__(self, slots: int = 1) -> None:
+        # How many slots may hold memory at once.
+        self.room = slots
+        self.changed = threading.Condition()
+        self.holders: dict[Seat, Claim] = {}
+        self.waiters: dict[Seat, Claim] = {}
+
+
+class Seat:
+    """One slot's place at the gate. Between files its warm process may be ended by a neighbour."""
+
+    def __init__(self, gate: Gate | None = None, number: int = 0, gpu: str | None = None) -> None:
+        self._gate, self.number, self.gpu = gate or Gate(), number, gpu
+        # Ends the slot's processes. It is set only while the slot rests.
+        self._evict: Callable[[], None] | None = None
+        self._room_before: int | None = None
+        # Since it last entered: the most slots on the host, and whether one was on its GPU.
+        self.most_on_host, self.shared_gpu = 1, False
+
+    def _same_gpu(self, other: "Seat") -> bool:
+        return other is not self and self.gpu is not None and self.gpu == other.gpu
+
+    def _clashes(self, claim: Claim, others: dict["Seat", Claim]) -> list["Seat"]:
+        return [
+            other
+            for other, theirs in others.items()
+            if (other is not self and Claim.HOST in (claim, theirs))
+            or (self._same_gpu(other) and Claim.GPU in (claim, theirs))
+        ]
+
+    @property
+    def spare(self) -> bool:
+        """Whether the job has no room for this slot, so that it should start no file."""
+        return self.number >= self._gate.room
+
+    def in_the_way(self) -> bool:
+        """Say whether the slot should finish its batch and leave."""
+        gate = self._gate
+        with gate.changed:
+            if gate.holders.get(self):
+                return False
+            too_many = self.spare and len(gate.holders) > gate.room
+            return too_many or bool(self._clashes(Claim.NONE, gate.waiters))
+
+    def _may_enter(self, claim: Claim) -> bool:
+        gate = self._gate
+        if Claim.NONE < claim <= gate.holders.get(self, Claim.NONE):
+            return True
+        ahead: dict[Seat, Claim] = {}
+        for waiter, theirs in gate.waiters.items():
+            if waiter is self:
+                break
+            ahead[waiter] = theirs
+        if self._clashes(claim, ahead):
+            return False
+        if not all(other._give_way() for other in self._clashes(claim, gate.holders)):
+            return False
+        if self in gate.holders and not self._evict:
+            return not (self.spare and len(gate.holders) > gate.room)
+        others = [other for other in gate.holders if other is not self]
+        excess = len(others) + len(ahead) + 1 - gate.room
+        for other in others:
+            if excess > 0 and other._give_way():
+                excess -= 1
+        return excess <= 0
+
+    def _give_way(self) -> bool:
+        """End the processes of a resting slot, and say whether it was resting."""
+        if not self._evict:
+            return False
+        self._evict()
+        self.leave()
+        return True
+
+    def try_enter(self, claim: Claim) -> bool:
+        """Begin a piece of work. If that is refused, free the memory and `wait`."""
+        gate = self._gate
+        with gate.changed:
+            allowed, self._evict = self._may_enter(claim), None
+            if not allowed:
+                return False
+            if claim < gate.holders.get(self, Claim.NONE):
+                gate.changed.notify_all()
+            gate.holders[self] = claim
+            self.most_on_host, self.shared_gpu = 1, False
+            for holder in gate.holders:
+                holder.most_on_host = max(holder.most_on_host, len(gate.holders))
+                if self._same_gpu(holder):
+                    self.shared_gpu = holder.shared_gpu = True
+            return True
+
+    def wait(self, claim: Claim, stop: threading.Event) -> None:
+        """Leave, with the memory freed, and return once the slot has entered or is to stop."""
+        gate = self._gate
+        with gate.changed:
+            self.leave()
+            gate.waiters[self] = claim
+            try:
+                while not stop.is_set() and not self.try_enter(claim):
+                    gate.changed.wait(_TICK)
+            finally:
+                del gate.waiters[self]
+
+    def rest(self, evict: Callable[[], None]) -> None:
+        """End a file. Until the next, any thread may call `evict` to free the memory."""
+        with self._gate.changed:
+            self._room_before = None
+            if self in self._gate.holders:
+                self._gate.holders[self], self._evict = Claim.NONE, evict
+                self._gate.changed.notify_all()
+
+    def leave(self) -> None:
+        """Give up the place. The slot's memory is free."""
+        with self._gate.changed:
+            self._evict = None
+            if self._gate.holders.pop(self, None) is not None:
+                self._gate.changed.notify_all()
+
+    def vacate(self) -> None:
+        """End the processes that a resting slot has kept warm."""
+        with self._gate.changed:
+            self._give_way()
+
+    def ran_out_of_host_memory(self) -> int:
+        """Return how many slots run at once from now on."""
+        gate = self._gate
+        with gate.changed:
+            if self.most_on_host > 1:
+                # Slots that die together saw the same crowd, so they count once.
+                fewer = self.most_on_host * 3 // 4
+                if fewer < gate.room:
+                    self._room_before, gate.room = gate.room, fewer
+            elif self._room_before:
+                # It does not fit even alone, so the number of slots was not the cause.
+                gate.room, self._room_before = self._room_before, None
+            return gate.room

@@ -1,0 +1,81 @@
+"""What asks a supervisor to commit its work and give up: a signal, or the job's own deadline."""
+
+import logging
+import os
+import signal
+import threading
+import time
+
+logger = logging.getLogger(__name__)
+
+# SIGURG is the warning that passes through Snakemake and bash without killing them.
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGURG, signal.SIGUSR1, signal.SIGHUP)
+_ASKED = "asked to stop"
+_TIME_LIMIT = "the job's time limit is near"
+# The margin is this share of the job's length, within these bounds.
+_SHARE, _LEAST_SECONDS, _MOST_SECONDS = 1 / 12, 20.0, 180.0
+# Slurm may send its own warning this much too early.
+_EARLY_SECONDS = 60.0
+
+
+class StopRequest(threading.Event):
+    """An event that remembers what first set it."""
+
+    why = _ASKED
+
+    def ask(self, why: str) -> None:
+        """Set the event."""
+        if not self.is_set():
+            self.why = why
+            self.set()
+
+
+def reason(stop: threading.Event | None) -> str:
+    """Say why the work is to stop."""
+    return stop.why if isinstance(stop, StopRequest) else _ASKED
+
+
+def margin(length: float) -> float:
+    """Return how long before its end a job of this many seconds begins to commit."""
+    return min(max(_SHARE * length, _LEAST_SECONDS), _MOST_SECONDS, length / 2)
+
+
+def _epoch(name: str) -> float | None:
+    text = os.environ.get(name, "")
+    if text.replace(".", "", 1).isdecimal():
+        return float(text)
+    if text:
+        logger.warning(f"{name} is ignored: {text!r} is not a number of seconds since 1970.")
+    return None
+
+
+def _stop_before_deadline(stop: StopRequest) -> float | None:
+    """Return when the request will be made, if the job has a deadline."""
+    now, end = time.time(), _epoch("SLURM_JOB_END_TIME") or _epoch("SPINEBOARD_DEADLINE")
+    # A job that outlives its deadline has been given more time.
+    if end is None or end <= now:
+        return None
+    stop_at = end - margin(end - min(_epoch("SLURM_JOB_START_TIME") or now, now))
+    timer = threading.Timer(min(stop_at - now, threading.TIMEOUT_MAX / 2), stop.ask, [_TIME_LIMIT])
+    timer.daemon = True
+    timer.start()
+    return stop_at
+
+
+def stop_on_signals() -> StopRequest:
+    """Return an event that is set by a scheduler's warning, by Ctrl-C, and before the deadline."""
+    stop = StopRequest()
+    stop_at = _stop_before_deadline(stop)
+
+    def on_signal(number: int, _: object) -> None:
+        why = f"{_ASKED} by {signal.Signals(number).name}"
+        if stop_at and time.time() > stop_at - _EARLY_SECONDS:
+            why += f", and {_TIME_LIMIT}"
+        # Setting an event in a handler can deadlock with a wait on it in the same thread.
+        threading.Thread(target=stop.ask, args=[why]).start()
+
+    for number in _SIGNALS:
+        # `nohup` ignores SIGHUP on purpose.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, on_signal)
+    return stop
