@@ -8,23 +8,27 @@ The letters are those of `spineboard_demo.flow_file`.
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from unittest import mock
 
+import h5py
 import yaml
 
+from kit.agreement import agreed
 from kit.faults import ONE_THREAD
-from spineboard.campaign import backlog
+from spineboard.campaign import consent
 from spineboard.campaign.layout import Campaign
 from spineboard.core import messages
 from spineboard.core.errors import TryAgain
-from spineboard.jobs import adoption
+from spineboard.jobs import mending
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import Manifest, Run
 from spineboard.upkeep import folder as campaign_folder
 from spineboard_demo import campaign as demo
+from spineboard_demo import larcv_file
 from spineboard_demo.flow_file import write_flow
 
 
@@ -68,26 +72,43 @@ def start_snakemake(folder, *args, env=None, **options):
     return subprocess.Popen(command, cwd=folder, env=env, text=True, **options)
 
 
-def snakemake(folder, *args, env=None, status=0):
-    """Run to the end, check the exit status, and return all that was printed."""
+def snakemake(folder, *args, env=None, status=0, agree=True):
+    """Run to the end, check the exit status and the account, and return all that was printed."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with start_snakemake(folder, *args, env=env, **pipes) as process:
         text = process.communicate()[0]
     assert process.returncode == status, text
+    if agree and status < 2 and "-n" not in args and "--dry-run" not in args:
+        agreed(folder)
     return text
 
 
-def run_here(folder, env=None, stages=None):
+def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, agree=True):
     """Do what a run with one pack per stage does, and return the lines that it printed."""
     campaign, log = load(folder), folder / "run_here.log"
     log.write_text("")
-    left, run = backlog.find(campaign), Run(folder / Run.new().folder)
-    run.begin(campaign, campaign.config.on_change, {})
     with mock.patch.dict(os.environ, env or ONE_THREAD), messages.shown(log):
-        for file in left.to_adopt:
-            adoption.adopt(campaign, file)
+        left = consent.plan(campaign, on_change or campaign.config.on_change, retry_failed)
+        consent.begin(campaign, left)
+        run = Run(folder / Run.new().folder)
+        run.begin(campaign, left.on_change, {})
+        mending.look_after(campaign, left.to_adopt + left.to_describe)
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])
             with contextlib.suppress(TryAgain):
                 Job(run, stage, manifest, threading.Event()).work(1)
+    if agree:
+        agreed(folder)
     return log.read_text().splitlines()
+
+
+def disown(folder):
+    """Leave the products as the bare tools write them: no state, no sidecar and no record."""
+    shutil.rmtree(folder / "results/tmp")
+    for path in folder.glob("results/**/*.json"):
+        path.unlink()
+    for path in folder.glob("results/**/*.root"):
+        larcv_file.write(path, *larcv_file.read(path))
+    for path in folder.glob("results/**/*.hdf5"):
+        with h5py.File(path, "r+") as file:
+            del file["info"].attrs["spineboard"]

@@ -32,10 +32,11 @@ def fail_at(nth, how):
     os.fsync, os.replace = guarded(os.fsync), guarded(os.replace)
 
 
-for line in sys.stdin:
-    argv, nth, how = json.loads(line)
-    if (child := os.fork()) == 0:
-        if nth:
-            fail_at(nth, how)
-        os._exit(main(argv))
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+if __name__ == "__main__":
+    for line in sys.stdin:
+        argv, nth, how = json.loads(line)
+        if (child := os.fork()) == 0:
+            if nth:
+                fail_at(nth, how)
+            os._exit(main(argv))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

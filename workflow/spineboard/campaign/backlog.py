@@ -1,103 +1,117 @@
-"""What is left of a campaign. Finding out opens no input and no product."""
+"""What a run has to do, given where each file stands."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from spineboard.campaign import sidecar
+from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.layout import Campaign, File
+from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
-from spineboard.core.records import Summary
-from spineboard.store import summary
-from spineboard.store.journal import Journal
+from spineboard.core.records import Provenance
+from spineboard.supervisor.facts import Product
+from spineboard.supervisor.standing import Change, Standing, State, Why
 
 
 @dataclass
 class Backlog:
     """`work` lists each stage's files, with those that failed in an earlier run last."""
 
+    on_change: OnChange
     work: dict[str, list[File]]
-    # Files with a product that spineboard did not make, and has not yet accepted.
-    to_adopt: list[File] = field(default_factory=list)
-    # Finished files whose job was ended before it wrote their catalogue metadata.
-    to_describe: list[File] = field(default_factory=list)
     # For each stage, the names of the files that it gave up on in an earlier run.
-    failed_before: dict[str, set[str]] = field(default_factory=dict)
+    failed_before: dict[str, set[str]]
+    # For each stage, what its finished files and its partly done ones were made with.
+    finished_with: dict[str, Provenance] = field(default_factory=dict)
+    begun_with: dict[str, dict[str, Provenance]] = field(default_factory=dict)
+    # Files with a product that spineboard did not make, and has not yet looked at.
+    to_adopt: list[File] = field(default_factory=list)
+    # Files whose summary or catalogue metadata has to be written again.
+    to_describe: list[File] = field(default_factory=list)
+    # Unfinished files that no job could help.
+    held: list[File] = field(default_factory=list)
+    # The names of the stale files, under each stage and change.
+    stale: dict[tuple[str, Change], list[str]] = field(default_factory=dict)
+    # The changes of settings that this run leaves as they are, by stage.
+    kept: dict[str, set[str]] = field(default_factory=dict)
+
+    # What each stage's tool would record, where it was started to ask.
+    probed: Mapping[str, Provenance | None] = field(default_factory=dict)
+
+    def _note_settings(self, found: Assessment) -> None:
+        for stage, change in found.changes(Why.KEPT):
+            self.kept.setdefault(stage, set()).add(change.token)
+        for each in found.chain:
+            if (made := each.summary) and made["provenance"] and made["written"]:
+                stage, provenance = each.place.stage, made["provenance"][-1]
+                if made["status"] != "complete":
+                    self.begun_with.setdefault(stage, {})[found.name] = provenance
+                elif (each.stands or found.last.stands) and not each.changes:
+                    self.finished_with[stage] = provenance
+
+    def add(self, found: Assessment, retry_failed: bool) -> None:
+        """Sort one file."""
+        file, redo = found.file, self.on_change == "redo" and not found.archived
+        self._note_settings(found)
+        if not redo and (stale := found.stale):
+            for key in stale:
+                self.stale.setdefault(key, []).append(file.name)
+            if self.on_change == "stop" or found.changes(Why.ALTERED):
+                self.held.append(file)
+            return
+        if not (needed := found.needed(redo)):
+            return
+        first = needed[0]
+        refused = first.facts.product is Product.FOREIGN and first.state is State.FAILED
+        if found.lacks_input(redo) or ((refused or first.waits_for_input) and not retry_failed):
+            self.held.append(file)
+            return
+        if first.facts.product is Product.FOREIGN:
+            self.to_adopt.append(file)
+            needed = needed[1:]
+        for each in needed:
+            self.work[each.place.stage].append(file)
+            if each.state is State.FAILED:
+                self.failed_before[each.place.stage].add(file.name)
 
 
-def is_complete(found: Summary | None) -> bool:
-    """Say whether a summary describes a finished product."""
-    return found is not None and found["status"] == "complete"
+def needs_mending(standing: Standing) -> bool:
+    """Say whether a stage's summary had to be rebuilt, or no longer vouches for its files."""
+    facts = standing.facts
+    return not facts.cached and bool(facts.summary) and facts.product is not Product.FOREIGN
 
 
-def is_foreign(state: Path | str, found: Summary | None) -> bool:
-    """Say whether an existing product awaits adoption, given its state folder and summary."""
-    if is_complete(found):
+def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
+    made = found.last.summary
+    if not made or made["adopted"] or found.last.facts.product is not Product.OURS:
         return False
-    # A wrapper that was killed as it published has left only the journal's word.
-    return not any(record["t"] == "publishing" for record in Journal(Path(state)).records)
+    path = sidecar.path_beside(found.last.place.output, campaign.config.catalogue.extension)
+    return found.last.stands and not os.path.lexists(path)
 
 
-def _modified(state: str) -> float:
-    try:
-        return os.stat(f"{state}/{summary.NAME}").st_mtime
-    except FileNotFoundError:
-        return 0.0
-
-
-def _input_was_replaced(campaign: Campaign, file: File, inferred: Summary) -> bool:
-    """Say whether a fold-back or a redo has reached the LArCV file, and not yet the output."""
-    state = campaign.state(file, "convert")
-    if _modified(state) <= _modified(campaign.state(file, "infer")):
-        return False
-    converted = summary.read(state)
-    made = [version["fingerprint"] for version in converted["publications"]] if converted else []
-    used = inferred["source_fingerprint"]
-    return used in made and used != made[-1]
-
-
-def _lacks_sidecar(campaign: Campaign, output: str, found: Summary) -> bool:
-    path = sidecar.path_beside(Path(output), campaign.config.catalogue.extension)
-    return not found["adopted"] and not os.path.lexists(path)
-
-
-def made_otherwise(found: Summary | None, request: str) -> bool:
-    """Say whether a product was finished under other settings. An adopted one's are unknown."""
-    return found is not None and is_complete(found) and found["request"] not in (None, request)
-
-
-def find(campaign: Campaign, redo: bool = False) -> Backlog:
-    """Sort the campaign's files. With `redo`, products made under other settings are left to do."""
-    stages = campaign.stages
-    backlog = Backlog({s: [] for s in stages}, failed_before={s: set() for s in stages})
-    dangling = []
-    requests = {stage: campaign.stage(stage).request() for stage in stages} if redo else {}
-    for file in campaign.files():
-        outdated = [
-            stage
-            for stage, request in requests.items()
-            if made_otherwise(summary.read(campaign.state(file, stage)), request)
-        ]
-        # Work back from the last stage, since a finished file needs no intermediate.
-        for stage in reversed(stages):
-            state = campaign.state(file, stage)
-            found = summary.read(state)
-            if os.path.isfile(output := campaign.output(file, stage)):
-                if is_foreign(state, found):
-                    backlog.to_adopt.append(file)
-                    break
-                stale = bool(set(outdated) & set(stages[: stages.index(stage) + 1]))
-                if found and stage != stages[0]:
-                    stale = stale or _input_was_replaced(campaign, file, found)
-                if found and is_complete(found) and not stale:
-                    if stage == stages[-1] and _lacks_sidecar(campaign, output, found):
-                        backlog.to_describe.append(file)
-                    break
-            elif os.path.islink(output):
-                dangling.append(output)
-            backlog.work[stage].append(file)
-            if found and found["status"] == "failed":
-                backlog.failed_before[stage].add(file.name)
+def find(
+    campaign: Campaign,
+    on_change: OnChange | None = None,
+    retry_failed: bool = False,
+    probed: Mapping[str, Provenance | None] | None = None,
+) -> Backlog:
+    """Sort the campaign's files. `probed` is what each stage's tool would record if it ran now."""
+    stages, on_change = campaign.stages, on_change or campaign.config.on_change
+    backlog = Backlog(on_change, {s: [] for s in stages}, {s: set() for s in stages})
+    today = campaign.settings_today(on_change)
+    backlog.probed = probed or {}
+    for stage, provenance in backlog.probed.items():
+        today[stage].provenance = provenance
+    dangling: list[str] = []
+    for found in assessments(campaign, today=today):
+        backlog.add(found, retry_failed)
+        if any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
+            backlog.to_describe.append(found.file)
+        absent = (
+            each.place.output for each in found.needed() if each.facts.product is Product.ABSENT
+        )
+        dangling += filter(os.path.islink, absent)
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
     if len(dangling) >= campaign.config.brake_after:
         raise SetupError(

@@ -40,7 +40,9 @@ def _below(path: str, root: str) -> str | None:
     return path[len(prefix) :] if path.startswith(prefix) else None
 
 
-def _walk(folder: str, endings: tuple[str, ...]) -> Iterator[str]:
+def walk(folder: str, endings: tuple[str, ...]) -> Iterator[str]:
+    """Yield every file below the folder with one of these lower-case endings."""
+
     def refuse(error: OSError) -> None:
         raise SetupError(f"{error.filename}: {error.strerror}. Mend that, or change `inputs`.")
 
@@ -73,7 +75,7 @@ def _listed(path: str) -> Iterator[str]:
 def _expand(path: str, endings: tuple[str, ...]) -> tuple[str, Iterator[str]]:
     """Return the folder that names start at, and the files."""
     if os.path.isdir(path):
-        return path, _walk(path, endings)
+        return path, walk(path, endings)
     if os.path.lexists(path):
         return os.path.dirname(path), (
             iter([path]) if path.lower().endswith(_DATA) else _listed(path)
@@ -85,9 +87,9 @@ def _expand(path: str, endings: tuple[str, ...]) -> tuple[str, Iterator[str]]:
     return root, (p for p in found if p.lower().endswith(_DATA) or os.path.isfile(p))
 
 
-def find(config: Config, state_root: Path) -> list[File]:
+def find(config: Config, state_root: Path, reads_root: bool) -> list[File]:
     """Return every input once, in name order, leaving out the campaign's own state."""
-    endings = _HDF5 if config.flow2supera else _DATA
+    endings = _DATA if reads_root else _HDF5
     given_root = config.input_root and absolute(config.input_root, config.folder)
     state = f"{state_root}/"
     names: dict[str, str] = {}

@@ -2,30 +2,39 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from spineboard import config as configuration
-from spineboard.campaign import inputs
+from spineboard.campaign import earlier, inputs, sidecar
 from spineboard.campaign.inputs import File
+from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
-from spineboard.config import Config, Tool
+from spineboard.config import Config, OnChange, Tool
 from spineboard.core.errors import SetupError
 from spineboard.core.task import Task, default_state_root
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
+from spineboard.supervisor.drift import Today, read_ledger
+from spineboard.supervisor.facts import Place
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.standing import Standing
 
 __all__ = ["Campaign", "File"]
 
 
-class Campaign:
+# A file's state folder holds the folders of the files below it, beside its own parts and logs.
+_OWN = re.compile(r"(?<=/)(parts|lease[^/]*|attempt-\d+|[^/]*\.(csv|jsonl?|log|yaml))%*(?=/|$)")
+
+
+class Campaign(Subject):
     """A config and its inputs. Making one reads nothing and writes nothing."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
+        self.config, self.folder = config, config.folder
         self.stages = tuple(name for name, kind in STAGES.items() if getattr(config, kind.block))
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
@@ -58,24 +67,62 @@ class Campaign:
 
     def files(self) -> list[File]:
         """Return the inputs in name order. They are listed once for each `Campaign`."""
-        return self._files
+        return self._listed[0]
+
+    def archived(self) -> list[File]:
+        return self._listed[1]
 
     @cached_property
-    def _files(self) -> list[File]:
+    def _listed(self) -> tuple[list[File], list[File]]:
+        files = self._inputs()
+        # A file keeps the name that it was first run under, wherever `inputs` now starts.
+        others = self._earlier(files)
+        names = {path: name for name, path in others.items()}
+        for at, file in enumerate(files):
+            if file.path in names and not os.path.isdir(self.state(file, self.stages[0])):
+                files[at] = file._replace(name=names[file.path])
+                del others[names[file.path]]
+        files.sort()
+        _refuse_sharing((file, key) for file in files for key in self._claims(file))
+        return files, sorted(map(File._make, others.items()))
+
+    def _claims(self, file: File) -> list[str]:
+        return [*(self.output(file, stage) for stage in self.stages), file.name]
+
+    def _inputs(self) -> list[File]:
         # Inputs and outputs may share a folder, and a product is never an input.
         endings = tuple(STAGES[stage].ending for stage in self.stages)
-        found = inputs.find(self.config, self.state_root)
+        found = inputs.find(self.config, self.state_root, "larcv" in STAGES[self.stages[0]].reads)
         found = [file for file in found if not file.path.endswith(endings)]
-        made = [[self.output(file, stage) for file in found] for stage in self.stages]
-        products = {path for paths in made for path in paths}
-        kept = []
-        for file, *outputs in zip(found, *made, strict=True):
-            if file.path in outputs:
+        products = set()
+        for file in found:
+            if file.path in (claims := self._claims(file)):
                 raise SetupError(f"{file.path} would be its own output. Change `output_dir`.")
-            if file.path not in products:
-                kept.append((file, outputs))
-        _refuse_sharing((file, key) for file, outputs in kept for key in (*outputs, file.name))
-        return [file for file, _ in kept]
+            products.update(claims)
+        return [file for file in found if file.path not in products]
+
+    def _earlier(self, files: list[File]) -> dict[str, str]:
+        """Return the input of each other file that the state or the products know, by its name."""
+        last, folder = self.stages[-1], str(self.folder)
+        outputs = {self.output(file, last) for file in files}
+        found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder))
+        # The first stage's state names the input itself, so it has the last word.
+        for stage in reversed(self.stages):
+            known = {self.state(file, stage) for file in files}
+            root = f"{self.state_root}/{stage}"
+            others = earlier.in_state(root, known, folder, nested=stage == self.stages[0])
+            for name, path in others:
+                found[name] = path if stage == self.stages[0] else found.get(name, "")
+        for file in files:
+            found.pop(file.name, None)
+        return {name: path for name, path in found.items() if self._fits(File(name, path))}
+
+    def _fits(self, file: File) -> bool:
+        """Single-file commands may share the state, and a name may not suit today's templates."""
+        try:
+            return not os.path.isabs(file.name) and bool(self._claims(file))
+        except SetupError:
+            return False
 
     def output(self, file: File, stage: str) -> str:
         """Return a product's absolute path as text, which is much cheaper than a `Task`."""
@@ -83,22 +130,38 @@ class Campaign:
 
     def state(self, file: File, stage: str) -> str:
         """Return the file's state folder for a stage, as text."""
-        return f"{self.state_root}/{stage}/{file.name}"
+        return f"{self.state_root}/{stage}/" + _OWN.sub(r"\g<0>%", file.name)
+
+    def places(self, file: File) -> list[Place]:
+        places, source = [], file.path
+        for stage in self.stages:
+            output, state = self.output(file, stage), self.state(file, stage)
+            places.append(Place(file.name, stage, STAGES[stage].unit, source, output, state))
+            source = output
+        return places
 
     def task(self, file: File, stage: str) -> Task:
-        """Describe one file at one stage."""
-        converted = stage != self.stages[0]
-        state = Path(self.state(file, stage))
-        log = Path(self.logs[stage].fill(file)) if stage in self.logs else None
-        return Task(
-            name=file.name,
-            source=Path(self.output(file, "convert")) if converted else file.source,
-            output=Path(self.output(file, stage)),
-            state=state,
-            upstream=Path(self.state(file, "convert")) if converted else None,
-            log_dir=log.parent if log else state,
-            log=log,
-        )
+        task = super().task(file, stage)
+        if stage not in self.logs:
+            return task
+        log = Path(self.logs[stage].fill(file))
+        return dataclasses.replace(task, log_dir=log.parent, log=log)
+
+    def stage_for(self, place: Place) -> Stage:
+        return self.stage(place.stage)
+
+    def changed(self, changes: Changes) -> "Campaign":
+        values = self.config.model_dump(mode="json", exclude_unset=True)
+        for stage in self.stages:
+            values[STAGES[stage].block] |= changes.get(stage, {})
+        return Campaign(configuration.parse(values, self.folder / "config.yaml"))
+
+    def write_sidecars(self, chain: Sequence[Standing]) -> None:
+        sidecar.write(chain, self.config.catalogue)
+
+    def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
+        stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
+        return {stage.name: Today(stage, choice, read_ledger(stage)) for stage in stages}
 
     def stage(self, name: str, gpu: str | None = None) -> Stage:
         """Make a stage. Each `Supervisor` needs its own."""

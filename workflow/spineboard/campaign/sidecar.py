@@ -4,94 +4,115 @@ It holds what was measured and what the `catalogue` block says. Any other field 
 """
 
 import json
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from spineboard import __version__
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
-from spineboard.core.records import Summary
+from spineboard.core.records import Record, Summary
 from spineboard.formats import events
-from spineboard.store import summary
-
-if TYPE_CHECKING:
-    from spineboard.campaign.layout import Campaign, File
+from spineboard.stages import STAGES
+from spineboard.supervisor.facts import Product
+from spineboard.supervisor.standing import Standing
 
 FORMAT = 1
-Record = dict[str, Any]
+# What DUNE's catalogue requires of every file, and neither the files nor their names can tell.
+STATED = (
+    *("core.data_stream", "core.data_tier", "core.file_content_status", "core.file_type"),
+    *("core.run_type", "retention.class", "retention.status"),
+)
+_RUNS = ("core.runs", "core.runs_subruns")
+_SUBRUNS_IN_A_RUN = 100_000
+_FILE_FORMATS = {"larcv": "root", "spine": "hdf5"}
 
-_TOOLS = {"convert": ("flow2supera", "root"), "infer": ("spine", "hdf5")}
 
-
-def path_beside(output: Path, extension: str = "append") -> Path:
+def path_beside(output: Path | str, extension: str = "append") -> str:
     """Return an output's sidecar, under one of the two names that production's scripts use."""
-    return output.with_name(f"{output.name if extension == 'append' else output.stem}.json")
+    return f"{output if extension == 'append' else os.path.splitext(output)[0]}.json"
 
 
-def write(campaign: "Campaign", file: "File") -> list[Path]:
-    """Bring the sidecar of each of the file's finished outputs up to date, and return them."""
-    catalogue, written = campaign.config.catalogue, []
-    upstream = None
-    for stage in campaign.stages:
-        made = summary.read(campaign.state(file, stage))
-        output = Path(campaign.output(file, stage))
-        if made and _stands(made, output):
-            path = path_beside(output, catalogue.extension)
-            old = _read(path)
-            # An adopted output may come with the sidecar of whoever made it.
-            if old or made["publications"] or not path.exists():
-                stated = _stated(catalogue, stage, output, file.source)
-                _save(path, _with_measures(stated, output, made, upstream, old), old)
-                written.append(path)
-        upstream = made
-    return written
+def _any_beside(path: Path | str) -> dict[str, Record]:
+    """Return the catalogue records that name this file, by their paths."""
+    found = {}
+    for sidecar in (path_beside(path), path_beside(path, "replace")):
+        try:
+            record = json.loads(Path(sidecar).read_bytes())
+            if record["name"] == os.path.basename(path) and isinstance(record["metadata"], dict):
+                found[sidecar] = record
+        except (
+            FileNotFoundError,
+            NotADirectoryError,
+            PermissionError,
+            ValueError,
+            KeyError,
+            TypeError,
+        ):
+            pass
+    return found
 
 
-def refresh(made: Summary, upstream: Summary | None) -> None:
-    """Measure an output again for the sidecar that it has, when no config is at hand."""
-    output = Path(made["output"])
-    for path in (path_beside(output), path_beside(output, "replace")):
-        if (old := _read(path)) and old["name"] == output.name and _stands(made, output):
-            _save(path, _with_measures(old, output, made, upstream, old), old)
+def ours(output: Path | str) -> dict[str, Record]:
+    """Return the output's sidecars that spineboard wrote, by their paths."""
+    found = _any_beside(output).items()
+    return {path: old for path, old in found if old["metadata"].get("spineboard.format") == FORMAT}
 
 
-def _stands(made: Summary, output: Path) -> bool:
-    """Say whether the summary describes the file that is there."""
-    if made["status"] != "complete" or not output.is_file():
-        return False
-    return not made["publications"] or made["publications"][-1]["size"] == output.stat().st_size
-
-
-def _read(path: Path) -> Record | None:
-    """Return a sidecar only if it is one of ours."""
-    try:
-        record: Record = json.loads(path.read_bytes())
-        return record if record["metadata"]["spineboard.format"] == FORMAT else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
-
-
-def _save(path: Path, record: Record, old: Record | None) -> None:
-    if record != old:
-        durable.write_text(path, json.dumps(record, indent=2) + "\n")
+def write(chain: Sequence[Standing], catalogue: Catalogue | None) -> None:
+    """Bring the sidecar of each finished output up to date. Without a config, only measure."""
+    for at, standing in enumerate(chain):
+        made, output = standing.summary, Path(standing.place.output)
+        # An adopted output comes with the sidecar of whoever made it, or with none.
+        if (
+            not made
+            or made["adopted"]
+            or not standing.stands
+            or standing.facts.product is not Product.OURS
+        ):
+            continue
+        olds, accounts = ours(output), [s.summary for s in chain[: at + 1] if s.summary]
+        stated = olds
+        if catalogue:
+            parent = Path(chain[0].place.source)
+            stated = {
+                path_beside(output, catalogue.extension): _stated(
+                    catalogue, made["stage"], output, parent
+                )
+            }
+        for path, record in stated.items():
+            if (new := _with_measures(record, output, accounts, olds.get(path))) != olds.get(path):
+                durable.write_text(Path(path), json.dumps(new, indent=2) + "\n")
 
 
 def _known(record: Record) -> Record:
     return {key: value for key, value in record.items() if value is not None}
 
 
-def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Record:
-    """Return the part that the config gives. The parent of both outputs is the campaign's input."""
-    application, file_format = _TOOLS[stage]
+def _runs(catalogue: Catalogue, parent: Path) -> Record:
+    """Take the runs from the input's name, or else from its own catalogue record."""
     run = re.search(catalogue.run_pattern, parent.name) if catalogue.run_pattern else None
-    metadata = {
-        "core.file_format": file_format,
-        "core.application.name": application,
-        "core.runs": [int(run[1])] if run and (run[1] or "").isdecimal() else None,
+    named = [int(run[1])] if run and (run[1] or "").isdecimal() else None
+    for record in _any_beside(parent).values():
+        inherited = {key: record["metadata"].get(key) for key in _RUNS}
+        if all(inherited.values()) and named in (None, inherited["core.runs"]):
+            return inherited
+    return {"core.runs": named}
+
+
+def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Record:
+    """Return the part that the config gives. The parent of every output is the campaign's input."""
+    metadata: Record = {
+        "core.file_format": _FILE_FORMATS[STAGES[stage].writes],
+        "core.application.name": STAGES[stage].block,
+        **_runs(catalogue, parent),
         **catalogue.metadata,
         **getattr(catalogue, stage),
     }
+    if isinstance(runs := metadata["core.runs"], list) and all(isinstance(r, int) for r in runs):
+        # The events themselves always say subrun 0.
+        metadata.setdefault("core.runs_subruns", [run * _SUBRUNS_IN_A_RUN for run in runs])
     namespace = catalogue.parent_namespace or catalogue.namespace
     record = {
         "name": output.name,
@@ -104,25 +125,20 @@ def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Rec
 
 
 def _with_measures(
-    stated: Record, output: Path, made: Summary, upstream: Summary | None, old: Record | None
+    stated: Record, output: Path, accounts: list[Summary], old: Record | None
 ) -> Record:
-    size = output.stat().st_size
-    if made["publications"]:
-        adler32 = made["publications"][-1]["adler32"]
-    elif old and old["size"] == size:
-        adler32 = old["checksums"]["adler32"]
-    else:
-        adler32 = durable.adler32(output)
+    made = accounts[-1]
+    adler32 = made["publications"][-1]["adler32"] or durable.adler32(output)
     if old and old["checksums"]["adler32"] == adler32:
         # Nothing is read twice, and what the file lacks is told as of its own making.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}
     else:
-        measures = _measure(output, made, upstream)
+        measures = _measure(output, accounts)
     metadata = {key: value for key, value in stated["metadata"].items() if not _is_measure(key)}
     if stated is old or "core.application.version" not in metadata:
         metadata |= _version(made)
     return stated | {
-        "size": size,
+        "size": output.stat().st_size,
         "checksums": {"adler32": adler32},
         "metadata": metadata | measures,
     }
@@ -134,21 +150,22 @@ def _is_measure(key: str) -> bool:
 
 def _version(made: Summary) -> Record:
     """Name every version that made an event, so that a mixed file does not pass for a pure one."""
-    tool = _TOOLS[made["stage"]][0]
+    tool = STAGES[made["stage"]].block
     versions = dict.fromkeys(provenance["versions"].get(tool) for provenance in made["provenance"])
     return _known({"core.application.version": "+".join(filter(None, versions)) or None})
 
 
-def _measure(output: Path, made: Summary, upstream: Summary | None) -> Record:
-    count, stages = made["written"], [stage for stage in (upstream, made) if stage]
+def _measure(output: Path, accounts: list[Summary]) -> Record:
+    made = accounts[-1]
+    count, earlier = made["written"], (old["adler32"] for old in made["publications"][:-1])
     first, last = (events.identify(output, at)["event"] if count else None for at in (0, count - 1))
     measures = {
         **dict(zip(MEASURED, (count, first, last), strict=True)),
         "spineboard.format": FORMAT,
         "spineboard.version": __version__,
-        "spineboard.events_dropped": sum(len(stage["dropped"]) for stage in stages),
-        "spineboard.events_quarantined": sum(len(stage["quarantined"]) for stage in stages),
+        "spineboard.events_dropped": sum(len(each["dropped"]) for each in accounts),
+        "spineboard.events_quarantined": sum(len(each["quarantined"]) for each in accounts),
         "spineboard.provenance": made["provenance"],
-        "spineboard.earlier_adler32": [old["adler32"] for old in made["publications"][:-1]],
+        "spineboard.earlier_adler32": list(filter(None, earlier)),
     }
     return _known(measures)

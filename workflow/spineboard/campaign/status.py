@@ -1,28 +1,25 @@
 """Count a campaign's files and events. It only reads, so it is safe while jobs run."""
 
-import os
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Literal, TypedDict, get_args
+from collections.abc import Hashable, Iterable
+from typing import TypedDict, get_args
 
-from spineboard.campaign.backlog import is_complete
-from spineboard.campaign.layout import Campaign, File
-from spineboard.campaign.status_causes import Cause, Causes, describe_cause
+from spineboard.campaign.assess import Assessment, Progress, assessments
+from spineboard.campaign.status_causes import REDO, Cause, Causes, Stale, describe_cause
+from spineboard.campaign.subject import Subject
+from spineboard.config import OnChange
 from spineboard.core import words
 from spineboard.core.errors import FileError, TryAgain
+from spineboard.core.messages import printable
 from spineboard.core.records import Provenance, Summary
-from spineboard.core.task import Task
-from spineboard.store import lease, summary
+from spineboard.supervisor.standing import State, Why
 
 FORMAT = 1
 _MOST_SHOWN = 8
+_MOST_STALE = 100
+_SOME = ("empty", "adopted", "kept", "archived", "unchecked", "stale", "missing_input")
 
-State = Literal["complete", "with_losses", "running", "waiting", "failed"]
 
-
-class MadeWith(TypedDict):
+class Origin(TypedDict):
     """One provenance, and how many finished files hold events made with it."""
 
     provenance: Provenance
@@ -35,132 +32,77 @@ class Status(TypedDict):
 
     format: int
     total: int
-    files: dict[State, int]
-    # empty and adopted files are finished, unchecked ones waiting, and missing_input ones failed.
+    files: dict[Progress, int]
     of_which: dict[str, int]
     # Unfinished files, by the stage that they have reached.
     unfinished: dict[str, int]
     # `written` is in finished outputs, and `checkpointed` in the parts of unfinished ones.
     events: dict[str, int]
+    stale: list[Stale]
     causes: list[Cause]
-    provenance: dict[str, list[MadeWith]]
+    provenance: dict[str, list[Origin]]
     mixed_provenance: bool
 
 
-@dataclass
-class Standing:
-    """Where one file stands. `stage` is the last one for a finished file."""
-
-    campaign: Campaign
-    file: File
-    summaries: dict[str, Summary]
-    stage: str
-    state: State = "waiting"
-    note: Literal["unchecked", "missing_input"] | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self.state in ("complete", "with_losses")
-
-    @cached_property
-    def tasks(self) -> dict[str, Task]:
-        """Made only when asked for, since they cost more than reading the summaries."""
-        return {stage: self.campaign.task(self.file, stage) for stage in self.campaign.stages}
-
-    def has_output(self, stage: str) -> bool:
-        return os.path.isfile(self.campaign.output(self.file, stage))
-
-
-def _awaits_fold_back(summaries: dict[str, Summary]) -> bool:
-    """Say whether the LArCV file holds recovered rows that SPINE has not seen."""
-    convert, infer = summaries.get("convert"), summaries["infer"]
-    if not (convert and convert["folded_back"]) or infer["selection"] or infer["entries"] is None:
-        return False
-    return convert["written"] > infer["entries"]
-
-
-def standing(campaign: Campaign, file: File) -> Standing:
-    """Find where a file stands, from its summaries, its leases and its outputs."""
-    states = {stage: campaign.state(file, stage) for stage in campaign.stages}
-    summaries = {stage: found for stage, state in states.items() if (found := summary.read(state))}
-    first, last = campaign.stages[0], campaign.stages[-1]
-    result = Standing(campaign, file, summaries, last)
-    finished = (
-        is_complete(summaries.get(last))
-        and result.has_output(last)
-        and not _awaits_fold_back(summaries)
-    )
-    if finished and not any(found["quarantined"] for found in summaries.values()):
-        result.state = "complete"
-        return result
-    for stage, state in states.items():
-        if os.path.isdir(state) and lease.is_held(Path(state)):
-            return replace(result, state="running", stage=stage)
-    if finished:
-        return replace(result, state="with_losses")
-    made = [stage for stage in states if result.has_output(stage)]
-    failed = [stage for stage, found in summaries.items() if found["status"] == "failed"]
-    # An output that adoption refused holds the file at its stage.
-    result.stage = next((stage for stage in failed if stage in made), last if made else first)
-    if not made and not os.path.exists(file.path):
-        result.state, result.note = "failed", "missing_input"
-    elif result.stage in failed:
-        result.state = "failed"
-    elif last in made and last not in summaries:
-        result.note = "unchecked"
-    return result
-
-
-def _count_events(events: dict[str, int], found: Standing) -> None:
-    for result in found.summaries.values():
-        events["dropped"] += len(result["dropped"])
-        events["quarantined"] += len(result["quarantined"])
-    if result_of_infer := found.summaries.get("infer"):
-        if result_of_infer["status"] != "complete":
-            events["checkpointed"] += result_of_infer["written"]
-        elif found.finished or found.has_output("infer"):
-            events["written"] += result_of_infer["written"]
-
-
-def _count_provenance(kinds: dict[Hashable, MadeWith], result: Summary) -> None:
+def _count_provenance(kinds: dict[Hashable, Origin], name: str, made: Summary) -> None:
     # Weights may move without being a change.
     keys = {
         (frozenset(p["versions"].items()), p["config_hash"], frozenset(p["weights"].values())): p
-        for p in result["provenance"]
-        if p
+        for p in made["provenance"]
     }
     for key, provenance in keys.items():
         if key not in kinds:
-            kinds[key] = MadeWith(provenance=provenance, files=0, example=result["name"])
+            kinds[key] = Origin(provenance=provenance, files=0, example=name)
         kinds[key]["files"] += 1
 
 
-def collect(campaign: Campaign) -> Status:
-    """Return the campaign's status, ready for JSON."""
-    files: dict[State, int] = dict.fromkeys(get_args(State), 0)
-    of_which = dict.fromkeys(("empty", "adopted", "unchecked", "missing_input"), 0)
-    unfinished = dict.fromkeys(campaign.stages, 0)
+def collect(subject: Subject, on_change: OnChange | None = None) -> Status:
+    """Return the status, ready for JSON."""
+    return count(subject.stages, assessments(subject, on_change))
+
+
+def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
+    """Add the files up."""
+    files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
+    of_which, unfinished = dict.fromkeys(_SOME, 0), dict.fromkeys(stages, 0)
     events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
-    made_with: dict[str, dict[Hashable, MadeWith]] = {stage: {} for stage in campaign.stages}
-    causes = Causes()
-    for file in campaign.files():
-        found = standing(campaign, file)
-        files[found.state] += 1
-        _count_events(events, found)
-        result = found.summaries.get(found.stage)
-        if found.finished and result:
-            of_which["empty"] += found.state == "complete" and not result["written"]
-            of_which["adopted"] += result["adopted"]
-            for stage, made in found.summaries.items():
-                _count_provenance(made_with[stage], made)
+    origins: dict[str, dict[Hashable, Origin]] = {stage: {} for stage in unfinished}
+    stale: list[Stale] = []
+    causes, counted = Causes(), set()
+    for found in files_found:
+        progress, reached = found.progress()
+        files[progress] += 1
+        for each in found.chain:
+            made = each.summary
+            # Outside a campaign, several outputs may come from one intermediate.
+            if made and (made["dropped"] or made["quarantined"]) and each.place not in counted:
+                counted.add(each.place)
+                events["dropped"] += len(made["dropped"])
+                events["quarantined"] += len(made["quarantined"])
+        if (made := found.last.summary) and found.last.stands:
+            events["written"] += made["written"]
+        elif made and made["status"] != "complete":
+            events["checkpointed"] += made["written"]
+        if made and progress in ("complete", "with_losses"):
+            of_which["empty"] += progress == "complete" and not made["written"]
+            of_which["adopted"] += made["adopted"]
+            of_which["kept"] += bool(found.changes(Why.KEPT))
+            of_which["archived"] += found.archived
+            for result in found.summaries:
+                _count_provenance(origins[result["stage"]], found.name, result)
             continue
-        unfinished[found.stage] += 1
-        if found.note:
-            of_which[found.note] += 1
-        if found.note == "missing_input":
-            causes.add_missing(found.stage, found.tasks[found.stage])
-        elif result and found.state != "running":
-            causes.add(found.tasks[found.stage], result)
+        unfinished[reached.place.stage] += 1
+        if progress == "running":
+            continue
+        if changes := found.stale:
+            of_which["stale"] += 1
+            stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
+        elif found.lacks_input():
+            of_which["missing_input"] += 1
+            causes.add_missing(reached.place)
+        else:
+            of_which["unchecked"] += reached.state is State.FOREIGN
+            causes.add(reached)
     return Status(
         format=FORMAT,
         total=sum(files.values()),
@@ -168,15 +110,16 @@ def collect(campaign: Campaign) -> Status:
         of_which=of_which,
         unfinished=unfinished,
         events=events,
+        stale=stale,
         causes=causes.groups(),
-        provenance={stage: list(kinds.values()) for stage, kinds in made_with.items()},
-        mixed_provenance=any(len(kinds) > 1 for kinds in made_with.values()),
+        provenance={stage: list(kinds.values()) for stage, kinds in origins.items()},
+        mixed_provenance=any(len(kinds) > 1 for kinds in origins.values()),
     )
 
 
 def exit_status(status: Status) -> int:
-    """Return 0 for a finished campaign, 3 if a file has failed, and 75 while work remains."""
-    if status["files"]["failed"]:
+    """Return 0 for a finished campaign, 3 if a file has failed or is stale, and else 75."""
+    if status["files"]["failed"] or status["stale"]:
         return FileError.exit_status
     # With no inputs yet, or a mistyped glob, nothing has been finished.
     return TryAgain.exit_status if any(status["unfinished"].values()) or not status["total"] else 0
@@ -185,26 +128,27 @@ def exit_status(status: Status) -> int:
 def render(status: Status) -> str:
     """Return the status as a few lines of plain text."""
     files, some, events = status["files"], status["of_which"], status["events"]
+    whole = {
+        "no longer among the inputs": some["archived"],
+        "kept from other settings": some["kept"],
+    }
     notes = {
         "complete": {"empty": some["empty"], "adopted": some["adopted"]},
-        "waiting": {"with an output that the next run will check": some["unchecked"]},
+        "waiting": {
+            "stale": some["stale"],
+            "with an output that the next run will check": some["unchecked"],
+        },
         "failed": {"missing input": some["missing_input"]},
     }
-    rows = [("Files", status["total"], "" if status["total"] else "(no file matches `inputs`)")]
+    total = status["total"]
+    rows = [("Files", total, _aside(whole) if total else "(no file matches `inputs`)")]
     rows += [(f"  {s.replace('_', ' ')}", n, _aside(notes.get(s, {}))) for s, n in files.items()]
+    written, dropped, lost = events["written"], events["dropped"], events["quarantined"]
     rows += [
-        ("Events", events["written"] + events["dropped"] + events["quarantined"], ""),
-        (
-            "  written",
-            events["written"],
-            _aside({"more in unfinished files": events["checkpointed"]}),
-        ),
-        ("  dropped", events["dropped"], "(on purpose, by flow2supera)" * bool(events["dropped"])),
-        (
-            "  quarantined",
-            events["quarantined"],
-            "(see `spineboard quarantine list`)" * bool(events["quarantined"]),
-        ),
+        ("Events", written + dropped + lost, ""),
+        ("  written", written, _aside({"more in unfinished files": events["checkpointed"]})),
+        ("  dropped", dropped, "(on purpose, by the tool)" if dropped else ""),
+        ("  quarantined", lost, "(see `spineboard quarantine list`)" if lost else ""),
     ]
     width = max(len(f"{number:,}") for _, number, _ in rows)
     lines = [f"{name:15}{number:>{width},}  {note}".rstrip() for name, number, note in rows]
@@ -212,11 +156,22 @@ def render(status: Status) -> str:
         if len(kinds) > 1:
             lines += ["", f"The {stage} stage's outputs were made in {len(kinds)} ways:"]
             lines += [_describe(kind) for kind in kinds[:_MOST_SHOWN]]
+    if status["stale"]:
+        lines += ["", *_describe_stale(status)]
     for cause in status["causes"][:_MOST_SHOWN]:
         lines += ["", *describe_cause(cause)]
     if (more := len(status["causes"]) - _MOST_SHOWN) > 0:
         lines += ["", f"{words.count(more, 'more cause')}: see `spineboard status --format json`."]
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
+
+
+def _describe_stale(status: Status) -> list[str]:
+    rows = status["stale"]
+    lines = [f"{words.count(status['of_which']['stale'], 'file')} stale:"]
+    lines += [f"  {row['file']} [{row['stage']}]: {row['why']}" for row in rows[:_MOST_STALE]]
+    if rows[_MOST_STALE:]:
+        lines += ["  ... `spineboard status --format json` names them all."]
+    return [*lines, f"  next:  {REDO}"]
 
 
 def _aside(counts: dict[str, int]) -> str:
@@ -224,7 +179,7 @@ def _aside(counts: dict[str, int]) -> str:
     return text and f"({text})"
 
 
-def _describe(kind: MadeWith) -> str:
+def _describe(kind: Origin) -> str:
     provenance = kind["provenance"]
     facts = [f"{name} {version}" for name, version in provenance["versions"].items()]
     facts += [f"config {provenance['config_hash'][:8]}"]

@@ -5,10 +5,12 @@ import shlex
 from typing import Literal, TypedDict
 
 from spineboard.core import words
-from spineboard.core.records import Stopped, Summary
-from spineboard.core.task import Task
+from spineboard.core.records import Stopped
+from spineboard.supervisor.facts import Place
+from spineboard.supervisor.standing import Standing, State
 
 _RUN_AGAIN = "run the same `snakemake` command"
+REDO = "undo the change, or add `--config on_change=redo` to the `snakemake` command"
 _MOST_NODES = 5
 _BY_BLAME = {
     "setup": "set-up",
@@ -20,9 +22,10 @@ _BY_BLAME = {
 }
 _NEXT = {
     "set-up": f"`spineboard check`, mend what it finds, then {_RUN_AGAIN}",
-    "input": f"make the file again, then {_RUN_AGAIN}",
+    "input": f"make the file again, then {_RUN_AGAIN}; `--config retry_failed=true` tries it as it is",
     "missing input": f"restore the file or take it out of `inputs`, then {_RUN_AGAIN}",
     "memory": f"give the job more memory, then {_RUN_AGAIN}",
+    "stale": REDO,
     "node": _RUN_AGAIN,
     "storage": f"free space or mend the storage, then {_RUN_AGAIN}",
     "time": _RUN_AGAIN,
@@ -48,17 +51,51 @@ class Cause(TypedDict):
     next: str
 
 
+class Stale(TypedDict):
+    """One way in which a file's product is not what would be made today."""
+
+    file: str
+    stage: str
+    why: str
+
+
+def stale_causes(rows: list[Stale]) -> list[Cause]:
+    """Group stale files by their stage and their reason."""
+    groups: dict[tuple[str, str], Cause] = {}
+    for row in rows:
+        key = row["stage"], row["why"].replace(row["file"], "")
+        group = groups.setdefault(key, _group("waiting", row["stage"], "stale", row["why"]))
+        group["count"] += 1
+        group["files"].append(row["file"])
+    return list(groups.values())
+
+
+def _group(state: Literal["failed", "waiting"], stage: str, cause: str, headline: str) -> Cause:
+    return Cause(
+        state=state,
+        stage=stage,
+        cause=cause,
+        headline=headline,
+        signature=None,
+        count=0,
+        files=[],
+        nodes={},
+        log=None,
+        next=_NEXT[cause],
+    )
+
+
 def _cause(stopped: Stopped) -> str:
     if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
         return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
     return _BY_BLAME.get(stopped["blame"], "crash")
 
 
-def _gist(message: str, task: Task) -> str:
+def _gist(message: str, place: Place) -> str:
     """Return a message without what differs from file to file."""
-    for own in (task.source, task.output, task.state):
-        message = message.replace(str(own), "")
-    return re.sub(r"\d+", "", message.removeprefix(task.name))
+    for own in (place.source, place.output, place.state):
+        message = message.replace(own, "")
+    return re.sub(r"\d+", "", message.removeprefix(place.name))
 
 
 class Causes:
@@ -69,57 +106,52 @@ class Causes:
 
     def _join(
         self,
-        task: Task,
+        place: Place,
         state: Literal["failed", "waiting"],
         stage: str,
         cause: str,
         headline: str,
         key: str = "",
     ) -> Cause:
-        if (group := self._groups.get((state, stage, cause, key))) is None:
-            group = self._groups[state, stage, cause, key] = Cause(
-                state=state,
-                stage=stage,
-                cause=cause,
-                headline=headline,
-                signature=None,
-                count=0,
-                files=[],
-                nodes={},
-                log=None,
-                next=_NEXT[cause],
-            )
+        group = self._groups.setdefault(
+            (state, stage, cause, key), _group(state, stage, cause, headline)
+        )
         group["count"] += 1
-        group["files"].append(task.name)
+        group["files"].append(place.name)
         return group
 
-    def add_missing(self, stage: str, task: Task) -> None:
+    def add_missing(self, place: Place) -> None:
         """Add a file whose input is gone."""
-        self._join(task, "failed", stage, "missing input", f"{task.source} does not exist.")
+        self._join(place, "failed", place.stage, "missing input", f"{place.source} does not exist.")
 
-    def add(self, task: Task, result: Summary) -> None:
-        """Add an unfinished file that no process holds."""
-        stage, stopped = result["stage"], result["stopped"]
-        if result["status"] == "complete":
+    def add(self, standing: Standing) -> None:
+        """Add an unfinished file that no process holds, if a run has left it so."""
+        place, result = standing.place, standing.summary
+        if result is None or standing.state in (State.MISSING, State.FOREIGN):
+            return
+        stage, stopped = place.stage, result["stopped"]
+        if standing.stands and not stopped:
             return
         if stopped:
             failure, node, log = stopped["failure"], stopped["node"], stopped["log"]
             headline = failure["headline"] if failure else stopped["message"]
-            key = failure["signature"] if failure else _gist(headline, task)
-            failed = result["status"] == "failed"
+            key = failure["signature"] if failure else _gist(headline, place)
+            failed = standing.state is State.FAILED
             cause = _cause(stopped)
-            group = self._join(task, "failed" if failed else "waiting", stage, cause, headline, key)
+            group = self._join(
+                place, "failed" if failed else "waiting", stage, cause, headline, key
+            )
             group["signature"] = failure["signature"] if failure else None
         else:
-            group = self._join(task, "waiting", stage, "killed", "The job ended without warning.")
+            group = self._join(place, "waiting", stage, "killed", "The job ended without warning.")
             last = result["attempts"][-1] if result["attempts"] else None
             node, log = (last["node"], last["log"]) if last else ("", None)
         if node:
             group["nodes"][node] = group["nodes"].get(node, 0) + 1
         if log and not group["log"]:
-            group["log"] = str(task.state / log)
+            group["log"] = f"{place.state}/{log}"
             if group["cause"] == "crash":
-                command = shlex.join(["spineboard", "diagnose", str(task.state / log)])
+                command = shlex.join(["spineboard", "diagnose", f"{place.state}/{log}"])
                 group["next"] = f"`{command}`, fix the tool, then {_RUN_AGAIN}"
 
     def groups(self) -> list[Cause]:
@@ -131,18 +163,12 @@ def describe_cause(group: Cause) -> list[str]:
     """Return a few lines about one group."""
     verb = "failed" if group["state"] == "failed" else "interrupted"
     nodes = sorted(group["nodes"].items(), key=lambda item: -item[1])
-    shown = [f"{node} ({count})" for node, count in nodes[:_MOST_NODES]]
     rows = {
         "why": group["headline"],
-        "file": group["files"][0] + f" and {group['count'] - 1:,} more" * (group["count"] > 1),
-        "nodes": ", ".join(shown + ["..."] * (len(nodes) > _MOST_NODES)),
+        "file": words.some(group["files"], 1),
+        "nodes": words.some([f"{node} ({count})" for node, count in nodes], _MOST_NODES),
         "log": group["log"],
         "next": group["next"],
     }
     title = f"{words.count(group['count'], 'file')} {verb} at {group['stage']}: {group['cause']}"
-    return [title, *(f"  {name + ':':7}{_plain(text)}" for name, text in rows.items() if text)]
-
-
-def _plain(text: str) -> str:
-    """Keep a log's control characters away from the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
+    return [title, *(f"  {name + ':':7}{text}" for name, text in rows.items() if text)]

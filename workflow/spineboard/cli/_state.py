@@ -1,32 +1,27 @@
-"""The `--state` flag, which takes the place of a campaign for files run by `infer` or `convert`."""
+"""The `--state` flag, which takes the place of a campaign for files run one by one."""
 
 import argparse
 from pathlib import Path
 
+from spineboard.campaign.bare_state import BareState
+from spineboard.campaign.layout import Campaign
+from spineboard.campaign.subject import Subject
 from spineboard.core.errors import SetupError
-from spineboard.store import summary
 
 
 def add_argument(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     """Add the flag."""
-    text = "the state folder of `infer` or `convert`, in place of ./config.yaml"
+    text = "the state folder of a stage's own command, in place of ./config.yaml"
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def root(args: argparse.Namespace) -> Path | None:
-    """Return the state root that the flag names, or None for the campaign in this folder."""
-    folder: Path | None = args.state
-    if folder is None:
-        if not (config := Path("config.yaml")).exists():
-            raise SetupError(
-                f"{config.absolute()} does not exist. Go to the campaign's folder, "
-                "or give the state folder of `infer` or `convert` with `--state DIR`."
-            )
-        return None
-    # Otherwise a mistyped folder would read as one in which nothing was lost.
-    if not any(summary.find(folder)):
+def subject(args: argparse.Namespace) -> Subject:
+    """Return the state that the flag names, or else the campaign in this folder."""
+    if args.state:
+        return BareState(args.state)
+    if not (config := Path("config.yaml")).exists():
         raise SetupError(
-            f"{folder} holds no state. `--state` takes the folder that `infer` or `convert` "
-            "used: by default tmp/spineboard, beside the output."
+            f"{config.absolute()} does not exist. Go to the campaign's folder, "
+            "or give the state folder of a stage's own command with `--state DIR`."
         )
-    return folder.absolute()
+    return Campaign.load()

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     for number, why in (
         (done.with_losses, "with quarantined events"),
         (done.unfinished, "unfinished or in use"),
-        (done.changed, "whose output has changed (see `spineboard verify`)"),
+        (done.changed, "stale (see `spineboard status`)"),
     ):
         if number:
             print(f"Left alone: {words.count(number, 'file')} {why}.")

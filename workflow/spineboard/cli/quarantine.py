@@ -12,31 +12,31 @@ Run it in a campaign's folder, or give the state folder of `infer` or `convert` 
 import argparse
 import json
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spineboard.cli import _state
 from spineboard.core import words
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.core.messages import printable
-from spineboard.quarantine import listing, veto, views
+from spineboard.quarantine import jobs, listing, outcomes, requests, retry, veto, views
 from spineboard.quarantine.listing import Row
+from spineboard.quarantine.requests import Request
+from spineboard.quarantine.script import anchored
+from spineboard.stages import STAGES
+from spineboard.supervisor.stopping import stop_on_signals
 
 logger = logging.getLogger(__name__)
-
-if TYPE_CHECKING:
-    from spineboard.campaign.layout import Campaign
-    from spineboard.quarantine.requests import Request
-    from spineboard.quarantine.retry import Result
 
 Action = Callable[[argparse.Namespace], int]
 # Each flag's stage, and its key in that stage's block of the config.
 _COMMANDS = {
-    "spine": ("infer", "command", "SPINE's command"),
-    "flow2supera": ("convert", "command", "flow2supera's command"),
-    "hadd": ("convert", "hadd", "ROOT's hadd"),
+    kind.block if key == "command" else key: (name, key)
+    for name, kind in STAGES.items()
+    for key in kind.commands
 }
 
 
@@ -81,8 +81,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=("text", "json"), default="text")
     add("--profile", metavar="NAME", help="run as jobs under this Snakemake profile, such as nersc")
     add = child.add_argument_group("in place of the settings of the last run").add_argument
-    for flag, (_, _, meaning) in _COMMANDS.items():
-        add(f"--{flag}", metavar="CMD", help=meaning)
+    for flag, (stage, key) in _COMMANDS.items():
+        add(f"--{flag}", metavar="CMD", help=f"`{key}` of the {stage} stage")
     add("--config", metavar="CFG", help="the config, for the stage of the chosen events")
     add("--setup", type=Path, metavar="SCRIPT", help="a script to source, for that stage")
 
@@ -93,22 +93,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--signature", metavar="S", help="a signature, or its start")
     parser.add_argument("--file", metavar="NAME", help="part of a file's name, or a glob")
-    parser.add_argument("--stage", choices=("convert", "infer"))
+    parser.add_argument("--stage", choices=STAGES)
 
 
 def run(args: argparse.Namespace) -> int:
     action: Action = args.action
     return action(args)
-
-
-def _locate(args: argparse.Namespace) -> tuple[Path, "Campaign | None"]:
-    """Return the state root, and the campaign unless `--state` stands in for it."""
-    if root := _state.root(args):
-        return root, None
-    from spineboard.campaign.layout import Campaign
-
-    campaign = Campaign.load()
-    return campaign.state_root, campaign
 
 
 def _print_data(rows: list[Row], columns: Sequence[str], form: str) -> None:
@@ -129,14 +119,14 @@ def _list(args: argparse.Namespace) -> int:
         read, columns, what = listing.recovered_crashes, listing.CRASH_COLUMNS, "recovered crashes"
     elif args.folded_back:
         read, what = listing.folded_back, "folded-back events"
-    everything = read(_locate(args)[0])
+    everything = read(_state.subject(args))
     rows = listing.matching(everything, args.file, args.stage, args.signature)
     if args.format != "table":
         _print_data(rows, columns, args.format)
     elif rows:
         print(views.table(rows))
     else:
-        print(f"No {what}" + f" match, of {len(everything):,}" * bool(everything) + ".")
+        print(f"No {what} match, of {len(everything):,}." if everything else f"No {what}.")
     return 0
 
 
@@ -145,7 +135,7 @@ def _show(args: argparse.Namespace) -> int:
 
     spineboard quarantine show q3f2a
     """
-    row = listing.find(_locate(args)[0], args.id)
+    row = listing.find(_state.subject(args), args.id)
     print(json.dumps(row, indent=2) if args.format == "json" else views.details(row))
     return 0
 
@@ -160,23 +150,17 @@ def _export(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import export
 
-    root, campaign = _locate(args)
-    patterns = campaign.config.site_patterns() if campaign else ()
-    row = listing.find(root, args.id)
-    check = export.export(root, row, args.folder, patterns, run=not args.no_run)
+    subject = _state.subject(args)
+    check = export.export(subject, listing.find(subject, args.id), args.folder, run=not args.no_run)
     print(printable(check.verdict))
     print(printable(f"Wrote {args.folder}. Its {export.REPORT} is ready for a bug report."))
     return 0
 
 
-def _changes(args: argparse.Namespace, requests: Sequence["Request"]) -> dict[str, dict[str, Any]]:
+def _changes(args: argparse.Namespace, requests: Sequence[Request]) -> dict[str, dict[str, Any]]:
     """Return the flags that change each stage's block of the config."""
-    import shlex
-
-    from spineboard.quarantine.tools import anchored
-
-    changes: dict[str, dict[str, Any]] = {"convert": {}, "infer": {}}
-    for flag, (stage, key, _) in _COMMANDS.items():
+    changes: dict[str, dict[str, Any]] = {stage: {} for stage in STAGES}
+    for flag, (stage, key) in _COMMANDS.items():
         if (command := getattr(args, flag)) is not None:
             try:
                 changes[stage][key] = shlex.join(anchored(command, Path.cwd()))
@@ -194,7 +178,7 @@ def _changes(args: argparse.Namespace, requests: Sequence["Request"]) -> dict[st
     return changes
 
 
-def _print_result(result: "Result") -> None:
+def _print_result(result: outcomes.Result) -> None:
     if result.events:
         columns = ("id", "file", "stage", "entry", "outcome", "signature")
         print(*views.aligned(result.events, columns), sep="\n")
@@ -223,29 +207,23 @@ def _retry(args: argparse.Namespace) -> int:
 
     Exit status: 0 every event was tried, even if some still fail; otherwise as for `infer`.
     """
-    from spineboard.quarantine import requests, retry
-    from spineboard.quarantine.tools import Tools
-    from spineboard.supervisor.stopping import stop_on_signals
 
     if sum(map(bool, (args.ids, args.all, args.signature))) != 1:
         raise SetupError(
             "choose the events with one of: ids, `--signature S`, `--all`. "
             "`--file` and `--stage` only narrow that choice."
         )
-    root, campaign = _locate(args)
+    subject = _state.subject(args)
     choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
-    chosen, notes = requests.choose(root, choice)
+    chosen, notes = requests.choose(subject, choice)
     for note in notes if chosen else notes or ["No quarantined event to retry."]:
         logger.warning(note)
-    tools = Tools(campaign, _changes(args, chosen) if chosen else {})
-    errors = []
-    if chosen and args.profile:
-        from spineboard.quarantine import jobs
-
-        errors = jobs.run(chosen, tools, args.profile, stop_on_signals())
-    elif chosen:
-        errors = retry.run(chosen, tools, stop_on_signals())
-    result = retry.conclude(chosen, tools)
+    stop = stop_on_signals()
+    engine = jobs.engine(args.profile, stop) if args.profile else retry.here(stop)
+    errors = (
+        retry.run(subject.changed(_changes(args, chosen)), chosen, engine, stop) if chosen else []
+    )
+    result = outcomes.conclude(subject, chosen)
     if args.format == "json":
         print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))
     else:
@@ -267,16 +245,11 @@ def _veto(args: argparse.Namespace) -> int:
 
       spineboard quarantine veto > veto.csv
     """
-    root, campaign = _locate(args)
-    found = veto.read(root)
-    if campaign and not (found.inferred or found.unfinished or campaign.files()):
+    found = veto.read(_state.subject(args))
+    if not found.files:
         raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
     _print_data(found.rows, veto.COLUMNS, args.format)
-    unfinished = found.unfinished
-    if campaign:
-        unfinished = {file.name for file in campaign.files()} - found.inferred
-    if unfinished:
-        logger.warning(
-            f"spineboard: the list is not final: {words.count(len(unfinished), 'file')} to go."
-        )
+    if found.unfinished:
+        left = words.count(found.unfinished, "file")
+        logger.warning(f"spineboard: the list is not final: {left} to go.")
     return 0

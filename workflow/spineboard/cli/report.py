@@ -35,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from spineboard.campaign.layout import Campaign
     from spineboard.report import build
 
     # The suffix also keeps a slip from replacing a config or an output.
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
-    subject = _state.root(args) or Campaign.load()
+    subject = _state.subject(args)
     report = build.write(args.output, subject, Budget(args.picture_seconds))
     print(f"{report.overview.verdict().text}. The report is {args.output}")
     if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:

@@ -8,7 +8,7 @@ Each file is counted once. Run it in the campaign's folder.
 Exit status, for cron:
    0  every file is finished, with or without losses
   75  work remains or no input has arrived, and no file has failed
-   3  a file has failed or its input is missing
+   3  a file has failed, is stale or lacks its input
    2  the config is wrong
 """
 

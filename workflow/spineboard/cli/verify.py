@@ -12,7 +12,6 @@ Exit status: 0 all is well; 3 something is wrong; 75 nothing is wrong, but files
 
 import argparse
 
-from spineboard.campaign.layout import Campaign
 from spineboard.cli import _state
 from spineboard.core.errors import FileError, SetupError, TryAgain
 from spineboard.upkeep import verify
@@ -26,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     verdicts, unfinished = [], 0
-    root = _state.root(args)
-    found = verify.state_verdicts(root) if root else verify.campaign_verdicts(Campaign.load())
-    for verdict in found:
+    for verdict in verify.verdicts(_state.subject(args)):
         verdicts.append(verdict)
         unfinished += bool(verdict.unfinished)
         if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):

@@ -1,11 +1,16 @@
 """Short names for content: of a file, whatever its times and inode, and of a text."""
 
+import functools
 import hashlib
 import os
+import stat
 from pathlib import Path
 
 _BLOCK = 1 << 18
 _BLOCKS = 64
+
+# A file's size, its times of modification and of change, and its inode.
+Stamp = tuple[int, int, int, int]
 
 
 def token(letter: str, text: str) -> str:
@@ -13,9 +18,25 @@ def token(letter: str, text: str) -> str:
     return letter + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
 
 
-def fingerprint(path: Path) -> str:
+def stamp(path: Path | str) -> Stamp | None:
+    """Return what any write to a file changes, or None if there is no such file."""
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+
+
+def fingerprint(path: Path | str) -> str:
     """Hash a file of up to 16 MB whole, and a larger one by its size and 64 spread blocks."""
-    with path.open("rb") as stream:
+    return _fingerprint(str(path), stamp(path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _fingerprint(path: str, _: Stamp | None) -> str:
+    with open(path, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
         digest = hashlib.sha256(str(size).encode())
         if size <= _BLOCK * _BLOCKS:

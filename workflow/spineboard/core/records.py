@@ -4,6 +4,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from spineboard.core.fingerprint import Stamp
+
 # A line of the journal, or a step of a progress file.
 Record = dict[str, Any]
 
@@ -102,13 +104,23 @@ class QuarantinedEvent(Failure):
 
 
 class Publication(TypedDict):
-    """One version of the output."""
+    """One version of the output. `extends` is the fingerprint of the one that a fold-back kept."""
 
     time: float
     events: int
     size: int
-    adler32: str
+    # Unknown for an adopted output, and for one whose state was lost.
+    adler32: str | None
     fingerprint: str
+    extends: NotRequired[str | None]
+
+
+class MadeWith(TypedDict):
+    """The settings as they can be seen without a launch. Paths start at the campaign's folder."""
+
+    request: str
+    includes: dict[str, str]
+    weights: dict[str, str]
 
 
 class Stopped(TypedDict):
@@ -121,6 +133,7 @@ class Stopped(TypedDict):
     node: str
     log: str | None
     time: float
+    source_stamp: NotRequired[Stamp | None]
 
 
 class Summary(TypedDict):
@@ -155,3 +168,8 @@ class Summary(TypedDict):
     # The stage's block of the config and the folder that anchors it, for a retry or an export.
     tool: dict[str, object]
     base: str
+    # This folder as seen from `base`, by which a moved campaign finds its other paths.
+    state: NotRequired[str]
+    made_with: NotRequired[list[MadeWith]]
+    # While these hold, `source` and `output` need not be read to know their fingerprints.
+    stamps: NotRequired[dict[str, Stamp]]

@@ -1,5 +1,6 @@
 """One file at one stage: the supervisor's unit of work."""
 
+import glob
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,9 +27,9 @@ def default_state_root(output_dir: Path) -> Path:
     return output_dir / "tmp" / "spineboard"
 
 
-def _state_of(root: Path, stage: str, output: Path) -> Path:
+def _folder_name(output: Path) -> str:
     digest = hashlib.sha256(bytes(output.parent.resolve() / output.name)).hexdigest()[:8]
-    return root.absolute() / stage / f"{output.name[:50]}-{digest}"
+    return f"{output.name[:50]}-{digest}"
 
 
 def standalone(
@@ -36,6 +37,7 @@ def standalone(
 ) -> Task:
     """Describe a file outside any campaign. Many files may share one state root."""
     source, output = source.absolute(), output.parent.resolve() / output.name
-    upstream = _state_of(root, "convert", source) if stage == "infer" else None
-    state = _state_of(root, stage, output)
+    # Whichever stage made the input has a folder under the same name.
+    upstream = next(root.absolute().glob(f"*/{glob.escape(_folder_name(source))}"), None)
+    state = root.absolute() / stage / _folder_name(output)
     return Task(str(source), source, output, state, upstream, log_dir and log_dir.absolute())

@@ -2,23 +2,26 @@
 
 import itertools
 import logging
+import os
 import time
 from pathlib import Path
 
-from spineboard.campaign.backlog import is_complete, is_foreign
+from spineboard.campaign import sidecar
+from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import words
-from spineboard.core.errors import FileError
-from spineboard.core.node import node_name
-from spineboard.core.records import Stopped, Summary
+from spineboard.core.errors import FileError, InputError
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.records import Publication, Summary
 from spineboard.formats import events, flow
 from spineboard.formats.unreadable import reading
-from spineboard.store import summary
-from spineboard.store.lease import Lease
+from spineboard.stages import STAGES
+from spineboard.store import lease, summary
+from spineboard.supervisor.facts import Place, Product, stamped
+from spineboard.supervisor.standing import Standing
 
 logger = logging.getLogger(__name__)
 
-_KINDS = {"convert": "larcv", "infer": "spine"}
 # Simulation may drop this many more rows at a file's end than it does together anywhere else.
 _TAIL_ALLOWANCE = 2
 
@@ -34,7 +37,7 @@ def _untriggered(source: Path) -> list[int]:
 
 
 def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
-    """Return the flow file's rows, and those that flow2supera seems to have dropped on purpose."""
+    """Return the flow file's rows, and those that its converter seems to have dropped on purpose."""
     ids = flow.trigger_ids(source)
     if count >= len(ids):
         return len(ids), []
@@ -53,107 +56,104 @@ def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
     return len(ids), absent[: len(absent) - tail] if cut_short else absent
 
 
-def _summary(campaign: Campaign, file: File, stage: str, entries: int | None) -> Summary:
-    task = campaign.task(file, stage)
-    return Summary(
-        format=summary.FORMAT,
-        stage=stage,
-        name=task.name,
-        source=str(task.source),
-        output=str(task.output),
-        status="complete",
-        adopted=True,
-        entries=entries,
-        selection=None,
-        written=entries or 0,
-        dropped=[],
-        quarantined=[],
-        folded_back=[],
-        sizes=None,
-        attempts=[],
-        provenance=[],
-        publications=[],
-        stopped=None,
-        source_fingerprint=None,
-        request=None,
-        tool=campaign.tool(stage).model_dump(mode="json"),
-        base=str(campaign.config.folder),
-    )
+def _summary(campaign: Campaign, place: Place, entries: int | None) -> Summary:
+    return place.blank() | {
+        "status": "complete",
+        "adopted": True,
+        "entries": entries,
+        "written": entries or 0,
+        "tool": campaign.tool(place.stage).model_dump(mode="json"),
+        "base": str(campaign.folder),
+        "state": summary.within(place.state, str(campaign.folder)),
+    }
 
 
-def _conversion(campaign: Campaign, file: File, product: Path, count: int) -> Summary:
-    """Describe the conversion that a product of `count` events should have come from."""
+def _expected(campaign: Campaign, place: Place, product: Path, count: int) -> Summary:
+    """Describe the work on the first input that a product of `count` events should come from."""
+    source = Path(place.source)
     # The input of an old product may have been purged, which leaves nothing to compare with.
-    if not file.source.exists():
-        return _summary(campaign, file, "convert", count)
-    rows, dropped = _dropped(file.source, product, count)
-    made = _summary(campaign, file, "convert", rows)
-    made["written"], made["dropped"] = rows - len(dropped), dropped
-    return made
-
-
-def _check(campaign: Campaign, file: File, stage: str) -> Summary:
-    task = campaign.task(file, stage)
-    if (kind := events.kind(task.output)) != _KINDS[stage]:
-        raise FileError(f"{task.output} is a {kind} file, not a {_KINDS[stage]} file.")
-    count, inferred = events.count(task.output), None
-    if stage == "convert":
-        result = _conversion(campaign, file, task.output, count)
-    elif task.upstream:
-        converted = summary.read(task.upstream)
-        if converted is None or not is_complete(converted):
-            converted = inferred = _conversion(campaign, file, task.output, count)
-        result = _summary(campaign, file, stage, converted["written"])
+    if not source.exists():
+        return _summary(campaign, place, count)
+    if events.kind(source) == "flow":
+        entries, dropped = _dropped(source, product, count)
     else:
-        entries = events.count(task.source) if task.source.exists() else count
-        result = _summary(campaign, file, stage, entries)
+        entries, dropped = events.count(source), []
+    made = _summary(campaign, place, entries)
+    return made | {
+        "written": entries - len(dropped),
+        "dropped": dropped,
+        "source_fingerprint": fingerprint(source),
+    }
+
+
+def _check(campaign: Campaign, standing: Standing, before: Standing | None) -> list[Summary]:
+    """Return the product's summary, after that of a stage before which has left nothing else."""
+    place, output = standing.place, Path(standing.place.output)
+    if (kind := events.kind(output)) != (wanted := STAGES[place.stage].writes):
+        raise FileError(f"{output} is a {kind} file, not a {wanted} file.")
+    for old in sidecar.ours(output).values():
+        lost = old["metadata"].get("spineboard.events_quarantined")
+        if lost and old.get("size") == output.stat().st_size:
+            raise FileError(
+                f"Release 1.0.0 made it and quarantined {words.count(lost, 'event')}, and the "
+                "state that said which is gone."
+            )
+    count, results = events.count(output), []
+    if before is None:
+        result = _expected(campaign, place, output, count)
+    else:
+        upstream = before.summary
+        if upstream is None or upstream["status"] != "complete":
+            upstream = _expected(campaign, before.place, output, count)
+            # With no intermediate left, this is the only account of the dropped rows.
+            results = [upstream] if before.facts.product is Product.ABSENT else []
+        result = _summary(campaign, place, upstream["written"])
+        result["source_fingerprint"] = fingerprint(place.source) if before.stands else None
     if count != result["written"]:
         raise FileError(
-            f"{task.output} is {'short' if count < result['written'] else 'too long'}: it holds "
+            f"{output} is {'short' if count < result['written'] else 'too long'}: it holds "
             f"{words.count(count, 'event')}, and its input should give {result['written']:,}."
         )
-    # With no LArCV file left, this is the only account of the dropped rows.
-    if inferred and task.upstream and not task.source.exists():
-        summary.write(task.upstream, inferred)
-    return result
+    # Its checksum would mean reading all of it, beside the controller.
+    result["publications"] = [
+        Publication(
+            time=round(time.time(), 3),
+            events=count,
+            size=output.stat().st_size,
+            adler32=None,
+            fingerprint=fingerprint(output),
+            extends=None,
+        )
+    ]
+    return [*results, result]
 
 
-def _refusal(campaign: Campaign, file: File, stage: str, error: FileError) -> Summary:
-    result = _summary(campaign, file, stage, None)
-    result["status"] = "failed"
-    result["stopped"] = Stopped(
-        exit_status=error.exit_status,
-        message=(
-            f"{file.name}: the existing output was not adopted, and is left as it is. {error} "
-            f"Move or delete {result['output']}, and the same command makes it again."
-        ),
-        blame="input_file",
-        failure=None,
-        node=node_name(),
-        log=None,
-        time=round(time.time(), 3),
+def _refusal(campaign: Campaign, place: Place, error: FileError) -> Summary:
+    refused = InputError(
+        f"{place.name}: the existing output was not adopted, and is left as it is. {error} "
+        f"Move or delete {place.output}, and the same command makes it again."
     )
-    return result
+    return _summary(campaign, place, None) | {"status": "failed", "stopped": refused.stopped}
 
 
 def adopt(campaign: Campaign, file: File) -> None:
     """Give each foreign product of the file a summary: complete, or failed with the reason."""
-    for stage in campaign.stages:
-        task = campaign.task(file, stage)
-        lease = Lease(task.state)
-        # Whoever holds the lease is making the product or adopting it.
-        if not task.output.is_file() or not lease.take():
+    for at, place in enumerate(campaign.places(file)):
+        if not os.path.isfile(place.output):
             continue
-        try:
-            if is_foreign(task.state, summary.read(task.state)):
-                try:
-                    result = _check(campaign, file, stage)
-                except FileError as error:
-                    result = _refusal(campaign, file, stage, error)
-                summary.write(task.state, result)
-                adopted = (
-                    f"{file.name} [{stage}]: adopted {words.count(result['written'], 'event')}"
-                )
-                logger.info(result["stopped"]["message"] if result["stopped"] else adopted)
-        finally:
-            lease.release()
+        # Whoever holds the lease is making the product or adopting it.
+        with lease.holding([place.state]) as held:
+            chain = look(campaign, file, {}).chain
+            if not held or chain[at].facts.product is not Product.FOREIGN:
+                continue
+            try:
+                results = _check(campaign, chain[at], chain[at - 1] if at else None)
+            except FileError as error:
+                results = [_refusal(campaign, place, error)]
+            for result in map(stamped, results):
+                held[0].check()
+                summary.write(Path(campaign.state(file, result["stage"])), result)
+            adopted = (
+                f"{file.name} [{place.stage}]: adopted {words.count(result['written'], 'event')}"
+            )
+            logger.info(result["stopped"]["message"] if result["stopped"] else adopted)

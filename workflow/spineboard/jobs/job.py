@@ -6,8 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from spineboard.campaign import sidecar
-from spineboard.campaign.backlog import is_complete
+from spineboard.campaign.assess import look
 from spineboard.campaign.layout import File
 from spineboard.core import words
 from spineboard.core.errors import Interrupted, SpineboardError, TryAgain
@@ -16,10 +15,10 @@ from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import Manifest, Run
 from spineboard.stages import STAGES
-from spineboard.store import summary
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.supervisor.gate import Seat
+from spineboard.supervisor.standing import State
 from spineboard.supervisor.stopping import UnfitNode
 
 logger = logging.getLogger(__name__)
@@ -96,14 +95,22 @@ class Job:
                 file = self._queue.popleft()
             except IndexError:
                 return
-            task = self._campaign.task(file, self._stage)
-            if task.upstream and not (
-                is_complete(summary.read(task.upstream)) and task.source.is_file()
-            ):
-                logger.warning(f"{file.name} [{self._stage}]: left out, since it is not converted")
+            if not self._input_is_ready(file):
+                logger.warning(
+                    f"{file.name} [{self._stage}]: left out, since the stage before has not finished it"
+                )
                 self.held.add(file.name)
             else:
-                yield task
+                yield self._campaign.task(file, self._stage)
+
+    def _input_is_ready(self, file: File) -> bool:
+        """Say whether the stage before, if there is one, has a product that this run accepts."""
+        at = self._campaign.stages.index(self._stage)
+        if not at:
+            return True
+        redo = self._run.on_change == "redo"
+        chain = look(self._campaign, file, self._campaign.settings_today() if redo else {}).chain
+        return chain[at - 1].state is State.CURRENT and not (redo and chain[at - 1].changes)
 
     def _report(self, task: Task, outcome: Outcome) -> None:
         if not isinstance(outcome, SpineboardError):
@@ -132,6 +139,6 @@ class Job:
 
     def _describe(self, file: File) -> None:
         try:
-            sidecar.write(self._campaign, file)
+            self._campaign.write_sidecars(look(self._campaign, file, {}).chain)
         except (OSError, SpineboardError) as error:
             logger.warning(f"{file.name} is finished, but its catalogue metadata is not: {error}")

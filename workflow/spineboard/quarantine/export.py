@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from spineboard import __version__
-from spineboard.config import Recovery
+from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.subject import Subject
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import fingerprint
 from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.vocabulary import SitePattern
@@ -21,18 +21,15 @@ from spineboard.diagnosis.symbols import without_templates
 from spineboard.quarantine import script, views
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.retry import check_source
-from spineboard.quarantine.tools import recorded_stage
 from spineboard.stage import recipe as recipes
 from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
 from spineboard.stage.base import Stage
-from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import run_tool
-from spineboard.stages.flow2supera import reproduce as flow2supera
-from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.stages.spine import reproduce as spine
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.stage import SpineStage
 from spineboard.store import summary
+from spineboard.supervisor.facts import relocated
+from spineboard.supervisor.standing import Standing, State
 
 logger = logging.getLogger(__name__)
 
@@ -49,34 +46,25 @@ class Check:
     signature: str | None = None
 
 
-def export(
-    root: Path,
-    row: Row,
-    target: Path,
-    patterns: Sequence[SitePattern] = (),
-    run: bool = True,
-) -> Check:
+def export(subject: Subject, row: Row, target: Path, run: bool = True) -> Check:
     """Write the bundle of a quarantined event or a recovered crash. It appears whole."""
     if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
-    state = Path(row["state"])
-    made = summary.read(state)
-    assert made is not None
-    case, stage = _case(row), recorded_stage(state, made)
-    check_source(case.source, made)
+    chain = next(found.chain for found in assessments(subject, today={}) if _holds(found, row))
+    at = [each.place.state for each in chain].index(row["state"])
+    made, patterns = relocated(chain[at].facts), subject.options().patterns
+    case, stage = _case(row), _stage_that_ran(subject, chain[at])
+    check_source(chain[at])
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     bundle = durable.temporary_beside(target)
     bundle.mkdir()
     try:
-        if isinstance(stage, SpineStage):
-            recipe = spine.prepare(stage, state, case, bundle, _remake(root, case.source))
-        else:
-            assert isinstance(stage, Flow2superaStage)
-            recipe = flow2supera.prepare(stage, case, bundle)
-        seconds = _time_limit(row, made)
+        remake = _remake(subject, chain[at - 1]) if at else None
+        recipe = stage.reproduce(Path(row["state"]), case, bundle, remake)
+        seconds = _time_limit(row, made, stage)
         _write_evidence(row, recipe, bundle)
-        text = script.text(stage, stage.settings.command, recipe, bool(row["weights"]), seconds)
+        text = script.text(stage, recipe, bool(row["weights"]), seconds)
         durable.write_text(bundle / script.NAME, text)
         (bundle / script.NAME).chmod(0o755)
         for note in recipe.notes:
@@ -115,29 +103,31 @@ def _case(row: Row) -> Crash:
     return Crash(source, row["entries"], workers=tried[0]["workers"])
 
 
-def _remake(root: Path, source: Path) -> spine.Remake | None:
-    """Return a way to convert the source's entries again, if its conversion is on record."""
-    for folder, made in summary.find(root):
-        if made["stage"] != "convert" or made["output"] != str(source) or not made["publications"]:
-            continue
-        flow, stage = Path(made["source"]), recorded_stage(folder, made)
-        assert isinstance(stage, Flow2superaStage)
-        if flow.is_file() and made["publications"][-1]["fingerprint"] == fingerprint(source):
-            break
-    else:
+def _holds(found: Assessment, row: Row) -> bool:
+    return any(each.place.state == row["state"] for each in found.chain)
+
+
+def _stage_that_ran(subject: Subject, standing: Standing) -> Stage:
+    """The crash came from the settings of that day, which need not be the config's."""
+    tool = standing.summary["tool"] if standing.summary else {}
+    return subject.changed({standing.place.stage: tool}).stage_for(standing.place)
+
+
+def _remake(subject: Subject, maker: Standing) -> Remake | None:
+    """Return a way to make entries of the crash's input again, if their making is on record."""
+    made, source = maker.summary, Path(maker.place.source)
+    if not made or made["adopted"] or maker.state is not State.CURRENT or not source.is_file():
         return None
-    rows = summary.written_entries(made)
-    return lambda entries, into: flow2supera.convert_again(
-        stage, flow, [rows[entry] for entry in entries], into
-    )
+    stage, rows = _stage_that_ran(subject, maker), summary.written_entries(made)
+    return lambda entries, into: stage.remake(source, [rows[entry] for entry in entries], into)
 
 
-def _time_limit(row: Row, made: Summary) -> int:
+def _time_limit(row: Row, made: Summary, stage: Stage) -> int:
     """A hang is given twice the time that it took to be called one."""
     for attempt in made["attempts"]:
         if row["kind"] == "hang" and Path(row["log"]).name == attempt["log"] and attempt["ended"]:
             return round(2 * (attempt["ended"] - attempt["started"])) + 30
-    return round(Recovery().startup_seconds + DEFAULT_STALL_SECONDS)
+    return round(stage.recovery.startup_seconds + DEFAULT_STALL_SECONDS)
 
 
 def _write_evidence(row: Row, recipe: Recipe, bundle: Path) -> None:
@@ -230,7 +220,8 @@ def _report(stage: Stage, row: Row, recipe: Recipe, check: Check) -> str:
         f"lives, and passes once it is fixed. `{recipe.variable}='COMMAND' ./{script.NAME}` tries "
         "another version.",
         f"It ran under {container.runtime}, in `{container.image}`. Start the script there."
-        * (container.runtime != "none"),
+        if container.runtime != "none"
+        else "",
         "When the bundle was made:",
         _fenced("\n".join(map(printable, [check.verdict, *recipe.notes]))),
         "## Files",

@@ -9,22 +9,21 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from spineboard import WORKFLOW_DIR, config
-from spineboard.campaign.layout import Campaign
+from spineboard import WORKFLOW_DIR
+from spineboard.campaign import portable
+from spineboard.campaign.inputs import File
+from spineboard.campaign.subject import Subject
 from spineboard.core import durable, messages
 from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
 from spineboard.jobs import slots
 from spineboard.jobs.job import BAD_NODES
 from spineboard.jobs.run import Run
 from spineboard.quarantine import retry
-from spineboard.quarantine.requests import Request
-from spineboard.quarantine.tools import Tools
+from spineboard.stages import STAGES
+from spineboard.store import stored
 from spineboard.supervisor.stopping import stop_on_signals
 
 FORMAT = 1
@@ -41,31 +40,18 @@ class Plan:
         self.run = Run(Path(folder))
         self._values = json.loads((self.run.folder / _PLAN).read_bytes())
         self.stage: str = self._values["stage"]
-        self.packs: list[list[str]] = self._values["packs"]
+        self.packs = [list(map(File._make, pack)) for pack in self._values["packs"]]
+        self.subject = portable.unpack(self._values["subject"])
+        self.asked = list(map(tuple, self._values["asked"]))
 
     @staticmethod
-    def write(folder: Path, stage: str, requests: Sequence[Request], tools: Tools) -> None:
-        """Cut the requests into packs."""
-        paths, campaign = [str(request.path) for request in requests], tools.campaign
-        ours = campaign and stage in campaign.stages and campaign.tool(stage).files_per_job
-        size = ours or FILES_PER_JOB
-        values = {
-            "format": FORMAT,
-            "stage": stage,
-            "packs": [paths[at : at + size] for at in range(0, len(paths), size)],
-            "config": campaign and campaign.config.model_dump(mode="json", exclude_unset=True),
-            "folder": campaign and str(campaign.config.folder),
-            "changes": tools.changes,
-        }
-        durable.write_text(folder / _PLAN, json.dumps(values))
-
-    def tools(self) -> Tools:
-        """Return the settings as they were when the retry began."""
-        values, campaign = self._values, None
-        if values["config"]:
-            path = Path(values["folder"], "config.yaml")
-            campaign = Campaign(config.parse(values["config"], path))
-        return Tools(campaign, values["changes"])
+    def write(folder: Path, subject: Subject, stage: str, files: list[File], asked: object) -> None:
+        """Cut the files into packs."""
+        place = next(p for p in subject.places(files[0]) if p.stage == stage)
+        size = subject.stage_for(place).settings.files_per_job or FILES_PER_JOB
+        packs = [files[at : at + size] for at in range(0, len(files), size)]
+        values = {"stage": stage, "packs": packs, "subject": portable.pack(subject), "asked": asked}
+        stored.save(folder / _PLAN, values)
 
     def receipt(self, name: str) -> str:
         """Return the file in which a job leaves the errors that another submission cannot mend."""
@@ -89,31 +75,30 @@ class RetryWiring(Plan):
         return f"{self.run.folder}/logs/{name}.log"
 
 
-def run(
-    requests: Sequence[Request], tools: Tools, profile: str, stop: threading.Event
-) -> list[SpineboardError]:
-    """Submit the requests, wait for them, and return what went wrong."""
-    for request in requests:
-        request.save()
-    errors: list[SpineboardError] = []
-    for stage in retry.STAGES:
-        chosen = [request for request in requests if retry.has_work(request, stage)]
-        if not chosen or stop.is_set():
-            continue
+def engine(profile: str, stop: threading.Event) -> retry.Engine:
+    """Return the engine that submits jobs and waits for them."""
+
+    def run(
+        subject: Subject, stage: str, files: list[File], asked: object
+    ) -> list[SpineboardError]:
+        errors: list[SpineboardError] = []
         folder = Run.new().folder
-        Plan.write(folder, stage, chosen, tools)
+        Plan.write(folder, subject, stage, files, asked)
         status = _snakemake(folder, profile, stop)
         for receipt in Plan(folder).receipts:
             with suppress(FileNotFoundError):
                 found = json.loads(Path(receipt).read_bytes())
                 errors += [_ERRORS[exit_status](message) for exit_status, message in found]
         if status and not (folder / "logs").exists() and not stop.is_set():
-            why = f"Snakemake ran no job under the profile '{profile}'. Its message is above."
-            return [*errors, SetupError(why)]
+            raise SetupError(
+                f"Snakemake ran no job under the profile '{profile}'. Its message is above."
+            )
         if status:
             why = f"some {stage} jobs did not finish (see {folder / 'logs'})"
             errors.append(Interrupted(f"{why}. The same command continues."))
-    return errors
+        return errors
+
+    return run
 
 
 def _snakemake(folder: Path, profile: str, stop: threading.Event) -> int:
@@ -130,20 +115,11 @@ def _snakemake(folder: Path, profile: str, stop: threading.Event) -> int:
 
 def _work(plan: Plan, pack: int, cpus: int) -> int:
     """Do one job, with a slot for each GPU, and return its exit status."""
-    tools, stop, stage = plan.tools(), stop_on_signals(), plan.stage
-    requests = list(filter(None, (Request.load(Path(path)) for path in plan.packs[pack])))
-    parallel = tools.campaign.tool(stage).parallel if tools.campaign else None
-    gpus = slots.visible_gpus() if stage == "infer" else []
-    chosen = slots.choose(gpus, cpus, parallel, max(1, len(requests)))
-    slots.share_threads(len(chosen))
-
-    def fill(slot: int) -> list[SpineboardError]:
-        runner = retry.Runner(replace(tools, gpu=chosen[slot]), stop)
-        runner.run(requests[slot :: len(chosen)], stage)
-        return runner.errors
-
-    with ThreadPoolExecutor(len(chosen)) as pool:
-        errors = [error for found in pool.map(fill, range(len(chosen))) for error in found]
+    stop = stop_on_signals()
+    gpus = slots.visible_gpus() if STAGES[plan.stage].wants_gpu else []
+    errors = retry.here(stop, next(iter(gpus), None))(
+        plan.subject, plan.stage, plan.packs[pack], plan.asked
+    )
     for error in errors:
         print(error)
         if error.stopped["blame"] == "node":

@@ -1,15 +1,19 @@
-"""Quarantined events and recovered crashes under a state root, as JSON-ready rows."""
+"""Quarantined events and recovered crashes as JSON-ready rows."""
 
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.subject import Subject
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import token
 from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
+from spineboard.core.vocabulary import Unit
 from spineboard.policy import Role
-from spineboard.store import summary
+from spineboard.stages import STAGES
+from spineboard.supervisor.facts import relocated
 
 Row = dict[str, Any]
 
@@ -27,23 +31,34 @@ CRASH_COLUMNS = (
 _UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 
-def events(root: Path) -> list[Row]:
+def events(subject: Subject) -> list[Row]:
     """Return the quarantined events, with the largest group of one signature first."""
-    return _collect(root, events_of)
+    return _collect(subject, events_of)
 
 
-def folded_back(root: Path) -> list[Row]:
+def folded_back(subject: Subject) -> list[Row]:
     """Return the events that were quarantined once, and passed a retry."""
-    return _collect(root, folded_back_of)
+    return _collect(subject, folded_back_of)
 
 
-def recovered_crashes(root: Path) -> list[Row]:
+def recovered_crashes(subject: Subject) -> list[Row]:
     """Return the failed attempts of finished files that no lost event explains."""
-    return _collect(root, crashes_of)
+    return _collect(subject, crashes_of)
 
 
-def _collect(root: Path, rows_of: Callable[[Path, Summary], list[Row]]) -> list[Row]:
-    rows = (row for found in summary.find(root.absolute()) for row in rows_of(*found))
+def accounts(
+    files: Iterable[Assessment], seen: set[str] | None = None
+) -> Iterator[tuple[Path, Summary]]:
+    """Yield each state folder once, with its summary."""
+    seen = set() if seen is None else seen
+    for each in (each for found in files for each in found.chain):
+        if each.summary and each.place.state not in seen:
+            seen.add(each.place.state)
+            yield Path(each.place.state), relocated(each.facts)
+
+
+def _collect(subject: Subject, rows_of: Callable[[Path, Summary], list[Row]]) -> list[Row]:
+    rows = (row for found in accounts(assessments(subject)) for row in rows_of(*found))
     return [row for group in by_signature(rows).values() for row in group]
 
 
@@ -124,8 +139,12 @@ def _shared(folder: Path, file: Summary, provenance: Provenance, log: str) -> Ro
 def _settings(attempt: AttemptSummary, stage: str) -> Row:
     batch, failure = attempt["in_flight"], attempt["failure"]
     assert batch is not None and failure is not None
-    # flow2supera names only the row that it had reached, so the length of its range is unknown.
-    in_range = stage == "convert" and batch["role"] != Role.TRIAL and len(batch["entries"]) == 1
+    # A tool that runs ranges names only the row that it had reached, so their length is unknown.
+    in_range = (
+        STAGES[stage].unit is Unit.RANGE
+        and batch["role"] != Role.TRIAL
+        and len(batch["entries"]) == 1
+    )
     return {
         "attempt": attempt["number"],
         "batch_size": None if in_range else len(batch["entries"]) + len(batch["escort"]),
@@ -134,18 +153,6 @@ def _settings(attempt: AttemptSummary, stage: str) -> Row:
         "first_in_process": batch["first_in_process"],
         "signature": failure["signature"],
     }
-
-
-def behind(made: Summary | None, upstream: Summary | None) -> bool:
-    """Say whether SPINE's output is yet to get a row that was folded back into its input."""
-    if made is None or upstream is None or not upstream["folded_back"]:
-        return False
-    accounted = made["written"] + len(made["quarantined"])
-    return (
-        made["status"] != "complete"
-        or made["source_fingerprint"] != upstream["publications"][-1]["fingerprint"]
-        or accounted != made["entries"]
-    )
 
 
 def matching(
@@ -188,11 +195,11 @@ def with_id(rows: Iterable[Row], wanted: str) -> list[Row]:
     return found
 
 
-def find(root: Path, wanted: str) -> Row:
+def find(subject: Subject, wanted: str) -> Row:
     """Return a quarantined event, or else a folded-back one or a recovered crash."""
 
     def everything(folder: Path, file: Summary) -> list[Row]:
         past = [row | {"folded_back": True} for row in folded_back_of(folder, file)]
         return events_of(folder, file) + past + crashes_of(folder, file)
 
-    return min(with_id(_collect(root, everything), wanted), key=lambda row: "folded_back" in row)
+    return min(with_id(_collect(subject, everything), wanted), key=lambda row: "folded_back" in row)

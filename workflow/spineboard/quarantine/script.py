@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from spineboard.launch import runtime
-from spineboard.quarantine.tools import anchored
 from spineboard.stage.base import Stage
 from spineboard.stage.recipe import LOG, SCRATCH, Recipe
 
@@ -58,10 +57,22 @@ fi
 """
 
 
-def _recorded(stage: Stage, command: str) -> list[str]:
+def anchored(command: str, folder: Path) -> list[str]:
+    """Split a command, and make the files that it names independent of the working folder."""
+    words = shlex.split(command)
+    # A first word without a slash is looked up on the PATH.
+    return [
+        os.path.abspath(folder / word)
+        if (at or "/" in word) and os.path.isfile(folder / word)
+        else word
+        for at, word in enumerate(words)
+    ]
+
+
+def _recorded(stage: Stage) -> list[str]:
     tool, quote = stage.settings, shlex.quote
     folder = runtime.working_folder(tool, stage.base)
-    words = anchored(command, folder)
+    words = anchored(dict(tool)["command"], folder)
     needed = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
     needed += [str(stage.base / tool.setup)] if tool.setup else []
     lines = [f"[ -e {quote(path)} ] || return 1" for path in needed]
@@ -87,13 +98,13 @@ def _files(recipe: Recipe, has_weights: bool) -> list[str]:
     return lines
 
 
-def text(stage: Stage, command: str, recipe: Recipe, has_weights: bool, seconds: int) -> str:
+def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int) -> str:
     """Return the script. `seconds` is how long the tool may take."""
     return _TEMPLATE.format(
         tool=recipe.tool,
         variable=recipe.variable,
         usual=recipe.usual_command,
-        recorded="\n".join(f"    {line}" for line in _recorded(stage, command)),
+        recorded="\n".join(f"    {line}" for line in _recorded(stage)),
         files="\n".join(_files(recipe, has_weights)),
         arguments=shlex.join(recipe.arguments),
         passed=recipe.passed,

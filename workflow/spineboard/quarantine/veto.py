@@ -1,56 +1,59 @@
 """The triggers that the outputs lack because they were quarantined.
 
-Downstream, a spill with no SPINE content can keep its exposure, so analysts must veto it.
+Downstream, a spill with no reconstruction can keep its exposure, so analysts must veto it.
 """
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.core.records import Summary
+from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.subject import Subject
+from spineboard.core.errors import FileError
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
-from spineboard.store import summary
+from spineboard.supervisor import product
+from spineboard.supervisor.facts import Product
 
 COLUMNS = ("file", "stage", *listing.IDENTITY, "id", "signature")
 
 
-@dataclass(frozen=True)
+@dataclass
 class VetoList:
-    """The rows, and the names of the files that SPINE has finished and that some stage has not."""
+    """The rows are final once no file is unfinished."""
 
-    rows: list[Row]
-    inferred: set[str]
-    unfinished: set[str]
-
-
-def read(root: Path) -> VetoList:
-    """Return the lost triggers of both stages, by file and in the order of its events."""
-    rows: list[Row] = []
-    inferred, unfinished = set(), set()
-    refilled: dict[str, tuple[Path, Summary]] = {}
-    # The walk is in name order, so `convert` comes before `infer`.
-    for folder, file in summary.find(root):
-        rows += listing.events_of(folder, file)
-        if file["status"] != "complete":
-            unfinished.add(file["name"])
-        elif file["stage"] == "infer":
-            inferred.add(file["name"])
-        if file["stage"] == "convert" and file["folded_back"]:
-            refilled[file["output"]] = folder, file
-        elif (upstream := refilled.get(file["source"])) and listing.behind(file, upstream[1]):
-            lacking, dropped = _lacking(file), upstream[1]["dropped"]
-            past = listing.folded_back_of(*upstream)
-            rows += [row for row in past if row["id"] in lacking and row["entry"] not in dropped]
-    rows.sort(key=lambda r: (r["file"], r["entry"] if r["flow_row"] is None else r["flow_row"]))
-    return VetoList([{key: row[key] for key in COLUMNS} for row in rows], inferred, unfinished)
+    rows: list[Row] = field(default_factory=list)
+    files: int = 0
+    unfinished: int = 0
 
 
-def _lacking(file: Summary) -> set[str]:
-    """Ask SPINE's output which rows it lacks: one folded back may not have reached it yet."""
-    from spineboard.formats import spine_hdf5
+def _lacking(found: Assessment) -> list[Row]:
+    """Ask a standing output what it lacks, since the state may have moved on from it."""
+    last, rows = found.last, []
+    with contextlib.suppress(FileError):
+        if last.facts.product is Product.OURS and (record := product.read(last.place.output)):
+            own = product.own_summary(record, last.place.blank())
+            rows += listing.events_of(Path(last.place.state), own | {"name": last.place.name})
+            for before in found.chain[-2:-1]:
+                upstream = product.upstream_summary(record, before.place.blank())
+                past = listing.events_of(Path(before.place.state), upstream) if upstream else []
+                dropped = before.summary["dropped"] if before.summary else []
+                rows += [row for row in past if row["entry"] not in dropped]
+    return rows
 
-    output = Path(file["output"])
-    if file["status"] != "complete" or not output.is_file():
-        return set()
-    record = spine_hdf5.read_record(output) or {}
-    return {event["id"] for event in record.get("missing_upstream", [])}
+
+def read(subject: Subject) -> VetoList:
+    """Return the lost triggers of every stage, by file and in the order of its events."""
+    result = VetoList()
+    rows: dict[tuple[str, str], Row] = {}
+    for found in assessments(subject):
+        result.files += 1
+        result.unfinished += not found.finished
+        lost = [] if found.finished else _lacking(found)
+        lost += [row for each in listing.accounts([found]) for row in listing.events_of(*each)]
+        rows |= {(row["id"], row["state"]): {key: row[key] for key in COLUMNS} for row in lost}
+    result.rows = sorted(
+        rows.values(),
+        key=lambda r: (r["file"], r["entry"] if r["flow_row"] is None else r["flow_row"]),
+    )
+    return result

@@ -4,40 +4,30 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spineboard.campaign import status
+from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.layout import Campaign
+from spineboard.campaign.subject import Subject
 from spineboard.core import durable
-from spineboard.core.records import Summary
-from spineboard.report import overview, page, pictures
+from spineboard.quarantine import listing
+from spineboard.report import page, pictures
 from spineboard.report.evidence import Evidence
 from spineboard.report.overview import Overview
-from spineboard.store import summary
 
 
-def _summaries(campaign: Campaign) -> Iterator[tuple[Path, Summary]]:
-    for file in campaign.files():
-        for stage in campaign.stages:
-            folder = campaign.state(file, stage)
-            if found := summary.read(folder):
-                yield Path(folder), found
+def write(output: Path, subject: Subject, budget: pictures.Budget) -> page.Report:
+    """Write the report, from one look at each file."""
+    evidence, seen = Evidence(), set[str]()
 
+    def gathered() -> Iterator[Assessment]:
+        for found in assessments(subject):
+            for state, made in listing.accounts([found], seen):
+                evidence.add(state, made)
+            yield found
 
-def write(output: Path, subject: Campaign | Path, budget: pictures.Budget) -> page.Report:
-    """Write the report of a campaign, or of the standalone wrappers' state folder."""
-    evidence = Evidence()
-    if isinstance(subject, Campaign):
-        counts = status.collect(subject)
-        counted = Overview(
-            counts["files"], counts["events"], counts["causes"], counts["mixed_provenance"]
-        )
-        found, folder = _summaries(subject), subject.config.folder
-    else:
-        folder = subject.absolute()
-        listed = list(summary.find(folder))
-        counted, found = overview.of_state(listed), iter(listed)
-    for state, file in found:
-        evidence.add(state, file)
+    is_campaign = isinstance(subject, Campaign)
+    overview = Overview.of(status.count(subject.stages, gathered()), is_campaign)
     _add_pictures(evidence, budget)
-    report = page.Report(folder, isinstance(subject, Campaign), counted, evidence)
+    report = page.Report(subject.folder, is_campaign, overview, evidence)
     durable.write_text(output, page.render(report))
     return report
 

@@ -11,9 +11,11 @@ from typing import Any
 
 from spineboard.core import words
 from spineboard.core.records import AttemptSummary, Failure, InFlight, QuarantinedEvent, Summary
+from spineboard.core.vocabulary import Unit
 from spineboard.quarantine import listing
 from spineboard.report.pictures import Subject
 from spineboard.report.sizes import Sizes
+from spineboard.stages import STAGES
 
 Item = dict[str, Any]
 
@@ -131,8 +133,8 @@ def _describe(batch: InFlight, stage: str) -> str:
     entries, escort = batch["entries"], batch["escort"]
     noun = "entry" if len(entries) == 1 else "entries"
     pieces = [f"{noun} {words.spans(entries)}"] * bool(entries)
-    # flow2supera has no batches: it names the row that it had reached in its range.
-    if stage == "convert":
+    # A tool that runs ranges has no batches: it names the row that it had reached.
+    if STAGES[stage].unit is Unit.RANGE:
         return "".join(pieces)
     pieces += [f"escort {words.spans(escort)}"] * bool(escort)
     pieces += ["alone"] * (len(entries) + len(escort) == 1)

@@ -21,6 +21,7 @@ from spineboard.policy import Plan
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.essence import essence
 from spineboard.stage.probe import Probe, missing_around, missing_commands
+from spineboard.stage.recipe import Crash, Recipe, Remake
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
@@ -90,7 +91,7 @@ class Stage(ABC):
         """Hash the text of a config file, so that only a change of its meaning shows."""
         return essence(config)
 
-    def request(self, verbatim: bool = True) -> str:
+    def request(self, verbatim: bool = False) -> str:
         """Hash the command and the config. Release 1.0.0 hashed the config's text `verbatim`."""
         path = self.config_path
         config = path.read_bytes() if path else self.settings.config.encode()
@@ -203,3 +204,11 @@ class Stage(ABC):
             if max(entries) >= len(ids):
                 raise BadPart(f"{path} should hold entry {max(entries)}, which {source} lacks")
             compare(path, "trigger id", found, [ids[entry] for entry in entries])
+
+    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+        """Put what the crash needs into the bundle, and say how to run it."""
+        raise SetupError(f"a crash of {self.tool} cannot be exported. Pass on its log.")
+
+    def remake(self, source: Path, entries: Sequence[int], into: Path) -> list[Path]:
+        """Make a product of each entry alone, if the tool can. The caller checks what comes out."""
+        return []

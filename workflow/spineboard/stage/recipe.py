@@ -1,12 +1,15 @@
 """What a reproducer needs to know of a tool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 # The folder of a bundle that the tool writes to, and its log there.
 SCRATCH = "out"
 LOG = f"{SCRATCH}/log"
+
+# Makes files of these entries again in a folder, from whatever they were made from.
+Remake = Callable[[Sequence[int], Path], list[Path]]
 
 
 @dataclass(frozen=True)

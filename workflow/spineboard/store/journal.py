@@ -8,8 +8,8 @@ from pathlib import Path
 from spineboard.core import durable
 from spineboard.core.errors import Interrupted, SetupError
 from spineboard.core.records import Record
+from spineboard.store.stored import FORMAT
 
-FORMAT = 1
 NAME = "journal.jsonl"
 
 

@@ -1,15 +1,25 @@
 """Ownership of a state folder, on file systems without `flock`."""
 
+import contextlib
+import math
+import os
 import socket
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 from filelock import SoftFileLease, Timeout
 
+from spineboard.core.errors import Interrupted
+
 NAME = "lease"
 # All peers must agree on this, so it is not a setting.
 SECONDS = 60.0
+# A marker this old is dead without being watched, even if the hosts' clocks differ a little.
+_ABANDONED_SECONDS = 1.5 * SECONDS
+# Time for a live process to fill the marker that it has just made.
+_WRITING_SECONDS = 1.0
 
 
 class Lease:
@@ -30,27 +40,50 @@ class Lease:
             try:
                 self._lease.acquire(timeout=0)
             except Timeout:
-                continue
-            return True
+                if self._lease.owner is None:
+                    time.sleep(max(0, _WRITING_SECONDS - _age(self._folder)))
+                # A holder that was only paused looks at the marker before its next write.
+                if _age(self._folder) < math.inf and not is_held(self._folder):
+                    self._lease.break_lock()
+            else:
+                return True
         return False
 
-    @property
-    def lost(self) -> bool:
-        """Whether another process took over while this one was paused."""
-        return self._lease.compromise is not None
+    def check(self) -> None:
+        """Raise unless the marker is still this holder's. Call it just before a write."""
+        owner = self._lease.owner
+        if owner is None or owner.token != self._lease.token:
+            raise Interrupted(f"{self._folder}: another process took it over. Nothing to do here.")
 
     def release(self) -> None:
         """Give the lease back."""
         self._lease.release()
 
 
-def is_held(folder: Path) -> bool:
-    """Say whether a live process seems to hold the lease, without touching it."""
+@contextlib.contextmanager
+def holding(folders: Sequence[str]) -> Iterator[list[Lease]]:
+    """Yield the leases of all these folders, or none if one is held elsewhere."""
+    leases = [Lease(Path(folder)) for folder in folders]
+    with contextlib.ExitStack() as held:
+        for lease in leases:
+            if not lease.take():
+                yield []
+                return
+            held.callback(lease.release)
+        yield leases
+
+
+def _age(folder: Path | str) -> float:
     try:
-        age = time.time() - (folder / NAME).stat().st_mtime
-        owner = SoftFileLease(folder / NAME, lease_duration=SECONDS).owner
+        return max(0, time.time() - os.stat(f"{folder}/{NAME}").st_mtime)
     except (FileNotFoundError, NotADirectoryError):
+        return math.inf
+
+
+def is_held(folder: Path | str) -> bool:
+    """Say whether a live process seems to hold the lease, without touching it."""
+    if (age := _age(folder)) >= _ABANDONED_SECONDS:
         return False
-    if owner and owner.hostname == socket.gethostname() and not psutil.pid_exists(owner.pid):
-        return False
-    return age < SECONDS
+    if (owner := SoftFileLease(f"{folder}/{NAME}", lease_duration=SECONDS).owner) is None:
+        return age < _WRITING_SECONDS
+    return owner.hostname != socket.gethostname() or psutil.pid_exists(owner.pid)

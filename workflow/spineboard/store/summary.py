@@ -1,65 +1,123 @@
-"""One file's state at one stage, as `status`, `quarantine` and `report` read it.
+"""`summary.json`: a cache of what one file's journal, or its product's own record, adds up to."""
 
-The supervisor derives `summary.json` from the journal and replaces it in one step.
-"""
-
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from pydantic_core import from_json
+from spineboard.core.records import MadeWith, Summary
+from spineboard.store import journal, stored
 
-from spineboard.core import durable
-from spineboard.core.errors import SetupError
-from spineboard.core.records import Summary
-
-FORMAT = 1
 NAME = "summary.json"
 
 
 def write(folder: Path, summary: Summary) -> None:
     """Replace the summary in a file's state folder."""
-    durable.write_text(folder / NAME, json.dumps(summary, separators=(",", ":")))
-
-
-def _parse(data: bytes) -> Any:
-    try:
-        # Faster than json, which matters at 50,000 files.
-        return from_json(data)
-    except ValueError:
-        # Only json reads the escapes of a file name that is not UTF-8.
-        return json.loads(data)
+    stored.save(folder / NAME, summary)
 
 
 def read(folder: Path | str) -> Summary | None:
     """Return a state folder's summary, or None if it has none or a damaged one."""
-    path = os.path.join(folder, NAME)
-    try:
-        with open(path, "rb", buffering=0) as stream:
-            summary: Summary = _parse(stream.read())
-        version = summary["format"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        return None
-    if version != FORMAT:
-        raise SetupError(f"{path} has format {version}, from a newer spineboard. Upgrade this one.")
-    return summary
+    return stored.load_cache(f"{folder}/{NAME}", Summary)
 
 
-def find(root: Path) -> Iterator[tuple[Path, Summary]]:
-    """Yield every state folder under `root` with its summary, in name order."""
+def folders(root: Path | str) -> Iterator[str]:
+    """Yield every state folder under `root`, in name order."""
     for folder, children, files in os.walk(root):
         children.sort()
-        if NAME in files and (summary := read(folder)):
-            yield Path(folder), summary
+        if NAME in files or journal.NAME in files:
+            yield folder
+
+
+def blank(stage: str, name: str, source: str, output: str) -> Summary:
+    """Return the summary of a file of which nothing is known yet."""
+    return Summary(
+        format=stored.FORMAT,
+        stage=stage,
+        name=name,
+        source=source,
+        output=output,
+        status="running",
+        adopted=False,
+        entries=None,
+        selection=None,
+        written=0,
+        dropped=[],
+        quarantined=[],
+        folded_back=[],
+        sizes=None,
+        attempts=[],
+        provenance=[],
+        publications=[],
+        stopped=None,
+        source_fingerprint=None,
+        request=None,
+        tool={},
+        base="",
+    )
+
+
+def within(path: str, base: str) -> str:
+    """Return a path as it is stored: from the campaign's folder, if it lies inside."""
+    return path.removeprefix(f"{base}/")
+
+
+def base_today(summary: Summary, folder: Path | str) -> str:
+    """Return where the summary's `base` is now, if it has moved together with the state."""
+    moved = str(folder).removesuffix(f"/{summary.get('state')}")
+    return summary["base"] if moved == str(folder) else moved
+
+
+def located(summary: Summary, folder: Path | str) -> Summary:
+    """Return the summary with the paths of today."""
+    old, new = summary["base"], base_today(summary, folder)
+    source, output = (within(path, old) for path in (summary["source"], summary["output"]))
+    return summary | {
+        "source": os.path.join(new, source),
+        "output": os.path.join(new, output),
+        "base": new,
+        "made_with": made_with(summary),
+    }
 
 
 def written_entries(summary: Summary) -> list[int]:
-    """Return the input's entry behind each event of a complete output, in order.
-
-    For the convert stage this is the map from LArCV entry to flow row.
-    """
+    """Return the input's entry behind each event of a complete output, in order."""
     missing = {*summary["dropped"], *(event["entry"] for event in summary["quarantined"])}
     selection = summary["selection"] or range(summary["entries"] or 0)
     return [entry for entry in selection if entry not in missing]
+
+
+def made_with(summary: Summary) -> list[MadeWith]:
+    """Return the settings behind the written events. Release 1.0.0 kept no includes."""
+    if "made_with" in summary:
+        return summary["made_with"]
+    return [
+        MadeWith(request=request, includes={}, weights=stored_paths(p["weights"], summary["base"]))
+        for p in summary["provenance"]
+        if (request := summary["request"])
+    ]
+
+
+def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:
+    """Return the digests under their paths as stored."""
+    return {within(path, base): digest for path, digest in digests.items()}
+
+
+def written_since(summary: Summary, start: float, end: float = float("inf")) -> int:
+    """Count the events written by the attempts that began between two times."""
+    return sum(a["written"] for a in summary["attempts"] if start <= a["started"] <= end)
+
+
+def lineage(summary: Summary) -> list[str]:
+    """Return the fingerprints of the last publication, and of the earlier ones that it extends."""
+    found, publications = [], summary["publications"]
+    for at, publication in reversed(list(enumerate(publications))):
+        found.append(publication["fingerprint"])
+        if "extends" in publication:
+            extends = publication["extends"] is not None
+        else:
+            # Release 1.0.0 did not record it, but a fold-back writes only some of the events.
+            since = publications[at - 1]["time"] if at else 0
+            extends = written_since(summary, since, publication["time"]) < publication["events"]
+        if not extends:
+            break
+    return found

@@ -1,6 +1,7 @@
 """The supervisor: take a file's lease, resume it, run its attempts and publish it."""
 
 import contextlib
+import dataclasses
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -8,22 +9,27 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from spineboard.core import words
-from spineboard.core.errors import SpineboardError
+from spineboard.core.errors import FileError, SetupError, SpineboardError
+from spineboard.core.fingerprint import stamp
 from spineboard.core.node import boot_id, node_name
-from spineboard.core.records import Summary
+from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
 from spineboard.policy.decide import REPEATS, loss_limit
+from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.lease import Lease
-from spineboard.supervisor import publish, resume, stopping
-from spineboard.supervisor.ledger_of_settings import note_published
+from spineboard.supervisor import drift, parts, publish, resume, stopping
+from spineboard.supervisor.facts import Product, gather, relocated
 from spineboard.supervisor.loop import STOPPED, RecoveryLoop
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Remedies
+from spineboard.supervisor.standing import Standing, Why, judge
 from spineboard.supervisor.state import FileLog, FileState
 
 Outcome = Summary | SpineboardError
+# The id and the time of each conviction to try again, or None if this is no retry.
+Retry = Collection[tuple[str, float]] | None
 
 
 class Supervisor:
@@ -38,8 +44,8 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._stage.shut_down()
 
-    def run(self, task: Task, retry: Collection[str] = ()) -> Summary:
-        """Finish one file, or raise why not. `retry` holds ids of quarantined events to run."""
+    def run(self, task: Task, retry: Retry = None) -> Summary:
+        """Finish one file, or raise why not."""
         outcomes: list[Outcome] = []
         self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
         if isinstance(outcomes[0], SpineboardError):
@@ -50,7 +56,7 @@ class Supervisor:
         self,
         tasks: Iterable[Task],
         report: Callable[[Task, Outcome], None],
-        retry: Collection[str] = (),
+        retry: Retry = None,
     ) -> None:
         """Work through the files, and report each one taken from `tasks` once, from any thread.
 
@@ -61,14 +67,16 @@ class Supervisor:
         redone: Counter[Task] = Counter()
         publishing: Future[None] | None = None
 
-        def finish(state: FileState) -> None:
-            outcome = self._publish(state)
-            redone[state.task] += 1
-            if isinstance(outcome, publish.PartsLost) and redone[state.task] < REPEATS:
-                state.log.info("some finished work cannot be trusted; doing it again")
-                later.append((state.task, state.lease))
+        def conclude(task: Task, lease: Lease, outcome: Outcome) -> None:
+            redone[task] += 1
+            if isinstance(outcome, publish.PartsLost) and redone[task] < REPEATS:
+                FileLog(task, self._stage).info(f"{outcome.why}; doing that work again")
+                later.append((task, lease))
             else:
-                report(state.task, outcome)
+                report(task, outcome)
+
+        def finish(state: FileState) -> None:
+            conclude(state.task, state.lease, self._publish(state))
 
         def queue() -> Iterator[tuple[Task, Lease, bool]]:
             yield from ((task, Lease(task.state), False) for task in tasks)
@@ -85,7 +93,7 @@ class Supervisor:
                         publishing.result()
                     publishing = publisher.submit(finish, result)
                 else:
-                    report(task, result)
+                    conclude(task, lease, result)
         if publishing:
             publishing.result()
 
@@ -101,20 +109,19 @@ class Supervisor:
         return False
 
     def _compute(
-        self, task: Task, lease: Lease, wait: bool, retry: Collection[str]
+        self, task: Task, lease: Lease, wait: bool, retry: Retry
     ) -> Outcome | FileState | None:
         """Return the state, still leased, if it is ready to publish, or None if it is busy."""
-        state = None
         try:
             if not self._take(task, lease, wait):
                 return None
             with contextlib.ExitStack() as held:
                 held.callback(lease.release)
                 state = FileState(task, self._stage, lease)
+                if finished := self._resume(state, retry):
+                    state.log.info(f"already finished: {task.output}")
+                    return finished
                 try:
-                    if finished := self._resume(state, retry):
-                        state.log.info(f"already finished: {task.output}")
-                        return finished
                     self._attempt(state, retry)
                 except (SpineboardError, OSError) as error:
                     return self._give_up(state, error)
@@ -123,35 +130,64 @@ class Supervisor:
             return stopping.from_exception(task.name, error)
         return state
 
-    def _resume(self, state: FileState, retry: Collection[str]) -> Summary | None:
+    def _resume(self, state: FileState, retry: Retry) -> Summary | None:
         """Return the summary if the file needs no work."""
-        task, timeline = state.task, state.timeline
         resume.finish_interrupted_records(state)
-        request, on_change = self._stage.request(), self._options.on_change
-        if not timeline.published:
-            # `clean` and adoption leave a summary and no journal.
-            before = None if timeline.source else summary.read(task.state)
-            if before and before["status"] == "complete" and task.output.is_file():
-                state.summary_stands = True
-                if resume.stands(task, before, request, on_change):
-                    return before
-                state.summary_stands = False
-            return None
-        if task.output.is_file():
-            resume.follow_fold_back(state)
-            pending = (
-                retry or state.history.ledger.open_positions() or not publish.is_current(state)
-            )
-            before = state.summarise()
-            if resume.stands(task, before, None if pending else request, on_change):
-                if pending:
-                    return None
+        stage, on_change = self._stage, self._options.on_change
+        today = drift.Today(
+            stage, on_change, drift.read_ledger(stage) if self._options.campaign else None
+        )
+        facts = gather(state.place)
+        made = facts.summary
+        standing = judge(facts, made and today.change(made), state.upstream)
+        remake = on_change == "redo" and standing.changes != standing.has(Why.FOLD_BACK)
+        # A retry that had to make the input anew takes the whole file through this stage.
+        remake |= retry is not None and bool(state.upstream and standing.has(Why.INPUT))
+        if made and standing.stands and not remake and not self._has_work(state, standing, retry):
+            if state.timeline.published:
                 state.remove_unused_parts()
-                return before if before == summary.read(task.state) else state.save()
-        resume.start_over(state)
+            return made if facts.cached else state.save(relocated(facts))
+        if made and facts.product is not Product.FOREIGN:
+            resume.restore(state, made)
+            state.lost_before = len(made["quarantined"])
+        if state.timeline.published and (remake or not standing.stands):
+            resume.start_over(state)
         return None
 
-    def _attempt(self, state: FileState, retry: Collection[str]) -> None:
+    def _has_work(self, state: FileState, standing: Standing, retry: Retry) -> bool:
+        """Say whether a finished output awaits a fold-back, or raise if the user must choose."""
+        output, published = state.task.output, state.timeline.published
+        if standing.has(Why.ALTERED):
+            raise FileError(
+                f"{output} has changed since it was published. Delete it to have it made again."
+            )
+        begun = published and (
+            state.history.ledger.open_positions() or not publish.is_current(state)
+        )
+        lost = standing.summary["quarantined"] if standing.summary else []
+        pending = bool(
+            any(_asked(event, retry) for event in lost) or begun or standing.has(Why.FOLD_BACK)
+        )
+        changes = standing.has(Why.INPUT) if pending else standing.has(Why.INPUT, Why.SETTINGS)
+        if changes and self._options.on_change == "stop":
+            raise SetupError(
+                f"{output} is finished, but {'; '.join(change.text for change in changes)}. "
+                "Pass `--on-change keep` to leave it, or `--on-change redo` to make it again."
+            )
+        return pending and not changes
+
+    def _attempt(self, state: FileState, retry: Retry) -> None:
+        """Run the file, and trust the work only if nothing wrote to the input meanwhile."""
+        source = state.task.source
+        state.source_stamp = stamp(source)
+        try:
+            self._run_attempts(state, retry)
+        finally:
+            if stamp(source) not in (state.source_stamp, None):
+                resume.start_over(state)
+                raise publish.PartsLost(state.task, "the input changed while it was being read")
+
+    def _run_attempts(self, state: FileState, retry: Retry) -> None:
         task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
         entries = stage.count(task.source)
         resume.follow_source(state)
@@ -167,20 +203,34 @@ class Supervisor:
             request=stage.request(),
             tool=stage.settings.model_dump(mode="json"),
             base=str(stage.base),
+            state=summary.within(str(task.state), str(stage.base)),
+            place=state.place._asdict(),
+            stamp=state.source_stamp,
             **remembered,
         )
         lost = history.ledger.quarantined
         # A held file tries its lost events again, since their cause may have been mended.
         held = len(lost) > loss_limit(history, self._options.recovery) and not timeline.published
-        if chosen := [p for p in sorted(lost) if held or timeline.convictions[p]["id"] in retry]:
+        if chosen := [p for p in sorted(lost) if held or _asked(timeline.convictions[p], retry)]:
             state.record("release", positions=chosen)
+            if OUTPUT in history.ledger.parts and not stage.cuts_parts:
+                state.log.info("its parts are gone, so the whole file runs again")
+                parts.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
         if not entries:
             state.log.info("the input has no events, so the output will have none")
             state.record("ready", total=0, selection=None, batch_size=1, workers=0, provenance=None)
         state.remove_unused_parts()
         state.save()
+
         before = len(timeline.attempts)
-        stop = RecoveryLoop(state, self._options).run()
+        options = self._options
+        if retry is not None or timeline.published:
+            # The file was published with its losses, so they must not hold it now.
+            recovered = len(state.upstream["folded_back"]) if state.upstream else 0
+            limit = max(options.recovery.max_lost_events, state.lost_before + recovered)
+            recovery = options.recovery.model_copy(update={"max_lost_events": limit})
+            options = dataclasses.replace(options, recovery=recovery)
+        stop = RecoveryLoop(state, options).run()
         if stop:
             if stop is not STOPPED:
                 stage.retire()
@@ -193,7 +243,7 @@ class Supervisor:
             if not publish.is_current(state):
                 publish.publish(state)
             if self._options.campaign and state.timeline.provenance:
-                note_published(self._stage.root, self._stage.name, state.timeline.provenance[-1])
+                drift.note_published(self._stage, state.timeline.provenance[-1])
             state.remove_unused_parts()
             result = state.save()
             state.log.info(_describe(result))
@@ -205,16 +255,23 @@ class Supervisor:
 
     def _give_up(self, state: FileState, cause: SpineboardError | OSError) -> SpineboardError:
         error = stopping.from_exception(state.task.name, cause)
-        # On a full disk the summary cannot be saved either, and the error says why.
+        # On a full disk nothing can be saved either, and the error says why.
         with contextlib.suppress(OSError, SpineboardError):
-            if not state.summary_stands:
-                state.save(error.stopped)
+            state.record("stopped", stopped=error.stopped | {"source_stamp": state.source_stamp})
+            state.save()
         return error
+
+
+def _asked(event: QuarantinedEvent, retry: Retry) -> bool:
+    """A job that is submitted again does not try an event that has been convicted anew."""
+    return (event["id"], event["time"]) in (retry or ())
 
 
 def _describe(result: Summary) -> str:
     counts = [f"{words.count(result['written'], 'event')} written"]
-    counts += [f"{len(result['dropped'])} dropped on purpose"] * bool(result["dropped"])
-    counts += [f"{len(result['quarantined'])} quarantined"] * bool(result["quarantined"])
+    if result["dropped"]:
+        counts.append(f"{len(result['dropped'])} dropped on purpose")
+    if result["quarantined"]:
+        counts.append(f"{len(result['quarantined'])} quarantined")
     attempts = words.count(len(result["attempts"]), "attempt")
     return f"{', '.join(counts)}, in {attempts}: {result['output']}"

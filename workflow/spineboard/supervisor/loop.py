@@ -13,7 +13,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.policy import Decision, Plan, Quarantine, Stop, decide
 from spineboard.stage.attempt import Attempt, Ending
-from spineboard.supervisor import evidence, ledger_of_settings, parts, resume, signals, stopping
+from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
 from spineboard.supervisor.gate import Claim, Seat
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
@@ -127,10 +127,7 @@ class RecoveryLoop:
             return
         ready = answers["ready"]
         if options.campaign:
-            root, name = self._stage.root, self._stage.name
-            ledger_of_settings.keep_campaign_alike(
-                root, name, ready["provenance"], options.on_change
-            )
+            drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
         resume.admit(state, ready, options.on_change)
 
     def _look_back(self) -> list[Record]:

@@ -1,27 +1,32 @@
 """Turn a file's parts into its output, which appears whole or not at all."""
 
+import copy
 import errno
 import glob
 import secrets
 import shutil
+import time
 from pathlib import Path
-from typing import Any
 
-from spineboard import __version__
 from spineboard.core import durable
 from spineboard.core.errors import StorageFault
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.node import boot_id
+from spineboard.core.records import Record
+from spineboard.core.task import Task
+from spineboard.formats import record
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
-from spineboard.supervisor import parts, resume
+from spineboard.supervisor import parts, product
 from spineboard.supervisor.state import FileState
-
-RECORD_FORMAT = 1
 
 
 class PartsLost(StorageFault):
     """Some finished work cannot be trusted, and must be done again."""
+
+    def __init__(self, task: Task, why: str) -> None:
+        super().__init__(f"{task.name}: {why}. The same command does that work again.")
+        self.why = why
 
 
 def is_current(state: FileState) -> bool:
@@ -43,29 +48,11 @@ def _pieces(state: FileState) -> list[Piece]:
     return [(state.part_path(part), start, stop) for part, start, stop in runs]
 
 
-def _record(state: FileState) -> dict[str, Any]:
-    """Say, inside the output, what made it and which events it lacks."""
-    timeline, task = state.timeline, state.task
-    keys = ("id", "entry", "flow_row", "trigger_id", "kind", "signature", "headline")
-
-    def missing(stage: str, events: list[Any]) -> list[dict[str, Any]]:
-        return [
-            {"stage": stage, "reason": "quarantined", **{k: e[k] for k in keys}} for e in events
-        ]
-
-    lost = [timeline.convictions[p] for p in sorted(state.history.ledger.quarantined)]
-    upstream = resume.maker_of_source(task)
-    return {
-        "format": RECORD_FORMAT,
-        "spineboard": __version__,
-        "source": str(task.source),
-        "source_fingerprint": timeline.source["fingerprint"],
-        "entries": state.history.ledger.total,
-        "missing": missing(state.stage.name, lost),
-        "missing_upstream": missing(upstream["stage"], upstream["quarantined"]) if upstream else [],
-        "dropped_upstream": upstream["dropped"] if upstream else [],
-        "provenance": timeline.provenance,
-    }
+def _record(state: FileState, facts: Record) -> Record:
+    """Return the output's own record: its summary as it will be, but for its checksums."""
+    after = copy.deepcopy(state.timeline)
+    after.apply({"t": "published", "size": 0, "adler32": None, "fingerprint": "", **facts})
+    return dict(product.describe(state.summarise(after), state.upstream))
 
 
 def _move(path: Path, output: Path) -> None:
@@ -78,12 +65,12 @@ def _move(path: Path, output: Path) -> None:
             raise
         for leftover in output.parent.glob(f".{glob.escape(output.name)}.*.tmp"):
             leftover.unlink(missing_ok=True)
-        copy = durable.temporary_beside(output)
+        beside = durable.temporary_beside(output)
         try:
-            shutil.copyfile(path, copy)
-            durable.replace(copy, output)
+            shutil.copyfile(path, beside)
+            durable.replace(beside, output)
         finally:
-            copy.unlink(missing_ok=True)
+            beside.unlink(missing_ok=True)
 
 
 def _assemble(state: FileState, parts_kept: bool) -> Path:
@@ -107,34 +94,32 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
 def publish(state: FileState) -> None:
     """Merge, verify and rename."""
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
-    again = "The same command does that work again."
-    if task.source.is_file() and fingerprint(task.source) != timeline.source["fingerprint"]:
-        # Each attempt opens the input anew, so the parts may come from both versions.
-        resume.start_over(state)
-        raise PartsLost(f"{task.name}: the input changed while it was being read. {again}")
     if parts.settle(state, parts.inspect_closed_parts(state)):
-        raise PartsLost(f"{task.name}: a part was damaged after it was written. {again}")
+        raise PartsLost(task, "a part was damaged after it was written")
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
+    facts = {
+        "time": round(time.time(), 3),
+        "events": len(ledger.written),
+        "extends": timeline.extends,
+        "quarantined": sorted(ledger.quarantined),
+        "request": timeline.run["request"],
+        "parts_kept": parts_kept,
+    }
     try:
-        path = _assemble(state, parts_kept)
-        state.stage.finish(path, sorted(ledger.written), _record(state), timeline.renumbered)
+        path, values = _assemble(state, parts_kept), _record(state, facts)
+        state.stage.finish(path, sorted(ledger.written), values, timeline.renumbered)
+        record.write(path, values)
     except (BadPart, UnlikeParts) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
         parts.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
         if isinstance(error, UnlikeParts):
             raise
-        raise PartsLost(f"{task.name}: the output failed its check: {error}. {again}") from None
+        raise PartsLost(task, f"the output failed its check: {error}") from None
     durable.sync(path)
-    facts = {
-        "events": len(ledger.written),
-        "size": path.stat().st_size,
-        "adler32": durable.adler32(path),
-        "fingerprint": fingerprint(path),
-        "quarantined": sorted(ledger.quarantined),
-        "request": timeline.run["request"],
-        "parts_kept": parts_kept,
-    }
+    facts |= {"size": path.stat().st_size, "adler32": durable.adler32(path)}
+    facts |= {"fingerprint": fingerprint(path)}
     state.record("publishing", **facts)
+    state.check_lease()
     _move(path, task.output)
     state.record("published", **facts)

@@ -2,12 +2,13 @@
 
 from spineboard.config import OnChange
 from spineboard.core import durable
-from spineboard.core.errors import FileError, SetupError
-from spineboard.core.fingerprint import fingerprint
-from spineboard.core.records import Provenance, Record, Summary
-from spineboard.core.task import Task
+from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import fingerprint, stamp
+from spineboard.core.records import Record, Summary
 from spineboard.stage.attempt import PARTS, read_steps
 from spineboard.store import summary
+from spineboard.supervisor import product
+from spineboard.supervisor.drift import differences
 from spineboard.supervisor.state import FileState
 
 
@@ -21,106 +22,78 @@ def finish_interrupted_records(state: FileState) -> None:
         state.record("end", failure=None, interrupted=True)
     promised = timeline.open_publication
     if promised and task.output.is_file() and durable.adler32(task.output) == promised["adler32"]:
-        state.record("published", **{k: v for k, v in promised.items() if k not in ("t", "time")})
+        state.record("published", **{key: value for key, value in promised.items() if key != "t"})
 
 
-def maker_of_source(task: Task) -> Summary | None:
-    """Return the summary of the stage that made the input, if it made this very file."""
-    upstream = summary.read(task.upstream) if task.upstream else None
-    if upstream is None or upstream["status"] != "complete" or not task.source.is_file():
-        return None
-    made = [publication["fingerprint"] for publication in upstream["publications"][-1:]]
-    return upstream if made in ([], [fingerprint(task.source)]) else None
+def restore(state: FileState, made: Summary) -> None:
+    """Journal a finished output that the journal does not know, since that was cleaned or lost."""
+    known = [publication["fingerprint"] for publication in state.timeline.publications[-1:]]
+    if made["status"] != "complete" or made["adopted"]:
+        return
+    *earlier, last = made["publications"]
+    if known == [last["fingerprint"]]:
+        return
+    output, rows = state.task.output, None
+    if output.is_file() and fingerprint(output) == last["fingerprint"]:
+        last = last | {"adler32": last["adler32"] or durable.adler32(output)}
+        found = product.read(output)
+        if found and (upstream := product.upstream_summary(found, state.place.blank())):
+            rows = summary.written_entries(upstream) if state.upstream else None
+    places = {
+        entry: at for at, entry in enumerate(made["selection"] or range(made["entries"] or 0))
+    }
+    state.record(
+        "restored",
+        summary=made | {"publications": [*earlier, last]},
+        rows=rows,
+        total=made["entries"],
+        dropped=[places[entry] for entry in made["dropped"]],
+        quarantined=[places[event["entry"]] for event in made["quarantined"]],
+        adler32=last["adler32"],
+        known_good=[],
+    )
 
 
-def flow_rows(task: Task) -> list[int] | None:
-    """Return the flow row of each entry of the input, if the convert stage recorded them."""
-    upstream = maker_of_source(task)
+def _flow_rows(state: FileState) -> list[int] | None:
+    """Return the row behind each entry of the input, if the stage before recorded them."""
+    upstream = state.upstream
     if upstream is None or upstream["entries"] is None:
         return None
     rows = summary.written_entries(upstream)
     return rows if len(rows) == upstream["written"] else None
 
 
-def _moved(state: FileState, rows: list[int] | None) -> list[int] | None:
-    """Return each entry's new number, if the input changed only by a fold-back."""
-    source, upstream = state.timeline.source, maker_of_source(state.task)
-    if not (upstream and rows and source.get("rows") and state.history.ledger.written):
-        return None
-    earlier = [publication["fingerprint"] for publication in upstream["publications"][:-1]]
-    if source["fingerprint"] not in earlier or state.timeline.ready.get("selection"):
-        return None
-    entries = {row: entry for entry, row in enumerate(rows)}
-    return [entries[row] for row in source["rows"]] if set(source["rows"]) <= set(rows) else None
-
-
 def start_over(state: FileState) -> None:
     """Forget all work on the file. A standing output stays until a new one replaces it."""
-    task = state.task
-    now = fingerprint(task.source) if task.source.is_file() else None
-    state.record("source", fingerprint=now, rows=flow_rows(task), moved=None)
-
-
-def stands(task: Task, before: Summary, request: str | None, on_change: OnChange) -> bool:
-    """Say whether a finished output is still what is asked for, or raise if the user must say."""
-    if before["publications"] and task.output.stat().st_size != before["publications"][-1]["size"]:
-        raise FileError(
-            f"{task.output} has changed since it was published. Delete it to have it made again."
-        )
-    changes = []
-    # An intermediate may have been cleaned away.
-    if task.source.is_file() and before["source_fingerprint"] not in (
-        None,
-        fingerprint(task.source),
-    ):
-        changes.append("its input")
-    if request and before["request"] not in (None, request):
-        changes.append("the config or command")
-    if changes and on_change == "stop":
-        raise SetupError(
-            f"{task.output} is finished, but {' and '.join(changes)} changed since. "
-            "Pass `--on-change keep` to leave it, or `--on-change redo` to make it again."
-        )
-    return not changes or on_change != "redo"
+    source = state.task.source
+    now = fingerprint(source) if source.is_file() else None
+    state.record("source", fingerprint=now, rows=_flow_rows(state), moved=None)
 
 
 def follow_source(state: FileState) -> None:
     """Record the input. Work on an earlier one is kept only across a fold-back."""
-    known = state.timeline.source.get("fingerprint")
-    if known != fingerprint(state.task.source) and not follow_fold_back(state):
-        if state.history.ledger.written:
-            state.log.info("the input has changed, so the work done on the old one is not used")
-        start_over(state)
-
-
-def follow_fold_back(state: FileState) -> bool:
-    """Renumber the file's events if rows were folded back into its input, and say so."""
-    task = state.task
-    if not task.upstream or not task.source.is_file() or not state.timeline.source:
-        return False
-    now, rows = fingerprint(task.source), flow_rows(task)
+    timeline, source = state.timeline, state.task.source
+    known, now = timeline.source.get("fingerprint"), fingerprint(source)
+    # A killed run never saw whether the input was written to as it read. A move is harmless.
+    doubtful = timeline.unchecked and tuple(timeline.unchecked[:2]) != (stamp(source) or ())[:2]
+    if known == now and not doubtful:
+        return
+    old, rows = timeline.source.get("rows"), _flow_rows(state)
+    extended = state.upstream and known != now and known in summary.lineage(state.upstream)
     if (
-        now == state.timeline.source["fingerprint"]
-        or not rows
-        or not (moved := _moved(state, rows))
+        extended
+        and old
+        and rows
+        and state.history.ledger.written
+        and not timeline.ready.get("selection")
     ):
-        return False
-    state.record("source", fingerprint=now, rows=rows, moved=moved, total=len(rows))
-    return True
-
-
-def differences(old: Provenance, new: Provenance) -> list[str]:
-    """Say in words how two provenances differ. Weights may move without being a change."""
-    changes = [
-        f"{name} {old['versions'].get(name)} became {new['versions'].get(name)}"
-        for name in sorted(old["versions"].keys() | new["versions"].keys())
-        if old["versions"].get(name) != new["versions"].get(name)
-    ]
-    if old["config_hash"] != new["config_hash"]:
-        changes.append("the resolved config changed")
-    if sorted(old["weights"].values()) != sorted(new["weights"].values()):
-        changes.append("the weights changed")
-    return changes
+        entries = {row: entry for entry, row in enumerate(rows)}
+        moved = [entries[row] for row in old]
+        state.record("source", fingerprint=now, rows=rows, moved=moved, total=len(rows))
+        return
+    if state.history.ledger.written:
+        state.log.info("the input has changed, so the whole file runs again")
+    start_over(state)
 
 
 def admit(state: FileState, ready: Record, on_change: OnChange) -> None:
@@ -130,9 +103,12 @@ def admit(state: FileState, ready: Record, on_change: OnChange) -> None:
         ready["total"] != ledger.total or ready["selection"] != timeline.ready["selection"]
     )
     changes = (
-        differences(timeline.provenance[-1], ready["provenance"]) if timeline.provenance else []
+        differences(state.stage, timeline.provenance[-1], ready["provenance"])
+        if timeline.provenance
+        else []
     )
-    changes += ["the selected entries changed"] * reselected
+    if reselected:
+        changes.append("the selected entries changed")
     if changes and ledger.written:
         what = "; ".join(changes)
         if on_change == "stop" or (reselected and timeline.published):

@@ -7,16 +7,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from spineboard.core.errors import Interrupted
-from spineboard.core.records import Record, Stopped, Summary
+from spineboard.core.fingerprint import Stamp
+from spineboard.core.records import Summary
 from spineboard.core.task import Task
-from spineboard.policy import History
 from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.journal import Journal
 from spineboard.store.lease import Lease
+from spineboard.supervisor import product
+from spineboard.supervisor.facts import Place, stamped
 from spineboard.supervisor.timeline import Timeline
 
 
@@ -37,31 +38,27 @@ class FileState:
     def __init__(self, task: Task, stage: Stage, lease: Lease) -> None:
         self.task, self.stage, self.lease = task, stage, lease
         self.log = FileLog(task, stage)
+        paths = map(str, (task.source, task.output, task.state))
+        self.place = Place(task.name, stage.name, stage.unit, *paths)
         self.journal = Journal(task.state)
-        self.history = History(stage.unit)
-        self.timeline = Timeline()
-        # True while `summary.json` describes an output that the journal knows nothing of.
-        self.summary_stands = False
-        for record in self.journal.records:
-            self._apply(record)
-
-    def _apply(self, record: Record) -> None:
-        self.history.apply(record)
-        self.timeline.apply(record)
+        self.timeline = Timeline(stage.unit, self.journal.records)
+        self.history = self.timeline.history
+        # The input as this run found it, and how many events the file had lost by then.
+        self.source_stamp: Stamp | None = None
+        self.lost_before = 0
+        # The summary of the stage that made the input, if spineboard did.
+        self.upstream = product.maker(task.source, task.upstream)
 
     def record(self, kind: str, /, **fields: object) -> None:
         """Journal a record and take it into account."""
         self.check_lease()
         record = {"t": kind, "time": round(time.time(), 3), **fields}
         self.journal.append(record)
-        self._apply(record)
+        self.timeline.apply(record)
 
     def check_lease(self) -> None:
         """Refuse to go on with a file that another process has taken over."""
-        if self.lease.lost:
-            raise Interrupted(
-                f"{self.task.name}: another process took it over. Nothing to do here."
-            )
+        self.lease.check()
 
     def part_path(self, name: str) -> Path:
         """Return where a part is."""
@@ -69,6 +66,7 @@ class FileState:
 
     def remove_unused_parts(self) -> None:
         """Delete what the ledger does not point to, to spare inodes."""
+        self.check_lease()
         folder = self.task.state / PARTS
         needed = self.history.ledger.parts.keys() - {OUTPUT}
         if not needed:
@@ -78,13 +76,16 @@ class FileState:
                 if path.name not in needed:
                     path.unlink(missing_ok=True)
 
-    def summarise(self, stopped: Stopped | None = None) -> Summary:
+    def summarise(self, timeline: Timeline | None = None) -> Summary:
         """Derive the file's summary from the journal."""
-        return self.timeline.summarise(self.task, self.stage, self.history, stopped)
+        tool, base = self.stage.settings.model_dump(mode="json"), str(self.stage.base)
+        blank = self.place.blank() | {"tool": tool, "base": base}
+        made = (timeline or self.timeline).summarise(blank)
+        return made | {"base": summary.base_today(made, self.task.state)}
 
-    def save(self, stopped: Stopped | None = None) -> Summary:
+    def save(self, made: Summary | None = None) -> Summary:
         """Bring `summary.json` up to date."""
+        result = stamped(made or self.summarise())
         self.check_lease()
-        result = self.summarise(stopped)
         summary.write(self.task.state, result)
         return result

@@ -1,10 +1,13 @@
-"""What the journal tells people: attempts, evidence and publications."""
+"""What a journal adds up to: the policy's history, and attempts, evidence and publications."""
 
-from typing import cast
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Any, TypeVar, cast
 
 from spineboard.core.errors import TryAgain
 from spineboard.core.records import (
     AttemptSummary,
+    MadeWith,
     Provenance,
     Publication,
     QuarantinedEvent,
@@ -12,18 +15,30 @@ from spineboard.core.records import (
     Stopped,
     Summary,
 )
-from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
 from spineboard.policy import History
+from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.attempt import log_name
-from spineboard.stage.base import Stage
 from spineboard.store import summary
+
+_OF_THE_OUTPUT = (
+    "entries",
+    "dropped",
+    "quarantined",
+    "source_fingerprint",
+    "provenance",
+    "made_with",
+)
+_Item = TypeVar("_Item")
 
 
 class Timeline:
     """Apply the journal's records in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: Unit, records: Iterable[Record] = ()) -> None:
+        self.history = History(unit)
         self.run: Record = {}
+        self.stopped: Stopped | None = None
         # The last run in which a batch passed, so its command is known to work.
         self._working_run: Record = {}
         self.attempts: list[AttemptSummary] = []
@@ -39,14 +54,22 @@ class Timeline:
         # Parts that may hold half a batch after their last good event.
         self.torn_parts: set[str] = set()
         self._start_over()
+        for record in records:
+            self.apply(record)
 
     def _start_over(self) -> None:
         # An attempt that finds the settings changed goes on with the new start.
         self._first_attempt = sum(attempt["ended"] is not None for attempt in self.attempts)
         self.ready: Record = {}
         self.published: Record | None = None
+        # What a fold-back changes before it publishes, kept as the standing output has it.
+        self._as_published: Any = {}
         self.convictions: dict[int, QuarantinedEvent] = {}
-        self._made_with: dict[str, Provenance] = {}
+        self._made_with: dict[str, list[tuple[Provenance | None, MadeWith | None]]] = {}
+        # The parts behind the standing output. A publication that keeps them all extends it.
+        self._published_parts: set[str] = set()
+        # The input's stamp, while there is work that no later look at the input has vouched for.
+        self.unchecked: list[int] | None = None
         self.renumbered = False
 
     @property
@@ -57,8 +80,13 @@ class Timeline:
     @property
     def provenance(self) -> list[Provenance]:
         """What made the written events, oldest first."""
-        found = list(self._made_with.values())
-        return [each for at, each in enumerate(found) if each not in found[:at]]
+        return _once_each(made for part in self._made_with.values() for made, _ in part)
+
+    @property
+    def extends(self) -> str | None:
+        """The fingerprint of the standing output, if all its events are still the same ones."""
+        intact = self.published and self._published_parts <= self._made_with.keys()
+        return self.publications[-1]["fingerprint"] if intact else None
 
     def entry(self, position: int) -> int:
         """Return the input's entry at a position of the user's selection."""
@@ -67,9 +95,17 @@ class Timeline:
 
     def apply(self, record: Record) -> None:
         """Take one record into account."""
+        self.history.apply(record)
+        self._apply(record)
+
+    def _apply(self, record: Record) -> None:
         match record["t"]:
             case "run":
-                self.run = record
+                self.run, self.stopped = record, None
+            case "stopped":
+                self.stopped, self.unchecked = record["stopped"], None
+            case "restored":
+                self._on_restored(record)
             case "source":
                 self._on_source(record)
             case "attempt":
@@ -81,7 +117,7 @@ class Timeline:
             case "steps":
                 self.open_order = None
                 for step in record["steps"]:
-                    self.apply(step)
+                    self._apply(step)
             case "batch":
                 self._batch = record
             case "done":
@@ -95,11 +131,19 @@ class Timeline:
             case "end":
                 self._on_end(record)
             case "quarantine":
-                self.convictions[record["position"]] = record["event"]
+                self._on_quarantine(record["position"], record["event"])
             case "publishing":
                 self.open_publication = record
             case "published":
                 self._on_published(record)
+
+    def _on_quarantine(self, position: int, event: QuarantinedEvent) -> None:
+        self.convictions[position] = event
+        if self.published:
+            self._as_published["quarantined"] = [
+                event | {"entry": old["entry"]} if old["id"] == event["id"] else old
+                for old in self._as_published["quarantined"]
+            ]
 
     def _on_source(self, record: Record) -> None:
         self.source, self.open_publication = record, None
@@ -141,7 +185,32 @@ class Timeline:
         if written:
             self.attempts[-1]["written"] += written
             self.part_boots[record["part"]] = self.run["boot"]
-            self._made_with[record["part"]] = self.ready["provenance"]
+            self._made_with[record["part"]] = [(self.ready["provenance"], self._settings())]
+            self.unchecked = self.run.get("stamp")
+
+    def _settings(self) -> MadeWith:
+        base, ready = self.run["base"], self.ready
+        return MadeWith(
+            request=self.run["request"],
+            includes=summary.stored_paths(ready.get("includes", {}), base),
+            weights=summary.stored_paths(ready["provenance"]["weights"], base),
+        )
+
+    def _on_restored(self, record: Record) -> None:
+        made: Summary = record["summary"]
+        self.attempts, self.folded_back = list(made["attempts"]), list(made["folded_back"])
+        self._start_over()
+        self._first_attempt, self.open_order, self.open_publication = 0, None, None
+        self.publications = list(made["publications"])
+        self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
+        self.ready = {"selection": made["selection"]}
+        self._working_run = dict(made) if made["tool"] else {}
+        self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
+        self._made_with[OUTPUT] = list(zip_longest(made["provenance"], summary.made_with(made)))
+        self._published_parts = {OUTPUT}
+        facts = {"quarantined": record["quarantined"], "request": made["request"]}
+        self.published = {**made["publications"][-1], **facts}
+        self._freeze()
 
     def _on_end(self, record: Record) -> None:
         attempt, batch = self.attempts[-1], self._batch
@@ -158,46 +227,51 @@ class Timeline:
 
     def _on_published(self, record: Record) -> None:
         self.published, self.open_publication = record, None
-        self.renumbered = False
-        self.publications.append(
-            cast(Publication, {key: record[key] for key in Publication.__annotations__})
-        )
+        self.renumbered, self.stopped, self.unchecked = False, None, None
+        self._published_parts = set(self._made_with)
+        keys = record.keys() & Publication.__annotations__
+        self.publications.append(cast(Publication, {key: record[key] for key in keys}))
         for position in self.convictions.keys() - record["quarantined"]:
             self.folded_back.append(self.convictions.pop(position))
+        self._freeze()
 
-    def summarise(
-        self, task: Task, stage: Stage, history: History, stopped: Stopped | None
-    ) -> Summary:
-        """Return the file's summary. A standing output is described as it was published."""
-        ledger, published = history.ledger, self.published
+    def _freeze(self) -> None:
+        self._as_published = {}
+        made = dict(self.summarise(summary.blank("", "", "", "")))
+        self._as_published = {key: made[key] for key in _OF_THE_OUTPUT}
+
+    def summarise(self, blank: Summary) -> Summary:
+        """Fill in a summary. A standing output is described as it was published."""
+        ledger, published, stopped = self.history.ledger, self.published, self.stopped
         lost = sorted(p for p in self.convictions if published or p in ledger.quarantined)
-        result = Summary(
-            format=summary.FORMAT,
-            stage=stage.name,
-            name=task.name,
-            source=str(task.source),
-            output=str(task.output),
-            status="running",
-            adopted=False,
-            entries=ledger.total,
-            selection=self.ready.get("selection"),
-            written=published["events"] if published else len(ledger.written),
-            dropped=sorted(map(self.entry, ledger.dropped)),
-            quarantined=[self.convictions[position] for position in lost],
-            folded_back=self.folded_back,
-            sizes=history.sizes if lost else None,
-            attempts=self.attempts,
-            provenance=self.provenance,
-            publications=self.publications,
-            stopped=stopped,
-            source_fingerprint=self.source.get("fingerprint"),
-            request=published["request"] if published else self.run.get("request"),
-            tool=self._working_run.get("tool", stage.settings.model_dump(mode="json")),
-            base=self._working_run.get("base", str(stage.base)),
-        )
+        run = self._working_run or self.run
+        result: Summary = blank | {
+            "entries": ledger.total,
+            "selection": self.ready.get("selection"),
+            "written": published["events"] if published else len(ledger.written),
+            "dropped": sorted(map(self.entry, ledger.dropped)),
+            "quarantined": [self.convictions[position] for position in lost],
+            "folded_back": self.folded_back,
+            "sizes": self.history.sizes if lost else None,
+            "attempts": self.attempts,
+            "provenance": self.provenance,
+            "publications": self.publications,
+            "stopped": stopped,
+            "source_fingerprint": self.source.get("fingerprint"),
+            "request": published["request"] if published else self.run.get("request"),
+            "made_with": _once_each(s for part in self._made_with.values() for _, s in part),
+            "tool": run.get("tool", blank["tool"]),
+            "base": run.get("base", blank["base"]),
+            "state": run.get("state", ""),
+        }
         if published:
-            result["status"] = "complete"
-        elif stopped:
+            return cast(Summary, result | self._as_published | {"status": "complete"})
+        if stopped:
             passing = stopped["exit_status"] == TryAgain.exit_status
             result["status"] = "interrupted" if passing else "failed"
         return result
+
+
+def _once_each(items: Iterable[_Item | None]) -> list[_Item]:
+    found = [item for item in items if item]
+    return [item for at, item in enumerate(found) if item not in found[:at]]

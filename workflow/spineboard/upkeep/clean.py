@@ -1,17 +1,21 @@
 """Free what finished files no longer need."""
 
-import contextlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign import status
+from spineboard.campaign.assess import Assessment, assessments, look
 from spineboard.campaign.layout import Campaign
-from spineboard.campaign.status import Standing
 from spineboard.core.records import Summary
+from spineboard.stage.attempt import PARTS
 from spineboard.store import journal, lease, summary
+from spineboard.supervisor.facts import Product, relocated, stamped
+
+# Any other folder in a file's state is the state of another file.
+_OWN_FOLDER = re.compile(rf"{PARTS}|attempt-\d+")
 
 
 @dataclass
@@ -26,29 +30,28 @@ class Cleaned:
     changed: int = 0
 
 
-def _spare_state(folder: Path, result: Summary, in_use: set[str]) -> list[Path]:
-    kept = {summary.NAME, lease.NAME, *(event["log"] for event in result["folded_back"])}
-    kept |= {attempt["log"] for attempt in result["attempts"] if attempt["failure"]}
-    spare = [p for p in folder.iterdir() if p.name not in kept and str(p) not in in_use]
+def _spare_state(folder: Path, made: Summary) -> list[Path]:
+    kept = {summary.NAME, lease.NAME, *(event["log"] for event in made["folded_back"])}
+    kept |= {attempt["log"] for attempt in made["attempts"] if attempt["failure"]}
+    own = (p for p in folder.glob("*") if not _is_folder(p) or _OWN_FOLDER.fullmatch(p.name))
     # The journal goes first, so that it never points at what is gone.
+    spare = [path for path in own if path.name not in kept]
     return sorted(spare, key=lambda path: (path.name != journal.NAME, path))
 
 
-def _spare(found: Standing, intermediates: bool, in_use: set[str]) -> Iterator[Path]:
-    for stage, result in found.summaries.items():
-        if result["status"] == "complete":
-            yield from _spare_state(found.tasks[stage].state, result, in_use)
-    converted = found.summaries.get("convert")
-    if intermediates and converted and not converted["adopted"]:
-        task = found.tasks["convert"]
-        # Without its flow file, a LArCV file could not be made again.
-        if task.source.is_file() and os.path.lexists(task.output):
-            yield task.output
-
-
-def _as_published(found: Standing) -> bool:
-    size = found.tasks[found.stage].output.stat().st_size
-    return all(size == last["size"] for last in found.summaries[found.stage]["publications"][-1:])
+def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
+    for each in found.chain:
+        if (made := each.summary) and made["status"] == "complete":
+            yield from _spare_state(Path(each.place.state), made)
+            # Without the campaign's input, an intermediate could not be made again.
+            ours = each.facts.product is Product.OURS and not made["adopted"]
+            if (
+                intermediates
+                and ours
+                and each is not found.last
+                and os.path.isfile(found.file.path)
+            ):
+                yield Path(each.place.output)
 
 
 def _is_folder(path: Path) -> bool:
@@ -59,52 +62,42 @@ def _size(path: Path) -> int:
     return sum(map(_size, path.iterdir())) if _is_folder(path) else path.lstat().st_size
 
 
-def _take_leases(found: Standing, held: contextlib.ExitStack) -> bool:
-    for stage in found.summaries:
-        owner = lease.Lease(found.tasks[stage].state)
-        if not owner.take():
+def _remove(campaign: Campaign, found: Assessment, paths: list[Path]) -> bool:
+    """Remove the paths, unless a job has the file or has changed it since the first look."""
+    with lease.holding([each.place.state for each in found.chain if each.summary]) as held:
+        now = held and look(campaign, found.file, {}).chain
+        if not now or [each.facts for each in now] != [each.facts for each in found.chain]:
             return False
-        held.callback(owner.release)
+        for owner in held:
+            owner.check()
+        for each in now:
+            # What was rebuilt from the journal must not go with it.
+            if each.summary and not each.facts.cached:
+                summary.write(Path(each.place.state), stamped(relocated(each.facts)))
+        for path in paths:
+            (shutil.rmtree if _is_folder(path) else os.unlink)(path)
     return True
 
 
 def clean(campaign: Campaign, intermediates: bool = False, dry_run: bool = False) -> Cleaned:
     """Leave each finished file its summaries and the logs of its crashes.
 
-    A file with a quarantined event at either stage keeps everything, for a retry or an export.
+    A file with a quarantined event at any stage keeps everything, for a retry or an export.
     """
-    # The state of the file `a/b` lies inside that of the file `a`.
-    names = {
-        name
-        for file in campaign.files()
-        for name in (file.name, *map(str, Path(file.name).parents))
-    }
-    in_use = {
-        f"{campaign.state_root}/{stage}/{name}" for stage in campaign.stages for name in names
-    }
     done = Cleaned()
-    for file in campaign.files():
-        found = status.standing(campaign, file)
-        if found.state != "complete":
-            done.with_losses += found.finished
-            done.unfinished += not found.finished
-            continue
-        if not _as_published(found):
+    for found in assessments(campaign):
+        if found.stale:
             done.changed += 1
-            continue
-        if not any(_spare(found, intermediates, in_use)):
-            continue
-        with contextlib.ExitStack() as held:
-            # A job may have changed the file since the first look.
-            if not dry_run and not (
-                _take_leases(found, held) and status.standing(campaign, file) == found
-            ):
+        elif not found.finished:
+            done.unfinished += 1
+        elif found.lost_events:
+            done.with_losses += 1
+        elif paths := list(_spare(found, intermediates)):
+            size = sum(map(_size, paths))
+            if dry_run or _remove(campaign, found, paths):
+                done.paths += paths
+                done.size += size
+                done.files += 1
+            else:
                 done.unfinished += 1
-                continue
-            done.files += 1
-            for path in list(_spare(found, intermediates, in_use)):
-                done.paths.append(path)
-                done.size += _size(path)
-                if not dry_run:
-                    (shutil.rmtree if _is_folder(path) else os.unlink)(path)
     return done

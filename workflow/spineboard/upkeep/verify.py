@@ -1,16 +1,21 @@
 """Check that every event is accounted for, once, against the files themselves."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign import status
-from spineboard.campaign.layout import Campaign
-from spineboard.core import words
+from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.subject import Subject
+from spineboard.core import durable, words
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
+from spineboard.formats import events
+from spineboard.stage.base import BadPart, Stage
 from spineboard.store import summary
-from spineboard.upkeep import verify_stage
+from spineboard.supervisor import product
+from spineboard.supervisor.facts import Product
+from spineboard.supervisor.standing import Standing, State, Why
 
 
 @dataclass
@@ -27,117 +32,181 @@ class Verdict:
     quarantined: int = 0
 
 
-def _check_chain(verdict: Verdict, chain: list[Summary], first_source: Path) -> None:
-    """Follow the triggers from the first input through each stage's output."""
-    triggers = verify_stage.triggers_of(first_source)
-    if not first_source.is_file():
-        verdict.caveats.append("its input is gone, so it was checked only against its own records")
-    upstream = None
-    for result in chain:
-        problems = list(verify_stage.check_sums(result, upstream))
-        if not problems and Path(result["source"]) == first_source:
-            problems += verify_stage.check_input(result)
-        elif not problems and upstream is None:
-            # Adoption found no LArCV file, so nothing says which rows were dropped on purpose.
-            problems += verify_stage.check_order(Path(result["output"]), triggers)
-            verdict.caveats.append(
-                "it has no record of its conversion, so dropped rows are unknown"
-            )
-            triggers = None
-        if problems:
-            verdict.problems += [f"{result['stage']}: {problem}" for problem in problems]
+def _missing(made: Summary) -> list[int]:
+    return [*made["dropped"], *(event["entry"] for event in made["quarantined"])]
+
+
+def _check_sums(made: Summary, available: int | None, upstream: Summary | None) -> Iterator[str]:
+    """The summary names each entry once, and takes up all that its input holds."""
+    entries, selection, missing = made["entries"] or 0, made["selection"], _missing(made)
+    if twice := [entry for entry, times in Counter(missing).items() if times > 1]:
+        yield f"entries {words.spans(twice)} are counted twice"
+    if strangers := set(missing).difference(selection or range(entries)):
+        yield f"entries {words.spans(strangers)} are counted, but are not among the input's"
+    if made["written"] + len(missing) != entries:
+        yield (
+            f"{entries} entries are not {made['written']} written + {len(made['dropped'])} "
+            f"dropped + {len(made['quarantined'])} quarantined"
+        )
+    if available is not None and (
+        max(selection) >= available if selection else entries != available
+    ):
+        yield f"it accounts for {entries} entries, but its input has {available}"
+    elif upstream:
+        rows = dict(enumerate(summary.written_entries(upstream)))
+        for event in made["quarantined"]:
+            if event["flow_row"] not in (None, row := rows.get(event["entry"])):
+                yield f"entry {event['entry']} is flow row {row}, not {event['flow_row']}"
+
+
+def _check_record(output: Path, made: Summary, upstream: Summary | None) -> Iterator[str]:
+    """The product's own record gives the same account."""
+    if (record := product.read(output)) is None:
+        # Release 1.0.0 recorded no `extends`, and put no record in a ROOT file.
+        if "extends" in made["publications"][-1] or events.kind(output) != "larcv":
+            yield f"{output} lacks spineboard's record"
+        return
+    stated, lost = ([e["entry"] for e in each] for each in (record["missing"], made["quarantined"]))
+    if stated != lost or record["entries"] != made["entries"]:
+        yield (
+            f"the output's own record says that it lacks entries [{words.spans(stated)}] of "
+            f"{record['entries']}, not [{words.spans(lost)}] of {made['entries']}"
+        )
+    rows = [*record["dropped_upstream"], *(e["entry"] for e in record["missing_upstream"])]
+    # In release 1.0.0, two single-file commands might know nothing of each other.
+    if (
+        upstream
+        and (rows or upstream["name"] == made["name"])
+        and sorted(rows) != sorted(_missing(upstream))
+    ):
+        yield (
+            f"the output's own record says that it lacks flow rows [{words.spans(rows)}], "
+            f"not [{words.spans(_missing(upstream))}]"
+        )
+
+
+def _check_product(
+    stage: Stage, standing: Standing, triggers: list[int] | None, upstream: Summary | None
+) -> Iterator[str]:
+    """The product is as published, reads back, and holds these triggers in this order."""
+    made, output = standing.summary, Path(standing.place.output)
+    assert made is not None
+    # First, because a damaged file can crash the library that reads it.
+    for published in made["publications"][-1:]:
+        if published["adler32"] not in (None, checksum := durable.adler32(output)):
+            yield f"{output} has checksum {checksum}, but was published with {published['adler32']}"
             return
-        if result["entries"] is None:
-            triggers = None
-        elif triggers is not None:
-            triggers = [triggers[entry] for entry in summary.written_entries(result)]
-        # An intermediate may have been cleaned away.
-        if result is chain[-1] or Path(result["output"]).is_file():
-            found = verify_stage.check_output(result, triggers, upstream)
-            verdict.problems += [f"{result['stage']}: {problem}" for problem in found]
-        upstream = result
-
-
-def _judge(name: str, chain: list[Summary], first_source: Path) -> Verdict:
-    verdict = Verdict(name, written=chain[-1]["written"])
-    verdict.dropped = sum(len(result["dropped"]) for result in chain)
-    verdict.quarantined = sum(len(result["quarantined"]) for result in chain)
+    entries = summary.written_entries(made)
+    wanted = set(entries)
+    positions = [
+        at for at, e in enumerate(made["selection"] or range(made["entries"] or 0)) if e in wanted
+    ]
     try:
-        _check_chain(verdict, chain, first_source)
-    except (FileError, OSError) as error:
-        verdict.problems.append(str(error))
+        stage.validate(output, Path(standing.place.source), entries, positions)
+    except BadPart as error:
+        yield f"the output is wrong: {error}"
+        return
+    for at, (have, want) in enumerate(
+        zip(events.trigger_ids(output) or (), triggers or (), strict=False)
+    ):
+        if have != want:
+            yield f"event {at} of the output has trigger id {have}, not {want}"
+            return
+    if not made["adopted"]:
+        yield from _check_record(output, made, upstream)
+
+
+def _check_chain(subject: Subject, found: Assessment, caveats: list[str]) -> Iterator[str]:
+    """Follow the triggers from the first input through each stage's product."""
+    source, triggers, available = Path(found.chain[0].place.source), None, None
+    if source.is_file() and not found.chain[0].has(Why.KEPT if found.archived else Why.INPUT):
+        triggers, available = events.trigger_ids(source), events.count(source)
+    else:
+        caveats.append("its input is gone, so it was checked only against its own records")
+    upstream = None
+    for each in found.chain:
+        made = each.summary
+        if made is None or made["status"] != "complete":
+            caveats.append(f"it has no record of {each.place.stage}, so dropped rows are unknown")
+            if not _in_order(Path(found.last.place.output), triggers):
+                yield f"the triggers of {found.last.place.output} are not its input's, each once and in order"
+            triggers = available = None
+            continue
+        problems = list(_check_sums(made, available, upstream))
+        if not problems:
+            triggers = triggers and [triggers[entry] for entry in summary.written_entries(made)]
+            # An intermediate may have been cleaned away.
+            if each.facts.product is Product.OURS:
+                problems += _check_product(subject.stage_for(each.place), each, triggers, upstream)
+        if problems:
+            yield from (f"{each.place.stage}: {problem}" for problem in problems)
+            return
+        upstream, available = made, made["written"]
+
+
+def _in_order(output: Path, triggers: list[int] | None) -> bool:
+    rest = iter(triggers or ())
+    return triggers is None or all(found in rest for found in events.trigger_ids(output) or ())
+
+
+def _verdict(subject: Subject, found: Assessment) -> Verdict:
+    made, verdict = found.last.summary, Verdict(found.name)
+    if stale := found.stale:
+        verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
+    elif made and found.finished:
+        verdict.written = made["written"]
+        verdict.dropped = sum(len(each["dropped"]) for each in found.summaries)
+        verdict.quarantined = sum(len(each["quarantined"]) for each in found.summaries)
+        if found.last.facts.product is Product.ABSENT:
+            verdict.caveats.append("it has been archived, output and all")
+        elif not made["adopted"] and not made["publications"][-1]["adler32"]:
+            verdict.caveats.append("its checksum was lost with the state")
+        try:
+            verdict.problems += _check_chain(subject, found, verdict.caveats)
+        except (FileError, OSError) as error:
+            verdict.problems.append(str(error))
+    elif made and made["status"] == "complete" and found.last.state is State.MISSING:
+        verdict.problems.append(
+            f"{found.last.place.output} is missing. The next run makes it again."
+        )
+    elif found.next.state is State.FOREIGN:
+        verdict.unfinished = "its output has no record yet; a run adopts it"
+    else:
+        progress, reached = found.progress()
+        state = "missing its input" if found.lacks_input() else progress
+        verdict.unfinished = f"{state} at {reached.place.stage}"
     return verdict
 
 
-def campaign_verdicts(campaign: Campaign) -> Iterator[Verdict]:
-    """Check each of a campaign's files."""
-    for file in campaign.files():
-        found = status.standing(campaign, file)
-        last = found.summaries.get(campaign.stages[-1])
-        output = found.tasks[campaign.stages[-1]].output
-        if found.finished:
-            # The campaign's folder may have moved since the summaries were written.
-            chain = [
-                result | {"source": str(task.source), "output": str(task.output)}
-                for stage, task in found.tasks.items()
-                if (result := found.summaries.get(stage)) and result["status"] == "complete"
-            ]
-            yield _judge(file.name, chain, file.source)
-        elif last and last["status"] == "complete" and not output.is_file():
-            yield Verdict(file.name, [f"{output} is missing. The next run makes it again."])
-        elif found.note == "unchecked":
-            yield Verdict(file.name, unfinished="its output has no record yet; a run adopts it")
-        else:
-            state = "missing its input" if found.note else found.state
-            yield Verdict(file.name, unfinished=f"{state} at {found.stage}")
-
-
-def state_verdicts(root: Path) -> Iterator[Verdict]:
-    """Check each file under a state folder, chaining a stage to the one that made its input."""
-    results = [result for _, result in summary.find(root)]
-    complete = [result for result in results if result["status"] == "complete"]
-    makers = {result["output"]: result for result in complete if result["stage"] == "convert"}
-    consumed = {result["source"] for result in complete}
-    for result in results:
-        if result["status"] != "complete":
-            yield Verdict(result["name"], unfinished=f"{result['status']} at {result['stage']}")
-        elif result["output"] not in makers or result["output"] not in consumed:
-            chain = [*filter(None, [makers.get(result["source"])]), result]
-            yield _judge(result["name"], chain, Path(chain[0]["source"]))
-
-
-def verify_state(root: Path) -> list[str]:
-    """Return what is wrong or unfinished under a state folder. An empty list means all is well."""
-    verdicts = list(state_verdicts(root))
-    if not verdicts:
-        return [f"{root} holds no file's state"]
-    return [line for verdict in verdicts for line in describe(verdict)]
+def verdicts(subject: Subject) -> Iterator[Verdict]:
+    """Check each file."""
+    return (_verdict(subject, found) for found in assessments(subject))
 
 
 def describe(verdict: Verdict) -> list[str]:
     """Return a line for each thing wrong with a file."""
-    unfinished = [f"not finished ({verdict.unfinished})"] * bool(verdict.unfinished)
+    unfinished = [f"not finished ({verdict.unfinished})"] if verdict.unfinished else []
     return [f"{verdict.name}: {text}" for text in verdict.problems + unfinished]
 
 
-def conclude(verdicts: list[Verdict]) -> str:
+def conclude(found: list[Verdict]) -> str:
     """Return the closing lines: the sum over the sound files, and how many others there are."""
-    sound = [verdict for verdict in verdicts if not describe(verdict)]
+    sound = [verdict for verdict in found if not describe(verdict)]
     written = sum(verdict.written for verdict in sound)
     dropped = sum(verdict.dropped for verdict in sound)
     lost = sum(verdict.quarantined for verdict in sound)
     lines = [
-        f"Verified {len(sound):,} of {words.count(len(verdicts), 'file')}: "
+        f"Verified {len(sound):,} of {words.count(len(found), 'file')}: "
         f"{words.count(written + dropped + lost, 'event')} = {written:,} written "
         f"+ {dropped:,} dropped + {lost:,} quarantined."
     ]
     for caveat in sorted({caveat for verdict in sound for caveat in verdict.caveats}):
         names = [verdict.name for verdict in sound if caveat in verdict.caveats]
         lines.append(f"Checked in part: {words.count(len(names), 'file')}. {names[0]}: {caveat}.")
-    if unfinished := sum(bool(verdict.unfinished) for verdict in verdicts):
+    if unfinished := sum(bool(verdict.unfinished) for verdict in found):
         lines.append(f"Not finished: {words.count(unfinished, 'file')}.")
-    if wrong := sum(bool(verdict.problems) for verdict in verdicts):
+    if wrong := sum(bool(verdict.problems) for verdict in found):
         lines.append(
-            f"Wrong: {words.count(wrong, 'file')}. Delete a wrong output to have it made again."
+            f"Wrong: {words.count(wrong, 'file')}. Delete a wrong output, or redo a stale one."
         )
     return "\n".join(lines)

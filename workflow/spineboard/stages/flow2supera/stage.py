@@ -26,6 +26,7 @@ from spineboard.stage.probe import Probe
 from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
 from spineboard.stage.run import blamed
 from spineboard.stages.flow2supera import command_line, contents, hadd, probe
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
@@ -207,6 +208,16 @@ class Flow2superaStage(Stage):
                     "Finished work is kept. Read the log, then run the same command."
                 )
         return True
+
+    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+        from spineboard.stages.flow2supera import reproduce
+
+        return reproduce.prepare(self, crash, bundle)
+
+    def remake(self, source: Path, entries: Sequence[int], into: Path) -> list[Path]:
+        from spineboard.stages.flow2supera import reproduce
+
+        return reproduce.convert_again(self, source, entries, into)
 
     def readable(self, part: Path, events: int) -> int:
         try:

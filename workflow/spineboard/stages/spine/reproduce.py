@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,10 @@ from spineboard.core.errors import FileError
 from spineboard.formats import events
 from spineboard.launch import runtime
 from spineboard.stage import recipe
-from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import run_tool
 from spineboard.stages.spine.shim import settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
-
-# Makes LArCV files of these entries again in a folder, from whatever they were converted from.
-Remake = Callable[[Sequence[int], Path], list[Path]]
 
 # Larger files that the config names, such as real weights, stay where they are.
 COPY_BYTES = 20 << 20

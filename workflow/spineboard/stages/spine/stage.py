@@ -26,6 +26,7 @@ from spineboard.stage.probe import Probe
 from spineboard.stage.process import STOP_SECONDS, Process
 from spineboard.stages.spine import probe
 from spineboard.stages.spine.loaded import Loaded
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import compiled, protocol
 from spineboard.stages.spine.shim.settings import OPERATIONAL
@@ -237,6 +238,11 @@ class SpineStage(Stage):
         if self._cache:
             self._cache.remove()
             self._cache = None
+
+    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+        from spineboard.stages.spine import reproduce
+
+        return reproduce.prepare(self, state, crash, bundle, remake)
 
     def readable(self, part: Path, events: int) -> int:
         # A torn file can crash or hang libhdf5, so another process reads it.

@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+
+from kit import toy as toys
+
+# `lossy` has a dropped row (1), and a quarantined one at each stage (3 and 5).
+PATTERNS = {"healthy": "TTDT", "night/lossy": "TDTXTPT"}
+
+
+@pytest.fixture
+def toy_tools(monkeypatch):
+    toys.install(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def finished_toy(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        toys.install(monkeypatch)
+        toy = toys.ToyCampaign.make(tmp_path_factory.mktemp("toy") / "campaign", PATTERNS)
+        assert toy.run().code == 0
+    return toy.path
+
+
+@pytest.fixture
+def toy(finished_toy, tmp_path, toy_tools):
+    """A finished campaign, which has been copied, and so has also moved."""
+    return toys.ToyCampaign(shutil.copytree(finished_toy, tmp_path / "it's {a} cöpy"))

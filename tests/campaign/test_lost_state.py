@@ -1,0 +1,144 @@
+"""The account survives a purge, damage to any state file, a move and archived inputs."""
+
+import shutil
+
+import pytest
+
+from kit import campaign as kit
+from kit.toy import ToyCampaign
+from spineboard.campaign import backlog
+from spineboard_demo.flow_file import write_flow
+
+LOSSY = "night/lossy"
+DAMAGES = {
+    "delete": lambda path: path.unlink(),
+    "empty": lambda path: path.write_bytes(b""),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
+}
+
+
+def essence(account):
+    keys = ("id", "stage", "entry", "flow_row", "trigger_id", "signature", "settings_tried")
+    rows = [[row[key] for key in keys] for row in account.quarantined]
+    return account.code, account.status["files"], account.status["events"], account.veto, rows
+
+
+def assert_a_retry_makes_it_whole(toy):
+    toy.fix("XP")
+    assert toy.command("quarantine", "retry", "--all").count("folded back") == 2
+    account = toy.account()
+    assert (account.code, account.veto, list(toy.held(LOSSY))) == (0, [], [0, 2, 3, 4, 5, 6])
+
+
+@pytest.mark.parametrize("run_first", [False, True])
+def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, run_first):
+    before = essence(toy.account())
+    shutil.rmtree(toy.path / "results/tmp")
+    assert essence(toy.account()) == before
+    if run_first:
+        assert essence(toy.run()) == before
+        assert "adopted" not in toy.said
+        assert "Checked in part" not in toy.command("verify")
+    assert_a_retry_makes_it_whole(toy)
+
+
+def test_the_last_output_answers_for_a_deleted_intermediate(toy):
+    before = essence(toy.account())
+    shutil.rmtree(toy.path / "results/tmp")
+    toy.larcv(LOSSY).unlink()
+    assert essence(toy.account()) == essence(toy.run()) == before
+    toy.set("gain", 100)
+    assert LOSSY in toy.account().stale
+
+
+def test_a_purge_between_the_stages_loses_no_account_of_the_conversion(toy):
+    before = essence(toy.account())
+    shutil.rmtree(toy.path / "results/tmp")
+    toy.output(LOSSY).unlink()
+    converted = toy.larcv(LOSSY).read_bytes()
+    assert essence(toy.run()) == before
+    assert toy.larcv(LOSSY).read_bytes() == converted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_to_each_state_file_in_turn(toy, tmp_path, damage):
+    before = essence(toy.run())
+    files = [path.relative_to(toy.path) for path in toy.state.rglob("*") if path.is_file()]
+    # One log of each folder stands for the others.
+    files = [path for path in files if path.suffix != ".log" or path.name == "attempt-1.log"]
+    assert {"summary.json", "journal.jsonl", "provenance-infer.json"} <= {p.name for p in files}
+    for number, path in enumerate(files):
+        copy = ToyCampaign(shutil.copytree(toy.path, tmp_path / str(number)))
+        DAMAGES[damage](copy.path / path)
+        assert essence(copy.account()) == before, path
+        if "lossy" in path.parts and path.suffix != ".log":
+            assert_a_retry_makes_it_whole(copy)
+        else:
+            kit.run_here(copy.path, agree=False)
+            assert backlog.find(kit.load(copy.path)).to_describe == [], path
+        assert copy.output("healthy").read_bytes() == toy.output("healthy").read_bytes()
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_state_folder_with_no_config_heals_too(toy, damage):
+    listed = toy.command("quarantine", "veto", "--state", toy.state)
+    for stage in "convert", "infer":
+        DAMAGES[damage](toy.state / stage / LOSSY / "summary.json")
+    assert toy.command("quarantine", "veto", "--state", toy.state) == listed
+    for name in "summary.json", "journal.jsonl":
+        (toy.state / "infer" / LOSSY / name).write_text("")
+    assert "no longer says" in toy.command("quarantine", "veto", "--state", toy.state, status=3)
+
+
+@pytest.mark.parametrize("also", ["nothing", "the state", "the outputs"])
+def test_an_archived_input_still_shows_its_losses(toy, also):
+    before = essence(toy.account())
+    toy.source(LOSSY).unlink()
+    if also == "the state":
+        shutil.rmtree(toy.path / "results/tmp")
+        # Only a campaign that has left its old folder can claim what was made there.
+        toy.path = toy.path.rename(toy.path.with_name("moved"))
+    elif also == "the outputs":
+        toy.output(LOSSY).unlink()
+        toy.larcv(LOSSY).unlink()
+    account = toy.run(on_change="redo")
+    assert (essence(account), account.status["of_which"]["archived"]) == (before, 1)
+
+
+def test_files_keep_their_names_when_a_list_replaces_the_glob(toy):
+    before = essence(toy.account())
+    (toy.path / "list.txt").write_text("flow/healthy.FLOW.hdf5\nflow/night/lossy.FLOW.hdf5\n")
+    kit.edit(toy.path, inputs=["list.txt"])
+    account = toy.run()
+    assert (essence(account), account.status["of_which"]["archived"]) == (before, 0)
+    assert not (toy.path / "results/flow").exists()
+
+
+def test_a_file_whose_state_lies_in_that_of_another_is_independent_of_it(toy):
+    names = ["night", "night/parts", "night/lease", "night/attempt-2", "night/summary.json"]
+    kit.add_inputs(toy.path, dict.fromkeys(names, "TXT"))
+    toy.run()
+    toy.fix("X")
+    toy.command("quarantine", "retry", "--all", "--file", "*/night.FLOW.hdf5")
+    toy.command("clean")
+    said = toy.command("quarantine", "retry", "--all", "--stage", "convert")
+    assert "whole file" not in said and said.count("folded back") == 5
+    assert toy.account().code == 0
+
+
+def test_a_bad_input_gets_no_job_until_it_changes_or_the_user_asks(toy):
+    def planned(**choices):
+        left = backlog.find(kit.load(toy.path), **choices)
+        return [file.name for file in left.work["convert"]], [file.name for file in left.held]
+
+    write_flow(toy.source("cut"), "TT")
+    whole = toy.source("cut").read_bytes()
+    toy.source("cut").write_bytes(whole[:3000])
+    toy.source("gone").symlink_to("nowhere")
+    assert planned() == (["cut"], ["gone"])
+    assert toy.run().status["files"]["failed"] == 2
+    assert planned() == ([], ["cut", "gone"])
+    assert planned(retry_failed=True) == (["cut"], ["gone"])
+    toy.source("cut").write_bytes(whole)
+    assert toy.run().unfinished == {"gone"}

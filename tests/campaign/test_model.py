@@ -1,0 +1,132 @@
+"""Any sequence of runs, kills, redos, retries, cleans, purges, moves and changes, against a model.
+
+The model knows only what an output that is called finished must hold, and what it was made from.
+Set SPINEBOARD_TEST_EXAMPLES for a longer search.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings, strategies
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from kit import campaign as kit
+from kit.agreement import command
+from kit.toy import ToyCampaign, charges
+from spineboard.core.errors import SetupError
+from spineboard_demo.flow_file import write_flow
+
+NAME = "a"
+PATTERNS = strategies.sampled_from(["TXTPT", "TDXT", "TTPD", "TT"])
+KILLS = strategies.none() | strategies.integers(1, 90)
+# Primes, so that a product of them tells which settings made it.
+SETTINGS = {"gain": 2, "spine": 3, "include": 5, "weights": 7}
+
+
+class Campaigns(RuleBasedStateMachine):
+    @initialize(pattern=PATTERNS, finished=strategies.booleans())
+    def begin(self, pattern, finished):
+        self.top, self.numbers = Path(tempfile.mkdtemp()), itertools.count(1)
+        self.toy = ToyCampaign.make(self.top / "0", {NAME: pattern})
+        self.pattern, self.fixed = pattern, ""
+        self.values = dict.fromkeys(SETTINGS, 1)
+        # A retry uses today's settings, so it may mix them on request.
+        self.may_mix = False
+        if finished:
+            self.run(None, None)
+
+    def teardown(self):
+        if hasattr(self, "top"):
+            shutil.rmtree(self.top)
+
+    def _do(self, work, kill):
+        if kill is None:
+            work()
+            return True
+        return not self.toy.killed_at(kill, work)
+
+    @rule(on_change=strategies.sampled_from([None, "redo"]), kill=KILLS)
+    def run(self, on_change, kill):
+        def work():
+            with contextlib.suppress(SetupError):
+                kit.run_here(self.toy.path, on_change=on_change, agree=False)
+
+        account, output = self.toy.account(), self.toy.output(NAME)
+        before = account.code == 0 and not on_change and output.read_bytes()
+        if self._do(work, kill) and on_change:
+            self.may_mix = False
+            assert self.toy.account().code == 0
+        assert not before or output.read_bytes() == before
+
+    @rule(letters=strategies.sampled_from(["", "X", "P", "XP"]), kill=KILLS)
+    def retry(self, letters, kill):
+        self.fixed += letters
+        self.toy.fix(self.fixed)
+        finished = self.toy.account().code == 0
+        self.may_mix |= not finished
+        if (
+            self._do(lambda: command(self.toy.path, "quarantine", "retry", "--all"), kill)
+            and finished
+        ):
+            rows = [row for row, letter in enumerate(self.pattern) if letter in f"T{self.fixed}"]
+            assert list(self.toy.held(NAME)) == rows
+
+    @rule(name=strategies.sampled_from(list(SETTINGS)))
+    def change_a_setting(self, name):
+        self.values[name] = SETTINGS[name] // self.values[name]
+        self.toy.set(name, self.values[name])
+
+    @rule(pattern=PATTERNS)
+    def change_the_input(self, pattern):
+        self.pattern = pattern
+        write_flow(self.toy.source(NAME), pattern, seed=next(self.numbers))
+
+    @rule()
+    def clean(self):
+        self.toy.command("clean", "--intermediates")
+
+    @rule(what=strategies.sampled_from(["", "convert", "infer"]))
+    def purge(self, what):
+        shutil.rmtree(self.toy.state / what, ignore_errors=True)
+
+    @rule()
+    def move(self):
+        self.toy.path = self.toy.path.rename(self.top / f"moved {next(self.numbers)}")
+
+    @invariant()
+    def a_finished_output_is_todays(self):
+        account = self.toy.account()
+        if account.code:
+            return
+        held, vetoed = self.toy.held(NAME), [trigger for _, _, trigger in account.vetoed]
+        assert all(self.pattern[row] in "XP" for row in vetoed)
+        assert list(held) == [r for r, c in enumerate(self.pattern) if c != "D" and r not in vetoed]
+        choices = ([1, SETTINGS[name]] if self.may_mix else [v] for name, v in self.values.items())
+        factors = {a * b * c * d for a, b, c, d in itertools.product(*choices)}
+        given = charges(self.toy.source(NAME))
+        for row, value in held.items():
+            assert any(abs(value - factor * given[row]) < 1.5 for factor in factors), (row, value)
+
+
+@pytest.mark.slow
+def test_no_history_passes_a_wrong_output_off_as_finished(toy_tools):
+    chosen = settings(
+        max_examples=int(os.environ.get("SPINEBOARD_TEST_EXAMPLES", 12)),
+        stateful_step_count=12,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(Campaigns, settings=chosen)

@@ -1,0 +1,100 @@
+"""Assert that every command gives the same account of a campaign, and that the files bear it out."""
+
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from spineboard.campaign import backlog
+from spineboard.campaign.layout import Campaign
+from spineboard.cli import main
+from spineboard.formats import events
+from spineboard.report import build, pictures
+
+
+def command(folder, *words):
+    """Run spineboard in this process, and return its exit status, its output and its messages."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.chdir(folder), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(word) for word in words])
+    return code, out.getvalue(), err.getvalue()
+
+
+@dataclass
+class Account:
+    code: int
+    status: dict
+    quarantined: list
+    veto: list
+    unfinished: set
+
+    @property
+    def stale(self):
+        return {row["file"]: row["why"] for row in self.status["stale"]}
+
+    @property
+    def vetoed(self):
+        return [(row["file"], row["stage"], row["trigger_id"]) for row in self.veto]
+
+
+def agreed(folder):
+    """Return the one account that `status`, the plan, `verify`, the lists and the report give."""
+    folder = Path(folder).absolute()
+    code, text, said = command(folder, "status", "--format", "json")
+    assert text, said
+    status = json.loads(text)
+    files, counts, stale = status["files"], status["events"], {r["file"] for r in status["stale"]}
+    finished = files["complete"] + files["with_losses"]
+    assert sum(files.values()) == status["total"]
+    assert (code == 0) == (finished == status["total"])
+
+    campaign = Campaign.load(folder / "config.yaml")
+    plan = backlog.find(campaign)
+    planned = [*plan.held, *plan.to_adopt, *(f for each in plan.work.values() for f in each)]
+    assert {name for names in plan.stale.values() for name in names} == stale
+    unfinished = {file.name for file in planned} | stale
+    assert len(unfinished) == status["total"] - finished == sum(status["unfinished"].values())
+
+    verified, text, _ = command(folder, "verify")
+    assert f"Verified {finished} of {status['total']} " in text, text
+    assert (verified == 0) == (code == 0), text
+    assert verified == 3 or not stale, text
+    if code == 0:
+        sums = (
+            f"{counts['written']} written + {counts['dropped']} dropped + {counts['quarantined']}"
+        )
+        assert sums in text.replace(",", ""), text
+
+    listed = json.loads(command(folder, "quarantine", "list", "--format", "json")[1])
+    _, text, said = command(folder, "quarantine", "veto", "--format", "json")
+    veto = json.loads(text)
+    assert len(listed) == counts["quarantined"]
+    assert ("not final" in said) == bool(unfinished), said
+    ids = {row["id"] for row in listed}
+    assert ids <= {row["id"] for row in veto}
+    assert all(row["id"] in ids or row["file"] in unfinished for row in veto)
+
+    page = folder.parent / f".{folder.name}.agreed.html"
+    report = build.write(page, campaign, pictures.Budget(seconds=0))
+    page.unlink()
+    assert (report.overview.files, report.overview.events) == (files, counts)
+    assert {event["id"] for event in report.evidence.events} == ids
+    assert report.overview.verdict().text.startswith("Finished") == (code == 0)
+
+    _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, counts["dropped"])
+    return Account(code, status, listed, veto, unfinished)
+
+
+def _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, dropped):
+    """Ask the files themselves, since the commands could all be wrong alike."""
+    for file in campaign.files():
+        if file.name in unfinished or not file.source.is_file():
+            continue
+        given = events.trigger_ids(file.source)
+        kept = events.trigger_ids(Path(campaign.output(file, campaign.stages[-1]))) or []
+        lost = {row["trigger_id"] for row in veto if row["file"] == file.name}
+        assert lost.isdisjoint(kept), file.name
+        if given is not None and not campaign.config.spine.args:
+            dropped -= len(set(given) - set(kept) - lost)
+    assert dropped >= 0, "an output lacks triggers that are neither vetoed nor dropped"

@@ -1,0 +1,82 @@
+"""Plan a run as `on_change` allows, and refuse before anything is queued where it does not."""
+
+from collections.abc import Iterator, Mapping
+
+from spineboard.campaign import backlog
+from spineboard.campaign.backlog import Backlog
+from spineboard.campaign.layout import Campaign
+from spineboard.config import OnChange
+from spineboard.core import words
+from spineboard.core.errors import SetupError
+from spineboard.core.messages import printable
+from spineboard.core.records import Provenance
+from spineboard.supervisor import drift
+from spineboard.supervisor.standing import Why
+
+CHOICES = """\
+Undo the change, or add one of these to the `snakemake` command:
+  --config on_change=keep   leave finished files, and start partly done ones again
+  --config on_change=mix    also keep the finished events of partly done files
+  --config on_change=redo   make the stale files again as well"""
+_MOST_SHOWN = 10
+
+
+def stale_files(left: Backlog) -> list[str]:
+    """Say which files are stale, and why."""
+    lines = [
+        f"{words.count(len(names), 'file')} finished {stage}, but {change.text}: {words.some(names)}."
+        for (stage, change), names in left.stale.items()
+    ]
+    if lines[_MOST_SHOWN:]:
+        lines[_MOST_SHOWN:] = ["`spineboard status` names the others."]
+    return list(map(printable, lines))
+
+
+def unlike_launches(
+    campaign: Campaign, left: Backlog, probed: Mapping[str, Provenance | None]
+) -> Iterator[str]:
+    """Say what a job would find changed as its tool started."""
+    for name, now in probed.items():
+        stage, earlier = campaign.stage(name), dict(left.begun_with.get(name, {}))
+        if name in left.finished_with:
+            ledger = drift.read_ledger(stage)
+            if before := ledger["provenance"] if ledger else left.finished_with[name]:
+                earlier = {"the earlier files": before} | earlier
+        for what, then in earlier.items() if now else ():
+            if now and (changes := drift.differences(stage, then, now)):
+                yield printable(f"{stage.block}: since the work on {what}, {'; '.join(changes)}.")
+                break
+
+
+def _refuse(lines: list[str]) -> None:
+    if lines:
+        raise SetupError("\n".join([*lines, f"Nothing was started. {CHOICES}"]))
+
+
+def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) -> Backlog:
+    """Return the run's work. It writes nothing."""
+    probed = {}
+    if on_change == "redo":
+        # Only the tool knows its version, and configs that cannot be seen from outside its image.
+        probed = {name: campaign.stage(name).provenance() for name in campaign.stages}
+    left = backlog.find(campaign, on_change, retry_failed, probed)
+    # A changed input holds up only its own file, while there are others to do.
+    of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
+    if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
+        _refuse(stale_files(left))
+    return left
+
+
+def begin(campaign: Campaign, left: Backlog) -> None:
+    """Start each tool that has earlier work to be like, and record what the user has chosen."""
+    if left.on_change == "stop":
+        stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
+        probed = {name: campaign.stage(name).provenance() for name in stages}
+        _refuse(list(unlike_launches(campaign, left, probed)))
+    for name in campaign.stages:
+        stage = campaign.stage(name)
+        if left.on_change != "stop":
+            kept = set() if left.on_change == "redo" else left.kept.get(name, set()) - {""}
+            drift.write_ledger(stage, left.probed.get(name), kept)
+        elif name not in left.finished_with and drift.campaign_provenance(stage):
+            drift.write_ledger(stage, None)

@@ -1,0 +1,71 @@
+"""What commands work on: a campaign, or the state that single-file commands have left."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from spineboard.campaign import sidecar
+from spineboard.campaign.inputs import File
+from spineboard.config import OnChange
+from spineboard.core.task import Task
+from spineboard.stage.base import Stage
+from spineboard.supervisor.drift import Today
+from spineboard.supervisor.facts import Place
+from spineboard.supervisor.options import Options
+from spineboard.supervisor.standing import Standing
+
+# For each stage, some keys of its block of the config.
+Changes = Mapping[str, Mapping[str, Any]]
+
+
+class Subject(ABC):
+    """Some files, and the chain of stages that each goes through."""
+
+    folder: Path
+    state_root: Path
+    stages: tuple[str, ...]
+
+    @abstractmethod
+    def files(self) -> list[File]:
+        """Return the files in name order."""
+
+    def archived(self) -> list[File]:
+        """Return the files that were run once, and are no longer among the inputs."""
+        return []
+
+    @abstractmethod
+    def places(self, file: File) -> list[Place]:
+        """Return the file's paths at each of its stages, in order."""
+
+    @abstractmethod
+    def stage_for(self, place: Place) -> Stage:
+        """Make the stage that runs a file."""
+
+    @abstractmethod
+    def changed(self, changes: Changes) -> "Subject":
+        """Return the same files, with some of the stages' settings replaced."""
+
+    def write_sidecars(self, chain: Sequence[Standing]) -> None:
+        """Make the sidecars of a file's products describe them as they are now."""
+        sidecar.write(chain, None)
+
+    def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
+        """Return each stage's settings, where a config says what they should be."""
+        return {}
+
+    def options(self) -> Options:
+        """Return the supervisor's options."""
+        return Options()
+
+    def task(self, file: File, stage: str) -> Task:
+        """Describe one file at one stage."""
+        upstream = None
+        for place in self.places(file):
+            state = Path(place.state)
+            if place.stage == stage:
+                return Task(
+                    place.name, Path(place.source), Path(place.output), state, upstream, state
+                )
+            upstream = state
+        raise KeyError(stage)

@@ -1,0 +1,53 @@
+"""spineboard's own record inside a product, which makes the product its own account.
+
+In HDF5 it is an attribute of `info`. In a ROOT file it follows the end that the header states,
+where ROOT never reads: scripts take every key of a LArCV file for a tree.
+"""
+
+import json
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from spineboard.formats import events
+from spineboard.formats.unreadable import reading
+
+_MARK = b"\nspineboard record\n"
+# From this version of the header on, ROOT's offsets have 64 bits.
+_LARGE_FILE = 1_000_000
+
+
+def _seek_end_of_root(stream: BinaryIO) -> None:
+    header = stream.read(20)
+    (version,) = struct.unpack_from(">i", header, 4)
+    stream.seek(*struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12))
+
+
+def read(path: Path) -> str | None:
+    """Return the record's JSON, or None if there is none. May raise `Unreadable`."""
+    kind = events.kind(path)
+    with reading(path):
+        if kind == "larcv":
+            with path.open("rb") as stream:
+                _seek_end_of_root(stream)
+                return stream.read().partition(_MARK)[2].decode() or None
+        from spineboard.formats import spine_hdf5
+
+        found = spine_hdf5.read_record(path) if kind == "spine" else None
+        return json.dumps(found) if found else None
+
+
+def write(path: Path, record: Mapping[str, Any]) -> None:
+    """Store the record, in place of any earlier one."""
+    if events.kind(path) != "larcv":
+        from spineboard.formats import spine_hdf5
+
+        spine_hdf5.write_record(path, dict(record))
+        return
+    with path.open("r+b") as stream:
+        _seek_end_of_root(stream)
+        end = stream.tell()
+        stream.seek(end + len(stream.read().partition(_MARK)[0]))
+        stream.write(_MARK + json.dumps(record).encode())
+        stream.truncate()

@@ -1,0 +1,55 @@
+"""Write back what had to be rebuilt about a file: its summaries and its catalogue metadata."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from spineboard.campaign import sidecar
+from spineboard.campaign.assess import look
+from spineboard.campaign.backlog import needs_mending
+from spineboard.campaign.layout import Campaign, File
+from spineboard.core.records import Summary
+from spineboard.jobs import adoption
+from spineboard.store import lease, summary
+from spineboard.supervisor.drift import Today
+from spineboard.supervisor.facts import Product, relocated, stamped
+from spineboard.supervisor.standing import Standing
+
+
+def _completed(standing: Standing, today: Today) -> Summary:
+    made = today.upgraded(relocated(standing.facts))
+    if standing.facts.product is not Product.OURS or not made["publications"]:
+        return made
+    *earlier, last = made["publications"]
+    if not last["size"]:
+        last = last | {"size": Path(made["output"]).stat().st_size}
+    # The sidecar still has the checksum of the output as it was published.
+    for old in sidecar.ours(made["output"]).values() if last["adler32"] is None else ():
+        counts = old["metadata"].get("core.event_count"), old.get("size")
+        again = len(old["metadata"].get("spineboard.earlier_adler32", ()))
+        if counts == (last["events"], last["size"]) and again == len(earlier):
+            last = last | {"adler32": old["checksums"]["adler32"]}
+    return made | {"publications": [*earlier, last]}
+
+
+def _mend(campaign: Campaign, file: File, today: dict[str, Today]) -> None:
+    """A file that another process holds is left to it."""
+    found = look(campaign, file, {})
+    if folders := [each.place.state for each in found.chain if needs_mending(each)]:
+        with lease.holding(folders) as held:
+            if not held:
+                return
+            for each in filter(needs_mending, look(campaign, file, {}).chain):
+                if each.place.state in folders:
+                    made = stamped(_completed(each, today[each.place.stage]))
+                    held[folders.index(each.place.state)].check()
+                    summary.write(Path(each.place.state), made)
+        found = look(campaign, file, {})
+    campaign.write_sidecars(found.chain)
+
+
+def look_after(campaign: Campaign, files: Iterable[File]) -> None:
+    """Mend the files' records, and adopt their foreign products."""
+    today = campaign.settings_today()
+    for file in dict.fromkeys(files):
+        _mend(campaign, file, today)
+        adoption.adopt(campaign, file)

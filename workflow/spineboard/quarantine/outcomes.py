@@ -1,0 +1,92 @@
+"""Read from the state what a retry did, wherever it ran."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from spineboard.campaign.assess import Assessment, look
+from spineboard.campaign.subject import Subject
+from spineboard.core.errors import SpineboardError, TryAgain
+from spineboard.core.records import QuarantinedEvent
+from spineboard.quarantine.listing import Row
+from spineboard.quarantine.requests import Request, checksum
+from spineboard.stages import STAGES
+from spineboard.supervisor.facts import Product
+from spineboard.supervisor.standing import Standing, Why
+
+FOLDED_BACK, STILL_FAILS, UNFINISHED = "folded back", "still fails", "unfinished"
+
+
+@dataclass
+class Result:
+    """What became of each event, and the outputs whose checksums changed."""
+
+    events: list[Row] = field(default_factory=list)
+    changed: list[Row] = field(default_factory=list)
+    # The requests that need nothing more.
+    settled: list[Request] = field(default_factory=list)
+
+    def exit_status(self, errors: Sequence[SpineboardError]) -> int:
+        """An event that still fails is a loss like any other, and no failure of the command."""
+        if errors:
+            return min(error.exit_status for error in errors)
+        unfinished = any(event["outcome"] == UNFINISHED for event in self.events)
+        return TryAgain.exit_status if unfinished else 0
+
+
+def lags(standing: Standing) -> bool:
+    """Say whether a product has yet to be made from its input as that is now."""
+    return not standing.stands or bool(standing.has(Why.FOLD_BACK, Why.INPUT))
+
+
+def _same(lost: QuarantinedEvent, event: Row) -> bool:
+    """An id changes when its file runs again whole with other entries. Its trigger does not."""
+    now = dict(lost)
+    trigger = ("trigger_id", "trigger_time_s", "trigger_time_ns", "size")
+    alike = event["trigger_id"] is not None and all(now[key] == event[key] for key in trigger)
+    return now["id"] == event["id"] or (alike and event["flow_row"] is None)
+
+
+def _outcome(request: Request, found: Assessment, event: Row) -> tuple[str, str | None]:
+    own = found.at(event["stage"])
+    if own is None or own.summary is None or not own.stands:
+        return UNFINISHED, None
+    for again in (lost for lost in own.summary["quarantined"] if _same(lost, event)):
+        return UNFINISHED if again["time"] == event["time"] else STILL_FAILS, again["signature"]
+    for later in found.chain[found.chain.index(own) + 1 :]:
+        if later.place.stage in request.before and lags(later):
+            return UNFINISHED, None
+        for crash in later.summary["quarantined"] if later.summary else ():
+            if crash["flow_row"] == event["flow_row"]:
+                tool = STAGES[later.place.stage].tool
+                return f"converted, then quarantined by {tool} as {crash['id']}", crash["signature"]
+    return "dropped on purpose" if event["entry"] in own.summary["dropped"] else FOLDED_BACK, None
+
+
+def conclude(subject: Subject, requests: Sequence[Request]) -> Result:
+    """Tell what became of the requests, and finish the sidecars."""
+    result = Result()
+    for request in requests:
+        found, settled = look(subject, request.found.file, {}), True
+        subject.write_sidecars(found.chain)
+        for event in request.events:
+            outcome, signature = _outcome(request, found, event)
+            row = {key: event[key] for key in ("id", "file", "stage", "entry")}
+            result.events.append(row | {"outcome": outcome, "signature": signature})
+            settled &= outcome != UNFINISHED
+        for each in found.chain:
+            before = request.before.get(each.place.stage)
+            if not (before and each.summary and each.facts.product is Product.OURS):
+                continue
+            if (adler32 := checksum(each)) != before["adler32"]:
+                result.changed.append(
+                    {
+                        "output": each.place.output,
+                        "old_adler32": before["adler32"],
+                        "new_adler32": adler32,
+                        "events": each.summary["written"],
+                        "stale_copy": before["archived"],
+                    }
+                )
+        if settled:
+            result.settled.append(request)
+    return result

@@ -1,0 +1,168 @@
+"""Today's settings, how work made earlier differs from them, and what the user has agreed to."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from spineboard.config import OnChange
+from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import stamp, token
+from spineboard.core.records import MadeWith, Provenance, Summary
+from spineboard.stage.base import Stage
+from spineboard.store import stored, summary
+from spineboard.supervisor.standing import Change, Why
+
+
+class DriftLedger(TypedDict):
+    """What a campaign's files are being made with, and the changes that `keep` has passed."""
+
+    format: int
+    provenance: Provenance | None
+    kept: NotRequired[list[str]]
+
+
+def _path(stage: Stage) -> Path:
+    return stage.root / f"provenance-{stage.name}.json"
+
+
+def read_ledger(stage: Stage) -> DriftLedger | None:
+    """Return the stage's ledger. Without one the user is only asked again."""
+    return stored.load_cache(_path(stage), DriftLedger)
+
+
+def write_ledger(stage: Stage, provenance: Provenance | None, kept: set[str] | None = None) -> None:
+    """Set what files must be like from now on, and add to the changes that are passed."""
+    old = read_ledger(stage)
+    tokens = sorted({*(old.get("kept", []) if old else []), *(kept or ())})
+    if (new := DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens)) != old:
+        stored.save(_path(stage), new)
+
+
+def campaign_provenance(stage: Stage) -> Provenance | None:
+    """Return what the campaign's files are being made with."""
+    return ledger["provenance"] if (ledger := read_ledger(stage)) else None
+
+
+def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
+    """Say in words how today's provenance differs. Weights may move without being a change."""
+    changes = [
+        f"{name} {old['versions'].get(name)} became {new['versions'].get(name)}"
+        for name in sorted(old["versions"].keys() | new["versions"].keys())
+        if old["versions"].get(name) != new["versions"].get(name)
+    ]
+    if old["config_hash"] != new["config_hash"] and old["config_hash"] != _verbatim(stage):
+        changes.append("the resolved config changed")
+    if sorted(old["weights"].values()) != sorted(new["weights"].values()):
+        changes.append("the weights changed")
+    return changes
+
+
+def _verbatim(stage: Stage) -> str | None:
+    """Release 1.0.0 hashed the text of a config that the tool does not resolve."""
+    path = stage.config_path
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path else None
+
+
+def keep_campaign_alike(stage: Stage, now: Provenance, on_change: OnChange) -> None:
+    """Refuse to make a file unlike the campaign's earlier ones, unless the user has agreed."""
+    before = campaign_provenance(stage)
+    changes = differences(stage, before, now) if before else []
+    if changes and on_change == "stop":
+        raise SetupError(
+            f"since this campaign's earlier files were made, {'; '.join(changes)}. Undo that, or "
+            "run with `--config on_change=keep` to leave those files, or `redo` to make them again."
+        )
+    if changes:
+        write_ledger(stage, now)
+
+
+def note_published(stage: Stage, provenance: Provenance) -> None:
+    """The first published file sets what the others must be like. A failed one sets nothing."""
+    if campaign_provenance(stage) is None:
+        write_ledger(stage, provenance)
+
+
+@functools.lru_cache(maxsize=16)
+def _sha256(path: Path, *_stamp: object) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class Today:
+    """One stage's settings as they can be seen without a launch. Each file is read once.
+
+    `provenance` is what a launch would record, where that is known.
+    """
+
+    def __init__(self, stage: Stage, on_change: OnChange, ledger: DriftLedger | None) -> None:
+        self.stage = stage
+        self.provenance = ledger["provenance"] if ledger else None
+        self.request, self.verbatim_request = stage.request(), stage.request(verbatim=True)
+        self._kept = set(ledger.get("kept", []) if ledger else [])
+        self._keeps_all = on_change in ("keep", "mix")
+        self._seen: dict[str, Change | None] = {}
+
+    def change(self, made: Summary) -> Change | None:
+        """Say how a product's settings differ from today's, if they do."""
+        key = repr((summary.made_with(made), made["provenance"]))
+        if key not in self._seen:
+            self._seen[key] = self._compare(made)
+        return self._seen[key]
+
+    def upgraded(self, made: Summary) -> Summary:
+        """Put today's hashes in place of release 1.0.0's, which a comment would change."""
+        old, new = self.verbatim_request, self.request
+        made_with = [
+            s | {"request": new} if s["request"] == old else s for s in summary.made_with(made)
+        ]
+        provenance, path = made["provenance"], self.stage.config_path
+        if path and (text := _verbatim(self.stage)) in [p["config_hash"] for p in provenance]:
+            digest = self.stage.digest(path.read_bytes())
+            provenance = [
+                p | {"config_hash": digest} if p["config_hash"] == text else p for p in provenance
+            ]
+        return made | {"made_with": made_with, "provenance": provenance}
+
+    def _compare(self, made: Summary) -> Change | None:
+        found = [self._differences(settings, made) for settings in summary.made_with(made)]
+        if found and all(found):
+            name = token("d", json.dumps([summary.made_with(made), [list(f) for f in found]]))
+            why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
+            return Change(why, "; ".join(found[-1].values()), name)
+        # Only a retry or `mix` mixes settings, and only a launch shows versions: both were chosen.
+        if any(found) or made["provenance"][1:]:
+            return Change(Why.KEPT, "some of its events were made with other settings")
+        if self.provenance and made["provenance"]:  # noqa: SIM102
+            if texts := differences(self.stage, made["provenance"][0], self.provenance):
+                return Change(Why.KEPT, "; ".join(texts))
+        return None
+
+    def _differences(self, then: MadeWith, made: Summary) -> dict[str, str]:
+        """Return each change in words, under today's digest of what has changed."""
+        found, base = {}, self.stage.base
+        if then["request"] not in (self.request, self.verbatim_request):
+            found[self.request] = self._describe_request(made)
+        # A file that cannot be seen from here is judged when the tool starts.
+        for name, digest in then["includes"].items():
+            path = base / name
+            if path.is_file() and (now := self.stage.digest(path.read_bytes())) != digest:
+                found[now] = f"the included config {name} has been edited"
+        for name, digest in then["weights"].items():
+            path = base / name
+            if (seen := stamp(path)) and (now := _sha256(path, *seen)) != digest:
+                found[now] = f"the weights {name} have changed"
+        return found
+
+    def _describe_request(self, made: Summary) -> str:
+        block, then = self.stage.block, made["tool"]
+        now = self.stage.settings.model_dump(mode="json")
+        changes = [
+            f"{block}.{key} went from {then[key]!r} to {now[key]!r}"
+            for key in ("command", "args", "config", "container")
+            if key in then and then[key] != now[key]
+        ]
+        return "; ".join(changes) or f"{now['config']} has been edited"

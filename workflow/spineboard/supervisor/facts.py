@@ -1,0 +1,162 @@
+"""Gather what is on disk about one file at one stage. It only reads.
+
+Truth flows one way: the product's own record, then the journal, then the summary.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from spineboard.core.errors import FileError
+from spineboard.core.fingerprint import Stamp, fingerprint, stamp
+from spineboard.core.records import Summary
+from spineboard.core.vocabulary import Unit
+from spineboard.formats import events
+from spineboard.store import summary
+from spineboard.store.journal import Journal
+from spineboard.supervisor import product
+from spineboard.supervisor.timeline import Timeline
+
+
+class Place(NamedTuple):
+    """One file at one stage, as text, which is much cheaper than a `Task`."""
+
+    name: str
+    stage: str
+    unit: Unit
+    source: str
+    output: str
+    state: str
+
+    def blank(self) -> Summary:
+        """Return a summary that knows only these paths."""
+        return summary.blank(self.stage, self.name, self.source, self.output)
+
+
+class Product(Enum):
+    """What lies at the product's path."""
+
+    ABSENT = auto()
+    OURS = auto()  # the summary's last publication
+    ALTERED = auto()  # ours once, and changed since
+    FOREIGN = auto()
+
+
+_BEYOND_MENDING = (Product.ABSENT, Product.ALTERED)
+
+
+@dataclass(slots=True)
+class Facts:
+    """`cached` says that `summary.json` holds all this, so that the next look is quick."""
+
+    place: Place
+    summary: Summary | None
+    product: Product
+    cached: bool
+    # The input as it is today. None if it is gone, or if nothing was made from it.
+    source_stamp: Stamp | None = None
+    source_fingerprint: str | None = None
+
+
+def replay(place: Place, published: str | None = None) -> Summary | None:
+    """Derive the summary from the journal. `published` is the product's fingerprint."""
+    records = Journal(Path(place.state)).records
+    if not records[1:]:
+        return None
+    timeline = Timeline(place.unit, records)
+    # A wrapper that was killed as it published has left only its promise.
+    if (promised := timeline.open_publication) and promised["fingerprint"] == published:
+        timeline.apply(promised | {"t": "published"})
+    return timeline.summarise(place.blank())
+
+
+def _candidates(place: Place, cached: Summary | None, published: str) -> Iterator[Summary]:
+    yield from filter(None, [cached])
+    yield from filter(None, [replay(place, published)])
+
+
+def _identify(place: Place, cached: Summary | None) -> tuple[Summary | None, Product]:
+    """Find the account that fits the product, when the summary does not vouch for it."""
+    now, known = fingerprint(place.output), None
+    for made in _candidates(place, cached, now):
+        # Release 1.0.0 took no fingerprint of what it adopted.
+        last = [publication["fingerprint"] for publication in made["publications"][-1:]]
+        if last == [now] or (not last and made["status"] == "complete"):
+            return made, Product.OURS
+        known = known if known and known["publications"] else made
+    ours = known is not None and bool(known["publications"]) and not known["adopted"]
+    try:
+        if (found := product.read(place.output)) is None:
+            events.count(Path(place.output))
+            return known, Product.FOREIGN
+        rebuilt = product.own_summary(found, place.blank())
+    except FileError:
+        return known, Product.ALTERED if ours else Product.FOREIGN
+    if (
+        known
+        and ours
+        and rebuilt["publications"][-1]["time"] in (0, known["publications"][-1]["time"])
+    ):
+        return known, Product.ALTERED
+    return rebuilt, Product.OURS
+
+
+def gather(place: Place) -> Facts:
+    """Read the summary, and go further back only where it is lost or does not fit the files."""
+    cached, output = summary.read(place.state), stamp(place.output)
+    stamps = cached.get("stamps", {}) if cached else {}
+    if output is None:
+        made, state = cached, Product.ABSENT
+        if made is None and os.path.isdir(place.state):
+            made = replay(place)
+    elif cached and stamps.get("output") == output:
+        refused = cached["adopted"] and cached["status"] == "failed"
+        made, state = cached, Product.FOREIGN if refused else Product.OURS
+    else:
+        made, state = _identify(place, cached)
+    fits = made is cached and (stamps.get("output") == output or state in _BEYOND_MENDING)
+    return with_source(Facts(place, made, state, fits))
+
+
+def with_source(facts: Facts) -> Facts:
+    """Add what the input is today. It is read only if it was touched since the last look."""
+    made, facts.source_stamp = facts.summary, stamp(facts.place.source)
+    if made and made["source_fingerprint"] and facts.source_stamp:
+        facts.source_fingerprint = made["source_fingerprint"]
+        if made.get("stamps", {}).get("source") != facts.source_stamp:
+            facts.source_fingerprint = _readable_fingerprint(facts.place.source)
+            facts.cached &= facts.source_fingerprint != made["source_fingerprint"]
+    return facts
+
+
+def relocated(facts: Facts) -> Summary:
+    """Return the summary with the paths that its files have today."""
+    assert facts.summary is not None
+    place, made = facts.place, summary.located(facts.summary, facts.place.state)
+    return made | {"name": place.name, "source": place.source, "output": place.output}
+
+
+def _readable_fingerprint(path: str) -> str | None:
+    try:
+        return fingerprint(path)
+    except (FileNotFoundError, PermissionError):
+        return None
+
+
+def stamped(made: Summary) -> Summary:
+    """Add the stamps of the input and the product, where they are the files that it describes."""
+    last = made["publications"][-1]["fingerprint"] if made["publications"] else None
+    described = {
+        "source": (made["source"], made["source_fingerprint"]),
+        "output": (made["output"], last),
+    }
+    stamps = {}
+    for key, (path, expected) in described.items():
+        if (now := stamp(path)) and (
+            _readable_fingerprint(path) == expected if expected else made["adopted"]
+        ):
+            stamps[key] = now
+    return made | {"stamps": stamps}

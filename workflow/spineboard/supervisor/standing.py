@@ -1,0 +1,124 @@
+"""Where one file stands at one stage. This is pure, and nothing else has an opinion on it."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from spineboard.core.errors import InputError
+from spineboard.core.records import Summary
+from spineboard.store import summary
+from spineboard.supervisor.facts import Facts, Place, Product
+
+
+class State(StrEnum):
+    """A product that is `CURRENT` or `STALE` stands, and is spineboard's or adopted."""
+
+    MISSING = auto()
+    FOREIGN = auto()
+    PARTIAL = auto()
+    FAILED = auto()
+    STALE = auto()
+    CURRENT = auto()
+
+
+class Why(Enum):
+    """How a product differs from what would be made today."""
+
+    INPUT = auto()
+    SETTINGS = auto()
+    ALTERED = auto()  # the product itself is not as it was published
+    FOLD_BACK = auto()  # its input has gained rows, which any run takes in
+    KEPT = auto()  # other settings, which the user chose to keep: only `redo` minds
+
+
+class Change(NamedTuple):
+    """`token` names a change of settings in the drift ledger."""
+
+    why: Why
+    text: str
+    token: str = ""
+
+
+@dataclass(slots=True)
+class Standing:
+    """`changes` are those of the last product, even of one that has been cleaned away."""
+
+    facts: Facts
+    state: State
+    changes: list[Change]
+
+    @property
+    def place(self) -> Place:
+        return self.facts.place
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.facts.summary
+
+    @property
+    def stands(self) -> bool:
+        """Whether there is a finished product."""
+        return self.state in (State.CURRENT, State.STALE)
+
+    @property
+    def waits_for_input(self) -> bool:
+        """Whether it failed because of an input that has not changed since."""
+        stopped = self.summary and self.summary["stopped"]
+        if self.state is not State.FAILED or not stopped or stopped["blame"] != InputError.blame:
+            return False
+        return stopped.get("source_stamp") == self.facts.source_stamp
+
+    def has(self, *reasons: Why) -> list[Change]:
+        """Return the changes of these kinds."""
+        return [change for change in self.changes if change.why in reasons]
+
+
+def _input_change(facts: Facts, made: Summary, upstream: Summary | None) -> Change | None:
+    used, now = made["source_fingerprint"], facts.source_fingerprint
+    lineage = summary.lineage(upstream) if upstream else []
+    if upstream and lineage and upstream["status"] != "complete" and used in lineage:
+        return Change(Why.INPUT, "its input is being made again")
+    # An intermediate may have been cleaned away.
+    now = now or next(iter(lineage), None)
+    if used and now and used != now:
+        if lineage[:1] == [now] and used in lineage:
+            return Change(Why.FOLD_BACK, "its input has recovered rows that it lacks")
+        return Change(Why.INPUT, f"its input {facts.place.source} has changed")
+    if upstream and _took_a_remake_for_a_fold_back(made, upstream, lineage):
+        return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")
+    return None
+
+
+def _took_a_remake_for_a_fold_back(made: Summary, upstream: Summary, lineage: list[str]) -> bool:
+    """Release 1.0.0 kept its events when its input was made again, with the same rows."""
+    first = len(upstream["publications"]) - len(lineage)
+    if not first or not made["attempts"]:
+        return False
+    earlier, remade = upstream["publications"][first - 1 : first + 1]
+    if "extends" in remade or remade["fingerprint"] == earlier["fingerprint"]:
+        return False
+    return summary.written_since(made, remade["time"]) < made["written"]
+
+
+def judge(facts: Facts, settings: Change | None, upstream: Summary | None) -> Standing:
+    """`settings` is how the summary's differ from today's. `upstream` made the input."""
+    made, product = facts.summary, facts.product
+    if product is Product.FOREIGN:
+        # A refusal holds until the product or its input changes.
+        stamps = made.get("stamps", {}) if made and made["status"] == "failed" else {}
+        refused = facts.cached and stamps.get("source") == facts.source_stamp
+        return Standing(facts, State.FAILED if refused else State.FOREIGN, [])
+    if made is None:
+        return Standing(facts, State.MISSING, [])
+    if made["status"] != "complete":
+        if made["adopted"]:
+            return Standing(facts, State.MISSING, [])
+        return Standing(facts, State.FAILED if made["status"] == "failed" else State.PARTIAL, [])
+    changes = [change for change in (_input_change(facts, made, upstream), settings) if change]
+    if product is Product.ABSENT:
+        return Standing(facts, State.MISSING, changes)
+    if product is Product.ALTERED:
+        text = f"{facts.place.output} has changed since it was published"
+        changes.insert(0, Change(Why.ALTERED, text))
+    stale = any(change.why is not Why.KEPT for change in changes)
+    return Standing(facts, State.STALE if stale else State.CURRENT, changes)
