@@ -34,7 +34,7 @@ class Campaign(Subject):
     """A config and its inputs. Making one reads nothing and writes nothing."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.folder = config, config.folder
+        self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
         self.stages = tuple(name for name, kind in STAGES.items() if getattr(config, kind.block))
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
@@ -170,7 +170,6 @@ class Campaign(Subject):
 
     def options(self, **changes: Any) -> Options:
         """Return the supervisor's options as the config has them, but for `changes`."""
-
         config = self.config
         options = Options(config.recovery, config.site_patterns(), config.on_change, campaign=True)
         return dataclasses.replace(options, **changes)

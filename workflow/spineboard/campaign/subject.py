@@ -7,7 +7,7 @@ from typing import Any
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.inputs import File
-from spineboard.config import OnChange
+from spineboard.config import Config, OnChange
 from spineboard.core.task import Task
 from spineboard.stage.base import Stage
 from spineboard.supervisor.drift import Today
@@ -25,6 +25,7 @@ class Subject(ABC):
     folder: Path
     state_root: Path
     stages: tuple[str, ...]
+    brake_after: int = Config.model_fields["brake_after"].default
 
     @abstractmethod
     def files(self) -> list[File]:
@@ -45,6 +46,12 @@ class Subject(ABC):
     @abstractmethod
     def changed(self, changes: Changes) -> "Subject":
         """Return the same files, with some of the stages' settings replaced."""
+
+    def stage_of(self, file: File, stage: str, gpu: str | None = None) -> Stage:
+        """Make one of a file's stages. Each `Supervisor` needs its own."""
+        made = self.stage_for(next(place for place in self.places(file) if place.stage == stage))
+        made.gpu = gpu
+        return made
 
     def write_sidecars(self, chain: Sequence[Standing]) -> None:
         """Make the sidecars of a file's products describe them as they are now."""

@@ -22,7 +22,7 @@ from spineboard.cli import _state
 from spineboard.core import words
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.core.messages import printable
-from spineboard.quarantine import jobs, listing, outcomes, requests, retry, veto, views
+from spineboard.quarantine import listing, outcomes, requests, retry, veto, views
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.script import anchored
@@ -219,10 +219,9 @@ def _retry(args: argparse.Namespace) -> int:
     for note in notes if chosen else notes or ["No quarantined event to retry."]:
         logger.warning(note)
     stop = stop_on_signals()
-    engine = jobs.engine(args.profile, stop) if args.profile else retry.here(stop)
-    errors = (
-        retry.run(subject.changed(_changes(args, chosen)), chosen, engine, stop) if chosen else []
-    )
+    errors = []
+    if chosen:
+        errors = retry.run(subject.changed(_changes(args, chosen)), chosen, args.profile, stop)
     result = outcomes.conclude(subject, chosen)
     if args.format == "json":
         print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))

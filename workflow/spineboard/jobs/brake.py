@@ -38,7 +38,7 @@ class Brake:
         # One bad node fails in all of its slots at once.
         (alike / note_name(stopped["node"] if stopped["blame"] == "node" else name)).touch()
         count = len(os.listdir(alike))
-        if count >= self._run.campaign.config.brake_after and not self.reason:
+        if count >= self._run.subject.brake_after and not self.reason:
             self._run.note(
                 f"brakes/{self._stage}",
                 f"{words.count(count, 'file')} in a row failed alike at {self._stage}, so this run "

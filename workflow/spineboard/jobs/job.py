@@ -1,6 +1,8 @@
 """One job's files at one stage: a supervisor for each slot, all taking from one queue."""
 
 import contextlib
+import dataclasses
+import json
 import logging
 import threading
 from collections import deque
@@ -9,7 +11,7 @@ from collections.abc import Iterator
 from spineboard.campaign.assess import look
 from spineboard.campaign.layout import File
 from spineboard.core import words
-from spineboard.core.errors import Interrupted, SpineboardError, TryAgain
+from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
 from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
@@ -26,6 +28,13 @@ logger = logging.getLogger(__name__)
 BAD_NODES = "bad-nodes"
 # How often a slot that the job has no room for looks again.
 _SPARE_SECONDS = 1.0
+_REFUSALS = "refusals"
+
+
+def refusals(run: Run) -> list[SpineboardError]:
+    """Return why a retry's jobs gave up on files, which they leave to the command to tell."""
+    kinds = {kind.exit_status: kind for kind in (SetupError, FileError, TryAgain)}
+    return [kinds[status](text) for status, text in map(json.loads, sorted(run.notes(_REFUSALS)))]
 
 
 class Job:
@@ -39,7 +48,7 @@ class Job:
         stop: threading.Event,
     ) -> None:
         self._run, self._stage, self._stop = run, stage, stop
-        self._campaign, self._manifest = run.campaign, manifest
+        self._subject, self._manifest, self._retry = run.subject, manifest, run.retry
         self._files = {file.name: file for file in manifest.files}
         self._brake = Brake(run, stage)
         self._leaving = threading.Event()
@@ -50,11 +59,13 @@ class Job:
         waiting = [file for file in manifest.files if file.name not in self.held]
         self._queue = deque(sorted(waiting, key=lambda file: file.name in self._second_try))
 
-    def work(self, cpus: int) -> None:
+    def work(self, cpus: int, most_slots: int | None = None) -> None:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
+        if not self._queue:
+            return
         gpus = slots.visible_gpus() if STAGES[self._stage].wants_gpu else []
-        parallel = self._campaign.tool(self._stage).parallel
-        chosen = slots.choose(gpus, cpus, parallel, max(1, len(self._queue)))
+        parallel = self._subject.stage_of(self._queue[0], self._stage).settings.parallel
+        chosen = slots.choose(gpus, cpus, parallel, most_slots or len(self._queue))
         slots.fill(chosen, cpus, self._fill_slot)
         left = self._files.keys() - self.finished - self.held
         if reason := self._brake.reason:
@@ -71,11 +82,17 @@ class Job:
         return self._stop.is_set() or self._leaving.is_set() or bool(self._brake.reason)
 
     def _fill_slot(self, seat: Seat) -> None:
-        options = self._campaign.options(on_change=self._run.on_change, stop=self._stop, seat=seat)
+        options = dataclasses.replace(
+            self._subject.options(), on_change=self._run.on_change, stop=self._stop, seat=seat
+        )
+        if self._retry is not None:
+            # A fix changes the settings of a few files, and not those of the campaign.
+            options = dataclasses.replace(options, campaign=False)
         try:
-            with Supervisor(self._campaign.stage(self._stage, seat.gpu), options) as supervisor:
+            stage = self._subject.stage_of(self._manifest.files[0], self._stage, seat.gpu)
+            with Supervisor(stage, options) as supervisor:
                 try:
-                    supervisor.run_all(self._while_there_is_room(seat), self._report)
+                    supervisor.run_all(self._while_there_is_room(seat), self._report, self._retry)
                 finally:
                     seat.vacate()
         except BaseException:
@@ -101,15 +118,16 @@ class Job:
                 )
                 self.held.add(file.name)
             else:
-                yield self._campaign.task(file, self._stage)
+                yield self._subject.task(file, self._stage)
 
     def _input_is_ready(self, file: File) -> bool:
         """Say whether the stage before, if there is one, has a product that this run accepts."""
-        at = self._campaign.stages.index(self._stage)
-        if not at:
+        at = self._subject.stages.index(self._stage)
+        # A retry chose its files stage by stage.
+        if not at or self._retry is not None:
             return True
         redo = self._run.on_change == "redo"
-        chain = look(self._campaign, file, self._campaign.settings_today() if redo else {}).chain
+        chain = look(self._subject, file, self._subject.settings_today() if redo else {}).chain
         return chain[at - 1].state is State.CURRENT and not (redo and chain[at - 1].changes)
 
     def _report(self, task: Task, outcome: Outcome) -> None:
@@ -118,8 +136,9 @@ class Job:
             self._brake.passed()
             self._describe(self._files[task.name])
             return
-        logger.warning(str(outcome))
         stopped = outcome.stopped
+        if self._retry is None or isinstance(outcome, TryAgain):
+            logger.warning(str(outcome))
         if self._stop.is_set() and isinstance(outcome, TryAgain):
             return
         # A file that meets trouble in two submissions is held, or it would condemn every node.
@@ -132,6 +151,8 @@ class Job:
         # On a full disk the notes are lost, which costs only a repeated try.
         with contextlib.suppress(OSError):
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
+            if not elsewhere and self._retry is not None:
+                self._run.note(_REFUSALS, json.dumps([outcome.exit_status, str(outcome)]))
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])
             if not unfit:
@@ -139,6 +160,6 @@ class Job:
 
     def _describe(self, file: File) -> None:
         try:
-            self._campaign.write_sidecars(look(self._campaign, file, {}).chain)
+            self._subject.write_sidecars(look(self._subject, file, {}).chain)
         except (OSError, SpineboardError) as error:
             logger.warning(f"{file.name} is finished, but its catalogue metadata is not: {error}")

@@ -4,27 +4,48 @@ A run's folder holds nothing that a later run needs.
 """
 
 import hashlib
-import json
 import secrets
 import shutil
 import time
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
-from spineboard import config
+from typing_extensions import TypedDict
+
+from spineboard.campaign import portable
 from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign.subject import Subject
 from spineboard.config import OnChange
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
+from spineboard.core.records import Record
+from spineboard.store import stored
 
-FORMAT = 1
 # Relative, so that no text of the user's is in a path that Snakemake reads as a pattern.
 ROOT = Path(".snakemake/spineboard")
 KEPT_DAYS = 30
 # The manifests that are not a pack's.
 ADOPT, CLOSE, HELD = "adopt", "close", "held"
+
+# The id and the time of each conviction that a retry is for.
+Asked = list[tuple[str, float]]
+_Stored = TypeVar("_Stored")
+
+
+class _Settings(TypedDict):
+    format: int
+    subject: Record
+    on_change: OnChange
+    pack_sizes: dict[str, int]
+    retry: Asked | None
+
+
+class _Manifest(TypedDict):
+    format: int
+    files: list[tuple[str, str]]
+    failed_before: list[str]
 
 
 class Manifest(NamedTuple):
@@ -68,50 +89,54 @@ class Run:
         """Return the log of a job's latest submission."""
         return f"{self.folder}/logs/{name}.log"
 
-    def _write(self, name: str, **values: Any) -> None:
-        # Not synced: a run may have a manifest for each file, and no later run needs them.
-        path = self.folder / f"{name}.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"format": FORMAT, **values}))
+    def _write(self, name: str, **values: object) -> None:
+        # A run may have a manifest for each file, and no later run needs them.
+        stored.save(self.folder / f"{name}.json", values, synced=False)
 
-    def _read(self, name: str) -> dict[str, Any]:
+    def _read(self, name: str, model: type[_Stored]) -> _Stored:
         path = self.folder / f"{name}.json"
-        try:
-            values: dict[str, Any] = json.loads(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            values = {}
-        if values.get("format") != FORMAT:
+        if (values := stored.load_cache(path, model)) is None:
             raise SetupError(f"{path} is missing or of another version. Start snakemake again.")
         return values
 
-    def begin(self, campaign: Campaign, on_change: OnChange, pack_sizes: dict[str, int]) -> None:
+    def begin(
+        self,
+        subject: Subject,
+        on_change: OnChange,
+        pack_sizes: dict[str, int],
+        retry: Asked | None = None,
+    ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
             if time.time() - old.stat().st_mtime > KEPT_DAYS * 86400:
                 shutil.rmtree(old, ignore_errors=True)
-        self._write(
-            "run",
-            config=campaign.config.model_dump(mode="json", exclude_unset=True),
-            folder=str(campaign.config.folder),
-            on_change=on_change,
-            pack_sizes=pack_sizes,
-        )
+        packed = portable.pack(subject)
+        self._write("run", subject=packed, on_change=on_change, pack_sizes=pack_sizes, retry=retry)
 
     @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return self._read("run")
+    def _settings(self) -> _Settings:
+        return self._read("run", _Settings)
 
     @cached_property
+    def subject(self) -> Subject:
+        """The files and their settings, as they were when the run began."""
+        return portable.unpack(self._settings["subject"])
+
+    @property
     def campaign(self) -> Campaign:
-        """The campaign as it was when the run began."""
-        path = Path(self._settings["folder"], "config.yaml")
-        return Campaign(config.parse(self._settings["config"], path))
+        """The subject of any run but a retry."""
+        assert isinstance(self.subject, Campaign)
+        return self.subject
 
     @property
     def on_change(self) -> OnChange:
         """What to do with work made under other settings."""
-        on_change: OnChange = self._settings["on_change"]
-        return on_change
+        return self._settings["on_change"]
+
+    @property
+    def retry(self) -> set[tuple[str, float]] | None:
+        """The convictions to try again, or None if this run is no retry."""
+        return None if (asked := self._settings["retry"]) is None else set(asked)
 
     @property
     def pack_sizes(self) -> dict[str, int]:
@@ -125,8 +150,12 @@ class Run:
 
     def manifest(self, name: str) -> Manifest:
         """Return the files of a job."""
-        values = self._read(f"manifests/{name}")
+        values = self._read(f"manifests/{name}", _Manifest)
         return Manifest([File(*file) for file in values["files"]], set(values["failed_before"]))
+
+    def manifest_names(self) -> list[str]:
+        """Return the name of every manifest."""
+        return sorted(path.stem for path in self.folder.glob("manifests/*.json"))
 
     def note(self, kind: str, text: str) -> None:
         """Tell the other jobs something. Each note is a file, so that writers cannot collide."""

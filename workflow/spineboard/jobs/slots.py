@@ -71,11 +71,3 @@ def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T]) -> li
 
     with ThreadPoolExecutor(len(gpus)) as pool:
         return list(pool.map(fill_one, range(len(gpus))))
-
-
-def share_threads(slots: int) -> None:
-    """Divide among the slots the threads that Snakemake gave to the job as a whole."""
-    for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR"):
-        name = f"{library}_NUM_THREADS"
-        if (threads := os.environ.get(name, "")).isdecimal():
-            os.environ[name] = str(max(1, int(threads) // slots))

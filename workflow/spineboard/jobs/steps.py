@@ -3,18 +3,15 @@
 import contextlib
 import itertools
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from spineboard.campaign import sidecar
-from spineboard.campaign.backlog import is_complete
+from spineboard.campaign.assess import look
 from spineboard.core import durable, messages, words
 from spineboard.core.errors import FileError, SpineboardError
-from spineboard.jobs import adoption
+from spineboard.jobs import mending
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import ADOPT, CLOSE, HELD, Run, pack_name, receipt_line
-from spineboard.store import summary
 from spineboard.supervisor.stopping import stop_on_signals
 
 logger = logging.getLogger(__name__)
@@ -55,13 +52,7 @@ def work(run: Run, stage: str, number: str, cpus: int, receipt: Path) -> int:
 
 def adopt(run: Run, receipt: Path) -> int:
     """Check the products that were there before spineboard, and mend missing metadata."""
-    campaign = run.campaign
-    for file in run.manifest(ADOPT).files:
-        adoption.adopt(campaign, file)
-        # An adopted output's checksum would mean reading all of it, beside the controller.
-        made = summary.read(campaign.state(file, campaign.stages[-1]))
-        if made and made["publications"]:
-            sidecar.write(campaign, file)
+    mending.look_after(run.campaign, run.manifest(ADOPT).files)
     receipt.touch()
     return 0
 
@@ -69,15 +60,9 @@ def adopt(run: Run, receipt: Path) -> int:
 def close(run: Run, receipt: Path) -> int:
     """Fail if a file of the run is not finished."""
     campaign = run.campaign
-    last = campaign.stages[-1]
-    given_up = run.notes(f"held/{last}")
-    unfinished = set(run.manifest(HELD).files) | {
-        file
-        for file in run.manifest(CLOSE).files
-        if file.name in given_up
-        or not is_complete(summary.read(campaign.state(file, last)))
-        or not os.path.isfile(campaign.output(file, last))
-    }
+    today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
+    found = (look(campaign, file, today) for file in run.manifest(CLOSE).files)
+    unfinished = set(run.manifest(HELD).files) | {each.file for each in found if each.needed(redo)}
     if unfinished:
         count = words.count(len(unfinished), "file")
         logger.info(f"{count} did not finish. `spineboard status` says why.")

@@ -1,21 +1,17 @@
 """Run quarantined events again after a fix. The supervisor folds back those that pass."""
 
-import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from spineboard.campaign.assess import look
 from spineboard.campaign.inputs import File
 from spineboard.campaign.subject import Subject
 from spineboard.core.errors import FileError, InputError, SpineboardError
+from spineboard.quarantine import submit
 from spineboard.quarantine.outcomes import lags
 from spineboard.quarantine.requests import Request, checksum
-from spineboard.supervisor.files import Supervisor
 from spineboard.supervisor.standing import Standing, Why
-
-# Runs these files at a stage, and the quarantined events with these ids and times.
-Engine = Callable[[Subject, str, list[File], list[tuple[str, float]]], list[SpineboardError]]
 
 
 def check_source(standing: Standing, remade: bool = False) -> None:
@@ -55,7 +51,7 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
 
 
 def run(
-    subject: Subject, requests: Sequence[Request], engine: Engine, stop: threading.Event
+    subject: Subject, requests: Sequence[Request], profile: str | None, stop: threading.Event
 ) -> list[SpineboardError]:
     """Take the requests through each stage in turn, and return what went wrong.
 
@@ -77,23 +73,10 @@ def run(
             except FileError as error:
                 errors.append(error)
         for files in groups.values():
-            errors += [] if stop.is_set() else engine(subject, stage, files, asked)
+            if stop.is_set():
+                break
+            if profile:
+                errors += submit.under(profile, subject, stage, files, asked, stop)
+            else:
+                errors += submit.here(subject, stage, files, asked, stop)
     return errors
-
-
-def here(stop: threading.Event, gpu: str | None = None) -> Engine:
-    """Return the engine that runs on this machine."""
-
-    def engine(
-        subject: Subject, stage: str, files: list[File], asked: list[tuple[str, float]]
-    ) -> list[SpineboardError]:
-        outcomes: list[object] = []
-        tool = subject.stage_for(next(p for p in subject.places(files[0]) if p.stage == stage))
-        tool.gpu = gpu
-        options = dataclasses.replace(subject.options(), campaign=False, on_change="mix", stop=stop)
-        tasks = (subject.task(file, stage) for file in files if not stop.is_set())
-        with Supervisor(tool, options) as supervisor:
-            supervisor.run_all(tasks, lambda _, outcome: outcomes.append(outcome), set(asked))
-        return [outcome for outcome in outcomes if isinstance(outcome, SpineboardError)]
-
-    return engine

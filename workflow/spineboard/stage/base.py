@@ -172,14 +172,8 @@ class Stage(ABC):
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
         """Write the pieces, of which there may be none, to a new file. May raise BadPart."""
 
-    @abstractmethod
-    def finish(
-        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
-    ) -> None:
-        """Store the record in the file, if its format can, and raise BadPart unless it is right.
-
-        `renumber` says that entries have shifted since some of the events were written.
-        """
+    def renumber(self, path: Path, positions: Sequence[int]) -> None:  # noqa: B027
+        """Correct the entries that a product stores, after a fold-back has shifted its input's."""
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]

@@ -58,6 +58,11 @@ def load_cache(path: Path | str, model: type[_Model]) -> _Model | None:
         return None
 
 
-def save(path: Path, values: Mapping[str, Any]) -> None:
-    """Replace the file in one step."""
-    durable.write_text(path, json.dumps({**values, "format": FORMAT}, separators=(",", ":")))
+def save(path: Path, values: Mapping[str, Any], synced: bool = True) -> None:
+    """Replace the file in one step, unless it is new and need not outlive the machine."""
+    text = json.dumps({**values, "format": FORMAT}, separators=(",", ":"))
+    if synced:
+        durable.write_text(path, text)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)

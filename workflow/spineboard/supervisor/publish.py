@@ -15,6 +15,7 @@ from spineboard.core.node import boot_id
 from spineboard.core.records import Record
 from spineboard.core.task import Task
 from spineboard.formats import record
+from spineboard.formats.unreadable import Unreadable
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
 from spineboard.supervisor import parts, product
@@ -107,9 +108,12 @@ def publish(state: FileState) -> None:
     }
     try:
         path, values = _assemble(state, parts_kept), _record(state, facts)
-        state.stage.finish(path, sorted(ledger.written), values, timeline.renumbered)
+        positions = sorted(ledger.written)
+        if timeline.renumbered:
+            state.stage.renumber(path, positions)
         record.write(path, values)
-    except (BadPart, UnlikeParts) as error:
+        state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
+    except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
         parts.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])

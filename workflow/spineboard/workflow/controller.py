@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from spineboard.campaign import backlog, drift, status
+from spineboard.campaign import backlog, consent, status
 from spineboard.campaign.layout import File
 from spineboard.core import messages
 from spineboard.core.errors import SetupError, SpineboardError, TryAgain
@@ -49,13 +49,13 @@ class Controller:
         self._begun = False
 
     def _find_work(self) -> Work:
-        on_change = self._chosen.on_change
-        if on_change == "stop" and self._workflow.executor_plugin:
-            drift.refuse(self.campaign)
-        left = backlog.find(self.campaign, redo=on_change == "redo")
+        campaign, (_, on_change, retry_failed) = self.campaign, self._chosen
+        # Without an executor Snakemake only describes the graph, which nothing need refuse.
+        find = consent.plan if self._workflow.executor_plugin else backlog.find
+        left = find(campaign, on_change, retry_failed)
         if self._is_real:
-            drift.remember(self.campaign)
-        return Work(left.work, left.to_adopt + left.to_describe, [], left.failed_before)
+            consent.begin(campaign, left)
+        return Work(left.work, left.to_adopt + left.to_describe, left.held, left.failed_before)
 
     def summarise(self) -> None:
         """Show the files and events, and why the run braked if it did."""

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from spineboard.config import Flow2supera
 from spineboard.core import durable, words
@@ -24,9 +23,9 @@ from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
 from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import blamed
 from spineboard.stages.flow2supera import command_line, contents, hadd, probe
-from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
@@ -237,11 +236,6 @@ class Flow2superaStage(Stage):
             # flow2supera too leaves a file with no trees when it drops every row.
             with target.open("x+b") as stream:
                 uproot.recreate(stream).close()
-
-    def finish(
-        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
-    ) -> None:
-        self.validate(path, Path(record["source"]), positions, positions)
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]

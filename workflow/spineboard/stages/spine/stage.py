@@ -24,9 +24,9 @@ from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
 from spineboard.stage.essence import essence
 from spineboard.stage.probe import Probe
 from spineboard.stage.process import STOP_SECONDS, Process
+from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.spine import probe
 from spineboard.stages.spine.loaded import Loaded
-from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import compiled, protocol
 from spineboard.stages.spine.shim.settings import OPERATIONAL
@@ -273,18 +273,14 @@ class SpineStage(Stage):
         except spine_hdf5.Damaged as error:
             raise BadPart(str(error)) from None
 
-    def finish(
-        self, path: Path, positions: Sequence[int], record: dict[str, Any], renumber: bool
-    ) -> None:
+    def renumber(self, path: Path, positions: Sequence[int]) -> None:
         from spineboard.formats import spine_hdf5
 
         try:
             # Only a whole input is ever renumbered, so its positions are its entries.
-            for key in _ENTRY_KEYS if renumber else ():
+            for key in _ENTRY_KEYS:
                 if spine_hdf5.read_scalars(path, key) is not None:
                     spine_hdf5.write_scalars(path, key, positions)
-            spine_hdf5.write_record(path, record)
-            spine_hdf5.verify(path, len(positions))
         except spine_hdf5.Damaged as error:
             raise BadPart(str(error)) from None
 

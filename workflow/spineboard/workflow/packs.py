@@ -1,0 +1,85 @@
+"""What rules/stages.smk asks of a run: each pack's files, resources and command."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from snakemake_executor_plugin_spineboard import released_profiles
+from spineboard import WORKFLOW_DIR
+from spineboard.jobs.job import BAD_NODES
+from spineboard.jobs.run import Run, pack_name
+from spineboard.stages import STAGES
+
+Inputs = Callable[[Any], list[str]]
+
+
+class Packs:
+    """As it stands, this serves a run whose manifests are all written, such as a retry."""
+
+    def __init__(self, workflow: Any, run: Run | str) -> None:
+        self._workflow = workflow
+        self.run = run if isinstance(run, Run) else Run(Path(run))
+        self.stages = tuple(STAGES)
+        self.receipt, self.log = self.run.receipt, self.run.log
+        self.job = f"{shlex.quote(sys.executable)} -m spineboard job"
+        released_profiles.take_over()
+
+    def _waits_for(self, stage: str, pack: str) -> list[str]:
+        return []
+
+    def _has_many_files(self, stage: str) -> bool:
+        return True
+
+    def every_job(self, _: Any) -> list[str]:
+        """Return every job's receipt."""
+        return list(map(self.receipt, self.run.manifest_names()))
+
+    def pack_receipt(self, stage: str) -> str:
+        """Return the pattern of a stage's receipts, with the one wildcard `pack`."""
+        return self.receipt(pack_name(stage, r"{pack,\d+}"))
+
+    def pack_log(self, stage: str) -> str:
+        """Return the pattern of a stage's logs. The tools' own logs are in the state."""
+        return self.log(pack_name(stage, "{pack}"))
+
+    def pack_inputs(self, stage: str) -> Inputs:
+        """Return a stage's input function. Snakemake sees no input's name or date."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            return list(map(self.receipt, self._waits_for(stage, pack_name(stage, wildcards.pack))))
+
+        return inputs
+
+    def pack_threads(self, stage: str) -> Callable[[Any], int]:
+        """A pack on the controller's own machine takes all of it, and shares it among its slots."""
+        workflow = self._workflow
+
+        def threads(_: Any) -> int:
+            here = workflow.executor_plugin and workflow.local_exec and workflow.is_main_process
+            if here and self._has_many_files(stage):
+                return int(min(workflow.cores, len(os.sched_getaffinity(0))))
+            return 1
+
+        return threads
+
+    @staticmethod
+    def pack_cpus(_: Any, threads: int, resources: Any) -> int:
+        """Return the CPUs that a pack may fill."""
+        return int(resources.get("cpus_per_task") or threads)
+
+    def bad_nodes(self, _: Any) -> str | None:
+        """Return the nodes to keep submissions off. Snakemake asks again before each one."""
+        return ",".join(sorted(self.run.notes(BAD_NODES))) or None
+
+    @staticmethod
+    def own_environment(_: Any) -> None:
+        """Keep a rule in the controller's environment, even with Snakemake's conda support."""
+
+    @classmethod
+    def environment(cls, stage: str) -> str | Callable[[Any], None]:
+        """Return the conda environment that is shipped for the stage's tool, if one is."""
+        path = WORKFLOW_DIR / "envs" / f"{STAGES[stage].block}-cpu.yaml"
+        return str(path) if path.is_file() else cls.own_environment
