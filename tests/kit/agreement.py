@@ -1,4 +1,4 @@
-"""Assert that every command gives the same account of a campaign, and that the files bear it out."""
+"""Assert that every command gives one account of a campaign, and that the files bear it out."""
 
 import contextlib
 import io

@@ -24,7 +24,8 @@ _MOST_SHOWN = 10
 def stale_files(left: Backlog) -> list[str]:
     """Say which files are stale, and why."""
     lines = [
-        f"{words.count(len(names), 'file')} finished {stage}, but {change.text}: {words.some(names)}."
+        f"{words.count(len(names), 'file')} finished {stage}, but {change.text}: "
+        f"{words.some(names)}."
         for (stage, change), names in left.stale.items()
     ]
     if lines[_MOST_SHOWN:]:

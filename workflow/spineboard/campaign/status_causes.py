@@ -22,7 +22,8 @@ _BY_BLAME = {
 }
 _NEXT = {
     "set-up": f"`spineboard check`, mend what it finds, then {_RUN_AGAIN}",
-    "input": f"make the file again, then {_RUN_AGAIN}; `--config retry_failed=true` tries it as it is",
+    "input": f"make the file again, then {_RUN_AGAIN}; "
+    "`--config retry_failed=true` tries it as it is",
     "missing input": f"restore the file or take it out of `inputs`, then {_RUN_AGAIN}",
     "memory": f"give the job more memory, then {_RUN_AGAIN}",
     "stale": REDO,

@@ -37,7 +37,7 @@ def _untriggered(source: Path) -> list[int]:
 
 
 def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
-    """Return the flow file's rows, and those that its converter seems to have dropped on purpose."""
+    """Return the flow file's rows, and those that seem to have been dropped on purpose."""
     ids = flow.trigger_ids(source)
     if count >= len(ids):
         return len(ids), []

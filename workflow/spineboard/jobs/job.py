@@ -114,7 +114,8 @@ class Job:
                 return
             if not self._input_is_ready(file):
                 logger.warning(
-                    f"{file.name} [{self._stage}]: left out, since the stage before has not finished it"
+                    f"{file.name} [{self._stage}]: left out, since the stage before "
+                    "has not finished it"
                 )
                 self.held.add(file.name)
             else:

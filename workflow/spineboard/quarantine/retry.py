@@ -15,7 +15,7 @@ from spineboard.supervisor.standing import Standing, Why
 
 
 def check_source(standing: Standing, remade: bool = False) -> None:
-    """Refuse an input that is not the one whose entries the state counts, unless it was `remade`."""
+    """Refuse an input other than the one whose entries the state counts, unless `remade`."""
     place = standing.place
     if not Path(place.source).is_file():
         raise InputError(f"{place.source} is gone, and it holds the events. Put it back.")

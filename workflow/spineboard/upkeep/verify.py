@@ -129,7 +129,8 @@ def _check_chain(subject: Subject, found: Assessment, caveats: list[str]) -> Ite
         if made is None or made["status"] != "complete":
             caveats.append(f"it has no record of {each.place.stage}, so dropped rows are unknown")
             if not _in_order(Path(found.last.place.output), triggers):
-                yield f"the triggers of {found.last.place.output} are not its input's, each once and in order"
+                output = found.last.place.output
+                yield f"the triggers of {output} are not its input's, each once and in order"
             triggers = available = None
             continue
         problems = list(_check_sums(made, available, upstream))

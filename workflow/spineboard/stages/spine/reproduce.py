@@ -18,7 +18,7 @@ from spineboard.launch import runtime
 from spineboard.stage import recipe
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import run_tool
-from spineboard.stages.spine.shim import settings
+from spineboard.stages.spine.shim import releases, settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
 
 # Larger files that the config names, such as real weights, stay where they are.
@@ -74,7 +74,7 @@ def prepare(
     if not source["file_keys"]:
         source["file_keys"] = [_copy_whole(case, bundle, result)]
         source["entry_list"] = [*case.entries, *case.escort]
-    settings.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
+    releases.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
     (bundle / _CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     result.contents[_CONFIG] = "SPINE's resolved config, set to run this input as one batch"
     result.arguments = ["--config", _CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
@@ -98,7 +98,7 @@ def _make_one_batch(config: dict[str, Any], case: Crash) -> None:
     source, loader = settings.source_block(config), config["io"].get("loader")
     for key in (*_SELECTION, "file_keys"):
         source.pop(key, None)
-    settings.parameters(config["io"]["writer"]).pop("file_name", None)
+    releases.parameters(config["io"]["writer"]).pop("file_name", None)
     if loader:
         for key in ("entry_list", "minibatch_size", *_FOR_WORKERS):
             loader.pop(key, None)
