@@ -7,10 +7,10 @@ import time
 
 import psutil
 
+from kit.agreement import command
 from kit.compare import differences
 from kit.spine import Faults, make_input, write_config
 from spineboard.store import summary
-from spineboard.upkeep.verify import verify_state
 
 SPINEBOARD = [sys.executable, "-m", "spineboard"]
 
@@ -82,5 +82,5 @@ class Job:
         """The output is the clean run's less `lost`, and nothing of SPINE is left running."""
         assert self.lost == list(lost)
         assert differences(self.output, clean, without=lost) == []
-        assert verify_state(self.state) == []
+        assert command(self.folder, "verify", "--state", self.state)[0] == 0
         assert not any(alive(start["pid"]) for start in self.faults.starts)
