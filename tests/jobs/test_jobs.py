@@ -3,7 +3,6 @@
 import threading
 
 import pytest
-from spineboard.workflow.slurm import POLLS_TO_GIVE_UP, Watch
 
 from kit import campaign as kit
 from spineboard.campaign import backlog
@@ -127,19 +126,6 @@ def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):
 def test_slots_fill_the_allocation(monkeypatch, visible, cpus, parallel, files, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert slots.choose(slots.visible_gpus(), cpus, parallel, files) == expected
-
-
-def test_every_end_of_a_slurm_job_is_one_that_the_plugin_knows():
-    known = {"1": "CANCELLED by 500", "2": "PREEMPTED", "3": "RUNNING", "4": "COMPLETED"}
-    states = Watch().states(known, known, queue_answered=False)
-    assert list(states.values()) == ["CANCELLED", "FAILED", "RUNNING", "COMPLETED"]
-
-
-def test_a_forgotten_job_is_given_up_but_not_while_slurm_is_silent():
-    watch = Watch()
-    silent = [watch.states(["1"], {}, queue_answered=False)["1"] for _ in range(9)]
-    polls = [watch.states(["1"], {}, queue_answered=True)["1"] for _ in range(POLLS_TO_GIVE_UP)]
-    assert silent + polls == ["PENDING"] * (8 + POLLS_TO_GIVE_UP) + ["FAILED"]
 
 
 def test_a_few_dead_links_are_made_again_but_many_mean_an_outage(tmp_path):

@@ -61,9 +61,9 @@ def test_a_set_up_that_worked_elsewhere_is_the_nodes_fault_until_a_few_fail(tmp_
     assert campaign.run.notes(BAD_NODES) == {"first", "second"}
 
 
-@pytest.mark.parametrize("worked", [False, True])
-def test_a_failed_start_is_the_set_ups_if_it_never_worked_or_worked_here(tmp_path, on, worked):
-    campaign = make(tmp_path, "os.abort()")
+@pytest.mark.parametrize(("fault", "worked"), [("os.abort()", False), (NO_LIBRARY, True)])
+def test_a_failed_start_is_the_set_ups_if_no_other_node_knows_better(tmp_path, on, fault, worked):
+    campaign = make(tmp_path, fault)
     on("only")
     if worked:
         campaign.submit("a")
@@ -71,6 +71,49 @@ def test_a_failed_start_is_the_set_ups_if_it_never_worked_or_worked_here(tmp_pat
     assert campaign.submit("b").held == {"b"}
     assert verdict(campaign.summary("b")) == ("setup", 2)
     assert not campaign.run.notes(BAD_NODES)
+
+
+@pytest.mark.parametrize("same_job", [False, True])
+def test_a_node_that_worked_and_then_goes_bad_does_not_stop_the_stage(
+    tmp_path, on, monkeypatch, same_job
+):
+    campaign = Hooked(tmp_path, dict.fromkeys("abcde", "T"), ON_BAD_NODES.format(NO_LIBRARY))
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    for node, name in (("good", "a"), ("failing", "b")):
+        on(node)
+        campaign.submit(name)
+    on("failing", bad=True)
+    monkeypatch.setenv("SLURM_JOB_ID", "1" if same_job else "2")
+    job = campaign.submit("cde")
+    # Right after a good start, one failure may be the file's own.
+    assert job.again and job.held == ({"c"} if same_job else set())
+    assert campaign.run.notes(BAD_NODES) == {"failing"}
+
+
+def test_a_file_that_the_set_up_does_not_suit_condemns_no_working_node(tmp_path, on):
+    code = 'if name == "c": raise ImportError("No module named only_for_c")'
+    campaign = Hooked(tmp_path, dict.fromkeys("abcd", "T"), each_event=code)
+    on("first")
+    campaign.submit("a")
+    on("second")
+    job = campaign.submit("bcd")
+    assert (job.finished, job.held) == ({"b", "d"}, {"c"})
+    assert not campaign.run.notes(BAD_NODES)
+
+
+@pytest.mark.parametrize("crashes", [1, 9])
+def test_a_segfault_as_a_library_loads_must_repeat_before_it_stops_a_file(tmp_path, crashes):
+    code = 'sys.path.insert(0, "."); import faulthandler; faulthandler.enable(); import shaky'
+    campaign = Hooked(tmp_path, {"a": "T"}, code)
+    (tmp_path / "shaky.py").write_text(
+        "import ctypes, glob, os\n"
+        f"if len(glob.glob('crash-*')) < {crashes}:\n"
+        "    open(f'crash-{os.getpid()}', 'w')\n"
+        "    ctypes.string_at(0)\n"
+    )
+    assert campaign.submit().held == (set() if crashes == 1 else {"a"})
+    first, _ = campaign.summary("a")["attempts"]
+    assert first["failure"]["blame"] == "setup"
 
 
 def test_other_settings_say_nothing_for_this_set_up(tmp_path, on):

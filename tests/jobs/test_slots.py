@@ -14,6 +14,7 @@ from spineboard.jobs import slots
 from spineboard.launch import runtime
 from spineboard.stage import attempt
 from spineboard.stage.process import Process
+from spineboard.supervisor.gate import Gate
 
 # A stand-in for podman, which passes no variables.
 RUNTIME = '#!/bin/bash\nwhile [ "$1" != bash ]; do shift; done\nexec env -i PATH=/usr/bin:/bin "$@"'
@@ -71,7 +72,7 @@ def test_every_pool_gets_the_slots_share(
         argv = runtime.wrap(tool, ["bash", "-c", POOLS], tmp_path, defaults=defaults)
         return subprocess.check_output(argv, text=True).strip()
 
-    assert slots.fill([None] * count, 128, ask) == [expected] * count
+    assert slots.fill([None] * count, 128, ask, Gate(count)) == [expected] * count
 
 
 def test_the_slots_divide_the_affinity_among_them():
@@ -80,7 +81,7 @@ def test_the_slots_divide_the_affinity_among_them():
     cpus = os.sched_getaffinity(0)
     count = min(2, len(cpus))
     counts = slots.fill(
-        [None] * count, 2, lambda _: int(subprocess.check_output(["env", "-i", "nproc"]))
+        [None] * count, 2, lambda _: int(subprocess.check_output(["env", "-i", "nproc"])), Gate(2)
     )
     assert sum(counts) == len(cpus) and os.sched_getaffinity(0) == cpus
 
@@ -102,7 +103,7 @@ def test_256_slots_work_at_once_under_the_usual_limit_on_descriptors(tmp_path):
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
     try:
-        said, descriptors = zip(*slots.fill([None] * 256, 256, work), strict=True)
+        said, descriptors = zip(*slots.fill([None] * 256, 256, work, Gate(256)), strict=True)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert set(said) == {b"hello\n"} and max(descriptors) > 1024

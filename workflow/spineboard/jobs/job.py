@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
+import math
 import threading
-from collections import deque
 from collections.abc import Iterator
 
 from spineboard.campaign.assess import look
@@ -15,11 +16,13 @@ from spineboard.core.errors import FileError, Interrupted, SetupError, Spineboar
 from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
+from spineboard.jobs.dispatch import Dispatch
 from spineboard.jobs.run import Manifest, Run
 from spineboard.stages import STAGES
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
-from spineboard.supervisor.gate import Seat
+from spineboard.supervisor.gate import Gate, Seat
+from spineboard.supervisor.gpus import Gpus
 from spineboard.supervisor.standing import State
 from spineboard.supervisor.stopping import UnfitNode
 
@@ -57,16 +60,25 @@ class Job:
         self.held = run.notes(f"held/{stage}") & self._files.keys()
         self._second_try = run.notes(f"second-try/{stage}")
         waiting = [file for file in manifest.files if file.name not in self.held]
-        self._queue = deque(sorted(waiting, key=lambda file: file.name in self._second_try))
+        waiting.sort(key=lambda file: file.name in self._second_try)
+        visible = slots.visible_gpus() if STAGES[stage].wants_gpu else []
+        self._gpus = Gpus(visible, run.folder / "gpus" / stage)
+        self._queue = Dispatch(waiting, self._gpus)
 
     def work(self, cpus: int, most_slots: int | None = None) -> None:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
         if not self._queue:
             return
-        gpus = slots.visible_gpus() if STAGES[self._stage].wants_gpu else []
-        parallel = self._subject.stage_of(self._queue[0], self._stage).settings.parallel
-        chosen = slots.choose(gpus, cpus, parallel, most_slots or len(self._queue))
-        slots.fill(chosen, cpus, self._fill_slot)
+        gate = None
+        try:
+            # A file that is handed to a GPU with no slot, or whose slot has ended, needs a new one.
+            while self._queue and not self._ending:
+                chosen = self._lay_out(cpus, most_slots or len(self._queue))
+                if gate is None or not gate.short_of_memory:
+                    gate = Gate(len(chosen), self._gpus)
+                slots.fill(chosen, cpus, self._fill_slot, gate)
+        finally:
+            self._gpus.save(self._queue.bad)
         left = self._files.keys() - self.finished - self.held
         if reason := self._brake.reason:
             logger.warning(reason)
@@ -76,6 +88,14 @@ class Job:
                 f"this job ends with {words.count(len(left), 'file')} left{why}. "
                 "Finished work is kept, and the next submission continues."
             )
+
+    def _lay_out(self, cpus: int, most: int) -> list[str | None]:
+        gpus = self._queue.begin_round()
+        parallel = self._subject.stage_of(self._manifest.files[0], self._stage).settings.parallel
+        if parallel and gpus:
+            # A retired GPU's slots would crowd the others.
+            parallel = min(parallel, math.ceil(parallel / len(self._gpus.visible)) * len(gpus))
+        return slots.choose(gpus, cpus, parallel, most)
 
     @property
     def _ending(self) -> bool:
@@ -91,8 +111,9 @@ class Job:
         try:
             stage = self._subject.stage_of(self._manifest.files[0], self._stage, seat.gpu)
             with Supervisor(stage, options) as supervisor:
+                report = functools.partial(self._report, seat.gpu)
                 try:
-                    supervisor.run_all(self._while_there_is_room(seat), self._report, self._retry)
+                    supervisor.run_all(self._while_there_is_room(seat), report, self._retry)
                 finally:
                     seat.vacate()
         except BaseException:
@@ -100,18 +121,14 @@ class Job:
             raise
 
     def _while_there_is_room(self, seat: Seat) -> Iterator[Task]:
-        for task in self._tasks():
+        for task in self._tasks(seat.gpu):
             yield task
             while seat.spare and self._queue and not self._ending:
                 seat.vacate()
                 self._stop.wait(_SPARE_SECONDS)
 
-    def _tasks(self) -> Iterator[Task]:
-        while not self._ending:
-            try:
-                file = self._queue.popleft()
-            except IndexError:
-                return
+    def _tasks(self, gpu: str | None) -> Iterator[Task]:
+        while not self._ending and (file := self._queue.take(gpu)):
             if not self._input_is_ready(file):
                 logger.warning(
                     f"{file.name} [{self._stage}]: left out, since the stage before "
@@ -131,12 +148,16 @@ class Job:
         chain = look(self._subject, file, self._subject.settings_today() if redo else {}).chain
         return chain[at - 1].state is State.CURRENT and not (redo and chain[at - 1].changes)
 
-    def _report(self, task: Task, outcome: Outcome) -> None:
+    def _report(self, gpu: str | None, task: Task, outcome: Outcome) -> None:
         if not isinstance(outcome, SpineboardError):
             self.finished.add(task.name)
             self._brake.passed()
+            self._queue.finished(task.name)
             self._describe(self._files[task.name])
-            return
+        elif not self._queue.hand_on(self._files[task.name], gpu, outcome):
+            self._give_up(task, outcome)
+
+    def _give_up(self, task: Task, outcome: SpineboardError) -> None:
         stopped = outcome.stopped
         if self._retry is None or isinstance(outcome, TryAgain):
             logger.warning(str(outcome))

@@ -54,10 +54,10 @@ def _allow_descriptors(needed: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))
 
 
-def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T]) -> list[T]:
+def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T], gate: Gate) -> list[T]:
     """Run `work` in a thread for each slot. The tools that it starts get the slot's CPUs."""
     _allow_descriptors(_DESCRIPTORS_BESIDES + _DESCRIPTORS_PER_SLOT * len(gpus))
-    gate = Gate(len(gpus))
+    gate.ended = []
     # The two threads of a core go to one slot.
     shares = divide(sorted(os.sched_getaffinity(0), key=_core), len(gpus))
 
@@ -67,6 +67,7 @@ def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T]) -> li
             with threads.share(shares[number], max(1, cpus // len(gpus))):
                 return work(seat)
         finally:
+            gate.ended.append(number)
             seat.leave()
 
     with ThreadPoolExecutor(len(gpus)) as pool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.policy.escorts import best_escorts, escorted, next_proof, next_search
-from spineboard.policy.history import MEMORY_KINDS, OUTSIDE, History
+from spineboard.policy.history import MEMORY_KINDS, OUTSIDE, History, must_repeat
 from spineboard.policy.plans import Batch, Decision, Finish, Limits, Plan, Quarantine, Role, Stop
 
 # How often the same thing may go wrong before it is taken for a rule.
@@ -57,8 +57,7 @@ def _brake(history: History, limits: Limits) -> Stop | None:
     if failure is None:
         return None
     blame = failure["blame"]
-    # A read error can be a passing one.
-    if blame in OUTSIDE and (blame != "input_file" or history.input_failures > 1):
+    if blame in OUTSIDE and (not must_repeat(failure) or history.input_failures > 1):
         return Stop(blame, "no event is at fault")
     if history.startup_failures >= REPEATS - (failure["kind"] == "python_exception"):
         # flow2supera reads every row's truth as it starts, so its file may be at fault.

@@ -30,6 +30,13 @@ class Case:
     left: set[int]
 
 
+def must_repeat(failure: Record) -> bool:
+    """Say whether a log that blames something outside may tell of a passing fault."""
+    # A crash or a stall is blamed on the set-up only for where it struck.
+    sudden = bool(failure.get("signal")) or failure["kind"] == "hang"
+    return failure["blame"] == "input_file" or (failure["blame"] == "setup" and sudden)
+
+
 class History:
     """Apply the journal's records in order.
 
@@ -260,7 +267,7 @@ class History:
         self.pace.good_run = 0
         self.crowded |= record.get("crowded", False)
         if failure["blame"] in OUTSIDE:
-            self.input_failures += failure["blame"] == "input_file"
+            self.input_failures += must_repeat(failure)
         elif started is None:
             self.startup_failures += 1
         elif record.get("crowded") and started["role"] != Role.BULK:

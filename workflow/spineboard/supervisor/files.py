@@ -21,7 +21,7 @@ from spineboard.store import summary
 from spineboard.store.lease import Lease
 from spineboard.supervisor import drift, parts, publish, resume, stopping
 from spineboard.supervisor.facts import Product, gather, relocated
-from spineboard.supervisor.loop import STOPPED, RecoveryLoop
+from spineboard.supervisor.loop import RecoveryLoop
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Remedies
 from spineboard.supervisor.standing import Standing, Why, judge
@@ -105,7 +105,7 @@ class Supervisor:
             while not self._options.stop.wait(0.2):
                 if lease.take():
                     return True
-            raise stopping.while_waiting(task.name)
+            raise stopping.while_waiting(task.name, self._options.stop)
         return False
 
     def _compute(
@@ -232,8 +232,6 @@ class Supervisor:
             options = dataclasses.replace(options, recovery=recovery)
         stop = RecoveryLoop(state, options).run()
         if stop:
-            if stop is not STOPPED:
-                stage.retire()
             raise stopping.from_policy(state, stop)
         if entries:
             remedies.learn(history, timeline.attempts[before:])

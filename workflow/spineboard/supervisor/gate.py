@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from enum import IntEnum
 
+from spineboard.supervisor.gpus import Counts, Gpus
+
 _TICK = 0.2
 
 
@@ -22,12 +24,20 @@ class Gate:
     seat waits for ever.
     """
 
-    def __init__(self, slots: int = 1) -> None:
+    def __init__(self, slots: int = 1, gpus: Gpus | None = None) -> None:
+        self.gpus = gpus or Gpus()
         # How many slots may hold memory at once.
-        self.room = slots
+        self.room = self._slots = slots
         self.changed = threading.Condition()
         self.holders: dict[Seat, Claim] = {}
         self.waiters: dict[Seat, Claim] = {}
+        # The numbers of the slots that have ended, whose room passes on.
+        self.ended: list[int] = []
+
+    @property
+    def short_of_memory(self) -> bool:
+        """Whether the host has proved too small for all the slots."""
+        return self.room < self._slots
 
 
 class Seat:
@@ -40,6 +50,24 @@ class Seat:
         self._room_before: int | None = None
         # Since it last entered: the most slots on the host, and whether one was on its GPU.
         self.most_on_host, self.shared_gpu = 1, False
+
+    def count(self, name: str, passes: int, crashes: int) -> None:
+        """Tell how many of a file's batches passed here, and how many crashes did not repeat."""
+        self._gate.gpus.count(self.gpu, name, (passes, crashes))
+
+    def record(self, name: str) -> Counts:
+        """Return how this GPU or host has fared on all files but this one."""
+        return self._gate.gpus.record(self.gpu, without=name)
+
+    @property
+    def rivals(self) -> Counts:
+        """How the job's other GPUs have fared."""
+        return self._gate.gpus.rivals(self.gpu)
+
+    @property
+    def other_gpu(self) -> bool:
+        """Whether the job could take a file to another GPU."""
+        return bool(self._gate.gpus.others(self.gpu))
 
     def _same_gpu(self, other: "Seat") -> bool:
         return other is not self and self.gpu is not None and self.gpu == other.gpu
@@ -55,7 +83,8 @@ class Seat:
     @property
     def spare(self) -> bool:
         """Whether the job has no room for this slot, so that it should start no file."""
-        return self.number >= self._gate.room
+        gate, number = self._gate, self.number
+        return number >= gate.room and number - sum(n < number for n in gate.ended) >= gate.room
 
     def in_the_way(self) -> bool:
         """Say whether the slot should finish its batch and leave."""

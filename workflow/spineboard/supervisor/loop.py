@@ -21,7 +21,6 @@ from spineboard.supervisor.remedies import Timings
 from spineboard.supervisor.state import FileState
 
 PROGRESS_SECONDS = 10.0
-STOPPED = Stop("scheduler", "asked to stop")
 
 
 class RecoveryLoop:

@@ -5,10 +5,29 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from spineboard.core.records import AttemptSummary
 from spineboard.policy import History
 from spineboard.stage.clock import BatchTimes
-from spineboard.supervisor import learnt
+from spineboard.store import stored
+
+
+class _Need(TypedDict):
+    no_workers: bool
+    batch_size: int | None
+
+
+class _Remedies(TypedDict):
+    format: int
+    request: str
+    needs: list[_Need]
+
+
+class _Timings(TypedDict):
+    format: int
+    request: str
+    times: BatchTimes
 
 
 class Remedies:
@@ -20,9 +39,9 @@ class Remedies:
     def __init__(self, root: Path, stage: str, request: str) -> None:
         self.path, self._request = root / f"remedies-{stage}.json", request
 
-    def _needs(self) -> list[dict[str, Any]]:
-        values = learnt.read(self.path)
-        return list(values["needs"]) if values.get("request") == self._request else []
+    def _needs(self) -> list[_Need]:
+        values = stored.load_cache(self.path, _Remedies)
+        return values["needs"] if values and values["request"] == self._request else []
 
     def recall(self) -> dict[str, Any]:
         """Return the remedies to start a file with."""
@@ -31,23 +50,23 @@ class Remedies:
         if len(needs) == 2 and all(need["no_workers"] for need in needs):
             remedies["no_workers"] = True
         if len(needs) == 2 and all(need["batch_size"] for need in needs):
-            remedies["batch_size"] = max(need["batch_size"] for need in needs)
+            remedies["batch_size"] = max(need["batch_size"] or 0 for need in needs)
         return remedies
 
     def learn(self, history: History, attempts: list[AttemptSummary]) -> None:
         """Note what a finished file needed."""
         pace, before = history.pace, self._needs()
         too_large = pace.size < pace.full_size and pace.largest_pass < pace.full_size
-        need = {
+        need: _Need = {
             "no_workers": pace.workers_barred and not pace.workers_passed,
             "batch_size": max(pace.size, pace.largest_pass) if too_large else None,
         }
         # CUDA in a forked worker is a fault of the set-up, so one file shows it.
         certain = any(a["failure"] and a["failure"]["kind"] == "worker_cuda_init" for a in attempts)
-        last = before[-1] if before else {"no_workers": False, "batch_size": None}
+        last = before[-1] if before else _Need(no_workers=False, batch_size=None)
         needs = [last | {"no_workers": True} if certain else last, need]
         if needs != before and (before or any(need.values())):
-            learnt.write(self.path, {"request": self._request, "needs": needs})
+            stored.save(self.path, {"request": self._request, "needs": needs})
 
 
 class Timings:
@@ -61,11 +80,8 @@ class Timings:
 
     def recall(self) -> BatchTimes:
         """Return what is known so far."""
-        values = learnt.read(self.path)
-        if values.get("request") == self._request:
-            with contextlib.suppress(KeyError, TypeError):
-                return BatchTimes() | BatchTimes(**values["times"])
-        return BatchTimes()
+        values = stored.load_cache(self.path, _Timings)
+        return values["times"] if values and values["request"] == self._request else BatchTimes()
 
     def learn(self, times: BatchTimes) -> None:
         """Add what an attempt has seen."""
@@ -74,4 +90,4 @@ class Timings:
         if times.largest > known.largest or any(new > self._GROWTH * old for new, old in pairs):
             # A lost figure costs less than the file would.
             with contextlib.suppress(OSError):
-                learnt.write(self.path, {"request": self._request, "times": asdict(known | times)})
+                stored.save(self.path, {"request": self._request, "times": asdict(known | times)})

@@ -37,21 +37,34 @@ class UnfitNode(NodeFault):
     """The tool has never worked on this node, so the failure says nothing about the file."""
 
 
-def _weigh_set_up(nodes: Nodes, signature: str) -> Stop | None:
+class OtherGpuWanted(NodeFault):
+    """The file needs a second opinion from another GPU. Nothing is wrong with this one."""
+
+
+class OtherNodeWanted(NodeFault):
+    """The file needs a second opinion from another node. Nothing is wrong with this one."""
+
+
+def _weigh_set_up(state: FileState, nodes: Nodes, signature: str) -> Stop | None:
     """Blame the node for what reads as a fault of the set-up, if the campaign knows better."""
-    general = nodes.failed(signature)
-    if general or nodes.worked_here or not nodes.worked_anywhere:
+    general = nodes.failed(state.task.name, signature)
+    if general or not nodes.worked_elsewhere or nodes.may_be_the_file(state.task.name):
         return None
+    # On a node that has worked, a failure that came along with the file is not the node's.
+    for attempt in state.timeline.current_attempts if nodes.worked_here else ():
+        failure = attempt["failure"]
+        if failure and failure["signature"] == signature and attempt["node"] != node_name():
+            return None
     return Stop("node", f"the tool fails on {node_name()}, though it has worked on other nodes")
 
 
 def _weigh(state: FileState, stop: Stop, failure: Failure, nodes: Nodes) -> Stop:
     """The policy knows one file. Where else the set-up has worked may change its verdict."""
     if stop.blame == "setup" and failure["blame"] == "setup":
-        return _weigh_set_up(nodes, failure["signature"]) or stop
+        return _weigh_set_up(state, nodes, failure["signature"]) or stop
     at_start = state.timeline.attempts[-1]["in_flight"] is None
     if at_start and stop.blame == failure["blame"] == "node":
-        if not nodes.worked_here and nodes.failed(failure["signature"]):
+        if not nodes.worked_here and nodes.failed(state.task.name, failure["signature"]):
             return Stop("setup", "several nodes fail alike")
     elif state.history.startup_failures and stop.blame in ("setup", "node", "file"):
         if failure["kind"] in MEMORY_KINDS:
@@ -60,7 +73,9 @@ def _weigh(state: FileState, stop: Stop, failure: Failure, nodes: Nodes) -> Stop
         tool_ran = failure["signal"] or failure["python_stack"] or failure["kind"] == "hang"
         if state.stage.unit is Unit.RANGE and tool_ran and nodes.worked_here:
             return Stop("file", f"{stop.why}, though it starts on other files")
-        return _weigh_set_up(nodes, failure["signature"]) or Stop("setup", stop.why)
+        gone_bad = stop.blame == "node" and nodes.worked_here and not nodes.worked_elsewhere
+        otherwise = stop if gone_bad else Stop("setup", stop.why)
+        return _weigh_set_up(state, nodes, failure["signature"]) or otherwise
     return stop
 
 
@@ -88,7 +103,7 @@ def from_policy(state: FileState, stop: Stop) -> SpineboardError:
 
 def from_launch(state: FileState, error: SetupError) -> SpineboardError:
     """Return the error for a tool that ended before it could look at its config or its input."""
-    if stop := _weigh_set_up(Nodes(state.stage), token("s", "no launch")):
+    if stop := _weigh_set_up(state, Nodes(state.stage), token("s", "no launch")):
         return UnfitNode(f"{state.task.name}: {stop.why} ({error}) {_NEXT_STEPS['node']}")
     return error
 

@@ -1,0 +1,110 @@
+"""A bad GPU is retired while the others work on. The GPUs are only names here."""
+
+import pytest
+
+from kit.hooked import Hooked
+from spineboard.campaign.layout import File
+from spineboard.jobs.dispatch import Dispatch
+from spineboard.jobs.job import BAD_NODES
+from spineboard.supervisor.gate import Gate, Seat
+from spineboard.supervisor.gpus import Gpus
+from spineboard.supervisor.stopping import OtherGpuWanted, OtherNodeWanted, UnfitNode
+
+ON_BAD_GPUS = """
+gpu = os.environ["CUDA_VISIBLE_DEVICES"]
+Path(f"launch-{{gpu}}-{{os.getpid()}}").touch()
+if Path(gpu + ".bad").exists():
+    {}
+"""
+ECC = 'raise RuntimeError("CUDA error: uncorrectable ECC error encountered")'
+NO_DEVICE = "assert 0, 'The number of GPUs requested (1) exceeds the number of visible devices (0)'"
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+
+    def campaign(fault, bad, names="abc", **more):
+        for gpu in bad:
+            (tmp_path / f"{gpu}.bad").touch()
+        return Hooked(tmp_path, dict.fromkeys(names, "T"), ON_BAD_GPUS.format(fault), **more)
+
+    return campaign
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [ECC, NO_DEVICE, "os.abort()"])
+def test_a_gpu_that_cannot_start_is_retired_for_the_run(tmp_path, make, caplog, fault):
+    campaign = make(fault, "0", brake_after=1)
+    job = campaign.submit("ab")
+    assert job.finished == {"a", "b"} and not campaign.run.notes(BAD_NODES)
+    assert caplog.text.count("is retired") == 1 and "GPU 0 of" in caplog.text
+    launches = set(tmp_path.glob("launch-0-*"))
+    assert campaign.submit("c").finished == {"c"}
+    assert set(tmp_path.glob("launch-0-*")) == launches
+
+
+@pytest.mark.slow
+def test_a_job_of_one_file_moves_to_a_gpu_that_had_no_slot(make):
+    campaign = make(ECC, "0", "a")
+    assert campaign.submit().finished == {"a"}
+    assert [attempt["gpu"] for attempt in campaign.summary("a")["attempts"]] == ["0", "1"]
+
+
+@pytest.mark.slow
+def test_when_every_gpu_fails_the_node_is_bad_and_none_stays_retired(tmp_path, make):
+    campaign = make(ECC, "01", "ab")
+    job = campaign.submit()
+    assert job.again and not job.held and len(campaign.run.notes(BAD_NODES)) == 1
+    for path in tmp_path.glob("*.bad"):
+        path.unlink()
+    assert campaign.submit().finished == {"a", "b"}
+    assert {campaign.summary(name)["attempts"][-1]["gpu"] for name in "ab"} == {"0", "1"}
+
+
+@pytest.mark.slow
+def test_a_broken_set_up_goes_round_the_gpus_only_once(tmp_path, make):
+    campaign = make('raise ImportError("No module named torch")', "01", "abcd")
+    job = campaign.submit()
+    assert job.held == set("abcd") and not job.again
+    assert len(list(tmp_path.glob("launch-*"))) == 5
+
+
+def test_a_second_opinion_goes_to_another_gpu_and_retires_none():
+    gpus, (a, b) = Gpus("01"), (File(name, name) for name in "ab")
+    queue = Dispatch([a, b], gpus)
+    assert queue.take("0") == a and queue.hand_on(a, "0", OtherGpuWanted("a"))
+    assert queue.begin_round() == ["1", "0"]
+    assert [queue.take(gpu) for gpu in "001"] == [b, None, a]
+
+
+def test_a_gpu_comes_back_if_the_file_that_accused_it_fails_on_the_next_too():
+    gpus, a = Gpus("012"), File("a", "a")
+    queue = Dispatch([], gpus)
+    assert queue.hand_on(a, "0", UnfitNode("a")) and gpus.in_use == ["1", "2"]
+    assert queue.take("0") is None and queue.take("1") == a
+    assert not queue.hand_on(a, "1", OtherNodeWanted("a"))
+    assert gpus.in_use == ["0", "1", "2"] and not queue.bad
+
+
+def test_counts_follow_the_device_from_job_to_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_GPUS", "2,3")
+    gpus = Gpus("01", tmp_path)
+    first, second = (Seat(Gate(2, gpus), gpu=gpu) for gpu in "01")
+    for seat, name, passes in ((first, "a", 1), (first, "a", 7), (first, "b", 2), (second, "c", 5)):
+        seat.count(name, passes, 1)
+    assert (first.record("b"), first.rivals, first.other_gpu) == ((7, 1), (5, 1), True)
+    gpus.save(["1"])
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0,2,3")
+    later = Gpus("012", tmp_path)
+    assert [later.record(gpu) for gpu in "012"] == [(0, 0), (9, 2), (5, 1)]
+    assert later.in_use == ["0", "1"]
+    monkeypatch.setenv("SLURMD_NODENAME", "another")
+    assert Gpus("012", tmp_path).in_use == ["0", "1", "2"]
+
+
+def test_a_slot_that_ends_leaves_its_room_to_a_spare_one():
+    gate = Gate(3)
+    gate.room, seats = 1, [Seat(gate, number) for number in range(3)]
+    gate.ended.append(0)
+    assert [seat.spare for seat in seats[1:]] == [False, True]

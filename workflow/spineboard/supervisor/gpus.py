@@ -1,0 +1,99 @@
+"""How each GPU of a job has fared in this run, and which of them are still used."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from typing_extensions import TypedDict
+
+from spineboard.core.fingerprint import token
+from spineboard.core.node import node_name
+from spineboard.store import stored
+
+# Batches that passed, and crashes that did not repeat.
+Counts = tuple[int, int]
+
+
+class _Note(TypedDict):
+    format: int
+    node: str
+    gpu: str | None
+    counts: Counts
+    retired: bool
+
+
+def _total(counts: Iterable[Counts]) -> Counts:
+    passes, crashes = zip((0, 0), *counts, strict=True)
+    return sum(passes), sum(crashes)
+
+
+def _names_on_the_node(visible: Sequence[str]) -> dict[str | None, str | None]:
+    """Slurm numbers each job's GPUs from 0, and tells the node's own numbers apart from that."""
+    given = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")
+    if given and len(own := given.split(",")) == len(visible):
+        return dict(zip(sorted(visible, key=lambda gpu: (len(gpu), gpu)), own, strict=True))
+    return {gpu: gpu for gpu in visible} or {None: None}
+
+
+class Gpus:
+    """A stage with no GPU counts for its host, as GPU None. Any thread may count and read."""
+
+    def __init__(self, visible: Sequence[str] = (), folder: Path | None = None) -> None:
+        """The run's jobs leave each other notes in `folder`."""
+        self.visible, self._folder = visible, folder
+        self._names = _names_on_the_node(visible)
+        notes = {gpu: note for gpu in self._names if (note := self._read(gpu))}
+        self._earlier = {gpu: note["counts"] for gpu, note in notes.items()}
+        self._files: dict[str | None, dict[str, Counts]] = {}
+        self.retired = {gpu for gpu in visible if gpu in notes and notes[gpu]["retired"]}
+        if not self.in_use:
+            # With no other at hand, a bad GPU is a bad node, which the job must find for itself.
+            self.retired = set()
+
+    @property
+    def in_use(self) -> list[str]:
+        """The GPUs that are not retired."""
+        return [gpu for gpu in self.visible if gpu not in self.retired]
+
+    def others(self, gpu: str | None) -> list[str]:
+        """Return the GPUs in use beside this one."""
+        return [other for other in self.in_use if other != gpu]
+
+    def count(self, gpu: str | None, name: str, counts: Counts) -> None:
+        """Replace what one file has seen of a GPU."""
+        self._files.setdefault(gpu, {})[name] = counts
+
+    def record(self, gpu: str | None, without: str | None = None) -> Counts:
+        """Return a GPU's counts, less those of one file."""
+        files = self._files.get(gpu, {}).copy()
+        counts = [counts for name, counts in files.items() if name != without]
+        return _total([self._earlier.get(gpu, (0, 0)), *counts])
+
+    def rivals(self, gpu: str | None) -> Counts:
+        """Return the counts of the other GPUs in use, together."""
+        return _total(map(self.record, self.others(gpu)))
+
+    def _path(self, gpu: str | None) -> Path | None:
+        name = token("g", f"{node_name()} {self._names[gpu]}")
+        return self._folder and self._folder / f"{name}.json"
+
+    def _read(self, gpu: str | None) -> _Note | None:
+        path = self._path(gpu)
+        return stored.load_cache(path, _Note) if path else None
+
+    def save(self, bad: Iterable[str]) -> None:
+        """Add this job's counts to the notes, and retire these GPUs for the run. Call it once."""
+        for gpu, files in self._files.items():
+            self._add(gpu, _total(files.values()), retired=False)
+        for gpu in bad:
+            self._add(gpu, (0, 0), retired=True)
+
+    def _add(self, gpu: str | None, counts: Counts, retired: bool) -> None:
+        # What a lost note held is learnt again.
+        with contextlib.suppress(OSError):
+            if before := self._read(gpu):
+                counts, retired = _total([counts, before["counts"]]), retired or before["retired"]
+            if path := self._path(gpu):
+                about = {"node": node_name(), "gpu": self._names[gpu]}
+                stored.save(path, {**about, "counts": counts, "retired": retired})
