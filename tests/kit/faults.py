@@ -51,6 +51,8 @@ class Rule:
     larger_than: int | None = None  # batch size
     nth_batch: int | None = None  # of this process, from 1
     from_batch: int | None = None  # of all processes together, from 1
+    gpu: str | None = None  # CUDA_VISIBLE_DEVICES
+    share: float | None = None  # of batches, by a chance that is the same in every run of the test
     times: int | None = None  # only the first firings, counted across processes
     text: str = "injected fault"
     megabytes: int = 100

@@ -5,6 +5,7 @@ import ctypes
 import json
 import multiprocessing
 import os
+import random
 import signal
 import sys
 import time
@@ -47,7 +48,15 @@ def holds(rule, events):
         and (rule.larger_than is None or len(events) > rule.larger_than)
         and (rule.nth_batch is None or visits[os.getpid(), rule.where] == rule.nth_batch)
         and (rule.from_batch is None or len(records(FOLDER, "batch")) >= rule.from_batch)
+        and (rule.gpu is None or rule.gpu == os.environ.get("CUDA_VISIBLE_DEVICES"))
+        and (rule.share is None or draw(events) < rule.share)
     )
+
+
+def draw(events):
+    """Return a number below 1, which is new each time that these events reach the network."""
+    seen = sum(batch["events"] == events for batch in records(FOLDER, "batch"))
+    return random.Random(f"{events} {seen}").random()
 
 
 def claim(rule, name):
