@@ -18,6 +18,7 @@ for stage in wiring.stages:
         threads: wiring.pack_threads(stage)
         resources:
             bad_nodes=wiring.bad_nodes,
+            nothing_to_do=wiring.pack_is_idle(stage),
         params:
             job=wiring.job,
             stage=stage,

@@ -1,5 +1,6 @@
 """The job graph that Snakemake resolves. No job runs, so products and state are made by hand."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -104,7 +105,8 @@ def test_a_mistyped_key_is_refused_and_the_keys_of_the_user_s_rules_pass(tmp_pat
     assert "Did you mean 'on_change'?" in text and "Traceback" not in text
     with (folder / "Snakefile").open("a") as snakefile:
         snakefile.write('mine = config["input"]\n')
-    assert jobs(folder, "--config", "input=a", "colour=red", "retry_failed=true")["infer"] == 1
+    text = kit.snakemake(folder, "-n", "--config", "input=a", "colour=red", "retry_failed=true")
+    assert re.findall(r"--config: '(\w+)' is no key", text) == ["colour"]
 
 
 @pytest.mark.parametrize("released", [False, True])

@@ -38,7 +38,7 @@ QUICK_CONFIG = "crash_on: -1\nio: {reader: {}, writer: {name: hdf5}}\n"
 
 
 def unsound(folder):
-    return [v.name for v in verify.campaign_verdicts(kit.load(folder)) if verify.describe(v)]
+    return [v.name for v in verify.verdicts(kit.load(folder)) if verify.describe(v)]
 
 
 def stamps(folder, pattern="*.hdf5"):
@@ -131,6 +131,18 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
     (folder / "results/a.LARCV.root").unlink()
     kit.snakemake(folder, "results/a.LARCV.root")
     assert stamps(folder) == before and stamps(folder, "*.root")
+
+
+def test_with_a_job_per_file_redo_takes_a_changed_converter_through_both_stages(tmp_path):
+    folder = kit.make(tmp_path, {"a": "TTDT"}, spine=QUICK_SPINE)
+    (folder / "quick.yaml").write_text(QUICK_CONFIG)
+    kit.run_here(folder)
+    before = stamps(folder, "a.*")
+    converter = kit.load(folder).config.flow2supera.command
+    kit.edit(folder, flow2supera={"command": f"env CALIBRATION=2 {converter}"})
+    assert "Nothing was started" in kit.snakemake(folder, status=2)
+    assert counted(kit.snakemake(folder, "--config", "on_change=redo"), "complete") == 1
+    assert before.items().isdisjoint(stamps(folder, "a.*").items())
 
 
 def test_packs_feed_a_rule_of_a_workflow_that_imports_the_module(tmp_path):

@@ -1,18 +1,19 @@
 """`snakemake --profile nersc` on a real Slurm, whose one GPU node these tests take in turn."""
 
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from kit import campaign as kit
+from kit.agreement import agreed
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
 from spineboard import cli
-from spineboard.campaign import status
-from spineboard.upkeep import verify
 
-pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.needs_slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 NERSC = ("--profile", "nersc", "--slurm-init-seconds-before-status-checks", "1")
 
@@ -38,10 +39,10 @@ class Cluster:
             assert found == 1
         path.write_text(text)
 
-    def start(self):
+    def start(self, *flags):
         with self.log.open("a") as log:
             options = {"env": self.faults.env, "stdout": log, "stderr": log}
-            self.controllers.append(kit.start_snakemake(self.folder, *NERSC, **options))
+            self.controllers.append(kit.start_snakemake(self.folder, *NERSC, *flags, **options))
         return self.controllers[-1]
 
     def jobs(self, rule=r"\w+"):
@@ -59,15 +60,18 @@ class Cluster:
 
     def finishes(self, quarantined):
         assert self.controllers[-1].wait() == 0, self.log.read_text()
-        campaign = kit.load(self.folder)
-        assert [verify.describe(v) for v in verify.campaign_verdicts(campaign)] == [[]] * 12
-        assert status.collect(campaign)["events"]["quarantined"] == quarantined
+        account = agreed(self.folder)
+        assert (account.code, len(account.quarantined)) == (0, quarantined)
+        return account
 
     def finishes_with_no_batch_repeated(self):
         # The stand-in converter's bad row is the only loss.
-        self.finishes(quarantined=1)
+        account = self.finishes(quarantined=1)
         computed = sum(len(batch.events) for batch in self.faults.batches if batch.finished)
-        assert computed == status.collect(kit.load(self.folder))["events"]["written"]
+        assert computed == account.status["events"]["written"]
+
+    def says(self, job, ending):
+        return re.search(rf"Slurm job {job} \(\S+\) {ending}\.", self.log.read_text())
 
 
 @pytest.fixture
@@ -91,10 +95,35 @@ def test_the_unedited_demo_finishes_in_two_jobs_on_four_gpus(cluster):
         "dune|regular|cpu|cpu1|256|02:00:00",
         "dune|regular|gpu|gpu1|128|04:00:00",
     ]
+    names = [slurm("sacct", "-nXP", "--format=JobName", "-j", job) for job in cluster.jobs()]
+    assert [name.split(".")[:2] for name in names] == [
+        ["it_s_1_x_", "convert-0001"],
+        ["it_s_1_x_", "infer-0001"],
+    ]
     assert "Nothing to be done" in kit.snakemake(cluster.folder, *NERSC)
 
 
-def test_a_pack_that_runs_out_of_time_is_warned_and_submitted_again(cluster):
+def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
+    cluster.set(gpu_qos="shared")
+    profile = cluster.folder / "nersc/profile.yaml"
+    text = profile.read_text().replace("    slurm_extra: ?extra(gpu_minutes)\n", "")
+    profile.write_text(text.replace("?gpu_minutes", "1 if attempt == 1 else 60"))
+    cluster.faults.set(rules=[Rule("wait", nth_batch=2, until=cluster.gate)], fixed="all")
+    kit.edit(cluster.folder, flow2supera={"parallel": 2})
+    controller = cluster.start()
+    wait_for(
+        lambda: cluster.jobs("infer")[1:] or controller.poll() is not None, "a second job", 500
+    )
+    cluster.gate.touch()
+    cluster.finishes_with_no_batch_repeated()
+    assert cluster.says(cluster.jobs("infer")[0], "stopped ahead of its time limit")
+    logs = sorted(cluster.folder.glob(".snakemake/spineboard/*/logs/infer-0001.*.log"))
+    first, second = (log.read_text() for log in logs)
+    assert "time limit is near" in first and "SIG" not in first and "12 of 12 finished" in second
+
+
+def test_a_pack_of_release_1_0_0_s_profile_is_warned_of_a_shortened_limit(cluster):
+    shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), cluster.folder / "nersc/profile.yaml")
     cluster.set(gpu_qos="shared")
     job = cluster.start_and_pause()
     asked = slurm("scontrol", "show", "job", job)
@@ -105,21 +134,22 @@ def test_a_pack_that_runs_out_of_time_is_warned_and_submitted_again(cluster):
     assert len(cluster.jobs("infer")) == 2
     [log] = cluster.folder.glob(f".snakemake/slurm_logs/rule_infer/*/{job}.log")
     assert "the next submission continues" in log.read_text()
+    assert cluster.says(job, "stopped ahead of its time limit")
 
 
 def test_a_preempted_pack_is_submitted_again(cluster):
     cluster.set(gpu_qos="preempt")
-    cluster.start_and_pause()
+    job = cluster.start_and_pause()
     urgent = "-A dune -q regular -C gpu --gpus=4 -c 128 -t 1 -o /dev/null --wrap=true"
     slurm("sbatch", *urgent.split())
     cluster.finishes_with_no_batch_repeated()
-    assert len(cluster.jobs("infer")) == 2
+    assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was preempted")
 
 
 def test_a_cancelled_pack_is_submitted_again(cluster):
-    slurm("scancel", cluster.start_and_pause())
+    slurm("scancel", job := cluster.start_and_pause())
     cluster.finishes_with_no_batch_repeated()
-    assert len(cluster.jobs("infer")) == 2
+    assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was cancelled")
 
 
 def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster):
@@ -146,4 +176,15 @@ def test_a_bad_node_is_left_out_of_later_submissions(cluster):
     assert cluster.start().wait() == 1
     assert len(cluster.jobs("infer")) == 1
     assert "--exclude=gpu1" in cluster.log.read_text()
-    assert status.collect(kit.load(cluster.folder))["events"]["quarantined"] == 0
+    assert agreed(cluster.folder).quarantined == []
+
+
+def test_damaged_and_missing_inputs_get_no_gpu_and_then_no_job_until_asked(cluster):
+    (cluster.folder / "cut.FLOW.hdf5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    (cluster.folder / "files.txt").write_text("cut.FLOW.hdf5\nabsent.FLOW.hdf5\n")
+    kit.edit(cluster.folder, inputs="files.txt")
+    for flags, submitted in ((), 1), ((), 1), (("--config", "retry_failed=true"), 2):
+        assert cluster.start(*flags).wait() == 1
+        assert len(cluster.jobs()) == len(cluster.jobs("convert")) == submitted
+        assert agreed(cluster.folder).unfinished == {"cut", "absent"}
+    assert "the stage before finished none of its files" in cluster.log.read_text()

@@ -1,5 +1,6 @@
 """Run Slurm's clients, and tell an outage from an answer."""
 
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -46,10 +47,14 @@ class Seen(NamedTuple):
 
 def run(argv: Sequence[str], script: str = "") -> str:
     """Return what a client prints, or raise one of the three errors with its reason."""
+    # The user's defaults could hide a job, or change how it is shown.
+    own = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     try:
         done = subprocess.run(
             argv,
             input=script,
+            env=env,
             capture_output=True,
             text=True,
             errors="surrogateescape",
@@ -69,6 +74,16 @@ def run(argv: Sequence[str], script: str = "") -> str:
     if done.returncode < 0 or _OUTAGE.search(reason):
         raise Outage(reason)
     raise Refusal(reason)
+
+
+def submit(sbatch: str, script: str) -> str:
+    """Return the new job's id."""
+    answer = run(["sh", "-c", f"exec {sbatch}"], script)
+    # A site's filter may print lines of its own.
+    ids: list[str] = re.findall(r"(?m)^(\d+)(?:;\S+)?$", answer)
+    if len(ids) != 1:
+        raise Outage(f"its answer names no job: {answer.strip()!r}")
+    return ids[0]
 
 
 def _ask(argv: list[str], names: Sequence[str], columns: int) -> list[list[str]]:
@@ -92,7 +107,7 @@ def accounting(names: Sequence[str]) -> list[Seen]:
 
 def queue(names: Sequence[str], elsewhere: Sequence[str] = ()) -> list[Seen]:
     """Ask squeue, which forgets a job some minutes after its end."""
-    argv = ["squeue", "--noheader", "--states=all", *elsewhere]
+    argv = ["squeue", "--me", "--all", "--noheader", "--states=all", *elsewhere]
     try:
         rows = _ask([*argv, "--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:"], names, 5)
     except Refusal as error:

@@ -61,6 +61,7 @@ class Executor(official.Executor):  # type: ignore[misc]
 
     def __post_init__(self, test_mode: bool = False) -> None:
         super().__post_init__(test_mode)
+        # This and `_failed_nodes` are the base class's, which is why its version is pinned.
         # NERSC picks the partition from the QOS, and elsewhere Slurm knows its own default.
         self._fallback_partition = ""
         # Both need all of a run's jobs to have one name.
@@ -105,13 +106,19 @@ class Executor(official.Executor):  # type: ignore[misc]
 
     def run_job(self, job: Any) -> None:
         """Hand the job to the polling thread, which submits it."""
+        if job.resources.get("nothing_to_do"):
+            self._spare(job)
+            return
         kind = "group" if job.is_group() else "rule"
         logs = self.slurm_logdir / f"{kind}_{job.name}" / _plain(get_job_wildcards(job))
         name = self._name(job)
         try:
             logs.mkdir(parents=True, exist_ok=True)
-            text = script.write(job, self.format_job_exec(job))
+            text = script.write(job, self.format_job_exec(job), logs)
             submission = Submission(name, self._sbatch(job, name, logs), text)
+            # Any controller removes empty log folders as it ends, and a job needs its own.
+            with (logs / "sbatch.log").open("a", errors="surrogateescape") as record:
+                record.write(f"{submission.sbatch}\n")
         except (WorkflowError, OSError) as error:
             self._refuse(SubmittedJobInfo(job), f"The job cannot be submitted: {error} ")
             return
@@ -119,6 +126,13 @@ class Executor(official.Executor):  # type: ignore[misc]
             self._slurm.elsewhere = ["--clusters=all"]
         aux = {"submission": submission, "logs": logs, "new": True}
         self.report_job_submission(SubmittedJobInfo(job, aux=aux))
+
+    def _spare(self, job: Any) -> None:
+        """Leave empty outputs in place of a job whose rule has found that it would do nothing."""
+        self.logger.warning(f"Job {job.jobid} is not submitted: {job.resources.nothing_to_do}.")
+        for path in job.output:
+            Path(path).touch()
+        self.report_job_success(SubmittedJobInfo(job))
 
     def _refuse(self, info: Any, message: str) -> None:
         # Every retry would be refused alike.

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from snakemake_executor_plugin_slurm_jobstep import (
@@ -21,6 +22,30 @@ began=$(date +%s)
 end=${{SLURM_JOB_END_TIME:-$(ask)}}
 case $end in '' | *[!0-9]*) end={fallback} ;; esac
 if [ -n "$end" ]; then export SPINEBOARD_DEADLINE="$end"; fi
+"""
+# Under proctrack/cgroup a signal reaches only the step's task, so the task passes it on to its
+# process group. A signal interrupts `wait`.
+_TASK = """\
+rm -f "$SPINEBOARD_NO_STEP_YET"
+pass_on() {{ trap '' "$1"; kill -s "$1" -- "-$$"; interrupted=1; }}
+trap 'pass_on URG' URG
+trap 'pass_on TERM' TERM
+{command} &
+while interrupted=; wait $!; status=$?; [ -n "$interrupted" ]; do :; done
+exit $status
+"""
+# srun needs Slurm's controller too. It is run again only if its task never began.
+_STEP = """\
+unset SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_NODE
+export SPINEBOARD_NO_STEP_YET={logs}/"$SLURM_JOB_ID.no-step-yet.log"
+touch "$SPINEBOARD_NO_STEP_YET"
+for pause in 2 4 8 16 32 64 0; do
+    printf %s {task} | {srun} sh -s
+    status=$?
+    [ -e "$SPINEBOARD_NO_STEP_YET" ] || break
+    sleep $pause
+done
+exit $status
 """
 _TIME_MIN = re.compile(r"--time-min[= ]+['\"]?(?:(\d+)-)?([\d:]+)")
 _LITERAL_OR_WORD = re.compile(
@@ -53,19 +78,22 @@ def least_seconds(resources: Any) -> int | None:
     )
 
 
-def write(job: Any, command: str) -> str:
+def write(job: Any, command: str, logs: Path) -> str:
     """Return the script that runs Snakemake's `command`.
 
     The official executor starts a second Snakemake only to call srun. That one would quote the
     command anew, and drop SLURM_JOB_END_TIME.
     """
     seconds = least_seconds(job.resources)
-    lines = ["#!/bin/sh", _DEADLINE.format(fallback=f"$((began + {seconds}))" if seconds else "")]
+    deadline = _DEADLINE.format(fallback=f"$((began + {seconds}))" if seconds else "")
     command = for_the_shell(command)
     # An MPI rule calls srun itself.
     if "mpi" not in job.resources.keys():  # noqa: SIM118
-        cpus = get_cpu_setting(job, bool(get_gpu_setting(job)))
-        step = f"srun -n1 --cpu-bind=q {cpus} {get_gpu_setting(job)} {get_node_setting(job)}"
-        lines.append("unset SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_NODE")
-        command = f"printf '%s\\n' {shlex.quote(command)} | {step} sh -s"
-    return "\n".join([*lines, command, ""])
+        gpus = get_gpu_setting(job)
+        srun = f"srun -n1 --cpu-bind=q {get_cpu_setting(job, bool(gpus))} {gpus}"
+        command = _STEP.format(
+            logs=shlex.quote(str(logs)),
+            task=shlex.quote(_TASK.format(command=command)),
+            srun=f"{srun} {get_node_setting(job)}",
+        )
+    return f"#!/bin/sh\n{deadline}{command}\n"

@@ -3,11 +3,9 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from snakemake_executor_plugin_slurm.validation import validate_or_get_slurm_job_id
 
 from snakemake_executor_plugin_spineboard import clients
 from snakemake_executor_plugin_spineboard.clients import Outage, QueueFull, Refusal, Seen
@@ -16,6 +14,8 @@ from snakemake_executor_plugin_spineboard.clients import Outage, QueueFull, Refu
 POLLS_TO_LOSE = 3
 # A busy Slurm may act on a request after its client has given up, so one look is not enough.
 POLLS_TO_DOUBT = 2
+# Accounting that missed a job's end calls it running for ever, so the queue is asked this often.
+POLLS_TO_AUDIT = 10
 COMPLETED = "COMPLETED"
 _ENDINGS = {
     "TIMEOUT": "reached its time limit",
@@ -32,6 +32,10 @@ _ENDINGS = {
 }
 # What a job says when it stops by itself. SIGURG is the warning that the profiles ask for.
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
+
+
+def _has_ended(job: Seen) -> bool:
+    return job.state == COMPLETED or job.state in _ENDINGS
 
 
 @dataclass(eq=False)
@@ -63,7 +67,7 @@ class Slurm:
 
     def __init__(self, logger: Any, patience_seconds: float, use_accounting: bool) -> None:
         self._logger, self._patience = logger, patience_seconds
-        self._use_accounting = use_accounting
+        self._use_accounting, self._polls = use_accounting, 0
         # The flag that reaches other clusters, once a job is sent to one.
         self.elsewhere: list[str] = []
         # What is being waited for: since when, and Slurm's latest reason.
@@ -99,8 +103,7 @@ class Slurm:
             if kind in full:
                 continue
             try:
-                answer = clients.run(["sh", "-c", f"exec {submission.sbatch}"], submission.script)
-                submission.id = validate_or_get_slurm_job_id(answer.strip().split(";")[0], answer)
+                submission.id = clients.submit(submission.sbatch, submission.script)
             except Outage as reason:
                 submission.in_doubt, submission.polls_unseen = True, 0
                 self._wait("sbatch", reason)
@@ -114,27 +117,34 @@ class Slurm:
         if submissions and not full:
             self._resume("room in the queue")
 
-    def _look(self, names: list[str]) -> tuple[dict[str, dict[str, Seen]], bool]:
+    def _look(self, sent: Sequence[Submission]) -> tuple[dict[str, dict[str, Seen]], bool]:
         """Return the jobs by name and id, and whether a job that is absent is surely unknown."""
-        found: dict[str, dict[str, Seen]] = {name: {} for name in names}
+        found: dict[str, dict[str, Seen]] = {submission.name: {} for submission in sent}
         outages: list[Outage] = []
-
-        def ask(client: Callable[[list[str]], list[Seen]], these: list[str]) -> None:
-            try:
-                for seen in client(these):
-                    found.get(seen.name, {})[seen.id] = seen
-            except Outage as reason:
-                outages.append(reason)
-
-        if self._use_accounting:
-            ask(clients.accounting, names)
+        try:
+            for seen in clients.accounting(list(found)) if self._use_accounting else ():
+                found.get(seen.name, {})[seen.id] = seen
+        except Outage as reason:
+            outages.append(reason)
         # NERSC prefers sacct. The queue is asked only where it may know better.
+        self._polls += 1
         unsure = [
-            name
-            for name, jobs in found.items()
-            if not jobs or any(job.state in _ENDINGS for job in jobs.values())
+            submission.name
+            for submission in sent
+            if submission.polls_unseen
+            or not self._polls % POLLS_TO_AUDIT
+            or not (jobs := found[submission.name])
+            or any(job.state in _ENDINGS for job in jobs.values())
         ]
-        ask(lambda these: clients.queue(these, self.elsewhere), unsure)
+        try:
+            queued = clients.queue(unsure, self.elsewhere)
+        except Outage as reason:
+            outages.append(reason)
+        else:
+            for name in unsure:
+                found[name] = {id: job for id, job in found[name].items() if _has_ended(job)}
+            for seen in queued:
+                found.get(seen.name, {})[seen.id] = seen
         if outages and not all(found.values()):
             self._wait("an answer about jobs", outages[-1])
         else:
@@ -144,7 +154,7 @@ class Slurm:
     def poll(self, submissions: Sequence[Submission]) -> None:
         """Learn which submissions have ended, and which of those in doubt went through."""
         sent = [submission for submission in submissions if submission.id or submission.in_doubt]
-        found, sure = self._look([submission.name for submission in sent])
+        found, sure = self._look(sent)
         for submission in sent:
             jobs = found[submission.name]
             if jobs and submission.in_doubt:
@@ -152,7 +162,7 @@ class Slurm:
                 self._resume("sbatch")
             if seen := jobs.pop(submission.id or "", None):
                 submission.polls_unseen = 0
-                if seen.state == COMPLETED or seen.state in _ENDINGS:
+                if _has_ended(seen):
                     submission.ended = seen
             elif sure:
                 submission.polls_unseen += 1

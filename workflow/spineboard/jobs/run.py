@@ -85,6 +85,13 @@ class Run:
         """Return the file that a job leaves when it need not run again."""
         return f"{self.folder}/receipts/{name}"
 
+    def finished(self, pack: str) -> set[str] | None:
+        """Return the lines of a pack's receipt, or None while it has none."""
+        try:
+            return set(Path(self.receipt(pack)).read_text().split())
+        except OSError:
+            return None
+
     def log(self, name: str) -> str:
         """Return the log of a job's latest submission."""
         return f"{self.folder}/logs/{name}.log"

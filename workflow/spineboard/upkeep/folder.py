@@ -9,6 +9,7 @@ import yaml
 from spineboard import WORKFLOW_DIR, config
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
+from spineboard.workflow import scrontab
 
 CONFIG = "config.yaml"
 BLANK = {
@@ -55,6 +56,8 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
     for name, place in _PROFILES.items():
         for path in (WORKFLOW_DIR / "profiles" / name).iterdir():
             texts[folder / place / path.name] = path.read_text(encoding="utf-8")
+    crontab = folder / "nersc/scrontab"
+    texts[crontab] = scrontab.fill_in(texts[crontab], folder)
     # The config comes last, so that an interrupted `init` can be repeated.
     body = yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, width=1000)
     texts[folder / CONFIG] = note + _HEADER + body

@@ -83,7 +83,8 @@ class Controller:
             workflow, campaign = self._workflow, self.campaign
             with plain_errors():
                 sources = [Path(str(path)) for path in (*workflow.linemaps, *workflow.configfiles)]
-                settings.refuse_mistyped(workflow.config_settings.config, sources)
+                for warning in settings.check_keys(workflow.config_settings.config, sources):
+                    _show(warning)
                 if not campaign.files():
                     raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
                 sizes = self._sizes

@@ -9,6 +9,7 @@ from typing import Any
 
 from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard import WORKFLOW_DIR
+from spineboard.jobs.brake import Brake
 from spineboard.jobs.job import BAD_NODES
 from spineboard.jobs.run import Run, pack_name
 from spineboard.stages import STAGES
@@ -32,6 +33,9 @@ class Packs:
 
     def _has_many_files(self, stage: str) -> bool:
         return True
+
+    def _why_idle(self, stage: str, pack: str) -> str | None:
+        return f"the brake has stopped {stage}" if Brake(self.run, stage).reason else None
 
     def every_job(self, _: Any) -> list[str]:
         """Return every job's receipt."""
@@ -69,6 +73,10 @@ class Packs:
     def pack_cpus(_: Any, threads: int, resources: Any) -> int:
         """Return the CPUs that a pack may fill."""
         return int(resources.get("cpus_per_task") or threads)
+
+    def pack_is_idle(self, stage: str) -> Callable[[Any], str | None]:
+        """Tell the executor why a pack would start no file, so that it is given no allocation."""
+        return lambda wildcards: self._why_idle(stage, pack_name(stage, wildcards.pack))
 
     def bad_nodes(self, _: Any) -> str | None:
         """Return the nodes to keep submissions off. Snakemake asks again before each one."""

@@ -1,11 +1,12 @@
 """Which files a run takes through which stage, and in which packs. It knows no Snakemake."""
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core.errors import SetupError
-from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, pack_name
+from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, pack_name, receipt_line
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,20 @@ class Plan:
         if not self._to_check.isdisjoint(files):
             jobs.add(ADOPT)
         return sorted(filter(None, jobs))
+
+    def lacks_every_input(
+        self, stage: str, pack: str, finished: Callable[[str], Collection[str] | None]
+    ) -> bool:
+        """Say whether the stage before has left all of a pack's files. See `Run.finished`."""
+        if not (at := self._stages.index(stage)):
+            return False
+        before, read = self._stages[at - 1], functools.cache(finished)
+        for file in self._packs[pack]:
+            job = self.pack_of(before, file)
+            lines = read(job) if job else None
+            if lines is None or receipt_line(before, file.name) in lines:
+                return False
+        return True
 
     def manifest(self, stage: str, pack: str) -> Manifest:
         """Return a pack's manifest."""

@@ -48,17 +48,23 @@ def load(path: Path, given: Mapping[str, Any]) -> Settings:
     return Settings(campaign, on_change, _TRUTH[str(retry).lower()])
 
 
-def refuse_mistyped(keys: Iterable[str], sources: Iterable[Path]) -> None:
-    """Raise for a key that is nearly one of ours, unless a rule or config file in use names it."""
-    texts = None
-    for key in keys:
-        close = difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=_ALIKE)
-        if key in _KEYS or not close:
-            continue
-        texts = texts or [path.read_text(errors="replace") for path in sources if path.is_file()]
+def check_keys(keys: Iterable[str], sources: Iterable[Path]) -> list[str]:
+    """Raise for a key that is nearly one of ours, and return a warning for each other stray one.
+
+    A key that a rule file or config file in use names is the user's own.
+    """
+    others = [key for key in keys if key not in _KEYS]
+    texts = [path.read_text(errors="replace") for path in sources if others and path.is_file()]
+    warnings = []
+    for key in others:
         named = re.compile(rf"""["'\[]{re.escape(key)}["'\]]|^{re.escape(key)} *:""", re.MULTILINE)
-        if not any(map(named.search, texts)):
+        if any(map(named.search, texts)):
+            continue
+        if close := difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=_ALIKE):
             raise SetupError(
                 f"--config: unknown key '{key}'. Did you mean '{close[0]}'? If it is a key of "
                 f'your own rules, name it in the Snakefile, as in config["{key}"].'
             )
+        # A rule's script may read it.
+        warnings.append(f"--config: '{key}' is no key of spineboard's, and no rule names it.")
+    return warnings

@@ -67,6 +67,14 @@ class Wiring(Packs):
     def _has_many_files(self, stage: str) -> bool:
         return bool(self._controller and stage in self._controller.plan().sizes)
 
+    def _why_idle(self, stage: str, pack: str) -> str | None:
+        # A file's own job is spared by Snakemake, since the job before it fails.
+        if not self._controller or not self._has_many_files(stage):
+            return None
+        if self._controller.plan().lacks_every_input(stage, pack, self.run.finished):
+            return "the stage before finished none of its files"
+        return super()._why_idle(stage, pack)
+
     def page(self, write: Callable[[Path, Campaign], dict[str, str]]) -> Inputs:
         """Return an input function that gives the page, which `write` makes and labels.
 
