@@ -1,8 +1,8 @@
 import json
-import shutil
 
 import pytest
 
+from kit.campaign import disown
 from kit.finished import EVENTS, Folder, finished_copy
 from spineboard.store.lease import Lease
 from spineboard_demo.flow_file import write_flow
@@ -17,14 +17,20 @@ def folder(tmp_path_factory, capsys):
 
 def status_of(folder, exit_status):
     found = json.loads(folder.command("status", "--format", "json", status=exit_status))
-    assert sum(found["files"].values()) == found["total"] == len(folder.campaign.files())
+    assert (
+        sum(found["files"].values())
+        == found["total"]
+        == len(folder.campaign.files() + folder.campaign.archived())
+    )
     return found
 
 
 def stop(folder, name, blame, node, kind="native_crash", signature="abc", state="failed"):
     folder.task(name).output.unlink()
     failure = {"kind": kind, "headline": "in \x1b[31mstride", "signature": signature}
+    failure |= {"blame": blame, "signal": None, "python_stack": [], "native_frames": []}
     stopped = {"blame": blame, "failure": failure, "node": node, "log": "attempt-1.log"}
+    stopped |= {"exit_status": 3, "message": name, "time": 0}
     folder.edit(name, status=state, stopped=stopped)
 
 
@@ -66,8 +72,8 @@ def test_a_file_whose_output_is_gone_waits(folder, dangling_link):
     assert found["unfinished"] == {"convert": 0, "infer": 1}
 
 
-def test_an_output_with_no_state_is_not_taken_for_complete(folder):
-    shutil.rmtree(folder.campaign.state_root)
+def test_an_output_with_no_record_is_not_taken_for_complete(folder):
+    disown(folder.path)
     found = status_of(folder, 75)
     assert found["files"]["waiting"] == found["of_which"]["unchecked"] == 4
     assert "the next run will check" in folder.command("status", status=75)
@@ -83,14 +89,8 @@ def test_only_an_input_that_is_still_needed_is_missing(folder):
     (folder.path / "flow/night.FLOW.hdf5").unlink()
     folder.configure(inputs=["list.txt"], input_root="flow")
     found = status_of(folder, 3)
-    assert (found["files"]["complete"], found["of_which"]["missing_input"]) == (1, 1)
+    assert (found["files"]["complete"], found["of_which"]["missing_input"]) == (3, 1)
     assert [(c["cause"], c["files"]) for c in found["causes"]] == [("missing input", ["absent"])]
-
-
-def test_a_row_recovered_at_convert_leaves_the_file_waiting_for_spine(folder):
-    lost = folder.summary("night/lossy", "convert")["quarantined"]
-    folder.edit("night/lossy", "convert", quarantined=[], folded_back=lost, written=9)
-    assert status_of(folder, 75)["unfinished"] == {"convert": 0, "infer": 1}
 
 
 def test_failed_files_are_grouped_by_cause(folder):

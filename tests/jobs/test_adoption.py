@@ -1,4 +1,4 @@
-"""Products that were there before spineboard: made here by a run whose state is then deleted."""
+"""Products that were there before spineboard: made here by a run whose traces are then removed."""
 
 import shutil
 
@@ -19,7 +19,7 @@ PATTERNS = {"whole": "TTDT", "short": "TT"}
 def finished(tmp_path_factory):
     folder = kit.make(tmp_path_factory.mktemp("finished"), PATTERNS)
     kit.run_here(folder)
-    shutil.rmtree(folder / "results/tmp")
+    kit.disown(folder)
     kit.add_inputs(folder, PATTERNS | {"short": "TTTTT"})
     return folder
 
@@ -51,10 +51,10 @@ def test_whole_outputs_are_adopted_and_short_ones_reported(folder, tmp_path, kee
     found = status.collect(campaign)
     assert (found["files"]["complete"], found["files"]["failed"]) == (1, 1)
     assert (found["events"]["written"], found["events"]["dropped"]) == (3, 1)
-    assert [v.name for v in verify.campaign_verdicts(campaign) if verify.describe(v)] == ["short"]
+    assert [v.name for v in verify.verdicts(campaign) if verify.describe(v)] == ["short"]
     left = backlog.find(campaign)
     assert left.work == {"convert": [], "infer": []}
-    assert [file.name for file in left.to_adopt] == ["short"]
+    assert (left.to_adopt, [file.name for file in left.held]) == ([], ["short"])
 
 
 def test_spine_takes_only_a_whole_larcv_file_and_a_deleted_short_one_is_made_again(folder):
@@ -81,7 +81,7 @@ def test_simulation_may_drop_rows_but_not_its_whole_end(tmp_path, rest, dropped)
     folder = kit.make(tmp_path, {}, flow2supera={"config": "fsd_sim"})
     write_flow(folder / "flow/a.FLOW.hdf5", "TDTTE", simulation=True)
     kit.run_here(folder, stages=["convert"])
-    shutil.rmtree(folder / "results/tmp")
+    kit.disown(folder)
     write_flow(folder / "flow/a.FLOW.hdf5", "TDTTE" + rest, simulation=True)
     adopt(folder)
     made = summary.read(folder / "results/tmp/spineboard/convert/a")

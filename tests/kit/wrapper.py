@@ -10,7 +10,7 @@ import psutil
 from kit.agreement import command
 from kit.compare import differences
 from kit.spine import Faults, make_input, write_config
-from spineboard.store import summary
+from kit.state import summaries
 
 SPINEBOARD = [sys.executable, "-m", "spineboard"]
 
@@ -71,7 +71,7 @@ class Job:
 
     @property
     def summary(self):
-        [(_, found)] = summary.find(self.state)
+        [(_, found)] = summaries(self.state)
         return found
 
     @property

@@ -12,6 +12,7 @@ import yaml
 
 import kit
 from kit.spine import make_input
+from kit.state import summaries
 from kit.wrapper import SPINEBOARD
 from spineboard.store import summary
 
@@ -74,11 +75,11 @@ class QuickScene(Scene):
 
     @property
     def summary(self):
-        [(_, found)] = summary.find(self.state)
+        [(_, found)] = summaries(self.state)
         return found
 
     def edit(self, change):
-        [(folder, found)] = summary.find(self.state)
+        [(folder, found)] = summaries(self.state)
         change(found)
         summary.write(folder, found)
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from quarantine.scenes import run_script
+from spineboard.campaign.bare_state import BareState
 from spineboard.quarantine import export, listing
 from spineboard.stages.spine import reproduce
 
@@ -15,7 +16,7 @@ WORKS = "sh -c 'echo done > out/output.h5'"
 
 
 def bundle_of(quick, folder, run=False):
-    [row] = listing.events(quick.state)
+    [row] = listing.events(BareState(quick.state))
     return export.export(quick.state, row, folder, run=run)
 
 

@@ -3,9 +3,9 @@
 import h5py
 import pytest
 
+from kit.state import problems
 from quarantine.scenes import Scene
 from spineboard.formats import events
-from spineboard.upkeep.verify import verify_state
 from spineboard_demo import flow_file
 from spineboard_demo.campaign import command
 
@@ -35,4 +35,4 @@ def test_a_fix_may_drop_the_row_on_purpose(scene):
     assert [event["outcome"] for event in result["events"]] == ["dropped on purpose"]
     assert scene.data("veto") == []
     assert events.trigger_ids(scene.folder / "o.root") == [0, 2]
-    assert verify_state(scene.folder / "state") == []
+    assert problems(scene.folder / "state") == []

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 import kit
+from kit.state import problems
 from quarantine.scenes import GUILTY
+from spineboard.campaign.bare_state import BareState
 from spineboard.core import durable
 from spineboard.formats import spine_hdf5
 from spineboard.quarantine import listing
-from spineboard.upkeep.verify import verify_state
 
 FIX = ("--config", "fixed.yaml")
 
@@ -33,7 +34,7 @@ def test_an_event_that_still_fails_leaves_the_file_alone(quick):
         before.st_mtime,
     )
     assert len(quick.data("list")) == 1
-    assert verify_state(quick.state) == []
+    assert problems(quick.state) == []
 
 
 def test_a_link_is_replaced_and_its_archived_copy_is_reported(quick):
@@ -62,7 +63,7 @@ def test_a_broken_command_costs_nothing(quick):
     failed = quick.quarantine("retry", "--all", "--spine", "no-such-spine", status=2)
     assert "unfinished" in failed.stdout
     assert [row["entry"] for row in quick.data("list")] == [GUILTY]
-    assert verify_state(quick.state) == []
+    assert problems(quick.state) == []
     # The broken command is not remembered.
     quick.quarantine("retry", "--all", *FIX)
     assert indexes(quick) == [0, 1, 2, 3, 4]
@@ -104,7 +105,7 @@ def test_bad_usage(quick, words, why):
     ("how", "status", "step"), [("kill", -signal.SIGKILL, 1), ("full disk", 75, 5)]
 )
 def test_a_failure_at_any_write_leaves_the_old_file_or_the_new(quick, how, status, step):
-    [event] = listing.events(quick.state)
+    [event] = listing.events(BareState(quick.state))
     argv = ["quarantine", "retry", event["id"], "--state", str(quick.state)]
     argv += ["--config", str(quick.folder / "fixed.yaml"), "--format", "json"]
     old, seen = durable.adler32(quick.output), set()
@@ -139,5 +140,5 @@ def test_a_failure_at_any_write_leaves_the_old_file_or_the_new(quick, how, statu
             assert (change["old_adler32"], change["events"]) == (old, 5)
             assert change["new_adler32"] == durable.adler32(quick.output)
             assert indexes(quick) == [0, 1, 2, 3, 4]
-            assert verify_state(quick.state) == []
+            assert problems(quick.state) == []
     assert seen == {4, 5}

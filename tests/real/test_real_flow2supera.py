@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kit.state import summaries
 from spineboard.formats import flow, larcv
-from spineboard.store import summary
 
 SOURCE = Path(__file__).resolve().parents[3] / "shared/samples/flow/flow_tiny.hdf5"
 BAD_ROW = 4
@@ -44,7 +44,7 @@ def convert(folder, *flags):
     command += ["--source", SOURCE, "--output", "out.root", "--setup", setup, *flags]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    ((_, found),) = summary.find(folder)
+    ((_, found),) = summaries(folder)
     return folder / "out.root", found
 
 

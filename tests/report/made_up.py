@@ -5,9 +5,9 @@ import random
 from pathlib import Path
 
 from spineboard.campaign.layout import Campaign
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Provenance, Stopped, Summary
-from spineboard.store import summary
+from spineboard.store import stored, summary
 from spineboard_demo import detector, larcv_file
 
 PROVENANCE = Provenance(versions={"spine": "1.4.3"}, config_hash="c0ffee", weights={})
@@ -112,7 +112,7 @@ class MadeUp:
 
         output = self.folder / "results" / f"{name}.MLRECO_SPINE.hdf5"
         result = Summary(
-            format=summary.FORMAT,
+            format=stored.FORMAT,
             stage="infer",
             name=name,
             source=str(source),
@@ -148,7 +148,9 @@ class MadeUp:
         # Not summary.write, whose syncs would make a large campaign slow to set up.
         folder = self.state / "infer" / name
         folder.mkdir(parents=True)
-        (folder / summary.NAME).write_text(json.dumps(result))
         if not stopped:
             output.touch()
+        result["stamps"] = {"source": stamp(source), "output": stamp(output)}
+        result["stamps"] = {key: value for key, value in result["stamps"].items() if value}
+        (folder / summary.NAME).write_text(json.dumps(result))
         return result

@@ -2,7 +2,8 @@ import pytest
 
 from report.made_up import failure
 from spineboard import cli
-from spineboard.report import build, overview
+from spineboard.campaign.bare_state import BareState
+from spineboard.report import build
 from spineboard.report.pictures import Budget
 from spineboard.report.sizes import Bin, Sizes, median
 from spineboard.store import summary
@@ -11,6 +12,10 @@ from spineboard.store.lease import Lease
 
 def report(made):
     return build.write(made.folder / "report.html", made.campaign(), Budget(0))
+
+
+def of_state(made):
+    return build.write(made.folder / "report.html", BareState(made.state), Budget(0))
 
 
 def test_the_verdict_is_the_worst_news(made):
@@ -34,7 +39,7 @@ def test_a_state_folder_alone_gives_the_campaigns_counts(made):
     made.add("healthy")
     made.add("lossy", lost={1: failure("nan"), 2: failure("far")})
     made.add("broken", stopped=failure("no image", "setup_error", "setup"))
-    alone, whole = overview.of_state(list(summary.find(made.state))), report(made).overview
+    alone, whole = of_state(made).overview, report(made).overview
     assert (alone.files, alone.events) == (whole.files, whole.events)
     assert [cause["files"] for cause in alone.causes] == [["broken"]]
     assert "snakemake" not in alone.causes[0]["next"]
@@ -43,7 +48,7 @@ def test_a_state_folder_alone_gives_the_campaigns_counts(made):
 def test_a_standalone_file_that_went_through_both_stages_counts_once(made):
     infer = made.add("larcv")
     made.add("flow", lost={1: failure("row")}, stage="convert", output=infer["source"], dropped=[2])
-    counted = overview.of_state(list(summary.find(made.state)))
+    counted = of_state(made).overview
     assert (counted.total, counted.files["with_losses"]) == (1, 1)
     assert counted.events == {"written": 8, "dropped": 1, "quarantined": 1, "checkpointed": 0}
 
@@ -97,6 +102,6 @@ def test_bad_usage_is_explained(tmp_path, monkeypatch, capsys, flags, message):
 def test_a_converters_row_in_flight_is_not_called_a_batch_of_one(made):
     for stage in ("convert", "infer"):
         made.add(stage, lost={1: failure("row")}, stage=stage)
-    convert, infer = build.write(made.folder / "r.html", made.state, Budget(0)).evidence.files
+    convert, infer = of_state(made).evidence.files
     assert convert["attempts"][2]["batch"] == "entry 1"
     assert infer["attempts"][2]["batch"].startswith("entry 1; alone; 0 loader workers")

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from kit.hooked import Hooked
+from kit.state import summaries
 from kit.wrapper import SPINEBOARD, wait_for
-from spineboard.store import summary
 from spineboard.supervisor import signals
 
 # Events are slow until the file `quick` exists.
@@ -86,5 +86,5 @@ def test_the_standalone_command_says_what_stopped_it(tmp_path, cause):
         if cause == "SIGUSR1":
             wait_for((tmp_path / "began").exists, "the first event")
             process.send_signal(signal.SIGUSR1)
-    [(_, made)] = summary.find(tmp_path / "s")
+    [(_, made)] = summaries(tmp_path / "s")
     assert process.returncode == 75 and cause in made["stopped"]["message"]

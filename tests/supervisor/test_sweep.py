@@ -17,9 +17,9 @@ import yaml
 
 import kit
 from kit.spine import make_input
+from kit.state import problems, summaries
 from spineboard.formats import spine_hdf5
 from spineboard.store import journal, summary
-from spineboard.upkeep.verify import verify_state
 
 KIT = Path(kit.__file__).parent
 GUILTY = 2
@@ -49,9 +49,9 @@ class Sweep:
             spine_hdf5.verify(self.output, 4)
         assert self.run() == 0
         assert spine_hdf5.read_scalars(self.output, "index") == [0, 1, 3, 4]
-        [(folder, result)] = summary.find(self.state)
+        [(folder, result)] = summaries(self.state)
         assert [event["entry"] for event in result["quarantined"]] == [GUILTY]
-        assert verify_state(self.state) == []
+        assert problems(self.state) == []
         assert not (folder / "parts").exists()
 
 

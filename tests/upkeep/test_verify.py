@@ -5,13 +5,15 @@ import shutil
 import h5py
 import pytest
 
+from kit.campaign import disown
 from kit.finished import finished_copy, original
+from kit.state import problems, summaries
 from kit.wrapper import Job
 from spineboard.core import durable
+from spineboard.core.fingerprint import fingerprint
 from spineboard.formats import spine_hdf5
 from spineboard.jobs.adoption import adopt
 from spineboard.store import summary
-from spineboard.upkeep.verify import verify_state
 from spineboard_demo.flow_file import write_flow
 
 LOSSY = "night/lossy"
@@ -26,7 +28,10 @@ def republish(folder, stage="infer"):
     """Make the summary vouch for the output as it is now, as a faulty merge would."""
     output = folder.task(LOSSY, stage).output
     facts = {"size": output.stat().st_size, "adler32": durable.adler32(output)}
-    folder.edit(LOSSY, stage, publications=[facts])
+    [old] = folder.summary(LOSSY, stage)["publications"]
+    folder.edit(LOSSY, stage, publications=[old | facts | {"fingerprint": fingerprint(output)}])
+    if stage == "convert":
+        folder.edit(LOSSY, source_fingerprint=fingerprint(output))
 
 
 def remerge(*slices):
@@ -145,14 +150,12 @@ def test_an_unfinished_file_is_neither_wrong_nor_verified(folder):
 @pytest.mark.parametrize("larcv", ["kept", "deleted", "unrecorded"])
 def test_an_adopted_output_is_checked_against_its_flow_file(folder, larcv):
     campaign, output = folder.campaign, folder.task("night").output
-    shutil.rmtree(campaign.state_root)
-    with h5py.File(output, "r+") as file:
-        del file["info"].attrs["spineboard"]
+    disown(folder.path)
     if larcv == "deleted":
         folder.task("night", "convert").output.unlink()
     folder.configure(inputs=["flow/night.FLOW.hdf5"])
     assert "a run adopts it" in folder.command("verify", status=75)
-    adopt(campaign, *folder.campaign.files(), print)
+    adopt(campaign, *folder.campaign.files())
     if larcv == "unrecorded":
         shutil.rmtree(folder.task("night", "convert").state)
     said = folder.command("verify")
@@ -164,12 +167,11 @@ def test_an_adopted_output_is_checked_against_its_flow_file(folder, larcv):
 
 
 def test_a_state_folder_is_checked_without_a_config(folder, tmp_path_factory, tmp_path):
-    assert verify_state(original(tmp_path_factory.getbasetemp()).campaign.state_root) == []
+    assert problems(original(tmp_path_factory.getbasetemp()).campaign.state_root) == []
     root = folder.campaign.state_root
     assert "Verified 4 of 4" in folder.command("verify", "--state", root)
     folder.edit("sparse", status="failed")
-    assert verify_state(root) == ["sparse: not finished (failed at infer)"]
-    assert verify_state(tmp_path) == [f"{tmp_path} holds no file's state"]
+    assert problems(root) == ["sparse: not finished (failed at infer)"]
     assert "holds no state" in folder.command("verify", "--state", tmp_path, status=2)
 
 
@@ -177,8 +179,8 @@ def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):
     selection = {"io.loader.dataset.entry_list": [1, 3, 4, 6]}
     job = Job(tmp_path, "TTTTTTTT", workers=0, **selection)
     job.run()
-    assert verify_state(job.state) == []
-    [(state, result)] = summary.find(job.state)
+    assert problems(job.state) == []
+    [(state, result)] = summaries(job.state)
     summary.write(state, result | {"selection": [1, 3, 5, 6]})
-    [problem] = verify_state(job.state)
+    [problem] = problems(job.state)
     assert "event 2 of the output has trigger id 4, not 5" in problem
