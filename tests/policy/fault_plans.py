@@ -4,6 +4,7 @@ import random
 
 from policy import simulation as sim
 from policy.simulation import Faults
+from spineboard.core.vocabulary import Unit
 
 CRASHES = [sim.SEGFAULT, sim.SEGFAULT, sim.EXCEPTION, sim.HANG, sim.GPU_OOM, sim.HOST_OOM]
 WORKER_CRASHES = [sim.WORKER_SEGFAULT, sim.WORKER_DIED, sim.HANG, sim.SEGFAULT]
@@ -16,7 +17,7 @@ def some(draw, faults, most=2):
 
 
 def early_batch(draw, faults):
-    batches = 1 if faults.takes_ranges else faults.events // faults.batch_size
+    batches = 1 if faults.in_ranges else faults.events // faults.batch_size
     return draw.randrange(batches + draw.choice([1, 4, 20]))
 
 
@@ -40,7 +41,8 @@ def sparse(draw, faults):
 
 
 def mostly_sparse(draw, faults):
-    faults.sparse = frozenset(event for event in range(faults.events) if draw.random() < 0.9)
+    share = draw.choice([0.7, 0.9, 0.99, 1])
+    faults.sparse = frozenset(event for event in range(faults.events) if draw.random() < share)
 
 
 def pairs(draw, faults):
@@ -49,7 +51,7 @@ def pairs(draw, faults):
 
 
 def batch_size(draw, faults):
-    full = min(faults.events, sim.NEVER if faults.takes_ranges else faults.batch_size)
+    full = min(faults.events, sim.NEVER if faults.in_ranges else faults.batch_size)
     faults.largest_batch = draw.randint(max(1, full // 32), max(1, full - 1))
     faults.too_large = draw.choice([sim.GPU_OOM, sim.HOST_OOM, sim.SEGFAULT])
 
@@ -103,42 +105,96 @@ def drops(draw, faults):
             faults.drops[row] = min(faults.events - 1, row + draw.choice([0, 0, 0, 1, 4]))
 
 
+def flaky(draw, faults):
+    places = [(node, gpu) for node in range(faults.nodes) for gpu in range(faults.gpus)]
+    for place in draw.choice([places, places[:1]]):
+        faults.flaky[place] = draw.choice([0.3, draw.uniform(0, 0.3), draw.uniform(0, 0.05)])
+    faults.flaky_from = draw.choice([0, 0, early_batch(draw, faults)])
+    faults.flaky_logs = draw.choice([[sim.SEGFAULT], [sim.SEGFAULT], CRASHES])
+
+
+def spell(draw, faults):
+    first = early_batch(draw, faults)
+    faults.spell = range(first, first + draw.randint(2, 6))
+
+
+def crowded(draw, faults):
+    faults.too_large_in_a_crowd = frozenset(some(draw, faults, 4))
+    faults.too_large = draw.choice([sim.GPU_OOM, sim.HOST_OOM, sim.SEGFAULT])
+
+
+def small_node(draw, faults):
+    """One GPU, or a whole node, fails large events. Only another can tell, so there is one."""
+    faults.large = frozenset(some(draw, faults, 4))
+    faults.too_large = draw.choice([sim.GPU_OOM, sim.HOST_OOM, sim.SEGFAULT])
+    gpus = draw.choice([1, faults.gpus])
+    faults.small_places = frozenset((0, gpu) for gpu in range(gpus))
+    if gpus == faults.gpus:
+        faults.nodes = max(2, faults.nodes)
+
+
+def guilty_like_a_node(draw, faults):
+    faults.guilty = faults.guilty | dict.fromkeys(some(draw, faults, 1), sim.NODE_FAULT)
+    faults.nodes = max(2, faults.nodes)
+
+
 BOTH = [guilty, guilty, guilty, pairs, batch_size, age, one_off, another_one_off, failed_start]
-BOTH += [bad_node, lost_parts, misread, kills]
-INFER = [*BOTH, unloadable, sparse, sparse, mostly_sparse, broken_workers, warm]
+BOTH += [bad_node, lost_parts, misread, kills, flaky, flaky, crowded, small_node]
+BOTH += [guilty_like_a_node]
+INFER = [*BOTH, unloadable, sparse, sparse, mostly_sparse, broken_workers, warm, flaky, spell]
 CONVERT = [*BOTH, delayed, drops, drops]
-# Each can fail one of a suspect's two trials beside an escort. See docs/recovery.md.
-BY_CHANCE = {pairs, age, one_off, another_one_off}
+
+
+def draw_campaign(draw, faults):
+    faults.nodes, faults.gpus = draw.choice([1, 1, 1, 2, 3]), draw.choice([1, 1, 1, 2, 4])
+    if faults.in_ranges:
+        faults.gpus = 1
+    faults.earlier_batches = draw.choice([0, 0, 10, 100])
+    faults.lenders_from = draw.choice([1, 1, 2])
+
+
+def draw_lenders(draw, faults):
+    """Each lends a batch that passed, so one of its events at least is not sparse."""
+    most = 1 if faults.in_ranges else min(faults.batch_size, faults.largest_batch)
+    lenders = []
+    for _ in range(draw.choice([0, 1, 1, 3])):
+        events = [False, *(draw.random() < 0.5 for _ in range(draw.randrange(min(most, 16))))]
+        lenders.append(draw.sample(events, len(events)))
+    if len(lenders) > 1 and draw.random() < 0.3:
+        lenders[0] = None
+    faults.lenders = tuple(lenders)
 
 
 def draw_faults(seed):
     """Return a fault plan, and the names of its faults."""
     draw = random.Random(seed)
-    takes_ranges = seed % 3 == 0
+    unit = Unit.BATCH if seed % 3 else Unit.RANGE
     size = draw.choice([1, 2, 4, 8, 16, 16, 16, 32, 64])
     events = draw.choice([1, 2, 3, 13, 13, size, size, *(draw.randint(4, 100) for _ in range(5))])
     if draw.random() < 0.02:
         events, size = draw.choice([200, 1024]), 1024
-    workers = 0 if takes_ranges else draw.choice([0, 2, 2, 4])
-    faults = Faults(events, size, workers, takes_ranges, has_yields=draw.random() < 0.7)
-    chosen = draw.sample(CONVERT if takes_ranges else INFER, draw.choice([1, 2, 2, 3]))
-    if len(BY_CHANCE.intersection(chosen)) == 2 and {sparse, mostly_sparse}.intersection(chosen):
-        chosen.pop()
+    workers = 0 if unit is Unit.RANGE else draw.choice([0, 2, 2, 4])
+    faults = Faults(events, size, workers, unit, has_yields=draw.random() < 0.7)
+    draw_campaign(draw, faults)
+    chosen = draw.sample(CONVERT if faults.in_ranges else INFER, draw.choice([1, 2, 2, 3]))
     for fault in chosen:
         fault(draw, faults)
+    draw_lenders(draw, faults)
     sizes = draw.choice(["telling", "telling", "unknown", "misleading"])
     if sizes != "unknown":
         small = [(event in faults.sparse) == (sizes == "telling") for event in range(events)]
         faults.sizes = [draw.randint(0, 50) if s else draw.randint(40, 900) for s in small]
+        for event in faults.large:
+            faults.sizes[event] = draw.randint(901, 2000)
     return faults, sorted({fault.__name__ for fault in chosen})
 
 
 def cannot_pass(faults):
-    """Return the events that crash in every batch that could be made of this file."""
+    """Return the events that crash everywhere, in every batch that the campaign could make."""
     bad = {*faults.guilty, *faults.unloadable, *faults.delayed}
     company = set(range(faults.events)) - bad - faults.sparse
     for event in faults.sparse:
         partners = {other for pair in faults.pairs if event in pair for other in pair}
-        if faults.largest_batch == 1 or company <= partners:
+        if faults.largest_batch == 1 or (company <= partners and not faults.lenders):
             bad.add(event)
     return bad

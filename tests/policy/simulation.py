@@ -1,23 +1,42 @@
-"""A simulated tool with faults, and a supervisor that writes the real one's records."""
+"""A simulated tool and site with faults, and a supervisor that writes the real one's records."""
 
 import random
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from spineboard.config import Recovery
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Finish, History, Plan, Quarantine, decide
-from spineboard.policy.decide import loss_limit
+from spineboard.policy import (
+    Around,
+    Finish,
+    History,
+    Need,
+    Plan,
+    Quarantine,
+    Refer,
+    Stop,
+    Tally,
+    decide,
+)
+from spineboard.policy.decide import loss_limit, wants_loan
+
+
+def log(kind, blame):
+    """Crashes of one kind share a signature, so that chance cannot be told from guilt by it."""
+    return {"kind": kind, "blame": blame, "signature": kind}
+
 
 LIMITS = Recovery()
-SEGFAULT = {"kind": "native_crash", "blame": "event"}
-EXCEPTION = {"kind": "python_exception", "blame": "event"}
-HANG = {"kind": "hang", "blame": "event"}
-GPU_OOM = {"kind": "gpu_oom", "blame": "batch_size"}
-HOST_OOM = {"kind": "host_oom", "blame": "workers"}
-WORKER_SEGFAULT = {"kind": "worker_crash", "blame": "event"}
-WORKER_DIED = {"kind": "worker_crash", "blame": "workers"}
-CUDA_IN_WORKER = {"kind": "worker_cuda_init", "blame": "workers"}
-NODE_FAULT = {"kind": "node_fault", "blame": "node"}
+SEGFAULT = log("native_crash", "event")
+EXCEPTION = log("python_exception", "event")
+HANG = log("hang", "event")
+GPU_OOM = log("gpu_oom", "batch_size")
+HOST_OOM = log("host_oom", "workers")
+WORKER_SEGFAULT = log("worker_crash", "event")
+WORKER_DIED = log("worker_crash", "workers")
+CUDA_IN_WORKER = log("worker_cuda_init", "workers")
+NODE_FAULT = log("node_fault", "node")
+BAD_INPUT = log("corrupt_input", "input_file")
 MISREADINGS = [SEGFAULT, EXCEPTION, HANG, GPU_OOM, HOST_OOM, WORKER_SEGFAULT, WORKER_DIED]
 NEVER = 10**9
 
@@ -29,7 +48,7 @@ class Faults:
     events: int = 100
     batch_size: int = 16
     workers: int = 2
-    takes_ranges: bool = False
+    unit: Unit = Unit.BATCH
     sizes: list | None = None
     has_yields: bool = True
     # Each event that always crashes, with the diagnosis of its log.
@@ -56,13 +75,36 @@ class Faults:
     node_log: dict = field(default_factory=lambda: SEGFAULT)
     node_starts: bool = True
     lost_parts: int = 0
-    # Other slots share the memory, unless a plan is exclusive. These events then do not fit.
-    too_large_in_a_crowd: frozenset = frozenset()
     misread: float = 0.0
     # The batches at which the wrapper is killed.
     kills: frozenset = frozenset()
     # Rows that flow2supera drops, each with the row that its range must reach for that.
     drops: dict = field(default_factory=dict)
+    # The site. A place is (node, GPU), and the file starts at (0, 0).
+    nodes: int = 1
+    gpus: int = 1
+    # The share of batches that each place crashes at random, from a batch on. For ranges it is
+    # the share of every 16 rows.
+    flaky: dict = field(default_factory=dict)
+    flaky_from: int = 0
+    flaky_logs: tuple = (SEGFAULT,)
+    # Batches that each GPU has run for earlier files.
+    earlier_batches: int = 0
+    # Batches that all fail, though the hardware is sound before and after.
+    spell: range = range(0)
+    # Other slots share the memory, unless a plan is exclusive. These events then do not fit.
+    too_large_in_a_crowd: frozenset = frozenset()
+    # These events fail at these places only.
+    large: frozenset = frozenset()
+    small_places: frozenset = frozenset()
+    # What the campaign can lend, from which run on: for each lender, whether each event of its
+    # batch is sparse. None stands for a file that no longer reads.
+    lenders: tuple = ()
+    lenders_from: int = 1
+
+    @property
+    def in_ranges(self):
+        return self.unit is Unit.RANGE
 
 
 class Killed(Exception):
@@ -70,21 +112,29 @@ class Killed(Exception):
 
 
 class Simulation:
-    """Mirrors supervisor/attempts.py. `launches` counts processes."""
+    """Mirrors supervisor/loop.py, and `move` mirrors jobs/job.py. `launches` counts processes."""
 
     def __init__(self, faults, seed=0, limits=LIMITS):
         self.faults, self.limits, self.random = faults, limits, random.Random(seed)
-        self.history = History(Unit.RANGE if faults.takes_ranges else Unit.BATCH)
+        self.history = History(faults.unit)
         self.launches = self.runs = self.batches = 0
         self.launches_on_a_bad_node = self.convictions_on_a_bad_node = 0
         # Batches with their workers, and the ends of attempts.
         self.trace = []
         self.computed = []
+        self.opinions = {}
+        self.place, self.retired = (0, 0), set()
         self.record("source", moved=None)
         self._warm = faults.warm_until is not None
         self._to_lose = faults.lost_parts
         self._open = self._used = self._crowded = False
         self._age, self._last_kind = 0, None
+        self._lent, self._lent_sparse, self._unreadable = 0, set(), set()
+        self._records = defaultdict(Tally)
+        for gpu in range(faults.gpus if faults.earlier_batches else 0):
+            rate = 0 if faults.flaky_from else faults.flaky.get((0, gpu), 0)
+            crashes = sum(self.random.random() < rate for _ in range(faults.earlier_batches))
+            self._records[0, gpu] = Tally(faults.earlier_batches - crashes, crashes)
 
     @property
     def node_is_bad(self):
@@ -93,15 +143,46 @@ class Simulation:
     def record(self, kind, /, **fields):
         self.history.apply({"t": kind, **fields})
 
+    def _other_gpus(self):
+        node, gpu = self.place
+        places = [(node, (gpu + step) % self.faults.gpus) for step in range(1, self.faults.gpus)]
+        return [place for place in places if place not in self.retired]
+
+    def _around(self):
+        others, rivals = self._other_gpus(), Tally()
+        for place in others:
+            rivals = rivals.plus(*self._records[place])
+        return Around(
+            record=self._records[self.place],
+            rivals=rivals,
+            other_gpu=bool(others),
+            other_node=self.faults.nodes > 1,
+            escort_may_come=self.runs < self.faults.lenders_from,
+        )
+
+    def move(self, stop):
+        """Go where the job, or its next submission, would take the file."""
+        if not isinstance(stop, Stop) or stop.blame != "node":
+            return
+        if stop.need not in (Need.GPU, Need.NODE):
+            self.retired.add(self.place)
+        if stop.need is not Need.NODE and (others := self._other_gpus()):
+            self.place = others[0]
+        else:
+            self.place, self.retired = ((self.place[0] + 1) % self.faults.nodes, 0), set()
+
     def run(self):
         """Run the command once, and return the policy's last decision, or None after a kill."""
-        history = self.history
+        history, (node, gpu) = self.history, self.place
         self.runs += 1
-        self.record("run")
+        self.record("run", node=f"node{node}", gpu=str(gpu))
         if len(history.ledger.quarantined) > loss_limit(history, self.limits):
             self.record("release", positions=sorted(history.ledger.quarantined))
-        for _ in range(5000):
-            decision = decide(history, self.limits)
+        around = self._around()
+        for _ in range(20000):
+            if not around.escort_may_come and wants_loan(history):
+                self._borrow()
+            decision = decide(history, self.limits, around)
             if isinstance(decision, Plan):
                 try:
                     self._follow(decision)
@@ -110,12 +191,26 @@ class Simulation:
                     return None
             elif isinstance(decision, Quarantine):
                 self.convictions_on_a_bad_node += self.launches_on_a_bad_node and self.runs == 1
+                self.opinions[decision.position] = decision.opinions
                 self.record("quarantine", position=decision.position, kind=self._last_kind)
+            elif isinstance(decision, Refer):
+                self.record("referred", **vars(decision), kind=self._last_kind)
             elif self._open:
                 self._end(None)
             elif not (isinstance(decision, Finish) and self._lose_a_part()):
                 return decision
         raise AssertionError("the policy does not end")
+
+    def _borrow(self):
+        for lender in self.faults.lenders:
+            events = lender or [False]
+            positions = [-self._lent - 1 - at for at in range(len(events))]
+            self._lent += len(events)
+            self._lent_sparse.update(p for p, thin in zip(positions, events, strict=True) if thin)
+            self._unreadable.update(() if lender else positions)
+            told = self.faults.has_yields and not self.faults.in_ranges
+            yields = [int(not thin) if told else None for thin in events]
+            self.record("borrowed", positions=positions, yields=yields)
 
     def _follow(self, plan):
         if not self._open:
@@ -125,20 +220,20 @@ class Simulation:
         else:
             self._used = True
             self._crowded = bool(self.faults.too_large_in_a_crowd) and not plan.exclusive
-            (self._run_range if self.faults.takes_ranges else self._run_batches)(plan)
+            (self._run_range if self.faults.in_ranges else self._run_batches)(plan)
 
     def _launch(self):
         faults, history = self.faults, self.history
         self.launches += 1
         self.launches_on_a_bad_node += self.node_is_bad
         self._open, self._used, self._age = True, False, 0
-        self.record("attempt", warm=self._warm)
+        self.record("attempt", number=self.launches, warm=self._warm)
         if self.random.random() < 0.5:
             self._lose_a_part()
         if history.suspects and history.sizes is None:
             self.record("sizes", sizes=faults.sizes or [])
-        if faults.takes_ranges or not self._fails_to_start():
-            size = faults.events if faults.takes_ranges else faults.batch_size
+        if faults.in_ranges or not self._fails_to_start():
+            size = faults.events if faults.in_ranges else faults.batch_size
             self.record("ready", total=faults.events, batch_size=size, workers=faults.workers)
 
     def _fails_to_start(self):
@@ -154,7 +249,7 @@ class Simulation:
             return False
         self._to_lose -= 1
         part = self.random.choice(sorted(parts))
-        readable = 0 if self.faults.takes_ranges else self.random.randrange(parts[part])
+        readable = 0 if self.faults.in_ranges else self.random.randrange(parts[part])
         self.record("lost", part=part, events=readable)
         return True
 
@@ -178,7 +273,23 @@ class Simulation:
         if node_is_bad:
             self.launches_on_a_bad_node = self.launches_on_a_bad_node or 1
             return faults.node_log
+        if number in faults.spell:
+            return SEGFAULT
+        if not self._unreadable.isdisjoint(batch.escort):
+            return BAD_INPUT
         return faults.one_offs.get(number)
+
+    def _by_chance(self, share_of_a_batch=1):
+        faults = self.faults
+        rate = faults.flaky.get(self.place, 0) if self.batches > faults.flaky_from else 0
+        if rate and self.random.random() > (1 - rate) ** share_of_a_batch:
+            return self.random.choice(faults.flaky_logs)
+        return None
+
+    def _does_not_fit(self):
+        faults = self.faults
+        crowd = faults.too_large_in_a_crowd if self._crowded else frozenset()
+        return crowd | faults.large if self.place in faults.small_places else crowd
 
     def _run_batches(self, plan):
         faults = self.faults
@@ -190,7 +301,7 @@ class Simulation:
                 ahead = plan.batches[at : at + 2 * workers + 1] if faults.unloadable else ()
                 loaded = (p for b in ahead for p in b.keep + b.escort if p in faults.unloadable)
                 failure = faults.broken_workers or faults.unloadable.get(next(loaded, None))
-            if failure := failure or self._crash({*batch.keep, *batch.escort}):
+            if failure := failure or self._by_chance() or self._crash(batch.keep + batch.escort):
                 self._end(failure)
                 return
             self._age += 1
@@ -198,18 +309,17 @@ class Simulation:
             yields = [p not in faults.sparse for p in batch.keep] if faults.has_yields else None
             self.record("done", part=f"part-{self.launches}", yields=yields)
 
-    def _crash(self, events):
-        faults = self.faults
+    def _crash(self, batch):
+        faults, events = self.faults, set(batch)
         if not events.isdisjoint(faults.unloadable):
             return SEGFAULT
-        if len(events) > faults.largest_batch:
+        if len(batch) > faults.largest_batch or not events.isdisjoint(self._does_not_fit()):
             return faults.too_large
-        if self._crowded and not events.isdisjoint(faults.too_large_in_a_crowd):
-            return GPU_OOM
         if guilty := events.intersection(faults.guilty):
             return faults.guilty[min(guilty)]
         worn_out = self._age >= (faults.warm_until if self._warm else faults.lifetime)
-        if worn_out or events <= faults.sparse or any(map(events.issuperset, faults.pairs)):
+        sparse = events - self._lent_sparse <= faults.sparse
+        if worn_out or sparse or any(map(events.issuperset, faults.pairs)):
             return SEGFAULT
         return None
 
@@ -222,6 +332,9 @@ class Simulation:
         crashes = [(row, failure) for row, failure in faults.guilty.items() if row in rows]
         crashes += [(row + delay, SEGFAULT) for row, delay in faults.delayed.items() if row in rows]
         crashes += [(max(pair), SEGFAULT) for pair in faults.pairs if set(pair) <= set(rows)]
+        crashes += [(row, faults.too_large) for row in self._does_not_fit() if row in rows]
+        if faults.flaky:
+            crashes += [(row, failure) for row in rows if (failure := self._by_chance(1 / 16))]
         if len(rows) > faults.lifetime:
             crashes.append((rows[faults.lifetime], SEGFAULT))
         if len(rows) > faults.largest_batch:

@@ -7,10 +7,11 @@ import pytest
 from policy import simulation as sim
 from policy.simulation import Faults, Simulation
 from spineboard.config import Recovery
+from spineboard.core.vocabulary import Unit
 from spineboard.policy import Batch, Finish, Role, Stop
 
 SIZES = [100 + 7 * event % 50 for event in range(100)]
-BOTH_STAGES = pytest.mark.parametrize("takes_ranges", [False, True], ids=["infer", "convert"])
+BOTH_STAGES = pytest.mark.parametrize("unit", Unit)
 
 
 def finished(faults, limits=sim.LIMITS):
@@ -88,8 +89,8 @@ def test_a_tool_that_wears_out_costs_about_one_launch_a_lifetime():
 
 @BOTH_STAGES
 @pytest.mark.parametrize("starts", [True, False])
-def test_a_node_that_goes_bad_at_any_moment_costs_no_event(takes_ranges, starts):
-    healthy = Faults(takes_ranges=takes_ranges, guilty=segfaults(40))
+def test_a_node_that_goes_bad_at_any_moment_costs_no_event(unit, starts):
+    healthy = Faults(unit=unit, guilty=segfaults(40))
     for moment in range(finished(healthy).batches):
         simulation = Simulation(replace(healthy, node_dies=moment, node_starts=starts))
         assert isinstance(simulation.run(), Stop)
@@ -100,16 +101,16 @@ def test_a_node_that_goes_bad_at_any_moment_costs_no_event(takes_ranges, starts)
 
 @BOTH_STAGES
 @pytest.mark.parametrize("events", [1, 13, 1024])
-def test_a_file_in_which_everything_crashes_is_held(takes_ranges, events):
-    faults = Faults(events, 1024, takes_ranges=takes_ranges, guilty=segfaults(*range(events)))
+def test_a_file_in_which_everything_crashes_is_held(unit, events):
+    faults = Faults(events, 1024, unit=unit, guilty=segfaults(*range(events)))
     simulation = Simulation(faults)
     assert simulation.run().blame == "file"
     assert (lost(simulation), simulation.launches <= 8) == ([], True)
 
 
 @BOTH_STAGES
-def test_a_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(takes_ranges):
-    simulation = Simulation(Faults(takes_ranges=takes_ranges, guilty=segfaults(*range(20, 90, 10))))
+def test_a_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(unit):
+    simulation = Simulation(Faults(unit=unit, guilty=segfaults(*range(20, 90, 10))))
     assert simulation.run().blame == "loss_limit"
     assert len(lost(simulation)) == 4
     simulation.faults.guilty = {}
@@ -117,24 +118,26 @@ def test_a_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(takes_ranges
     assert sorted(simulation.computed) == list(range(100))
 
 
-def test_a_sparse_event_unlucky_twice_looks_guilty_unless_more_failures_are_required():
+@pytest.mark.parametrize("times", [2, 3, 6])
+def test_a_sparse_event_that_meets_a_bad_spell_is_written(times):
     faults = Faults(17, sparse=frozenset({16}))
     trial = [batch.role for batch in batches(finished(faults))].index(Role.TRIAL)
-    unlucky = replace(faults, one_offs=segfaults(trial, trial + 1))
-    assert lost(finished(unlucky)) == [16]
-    assert lost(finished(unlucky, Recovery(failures_to_quarantine=3))) == []
+    simulation = Simulation(replace(faults, spell=range(trial, trial + times)))
+    assert Finish() in [simulation.run() for _ in range(3)]
+    assert lost(simulation) == []
 
 
 @BOTH_STAGES
-def test_every_required_failure_is_seen_however_many_controls_come_between(takes_ranges):
-    faults = Faults(takes_ranges=takes_ranges, guilty=segfaults(40))
+def test_every_required_failure_is_seen_however_many_controls_come_between(unit):
+    faults = Faults(unit=unit, guilty=segfaults(40))
     simulation = finished(faults, Recovery(failures_to_quarantine=12))
     trials = [batch for batch in batches(simulation) if batch.keep == (40,)]
-    assert (lost(simulation), len(trials)) == ([40], 12 if takes_ranges else 13)
+    counted = [trial for trial in trials if trial.escort or unit is Unit.RANGE]
+    assert (lost(simulation), len(counted)) == ([40], 12)
 
 
 def test_a_bad_row_is_isolated_by_the_ranges_around_it():
-    simulation = finished(Faults(10, takes_ranges=True, guilty=segfaults(4)))
+    simulation = finished(Faults(10, unit=Unit.RANGE, guilty=segfaults(4)))
     ran = [(batch.role, batch.keep or batch.escort) for batch in batches(simulation)]
     assert [(role, rows[0], rows[-1]) for role, rows in ran] == [
         ("bulk", 0, 9),
@@ -147,14 +150,14 @@ def test_a_bad_row_is_isolated_by_the_ranges_around_it():
 
 
 def test_a_range_that_is_interrupted_twice_is_halved():
-    simulation = Simulation(Faults(takes_ranges=True, kills=frozenset({0, 1})))
+    simulation = Simulation(Faults(unit=Unit.RANGE, kills=frozenset({0, 1})))
     assert [simulation.run() for _ in range(3)] == [None, None, Finish()]
     assert [len(batch.keep) for batch in batches(simulation)] == [100, 100, 50, 50]
 
 
 def test_a_lost_range_runs_again_as_one_despite_its_dropped_rows():
     drops = {row: row for row in range(1, 100, 2)}
-    assert finished(Faults(takes_ranges=True, drops=drops, lost_parts=1)).launches == 2
+    assert finished(Faults(unit=Unit.RANGE, drops=drops, lost_parts=1)).launches == 2
 
 
 def test_a_row_folded_into_the_input_runs_beside_an_escort_that_kept_its_proof():

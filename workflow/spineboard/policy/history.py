@@ -1,33 +1,20 @@
-"""What the journal's records add up to: suspects, escorts and the evidence against each event."""
+"""Fold the journal's records into the facts."""
 
-from collections import Counter
-from dataclasses import dataclass
-
-from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.core.records import Record
 from spineboard.core.vocabulary import Unit
+from spineboard.policy.batches import Batches
+from spineboard.policy.court import MEMORY_KINDS, Crash, Place
+from spineboard.policy.facts import Facts
 from spineboard.policy.ledger import OUTPUT, Ledger
 from spineboard.policy.pace import Pace
-from spineboard.policy.plans import Batch, Role
+from spineboard.policy.plans import Need, Role
+from spineboard.policy.ranges import Ranges
+from spineboard.policy.strategy import Strategy
 
-# Many suspects are tried in groups of this size first.
-GROUP = 16
-# Interruptions stop halving a file's ranges at about this many.
-MOST_RANGES = 16
+STRATEGIES: dict[Unit, type[Strategy]] = {Unit.BATCH: Batches, Unit.RANGE: Ranges}
 # No experiment on events can help with these.
 OUTSIDE = frozenset({"node", "storage", "scheduler", "setup", "input_file"})
 WORKER_KINDS = frozenset({"worker_crash", "worker_cuda_init"})
-MEMORY_KINDS = frozenset({"gpu_oom", "host_oom"})
-
-
-@dataclass
-class Case:
-    """A batch that crashed, and those of its events that have not passed since."""
-
-    size: int
-    workers: int
-    hung: bool
-    left: set[int]
 
 
 def must_repeat(failure: Record) -> bool:
@@ -37,64 +24,20 @@ def must_repeat(failure: Record) -> bool:
     return failure["blame"] == "input_file" or (failure["blame"] == "setup" and sudden)
 
 
-class History:
-    """Apply the journal's records in order.
-
-    A tool that `takes_ranges` runs one range of entries per process, names the entry that it
-    crashed on, and has no use for escorts.
-    """
+class History(Facts):
+    """Apply the journal's records in order."""
 
     def __init__(self, unit: Unit = Unit.BATCH) -> None:
-        self.takes_ranges = unit is Unit.RANGE
-        self.ledger = Ledger()
-        self._forget_evidence()
-        self._start_run()
+        self._unit, self._attempt = unit, 0
+        super().__init__()
 
     def _forget_evidence(self) -> None:
-        self.pace = Pace()
-        self.in_flight: Record | None = None
-        self.warm = False
-        self.sizes: list[int] | None = None
-        self.yields: dict[int, int | None] = {}
-        self.suspects: list[Positions] = []
-        self.failed_alone: set[int] = set()
-        self.cases: list[Case] = []
-        # Crashes that no event turned out to cause.
-        self.mysteries = 0
-        self.known_good: Positions = ()
-        self.proven: list[Positions] = []
-        self.searched: Counter[Positions] = Counter()
-        # Batches that this process has passed, the suspects that last failed late in a process,
-        # and how many of those then passed in a fresh one.
-        self.age = 0
-        self.failed_late: set[int] = set()
-        self.cured_by_restart = 0
-        # For ranges: interruptions in a row, their remedy, and the rows dropped with each part.
-        self.interruptions = 0
-        self.longest_range: int | None = None
-        self.dropped_with: dict[str, list[int]] = {}
-
-    def _start_run(self) -> None:
-        # Evidence convicts only on the host and GPU that gave it.
-        self.strikes: dict[int, list[Positions]] = {}
-        self.accused: int | None = None
-        self.convicted: int | None = None
-        self.rejected: set[Positions] = set()
-        self.failure: Record | None = None
-        self.failures_in_a_row = 0
-        self.startup_failures = 0
-        self.input_failures = 0
-        self.control_failures = 0
-        self.voided = 0
-        # Whether a failure came while memory was shared, and how many experiments that spoilt.
-        self.crowded = False
-        self.spoilt = 0
-        self.losses: Counter[int] = Counter()
-
-    @property
-    def wears_out(self) -> bool:
-        """Whether the tool crashes with age, so that only a process's first batch is evidence."""
-        return self.cured_by_restart > 1
+        # A file may start over in the middle of a run.
+        place = self.court.here if hasattr(self, "court") else Place()
+        super()._forget_evidence()
+        self.court.move_to(place)
+        self.strategy = STRATEGIES[self._unit](self)
+        self._in_flight: Record | None = None
 
     def apply(self, record: Record) -> None:
         """Take one record into account. Those that hold no evidence are passed over."""
@@ -106,8 +49,10 @@ class History:
 
     def _on_source(self, record: Record) -> None:
         moved = record["moved"]
+        self._return_loans()
         yields, known_good, proven = self.yields, self.known_good, self.proven
         self._forget_evidence()
+        self.referred = {}
         if moved is None:
             self.ledger = Ledger()
             return
@@ -129,21 +74,46 @@ class History:
         ledger.write(written, OUTPUT)
         ledger.publish(record["adler32"])
         self.yields = dict.fromkeys(written)
-        self.known_good = tuple(record["known_good"])
+        # Borrowed events are of no use to another run.
+        self.known_good = tuple(record["known_good"]) if _own(record["known_good"]) else ()
 
     def _on_run(self, record: Record) -> None:
+        place = Place(record.get("node", ""), record.get("gpu"))
         if self.failures_in_a_row:
             # The last run ended in failures that may have been its node's.
             pace = self.pace
             self.pace = Pace(pace.full_size, pace.full_workers, largest_pass=pace.largest_pass)
-        if not self.known_good:
-            self.suspects, self.cases, self.failed_alone = [], [], set()
+        if self.control_failures:
+            self.court.dossiers.clear()
+        if not self.yields:
+            self.suspects, self.court.cases = [], []
+            self.strategy.start_afresh()
+        if place.node != self.court.here.node:
+            self.passed_on_this_node = set()
+        referred = sorted(self.referred)
+        self._return_loans()
         self._start_run()
+        self.court.move_to(place)
+        self.suspect([(position,) for position in referred])
         self.pace.workers_barred |= record.get("no_workers", False)
         self.pace.limit = self.pace.limit or record.get("batch_size")
 
+    def _on_borrowed(self, record: Record) -> None:
+        self.loans.append(dict(zip(record["positions"], record["yields"], strict=True)))
+
+    def _return_loans(self) -> None:
+        """Their files may be gone by the next run, which borrows again."""
+        self.loans = []
+        self.yields = {p: count for p, count in self.yields.items() if p >= 0}
+        self.proven = [escort for escort in self.proven if _own(escort)]
+        if not _own(self.known_good):
+            self.known_good = ()
+        for tried in [batch for batch in self.searched if not _own(batch)]:
+            del self.searched[tried]
+
     def _on_attempt(self, record: Record) -> None:
-        self.in_flight, self.warm, self.age = None, record["warm"], 0
+        self._in_flight, self.warm, self.age = None, record["warm"], 0
+        self._attempt = record["number"]
 
     def _on_ready(self, record: Record) -> None:
         self.ledger.total = record["total"]
@@ -153,13 +123,12 @@ class History:
         self.sizes = record["sizes"]
 
     def _on_batch(self, record: Record) -> None:
-        self.in_flight, self.convicted = record, None
-        self.startup_failures = 0
+        self._in_flight, self.startup_failures = record, 0
 
     def _on_dropped(self, record: Record) -> None:
         self.ledger.dropped.update(record["positions"])
         for position in record["positions"]:
-            self.strikes.pop(position, None)
+            self.court.dismiss(position)
 
     def _on_part(self, record: Record) -> None:
         self.ledger.seal(record)
@@ -167,184 +136,124 @@ class History:
     def _on_lost(self, record: Record) -> None:
         # What is lost has passed, so it is no suspect again.
         self.suspects = self.open_suspects()
-        lost = self.ledger.lose(record["part"], record["events"])
-        self.losses.update(lost)
-        # Its range runs again as one, not in pieces between the dropped rows.
-        self.ledger.dropped.difference_update(self.dropped_with.pop(record["part"], ()))
+        self.losses.update(self.ledger.lose(record["part"], record["events"]))
+        self.strategy.lost(record["part"])
 
     def _on_published(self, record: Record) -> None:
         if not record["parts_kept"]:
             self.ledger.publish(record["adler32"])
 
+    def _on_referred(self, record: Record) -> None:
+        self.referred[record["position"]] = Need(record["need"])
+        self.court.opinions[record["position"]][self.court.here] = record["opinion"]
+        self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
+
     def _on_quarantine(self, record: Record) -> None:
-        position = record["position"]
-        self.ledger.quarantined.add(position)
-        self.strikes.pop(position, None)
-        self.convicted = None
-        explained = [case for case in self.cases if position in case.left]
-        self.cases = [case for case in self.cases if position not in case.left]
-        if explained and not self.takes_ranges:
-            # Its neighbours are suspects no longer, but may all be sparse: one escorted batch.
-            tried = {position, *self.strikes, *self.failed_alone}
-            if rest := tuple(sorted(explained[-1].left - tried)):
-                self._suspect([rest])
+        self.ledger.quarantined.add(record["position"])
+        self.court.dismiss(record["position"])
         self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
 
     def _on_release(self, record: Record) -> None:
         self.ledger.quarantined.difference_update(record["positions"])
-        self._suspect([(position,) for position in record["positions"]])
+        self.suspect([(position,) for position in record["positions"]])
 
     def _on_done(self, record: Record) -> None:
-        assert self.in_flight is not None
-        batch, workers = _batch(self.in_flight), self.in_flight["workers"]
-        self.in_flight, self.failure = None, None
-        self.age, self.interruptions = self.age + 1, 0
-        accused, self.accused = self.accused, None
-        kept = [p for p in batch.keep if p not in self.ledger.dropped]
+        batch, self._in_flight, self.failure = self._in_flight, None, None
+        assert batch is not None
+        kept = [p for p in batch["keep"] if p not in self.ledger.dropped]
+        events = (*kept, *batch["escort"])
         if kept:
             self.ledger.write(kept, record["part"])
             self.yields.update(zip(kept, record.get("yields") or [None] * len(kept), strict=True))
-            if self.takes_ranges:
-                self.dropped_with[record["part"]] = sorted(set(batch.keep).difference(kept))
-        events = (*kept, *batch.escort)
-        if not events:
-            return
-        self.failures_in_a_row = self.control_failures = self.input_failures = 0
-        self.pace.passed(len(events), workers, ordinary=batch.role == Role.BULK)
-        good = events[:1] if self.takes_ranges else events
-        if not self.known_good or len(good) < len(self.known_good):
-            self.known_good = good
-        if (len(events) == 1 or not batch.keep) and events not in self.proven:
-            self.proven.append(events)
-        if batch.role == Role.CONTROL:
-            self.convicted = accused
-        cleared = [position for position in kept if self.strikes.pop(position, None)]
-        if not self.takes_ranges:
-            self._learn_from(cleared, alone=len(events) == 1)
-            self._close_cases(kept)
+            self.passed_on_this_node.update(kept)
+        elif events:
+            self._good_work_passed(events, batch["role"], record.get("seconds"))
+        if events:
+            self.failures_in_a_row = self.control_failures = self.input_failures = 0
+            self.pace.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
+            if (len(events) == 1 or not kept) and events not in self.proven:
+                self.proven.append(events)
+        self.strategy.passed(batch, kept, record["part"])
+        self.age += 1
 
-    def _learn_from(self, cleared: list[int], alone: bool) -> None:
-        """Draw the lesson of suspects that failed beside an escort and have now passed."""
-        if cleared and alone and (self.pace.largest_pass == 1 or self.pace.limit == 1):
-            self.pace.company_failed()
-        elif not alone and not self.wears_out and self.failed_late.intersection(cleared):
-            self.cured_by_restart += 1
-            if self.wears_out:
-                self.suspects = [group for group in self.suspects if group[0] in self.strikes]
-                self.cases = []
-
-    def _close_cases(self, passed: list[int]) -> None:
-        for case in self.cases:
-            case.left.difference_update(passed)
-            if case.left:
-                continue
-            self.mysteries += 1
-            if case.workers and case.hung:
-                # A worker may have died unseen, on an event that it had read ahead.
-                self.pace.worker_failed(for_good=False)
-            # Once is chance. After that, suspect whatever has never been seen to work.
-            if self.mysteries > 1 and case.workers and not self.pace.workers_passed:
-                self.pace.worker_failed(for_good=True)
-            if self.mysteries > 1 and self.pace.largest_pass < case.size <= self.pace.size:
-                self.pace.shrink(case.size)
-        self.cases = [case for case in self.cases if case.left]
+    def _good_work_passed(self, events: tuple[int, ...], role: str, seconds: float | None) -> None:
+        if role == Role.CONTROL:
+            self.court.control(1, self.control_failures)
+        elif not _own(events):
+            # The tool can read other files, so every borrowed event is a candidate escort.
+            self.yields.update(entry for loan in self.loans for entry in loan.items())
+        if seconds is not None:
+            self.control_seconds = min(seconds, self.control_seconds or seconds)
 
     def _on_end(self, record: Record) -> None:
-        started, self.in_flight = self.in_flight, None
+        batch, self._in_flight = self._in_flight, None
         failure = record["failure"]
         if failure is None:
-            if started and self.takes_ranges and record.get("interrupted"):
-                self._interrupted(_batch(started))
+            if batch and record.get("interrupted"):
+                self.strategy.interrupted(batch)
             return
-        # A control counts only as the very next attempt.
-        accused, self.accused = self.accused, None
         self.failures_in_a_row += 1
         if self.warm:
             # An earlier file may have caused it, so it is evidence of nothing.
             self.failure = failure | {"blame": "none"}
             return
-        self.failure = failure
-        self.pace.good_run = 0
-        self.crowded |= record.get("crowded", False)
-        if failure["blame"] in OUTSIDE:
+        self.failure, self.pace.good_run = failure, 0
+        crowded, at = record.get("crowded", False), record.get("at")
+        self.crowded |= crowded
+        if failure["blame"] in OUTSIDE and not (batch and self._doubt(failure, batch, at)):
             self.input_failures += must_repeat(failure)
-        elif started is None:
+        elif batch is None:
             self.startup_failures += 1
-        elif record.get("crowded") and started["role"] != Role.BULK:
+        elif crowded and batch["role"] != Role.BULK:
             self.spoilt += 1
         else:
-            self._judge(_batch(started), started["workers"], failure, record.get("at"), accused)
+            keep, escort, workers = tuple(batch["keep"]), tuple(batch["escort"]), batch["workers"]
+            crash = Crash(self._attempt, keep, escort, workers, not self.age, crowded, failure)
+            self._crashed(crash, batch["role"], at)
 
-    def _interrupted(self, batch: Batch) -> None:
-        # A range is saved only as it ends, so one that outlasts every job would never finish.
-        if batch.role == Role.BULK and len(batch.keep) * MOST_RANGES > (self.ledger.total or 0):
-            self.interruptions += 1
-            if self.interruptions > 1:
-                self.longest_range = (len(batch.keep) + 1) // 2
+    def _doubt(self, failure: Record, batch: Record, at: int | None) -> bool:
+        """Say whether a log that blames something outside is to be put to the test after all."""
+        if failure["blame"] == "node":
+            doubted = self.court.node_fault_follows(batch["keep"] if at is None else [at])
+        else:
+            # The fault may lie with the lender's file.
+            lent = batch["role"] == Role.PROOF and not _own(batch["escort"])
+            doubted = lent and failure["blame"] in ("input_file", "setup")
+        if doubted:
+            self.failure = failure | {"doubted": True}
+        return doubted
 
-    def _judge(
-        self, batch: Batch, workers: int, failure: Record, at: int | None, accused: int | None
-    ) -> None:
-        size = len(batch.keep) + len(batch.escort)
-        too_large = failure["kind"] in MEMORY_KINDS or failure["blame"] == "batch_size"
-        if workers and (failure["kind"] in WORKER_KINDS or failure["blame"] == "workers"):
-            self.pace.worker_failed(for_good=failure["blame"] == "workers", of_memory=too_large)
-        elif batch.role == Role.CONTROL:
-            self.control_failures += 1
-            self.voided += accused is not None
-            self.strikes.clear()
+    def _crashed(self, crash: Crash, role: str, at: int | None) -> None:
+        blames_workers = crash.failure["blame"] == "workers"
+        if crash.workers and (blames_workers or crash.failure["kind"] in WORKER_KINDS):
+            self.pace.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
+        elif role == Role.CONTROL:
             self.rejected.clear()
-        elif self.wears_out and self.age and not too_large:
-            # The same batch comes next, first in a fresh process.
+            if crash.first:
+                # If no control passes after it, the node has gone bad, which is not chance.
+                self.control_failures += 1
+            else:
+                self.court.control(crashes=1)
+        elif self.strategy.remedy(crash, role):
             return
-        elif batch.role == Role.PROOF:
-            self.rejected.add(batch.escort)
-        elif too_large and len(batch.keep) > 1 and not self.takes_ranges:
-            self.pace.shrink(size)
-        elif batch.role == Role.SEARCH:
-            self.searched[batch.keep] += 1
-        elif batch.role == Role.TRIAL and len(batch.keep) == 1:
-            self._strike(batch.keep[0], batch.escort)
-        elif at in batch.keep:
-            self._suspect([(at,)])
+        elif role == Role.PROOF and self.known_good:
+            self.rejected.add(crash.escort)
+        elif role in (Role.PROOF, Role.SEARCH):
+            self.searched[crash.keep or crash.escort] += 1
+        elif role == Role.TRIAL and len(crash.keep) == 1:
+            if self.ledger.is_open(position := crash.keep[0]):
+                self.failed_trials[position] += 1
+                self.court.strike(position, crash)
+                self.strategy.struck(position, crash)
+        elif at in crash.keep:
+            self.court.open_case(crash, [at])
+            self.suspect([(at,)])
         else:
-            if size == 1:
-                self.failed_alone.update(batch.keep)
             if not self.known_good:
-                self.searched[batch.keep] += 1
-            self.cases.append(Case(size, workers, failure["kind"] == "hang", set(batch.keep)))
-            self._suspect(self._split(batch.keep))
-
-    def _strike(self, position: int, escort: Positions) -> None:
-        if not self.ledger.is_open(position):
-            return
-        self.strikes.setdefault(position, []).append(escort)
-        if self.age:
-            self.failed_late.add(position)
-        else:
-            self.failed_late.discard(position)
-        if not escort:
-            self.accused = position
-            self.failed_alone.add(position)
-
-    def _split(self, positions: Positions) -> list[Positions]:
-        # Halving takes the fewest batches, and these tools need a launch every batch or few.
-        if self.takes_ranges or self.wears_out:
-            return chunks(positions, (len(positions) + 1) // 2)
-        return chunks(positions, GROUP if len(positions) > 2 * GROUP else 1)
-
-    def _suspect(self, groups: list[Positions]) -> None:
-        taken = {position for group in groups for position in group}
-        rest = ([p for p in group if p not in taken] for group in self.open_suspects())
-        self.suspects = groups + [tuple(group) for group in rest if group]
-
-    def open_suspects(self) -> list[Positions]:
-        """Return the groups of suspects that are still to be tried."""
-        groups = ([p for p in group if self.ledger.is_open(p)] for group in self.suspects)
-        if self.takes_ranges:
-            return [piece for group in groups for piece in ranges(group)]
-        return [tuple(group) for group in groups if group]
+                self.searched[crash.keep] += 1
+            self.court.open_case(crash, crash.keep)
+            self.suspect(self.strategy.split(crash))
 
 
-def _batch(record: Record) -> Batch:
-    return Batch(Role(record["role"]), tuple(record["keep"]), tuple(record["escort"]))
+def _own(positions: tuple[int, ...] | list[int]) -> bool:
+    return min(positions, default=0) >= 0

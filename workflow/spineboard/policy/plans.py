@@ -1,4 +1,8 @@
-"""What the policy can answer. Events are named by their position in the user's selection."""
+"""What the policy is asked, and can answer.
+
+Events are named by their position in the user's selection. Those borrowed from other files have
+negative positions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +10,11 @@ from enum import StrEnum
 from typing import Protocol
 
 from spineboard.core.positions import Positions
+from spineboard.core.records import Opinion
+from spineboard.policy.odds import Tally
+
+# How often the same thing may go wrong before it is taken for a rule.
+REPEATS = 3
 
 
 class Limits(Protocol):
@@ -19,6 +28,29 @@ class Limits(Protocol):
     def max_lost_fraction(self) -> float: ...
     @property
     def max_attempts_without_progress(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Around:
+    """What the file's journal cannot tell. By default the file is alone in the world."""
+
+    # How this GPU or host has fared on other files, and how the job's other GPUs have.
+    record: Tally = Tally()  # noqa: RUF009
+    rivals: Tally = Tally()  # noqa: RUF009
+    # Whether the file could go on elsewhere.
+    other_gpu: bool = False
+    other_node: bool = False
+    # Whether a file that is still to finish may bring an escort.
+    escort_may_come: bool = False
+
+
+class Need(StrEnum):
+    """What would let a file go on."""
+
+    ESCORT = "escort"  # a good event of another file
+    GPU = "gpu"  # a second opinion on another GPU
+    NODE = "node"  # a second opinion on another node
+    SOUND_GPU = "sound_gpu"  # any GPU but this one, which crashes too often
 
 
 class Role(StrEnum):
@@ -57,9 +89,19 @@ class Plan:
 
 @dataclass(frozen=True)
 class Quarantine:
-    """The evidence against this event is complete."""
+    """The evidence against this event is complete. The last opinion is this place's."""
 
     position: int
+    opinions: Sequence[Opinion]
+
+
+@dataclass(frozen=True)
+class Refer:
+    """This place's evidence is complete. The event is set aside for a second opinion."""
+
+    position: int
+    opinion: Opinion
+    need: Need
 
 
 @dataclass(frozen=True)
@@ -73,6 +115,7 @@ class Stop:
 
     blame: str
     why: str
+    need: Need | None = None
 
 
-Decision = Plan | Quarantine | Finish | Stop
+Decision = Plan | Quarantine | Refer | Finish | Stop

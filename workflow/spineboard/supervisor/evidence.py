@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import cast
 
 from spineboard.core.fingerprint import token
-from spineboard.core.records import Failure, QuarantinedEvent
+from spineboard.core.records import Failure, Opinion, QuarantinedEvent
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
@@ -32,7 +32,9 @@ def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePa
     return failure
 
 
-def describe_event(state: FileState, position: int) -> QuarantinedEvent:
+def describe_event(
+    state: FileState, position: int, opinions: Sequence[Opinion]
+) -> QuarantinedEvent:
     """Gather what an expert needs to know about a convicted event."""
     timeline, task, stage = state.timeline, state.task, state.stage
     entry = timeline.entry(position)
@@ -58,5 +60,6 @@ def describe_event(state: FileState, position: int) -> QuarantinedEvent:
         "node": telling["node"],
         "log": telling["log"],
         "time": round(time.time(), 3),
+        "opinions": list(opinions),
     }
     return cast(QuarantinedEvent, event)

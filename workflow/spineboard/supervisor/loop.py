@@ -11,7 +11,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.records import Failure, Record
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
-from spineboard.policy import Decision, Plan, Quarantine, Stop, decide
+from spineboard.policy import Decision, Plan, Quarantine, Refer, Stop, decide
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
 from spineboard.supervisor.gate import Claim, Seat
@@ -52,7 +52,9 @@ class RecoveryLoop:
                 if isinstance(decision, Plan):
                     self._follow(decision)
                 elif isinstance(decision, Quarantine):
-                    self._quarantine(decision.position)
+                    self._quarantine(decision)
+                elif isinstance(decision, Refer):
+                    self._refer(decision)
                 elif self._attempt:
                     self._close()
                 elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
@@ -199,8 +201,14 @@ class RecoveryLoop:
         # On a GPU, running out of memory can read as any crash.
         return seat.shared_gpu
 
-    def _quarantine(self, position: int) -> None:
-        event = evidence.describe_event(self._state, position)
+    def _refer(self, referral: Refer) -> None:
+        event = evidence.describe_event(self._state, referral.position, [referral.opinion])
+        self._state.record("referred", **vars(referral), kind=event["kind"])
+        self._state.log.info(f"entry {event['entry']} fails every trial here, and is set aside")
+
+    def _quarantine(self, verdict: Quarantine) -> None:
+        position = verdict.position
+        event = evidence.describe_event(self._state, position, verdict.opinions)
         self._state.record("quarantine", position=position, kind=event["kind"], event=event)
         self._state.log.info(
             f"quarantined entry {event['entry']} as {event['id']}: "

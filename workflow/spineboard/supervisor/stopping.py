@@ -15,7 +15,7 @@ from spineboard.core.node import node_name
 from spineboard.core.records import Failure
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Stop
-from spineboard.policy.history import MEMORY_KINDS
+from spineboard.policy.court import MEMORY_KINDS
 from spineboard.supervisor import signals
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.signals import stop_on_signals as stop_on_signals

@@ -1,0 +1,113 @@
+"""Run one seeded plan to its end, and hold the policy to its promises."""
+
+import math
+from collections import Counter
+
+from policy.fault_plans import cannot_pass, draw_faults
+from policy.simulation import Simulation
+from spineboard.config import Recovery
+from spineboard.policy import Finish, Need, Stop
+
+# Generous, so that most plans run to their end.
+LIMITS = Recovery(max_lost_events=10)
+MOST_RUNS = 30
+# These crash good work now and then, so that a verdict takes many more trials.
+NOISY = {"flaky", "spell", "age", "one_off", "another_one_off", "pairs", "batch_size", "delayed"}
+NOISY |= {"bad_node", "broken_workers", "small_node", "misread", "unloadable", "mostly_sparse"}
+
+
+def launches_allowed(faults, names, runs):
+    """What the faults force, times a constant, plus a price for each verdict."""
+    halvings = math.ceil(math.log2(faults.events))
+    if faults.in_ranges:
+        per_process = min(faults.lifetime, faults.largest_batch)
+    else:
+        per_process = faults.lifetime * min(faults.batch_size, faults.largest_batch)
+    forced = math.ceil(faults.events / per_process)
+    # A range that ends too early for one of these rows is run again, in two pieces.
+    forced += sum(row != reach for row, reach in faults.drops.items())
+    forced += (faults.events + 20) * max(faults.flaky.values(), default=0)
+    bisected = "delayed" in names or "age" in names
+    verdict = (
+        150 if {"flaky", "age"}.intersection(names) else 40 if NOISY.intersection(names) else 16
+    )
+    places = min(3, faults.nodes * faults.gpus)
+    suspects = cannot_pass(faults) | faults.large | faults.too_large_in_a_crowd
+    verdicts = (len(suspects) + len(faults.pairs)) * (places * verdict + 3 * halvings * bisected)
+    return 4 * forced + verdicts + (8 + halvings) * len(names) + 8 * (runs - 1)
+
+
+def excuse(simulation, stop, bad):
+    """Name the reason why a run may stop like this, or fail."""
+    faults, ledger = simulation.faults, simulation.history.ledger
+    if simulation.runs == 1 and simulation.launches_on_a_bad_node:
+        assert simulation.launches_on_a_bad_node <= 8
+        assert not simulation.convictions_on_a_bad_node
+        return "node given up"
+    if stop.blame == "loss_limit":
+        assert len(bad) > LIMITS.max_lost_events
+        return "over the loss limit"
+    if stop.need in (Need.GPU, Need.NODE):
+        assert simulation.history.referred.keys() <= bad | faults.large, "an innocent was referred"
+        return "second opinion"
+    if stop.blame == "file":
+        assert not ledger.written and not ledger.quarantined
+        if simulation.runs < faults.lenders_from:
+            return "waited for an escort"
+        assert not faults.lenders, "held, though the campaign has a good event"
+        return "held with nothing to borrow"
+    assert stop.blame == "node"
+    if stop.need is Need.SOUND_GPU:
+        assert simulation.history.court.tally.crashes or simulation.place in faults.flaky
+        return "GPU retired"
+    if simulation.history.failure["blame"] == "node":
+        return "the log named the node"
+    misbehaves = simulation.place in faults.flaky or faults.spell or len(faults.one_offs) > 1
+    assert misbehaves, "a sound node was given up"
+    return "node given up"
+
+
+def check(seed):
+    """Run the command until the file is settled. Count what happened on the way."""
+    faults, names = draw_faults(seed)
+    simulation, bad = Simulation(faults, seed, LIMITS), cannot_pass(faults)
+    ledger, everything = simulation.history.ledger, set(range(faults.events))
+    good = everything - bad - faults.drops.keys()
+    seen = set()
+    for _ in range(MOST_RUNS):
+        decision = simulation.run()
+        assert ledger.quarantined <= bad, "an innocent event was quarantined"
+        if isinstance(decision, Finish):
+            assert ledger.written.keys() == good
+            assert ledger.dropped <= faults.drops.keys()
+            assert sorted([*ledger.dropped, *ledger.quarantined]) == sorted(everything - good)
+            seen.add("finished")
+            break
+        if isinstance(decision, Stop):
+            seen.add(reason := excuse(simulation, decision, bad))
+            hopeless = not (good or faults.lenders) and reason != "waited for an escort"
+            if hopeless or reason == "over the loss limit":
+                break
+        simulation.move(decision)
+    else:
+        assert seen >= {"held with nothing to borrow"}, "the file was never finished"
+    if faults.nodes * faults.gpus > 1 and not simulation.retired:
+        assert all(len(opinions) > 1 for opinions in simulation.opinions.values()), "unconfirmed"
+    if not (faults.lost_parts or faults.drops):
+        assert len(simulation.computed) == len(set(simulation.computed)), "work was done twice"
+    assert simulation.launches <= launches_allowed(faults, names, simulation.runs), "many launches"
+    return Counter(seen) + Counter(
+        launches=simulation.launches, quarantined=len(ledger.quarantined)
+    )
+
+
+def check_all(seeds):
+    """Check many plans, and name the one that fails."""
+    seen = Counter()
+    for seed in seeds:
+        try:
+            seen += check(seed)
+        except BaseException as error:
+            error.add_note(f"seed {seed}: {draw_faults(seed)}")
+            raise
+    return seen

@@ -1,0 +1,107 @@
+"""For a tool that runs one range of rows a process, and names the row that it crashed on."""
+
+from collections.abc import Mapping
+
+from spineboard.core.positions import Positions, chunks, ranges
+from spineboard.core.records import Record
+from spineboard.policy.court import Crash, weight
+from spineboard.policy.facts import Facts
+from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
+from spineboard.policy.strategy import Step, Strategy
+
+# Interruptions stop halving a file's ranges at about this many.
+MOST_RANGES = 16
+# More rows than this are run before a suspect is tried, since their passing is evidence.
+TELLING_ROWS = 16
+# A host counts as sound while it passes this many rows of other files for each random crash.
+SOUND_ROWS = 1000
+
+
+class Ranges(Strategy):
+    """Every batch costs a launch. The cheap evidence is rows that pass, so tallies count rows."""
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self._interruptions = 0
+        self._longest: int | None = None
+        self._dropped_with: dict[str, list[int]] = {}
+
+    def passed(self, batch: Record, kept: list[int], part: str) -> None:
+        facts, rows = self.facts, kept or batch["escort"]
+        self._interruptions = 0
+        if kept:
+            self._dropped_with[part] = sorted(set(batch["keep"]).difference(kept))
+        facts.known_good = facts.known_good or tuple(rows[:1])
+        facts.court.count(passes=len(rows))
+        for case in facts.court.acquit(kept):
+            facts.court.count(crashes=1, place=case.place)
+
+    def lost(self, part: str) -> None:
+        # Its range runs again as one, not in pieces between the dropped rows.
+        self.facts.ledger.dropped.difference_update(self._dropped_with.pop(part, ()))
+
+    def interrupted(self, batch: Record) -> None:
+        # A range is saved only as it ends, so one that outlasts every job would never finish.
+        rows = len(batch["keep"])
+        if batch["role"] == Role.BULK and rows * MOST_RANGES > (self.facts.ledger.total or 0):
+            self._interruptions += 1
+            if self._interruptions > 1:
+                self._longest = (rows + 1) // 2
+
+    def split(self, crash: Crash) -> list[Positions]:
+        return chunks(crash.keep, (len(crash.keep) + 1) // 2)
+
+    def blame_start(self, exception: bool) -> str:
+        # Such a tool may read something of every row as it starts.
+        return "file"
+
+    def bulk(self, left: list[int]) -> Plan:
+        rows = ranges(left)[0][: self._longest]
+        whole = len(rows) == self.facts.ledger.total
+        why = "running the whole file" if whole else "running the next range of rows"
+        return Plan([Batch(Role.BULK, rows)], why)
+
+    def guesses(self, passed: Mapping[int, int | None]) -> list[Positions]:
+        return chunks(list(passed), 1)
+
+    def search(self, left: list[int], suspects: list[Positions]) -> Plan:
+        taken = {position for group in suspects for position in group}
+        if self.facts.failures_in_a_row < REPEATS:
+            if others := [position for position in left if position not in taken]:
+                return self.bulk(others)
+            if len(rows := ranges(suspects[0])[0]) > 1:
+                return _trial(rows)
+        return self.pick(sorted(self.singles(left), key=lambda single: single[0] in taken))
+
+    def try_suspects(self, suspects: list[Positions], limits: Limits, around: Around) -> Step:
+        facts, rows = self.facts, ranges(suspects[0])[0]
+        if len(rows) > 1:
+            return _trial(rows)
+        if rows[0] in facts.court.dossiers:
+            return self._pursue(rows[0], limits, around)
+        taken = {position for group in suspects for position in group}.union(facts.referred)
+        others = [p for p in facts.ledger.open_positions() if p not in taken]
+        if len(others) > TELLING_ROWS and facts.failures_in_a_row < 2 and len(suspects) < REPEATS:
+            return self.bulk(others)
+        return _trial(rows)
+
+    def _pursue(self, row: int, limits: Limits, around: Around) -> Step:
+        court, dossier = self.facts.court, self.facts.court.dossiers[row]
+        if len(dossier.trials) < limits.failures_to_quarantine or not dossier.current:
+            return _trial((row,))
+        if not dossier.latest.passes or self.facts.failures_in_a_row:
+            return self.controls(1)
+        named = [dossier.case.crash] if dossier.case and dossier.case.left == {row} else []
+        counted = weight([*named, *dossier.trials])
+        if not court.tally.crashes and around.record.crashes * SOUND_ROWS <= around.record.passes:
+            # Controls are dear, so where nothing has crashed by chance the file's rows must do.
+            return self.verdict(row, counted, [court.tally], around)
+        yardsticks = self.yardsticks(dossier, around)
+        if self.controls_wanted(counted, yardsticks, most=0) is None:
+            return _trial((row,))
+        return self.verdict(row, counted, yardsticks, around)
+
+
+def _trial(rows: Positions) -> Plan:
+    why = "running the suspect alone" if len(rows) == 1 else "halving the range"
+    return Plan([Batch(Role.TRIAL, rows)], why, fresh=True)
