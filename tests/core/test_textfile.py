@@ -64,3 +64,39 @@ def test_other_bytes_are_not_guessed_at(tmp_path, raw):
     (tmp_path / "list").write_bytes(raw)
     with pytest.raises(SetupError, match="Save it as UTF-8"):
         read_text(tmp_path / "list", 100)
+
+
+def read(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(text, encoding="utf-8")
+    return read_yaml(tmp_path / "c.yaml")
+
+
+def test_a_repeated_key_is_refused_but_does_not_hide_the_size_of_a_tools_config(tmp_path):
+    with pytest.raises(SetupError, match="line 2: the key 'k' appears twice"):
+        read(tmp_path, "env: {k: 1,\n  k: 2}")
+    (tmp_path / "c.yaml").write_text("b: {k: 1, k: 2}\n" + OVERSIZED["aliases"][0])
+    with pytest.raises(SetupError, match="over the limit"):
+        refuse_oversized_yaml(tmp_path / "c.yaml")
+
+
+def test_a_number_padded_with_zeros_is_not_octal(tmp_path):
+    assert read(tmp_path, "[0050017, -010, 0, 0x10, 1_000]") == [50017, -10, 0, 16, 1000]
+
+
+def test_variables_keep_the_digits_that_were_typed(tmp_path):
+    text = "a: &a {N: &n 007}\nn: *n\nenv: {<<: *a, V: 1.10, T: 12:30, D: 2025-03-04, B: false}"
+    typed = {"N": "007", "V": "1.10", "T": "12:30", "D": "2025-03-04", "B": False}
+    assert read(tmp_path, text) == {"a": {"N": 7}, "n": 7, "env": typed}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a:\n\tb: 1", "Line 2 has a tab"),
+        ("a: 1\nb:\xa02\nc: 3", "Line 2 has a no-break space"),
+        ("```yaml\na: 1\n```", "Line 1 has a Markdown fence"),
+    ],
+)
+def test_what_pasting_brings_along_is_named(tmp_path, text, cause):
+    with pytest.raises(SetupError, match=cause):
+        read(tmp_path, text)

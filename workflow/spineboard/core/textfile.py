@@ -1,7 +1,8 @@
 """Read the files that people type, however their editor saved them."""
 
 import json
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,13 @@ from spineboard.core.errors import SetupError
 MEGABYTE = 1 << 20
 # The limits of a YAML file, counted as if its aliases were written out.
 _MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 16 * MEGABYTE, 1_000_000, 100
+_TAG = "tag:yaml.org,2002:"
+# What pasting brings along. PyYAML's own words for these say nothing of the cause.
+_PASTED = {
+    "\t": "a tab, where YAML takes only spaces",
+    "\xa0": "a no-break space, where YAML takes only plain ones",
+    "```": "a Markdown fence",
+}
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -42,8 +50,31 @@ class _TooLarge(yaml.MarkedYAMLError):
     pass
 
 
-class _StrictLoader(yaml.SafeLoader):
-    """PyYAML lets a repeated key win silently, and a few aliases stand for billions of values."""
+def _refuse_repeated_keys(node: yaml.Node) -> None:
+    seen = set()
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                problem = f"the key '{key.value}' appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+
+
+def _as_typed(node: yaml.Node) -> yaml.Node:
+    """A variable is text, so `1.10` must not become 1.1."""
+    if node.tag.removeprefix(_TAG) in ("int", "float", "timestamp"):
+        return yaml.ScalarNode(f"{_TAG}str", node.value)
+    return node
+
+
+def _integer(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
+    """Run numbers are padded with zeros, which PyYAML takes to mean octal."""
+    padded = re.fullmatch(r"[-+]?0\d+", node.value)
+    return int(node.value) if padded else loader.construct_yaml_int(node)
+
+
+class _BoundedLoader(yaml.SafeLoader):
+    """A few aliases can stand for billions of values."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -85,29 +116,48 @@ class _StrictLoader(yaml.SafeLoader):
             1 + max((size.levels for size in sizes), default=0),
         )
 
+
+class _StrictLoader(_BoundedLoader):
+    """Where PyYAML would silently give something other than what was typed."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        _refuse_repeated_keys(node)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key '{key.value}' appears twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+        self.flatten_mapping(node)
+        for key, block in node.value:
+            if key.value == "env" and isinstance(block, yaml.MappingNode):
+                self.flatten_mapping(block)
+                block.value = [(name, _as_typed(value)) for name, value in block.value]
         return super().construct_mapping(node, deep)
 
 
-def _explain(path: Path, error: yaml.MarkedYAMLError) -> SetupError:
-    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-    return SetupError(f"{path}{line}: {error.problem}. Mend the YAML.")
+_StrictLoader.add_constructor(f"{_TAG}int", _integer)
+
+
+def _explain(path: Path, error: yaml.MarkedYAMLError, lines: Sequence[str] = ()) -> SetupError:
+    if (mark := error.problem_mark) is None:
+        return SetupError(f"{path}: {error.problem}. Mend the YAML.")
+    # The parser often stumbles a line after the cause.
+    hints = [
+        f" Line {number + 1} has {what}."
+        for number, line in list(enumerate(lines))[max(mark.line - 1, 0) : mark.line + 1]
+        for sign, what in _PASTED.items()
+        if sign in line
+    ]
+    said = f"{error.problem}.{''.join(hints[:1])}"
+    return SetupError(f"{path}, line {mark.line + 1}: {said} Mend the YAML.")
 
 
 def read_yaml(path: Path) -> Any:
     """Parse a YAML file that is within the limits."""
-    lines = read_text(path, _MOST_BYTES).split("\n")
+    lines = [line.rstrip() for line in read_text(path, _MOST_BYTES).split("\n")]
     try:
-        return yaml.load("\n".join(line.rstrip() for line in lines), _StrictLoader)
+        return yaml.load("\n".join(lines), _StrictLoader)
     except yaml.MarkedYAMLError as error:
-        raise _explain(path, error) from None
+        raise _explain(path, error, lines) from None
     except (yaml.YAMLError, ValueError) as error:
         raise SetupError(f"{path} is not YAML ({error}). Check the path.") from None
 
@@ -116,7 +166,7 @@ def refuse_oversized_yaml(path: Path) -> None:
     """Hold a tool's own config to the same limits. Its other faults are for the tool to find."""
     try:
         # ND_Production's placeholders start with a sign that no YAML value may start with.
-        yaml.compose(read_text(path, _MOST_BYTES).replace("%", "_"), _StrictLoader)
+        yaml.compose(read_text(path, _MOST_BYTES).replace("%", "_"), _BoundedLoader)
     except _TooLarge as error:
         raise _explain(path, error) from None
     except (yaml.YAMLError, SetupError):
