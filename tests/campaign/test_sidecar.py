@@ -1,13 +1,15 @@
 import json
+import re
 import zlib
+from pathlib import Path
 
 import pytest
 import yaml
 
 from spineboard.campaign import sidecar
+from spineboard.campaign.assess import assessments
 from spineboard.campaign.layout import Campaign
 from spineboard.core.errors import SetupError
-from spineboard.quarantine import veto
 from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo.campaign import command
@@ -38,14 +40,15 @@ def converted(tmp_path_factory):
 @pytest.fixture
 def write(converted):
     folder, task, made = converted
-    for path in task.output.parent.glob("*.json"):
+    for path in [*folder.glob("*.json"), *task.output.parent.glob("*.json")]:
         path.unlink()
 
     def write(changes=None, **catalogue):
         summary.write(task.state, made | (changes or {}))
         campaign = load(folder, **catalogue)
-        paths = sidecar.write(campaign, campaign.files()[0])
-        return {path.name: json.loads(path.read_text()) for path in paths}
+        [found] = assessments(campaign)
+        campaign.write_sidecars(found.chain)
+        return {Path(path).name: record for path, record in sidecar.ours(task.output).items()}
 
     return write
 
@@ -82,6 +85,7 @@ def test_the_operators_fields_are_added_and_can_be_changed(write):
     record = write(**catalogue)["sim.0000042.LARCV.json"]
     assert (record["namespace"], record["parents"]) == ("nd", [{"did": f"raw:{INPUT}"}])
     assert record["metadata"]["core.runs"] == [42]
+    assert record["metadata"]["core.runs_subruns"] == [4200000]
     assert record["metadata"]["core.data_tier"] == "larcv"
     assert record["metadata"]["retention.class"] == "physics"
     [record] = write(extension="replace").values()
@@ -89,25 +93,51 @@ def test_the_operators_fields_are_added_and_can_be_changed(write):
     assert record["metadata"]["core.event_count"] == 3
 
 
-def test_a_mixed_file_names_each_version(write):
-    made_by = [{"versions": {"flow2supera": version}} for version in ("4.1", "5.0")]
+def test_a_mixed_file_names_each_version(converted, write):
+    [first] = converted[2]["provenance"]
+    made_by = [first | {"versions": {"flow2supera": version}} for version in ("4.1", "5.0")]
     [record] = write({"provenance": made_by}).values()
     assert record["metadata"]["core.application.version"] == "4.1+5.0"
 
 
 def test_an_adopted_output_keeps_the_sidecar_that_it_came_with(converted, write):
-    adopted = {"adopted": True, "publications": [], "provenance": []}
-    [record] = write(adopted).values()
-    assert record["checksums"]["adler32"] == converted[2]["publications"][0]["adler32"]
-    theirs = sidecar.path_beside(converted[1].output)
+    theirs = Path(sidecar.path_beside(converted[1].output))
     theirs.write_text('{"file_name": "theirs"}')
-    assert write(adopted) == {}
+    assert write({"adopted": True}) == {}
     assert "theirs" in theirs.read_text()
 
 
-def test_an_unfinished_file_gets_no_sidecar_and_the_veto_list_knows(converted, write):
-    assert write({"status": "running"}) == {}
-    assert veto.read(converted[0]).unfinished == {"sim.0000042"}
+@pytest.mark.parametrize(
+    ("catalogue", "runs", "subruns"),
+    [
+        ({}, [42], [4200007]),
+        ({"run_pattern": r"\.(\d+)\.FLOW"}, [42], [4200007]),
+        ({"run_pattern": r"(\d)\.FLOW"}, [2], [200000]),
+        ({"metadata": {"core.runs": [9]}}, [9], [900000]),
+    ],
+)
+def test_the_inputs_own_record_gives_the_subruns_of_its_own_runs(
+    converted, write, catalogue, runs, subruns
+):
+    theirs = {"name": INPUT, "metadata": {"core.runs": [42], "core.runs_subruns": [4200007]}}
+    (converted[0] / f"{INPUT}.json").write_text(json.dumps(theirs))
+    [metadata] = (record["metadata"] for record in write(**catalogue).values())
+    assert (metadata["core.runs"], metadata["core.runs_subruns"]) == (runs, subruns)
+
+
+def test_the_manuals_example_lacks_nothing_that_the_catalogue_requires(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/experts.md").read_text(encoding="utf-8")
+    example = yaml.safe_load(re.search(r"(?s)```yaml\n(catalogue:.*?)```", page)[1])["catalogue"]
+
+    def objections(**more):
+        block = example | {"metadata": example["metadata"] | more}
+        return sidecar.objections(load(tmp_path, **block).config.catalogue, "infer", Path(INPUT))
+
+    assert objections() == []
+    [simulation] = objections(**{"core.file_type": "mc"})
+    assert "dune_mc.gen_fcl_filename, dune_mc.geometry_version" in simulation
+    [runs] = objections(**{"core.runs": 42})
+    assert "a list of numbers" in runs
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,12 @@ from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
 
 FORMAT = 1
-# What DUNE's catalogue requires of every file, and neither the files nor their names can tell.
-STATED = (
+# What DUNE/MetaCatch's config/keys.yaml requires of every file, and no file can tell.
+_STATED = (
     *("core.data_stream", "core.data_tier", "core.file_content_status", "core.file_type"),
     *("core.run_type", "retention.class", "retention.status"),
 )
+_STATED_OF_SIMULATION = ("dune_mc.gen_fcl_filename", "dune_mc.geometry_version")
 _RUNS = ("core.runs", "core.runs_subruns")
 _SUBRUNS_IN_A_RUN = 100_000
 _FILE_FORMATS = {"larcv": "root", "spine": "hdf5"}
@@ -90,10 +91,14 @@ def _known(record: Record) -> Record:
     return {key: value for key, value in record.items() if value is not None}
 
 
-def _runs(catalogue: Catalogue, parent: Path) -> Record:
-    """Take the runs from the input's name, or else from its own catalogue record."""
+def _is_numbers(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, int) for item in value)
+
+
+def _runs(catalogue: Catalogue, parent: Path, given: object) -> Record:
+    """Take the runs as given, or from the input's name, or else from its own catalogue record."""
     run = re.search(catalogue.run_pattern, parent.name) if catalogue.run_pattern else None
-    named = [int(run[1])] if run and (run[1] or "").isdecimal() else None
+    named = given or ([int(run[1])] if run and (run[1] or "").isdecimal() else None)
     for record in _any_beside(parent).values():
         inherited = {key: record["metadata"].get(key) for key in _RUNS}
         if all(inherited.values()) and named in (None, inherited["core.runs"]):
@@ -103,14 +108,14 @@ def _runs(catalogue: Catalogue, parent: Path) -> Record:
 
 def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Record:
     """Return the part that the config gives. The parent of every output is the campaign's input."""
+    given = catalogue.metadata | getattr(catalogue, stage)
     metadata: Record = {
         "core.file_format": _FILE_FORMATS[STAGES[stage].writes],
         "core.application.name": STAGES[stage].block,
-        **_runs(catalogue, parent),
-        **catalogue.metadata,
-        **getattr(catalogue, stage),
+        **_runs(catalogue, parent, given.get("core.runs")),
+        **given,
     }
-    if isinstance(runs := metadata["core.runs"], list) and all(isinstance(r, int) for r in runs):
+    if _is_numbers(runs := metadata["core.runs"]):
         # The events themselves always say subrun 0.
         metadata.setdefault("core.runs_subruns", [run * _SUBRUNS_IN_A_RUN for run in runs])
     namespace = catalogue.parent_namespace or catalogue.namespace
@@ -122,6 +127,24 @@ def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Rec
         "metadata": _known(metadata),
     }
     return _known(record)
+
+
+def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
+    """Say what DUNE's catalogue would miss or refuse in the sidecar of this input's output."""
+    metadata = _stated(catalogue, stage, parent, parent)["metadata"]
+    required = _STATED + (_STATED_OF_SIMULATION if metadata.get("core.file_type") == "mc" else ())
+    found = []
+    if missing := [key for key in required if key not in metadata]:
+        found.append(f"DUNE's catalogue requires {', '.join(missing)}. Add that to `metadata`.")
+    if not all(_is_numbers(metadata.get(key)) for key in _RUNS):
+        found.append(
+            f"DUNE's catalogue requires core.runs, a list of numbers, and {parent.name} gives "
+            "none. Add or mend `run_pattern`."
+        )
+    # Release 1.0.0's manual had this spelling.
+    if metadata.get("core.data_tier") == "reco-spine":
+        found.append("DUNE's catalogue has no tier reco-spine. Write reco_spine.")
+    return [f"catalogue: {text}" for text in found]
 
 
 def _with_measures(
