@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from kit.agreement import command as spineboard
 from kit.wrapper import SPINEBOARD, alive, wait_for
 from spineboard import config
 from spineboard.core import task
@@ -14,7 +15,6 @@ from spineboard.formats import larcv
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
-from spineboard.upkeep.verify import verify_state
 from spineboard_demo import bugs, campaign
 from spineboard_demo.flow_file import write_flow
 
@@ -88,7 +88,7 @@ class Conversion:
         assert larcv.trigger_ids(self.output) == rows == summary.written_entries(found)
         assert found["dropped"] == list(dropped)
         assert [event["flow_row"] for event in found["quarantined"]] == list(lost)
-        assert verify_state(self.state) == []
+        assert spineboard(self.folder, "verify", "--state", self.state)[0] == 0
 
 
 def test_a_healthy_file_runs_once_and_whole(tmp_path):

@@ -93,7 +93,7 @@ def test_real_spine_has_the_provenance_that_a_run_records(folder):
     assert "cannot read the output's format 2" in layout and "enum labels" in labels
 
 
-@pytest.mark.parametrize("name", ["infer"])
+@pytest.mark.parametrize("name", ["convert", "infer"])
 def test_a_runtime_that_refuses_gives_its_reason_and_blames_the_set_up(folder, name):
     if name == "infer":
         only_infer(folder)

@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import kit
 from kit.finished import Folder, finished_copy
 from kit.spine import make_input, write_config
-from spineboard.campaign import drift
 from spineboard_demo.flow_file import write_flow
+from spineboard_demo.spine_config import spine_config
 
 # Starts in a moment, and reads its config as plain YAML.
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
@@ -111,7 +112,7 @@ def test_simulation_configs_are_refused_only_on_data(folder):
     (folder.path / "own.yaml").write_text("Flow2Supera: {DataType: [sim, neutrino]}")
     folder.configure(flow2supera={"config": "own.yaml"})
     truth = {"io.loader.dataset.schema.truth": {"particle_event": "particle_pcluster"}}
-    write_config(folder.path / "spine.yaml", **truth)
+    write_config(folder.path / "spine.yaml", dataset="larcv", **truth)
     convert, infer = problems(folder)
     assert "own.yaml is for simulation" in convert and "spine.yaml is for simulation" in infer
     for name in "ab":
@@ -134,13 +135,60 @@ def test_real_spine_finds_missing_weights_behind_an_include(folder):
     assert f"the weights {folder.path}/weights/gone.ckpt cannot be read" in problem
 
 
+def convert(folder):
+    assert [o for o in folder.supervise("convert") if isinstance(o, Exception)] == []
+
+
+def test_a_config_for_another_format_is_refused(folder):
+    write_config(folder.path / "spine.yaml", dataset="hdf5")
+    [problem] = problems(folder)
+    assert "reads SPINE's HDF5 files, but would be given LArCV files" in problem
+    make_input(folder.path / "in.h5", "T")
+    write_config(folder.path / "spine.yaml", dataset="larcv")
+    folder.configure(inputs=["in.h5"], flow2supera=None)
+    [problem] = problems(folder)
+    assert "reads LArCV files, but would be given SPINE's HDF5 files" in problem
+
+
+def test_real_spine_names_what_it_would_miss_only_at_its_first_file(folder):
+    # Without the stand-in launcher, SPINE's own reader needs ROOT, which the tests do not have.
+    convert(folder)
+    schema = {"data": {"parser": "sparse3d", "sparse_event": "sparse3d_charge"}}
+    config = spine_config("larcv", 4, 0)
+    config["io"]["loader"]["dataset"]["schema"], config["model"]["name"] = schema, "ful_chain"
+    (folder.path / "spine.yaml").write_text(yaml.safe_dump(config))
+    folder.configure(spine={"command": "spine"})
+    root, model, trees = problems(folder)
+    assert "LArCV's reader (ModuleNotFoundError: No module named 'ROOT')" in root
+    assert "the model ful_chain (ValueError: Unknown model name" in model
+    assert "reads sparse3d_charge, but" in trees and "has only sparse3d_hits" in trees
+
+
+def test_aliases_that_stand_for_too_much_are_refused_in_an_include_too(folder):
+    lines = ["a0: &a0 [x]", *(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]" for n in range(9))]
+    (folder.path / "more.yaml").write_text("\n".join(lines))
+    write_config(folder.path / "spine.yaml", include=["more.yaml"])
+    [problem] = problems(folder)
+    assert "over the limit of 1,000,000 values" in problem
+    convert(folder)
+    assert "over the limit" in str(folder.supervise("infer")[0])
+
+
+def test_gaps_in_a_catalogue_block_get_a_note(folder):
+    folder.configure(catalogue={"infer": {"core.data_tier": "reco-spine"}})
+    said = folder.command("check")
+    assert said.count("note: catalogue: ") == 3
+    assert "core.run_type" in said and "run_pattern" in said and "reco_spine" in said
+
+
 def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     folder = finished_copy(tmp_path_factory, capsys)
     counts, note, verdict = folder.command("check").splitlines()
     assert (counts, verdict) == ("4 files: 0 to convert, 0 to infer.", "Found no problems.")
     assert note.startswith("note: spine: ND_CAFMaker") and "enum labels" in note
     (folder.path / "new.ckpt").write_bytes(b"weights")
-    write_config(folder.path / "spine.yaml", **{"model.weight_path": "new.ckpt", "base.seed": 1})
+    changes = {"model.weight_path": "new.ckpt", "base.seed": 1}
+    write_config(folder.path / "spine.yaml", dataset="larcv", **changes)
     folder.configure(spine={"command": QUICK_SPINE}, flow2supera={"config": "2x2_data"})
     convert, infer = problems(folder)
     assert "flow2supera: since the earlier files were made, the resolved config changed." in convert
@@ -152,7 +200,6 @@ def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
 def test_a_change_that_a_run_would_refuse_is_foreseen(tmp_path_factory, capsys):
     folder = finished_copy(tmp_path_factory, capsys)
     (folder.campaign.state_root / "provenance-infer.json").unlink()
-    drift.remember(folder.campaign)
     folder.configure(spine={"command": QUICK_SPINE})
     [problem] = problems(folder)
     assert "spine.command went from" in problem
@@ -164,6 +211,13 @@ def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
     said = folder.command("check", "--try", 4)
     assert "convert: 3 events written\ninfer: 3 events written\n" in said
     assert folder.listing() == before
+
+
+def test_a_trial_starts_at_infer_once_all_is_converted(tmp_path, capsys):
+    folder = Folder(tmp_path, capsys).write({"a": "TTTTTP"})
+    convert(folder)
+    said = folder.command("check", "--try", 2)
+    assert said.endswith("a.LARCV.root\ninfer: 2 events written\n")
 
 
 def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):

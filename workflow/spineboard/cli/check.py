@@ -1,10 +1,10 @@
 """Find what would stop the campaign, before anything is queued, and count the work left.
 
 It looks for the inputs (and opens up to ten), the folders to write to, and each tool's image,
-set-up script, command, config and weights. It says if a simulation config would run on data, or
-if versions, config or weights have changed since the earlier files. A note says if ND_CAFMaker
-could not read the outputs. Each tool is started once, so this takes as long as their imports.
-Only --try needs a GPU.
+set-up script, command, config and weights. It says if a config does not fit the inputs, or if
+versions, config or weights have changed since the earlier files. A note says if ND_CAFMaker could
+not read the outputs, or if their catalogue metadata would lack something. Each tool is started
+once, so this takes as long as their imports. Only --try needs a GPU.
 
     spineboard check
     spineboard check --try 8
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="then run one input's first N events through every stage, in a scratch folder "
-        "(with no convert stage, older versions of SPINE take N batches)",
+        "(on a converted file, older versions of SPINE take N batches)",
     )
 
 
@@ -39,9 +39,10 @@ def run(args: argparse.Namespace) -> int:
     print(check.render(findings), flush=True)
     if findings.problems:
         return SetupError.exit_status
-    if args.trial and findings.sample:
-        for line in check_trial.try_events(campaign, findings.sample[0], args.trial):
+    start = next((stage for stage, paths in findings.samples.items() if paths), None)
+    if args.trial and start:
+        for line in check_trial.try_events(campaign, start, findings.samples[start][0], args.trial):
             print(line, flush=True)
     elif args.trial:
-        print("Nothing to try: no input with events is waiting for its first stage.")
+        print("Nothing to try: no input with events is waiting.")
     return 0

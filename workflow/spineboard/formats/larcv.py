@@ -35,6 +35,12 @@ def count_entries(path: Path) -> int:
     return max(lengths.values(), default=0)
 
 
+def products(path: Path) -> list[str]:
+    """The names of the file's trees, as a config gives them."""
+    with _open(path) as file:
+        return [name.removesuffix("_tree") for name in _trees(file)]
+
+
 def trigger_ids(path: Path) -> list[int] | None:
     """Each entry's trigger id, which flow2supera sets to the flow event's id."""
     with _open(path) as file:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from spineboard.config import Tool
 from spineboard.core.records import Provenance
+from spineboard.formats.events import Kind
 from spineboard.launch import containers, runtime
 from spineboard.stage.run import Ran, run_tool
 
@@ -31,6 +32,9 @@ class Probe:
     provenance: Provenance | None = None
     # Whether its config is for simulation only.
     needs_truth: bool = False
+    # The format that its config reads, if that chooses one, and the LArCV products that it takes.
+    reads: Kind | None = None
+    trees: list[str] = field(default_factory=list)
 
 
 def answers(ran: Ran) -> list[str]:

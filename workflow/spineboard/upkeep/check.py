@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
+from spineboard.campaign import sidecar
 from spineboard.campaign.layout import Campaign
 from spineboard.core import words
 from spineboard.core.errors import FileError
 from spineboard.core.messages import printable
 from spineboard.core.task import Task
-from spineboard.formats import truth
+from spineboard.formats import events, larcv, truth
+from spineboard.formats.events import Kind
 from spineboard.stage.base import Stage
 from spineboard.stage.probe import Probe
 from spineboard.stages import STAGES
@@ -19,10 +22,23 @@ from spineboard.upkeep.check_state import Findings, check_changes, plan
 
 # Only this many inputs are opened, spread over those that are left to do.
 SAMPLE = 10
+_FORMATS = {"flow": "flow files", "larcv": "LArCV files", "spine": "SPINE's HDF5 files"}
 
 
 def _and_more(paths: list[Path]) -> str:
     return f"{paths[0]} (and {len(paths) - 1:,} more)" if paths[1:] else str(paths[0])
+
+
+def _sample(stage: Stage, paths: list[Path]) -> tuple[list[Path], list[str]]:
+    """Open a few inputs. Return those that have events, and what is wrong with others."""
+    sound, faults = [], []
+    for path in paths[:: max(1, -(-len(paths) // SAMPLE))]:
+        try:
+            if stage.count(path):
+                sound.append(path)
+        except FileError as error:
+            faults.append(str(error))
+    return sound, faults
 
 
 def _check_inputs(stage: Stage, sources: list[Path], findings: Findings) -> None:
@@ -36,13 +52,7 @@ def _check_inputs(stage: Stage, sources: list[Path], findings: Findings) -> None
         findings.problems.append(
             f"the input {_and_more(denied)} cannot be read. Ask for read access."
         )
-    faults = []
-    for path in readable[:: max(1, -(-len(readable) // SAMPLE))]:
-        try:
-            if stage.count(path):
-                findings.sample.append(path)
-        except FileError as error:
-            faults.append(str(error))
+    findings.samples[stage.name], faults = _sample(stage, readable)
     if faults[1:]:
         faults[0] += f" {len(faults) - 1} more of the sampled inputs cannot be used."
     findings.problems += faults[:1]
@@ -65,16 +75,36 @@ def _unwritable(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[str]:
         yield problem
 
 
-def _simulation_on_data(
-    stages: dict[str, Stage], probes: dict[str, Probe], sample: list[Path]
-) -> Iterator[str]:
-    needy = [stages[name] for name, probe in probes.items() if probe.needs_truth]
-    if needy and (data := next(filter(truth.is_data, sample), None)):
-        for stage in needy:
-            yield (
-                f"{stage.block}: the config {stage.settings.config} is for "
-                f"simulation, but {data} is data, with no truth. Choose a config for data."
+def _unfit_for_input(
+    stage: Stage, probe: Probe, gets: Kind | None, own: list[Path], every: list[Path]
+) -> str | None:
+    """`gets` is the format of the stage before. Samples of `every` stage tell of truth."""
+    config = f"{stage.block}: the config {stage.settings.config}"
+    if probe.needs_truth and (data := next(filter(truth.is_data, every), None)):
+        return (
+            f"{config} is for simulation, but {data} is data, with no truth. "
+            "Choose a config for data."
+        )
+    for kind in [gets] if gets else map(events.kind, own):
+        if probe.reads and probe.reads != kind:
+            return (
+                f"{config} reads {_FORMATS[probe.reads]}, but would be given {_FORMATS[kind]}. "
+                "Choose another config."
             )
+    for path in own if probe.trees else ():
+        has = larcv.products(path)
+        if lacks := [name for name in probe.trees if name not in has]:
+            return (
+                f"{config} reads {', '.join(lacks)}, but {path} has only {', '.join(has)}. "
+                "Choose another config."
+            )
+    return None
+
+
+def _sample_products(stage: Stage, tasks: list[Task], upstream: list[Task]) -> list[Path]:
+    """Return some of a later stage's inputs that are made already, and will not be made again."""
+    coming = {task.output for task in upstream}
+    return _sample(stage, [task.source for task in tasks if task.source not in coming])[0]
 
 
 def _once_each(probes: dict[str, Probe]) -> Iterator[str]:
@@ -92,18 +122,29 @@ def check(campaign: Campaign) -> Findings:
     tasks = plan(campaign, findings)
     findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
     stages = {name: campaign.stage(name) for name in campaign.stages}
-    first = campaign.stages[0]
+    first, samples = campaign.stages[0], findings.samples
+    before = {later: earlier for earlier, later in pairwise(campaign.stages)}
     _check_inputs(stages[first], [task.source for task in tasks[first]], findings)
+    for name, earlier in before.items():
+        samples[name] = _sample_products(stages[name], tasks[name], tasks[earlier])
+    every = [path for paths in samples.values() for path in paths]
     findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
-    visible = [nearest_existing(campaign.state_root), *(p.parent for p in findings.sample[:1])]
-    samples = {first: next(iter(findings.sample), None)}
+
+    def ask(name: str) -> Probe:
+        visible = [nearest_existing(campaign.state_root), *(p.parent for p in samples[name][:1])]
+        return stages[name].probe(visible, next(iter(samples[name]), None))
+
     with ThreadPoolExecutor() as pool:
-        results = pool.map(lambda name: stages[name].probe(visible, samples.get(name)), stages)
-        probes = dict(zip(stages, results, strict=True))
+        probes = dict(zip(stages, pool.map(ask, stages), strict=True))
     findings.problems += _once_each(probes)
-    findings.problems += _simulation_on_data(stages, probes, findings.sample)
     for name, probe in probes.items():
+        gets = stages[before[name]].writes if name in before else None
+        if problem := _unfit_for_input(stages[name], probe, gets, samples[name], every):
+            findings.problems.append(problem)
         findings.notes += [f"{stages[name].block}: {note}" for note in probe.notes]
+    if findings.files and "catalogue" in campaign.config.model_fields_set:
+        source = campaign.files()[0].source
+        findings.notes += sidecar.objections(campaign.config.catalogue, campaign.stages[-1], source)
     if campaign.state_root.is_dir():
         check_changes(campaign, probes, findings)
     return findings

@@ -13,13 +13,13 @@ from spineboard.stage.probe import Probe
 
 @dataclass
 class Findings:
-    """`problems` would stop files, and `notes` would not. `sample` holds sound inputs."""
+    """`problems` would stop files, and `notes` would not. `samples` are sound inputs."""
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: int = 0
     to_do: dict[str, int] = field(default_factory=dict)
-    sample: list[Path] = field(default_factory=list)
+    samples: dict[str, list[Path]] = field(default_factory=dict)
     left: Backlog | None = None
 
 

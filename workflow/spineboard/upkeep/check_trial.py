@@ -25,20 +25,20 @@ def _supervise(campaign: Campaign, stage: Stage, source: Path, output: Path) -> 
     return [f"entry {event['entry']} ({event['headline']})" for event in result["quarantined"]]
 
 
-def try_events(campaign: Campaign, source: Path, number: int) -> Iterator[str]:
+def try_events(campaign: Campaign, start: str, source: Path, number: int) -> Iterator[str]:
     """Yield a line for each step, and raise unless the file's first events get through.
 
-    The scratch folder stays if they do not.
+    `source` is an input of the stage `start`. The scratch folder stays if they do not.
     """
     # Every container can see this place, and it is on the file system that the jobs will use.
     campaign.state_root.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="trial-", dir=campaign.state_root))
     number = min(number, events.count(source))
     yield f"Trying the first {words.count(number, 'event')} of {source}"
-    for name in campaign.stages:
+    for name in campaign.stages[campaign.stages.index(start) :]:
         stage, lost = campaign.stage(name), []
         stage.root = scratch
-        if name == campaign.stages[0]:
+        if name == start:
             stage.settings = stage.limited_to(number)
         if (output := stage.try_alone(source, number, scratch)) is None:
             output = scratch / f"trial{stage.ending}"

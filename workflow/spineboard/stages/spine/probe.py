@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from spineboard.config import Spine
 from spineboard.formats import truth
+from spineboard.formats.events import Kind
 from spineboard.stage.probe import Probe, answers
 from spineboard.stage.run import Ran, run_tool
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _BOOT = Path(__file__).with_name("probe_boot")
 _FIRST_WITH_NEW_LABELS = (0, 12, 4)
+_READERS: dict[str, Kind] = {"larcv": "larcv", "hdf5": "spine"}
 
 
 def _start(stage: "SpineStage", scratch: Path) -> Ran:
@@ -70,7 +72,7 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
     if not answers(ran):
         return Probe([_why_silent(stage, ran)])
     facts, probe = json.loads(answers(ran)[-1]), Probe()
-    for weights in dict.fromkeys(facts["no_weights"]):
+    for weights in dict.fromkeys(facts.get("no_weights", ())):
         probe.problems.append(
             f"the weights {weights} cannot be read. Mend `weight_path` in {config}."
         )
@@ -81,6 +83,12 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
     if not probe.problems:
         probe.provenance, probe.notes = facts["provenance"], _unreadable_by_cafmaker(facts)
         probe.needs_truth = any(tree.startswith(truth.TREES) for tree in facts["trees"])
+        probe.reads = _READERS.get(facts["reader"])
+        probe.trees = facts["trees"] if facts["with_root"] else []
+        probe.problems += [
+            f"SPINE cannot load {what} ({why}). Mend its set-up, or {config}."
+            for what, why in facts["lacks"].items()
+        ]
     return probe
 
 

@@ -6,14 +6,18 @@ needed.
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
+import inspect
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _BOOT = os.path.normpath(os.path.join(_HERE, "../shim/boot/sitecustomize.py"))
+_DATASET_MODULES = ("spine.io.dataset", "spine.io.torch.dataset")
 
 
 def _trees(schema: dict[str, Any]) -> list[str]:
@@ -25,19 +29,63 @@ def _trees(schema: dict[str, Any]) -> list[str]:
     return sorted({name for name in names if isinstance(name, str)})
 
 
+def _load_model(name: str) -> None:
+    importlib.import_module("spine.model.factories").model_factory(name)
+
+
+def _load_larcv() -> None:
+    importlib.import_module("ROOT")
+    importlib.import_module("larcv").larcv  # noqa: B018
+
+
+def _fails(load: Callable[[], None]) -> str | None:
+    try:
+        load()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def _reads_with_root() -> bool:
+    """A launcher may have put a dataset of its own in the place of SPINE's."""
+    spine = sys.modules["spine"].__path__[0]
+    for name in _DATASET_MODULES:
+        with contextlib.suppress(ImportError, AttributeError):
+            methods = vars(importlib.import_module(name).LArCVDataset).values()
+            own = [method for method in methods if inspect.isfunction(method)]
+            return all(inspect.getfile(method).startswith(spine) for method in own)
+    return False
+
+
+def _needs(user: dict[str, Any], reader: str) -> dict[str, Any]:
+    """SPINE starts without ROOT, LArCV or MinkowskiEngine, and misses them only at a file."""
+    lacks, with_root = {}, reader == "larcv" and _reads_with_root()
+    if with_root:
+        lacks["LArCV's reader"] = _fails(_load_larcv)
+    model = (user.get("model") or {}).get("name")
+    if model and importlib.util.find_spec("spine.model"):
+        lacks[f"the model {model}"] = _fails(lambda: _load_model(model))
+    return {"with_root": with_root, "lacks": {what: why for what, why in lacks.items() if why}}
+
+
 def _describe(cfg: dict[str, Any]) -> None:
     settings, releases = _boot.shim("settings"), _boot.shim("releases")
-    user = releases.normalized(cfg)
-    weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
-    facts: dict[str, Any] = {"no_weights": [p for p in weights if not os.access(p, os.R_OK)]}
-    if not facts["no_weights"]:
-        try:
-            source = settings.source_block(settings.prepare(user, "source", "output"))
-            facts["trees"] = _trees(source.get("schema") or {})
-            facts["format"] = releases.parameters(user["io"]["writer"]).get("format_version", 1)
+    facts: dict[str, Any] = {}
+    try:
+        settings.refuse_oversized(cfg)
+        user = releases.normalized(cfg)
+        weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
+        facts["no_weights"] = [path for path in weights if not os.access(path, os.R_OK)]
+        if not facts["no_weights"]:
+            io = settings.prepare(user, "source", "output")["io"]
+            block = io["loader"]["dataset"] if io.get("loader") else io["reader"]
+            facts["reader"] = block.get("provider", block.get("name"))
+            facts["trees"] = _trees(releases.parameters(block).get("schema") or {})
+            facts["format"] = releases.parameters(io["writer"]).get("format_version", 1)
             facts["provenance"] = settings.provenance(user)
-        except settings.Refused as refusal:
-            facts["refused"] = str(refusal)
+            facts.update(_needs(user, facts["reader"]))
+    except settings.Refused as refusal:
+        facts["refused"] = str(refusal)
     if refusal_of_release := releases.refusal():
         facts["unsupported"] = refusal_of_release
     print(f"\nspineboard-check {json.dumps(facts)}", flush=True)

@@ -20,6 +20,7 @@ OPERATIONAL = {
     *("file_keys", "file_name", "weight_path", "parent_path"),
     *("log_dir", "log_step", "prefix_log", "overwrite_log", "verbosity"),
 }
+_MOST_VALUES = 1_000_000
 
 
 class Refused(Exception):
@@ -30,6 +31,22 @@ def source_block(cfg: dict[str, Any]) -> dict[str, Any]:
     """Return the parameters that name the input."""
     io = cfg["io"]
     return parameters(io["loader"]["dataset"] if io.get("loader") else io["reader"])
+
+
+def refuse_oversized(cfg: dict[str, Any]) -> None:
+    """A few YAML aliases can stand for billions of values, which hashing would write out."""
+    waiting: list[Any] = [cfg]
+    count = 0
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, (dict, list, tuple)):
+            count += len(value)
+            waiting += value.values() if isinstance(value, dict) else value
+        if count > _MOST_VALUES:
+            raise Refused(
+                f"with its includes and aliases written out, it is over the limit of "
+                f"{_MOST_VALUES:,} values. Mend the YAML."
+            )
 
 
 def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
@@ -61,6 +78,7 @@ def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
 
 def prepare(user: dict[str, Any], source: str, output: str) -> dict[str, Any]:
     """Return the config of one file: in input order, one pass, one output."""
+    refuse_oversized(user)
     _refuse_what_cannot_be_split(user)
     cfg = copy.deepcopy(user)
     base = cfg.setdefault("base", {})
