@@ -97,8 +97,6 @@ def test_an_archived_input_still_shows_its_losses(toy, also):
     toy.source(LOSSY).unlink()
     if also == "the state":
         shutil.rmtree(toy.path / "results/tmp")
-        # Only a campaign that has left its old folder can claim what was made there.
-        toy.path = toy.path.rename(toy.path.with_name("moved"))
     elif also == "the outputs":
         toy.output(LOSSY).unlink()
         toy.larcv(LOSSY).unlink()

@@ -17,11 +17,8 @@ def folder(tmp_path_factory, capsys):
 
 def status_of(folder, exit_status):
     found = json.loads(folder.command("status", "--format", "json", status=exit_status))
-    assert (
-        sum(found["files"].values())
-        == found["total"]
-        == len(folder.campaign.files() + folder.campaign.archived())
-    )
+    files = folder.campaign.files() + folder.campaign.archived()
+    assert sum(found["files"].values()) == found["total"] == len(files)
     return found
 
 

@@ -45,8 +45,8 @@ def in_products(top: str, ending: str, known: Collection[str], folder: str) -> I
             with contextlib.suppress(FileError):
                 if (found := product.read(path)) and (made := found.get("summary")):
                     first, base = found["upstream"] or made, made["base"]
-                    moved = os.path.join(folder, summary.within(made["output"], base)) == path
-                    if base == folder or (moved and not os.path.exists(made["output"])):
+                    moved = f"{folder}/{summary.within(made['output'], base)}" == path
+                    if base == folder or moved:
                         yield File(
                             made["name"],
                             os.path.join(folder, summary.within(first["source"], base)),

@@ -121,8 +121,13 @@ def exit_status(status: Status) -> int:
     """Return 0 for a finished campaign, 3 if a file has failed or is stale, and else 75."""
     if status["files"]["failed"] or status["stale"]:
         return FileError.exit_status
-    # With no inputs yet, or a mistyped glob, nothing has been finished.
-    return TryAgain.exit_status if any(status["unfinished"].values()) or not status["total"] else 0
+    unfinished = any(status["unfinished"].values()) or has_no_inputs(status)
+    return TryAgain.exit_status if unfinished else 0
+
+
+def has_no_inputs(status: Status) -> bool:
+    """With no inputs yet, or a mistyped glob, nobody can say that the campaign is finished."""
+    return status["total"] == status["of_which"]["archived"]
 
 
 def render(status: Status) -> str:
@@ -140,8 +145,8 @@ def render(status: Status) -> str:
         },
         "failed": {"missing input": some["missing_input"]},
     }
-    total = status["total"]
-    rows = [("Files", total, _aside(whole) if total else "(no file matches `inputs`)")]
+    none = "(no file matches `inputs`) " if has_no_inputs(status) else ""
+    rows = [("Files", status["total"], none + _aside(whole))]
     rows += [(f"  {s.replace('_', ' ')}", n, _aside(notes.get(s, {}))) for s, n in files.items()]
     written, dropped, lost = events["written"], events["dropped"], events["quarantined"]
     rows += [

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from spineboard.campaign.assess import Progress
-from spineboard.campaign.status import Status
+from spineboard.campaign.status import Status, has_no_inputs
 from spineboard.campaign.status_causes import Cause, stale_causes
 from spineboard.core import words
 
@@ -23,6 +23,7 @@ class Overview:
     causes: list[Cause]
     mixed_provenance: bool = False
     stale: int = 0
+    no_inputs: bool = False
 
     @classmethod
     def of(cls, status: Status, is_campaign: bool) -> Self:
@@ -40,6 +41,7 @@ class Overview:
             causes,
             status["mixed_provenance"],
             status["of_which"]["stale"],
+            has_no_inputs(status),
         )
 
     @property
@@ -59,7 +61,9 @@ class Overview:
             return Headline("bad", f"Needs attention: {words.count(self.stale, 'file')} stale")
         if self.files["running"]:
             return Headline("busy", f"In progress: {progress}")
-        if self.files["waiting"] or not self.total:
+        if self.no_inputs:
+            return Headline("idle", "No file matches `inputs`: check the config")
+        if self.files["waiting"]:
             return Headline("idle", f"Waiting: {progress}, and none is running")
         if lost := self.events["quarantined"]:
             return Headline("loss", f"Finished, with {words.count(lost, 'event')} quarantined")
