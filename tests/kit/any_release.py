@@ -8,6 +8,7 @@ track, unless its bugs are fixed.
 import ctypes
 import importlib
 import inspect
+import runpy
 import sys
 from pathlib import Path
 
@@ -114,7 +115,10 @@ def main(arguments):
     factories.collate_factory = lambda *_, **__: collate
     spine.model.manager.model_factory = lambda _: (Network, Network)
     sys.argv = ["spine", *arguments]
-    first_module("spine.bin.cli", "spine.bin.run").cli()
+    if (script := Path(spine.__file__).parents[1] / "bin/run.py").exists():
+        runpy.run_path(str(script), run_name="__main__")
+    else:
+        first_module("spine.bin.cli", "spine.bin.run").cli()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import shlex
 import sys
-import traceback
 from pathlib import Path
 
 import yaml
@@ -23,9 +22,11 @@ from spineboard_demo import bugs, detector, larcv_file
 
 PATTERN, BAD_ENTRY = "TTTT" + "TPTT" + "LL", 5
 ENVIRONMENT = {**ONE_THREAD, "NUMBA_DISABLE_JIT": "1"}
+_REFUSED = 99
 # Bare runs are forked from one process, which imports these once for all releases.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["kit.releases", "torch", "scipy.spatial", "scipy.special", "pandas"])
+_SCIPY = [f"scipy.{name}" for name in ("integrate", "interpolate", "optimize", "spatial", "stats")]
+_FORKS.set_forkserver_preload(["kit.releases", "torch", "numba", "pandas", *_SCIPY])
 
 
 class BareSpineFails(Exception):
@@ -79,7 +80,7 @@ def write_config(folder, release):
 
 
 def _bare(release, folder, arguments):
-    """Exit with 1 if SPINE fails, and with 2 if `check` would refuse it."""
+    """Run SPINE with no shim, and then see whether `check` would refuse it."""
     os.chdir(folder)
     log = os.open("bare.log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
@@ -89,23 +90,21 @@ def _bare(release, folder, arguments):
     from kit import any_release
     from spineboard.stages.spine.shim import releases
 
-    try:
-        any_release.main(arguments)
-    except Exception:
-        sys.exit(traceback.format_exc())
+    releases.allow_config_flag()
+    any_release.main(arguments)
     if refusal := releases.refusal():
         print(refusal)
-        sys.exit(2)
+        sys.exit(_REFUSED)
 
 
 def run_bare(release, folder, config, source):
     output = folder / "clean.h5"
-    arguments = ["-c", str(config), "-s", str(source), "-o", str(output)]
+    arguments = ["--config", str(config), "-s", str(source), "-o", str(output)]
     process = _FORKS.Process(target=_bare, args=(release, folder, arguments))
     process.start()
     process.join()
     last_line = (folder / "bare.log").read_text().strip().rpartition("\n")[2]
-    assert process.exitcode != 2, last_line
+    assert process.exitcode != _REFUSED, last_line
     if process.exitcode:
         raise BareSpineFails(last_line)
     return output

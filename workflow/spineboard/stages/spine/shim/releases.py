@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import copy
 import importlib
 import inspect
 import os
+import sys
 import tempfile
 from datetime import datetime
 from typing import Any, Callable
@@ -29,6 +31,19 @@ def version() -> str:
         return str(importlib.import_module("spine.version").__version__)
     except (ImportError, AttributeError):
         return "of unknown version"
+
+
+def allow_config_flag() -> None:
+    """Let `--config` reach 0.7.0 and 0.7.1, which take the config with no flag."""
+    parse = argparse.ArgumentParser.parse_args
+
+    def parse_either(parser: Any, *args: Any, **kwargs: Any) -> Any:
+        plain = any(a.dest == "config" and not a.option_strings for a in parser._actions)
+        if plain and "--config" in sys.argv:
+            sys.argv.remove("--config")
+        return parse(parser, *args, **kwargs)
+
+    argparse.ArgumentParser.parse_args = parse_either  # type: ignore[method-assign, assignment]
 
 
 def parameters(block: dict[str, Any]) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class _Hook:
             # Its imports make many lasting objects, which the collector would walk in vain.
             gc.set_threshold(200_000)
             shim("includes").watch()
+            shim("releases").allow_config_flag()
         if name not in _AFTER_IMPORT:
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
