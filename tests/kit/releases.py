@@ -3,6 +3,7 @@
 A release is a folder made by `pip install --no-deps --target`.
 """
 
+import gc
 import multiprocessing
 import os
 import shlex
@@ -26,7 +27,7 @@ _REFUSED = 99
 # Bare runs are forked from one process, which imports these once for all releases.
 _FORKS = multiprocessing.get_context("forkserver")
 _SCIPY = [f"scipy.{name}" for name in ("integrate", "interpolate", "optimize", "spatial", "stats")]
-_FORKS.set_forkserver_preload(["kit.releases", "torch", "numba", "pandas", *_SCIPY])
+_FORKS.set_forkserver_preload(["kit.releases", "torch", "pandas", *_SCIPY])
 
 
 class BareSpineFails(Exception):
@@ -81,6 +82,9 @@ def write_config(folder, release):
 
 def _bare(release, folder, arguments):
     """Run SPINE with no shim, and then see whether `check` would refuse it."""
+    # Or else its loader would start a server of its own, and import everything again.
+    multiprocessing.set_start_method("fork", force=True)
+    gc.disable()
     os.chdir(folder)
     log = os.open("bare.log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
