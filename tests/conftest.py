@@ -14,6 +14,10 @@ NEEDS = {
         lambda: os.environ.get("SPINEBOARD_TEST_SPARSE"),
         "no MinkowskiEngine; set SPINEBOARD_TEST_SPARSE to the prefix of envs/spine-cpu.yaml",
     ),
+    "needs_releases": (
+        lambda: os.environ.get("SPINEBOARD_TEST_RELEASES"),
+        "set SPINEBOARD_TEST_RELEASES to a folder that pip may install releases of SPINE into",
+    ),
     "needs_browser": (lambda: shutil.which("chromium"), "no chromium on PATH"),
     "needs_strace": (lambda: shutil.which("strace"), "no strace on PATH"),
 }

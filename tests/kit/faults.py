@@ -27,6 +27,7 @@ ACTIONS = (
     "kill",  # SIGKILL to itself
     "exit",  # status 0, at once
     "leak",  # keeps `megabytes` more memory, and goes on
+    "skip",  # in the writer: leaves out the batch's first event, and goes on
     "wait",  # until the file `until` exists, and goes on
 )
 PLACES = (

@@ -31,14 +31,16 @@ def read_plan():
 
 
 def visit(where, events=()):
-    """Fire every rule that holds at this place."""
+    """Fire every rule that holds at this place, and return the actions that it survives."""
     visits[os.getpid(), where] += 1
-    plan = read_plan()
+    plan, taken = read_plan(), []
     for number, fields in enumerate(plan["rules"]):
         rule = Rule(**fields)
         if rule.where == where and holds(rule, events) and claim(rule, f"{plan['id']}-{number}"):
             record(FOLDER, "fault", action=rule.action, where=where, events=events)
             act(rule)
+            taken.append(rule.action)
+    return taken
 
 
 def holds(rule, events):
@@ -110,7 +112,8 @@ def visit_loader(samples):
 
 def faulty_write(writer, data, *args, **kwargs):
     events = event_numbers(data["run_info"])
-    visit("writer", events)
+    if "skip" in visit("writer", events):
+        data = {key: value[1:] if isinstance(value, list) else value for key, value in data.items()}
     write(writer, data, *args, **kwargs)
     visit("written", events)
 

@@ -7,11 +7,14 @@ import pytest
 import uproot
 import yaml
 
+from kit import releases
+from kit.agreement import command
 from kit.compare import differences
 from kit.spine import SPINE, Rule, clean_run, write_config
 from kit.wrapper import Job
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.shim import settings
+from spineboard_demo import campaign as demo
 
 CRASH_ONCE = [Rule("segfault", nth_batch=2, times=1)]
 
@@ -47,6 +50,23 @@ def test_traps_do_not_change_the_output(tmp_path):
     script.write_text(f'exec {shlex.join([sys.executable, SPINE])} "$@"\n')
     job.run("--spine", f"sh {script}", "--nskip", "1", env={"RANK": "1", "WORLD_SIZE": "4"})
     assert events_of(job.output) == list(range(1, 22))
+
+
+def test_selection_from_a_larcv_file_keeps_its_entries_as_indexes_and_verifies(tmp_path):
+    selection = {"io.loader.dataset.skip_entry_list": [0, 1, 4]}
+    job = Job(tmp_path, "T", CRASH_ONCE, batch_size=2, workers=0, dataset="larcv", **selection)
+    job.source = releases.make_input(tmp_path / "in.root", "T" * 7)
+    job.run("--spine", demo.command("launcher"))
+    assert spine_hdf5.read_scalars(job.output, "index") == [2, 3, 5, 6]
+    assert command(tmp_path, "verify", "--state", job.state)[0] == 0
+
+
+def test_event_that_the_writer_skips_just_before_a_crash_is_written_once(tmp_path):
+    rules = [Rule("skip", "writer", any_of=[1], times=1), Rule("segfault", any_of=[5], times=1)]
+    job = Job(tmp_path, "T" * 8, rules, batch_size=4, workers=0)
+    job.run()
+    assert [fault["action"] for fault in job.faults.fired] == ["skip", "segfault"]
+    assert events_of(job.output) == list(range(8))
 
 
 def test_reader_without_a_loader(tmp_path):

@@ -2,7 +2,7 @@
 
 Numba's cache is not safe for several writers. So every process gets a private folder on its own
 node, filled from one archive that is only ever replaced whole, and has a checksum for each file.
-The user's NUMBA_CACHE_DIR has neither, so it is not used.
+A user's own NUMBA_CACHE_DIR is used instead, and the shim guards against damage to it.
 """
 
 import contextlib

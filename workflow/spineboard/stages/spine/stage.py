@@ -28,7 +28,7 @@ from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stages.spine import probe
 from spineboard.stages.spine.loaded import Loaded
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.shim import compiled, protocol
+from spineboard.stages.spine.shim import protocol
 from spineboard.stages.spine.shim.settings import OPERATIONAL
 
 SHIM = Path(protocol.__file__).parent
@@ -100,7 +100,7 @@ class SpineStage(Stage):
         self._request, self._parent_path = self.request(), None
         config = self.config_argument(attempt.folder)
         self._loaded = Loaded(config, self.digest, time.time())
-        defaults = {compiled.FOLDER_VARIABLE: str(self._cache.folder)}
+        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder)}
         if (original := self.config_path) and config != str(original):
             self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
         words = [

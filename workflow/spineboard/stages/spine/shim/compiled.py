@@ -7,19 +7,10 @@ import fcntl
 import os
 from typing import Any, Iterator
 
-# Names this process's own folder. It outranks NUMBA_CACHE_DIR, wherever the user sets that.
-FOLDER_VARIABLE = "SPINEBOARD_NUMBA_CACHE"
-
-
-def use_own_folder() -> None:
-    """Call it before numba is imported."""
-    if FOLDER_VARIABLE in os.environ:
-        os.environ["NUMBA_CACHE_DIR"] = os.environ[FOLDER_VARIABLE]
-
 
 @contextlib.contextmanager
 def _turn(folder: str) -> Iterator[None]:
-    """Loader workers share the folder, and two saves at once can cross a function's signatures."""
+    """Processes share the folder, and two saves at once can cross a function's signatures."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # some file systems have no locks
@@ -29,17 +20,29 @@ def _turn(folder: str) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _fits(found: Any, signature: Any) -> bool:
+    """Code for other types of argument would run, and give wrong numbers or crash."""
+    from numba.core.sigutils import normalize_signature
+
+    # The wrappers of ufuncs are cached too, and have no signature.
+    if not hasattr(found, "signature") or found.objectmode:
+        return True
+    return tuple(found.signature.args) == tuple(normalize_signature(signature)[0])
+
+
 def guard(caching: Any) -> None:
     """Make `numba.core.caching` compile what it cannot load, and go on if it cannot save."""
     load, save = caching.Cache.load_overload, caching.Cache.save_overload
 
-    def load_or_miss(cache: Any, *args: Any) -> Any:
-        try:
-            return load(cache, *args)
-        except Exception:  # pickle has a different error for each kind of damage
-            with contextlib.suppress(OSError):
-                cache.flush()
-            return None
+    def load_or_miss(cache: Any, signature: Any, *args: Any) -> Any:
+        # Pickle has a different error for each kind of damage.
+        with contextlib.suppress(Exception):
+            found = load(cache, signature, *args)
+            if found is None or _fits(found, signature):
+                return found
+        with contextlib.suppress(OSError):
+            cache.flush()
+        return None
 
     def save_if_possible(cache: Any, *args: Any) -> None:
         with contextlib.suppress(Exception), _turn(cache.cache_path):

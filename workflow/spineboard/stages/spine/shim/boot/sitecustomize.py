@@ -72,6 +72,5 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-shim("compiled").use_own_folder()
 sys.meta_path.insert(0, _Hook())
 _run_hidden_sitecustomize()
