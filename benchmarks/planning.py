@@ -2,11 +2,10 @@
 
     python benchmarks/planning.py
 
-The inputs are empty files, since planning opens none. In the resumed case every second file has
-its products and a summary of ordinary size. A real run also writes one small manifest per job.
+The campaign is large_campaign.py's. In the resumed case every second file is finished.
+A real run also writes one small manifest per job.
 """
 
-import json
 import os
 import re
 import subprocess
@@ -14,34 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from spineboard.campaign.layout import Campaign
-from spineboard.core.records import Summary
-from spineboard.store import summary
-from spineboard.upkeep import folder as campaign_folder
+import large_campaign
 
 SIZES = (5_000, 25_000, 50_000)
-ATTEMPT = dict.fromkeys(summary.AttemptSummary.__annotations__, "x" * 40)
-FINISHED = dict.fromkeys(Summary.__annotations__, "x" * 40) | {
-    "format": summary.FORMAT,
-    "status": "complete",
-    "adopted": False,
-    "attempts": [ATTEMPT],
-    "publications": [],
-}
-
-
-def touch(path: str, text: str = "") -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    Path(path).write_text(text)
-
-
-def finish_half(folder: Path) -> None:
-    campaign, text = Campaign.load(folder / "config.yaml"), json.dumps(FINISHED)
-    for file in campaign.files()[::2]:
-        for stage in campaign.stages:
-            touch(campaign.output(file, stage))
-            touch(f"{campaign.output(file, stage)}.json")
-            touch(f"{campaign.state(file, stage)}/{summary.NAME}", text)
 
 
 def plan(folder: Path) -> dict:
@@ -60,17 +34,16 @@ def plan(folder: Path) -> dict:
     }
 
 
-def run() -> list[dict]:
+def run(sizes: tuple[int, ...] = SIZES) -> list[dict]:
     """Return one row of figures for each size, new and resumed."""
     rows = []
-    for files in SIZES:
+    for files in sizes:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            campaign_folder.make(folder, campaign_folder.BLANK)
-            for index in range(files):
-                touch(f"{folder}/flow/{index // 1000:04}000/MiniProd.flow.{index:07}.FLOW.hdf5")
+            large_campaign.finish_one(folder)
+            large_campaign.add_inputs(folder, range(1, files))
             rows.append({"files": files, "campaign": "new", **plan(folder)})
-            finish_half(folder)
+            large_campaign.finish_every(folder, 2)
             rows.append({"files": files, "campaign": "resumed", **plan(folder)})
     return rows
 

@@ -35,9 +35,6 @@ LOST = [("q05b235c55", "night/lossy", "convert", 3), ("q96b312148", "night/lossy
 ON_ITS_WAY = ("q303c7520a", "mid_fold", "convert", 2)
 STATE = ["--state", "state"]
 
-moved = pytest.mark.xfail(strict=False, reason="the state's paths lead to where the folder was")
-mid_fold_back = pytest.mark.xfail(strict=False, reason="a fold-back under way counts as finished")
-
 
 @pytest.fixture
 def campaign(tmp_path):
@@ -129,7 +126,6 @@ def test_status_counts_the_campaign(campaign, ask):
     assert not found["mixed_provenance"]
 
 
-@mid_fold_back
 def test_status_counts_a_file_in_mid_fold_back_as_waiting(campaign, ask):
     found = json.loads(ask(campaign, "status", "--format", "json", status=75))
     assert (found["files"]["complete"], found["files"]["waiting"]) == (4, 3)
@@ -154,7 +150,6 @@ def test_the_veto_list_has_the_lost_triggers(campaign, ask):
     assert found == {LOST[0][0]: 10_003, LOST[1][0]: 10_005}
 
 
-@moved
 def test_the_veto_list_has_a_row_that_has_not_reached_the_output(campaign, ask):
     assert vetoed(ask, campaign).get(ON_ITS_WAY[0]) == 30_002
 
@@ -166,14 +161,12 @@ def test_the_report_has_the_losses(campaign, ask):
 
 
 @pytest.mark.slow
-@moved
 def test_the_report_draws_the_lost_events(campaign, ask):
     ask(campaign, "report")
     pictures = {event["id"]: event.get("picture") for event in report_data(campaign)["events"]}
     assert all("points" in pictures[lost[0]] for lost in LOST), pictures
 
 
-@mid_fold_back
 def test_verify_finds_nothing_wrong_before_the_campaign_goes_on(campaign, ask):
     ask(campaign, "verify", status=75)
 
@@ -200,7 +193,6 @@ def test_snakemake_and_retry_finish_the_campaign(campaign, ask):
 
 
 @pytest.mark.slow
-@moved
 def test_retry_folds_back_the_losses_of_both_stages(campaign, ask):
     finished = products(campaign, FINISHED)
     retry(campaign, "--all", "--file", "night/lossy")
@@ -221,10 +213,24 @@ def test_standalone_state_opens(standalone, ask):
 
 
 @pytest.mark.slow
-@moved
 def test_retry_finishes_standalone_state(standalone, ask):
     ask(standalone, "verify", *STATE)
     retry(standalone, "--all", *STATE)
     ask(standalone, "verify", *STATE)
     assert rows_in(standalone / "alone.MLRECO_SPINE.hdf5", seed=0) == [0, 1, 2, 3]
     assert vetoed(ask, standalone, *STATE) == {}
+
+
+@pytest.mark.slow
+def test_an_output_that_a_redo_left_stale_is_named_and_made_again(tmp_path, ask):
+    def charge():
+        with h5py.File(output(folder, "stale")) as file:
+            return file["depositions"][:].sum()
+
+    folder = unpack(tmp_path, "stale")
+    assert "1.0.0 left events of an earlier input" in ask(folder, "status", status=3)
+    assert "stale at infer" in ask(folder, "verify", status=3)
+    before = charge()
+    snakemake(folder, "--config", "on_change=redo", env=environment())
+    assert charge() == pytest.approx(100 * before, rel=1e-3)
+    ask(folder, "verify")

@@ -17,7 +17,7 @@ WORKS = "sh -c 'echo done > out/output.h5'"
 
 def bundle_of(quick, folder, run=False):
     [row] = listing.events(BareState(quick.state))
-    return export.export(quick.state, row, folder, run=run)
+    return export.export(BareState(quick.state), row, folder, run=run)
 
 
 def use_command(quick, line, **settings):
@@ -57,6 +57,14 @@ def test_small_files_are_copied_and_large_ones_borrowed(quick, weights, tmp_path
     weights.unlink()
     missing = run_script(tmp_path, dict(os.environ), SPINE=WORKS)
     assert (missing.returncode, "Put a copy" in missing.stderr) == (125, True)
+
+
+def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
+    moved = BareState(quick.folder.rename(tmp_path / "moved") / "state")
+    export.export(moved, *listing.events(moved), tmp_path / "b", run=False)
+    assert {path.name for path in (tmp_path / "b/files").iterdir()} == {"gain.csv", weights.name}
+    passed = run_script(tmp_path / "b", dict(os.environ), SPINE=WORKS)
+    assert (passed.returncode, passed.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,12 @@ def flip_a_bit(stage):
     return fault
 
 
+def rot(folder):
+    """As if a bit had flipped where the fingerprint does not look."""
+    [old] = folder.summary(LOSSY)["publications"]
+    folder.edit(LOSSY, publications=[old | {"adler32": "0badc0de"}])
+
+
 def blame_another_row(folder):
     [event] = folder.summary(LOSSY)["quarantined"]
     folder.edit(LOSSY, quarantined=[event | {"flow_row": 5}])
@@ -106,20 +112,20 @@ FAULTS = {
     "convert: 10 entries are not 8 written + 0 dropped": edit("convert", dropped=[]),
     "entries 4 are counted twice": edit("convert", dropped=[4]),
     "entries 12 are counted, but": edit("convert", dropped=[12]),
-    "7 entries, but 8 were converted": edit("infer", entries=7, written=6),
+    "7 entries, but its input has 8": edit("infer", entries=7, written=6),
     "entry 5 is flow row 7, not 5": blame_another_row,
-    "FLOW.hdf5 has 11": replace_input("T" * 11),
-    "has changed since the output was made": replace_input("T" * 10),
-    "convert: event 2 of the output has trigger id 3, not 2": edit("convert", dropped=[3]),
+    "stale at convert: its input": replace_input("T" * 10),
+    "trigger ids are not those of its rows": edit("convert", dropped=[3]),
     "infer: event 2 of the output has trigger id 3, not 2": wrong_row_and_no_larcv,
     "LARCV.root has": flip_a_bit("convert"),
-    "but was published with": flip_a_bit("infer"),
+    "has changed since it was published": flip_a_bit("infer"),
+    "but was published with": rot,
     "is truncated": truncate_larcv,
     "holds 6 events, not 7": remerge((0, 6)),
-    "event 0 of the output has trigger id 1, not 0": remerge((1, 2), (0, 1), (2, 7)),
-    "event 1 of the output has trigger id 0, not 1": remerge((0, 1), (0, 1), (2, 7)),
+    "has index 1, not 0": remerge((1, 2), (0, 1), (2, 7)),
+    "has index 0, not 1": remerge((0, 1), (0, 1), (2, 7)),
     "has index 5, not 6": renumber,
-    "does not read back": rewrite(lambda file: file["info"].attrs.modify("complete", False)),
+    "is not marked complete": rewrite(lambda file: file["info"].attrs.modify("complete", False)),
     "lacks spineboard's record": rewrite(lambda file: file["info"].attrs.pop("spineboard")),
     "lacks entries [] of 8, not [5]": restate(missing=[]),
     "lacks flow rows [4], not [2, 4]": restate(dropped_upstream=[]),
@@ -163,7 +169,8 @@ def test_an_adopted_output_is_checked_against_its_flow_file(folder, larcv):
     assert ("Checked in part" in said) == (larcv == "unrecorded")
     old = output.rename(output.with_suffix(".old"))
     spine_hdf5.merge([spine_hdf5.Slice(old, 1, 5), spine_hdf5.Slice(old, 0, 1)], output)
-    assert "trigger" in folder.command("verify", status=3)
+    adopt(campaign, *folder.campaign.files())
+    assert "Wrong: 1 file" in folder.command("verify", status=3)
 
 
 def test_a_state_folder_is_checked_without_a_config(folder, tmp_path_factory, tmp_path):
@@ -183,4 +190,4 @@ def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):
     [(state, result)] = summaries(job.state)
     summary.write(state, result | {"selection": [1, 3, 5, 6]})
     [problem] = problems(job.state)
-    assert "event 2 of the output has trigger id 4, not 5" in problem
+    assert "event 2" in problem and "4, not 5" in problem

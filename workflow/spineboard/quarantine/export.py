@@ -26,14 +26,12 @@ from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
 from spineboard.stage.base import Stage
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import run_tool
-from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.store import summary
+from spineboard.store import stored, summary
 from spineboard.supervisor.facts import relocated
 from spineboard.supervisor.standing import Standing, State
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
 REPORT, RECORD, LOG, CHECK_LOG = "report.md", "event.json", "crash.log", "reproduced.log"
 
 
@@ -73,7 +71,7 @@ def export(subject: Subject, row: Row, target: Path, run: bool = True) -> Check:
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
             check = _check(stage, row, recipe, bundle, patterns, seconds)
-        record = {"format": FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
+        record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
         durable.write_text(bundle / RECORD, json.dumps(record, indent=2) + "\n")
         durable.write_text(bundle / REPORT, _report(stage, row, recipe, check))
         _place(bundle, target)
@@ -153,21 +151,18 @@ def _check(
     seconds: int,
 ) -> Check:
     """Run the script in the tool's container. It sources the set-up script itself."""
-    cache, log = NumbaCache(stage.root), bundle / CHECK_LOG
-    mounts = [bundle, cache.folder, *(path.parent for path in recipe.borrowed.values())]
+    log, mounts = bundle / CHECK_LOG, [bundle, *(path.parent for path in recipe.borrowed.values())]
     mounts += [(stage.base / stage.settings.setup).parent] if stage.settings.setup else []
-    try:
+    with stage.caches() as caches:
         status = run_tool(
             stage.settings.model_copy(update={"setup": None}),
             ["env", "-u", recipe.variable, "bash", str(bundle / script.NAME)],
             stage.base,
             2 * seconds,
             log=log,
-            mounts=mounts,
-            defaults={"NUMBA_CACHE_DIR": str(cache.folder)},
+            mounts=[*mounts, *caches.values()],
+            defaults={variable: str(folder) for variable, folder in caches.items()},
         ).status
-    finally:
-        cache.remove()
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
     if status == 0:
         check = Check(False, f"The crash did not reproduce: `{script.NAME}` passed.")

@@ -17,6 +17,7 @@ from spineboard.core import words
 from spineboard.report import sizes
 from spineboard.report.evidence import Evidence, Item
 from spineboard.report.overview import Overview
+from spineboard.stages import STAGES
 
 _SCRIPTS = ("elements.js", "hits.js", "views.js", "main.js")
 
@@ -46,6 +47,7 @@ def render(report: Report) -> str:
         **report._asdict(),
         made=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         version=__version__,
+        size_units={n: "hits" if "flow" in kind.reads else "voxels" for n, kind in STAGES.items()},
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,10 +1,11 @@
 """What the supervisor needs from a stage."""
 
+import contextlib
 import hashlib
 import json
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -198,6 +199,11 @@ class Stage(ABC):
             if max(entries) >= len(ids):
                 raise BadPart(f"{path} should hold entry {max(entries)}, which {source} lacks")
             compare(path, "trigger id", found, [ids[entry] for entry in entries])
+
+    @contextlib.contextmanager
+    def caches(self) -> Iterator[dict[str, Path]]:
+        """Lend the folders that would speed up a bare run of the tool, by their variables."""
+        yield {}
 
     def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
         """Put what the crash needs into the bundle, and say how to run it."""

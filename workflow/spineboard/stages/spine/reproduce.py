@@ -66,8 +66,9 @@ def prepare(
     config = _resolved_config(state / RESOLVED_CONFIG)
     folders = [runtime.working_folder(stage.settings, stage.base)]
     folders += map(Path, filter(None, [config["base"].pop("parent_path", None)]))
+    folders += [stage.config_path.parent] if stage.config_path else []
     _make_one_batch(config, case)
-    config = _with_own_files(config, folders, bundle, result)
+    config = _with_own_files(config, stage.base, folders, bundle, result)
 
     source = settings.source_block(config)
     source["file_keys"] = _extract(stage, case, bundle, remake, result)
@@ -105,30 +106,45 @@ def _make_one_batch(config: dict[str, Any], case: Crash) -> None:
         loader.update(batch_size=len(case.entries) + len(case.escort), num_workers=case.workers)
 
 
-def _with_own_files(value: Any, folders: list[Path], bundle: Path, result: Recipe) -> Any:
+def _with_own_files(
+    value: Any, base: Path, folders: list[Path], bundle: Path, result: Recipe
+) -> Any:
     """Return the config with every file that it names moved into the bundle."""
     if isinstance(value, dict):
-        return {key: _with_own_files(item, folders, bundle, result) for key, item in value.items()}
+        return {
+            key: _with_own_files(item, base, folders, bundle, result) for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_with_own_files(item, folders, bundle, result) for item in value]
+        return [_with_own_files(item, base, folders, bundle, result) for item in value]
     # A plain word is a setting, even if some file has that name.
     if not isinstance(value, str) or not {".", "/"} & set(value):
         return value
     found = (Path(os.path.abspath(folder / value)) for folder in folders)
-    if (path := next(filter(os.path.isfile, found), None)) is None:
+    named = next(filter(os.path.isfile, found), Path(value))
+    if (path := _after_a_move(named, base)) is None:
         return value
-    if path not in result.renamed:
+    if named not in result.renamed:
         name = f"{_FILES}/{path.name}"
         if name in result.renamed.values():
             name = f"{_FILES}/{len(result.renamed)}-{path.name}"
-        result.renamed[path] = name
+        result.renamed[named] = name
+        if path != named:
+            result.notes.append(f"{named} is gone, so the bundle has {path} in its place.")
         (bundle / _FILES).mkdir(exist_ok=True)
         if path.stat().st_size <= COPY_BYTES:
             shutil.copyfile(path, bundle / name)
             result.contents[name] = "a file that the config names"
         else:
             result.borrowed[name] = path
-    return result.renamed[path]
+    return result.renamed[named]
+
+
+def _after_a_move(path: Path, base: Path) -> Path | None:
+    """The config names its files where the campaign was on the day of the crash."""
+    if not path.is_absolute():
+        return None
+    ends = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
+    return next(filter(os.path.isfile, [path, *(base / end for end in ends)]), None)
 
 
 def _extract(

@@ -1,5 +1,6 @@
 """Run SPINE under the shim, and make one HDF5 file of its parts."""
 
+import contextlib
 import glob
 import json
 import shlex
@@ -7,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -238,6 +239,14 @@ class SpineStage(Stage):
         if self._cache:
             self._cache.remove()
             self._cache = None
+
+    @contextlib.contextmanager
+    def caches(self) -> Iterator[dict[str, Path]]:
+        cache = NumbaCache(self.root)
+        try:
+            yield {"NUMBA_CACHE_DIR": cache.folder}
+        finally:
+            cache.remove()
 
     def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
         from spineboard.stages.spine import reproduce

@@ -1,0 +1,52 @@
+"""A made-up campaign of any size, for commands that open no input and no product.
+
+One file is really run, with the demo's stand-ins. The others are empty files with its summaries.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from spineboard.campaign.layout import Campaign
+from spineboard.core.fingerprint import stamp
+from spineboard.store import summary
+from spineboard.upkeep import folder as campaign_folder
+from spineboard_demo import campaign as demo
+from spineboard_demo.flow_file import write_flow
+
+
+def touch(path: str, text: str = "") -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    Path(path).write_text(text)
+
+
+def source(folder: Path, index: int) -> Path:
+    return folder / f"flow/{index // 1000:04}000/MiniProd.flow.{index:07}.FLOW.hdf5"
+
+
+def finish_one(folder: Path) -> None:
+    campaign_folder.make(folder, demo.write(folder, files=0))
+    write_flow(source(folder, 0), "TTDT")
+    command = [sys.executable, "-m", "snakemake", "--cores", "1"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+def add_inputs(folder: Path, numbers: range) -> None:
+    for index in numbers:
+        touch(str(source(folder, index)))
+
+
+def finish_every(folder: Path, step: int) -> None:
+    campaign = Campaign.load(folder / "config.yaml")
+    first, *others = campaign.files()[::step]
+    models = [summary.read(place.state) for place in campaign.places(first)]
+    for file in others:
+        for place, model in zip(campaign.places(file), models, strict=True):
+            touch(place.output)
+            touch(f"{place.output}.json")
+            made = model | {"name": place.name, "source": place.source, "output": place.output}
+            made["state"] = summary.within(place.state, str(folder))
+            made["stamps"] = {"source": stamp(place.source), "output": stamp(place.output)}
+            touch(f"{place.state}/{summary.NAME}", json.dumps(made))
