@@ -159,6 +159,7 @@ def test_a_runtime_that_refuses_to_start_is_the_set_ups_fault_at_both_stages(tmp
     for made in (converted, campaign.summary("a")):
         assert verdict(made) == ("setup", 2)
         assert "no room at the inn" in made["stopped"]["message"]
+        assert "\x1b" not in made["stopped"]["message"]
         assert "Mend the set-up" in made["stopped"]["message"]
 
 

@@ -3,18 +3,22 @@
 import os
 import resource
 import subprocess
+import sys
 import threading
 from contextlib import closing
 
 import pytest
 
+from kit import campaign as kit
 from kit.hooked import Hooked
 from spineboard import config
 from spineboard.jobs import slots
 from spineboard.launch import runtime
 from spineboard.stage import attempt
 from spineboard.stage.process import Process
+from spineboard.store import summary
 from spineboard.supervisor.gate import Gate
+from spineboard_demo.campaign import command
 
 # A stand-in for podman, which passes no variables.
 RUNTIME = '#!/bin/bash\nwhile [ "$1" != bash ]; do shift; done\nexec env -i PATH=/usr/bin:/bin "$@"'
@@ -107,6 +111,34 @@ def test_256_slots_work_at_once_under_the_usual_limit_on_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert set(said) == {b"hello\n"} and max(descriptors) > 1024
+
+
+@pytest.mark.slow
+def test_a_row_that_prints_100_megabytes_is_written(tmp_path):
+    flood = f"yes {'x' * 99} | head -c 100000000"
+    script = f"""{command("converter")} "$@" > said
+sed '/Entry 1 /q' said; {flood}; sed '1,/Entry 1 /d' said"""
+    (tmp_path / "loud.sh").write_text(script)
+    kit.make(tmp_path, {"a": "TT"}, flow2supera={"command": "bash loud.sh", "stall_seconds": 10})
+    kit.run_here(tmp_path, stages=["convert"], agree=False)
+    [(state, made)] = summary.find(tmp_path / "results/tmp/spineboard")
+    assert (made["written"], len(made["attempts"])) == (2, 1)
+    assert (state / "attempt-1.log").stat().st_size > 100_000_000
+    (state / "attempt-1.log").unlink()
+
+
+@pytest.mark.slow
+def test_real_libraries_size_their_pools_by_the_share(tmp_path):
+    code = "import numba, torch; print(numba.get_num_threads(), torch.get_num_threads())"
+    tool = config.validate(config.Spine, {"config": "c"}, "")
+
+    def ask(seat):
+        argv = runtime.wrap(tool, [sys.executable, "-c", code], tmp_path)
+        return None if seat.number else subprocess.check_output(argv).split()
+
+    # With more slots than CPUs the affinity is shared, so only the variables can do it.
+    count = len(os.sched_getaffinity(0)) + 1
+    assert slots.fill([None] * count, count, ask, Gate(count))[0] == [b"1", b"1"]
 
 
 @pytest.mark.slow

@@ -104,13 +104,6 @@ sys.exit(Process(["bash", "-c", tool]).follow(attempt, lambda _: None).failed)
     assert subprocess.call([sys.executable, "-c", script, tmp_path]) == 0
 
 
-def test_a_row_that_prints_100_megabytes_is_not_hung(follow, tmp_path):
-    ending = follow("bash", "-c", f"yes {'x' * 99} | head -c 100000000", stall=3)
-    assert not ending.failed
-    assert (tmp_path / "attempt-1.log").stat().st_size == 100_000_000
-    (tmp_path / "attempt-1.log").unlink()
-
-
 def test_a_tool_that_prints_for_ever_is_ended(follow, monkeypatch):
     monkeypatch.setattr(attempts, "LOG_LIMIT", 1 << 20)
     assert follow("yes", stall=0.3).stalled

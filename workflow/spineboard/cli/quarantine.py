@@ -27,7 +27,7 @@ from spineboard.quarantine.listing import Row
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.script import anchored
 from spineboard.stages import STAGES
-from spineboard.supervisor.stopping import stop_on_signals
+from spineboard.supervisor.signals import stop_on_signals
 
 logger = logging.getLogger(__name__)
 

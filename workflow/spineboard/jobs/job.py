@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import logging
 import math
 import threading
 from collections.abc import Iterator
+
+from typing_extensions import TypedDict
 
 from spineboard.campaign.assess import look
 from spineboard.campaign.layout import File
@@ -17,8 +18,9 @@ from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.dispatch import Dispatch
-from spineboard.jobs.run import Manifest, Run
+from spineboard.jobs.run import Manifest, Run, note_name
 from spineboard.stages import STAGES
+from spineboard.store import stored
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.supervisor.gate import Gate, Seat
@@ -34,10 +36,18 @@ _SPARE_SECONDS = 1.0
 _REFUSALS = "refusals"
 
 
+class _Refusal(TypedDict):
+    format: int
+    exit_status: int
+    message: str
+
+
 def refusals(run: Run) -> list[SpineboardError]:
     """Return why a retry's jobs gave up on files, which they leave to the command to tell."""
     kinds = {kind.exit_status: kind for kind in (SetupError, FileError, TryAgain)}
-    return [kinds[status](text) for status, text in map(json.loads, sorted(run.notes(_REFUSALS)))]
+    notes = (stored.load(path, _Refusal) for path in run.folder.glob(f"{_REFUSALS}/[!.]*.json"))
+    found = sorted((note["exit_status"], note["message"]) for note in notes if note)
+    return [kinds[status](message) for status, message in found]
 
 
 class Job:
@@ -174,7 +184,9 @@ class Job:
         with contextlib.suppress(OSError):
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
             if not elsewhere and self._retry is not None:
-                self._run.note(_REFUSALS, json.dumps([outcome.exit_status, str(outcome)]))
+                name = note_name(f"{self._stage} {task.name}")
+                refusal = {"exit_status": outcome.exit_status, "message": str(outcome)}
+                stored.save(self._run.folder / _REFUSALS / f"{name}.json", refusal)
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])
             if not unfit:

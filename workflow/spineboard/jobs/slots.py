@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,8 @@ from spineboard.supervisor.gate import Gate, Seat
 CPUS_PER_SLOT = 2
 # A slot has about eight files open. The rest is for the job as a whole.
 _DESCRIPTORS_PER_SLOT, _DESCRIPTORS_BESIDES = 16, 256
+# Python's own switch interval, which suits this many slots.
+_SWITCH_SECONDS, _SWITCH_SLOTS = 0.005, 4
 
 T = TypeVar("T")
 
@@ -57,6 +60,8 @@ def _allow_descriptors(needed: int) -> None:
 def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T], gate: Gate) -> list[T]:
     """Run `work` in a thread for each slot. The tools that it starts get the slot's CPUs."""
     _allow_descriptors(_DESCRIPTORS_BESIDES + _DESCRIPTORS_PER_SLOT * len(gpus))
+    # Every thread that waits for the interpreter wakes this often, which can leave no time to work.
+    sys.setswitchinterval(_SWITCH_SECONDS * max(1, len(gpus) / _SWITCH_SLOTS))
     gate.ended = []
     # The two threads of a core go to one slot.
     shares = divide(sorted(os.sched_getaffinity(0), key=_core), len(gpus))

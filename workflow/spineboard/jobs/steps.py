@@ -12,7 +12,7 @@ from spineboard.core.errors import FileError, SpineboardError
 from spineboard.jobs import mending
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import ADOPT, CLOSE, HELD, Run, pack_name, receipt_line
-from spineboard.supervisor.stopping import stop_on_signals
+from spineboard.supervisor.signals import stop_on_signals
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,8 @@ from spineboard.stage.tree import Tree
 BANNER_SECONDS = 3.0
 # When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
 STOP_SECONDS = 10.0
-_TICK = 0.1
+# We look at a silent tool this often, or less if that makes more looks a second than this in all.
+_TICK, _MOST_LOOKS = 0.1, 250
 # A silent tool's steps are read this often. Hundreds of slots share the file system.
 _QUIET_SECONDS = 1.0
 # More than any pipe holds. Past it, the writer is a process that could not be found and killed.
@@ -101,10 +102,10 @@ class Process:
         """The stall clock runs while we wait for the tool, and not while it may wait for us."""
         if data := self.read(0):
             return data
-        began = time.monotonic()
-        data = self.read(_TICK)
+        began, tick = time.monotonic(), max(_TICK, Tree.running() / _MOST_LOOKS)
+        data = self.read(tick)
         # Any more than was asked for, we were stopped or starved.
-        attempt.clock.now += min(time.monotonic() - began, _TICK)
+        attempt.clock.now += min(time.monotonic() - began, tick)
         return data
 
     def follow(

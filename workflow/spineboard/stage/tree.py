@@ -27,6 +27,11 @@ class Tree:
         self._older = Tree._strangers
         self._session: int | None = None
 
+    @classmethod
+    def running(cls) -> int:
+        """Return how many launches this process has under way."""
+        return len(cls._launches)
+
     def plant(self, session: int) -> None:
         """Name the launch's own session."""
         self._session = session

@@ -18,7 +18,6 @@ from spineboard.policy import Stop
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.supervisor import signals
 from spineboard.supervisor.nodes import Nodes
-from spineboard.supervisor.signals import stop_on_signals as stop_on_signals
 from spineboard.supervisor.state import FileState
 
 _AGAIN = "then run the same command"
