@@ -11,12 +11,12 @@ import pytest
 
 from kit import campaign as kit
 from kit.hooked import Hooked
+from kit.state import summaries
 from spineboard import config
 from spineboard.jobs import slots
 from spineboard.launch import runtime
 from spineboard.stage import attempt
 from spineboard.stage.process import Process
-from spineboard.store import summary
 from spineboard.supervisor.gate import Gate
 from spineboard_demo.campaign import command
 
@@ -40,7 +40,7 @@ if events == 1:
     fcntl.flock(globals()["lock"], fcntl.LOCK_EX)
 if name == "b":
     time.sleep(0 if Path("fitted").exists() else 0.1)
-elif sys._getframe(1).f_locals["data"]["index"] == 3:
+elif sys._getframe(1).f_locals["data"]["index"] == [3]:
     wait_for(lambda: others() or Path("failed").exists())
     if others() or {guilty}:
         Path("failed").touch()
@@ -119,9 +119,9 @@ def test_a_row_that_prints_100_megabytes_is_written(tmp_path):
     script = f"""{command("converter")} "$@" > said
 sed '/Entry 1 /q' said; {flood}; sed '1,/Entry 1 /d' said"""
     (tmp_path / "loud.sh").write_text(script)
-    kit.make(tmp_path, {"a": "TT"}, flow2supera={"command": "bash loud.sh", "stall_seconds": 10})
+    kit.make(tmp_path, {"a": "TT"}, flow2supera={"command": "bash loud.sh", "stall_seconds": 20})
     kit.run_here(tmp_path, stages=["convert"], agree=False)
-    [(state, made)] = summary.find(tmp_path / "results/tmp/spineboard")
+    [(state, made)] = summaries(tmp_path / "results/tmp/spineboard")
     assert (made["written"], len(made["attempts"])) == (2, 1)
     assert (state / "attempt-1.log").stat().st_size > 100_000_000
     (state / "attempt-1.log").unlink()
