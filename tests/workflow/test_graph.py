@@ -72,9 +72,11 @@ def test_products_follow_templates_and_nothing_is_converted_for_an_existing_outp
     (folder / "results/SPINE/0000000/reco.0000001.hdf5").touch()
     expected = {"convert": 1, "infer": 1, "adopt": 1, "close": 1, "campaign": 1}
     assert jobs(folder) == expected
-    # A refused output is looked at again in every run, and never made again unasked.
+    # A refused output is looked at again only when that is asked for, and never made again.
     campaign = kit.load(folder)
     adoption.adopt(campaign, campaign.files()[1])
+    assert jobs(folder, "--config", "retry_failed=true") == expected
+    del expected["adopt"]
     assert jobs(folder, "--forceall") == expected
 
 

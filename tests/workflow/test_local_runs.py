@@ -12,7 +12,6 @@ import pytest
 from kit import campaign as kit
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
-from quarantine import scenes
 from spineboard import cli
 from spineboard.campaign import status
 from spineboard.upkeep import verify
@@ -33,8 +32,6 @@ module reco:
     snakefile: str(spineboard.SNAKEFILE)
 use rule * from reco exclude all
 """
-QUICK_SPINE = {"command": scenes.QUICK_SPINE, "config": "quick.yaml"}
-QUICK_CONFIG = "crash_on: -1\nio: {reader: {}, writer: {name: hdf5}}\n"
 
 
 def unsound(folder):
@@ -93,8 +90,7 @@ def test_a_product_survives_the_failure_of_the_job_that_published_it(tmp_path):
 
 def test_inputs_of_any_name_and_date_run_and_can_be_asked_for(tmp_path):
     names = ["line\nbreak", "{word} $HOME 'a' \"b\" \\ *", "-\x1b[31m\t%s", os.fsdecode(b"caf\xe9")]
-    folder = kit.make(tmp_path, {"plain": "TT"}, spine=QUICK_SPINE)
-    (folder / "quick.yaml").write_text(QUICK_CONFIG)
+    folder = kit.make(tmp_path, {"plain": "TT"}, spine={"files_per_job": 5, "parallel": 1})
     ahead = time.time() + 3 * 3600
     for name in names:
         path = shutil.copy(folder / "flow/plain.FLOW.hdf5", folder / f"flow/{name}.FLOW.hdf5")
@@ -104,10 +100,8 @@ def test_inputs_of_any_name_and_date_run_and_can_be_asked_for(tmp_path):
 
 
 def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails(tmp_path):
-    folder = kit.make(tmp_path, {"a": "TT"}, spine=QUICK_SPINE | {"files_per_job": 2})
-    config, sizes = folder / "quick.yaml", folder / "sizes.txt"
-    config.write_text(QUICK_CONFIG)
-    kit.snakemake(folder)
+    folder = kit.make(tmp_path / "campaign", {"a": "TT"}, spine={"files_per_job": 2})
+    config, sizes = folder / "spine.yaml", folder / "sizes.txt"
     (folder / "Snakefile").write_text(INCLUDED + OWN_RULE.format(products="wiring.products()"))
     kit.snakemake(folder)
     # No date gives the stale product away.
@@ -116,12 +110,12 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
         os.utime(path, (ahead, ahead))
     before, handed = stamps(folder), sizes.stat().st_mtime_ns
 
-    config.write_text(QUICK_CONFIG.replace("crash_on", "the_stand_in_needs_crash_on"))
-    text = kit.snakemake(folder, "--config", "on_change=redo", status=1)
+    config.write_text(config.read_text().replace("batch_size: 16", "batch_size: 8"))
+    broken = Faults(tmp_path / "faults", rules=[Rule("raise", where="start-up")])
+    text = kit.snakemake(folder, "--config", "on_change=redo", env=broken.env, status=1)
     assert "results/a.MLRECO_SPINE.hdf5 was not finished" in text
     assert stamps(folder) == before and sizes.stat().st_mtime_ns == handed
 
-    config.write_text(QUICK_CONFIG.replace("-1", "-2"))
     kit.snakemake(folder, "--config", "on_change=redo")
     assert stamps(folder) != before and sizes.stat().st_mtime_ns != handed
 
@@ -134,8 +128,7 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
 
 
 def test_with_a_job_per_file_redo_takes_a_changed_converter_through_both_stages(tmp_path):
-    folder = kit.make(tmp_path, {"a": "TTDT"}, spine=QUICK_SPINE)
-    (folder / "quick.yaml").write_text(QUICK_CONFIG)
+    folder = kit.make(tmp_path, {"a": "TTDT"})
     kit.run_here(folder)
     before = stamps(folder, "a.*")
     converter = kit.load(folder).config.flow2supera.command
