@@ -20,6 +20,7 @@ FLAGS = ("--executor=spineboard", "-j1", "--spineboard-init-seconds-before-statu
 SNAKEFILE = """
 rule one:
     output: "done"
+    log: "log"
     resources: slurm_account="dune", qos={qos!r}, constraint="cpu", runtime=20
     shell: {command!r}
 """
@@ -79,6 +80,14 @@ def test_a_refusal_is_shown_once_and_not_repeated(tmp_path, flaky):
     workflow(tmp_path, "touch done", qos="no-such")
     text = run(tmp_path, flaky, "--retries=8", status=1)
     assert "Invalid qos" in text and len(flaky.calls("sbatch")) == 1
+
+
+def test_an_earlier_submission_s_log_is_not_taken_for_this_one_s(tmp_path, flaky):
+    workflow(tmp_path, "touch done")
+    (tmp_path / "log").write_text("the job's time limit is near\n")
+    flaky.next("sbatch", 'real "$@" --wrap=false')
+    text = run(tmp_path, flaky, status=1)
+    assert re.search(r"Slurm job \d+ \(\S+\) failed", text) and "Its log ends" not in text
 
 
 def test_patience_ends(tmp_path, flaky):

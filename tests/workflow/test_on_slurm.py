@@ -146,10 +146,14 @@ def test_a_preempted_pack_is_submitted_again(cluster):
     assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was preempted")
 
 
-def test_a_cancelled_pack_is_submitted_again(cluster):
+def test_a_cancelled_pack_is_submitted_again_and_then_feeds_a_rule_of_the_user_s(cluster):
+    own = 'rule sizes:\n    input: wiring.products()\n    output: "sizes.txt"\n'
+    with (cluster.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(f'{own}    default_target: True\n    shell: "ls {{input:q}} >{{output}}"\n')
     slurm("scancel", job := cluster.start_and_pause())
     cluster.finishes_with_no_batch_repeated()
     assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was cancelled")
+    assert len((cluster.folder / "sizes.txt").read_text().splitlines()) == 12
 
 
 def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster):
@@ -188,3 +192,20 @@ def test_damaged_and_missing_inputs_get_no_gpu_and_then_no_job_until_asked(clust
         assert len(cluster.jobs()) == len(cluster.jobs("convert")) == submitted
         assert agreed(cluster.folder).unfinished == {"cut", "absent"}
     assert "the stage before finished none of its files" in cluster.log.read_text()
+
+
+def test_once_the_brake_has_stopped_a_stage_its_later_packs_are_not_submitted(cluster):
+    cluster.set(cpu_qos="shared", cpu_files_per_job=1, gpu_files_per_job=1)
+    kit.add_inputs(cluster.folder, {"own/a": "T", "own/b": "T"})
+    converter = kit.load(cluster.folder).config.flow2supera.command
+    hold_b = f'case "$*" in *b.FLOW*) until [ -e {cluster.gate} ]; do sleep 0.2; done;; esac'
+    (script := cluster.gate.with_name("convert.sh")).write_text(f'{hold_b}\n{converter} "$@"\n')
+    tools = {"flow2supera": {"command": f"sh {script}"}, "spine": {"command": "no-such-spine"}}
+    kit.edit(cluster.folder, inputs="flow/own/*.hdf5", brake_after=1, **tools)
+    controller = cluster.start()
+    brakes = ".snakemake/spineboard/*/brakes/infer/[!.]*"
+    wait_for(lambda: any(cluster.folder.glob(brakes)) or controller.poll(), "the brake")
+    cluster.gate.touch()
+    assert controller.wait() == 1
+    assert (len(cluster.jobs("convert")), len(cluster.jobs("infer"))) == (2, 1)
+    assert "the brake has stopped infer" in cluster.log.read_text()

@@ -35,8 +35,18 @@ def _plain(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text)[:_LONGEST_NAME_PART]
 
 
-def _last_words(job: Any) -> str:
-    """Return the last line of the job's own log."""
+def _log_stamp(job: Any) -> tuple[int, int] | None:
+    try:
+        found = os.stat(job.log[0])
+    except (OSError, IndexError):
+        return None
+    return found.st_ino, found.st_mtime_ns
+
+
+def _last_words(job: Any, before: tuple[int, int] | None) -> str:
+    """Return the last line of the job's own log, unless an earlier submission left it."""
+    if _log_stamp(job) == before:
+        return ""
     try:
         with open(job.log[0], "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
@@ -124,14 +134,15 @@ class Executor(official.Executor):  # type: ignore[misc]
             return
         if " --clusters " in submission.sbatch:
             self._slurm.elsewhere = ["--clusters=all"]
-        aux = {"submission": submission, "logs": logs, "new": True}
+        aux = {"submission": submission, "logs": logs, "stamp": _log_stamp(job), "new": True}
         self.report_job_submission(SubmittedJobInfo(job, aux=aux))
 
     def _spare(self, job: Any) -> None:
         """Leave empty outputs in place of a job whose rule has found that it would do nothing."""
         self.logger.warning(f"Job {job.jobid} is not submitted: {job.resources.nothing_to_do}.")
-        for path in job.output:
-            Path(path).touch()
+        for path in map(Path, job.output):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
         self.report_job_success(SubmittedJobInfo(job))
 
     def _refuse(self, info: Any, message: str) -> None:
@@ -183,7 +194,7 @@ class Executor(official.Executor):  # type: ignore[misc]
                 r"\S+", submission.ended.nodes
             ):
                 self._failed_nodes.add(submission.ended.nodes)
-            said = _last_words(info.job)
+            said = _last_words(info.job, info.aux["stamp"])
             message = f"Slurm job {submission.id} ({submission.name}) {submission.ending(said)}. "
             if said:
                 message += f"Its log ends: {said}\n"

@@ -79,7 +79,7 @@ class Packs:
         return lambda wildcards: self._why_idle(stage, pack_name(stage, wildcards.pack))
 
     def bad_nodes(self, _: Any) -> str | None:
-        """Return the nodes to keep submissions off. Snakemake asks again before each one."""
+        """Return the nodes to keep submissions off. Snakemake asks again after a failure."""
         return ",".join(sorted(self.run.notes(BAD_NODES))) or None
 
     @staticmethod
