@@ -15,9 +15,11 @@ for stage in wiring.stages:
             wiring.pack_log(stage),
         conda:
             wiring.environment(stage)
+        priority: wiring.pack_priority(stage)
         threads: wiring.pack_threads(stage)
         resources:
             bad_nodes=wiring.bad_nodes,
+            avoided_nodes=wiring.pack_avoids(stage),
             nothing_to_do=wiring.pack_is_idle(stage),
         params:
             job=wiring.job,

@@ -9,8 +9,8 @@ from spineboard.campaign import backlog
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
-from spineboard.jobs.job import BAD_NODES, Job
-from spineboard.jobs.run import Manifest, Run
+from spineboard.jobs.job import Job
+from spineboard.jobs.run import BAD_NODES, Manifest, Run
 from spineboard_demo.campaign import command
 
 

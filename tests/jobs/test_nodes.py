@@ -7,8 +7,8 @@ import pytest
 from kit import campaign as kit
 from kit.hooked import Hooked
 from spineboard.jobs.brake import Brake
-from spineboard.jobs.job import BAD_NODES, Job
-from spineboard.jobs.run import Manifest, Run
+from spineboard.jobs.job import Job
+from spineboard.jobs.run import BAD_NODES, Manifest, Run
 from spineboard.store import summary
 from spineboard_demo.campaign import command
 

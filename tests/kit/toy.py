@@ -34,7 +34,7 @@ _TRIGGER = np.dtype([("id", "i8")])
 
 
 class _Toy:
-    warm = False
+    warm = takes_escorts = False
     close, retire, shut_down = Stage.close, Stage.retire, Stage.shut_down
 
     def number(self, name):
@@ -87,7 +87,6 @@ class ToyConverter(_Toy, Flow2superaStage):
 
 
 class ToyNetwork(_Toy, SpineStage):
-    takes_escorts = False
     # A test's own function, called with the task before each batch is read.
     meddle = staticmethod(lambda task: None)
 

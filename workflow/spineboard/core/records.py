@@ -38,6 +38,8 @@ class InFlight(TypedDict):
     escort: list[int]
     workers: int
     first_in_process: bool
+    # The rest of the escort: for each other input, the entries that it lent.
+    borrowed: NotRequired[dict[str, list[int]]]
 
 
 class AttemptSummary(TypedDict):

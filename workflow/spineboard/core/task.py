@@ -2,8 +2,18 @@
 
 import glob
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Borrowed(NamedTuple):
+    """An event of another file: its position in that file's selection, and its entry."""
+
+    source: Path
+    position: int
+    entry: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,13 @@ class Task:
     log_dir: Path | None = None
     # A file that the tool's output is appended to, beside the attempts' own logs.
     log: Path | None = None
+    # Escorts from other files, by their positions in a plan, which are negative.
+    borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
+
+    @property
+    def sources(self) -> list[Path]:
+        """The input, and the files that lend it events."""
+        return list(dict.fromkeys([self.source, *(e.source for e in self.borrowed.values())]))
 
 
 def default_state_root(output_dir: Path) -> Path:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from spineboard.campaign.layout import File
 from spineboard.core.errors import NodeFault, SetupError, SpineboardError
@@ -34,6 +34,17 @@ class Dispatch:
 
     def __len__(self) -> int:
         return len(self._queue)
+
+    def extend(self, files: Iterable[File]) -> None:
+        """Queue more files, between two rounds."""
+        self._queue.extend(files)
+
+    def put_first(self, rank: Callable[[File], int]) -> None:
+        """Let the file of the highest rank go next."""
+        with self._lock:
+            if best := max(self._queue, key=rank, default=None):
+                self._queue.remove(best)
+                self._queue.appendleft(best)
 
     def begin_round(self) -> list[str]:
         """Return the GPUs to lay slots out on. The first of them may take the first file."""

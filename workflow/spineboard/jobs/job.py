@@ -18,7 +18,8 @@ from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.dispatch import Dispatch
-from spineboard.jobs.run import Manifest, Run, note_name
+from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
+from spineboard.jobs.waiting import Referrals, WaitingRoom
 from spineboard.stages import STAGES
 from spineboard.store import stored
 from spineboard.supervisor import signals
@@ -26,11 +27,10 @@ from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.supervisor.gate import Gate, Seat
 from spineboard.supervisor.gpus import Gpus
 from spineboard.supervisor.standing import State
-from spineboard.supervisor.stopping import UnfitNode
+from spineboard.supervisor.stopping import EscortWanted, OtherNodeWanted, UnfitNode
 
 logger = logging.getLogger(__name__)
 
-BAD_NODES = "bad-nodes"
 # How often a slot that the job has no room for looks again.
 _SPARE_SECONDS = 1.0
 _REFUSALS = "refusals"
@@ -59,6 +59,7 @@ class Job:
         stage: str,
         manifest: Manifest,
         stop: threading.Event,
+        submission: int = 1,
     ) -> None:
         self._run, self._stage, self._stop = run, stage, stop
         self._subject, self._manifest, self._retry = run.subject, manifest, run.retry
@@ -74,30 +75,53 @@ class Job:
         visible = slots.visible_gpus() if STAGES[stage].wants_gpu else []
         self._gpus = Gpus(visible, run.folder / "gpus" / stage)
         self._queue = Dispatch(waiting, self._gpus)
+        self._referrals = Referrals(run, stage, submission)
+        self._room = WaitingRoom(run, stage, submission, self._input_is_ready)
+        # Files of other packs, which it runs to gain an escort.
+        self._guests: dict[str, File] = {}
 
     def work(self, cpus: int, most_slots: int | None = None) -> None:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
         if not self._queue:
             return
         gate = None
+        self._referrals.arrive()
         try:
             # A file that is handed to a GPU with no slot, or whose slot has ended, needs a new one.
-            while self._queue and not self._ending:
+            while not self._ending and (self._queue or self._call_waiting_files()):
                 chosen = self._lay_out(cpus, most_slots or len(self._queue))
                 if gate is None or not gate.short_of_memory:
                     gate = Gate(len(chosen), self._gpus)
                 slots.fill(chosen, cpus, self._fill_slot, gate)
         finally:
             self._gpus.save(self._queue.bad)
+        if self._brake.reason:
+            for file, error in self._room.empty().items():
+                self._give_up(self._subject.task(file, self._stage), error)
+        self.finished -= self._guests.keys()
+        self.held -= self._guests.keys()
         left = self._files.keys() - self.finished - self.held
         if reason := self._brake.reason:
             logger.warning(reason)
-        elif left and (self._stop.is_set() or self._leaving.is_set()):
+        elif left:
             why = f": {signals.reason(self._stop)}" if self._stop.is_set() else ""
+            if not self._ending:
+                why = ", for another node" if left <= self._referrals.names else ", for an escort"
             raise Interrupted(
                 f"this job ends with {words.count(len(left), 'file')} left{why}. "
                 "Finished work is kept, and the next submission continues."
             )
+
+    def _call_waiting_files(self) -> bool:
+        files = self._room.next_files(self._stop) if self._room.files else []
+        self._guests |= {file.name: file for file in files if file.name not in self._files}
+        self._queue.extend(files)
+        return bool(files)
+
+    def _escort_may_come(self, name: str) -> bool:
+        waiting = {file.name for file in list(self._room.files)}
+        others = self._files.keys() - self.finished - self.held - waiting - {name}
+        return self._room.escort_may_come(name, queued=bool(others))
 
     def _lay_out(self, cpus: int, most: int) -> list[str | None]:
         gpus = self._queue.begin_round()
@@ -113,7 +137,12 @@ class Job:
 
     def _fill_slot(self, seat: Seat) -> None:
         options = dataclasses.replace(
-            self._subject.options(), on_change=self._run.on_change, stop=self._stop, seat=seat
+            self._subject.options(),
+            on_change=self._run.on_change,
+            stop=self._stop,
+            seat=seat,
+            other_node=self._referrals.other_node,
+            escort_may_come=self._escort_may_come,
         )
         if self._retry is not None:
             # A fix changes the settings of a few files, and not those of the campaign.
@@ -159,12 +188,25 @@ class Job:
         return chain[at - 1].state is State.CURRENT and not (redo and chain[at - 1].changes)
 
     def _report(self, gpu: str | None, task: Task, outcome: Outcome) -> None:
+        file = self._files.get(task.name) or self._guests[task.name]
+        self._room.passed_through(task.name)
         if not isinstance(outcome, SpineboardError):
             self.finished.add(task.name)
             self._brake.passed()
             self._queue.finished(task.name)
-            self._describe(self._files[task.name])
-        elif not self._queue.hand_on(self._files[task.name], gpu, outcome):
+            self._describe(file)
+        elif isinstance(outcome, EscortWanted) and self._room.takes(task.name):
+            logger.info(f"{task.name} [{self._stage}]: waits for another file to bring an escort")
+            self._room.admit(file, outcome)
+            self._queue.put_first(self._room.promise)
+            # When the tool fails on everything, every file waits.
+            with contextlib.suppress(OSError):
+                self._count_failure(task.name, outcome)
+        elif self._queue.hand_on(file, gpu, outcome):
+            return
+        elif isinstance(outcome, OtherNodeWanted) and self._referrals.refer(task.name):
+            logger.info(f"{task.name} [{self._stage}]: goes on with another node")
+        else:
             self._give_up(task, outcome)
 
     def _give_up(self, task: Task, outcome: SpineboardError) -> None:
@@ -175,7 +217,8 @@ class Job:
             return
         # A file that meets trouble in two submissions is held, or it would condemn every node.
         unfit = isinstance(outcome, UnfitNode)
-        elsewhere = unfit or (isinstance(outcome, TryAgain) and task.name not in self._second_try)
+        first = task.name not in self._second_try and not isinstance(outcome, OtherNodeWanted)
+        elsewhere = unfit or (isinstance(outcome, TryAgain) and first)
         if elsewhere:
             self._leaving.set()
         else:
@@ -190,7 +233,10 @@ class Job:
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])
             if not unfit:
-                self._brake.failed(task.name, stopped, task.name in self._manifest.failed_before)
+                self._count_failure(task.name, outcome)
+
+    def _count_failure(self, name: str, outcome: SpineboardError) -> None:
+        self._brake.failed(name, outcome.stopped, name in self._manifest.failed_before)
 
     def _describe(self, file: File) -> None:
         try:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, NotRequired, Self, TypeVar
 
 from typing_extensions import TypedDict
 
@@ -28,6 +28,7 @@ ROOT = Path(".snakemake/spineboard")
 KEPT_DAYS = 30
 # The manifests that are not a pack's.
 ADOPT, CLOSE, HELD = "adopt", "close", "held"
+BAD_NODES = "bad-nodes"
 
 # The id and the time of each conviction that a retry is for.
 Asked = list[tuple[str, float]]
@@ -40,6 +41,7 @@ class _Settings(TypedDict):
     on_change: OnChange
     pack_sizes: dict[str, int]
     retry: Asked | None
+    retries: NotRequired[int]
 
 
 class _Manifest(TypedDict):
@@ -112,13 +114,15 @@ class Run:
         on_change: OnChange,
         pack_sizes: dict[str, int],
         retry: Asked | None = None,
+        retries: int = 0,
     ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
             if time.time() - old.stat().st_mtime > KEPT_DAYS * 86400:
                 shutil.rmtree(old, ignore_errors=True)
         packed = portable.pack(subject)
-        self._write("run", subject=packed, on_change=on_change, pack_sizes=pack_sizes, retry=retry)
+        choices = {"on_change": on_change, "retry": retry, "retries": retries}
+        self._write("run", subject=packed, pack_sizes=pack_sizes, **choices)
 
     @cached_property
     def _settings(self) -> _Settings:
@@ -144,6 +148,18 @@ class Run:
     def retry(self) -> set[tuple[str, float]] | None:
         """The convictions to try again, or None if this run is no retry."""
         return None if (asked := self._settings["retry"]) is None else set(asked)
+
+    @property
+    def retries(self) -> int:
+        """How often a scheduler is given a failed job again."""
+        return self._settings.get("retries", 0)
+
+    def count_submission(self, name: str) -> int:
+        """Note that a job has begun, and return how often it has."""
+        number = len(self.notes(kind := f"submissions/{name}")) + 1
+        if self.retries:
+            self.note(kind, str(number))
+        return number
 
     @property
     def pack_sizes(self) -> dict[str, int]:

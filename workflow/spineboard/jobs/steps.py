@@ -37,8 +37,8 @@ def logged(log: Path) -> Iterator[None]:
 
 def work(run: Run, stage: str, number: str, cpus: int, receipt: Path) -> int:
     """Work through a pack, list its finished files in the receipt, and return the exit status."""
-    manifest = run.manifest(pack_name(stage, number))
-    job = Job(run, stage, manifest, stop_on_signals())
+    manifest = run.manifest(pack := pack_name(stage, number))
+    job = Job(run, stage, manifest, stop_on_signals(), run.count_submission(pack))
     job.work(cpus)
     if stage in run.pack_sizes:
         done = f"{len(job.finished):,} of {len(manifest.files):,}"

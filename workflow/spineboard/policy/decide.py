@@ -37,7 +37,8 @@ def wants_loan(history: History) -> bool:
         return False
     # Looking within the file gets one try, if there is anything else to look at.
     tries = 1 if history.ledger.total == 1 else 2
-    return bool(history.yields) or history.failures_in_a_row - history.startup_failures >= tries
+    failed = max(history.searched.total(), history.failures_in_a_row - history.startup_failures)
+    return bool(history.yields) or failed >= tries
 
 
 def decide(history: History, limits: Limits, around: Around = ALONE) -> Decision:

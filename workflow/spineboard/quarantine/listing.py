@@ -12,6 +12,7 @@ from spineboard.core.fingerprint import token
 from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Role
+from spineboard.quarantine.verdicts import verdict
 from spineboard.stages import STAGES
 from spineboard.supervisor.facts import relocated
 
@@ -24,7 +25,10 @@ IDENTITY = (
 _FAILURE = ("signature", "kind", "blame", "headline", "signal", "python_stack", "native_frames")
 _EVIDENCE = ("settings_tried", "versions", "config_hash", "weights", "node", "log", "time")
 _PLACES = ("file_status", "source", "output", "state")
-EVENT_COLUMNS = ("id", "file", "stage", *IDENTITY, *_FAILURE, "fails_alone", *_EVIDENCE, *_PLACES)
+EVENT_COLUMNS = (
+    *("id", "file", "stage", *IDENTITY, *_FAILURE, "fails_alone", *_EVIDENCE, *_PLACES),
+    *("verdict", "opinions"),
+)
 CRASH_COLUMNS = (
     *("id", "file", "stage", "attempt", "entries", *_FAILURE, "remedy", *_EVIDENCE, *_PLACES),
 )
@@ -94,6 +98,8 @@ def _event_row(folder: Path, file: Summary, event: QuarantinedEvent) -> Row:
         **_shared(folder, file, event["provenance"], event["log"]),
         "fails_alone": any(t["batch_size"] == 1 for t in tried),
         "settings_tried": tried,
+        "verdict": verdict(event.get("opinions", [])),
+        "opinions": event.get("opinions", []),
     }
     return {column: row[column] for column in EVENT_COLUMNS}
 
@@ -145,10 +151,13 @@ def _settings(attempt: AttemptSummary, stage: str) -> Row:
         and batch["role"] != Role.TRIAL
         and len(batch["entries"]) == 1
     )
+    borrowed = batch.get("borrowed", {})
+    size = sum(map(len, (batch["entries"], batch["escort"], *borrowed.values())))
     return {
         "attempt": attempt["number"],
-        "batch_size": None if in_range else len(batch["entries"]) + len(batch["escort"]),
+        "batch_size": None if in_range else size,
         "escort": batch["escort"],
+        "borrowed": borrowed,
         "workers": batch["workers"],
         "first_in_process": batch["first_in_process"],
         "signature": failure["signature"],

@@ -3,17 +3,20 @@
 import csv
 import io
 import json
+import os
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from spineboard.core import words
 from spineboard.core.messages import printable
 from spineboard.quarantine.listing import Row, by_signature
+from spineboard.quarantine.verdicts import reasons
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _BRIEF_FRAMES = 12
-_EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size")
+_EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size", "verdict")
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
 
 
@@ -86,6 +89,9 @@ def _trial(tried: Row) -> str:
     company = "alone" if tried["batch_size"] == 1 else f"in a batch of {tried['batch_size']}"
     if tried["escort"]:
         company = f"beside the escort {words.spans(tried['escort'])}"
+    elif tried["borrowed"]:
+        lenders = ", ".join(map(os.path.basename, tried["borrowed"]))
+        company = f"beside an escort borrowed from {lenders}"
     first = ", first in its process" * tried["first_in_process"]
     workers = words.count(tried["workers"], "worker")
     return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
@@ -115,7 +121,9 @@ def details(row: Row, brief: bool = False) -> str:
     facts |= {key: row[key] for key in ("source", "output", "log") if not brief}
     lines = [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
     frames = slice(_BRIEF_FRAMES if brief else None)
+    why = reasons(row["opinions"]) if "opinions" in row else []
     sections = {
+        "Why it was convicted": [line for text in why for line in textwrap.wrap(text, 96)],
         "Weights, by SHA-256": [
             f"{digest}  {path.rpartition('/')[2] if brief else path}"
             for path, digest in row["weights"].items()

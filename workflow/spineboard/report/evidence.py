@@ -13,6 +13,7 @@ from spineboard.core import words
 from spineboard.core.records import AttemptSummary, Failure, InFlight, QuarantinedEvent, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.quarantine import listing
+from spineboard.quarantine.verdicts import reasons
 from spineboard.report.pictures import Subject
 from spineboard.report.sizes import Sizes
 from spineboard.stages import STAGES
@@ -97,6 +98,7 @@ class Evidence:
                 "file": len(self.files),
                 "failure": self._place(event),
                 "versions": event["provenance"]["versions"],
+                "why": reasons(event.get("opinions", [])),
             }
         )
 
@@ -137,7 +139,10 @@ def _describe(batch: InFlight, stage: str) -> str:
     if STAGES[stage].unit is Unit.RANGE:
         return "".join(pieces)
     pieces += [f"escort {words.spans(escort)}"] * bool(escort)
-    pieces += ["alone"] * (len(entries) + len(escort) == 1)
+    if borrowed := batch.get("borrowed"):
+        pieces.append(f"escort borrowed from {', '.join(borrowed)}")
+    elif len(entries) + len(escort) == 1:
+        pieces.append("alone")
     pieces += [words.count(batch["workers"], "loader worker")]
     pieces += ["first in a fresh process"] * batch["first_in_process"]
     return "; ".join(pieces)

@@ -63,6 +63,7 @@ class Stage(ABC):
     unit: ClassVar[Unit]
     # Parts that cannot be cut are kept for as long as a fold-back may need them.
     cuts_parts: ClassVar[bool] = False
+    # Whether `run` can take the events of `Task.borrowed`.
     takes_escorts: ClassVar[bool] = False
     wants_gpu: ClassVar[bool] = False
     # The keys of its block that hold a command.

@@ -44,7 +44,7 @@ def describe_event(
         if a["in_flight"] and entry in a["in_flight"]["entries"]
     ]
     # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
-    escorted = [a for a in failed if a["in_flight"] and a["in_flight"]["escort"]]
+    escorted = [a for a in failed if (b := a["in_flight"]) and (b["escort"] or "borrowed" in b)]
     telling = (escorted or failed)[-1]
     rows = timeline.source["rows"]
     flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +19,7 @@ from spineboard.policy.decide import REPEATS, loss_limit
 from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.base import Stage
 from spineboard.store import summary
-from spineboard.store.lease import Lease
+from spineboard.store.lease import Lease, is_held
 from spineboard.supervisor import drift, parts, publish, resume, stopping
 from spineboard.supervisor.facts import Product, gather, relocated
 from spineboard.supervisor.loop import RecoveryLoop
@@ -26,6 +27,9 @@ from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Remedies
 from spineboard.supervisor.standing import Standing, Why, judge
 from spineboard.supervisor.state import FileLog, FileState
+
+# How long a single file waits for an escort.
+ESCORT_SECONDS = 1800.0
 
 Outcome = Summary | SpineboardError
 # The id and the time of each conviction to try again, or None if this is no retry.
@@ -45,12 +49,28 @@ class Supervisor:
         self._stage.shut_down()
 
     def run(self, task: Task, retry: Retry = None) -> Summary:
-        """Finish one file, or raise why not."""
+        """Finish one file, or raise why not. It may wait for another process to bring an escort."""
         outcomes: list[Outcome] = []
         self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
-        if isinstance(outcomes[0], SpineboardError):
-            raise outcomes[0]
-        return outcomes[0]
+        if isinstance(outcomes[0], stopping.EscortWanted) and self._wait(task, outcomes[0]):
+            self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
+        if isinstance(outcomes[-1], SpineboardError):
+            raise outcomes[-1]
+        return outcomes[-1]
+
+    def _wait(self, task: Task, error: stopping.EscortWanted) -> bool:
+        """Wait while other files of the state root are being run, and say whether one lends."""
+        deadline, told = time.monotonic() + ESCORT_SECONDS, False
+        while True:
+            # A file lends before it gives up its lease, so this order misses none.
+            running = any(map(is_held, task.state.parent.iterdir()))
+            if (found := error.can_borrow()) or not running or time.monotonic() > deadline:
+                return found
+            if not told:
+                FileLog(task, self._stage).info("waiting for another file to bring an escort")
+                told = True
+            if self._options.stop.wait(1):
+                raise stopping.while_waiting(task.name, self._options.stop)
 
     def run_all(
         self,

@@ -5,16 +5,23 @@ import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count, repeat
+from pathlib import Path
 
 from spineboard.core import words
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Failure, Record
+from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
-from spineboard.policy import Decision, Plan, Quarantine, Refer, Stop, decide
+from spineboard.policy import Around, Decision, Plan, Quarantine, Refer, Stop, Tally, decide
+from spineboard.policy.decide import wants_loan
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.store import summary
 from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
 from spineboard.supervisor.gate import Claim, Seat
+from spineboard.supervisor.lenders import Loan
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Timings
@@ -35,7 +42,7 @@ class RecoveryLoop:
         self._timings = Timings(self._stage.root, self._stage.name, self._stage.request())
         # The step that shows the set-up to work. A range is done only with its process.
         self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
-        self._note_start = False
+        self._note_start = self._searched = False
         self._attempt: Attempt | None = None
         self._crash: str | None = None
         self._shown_at = time.monotonic()
@@ -45,7 +52,8 @@ class RecoveryLoop:
         """Return why the file cannot be finished now, or None when it can be published."""
         try:
             while True:
-                decision = decide(self._state.history, self._options.recovery)
+                self._borrow()
+                decision = decide(self._state.history, self._options.recovery, self._around())
                 if isinstance(decision, Plan) and self._options.stop.is_set():
                     decision = Stop("scheduler", signals.reason(self._options.stop))
                 self._explain(decision)
@@ -58,6 +66,7 @@ class RecoveryLoop:
                 elif self._attempt:
                     self._close()
                 elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
+                    self._lend()
                     if not isinstance(decision, Stop):
                         return None
                     self._stage.retire()
@@ -69,6 +78,48 @@ class RecoveryLoop:
             raise
         finally:
             self._seat.rest(self._stage.shut_down)
+
+    def _around(self) -> Around:
+        history, seat, name = self._state.history, self._seat, self._task.name
+        seat.count(name, *history.court.tally)
+        # The last two cost a look at the state, and matter only to a file in trouble.
+        return Around(
+            record=Tally(*seat.record(name)),
+            rivals=Tally(*seat.rivals),
+            other_gpu=seat.other_gpu,
+            other_node=bool(history.accused()) and self._options.other_node(name),
+            escort_may_come=wants_loan(history) and self._options.escort_may_come(name),
+        )
+
+    def _borrow(self) -> None:
+        state = self._state
+        if not (wants_loan(state.history) and (lenders := state.lenders)):
+            return
+        for loan in lenders.loans(self._task.source, search=not self._searched):
+            if self._attempt:
+                # Its container may not see the lender.
+                self._close()
+            source, first = Path(loan["source"]), min(state.timeline.borrowed, default=0) - 1
+            lent = map(Borrowed, repeat(source), loan["positions"], loan["entries"])
+            borrowed = dict(zip(count(first, -1), lent))
+            self._task = replace(self._task, borrowed={**self._task.borrowed, **borrowed})
+            state.record(
+                "borrowed",
+                source=summary.within(str(source), str(self._stage.base)),
+                positions=list(borrowed),
+                entries=loan["entries"],
+                yields=loan["yields"],
+            )
+            state.log.info(f"no event of it has passed, so it borrows an escort from {source}")
+        self._searched = True
+
+    def _lend(self) -> None:
+        state, good = self._state, list(self._state.history.known_good)
+        if good and min(good) >= 0 and (lenders := state.lenders):
+            entries = list(map(state.timeline.entry, good))
+            yields = list(map(state.history.yields.get, good))
+            source = str(self._task.source)
+            lenders.offer(Loan(source=source, positions=good, entries=entries, yields=yields))
 
     def _explain(self, decision: Decision) -> None:
         if self._crash and isinstance(decision, Plan | Stop):
@@ -182,7 +233,8 @@ class RecoveryLoop:
         in_flight = self._state.timeline.attempts[-1]["in_flight"]
         where = "outside any batch"
         if in_flight:
-            entries = in_flight["entries"] or in_flight["escort"]
+            where = "on borrowed events"
+        if entries := in_flight and (in_flight["entries"] or in_flight["escort"]):
             where = f"on {'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
         cause = f"{failure['kind']}: {failure['headline'][:120]}"
         self._crash = f"attempt {attempt.number} failed {where} ({cause})"
@@ -204,7 +256,9 @@ class RecoveryLoop:
     def _refer(self, referral: Refer) -> None:
         event = evidence.describe_event(self._state, referral.position, [referral.opinion])
         self._state.record("referred", **vars(referral), kind=event["kind"])
-        self._state.log.info(f"entry {event['entry']} fails every trial here, and is set aside")
+        self._state.log.info(
+            f"entry {event['entry']} fails every trial here, and awaits a second opinion."
+        )
 
     def _quarantine(self, verdict: Quarantine) -> None:
         position = verdict.position

@@ -1,7 +1,7 @@
 """What a caller tells a supervisor."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from spineboard.config import OnChange, Recovery
@@ -21,3 +21,6 @@ class Options:
     stop: threading.Event = field(default_factory=threading.Event)
     # Its place among the slots of a job. By default it has no neighbour.
     seat: Seat | None = None
+    # Whether the named file could be taken to another node, and could wait for an escort.
+    other_node: Callable[[str], bool] = lambda _: False
+    escort_may_come: Callable[[str], bool] = lambda _: False

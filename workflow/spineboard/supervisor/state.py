@@ -18,6 +18,7 @@ from spineboard.store.journal import Journal
 from spineboard.store.lease import Lease
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Place, stamped
+from spineboard.supervisor.lenders import Lenders
 from spineboard.supervisor.timeline import Timeline
 
 
@@ -48,6 +49,12 @@ class FileState:
         self.lost_before = 0
         # The summary of the stage that made the input, if spineboard did.
         self.upstream = product.maker(task.source, task.upstream)
+
+    @property
+    def lenders(self) -> Lenders | None:
+        """The files that this one may exchange escorts with, once its settings are known."""
+        made = self.timeline.ready.get("provenance")
+        return Lenders(self.stage, made) if made and self.stage.takes_escorts else None
 
     def record(self, kind: str, /, **fields: object) -> None:
         """Journal a record and take it into account."""

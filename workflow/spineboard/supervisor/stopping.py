@@ -1,9 +1,11 @@
 """Why a file was not finished: the error for the user and the facts for `status`."""
 
 import threading
+from collections.abc import Callable
 
 from spineboard.core.errors import (
     BY_BLAME,
+    FileError,
     Interrupted,
     NodeFault,
     SetupError,
@@ -14,7 +16,7 @@ from spineboard.core.fingerprint import token
 from spineboard.core.node import node_name
 from spineboard.core.records import Failure
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Stop
+from spineboard.policy import Need, Stop
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.supervisor import signals
 from spineboard.supervisor.nodes import Nodes
@@ -30,6 +32,10 @@ _NEXT_STEPS = {
     "storage": f"Free space or mend the storage, {_AGAIN}.",
     "scheduler": "The same command continues.",
 }
+_NO_ESCORT = (
+    "Read the log. If the tool is sound, run the same command once another file has finished with "
+    "the same state folder, which then lends this one an escort."
+)
 
 
 class UnfitNode(NodeFault):
@@ -42,6 +48,12 @@ class OtherGpuWanted(NodeFault):
 
 class OtherNodeWanted(NodeFault):
     """The file needs a second opinion from another node. Nothing is wrong with this one."""
+
+
+class EscortWanted(FileError):
+    """No event of the file passes, and no other file has one to lend so far."""
+
+    can_borrow: Callable[[], bool]
 
 
 def _weigh_set_up(state: FileState, nodes: Nodes, signature: str) -> Stop | None:
@@ -88,6 +100,10 @@ def from_policy(state: FileState, stop: Stop) -> SpineboardError:
         failed = [attempt for attempt in failed if attempt["log"] == last["log"]]
     if failed and (state.history.failure or stop.blame == "loss_limit"):
         failure, log = failed[-1]["failure"], failed[-1]["log"]
+    if stop.need in (Need.GPU, Need.NODE):
+        wanted = OtherGpuWanted if stop.need is Need.GPU else OtherNodeWanted
+        next_step = f"Run the same command on another {'GPU' if stop.need is Need.GPU else 'node'}."
+        return wanted(f"{state.task.name}: {stop.why}. Finished work is kept. {next_step}")
     if failure and log:
         nodes = Nodes(state.stage)
         stop = _weigh(state, stop, failure, nodes)
@@ -95,9 +111,12 @@ def from_policy(state: FileState, stop: Stop) -> SpineboardError:
         unfit = stop.blame == "node" and no_batch_failed and not nodes.worked_here
         kind = UnfitNode if unfit else BY_BLAME[stop.blame]
         evidence = f" ({failure['kind']}: {failure['headline']}; see {state.task.state / log})"
-    next_step = _NEXT_STEPS[stop.blame]
-    message = f"{state.task.name}: {stop.why}{evidence}. Finished work is kept. {next_step}"
-    return kind(message, failure, log)
+    message = f"{state.task.name}: {stop.why}{evidence}. Finished work is kept."
+    if stop.need is Need.ESCORT and (lenders := state.lenders):
+        error, source = EscortWanted(f"{message} {_NO_ESCORT}", failure, log), state.task.source
+        error.can_borrow = lambda: bool(lenders.loans(source, search=False))
+        return error
+    return kind(f"{message} {_NEXT_STEPS[stop.blame]}", failure, log)
 
 
 def from_launch(state: FileState, error: SetupError) -> SpineboardError:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from spineboard.core.errors import TryAgain
 from spineboard.core.records import (
     AttemptSummary,
+    InFlight,
     MadeWith,
     Provenance,
     Publication,
@@ -49,6 +50,8 @@ class Timeline:
         self.open_order: Record | None = None
         self.open_publication: Record | None = None
         self._batch: Record | None = None
+        # The input and the entry behind each negative position.
+        self.borrowed: dict[int, tuple[str, int]] = {}
         # The boot in which each part was last written to.
         self.part_boots: dict[str, str] = {}
         # Parts that may hold half a batch after their last good event.
@@ -112,6 +115,9 @@ class Timeline:
                 self._on_attempt(record)
             case "ready":
                 self.ready = record
+            case "borrowed":
+                for position, entry in zip(record["positions"], record["entries"], strict=True):
+                    self.borrowed[position] = (record["source"], entry)
             case "order":
                 self.open_order = record
             case "steps":
@@ -217,13 +223,16 @@ class Timeline:
         attempt["ended"], attempt["failure"] = record["time"], record["failure"]
         if batch and record["failure"]:
             at = record.get("at")
-            attempt["in_flight"] = {
+            in_flight: InFlight = {
                 "role": batch["role"],
                 "entries": [self.entry(p) for p in (batch["keep"] if at is None else [at])],
-                "escort": [self.entry(p) for p in batch["escort"]],
+                "escort": [self.entry(p) for p in batch["escort"] if p >= 0],
                 "workers": batch["workers"],
                 "first_in_process": batch["first"],
             }
+            for source, entry in (self.borrowed[p] for p in batch["escort"] if p < 0):
+                in_flight.setdefault("borrowed", {}).setdefault(source, []).append(entry)
+            attempt["in_flight"] = in_flight
 
     def _on_published(self, record: Record) -> None:
         self.published, self.open_publication = record, None

@@ -107,6 +107,8 @@ class Controller:
 
     def _begin(self) -> None:
         if not self._begun:
-            self.run.begin(self.campaign, self._chosen.on_change, self._sizes)
+            workflow = self._workflow
+            retries = 0 if workflow.local_exec else workflow.execution_settings.retries
+            self.run.begin(self.campaign, self._chosen.on_change, self._sizes, retries=retries)
             os.environ[self._variable] = str(self.run.folder)
             self._begun = True

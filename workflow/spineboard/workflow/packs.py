@@ -10,8 +10,8 @@ from typing import Any
 from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard import WORKFLOW_DIR
 from spineboard.jobs.brake import Brake
-from spineboard.jobs.job import BAD_NODES
-from spineboard.jobs.run import Run, pack_name
+from spineboard.jobs.run import BAD_NODES, Run, pack_name
+from spineboard.jobs.waiting import nodes_to_avoid
 from spineboard.stages import STAGES
 
 Inputs = Callable[[Any], list[str]]
@@ -81,6 +81,19 @@ class Packs:
     def bad_nodes(self, _: Any) -> str | None:
         """Return the nodes to keep submissions off. Snakemake asks again after a failure."""
         return ",".join(sorted(self.run.notes(BAD_NODES))) or None
+
+    def pack_avoids(self, stage: str) -> Callable[[Any], str | None]:
+        """Return the nodes to keep one pack off, since its files want a second opinion."""
+        return lambda wildcards: (
+            ",".join(sorted(nodes_to_avoid(self.run, stage, pack_name(stage, wildcards.pack))))
+            or None
+        )
+
+    def pack_priority(self, stage: str) -> int:
+        """On one machine the earlier stages go first, so that a file can always gain an escort."""
+        workflow = self._workflow
+        here = workflow.executor_plugin and workflow.local_exec
+        return len(self.stages) - 1 - self.stages.index(stage) if here else 0
 
     @staticmethod
     def own_environment(_: Any) -> None:

@@ -58,6 +58,7 @@ function eventPanel(event) {
       Versions: named(event.versions),
       Log: el("code", `${file.folder}/${event.log}`),
     }),
+    part("Why it was convicted", event.why.map((text) => el("p", text))),
     stacks(failure),
     part("Reproduce it, and fold it back after a fix", command(`export ${event.id} ${event.id}`), command(`retry ${event.id}`)),
     part("Attempts that it failed in",

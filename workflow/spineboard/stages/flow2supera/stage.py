@@ -51,6 +51,7 @@ class Flow2superaStage(Stage):
     block, schema, tool = "flow2supera", Flow2supera, "flow2supera"
     reads, writes, ending = ("flow",), "larcv", ".LARCV.root"
     unit = Unit.RANGE
+    takes_escorts = True
     commands = ("command", "hadd")
     settings: Flow2supera
 
@@ -85,7 +86,10 @@ class Flow2superaStage(Stage):
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         (batch,) = plan.batches
-        rows, ids = batch.keep or batch.escort, flow.trigger_ids(task.source)
+        rows = batch.keep or batch.escort
+        if lent := task.borrowed.get(rows[0]):
+            task, rows = replace(task, source=lent.source), (lent.entry,)
+        ids = flow.trigger_ids(task.source)
         if rows[-1] >= len(ids):
             raise Interrupted(
                 f"{task.name}: {task.source} was replaced by a shorter file while it was being "
@@ -123,7 +127,8 @@ class Flow2superaStage(Stage):
         if problem or wrong or not batch.keep or not written:
             part.unlink(missing_ok=True)
         if problem:
-            return replace(launch.ending, failed=True, at=progress.in_flight, problem=problem)
+            at = None if lent else progress.in_flight
+            return replace(launch.ending, failed=True, at=at, problem=problem)
         if not wrong:
             _report_done(attempt, batch, written, part)
         return Ending(over=True, status=launch.ending.status)

@@ -112,7 +112,7 @@ class SpineStage(Stage):
             *self.settings.args,
         ]
         attempt.write_log(f"RUNNING {shlex.join(words)}\n".encode(errors="replace"))
-        self._folders = [self.root, task.state, task.source.resolve().parent, task.source.parent]
+        self._folders = [self.root, task.state, *(path.parent for path in _inputs(task))]
         self._folders += [task.log_dir] if task.log_dir else []
         device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
         argv = runtime.wrap(
@@ -126,7 +126,7 @@ class SpineStage(Stage):
         return Process(argv)
 
     def _can_see(self, task: Task) -> bool:
-        paths = [task.state, task.source, task.source.resolve(), *filter(None, [task.log_dir])]
+        paths = [task.state, *_inputs(task), *filter(None, [task.log_dir])]
         return not runtime.hides_files(self.settings) or all(
             any(path.is_relative_to(folder) for folder in self._folders) for path in paths
         )
@@ -184,7 +184,9 @@ class SpineStage(Stage):
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         workers = plan.workers if self._reuse_has_workers or not self._reused else 0
         batches = [asdict(batch) for batch in plan.batches]
-        ending = self._order(attempt, "run", batches=batches, workers=workers)
+        lent = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
+        borrowed = [(p, str(event.source), event.position) for p, event in lent.items()]
+        ending = self._order(attempt, "run", batches=batches, workers=workers, borrowed=borrowed)
         if ending.failed and self._reused and workers and len(attempt.steps) <= 1:
             self._reuse_has_workers = False
         return ending
@@ -307,6 +309,10 @@ class SpineStage(Stage):
         if index is not None and index not in right:
             compare(path, "index", index, right[0])
         super().validate(path, source, entries, positions)
+
+
+def _inputs(task: Task) -> list[Path]:
+    return [path for source in task.sources for path in (source.resolve(), source)]
 
 
 def _right_indexes(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import glob
 import os
 import random
 import signal
@@ -17,6 +18,17 @@ from .parts import PartWriter
 Order = Any
 
 
+class _WithBorrowed:
+    """A dataset in which each negative position is an event of another file's dataset."""
+
+    def __init__(self, own: Any, borrowed: dict[int, tuple[Any, int]]) -> None:
+        self._own, self._borrowed = own, borrowed
+
+    def __getitem__(self, position: int) -> Any:
+        dataset, at = self._borrowed.get(position, (self._own, position))
+        return dataset[at]
+
+
 class Worker:
     """One process. It loads the model once, and may go on from file to file."""
 
@@ -25,6 +37,7 @@ class Worker:
         self._driver: Any = None
         self._batches = 0
         self._stopping = False
+        self._borrowed: dict[int, tuple[Any, int]] = {}
 
     @property
     def _io(self) -> Any:
@@ -120,6 +133,19 @@ class Worker:
             self._parts = PartWriter(self._cfg, self._io, self._stem, self._on_seal)
         self._io.writer, self._loader = self._parts, self._io.loader
 
+    def _open_lenders(self, borrowed: list[Any]) -> None:
+        """Have SPINE open each lender as it opens an input, and then the input again."""
+        opened = {}
+        for source in dict.fromkeys(source for _, source, _ in borrowed):
+            cfg = self._scratch_config()
+            settings.source_block(cfg)["file_keys"] = [glob.escape(source)]
+            releases.reopen_io(self._driver, cfg["io"])
+            opened[source] = self._io.reader if self._loader is None else self._io.loader.dataset
+        self._borrowed = {position: (opened[source], at) for position, source, at in borrowed}
+        if opened:
+            self._connected = False
+            self._connect()
+
     def _open_log(self, order: Order) -> None:
         folder = order["log_dir"] or self._cfg["base"].get("log_dir", "logs")
         # A later attempt must not overwrite the first one's CSV log.
@@ -144,7 +170,7 @@ class Worker:
             extra = {key: getattr(like, key) for key in ("multiprocessing_context", "timeout")}
         self._io.loader_iter = iter(
             DataLoader(
-                like.dataset,
+                _WithBorrowed(like.dataset, self._borrowed) if self._borrowed else like.dataset,
                 batch_sampler=batches,
                 num_workers=workers,
                 collate_fn=like.collate_fn,
@@ -164,9 +190,11 @@ class Worker:
             protocol.report(
                 order, "batch", workers=order["workers"], first=not self._batches, **batch
             )
-            entries = [self._selection[position] for position in batch["keep"] + batch["escort"]]
+            entries = [self._selection[p] for p in batch["keep"] + batch["escort"] if p >= 0]
             protocol.announce(protocol.STARTING + " ".join(map(str, entries)))
             started = time.monotonic()
+            if at == 0:
+                self._open_lenders(order["borrowed"])
             if at == 0 and self._loader is not None:
                 self._load_in_order([b["keep"] + b["escort"] for b in batches], order["workers"])
             yields = self._process(batch["keep"], batch["escort"])
@@ -185,8 +213,11 @@ class Worker:
     def _process(self, keep: list[int], escort: list[int]) -> list[int] | None:
         """Run one batch, and return how many particles each kept event yielded."""
         if self._loader is None:
+            own = self._io.reader
             for position in keep + escort:
-                self._iterate(int(position in keep), 1, entry=position)
+                self._io.reader, entry = self._borrowed.get(position, (own, position))
+                self._iterate(int(position in keep), 1, entry=entry)
+            self._io.reader = own
             return None
         particles = self._iterate(len(keep), len(keep) + len(escort)).get("reco_particles")
         return None if particles is None else [len(event) for event in particles[: len(keep)]]
