@@ -5,7 +5,7 @@ import pytest
 from kit.hooked import Hooked
 from spineboard.campaign.layout import File
 from spineboard.jobs.dispatch import Dispatch
-from spineboard.jobs.job import BAD_NODES
+from spineboard.jobs.run import BAD_NODES
 from spineboard.supervisor.gate import Gate, Seat
 from spineboard.supervisor.gpus import Gpus
 from spineboard.supervisor.stopping import OtherGpuWanted, OtherNodeWanted, UnfitNode

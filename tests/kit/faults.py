@@ -54,6 +54,7 @@ class Rule:
     from_batch: int | None = None  # of all processes together, from 1
     gpu: str | None = None  # CUDA_VISIBLE_DEVICES
     share: float | None = None  # of batches, by a chance that is the same in every run of the test
+    crowded: bool = False  # only while another process holds the model
     times: int | None = None  # only the first firings, counted across processes
     text: str = "injected fault"
     megabytes: int = 100

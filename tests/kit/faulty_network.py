@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import psutil
 from spine.io.dataset import HDF5Dataset
 from spine.io.write import HDF5Writer
 from torch.utils.data import get_worker_info
@@ -52,7 +53,12 @@ def holds(rule, events):
         and (rule.from_batch is None or len(records(FOLDER, "batch")) >= rule.from_batch)
         and (rule.gpu is None or rule.gpu == os.environ.get("CUDA_VISIBLE_DEVICES"))
         and (rule.share is None or draw(events) < rule.share)
+        and (not rule.crowded or any(map(is_neighbour, records(FOLDER, "launch"))))
     )
+
+
+def is_neighbour(launch):
+    return launch["pid"] != os.getpid() and psutil.pid_exists(launch["pid"])
 
 
 def draw(events):

@@ -1,6 +1,7 @@
 """What single faults cost, exactly. By default 100 events, in batches of 16, with two workers."""
 
 from dataclasses import replace
+from statistics import median
 
 import pytest
 
@@ -44,6 +45,9 @@ LAUNCH_TABLE = {
     "loader, main process hangs": (Faults(unloadable={70: sim.HANG}), [70], 6),
     "CUDA in a worker": (Faults(broken_workers=sim.CUDA_IN_WORKER), [], 2),
     "first and last": (Faults(guilty=segfaults(0, 99)), [0, 99], 9),
+    "crowded": (Faults(too_large_in_a_crowd=frozenset({40})), [], 6),
+    "all sparse": (Faults(sparse=frozenset(range(100)), lenders=([False],)), [], 3),
+    "only event": (Faults(1, guilty=segfaults(0), lenders=([False],)), [0], 5),
 }
 
 
@@ -170,5 +174,27 @@ def test_a_row_folded_into_the_input_runs_beside_an_escort_that_kept_its_proof()
     assert (trial.keep, len(trial.escort)) == ((0,), 1)
 
 
-def test_an_event_that_is_too_large_only_beside_a_neighbour_is_written():
-    assert lost(finished(Faults(too_large_in_a_crowd=frozenset({40})))) == []
+def settled(faults, seed=0):
+    """Run the command again, wherever its job would, until the file is finished."""
+    simulation = Simulation(faults, seed)
+    while (decision := simulation.run()) != Finish():
+        assert simulation.runs < 5
+        simulation.move(decision)
+    return simulation
+
+
+def test_a_second_opinion_costs_what_the_first_did():
+    simulation = settled(Faults(guilty=segfaults(40), gpus=2, sizes=SIZES))
+    assert (simulation.launches, [each["gpu"] for each in simulation.opinions[40]]) == (
+        10,
+        ["0", "1"],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("guilty", "launches"), [([], 6), ([40], 44)])
+def test_a_gpu_that_crashes_one_batch_in_five_costs_only_launches(guilty, launches):
+    faults = Faults(flaky={(0, 0): 0.2}, guilty=segfaults(*guilty))
+    files = [settled(faults, seed) for seed in range(400)]
+    assert all(lost(simulation) == guilty for simulation in files)
+    assert median(simulation.launches for simulation in files) == launches

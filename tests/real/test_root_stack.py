@@ -77,3 +77,36 @@ def test_every_event_is_delivered_from_a_file_that_segfaults_bare_spine(tmp_path
     with h5py.File(tmp_path / "protected.h5") as file:
         assert len(file["events"]) == EVENTS
     assert differences(tmp_path / "protected.h5", tmp_path / "clean.h5") == []
+
+
+CUT = """
+import sys, ROOT
+from larcv import larcv
+larcv.EventSparseTensor3D  # loads the dictionaries
+source, first, count = ROOT.TFile(sys.argv[1]), int(sys.argv[3]), int(sys.argv[4])
+target = ROOT.TFile(sys.argv[2], "RECREATE")
+for name in {key.GetName() for key in source.GetListOfKeys()}:
+    source.Get(name).CopyTree("", "", count, first).Write()
+target.Close()
+"""
+
+
+def test_an_all_sparse_file_borrows_an_escort_from_another_larcv_file(tmp_path, setup, spine):
+    inside = ["bash", "-c", 'setup=$0 command=("$@"); set --; . "$setup"; "${command[@]}"', setup]
+    for name, first, count in [("sparse.root", 64, 5), ("lender.root", 0, 4)]:
+        cut = run(*inside, "python3", "-c", CUT, SOURCE, name, str(first), str(count), cwd=tmp_path)
+        assert cut.returncode == 0, cut.stdout
+    joined = run(*inside, "hadd", "both.root", "sparse.root", "lender.root", cwd=tmp_path)
+    assert joined.returncode == 0, joined.stdout
+    config = write_config(tmp_path, 16)
+    flags = ["--config", config, "--source", "both.root", "--output", "clean.h5"]
+    clean = run(*inside, *spine, *flags, cwd=tmp_path)
+    assert clean.returncode == 0, clean.stdout
+
+    for name in ("lender", "sparse"):
+        flags = ["--config", config, "--source", f"{name}.root", "--output", f"{name}.h5"]
+        flags += ["--spine", shlex.join(spine), "--setup", setup, "--state", "state"]
+        protected = run(sys.executable, "-m", "spineboard", "infer", *flags, cwd=tmp_path)
+        assert protected.returncode == 0, protected.stdout
+    assert "native_crash" in protected.stdout and "borrows an escort" in protected.stdout
+    assert differences(tmp_path / "sparse.h5", tmp_path / "clean.h5", without=range(5, 9)) == []

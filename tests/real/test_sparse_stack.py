@@ -1,6 +1,8 @@
 """The real crash, with nothing injected: SPINE 0.15.5 and MinkowskiEngine on a sparse batch."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,3 +52,18 @@ def test_every_event_is_delivered_from_a_file_that_segfaults_bare_spine(tmp_path
     protected = run(sys.executable, "-m", "spineboard", "infer", *flags, cwd=tmp_path)
     assert protected.returncode == 0, protected.stdout
     assert differences(tmp_path / "protected.h5", tmp_path / "clean.h5") == []
+
+    # A file of the last batch alone has no good event, so it borrows one from the first file.
+    shutil.copyfile(source, tmp_path / "sparse.h5")
+    with h5py.File(tmp_path / "sparse.h5", "r+") as file:
+        last = file["events"][8:]
+        file["events"].resize(len(last), axis=0)
+        file["events"][:] = last
+    flags[2:6] = ["--source", "sparse.h5", "--output", "borrower.h5"]
+    borrower = run(sys.executable, "-m", "spineboard", "infer", *flags, cwd=tmp_path)
+    assert borrower.returncode == 0 and "borrows an escort" in borrower.stdout, borrower.stdout
+    found = differences(tmp_path / "borrower.h5", tmp_path / "clean.h5", without=range(8))
+    # Its events have other places in their file, and nothing else is different.
+    assert [
+        line for line in found if not re.match(r"event \d+: \w*(index|source_file)", line)
+    ] == []

@@ -26,6 +26,7 @@ def _opinion(opinion: Opinion) -> str:
     place = opinion["node"] + ("" if opinion["gpu"] is None else f", GPU {opinion['gpu']}")
     signatures = words.count(len({trial["signature"] for trial in opinion["trials"]}), "signature")
     passed, chance = opinion["controls_passed"], opinion["chance"]
+    controls = passed + opinion["controls_failed"]
     odds = "Too little else has run here to rule out chance by number."
     if chance < 0.5:
         odds = (
@@ -33,7 +34,7 @@ def _opinion(opinion: Opinion) -> str:
         )
     return (
         f"On {place} it failed {_trials(opinion)}, with {signatures}, and never passed. "
-        f"Known good work passed {passed:,} of {passed + opinion['controls_failed']:,} times. {odds}"
+        f"Known good work passed {passed:,} of {controls:,} times. {odds}"
     )
 
 

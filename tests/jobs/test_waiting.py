@@ -1,0 +1,43 @@
+"""Which files wait for an escort, and for how long. The tool is the quick stand-in."""
+
+import pytest
+
+from kit.hooked import Hooked
+from spineboard.jobs.run import Manifest
+
+pytestmark = pytest.mark.slow
+
+CRASH = 'if name.startswith("bad"):\n    os.abort()'
+
+
+def a_job_per_file(folder, names, **config):
+    campaign = Hooked(folder, dict.fromkeys(names, "T"), each_event=CRASH, **config)
+    for number, file in enumerate(campaign.campaign.files()):
+        campaign.run.write_manifest(f"infer-{number}", Manifest([file]))
+    return campaign
+
+
+def test_a_job_runs_another_jobs_file_to_gain_an_escort(tmp_path):
+    campaign = a_job_per_file(tmp_path, ["bad", "good", "other"])
+    job = campaign.submit(["bad"])
+    assert (job.finished, job.again) == ({"bad"}, None)
+    assert len(campaign.summary("bad")["quarantined"]) == 1
+    assert sum(campaign.summary(name) is not None for name in ("good", "other")) == 1
+    assert campaign.submit(["good", "other"]).finished == {"good", "other"}
+    assert [len(campaign.summary(name)["attempts"]) for name in ("good", "other")] == [1, 1]
+
+
+def test_with_no_good_event_in_the_run_each_file_is_held_once(tmp_path):
+    campaign = a_job_per_file(tmp_path, ["bad1", "bad2"])
+    assert campaign.submit(["bad1"]).held == {"bad1"}
+    made = campaign.summary("bad2")
+    assert made["status"] == "failed" and not made["quarantined"]
+    assert campaign.submit(["bad2"]).held == {"bad2"}
+    assert campaign.summary("bad2")["attempts"] == made["attempts"]
+
+
+def test_a_tool_that_fails_on_everything_still_brakes_the_run(tmp_path):
+    campaign = a_job_per_file(tmp_path, [f"bad{n}" for n in range(4)], brake_after=2)
+    job = campaign.submit()
+    assert len(job.held) == 2 and campaign.run.notes("brakes/infer")
+    assert sum(campaign.summary(f"bad{n}") is not None for n in range(4)) == 2
