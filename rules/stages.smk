@@ -19,7 +19,7 @@ for stage in wiring.stages:
         threads: wiring.pack_threads(stage)
         resources:
             bad_nodes=wiring.bad_nodes,
-            avoided_nodes=wiring.pack_avoids(stage),
+            avoided_node=wiring.pack_avoids(stage),
             nothing_to_do=wiring.pack_is_idle(stage),
         params:
             job=wiring.job,

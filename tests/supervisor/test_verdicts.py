@@ -16,7 +16,7 @@ from kit.wrapper import wait_for
 from spineboard.core.errors import TryAgain
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import BAD_NODES, Manifest, Run
-from spineboard.jobs.waiting import nodes_to_avoid
+from spineboard.jobs.waiting import node_to_avoid
 from spineboard.policy.odds import ALLOWED
 
 pytestmark = pytest.mark.slow
@@ -105,7 +105,7 @@ def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_pa
     site.faults.set([Rule("raise", any_of=[10], text=OUT_OF_MEMORY)])
     with pytest.raises(TryAgain, match="1 file left, for another node"):
         site.submit("small", "0,1")
-    assert nodes_to_avoid(site.run, "infer", "infer-0001") == {"small"}
+    assert node_to_avoid(site.run, "infer", "infer-0001") == "small"
     assert not site.run.notes(BAD_NODES) and not rows(tmp_path)
     site.faults.set()
     before = len(site.faults.batches)

@@ -104,7 +104,7 @@ class Executor(official.Executor):  # type: ignore[misc]
             "workdir": self.workflow.workdir_init,
         }
         self._failed_nodes.update(filter(None, job.resources.get("bad_nodes", "").split(",")))
-        avoided = filter(None, job.resources.get("avoided_nodes", "").split(","))
+        avoided = filter(None, [job.resources.get("avoided_node")])
         excluded = set(map(shlex.quote, self._failed_nodes.union(avoided)))
         command = get_submit_command(job, values, self._settings, excluded)
         return f"{command}{set_gres_string(job)}"

@@ -14,16 +14,17 @@ from spineboard.stages import STAGES
 from spineboard.store import lease
 from spineboard.supervisor.stopping import EscortWanted
 
-# How long a job stays while other processes work towards an escort, and between two of them.
+# How long a job that could come back waits on other processes, and any job between two of them.
 PATIENCE_SECONDS, GAP_SECONDS = 600.0, 10.0
 # Later submissions no longer leave to wait for the stage before.
 _PATIENT_SUBMISSIONS = 3
 
 
-def nodes_to_avoid(run: Run, stage: str, pack: str) -> set[str]:
-    """Return the nodes that have given their opinion of one of a pack's files."""
+def node_to_avoid(run: Run, stage: str, pack: str) -> str | None:
+    """Return the node that last asked for a second opinion of one of a pack's files."""
     files = run.manifest(pack).files if (run.folder / "referred").exists() else []
-    return {node for file in files for node in run.notes(_referrals(stage, file.name))}
+    notes = [note for file in files for note in run.notes(_referrals(stage, file.name))]
+    return max(notes).partition(" ")[2] if notes else None
 
 
 def _referrals(stage: str, name: str) -> str:
@@ -57,7 +58,7 @@ class Referrals:
             return False
         self.names.add(name)
         with contextlib.suppress(OSError):
-            self._run.note(_referrals(self._stage, name), node_name())
+            self._run.note(_referrals(self._stage, name), f"{time.time():.3f} {node_name()}")
         return True
 
 
@@ -138,9 +139,10 @@ class WaitingRoom:
                 self._seen.add(guest.name)
                 return [guest]
             active = now if len(free) < len(others) else active
-            if not others or now - active > GAP_SECONDS or now - began > PATIENCE_SECONDS:
-                if others and self._may_return:
-                    return []
+            idle = now - active > GAP_SECONDS
+            if others and self._may_return and (idle or now - began > PATIENCE_SECONDS):
+                return []
+            if idle or not others:
                 break
             if stop.wait(1):
                 return []

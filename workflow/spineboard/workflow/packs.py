@@ -11,7 +11,7 @@ from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard import WORKFLOW_DIR
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import BAD_NODES, Run, pack_name
-from spineboard.jobs.waiting import nodes_to_avoid
+from spineboard.jobs.waiting import node_to_avoid
 from spineboard.stages import STAGES
 
 Inputs = Callable[[Any], list[str]]
@@ -83,11 +83,8 @@ class Packs:
         return ",".join(sorted(self.run.notes(BAD_NODES))) or None
 
     def pack_avoids(self, stage: str) -> Callable[[Any], str | None]:
-        """Return the nodes to keep one pack off, since its files want a second opinion."""
-        return lambda wildcards: (
-            ",".join(sorted(nodes_to_avoid(self.run, stage, pack_name(stage, wildcards.pack))))
-            or None
-        )
+        """Return the node to keep one pack off, since its files want a second opinion."""
+        return lambda wildcards: node_to_avoid(self.run, stage, pack_name(stage, wildcards.pack))
 
     def pack_priority(self, stage: str) -> int:
         """On one machine the earlier stages go first, so that a file can always gain an escort."""
