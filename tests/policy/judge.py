@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from policy.fault_plans import cannot_pass, draw_faults
-from policy.simulation import Simulation
+from policy.simulation import NODE_FAULT, Simulation
 from spineboard.config import Recovery
 from spineboard.policy import Finish, Need, Stop
 
@@ -51,9 +51,9 @@ def excuse(simulation, stop, bad):
         assert simulation.history.referred.keys() <= bad | faults.large, "an innocent was referred"
         return "second opinion"
     if stop.blame == "file":
-        assert not ledger.written and not ledger.quarantined
         if simulation.runs < faults.lenders_from:
             return "waited for an escort"
+        assert not ledger.written and not ledger.quarantined
         assert not faults.lenders, "held, though the campaign has a good event"
         return "held with nothing to borrow"
     assert stop.blame == "node"
@@ -62,6 +62,8 @@ def excuse(simulation, stop, bad):
         return "GPU retired"
     if simulation.history.failure["blame"] == "node":
         return "the log named the node"
+    if simulation.place in faults.small_places and faults.large & {*simulation.last_batch.escort}:
+        return "too small for a control"
     misbehaves = simulation.place in faults.flaky or faults.spell or len(faults.one_offs) > 1
     assert misbehaves, "a sound node was given up"
     return "node given up"
@@ -86,6 +88,9 @@ def check(seed):
         if isinstance(decision, Stop):
             seen.add(reason := excuse(simulation, decision, bad))
             hopeless = not (good or faults.lenders) and reason != "waited for an escort"
+            # A log that blames the node needs the opinions of two that can run a control.
+            two_needed = NODE_FAULT in faults.guilty.values() and faults.nodes == 2
+            hopeless |= two_needed and reason == "too small for a control"
             if hopeless or reason == "over the loss limit":
                 break
         simulation.move(decision)

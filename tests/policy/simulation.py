@@ -266,6 +266,7 @@ class Simulation:
         """Report a batch, and return the failure that strikes whatever is in it."""
         faults, number, node_is_bad = self.faults, self.batches, self.node_is_bad
         self.trace.append((batch, workers))
+        self.last_batch = batch
         self.record("batch", role=batch.role, keep=batch.keep, escort=batch.escort, workers=workers)
         self.batches += 1
         if number in faults.kills:

@@ -127,12 +127,19 @@ class Batches(Strategy):
         return Plan([escorted(Role.BULK, keep, escort) for keep in keeps], why, pace.workers)
 
     def guesses(self, passed: Mapping[int, int | None]) -> list[Positions]:
-        guesses = []
-        for group in chunks(list(passed), self.facts.pace.size):
-            best = max(group, key=lambda p: passed[p] or 0)
+        guesses, ranked = [], sorted(passed, key=lambda p: -(passed[p] or 0))
+        for group in chunks(ranked, self.facts.pace.size):
             # One event that yielded particles is quicker, and most likely enough.
-            guesses += [(best,), group] if passed[best] else [group]
+            guesses += [group[:1], group] if passed[group[0]] else [group]
+        if ranked and ranked[0] < 0:
+            # A loan has passed as a whole, whatever size this file has come down to.
+            guesses.insert(1 if passed[ranked[0]] else 0, tuple(passed))
         return guesses
+
+    def short_of_escorts(self) -> bool:
+        facts = self.facts
+        lonely = bool(facts.accused()) and len(best_escorts(facts)) == 1
+        return lonely and not next_proof(facts, accusing=True)
 
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
         """Other batches escape a bad event, single events a fault of size, and halves either."""
@@ -152,6 +159,9 @@ class Batches(Strategy):
         if facts.pace.one_at_a_time and suspects[0][0] not in self._failed_alone:
             alone = [p for group in suspects for p in group if p not in self._failed_alone]
             return Plan([Batch(Role.BULK, (p,)) for p in alone], "running events one at a time")
+        if facts.pace.one_at_a_time and facts.court.tally.crashes and not accused:
+            # Company has never passed, and crashes come by chance, so this most often clears it.
+            return _alone(suspects[0][0])
         if proof := next_proof(facts, accusing=bool(accused)):
             return _prove(proof, "proving an escort, to try the suspects beside it")
         if not (escorts := best_escorts(facts)):

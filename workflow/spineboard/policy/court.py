@@ -149,9 +149,8 @@ class Court:
         for dossiers in self._dossiers.values():
             dossiers.pop(position, None)
 
-    def node_fault_follows(self, positions: Iterable[int]) -> bool:
-        """Note a log that blames the node, and say whether an event had one elsewhere too."""
-        places = [self._node_faults[position] for position in positions]
-        for seen in places:
-            seen.add(self.here)
-        return any(len(seen) > 1 for seen in places)
+    def node_fault_follows(self, positions: Sequence[int]) -> bool:
+        """Note a log that blames the node, and say whether an event has failed elsewhere too."""
+        for position in positions:
+            self._node_faults[position].add(self.here)
+        return any(len(self._node_faults[p]) > 1 or self.opinions.get(p) for p in positions)

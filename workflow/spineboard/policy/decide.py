@@ -1,6 +1,7 @@
 """The next plan or the verdict, as a pure function of the history."""
 
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.history import OUTSIDE, History, must_repeat
@@ -32,9 +33,11 @@ def loss_limit(history: History, limits: Limits) -> int:
 
 
 def wants_loan(history: History) -> bool:
-    """Say whether it is time to borrow good events, since the file has shown none of its own."""
-    if history.known_good or history.loans or history.ledger.total is None:
+    """Say whether it is time to borrow good events, since the file has too few of its own."""
+    if history.loans or history.ledger.total is None:
         return False
+    if history.known_good:
+        return history.strategy.short_of_escorts()
     # Looking within the file gets one try, if there is anything else to look at.
     tries = 1 if history.ledger.total == 1 else 2
     failed = max(history.searched.total(), history.failures_in_a_row - history.startup_failures)
@@ -70,6 +73,8 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
         return _search(history, left, around)
     if _needs_control(history):
         return strategy.controls(1)
+    if around.escort_may_come and wants_loan(history):
+        return Stop("file", "it has too few good events to judge the others by", Need.ESCORT)
     if suspects := history.open_suspects():
         return strategy.try_suspects(suspects, limits, around)
     return strategy.bulk(left)
@@ -105,7 +110,7 @@ def _nothing_passes(history: History, why: str) -> Stop:
     if history.known_good:
         return Stop("node", "nothing passes any more")
     blames_node = history.failure is not None and history.failure["blame"] == "node"
-    if blames_node or any(history.searched[(*loan,)] for loan in history.loans):
+    if blames_node or any(min(batch) < 0 for batch in +history.searched):
         return Stop("node", "nothing passes here, not even work that passed elsewhere")
     return Stop("file", why, Need.ESCORT)
 
@@ -117,8 +122,8 @@ def _search(history: History, left: list[int], around: Around) -> Plan | Stop:
     if not (suspects or history.loans):
         return strategy.bulk(left)
     # Events that passed in another file, or before the journal was lost, are the best guess.
-    guesses = [guess for loan in history.loans for guess in strategy.guesses(loan)]
-    guesses += strategy.guesses(history.yields)
+    in_turn = chain(*zip_longest(*map(strategy.guesses, history.loans)))
+    guesses = [*filter(None, in_turn), *strategy.guesses(history.yields)]
     guess = min(guesses, key=history.searched.__getitem__, default=None)
     if guess and (history.searched[guess] < REPEATS or len(left) == 1):
         return Plan([Batch(Role.PROOF, (), guess)], "running events that have passed before")

@@ -33,6 +33,12 @@ def next_proof(facts: Facts, accusing: bool) -> Positions | None:
         for half in chunks(proven[0], (len(proven[0]) + 1) // 2):
             if half not in rejected:
                 return half
+    if accusing and len(proven) == 1:
+        for loan in facts.loans:
+            best = max(loan, key=lambda position: loan[position] or 0)
+            escort = (best,) if loan[best] else tuple(loan)
+            if escort not in rejected and set(escort).isdisjoint(proven[0]):
+                return escort
     allowed = 2 if not proven else 6 if accusing else 1
     if len(proven) >= 2 or len(rejected) >= allowed:
         return None

@@ -38,6 +38,7 @@ class Facts:
         # Batches that passed in other files, and what their events yielded there.
         self.loans: list[dict[int, int | None]] = []
         self.referred: dict[int, Need] = {}
+        self.proven_in_this_run: set[Positions] = set()
         self.rejected: set[Positions] = set()
         self.control_seconds: float | None = None
         self.failure: Record | None = None

@@ -171,8 +171,10 @@ class History(Facts):
         if events:
             self.failures_in_a_row = self.control_failures = self.input_failures = 0
             self.pace.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
-            if (len(events) == 1 or not kept) and events not in self.proven:
-                self.proven.append(events)
+            if len(events) == 1 or not kept:
+                self.proven_in_this_run.add(events)
+                if events not in self.proven:
+                    self.proven.append(events)
         self.strategy.passed(batch, kept, record["part"])
         self.age += 1
 

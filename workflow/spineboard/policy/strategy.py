@@ -52,6 +52,10 @@ class Strategy(ABC):
     def guesses(self, passed: Mapping[int, int | None]) -> list[Positions]:
         """Return batches that should pass, given events that once did and what they yielded."""
 
+    def short_of_escorts(self) -> bool:
+        """Say whether a suspect would be judged beside one escort only, for want of another."""
+        return False
+
     @abstractmethod
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
         """Plan the batch most likely to pass, when none has yet."""
@@ -67,7 +71,9 @@ class Strategy(ABC):
     def controls(self, count: int) -> Plan:
         """Plan known good work."""
         facts = self.facts
-        work = min(facts.proven, key=len, default=facts.known_good)
+        # What passed only elsewhere may be too large here.
+        here = [work for work in facts.proven if work in facts.proven_in_this_run]
+        work = min(here or facts.proven, key=len, default=facts.known_good)
         why = "running known good work, to tell a bad event from a bad node"
         return Plan([Batch(Role.CONTROL, (), work)] * count, why)
 
