@@ -78,7 +78,7 @@ class Site:
         self.campaign, self.run = kit.load(folder), Run(folder / Run.new().folder)
         self.run.begin(self.campaign, "stop", {}, retries=retries)
         self.run.write_manifest("infer-0001", Manifest(self.campaign.files()))
-        self.output = self.campaign.output(self.campaign.files()[0], "infer")
+        self.output = folder / "results/a.MLRECO_SPINE.hdf5"
 
     def submit(self, node, gpus, name="infer-0001"):
         place = {"SLURMD_NODENAME": node, "CUDA_VISIBLE_DEVICES": gpus}
@@ -118,7 +118,7 @@ def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_pa
 def test_an_event_too_large_only_beside_two_neighbours_is_written(tmp_path, clean):
     site, gate = Site(tmp_path, neighbours="bc"), tmp_path / "gate"
     too_large = Rule("raise", any_of=[10], crowded=True, text=OUT_OF_MEMORY)
-    site.faults.set([Rule("wait", until=gate), too_large], seconds_per_batch=0.3)
+    site.faults.set([Rule("wait", until=gate), too_large], seconds_per_batch=0.2)
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(site.submit, "only", "0")
         try:

@@ -183,6 +183,18 @@ def test_a_bad_node_is_left_out_of_later_submissions(cluster):
     assert agreed(cluster.folder).quarantined == []
 
 
+def test_a_pack_that_wants_a_second_opinion_is_kept_off_its_node(cluster):
+    text = "CUDA error: uncorrectable ECC error encountered"
+    cluster.faults.set(rules=[Rule("raise", any_of=[3], text=text)])
+    kit.edit(cluster.folder, inputs=["flow/night/healthy.FLOW.hdf5"])
+    # There is no other GPU node, so Slurm refuses, and the event stays unjudged.
+    assert cluster.start().wait() == 1
+    said = cluster.log.read_text()
+    assert "1 file left, for another node" in said and "--exclude=gpu1" in said
+    assert not list(cluster.folder.glob(".snakemake/spineboard/*/bad-nodes"))
+    assert agreed(cluster.folder).quarantined == []
+
+
 def test_damaged_and_missing_inputs_get_no_gpu_and_then_no_job_until_asked(cluster):
     (cluster.folder / "cut.FLOW.hdf5").write_bytes(b"\x89HDF\r\n\x1a\n")
     (cluster.folder / "files.txt").write_text("cut.FLOW.hdf5\nabsent.FLOW.hdf5\n")
