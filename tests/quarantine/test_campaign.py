@@ -111,12 +111,11 @@ def test_a_converted_row_goes_on_through_spine(scene):
     assert "Nothing to be done" in snakemake(scene)
 
 
-def test_with_no_config_and_no_journal_spine_runs_the_whole_file(scene):
+def test_a_retry_needs_no_config_and_no_journal(scene):
     state = scene.folder / "results/tmp/spineboard"
     (scene.folder / "config.yaml").unlink()
     (state / "infer/night/run 7/journal.jsonl").unlink()
     said = scene.quarantine("retry", "--all", "--state", state, env={FIXED: "all"})
-    assert "the whole file runs again" in said.stderr
     assert said.stdout.count("folded back") == 2
     assert events.trigger_ids(scene.folder / OUTPUT) == [0, 2, 3, 4, 5, 6, 7]
     assert spine_hdf5.read_record(scene.folder / OUTPUT)["missing_upstream"] == []

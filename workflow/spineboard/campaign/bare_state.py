@@ -17,7 +17,7 @@ from spineboard.supervisor.facts import Place
 
 def recorded(folder: str) -> Summary | None:
     """Return a state folder's name, paths and settings as they are today, if it still tells."""
-    if (made := summary.read(folder)) is None:
+    if (made := summary.read(folder, for_paths=True)) is None:
         runs = [record for record in Journal(Path(folder)).records if "place" in record]
         if not runs:
             return None
@@ -63,19 +63,19 @@ class BareState(Subject):
         self.stages = tuple(
             name for name in STAGES if any(p.stage == name for p in makers.values())
         )
-        self._chains: dict[File, list[Place]] = {}
+        self._chains: dict[str, list[Place]] = {}
         for output in makers.keys() - {place.source for place in makers.values()}:
             chain = [makers[output]]
             while (before := makers.get(chain[0].source)) and before not in chain:
                 chain.insert(0, before)
-            self._chains[File(chain[-1].state, chain[0].source)] = chain
+            self._chains[chain[-1].state] = chain
 
     def files(self) -> list[File]:
-        """One input may have gone to several outputs, so each is named by its state folder."""
-        return sorted(self._chains)
+        """One input may have gone to several outputs, so a file's path is its state folder."""
+        return sorted(File(chain[-1].name, state) for state, chain in self._chains.items())
 
     def places(self, file: File) -> list[Place]:
-        return self._chains[file]
+        return self._chains[file.path]
 
     def changed(self, changes: Changes) -> "BareState":
         other = copy.copy(self)

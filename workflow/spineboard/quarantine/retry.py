@@ -1,6 +1,7 @@
 """Run quarantined events again after a fix. The supervisor folds back those that pass."""
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,14 +63,17 @@ def run(
         request.save()
     asked = [(event["id"], event["time"]) for request in requests for event in request.events]
     for stage in subject.stages:
-        # Files with like settings share their jobs.
-        groups: dict[str, list[File]] = {}
+        # Files with like settings share their jobs, which know each by its name at this stage.
+        groups: dict[tuple[str, int], list[File]] = {}
+        seen: Counter[str] = Counter()
         for request in requests:
             try:
                 if _has_work(subject, request, stage) and (own := request.found.at(stage)):
                     tool = subject.stage_for(own.place)
                     key = f"{tool.settings.model_dump_json()} {tool.base} {tool.root}"
-                    groups.setdefault(key, []).append(request.found.file)
+                    file = request.found.file._replace(name=own.place.name)
+                    seen[file.name] += 1
+                    groups.setdefault((key, seen[file.name]), []).append(file)
             except FileError as error:
                 errors.append(error)
         for files in groups.values():

@@ -15,9 +15,14 @@ def write(folder: Path, summary: Summary) -> None:
     stored.save(folder / NAME, summary)
 
 
-def read(folder: Path | str) -> Summary | None:
-    """Return a state folder's summary, or None if it has none or a damaged one."""
-    return stored.load_cache(f"{folder}/{NAME}", Summary)
+def read(folder: Path | str, for_paths: bool = False) -> Summary | None:
+    """Return a state folder's summary, or None if it has none or its counts cannot be trusted."""
+    made = stored.load_cache(f"{folder}/{NAME}", Summary)
+    # In mid fold-back, release 1.0.0 called a file complete and counted what its output lacked.
+    if made and made["status"] == "complete" and "stamps" not in made and not for_paths:
+        accounted = made["written"] + len(made["dropped"]) + len(made["quarantined"])
+        return made if accounted == made["entries"] else None
+    return made
 
 
 def folders(root: Path | str) -> Iterator[str]:
@@ -63,6 +68,11 @@ def within(path: str, base: str) -> str:
 
 def base_today(summary: Summary, folder: Path | str) -> str:
     """Return where the summary's `base` is now, if it has moved together with the state."""
+    if "state" not in summary and not Path(folder).is_relative_to(summary["base"]):
+        # Release 1.0.0 did not record where the state lay, so the output must show it.
+        output = within(summary["output"], summary["base"])
+        above = (str(up) for up in Path(folder).parents if os.path.isfile(f"{up}/{output}"))
+        return next(above, summary["base"])
     moved = str(folder).removesuffix(f"/{summary.get('state')}")
     return summary["base"] if moved == str(folder) else moved
 
