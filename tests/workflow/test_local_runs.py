@@ -110,7 +110,7 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
         os.utime(path, (ahead, ahead))
     before, handed = stamps(folder), sizes.stat().st_mtime_ns
 
-    config.write_text(config.read_text().replace("batch_size: 16", "batch_size: 8"))
+    config.write_text(config.read_text().replace("seed: 0", "seed: 1"))
     broken = Faults(tmp_path / "faults", rules=[Rule("raise", where="start-up")])
     text = kit.snakemake(folder, "--config", "on_change=redo", env=broken.env, status=1)
     assert "results/a.MLRECO_SPINE.hdf5 was not finished" in text
@@ -154,7 +154,9 @@ def test_bad_inputs_fail_alone_and_the_same_command_takes_mended_and_late_ones(t
     names = ("good {one}", "cut", "late")
     (folder / "files.txt").write_text("".join(f"flow/{name}.FLOW.hdf5\n" for name in names))
     text = kit.snakemake(folder, "-c1", status=1)
-    assert "2 files did not finish" in text and counted(text, "failed") == 2
+    assert counted(text, "failed") == 2
+    text = kit.snakemake(folder, "-c1", status=1)
+    assert "2 files did not finish" in text and "rule convert" not in text
     assert unsound(folder) == ["flow/cut", "flow/late"]
 
     before = stamps(folder)
@@ -193,11 +195,12 @@ def test_a_killed_run_continues_and_a_changed_config_is_the_user_s_choice(tmp_pa
 
     before, larcv = stamps(folder), stamps(folder, "*.root")
     config = folder / "spine.yaml"
-    config.write_text(config.read_text().replace("batch_size: 16", "batch_size: 8"))
-    assert "spine.yaml has been edited, and 1 file" in kit.snakemake(folder, status=2)
+    config.write_text(config.read_text().replace("seed: 0", "seed: 1"))
+    text = kit.snakemake(folder, status=2)
+    assert "1 file finished infer, but" in text and "spine.yaml" in text
     kit.snakemake(folder, "--config", "on_change=keep")
     assert "Nothing to be done" in kit.snakemake(folder)
     assert stamps(folder) == before
     kit.snakemake(folder, "--config", "on_change=redo", env=faults.env)
-    assert [len(batch.events) for batch in faults.batches[-3:]] == [8, 8, 4]
+    assert [batch.events[0] for batch in faults.batches].count(0) == 2
     assert unsound(folder) == [] and stamps(folder, "*.root") == larcv

@@ -23,13 +23,13 @@ def slurm(*words):
 
 
 class Cluster:
-    """A demo campaign of 12 files, and the controllers that were started on it."""
+    """A demo campaign, and the controllers that were started on it."""
 
-    def __init__(self, tmp_path):
+    def __init__(self, tmp_path, files):
         self.folder = tmp_path / 'it\'s "$é" [1] {x}'
         self.faults, self.gate = Faults(tmp_path / "faults"), tmp_path / "gate"
         self.log, self.controllers = tmp_path / "controller.log", []
-        assert cli.main(["init", str(self.folder), "--demo", "--files", "12"]) == 0
+        assert cli.main(["init", str(self.folder), "--demo", "--files", str(files)]) == 0
 
     def set(self, **variables):
         path = self.folder / "nersc" / "profile.yaml"
@@ -75,8 +75,8 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
+def cluster(tmp_path, request):
+    cluster = Cluster(tmp_path, files=getattr(request, "param", 4))
     yield cluster
     cluster.gate.touch()
     for controller in cluster.controllers:
@@ -86,6 +86,7 @@ def cluster(tmp_path):
         subprocess.run(["scancel", "--quiet", *jobs], check=False)
 
 
+@pytest.mark.parametrize("cluster", [12], indirect=True)
 def test_the_unedited_demo_finishes_in_two_jobs_on_four_gpus(cluster):
     cluster.start()
     cluster.finishes(quarantined=2)
@@ -119,7 +120,7 @@ def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
     assert cluster.says(cluster.jobs("infer")[0], "stopped ahead of its time limit")
     logs = sorted(cluster.folder.glob(".snakemake/spineboard/*/logs/infer-0001.*.log"))
     first, second = (log.read_text() for log in logs)
-    assert "time limit is near" in first and "SIG" not in first and "12 of 12 finished" in second
+    assert "time limit is near" in first and "SIG" not in first and "4 of 4 finished" in second
 
 
 def test_a_pack_of_release_1_0_0_s_profile_is_warned_of_a_shortened_limit(cluster):
@@ -153,7 +154,7 @@ def test_a_cancelled_pack_is_submitted_again_and_then_feeds_a_rule_of_the_user_s
     slurm("scancel", job := cluster.start_and_pause())
     cluster.finishes_with_no_batch_repeated()
     assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was cancelled")
-    assert len((cluster.folder / "sizes.txt").read_text().splitlines()) == 12
+    assert len((cluster.folder / "sizes.txt").read_text().splitlines()) == 4
 
 
 def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster):
