@@ -1,8 +1,14 @@
 """A bad GPU is retired while the others work on. The GPUs are only names here."""
 
 import pytest
+import yaml
 
+from kit import campaign as kit
+from kit.compare import differences
+from kit.faults import Faults, Rule
 from kit.hooked import Hooked
+from kit.spine import make_input, write_config
+from kit.state import summaries
 from spineboard.campaign.layout import File
 from spineboard.jobs.dispatch import Dispatch
 from spineboard.jobs.run import BAD_NODES
@@ -68,6 +74,36 @@ def test_a_broken_set_up_goes_round_the_gpus_only_once(tmp_path, make):
     job = campaign.submit()
     assert job.held == set("abcd") and not job.again
     assert len(list(tmp_path.glob("launch-*"))) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        pytest.param({"share": 0.3}, "far more often than the others", id="flaky"),
+        pytest.param({"from_batch": 44}, "work that passed before now fails", id="dying"),
+    ],
+)
+def test_real_spine_finishes_a_pack_beside_a_bad_gpu(tmp_path, fault, why):
+    for name in "ab":
+        make_input(tmp_path / f"in/{name}.h5", "T" * 40)
+    write_config(tmp_path / "spine.yaml", batch_size=1, workers=0)
+    spine = {"config": "spine.yaml", "files_per_job": 2}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"inputs": ["in/*.h5"], "spine": spine}))
+    # The sound GPU gets through its file first, however the machine shares out its time.
+    root = kit.load(tmp_path).state_root
+    lag = Rule("wait", gpu="bad", until=root / "times-infer.json")
+    faults = Faults(tmp_path / "faults", rules=[lag, Rule("segfault", gpu="bad", **fault)])
+
+    said = kit.run_here(tmp_path, faults.env | {"CUDA_VISIBLE_DEVICES": "good,bad"})
+
+    [retired] = (line for line in said if "is retired" in line)
+    assert "GPU bad of" in retired and why in retired
+    made = sorted((each for _, each in summaries(root)), key=lambda each: len(each["attempts"]))
+    assert [(each["status"], each["written"]) for each in made] == [("complete", 40)] * 2
+    undisturbed, moved = ([attempt["gpu"] for attempt in each["attempts"]] for each in made)
+    assert undisturbed == ["good"] and (moved[0], moved[-1]) == ("bad", "good")
+    assert differences(*tmp_path.glob("results/*.hdf5")) == []
 
 
 def test_a_second_opinion_goes_to_another_gpu_and_retires_none():
