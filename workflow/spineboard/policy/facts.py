@@ -33,6 +33,7 @@ class Facts:
         self.known_good: Positions = ()
         self.proven: list[Positions] = []
         self.searched: Counter[Positions] = Counter()
+        self.failed_controls: Counter[Positions] = Counter()
 
     def _start_run(self) -> None:
         # Batches that passed in other files, and what their events yielded there.

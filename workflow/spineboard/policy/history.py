@@ -231,6 +231,7 @@ class History(Facts):
             self.pace.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
         elif role == Role.CONTROL:
             self.rejected.clear()
+            self.failed_controls[crash.escort] += 1
             if crash.first:
                 # If no control passes after it, the node has gone bad, which is not chance.
                 self.control_failures += 1

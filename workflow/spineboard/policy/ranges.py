@@ -64,6 +64,9 @@ class Ranges(Strategy):
     def guesses(self, passed: Mapping[int, int | None]) -> list[Positions]:
         return chunks(list(passed), 1)
 
+    def known_work(self) -> list[Positions]:
+        return super().known_work() + self.guesses(self.facts.yields)
+
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
         taken = {position for group in suspects for position in group}
         if self.facts.failures_in_a_row < REPEATS:

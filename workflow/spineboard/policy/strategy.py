@@ -68,12 +68,17 @@ class Strategy(ABC):
     def blame_start(self, exception: bool) -> str:
         """Say what is at fault when the tool keeps failing as it starts."""
 
+    def known_work(self) -> list[Positions]:
+        """Return batches that have passed, cheapest first."""
+        return sorted(self.facts.proven, key=len) or [self.facts.known_good]
+
     def controls(self, count: int) -> Plan:
         """Plan known good work."""
         facts = self.facts
-        # What passed only elsewhere may be too large here.
         here = [work for work in facts.proven if work in facts.proven_in_this_run]
-        work = min(here or facts.proven, key=len, default=facts.known_good)
+        # What has passed only elsewhere may be too large here, so each gets its turn.
+        others = sorted(self.known_work(), key=facts.failed_controls.__getitem__)
+        work = min(here, key=len) if here else others[0]
         why = "running known good work, to tell a bad event from a bad node"
         return Plan([Batch(Role.CONTROL, (), work)] * count, why)
 
