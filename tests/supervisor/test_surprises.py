@@ -100,19 +100,29 @@ def test_input_replaced_during_the_run_is_not_mixed(stage, tmp_path, on_message)
 
 
 def test_unreadable_sizes_only_cost_a_hint(stage, tmp_path, monkeypatch):
+    task, sizes = make_task(tmp_path), events.sizes
+
     def unreadable(path):
-        raise FileError(f"{path} has a bad reference")
+        if path == task.source:
+            raise FileError(f"{path} has a bad reference")
+        return sizes(path)
 
     monkeypatch.setattr(events, "sizes", unreadable)
     write_config(tmp_path, crash_on=2)
-    task = make_task(tmp_path)
     Supervisor(stage).run(task)
     assert spine_hdf5.read_scalars(task.output, "index") == [0, 1, 3, 4]
 
 
 def test_work_stops_when_the_lease_is_lost(stage, tmp_path, monkeypatch):
     task = make_task(tmp_path, pattern="T" * 200)
-    monkeypatch.setattr(Lease, "lost", property(lambda _: any(task.state.glob("parts/*.h5"))))
+    check = Lease.check
+
+    def broken_once_work_has_begun(lease):
+        if any(task.state.glob("parts/*.h5")):
+            (task.state / "lease").unlink(missing_ok=True)
+        check(lease)
+
+    monkeypatch.setattr(Lease, "check", broken_once_work_has_begun)
     with pytest.raises(TryAgain, match="took it over"):
         Supervisor(stage).run(task)
     assert sum(p.read_text().count('"done"') for p in task.state.glob("parts/*.progress")) < 200
