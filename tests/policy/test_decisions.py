@@ -38,6 +38,7 @@ LAUNCH_TABLE = {
     "sparse last batch": (Faults(sparse=frozenset(range(96, 100))), [], 2),
     "guilty event": (Faults(guilty=segfaults(40)), [40], 5),
     "sparse neighbours": (Faults(guilty=segfaults(40), sparse=frozenset(range(33, 47))), [40], 5),
+    "only sparse ones": (Faults(guilty=segfaults(40), sparse=frozenset(range(32, 48))), [40], 5),
     "one-off": (Faults(one_offs={3: sim.SEGFAULT}), [], 2),
     "loader, no workers": (Faults(workers=0, unloadable=segfaults(70)), [70], 5),
     "loader, dead worker": (Faults(unloadable={70: sim.WORKER_DIED}), [70], 6),

@@ -84,9 +84,12 @@ class Batches(Strategy):
     def _sparse(self, events: Positions) -> bool:
         """Say whether these events look sparse: they yielded nothing, and others do."""
         yields = self.facts.yields
-        return all(yields.get(p) == 0 for p in events) and any(yields.values())
+        return {yields.get(p) for p in events} == {0} and any(yields.values())
 
     def remedy(self, crash: Crash, role: str) -> bool:
+        if crash.crowded and crash.escort in (proven := self.facts.proven):
+            # It may be the escort that does not fit beside the neighbours, so another goes first.
+            proven.append(proven.pop(proven.index(crash.escort)))
         if crash.of_memory and len(crash.keep) > 1:
             self.facts.pace.shrink(crash.size)
             return True
@@ -195,8 +198,10 @@ class Batches(Strategy):
         if facts.control_seconds:
             most = min(most, int(CONTROL_SECONDS / facts.control_seconds))
 
-        # Controls between the first two trials tell a bad event from a bad spell.
-        if not (flaky or dossier.controls.passes):
+        # Controls between the first two trials of a kind tell a bad event from a bad spell.
+        just_alone = [not trial.escort for trial in dossier.trials]
+        second_alone = both and just_alone[-1] and sum(just_alone) == 1
+        if not flaky and not (dossier.latest if second_alone else dossier.controls).passes:
             return self.controls(max(1, min(BETWEEN, most)))
         # A tool that wears out fails late in any process, whatever the event.
         fresh = self._wears_out or (flaky and not any(trial.first for trial in beside))
@@ -204,7 +209,9 @@ class Batches(Strategy):
             return _beside(position, escorts, dossier, fresh)
         if not alone or (both and len(alone) <= needed) or REPEATS * len(alone) < len(company):
             return _alone(position)
-        if (len(company) <= needed and (both or len(company + alone) < needed + 2)) or (
+        # A crash among sparse events is no evidence. Controls make up for it, and cost no launch.
+        least = needed + 2 - self._sparse(self._neighbours(position, dossier.case))
+        if (len(company) <= needed and (both or len(company + alone) < least)) or (
             flaky and not any(trial.first for trial in beside)
         ):
             return _beside(position, escorts, dossier, fresh)
@@ -226,22 +233,26 @@ class Batches(Strategy):
             crashes = [case.crash, *crashes]
         return [c for c in crashes if c.size > 1], [c for c in crashes if c.size == 1]
 
-    def _company_passes(self, position: int, case: Case) -> bool:
-        events = {*case.crash.keep, *case.crash.escort} - {position}
-        return case.left == {position} and any(map(events.issuperset, self.facts.proven))
+    def _neighbours(self, position: int, case: Case | None) -> Positions:
+        """Return the rest of the batch that raised suspicion, once all of it has been cleared."""
+        if not case or case.left != {position}:
+            return ()
+        return tuple(p for p in case.crash.keep + case.crash.escort if p != position)
+
+    def _company_passes(self, position: int, case: Case | None) -> bool:
+        return any(map(set(self._neighbours(position, case)).issuperset, self.facts.proven))
 
     def _missing_proof(
         self, position: int, dossier: Dossier, escorts: list[Positions]
     ) -> Positions | None:
         """Return a batch that should pass, and whose passing makes more failures count."""
-        facts, case = self.facts, dossier.case
+        facts, rest = self.facts, self._neighbours(position, dossier.case)
         wanted = []
         if len(escorts[0]) >= facts.pace.largest_pass:
             wanted.append(escorts[0] + escorts[-1][-1:])
-        if case and case.left == {position} and not self._company_passes(position, case):
-            rest = tuple(p for p in case.crash.keep + case.crash.escort if p != position)
-            if rest and min(rest) >= 0 and not self._sparse(rest):
-                wanted.append(rest)
+        known = self._sparse(rest) or self._company_passes(position, dossier.case)
+        if rest and min(rest) >= 0 and not known:
+            wanted.append(rest)
         return next((proof for proof in wanted if proof not in facts.rejected), None)
 
 
