@@ -80,8 +80,8 @@ class Conversion:
 
     @property
     def summary(self):
-        [(_, found)] = summary.find(self.state)
-        return found
+        [folder] = summary.folders(self.state)
+        return summary.read(folder)
 
     def assert_holds(self, rows, dropped=(), lost=()):
         found = self.summary

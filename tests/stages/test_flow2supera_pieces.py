@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import uproot
 
-from spineboard.config import Flow2supera
+from spineboard.config import Flow2supera, Recovery
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.formats import larcv
 from spineboard.stage.base import BadPart
@@ -89,6 +89,14 @@ def test_thousands_of_parts_are_joined_in_order_by_short_command_lines(join_line
 def test_sound_parts_are_not_blamed_for_a_failure_of_hadd(join_lines, script, error):
     with pytest.raises(error, match="Finished work is kept"):
         join_lines(2, script)
+
+
+def test_a_hadd_that_hangs_gets_the_configured_time(converted):
+    stage, _, part = converted
+    stage.settings = Flow2supera(config="fsd_data", hadd="bash -c 'sleep 3000'")
+    stage.recovery = Recovery(startup_seconds=0.2)
+    with pytest.raises(SetupError, match=r"no progress for 0\.2 s"):
+        stage.merge([(part, 0, 3), (part, 0, 3)], part.with_name("all.root"))
 
 
 def test_the_version_is_read_beside_the_script(tmp_path):

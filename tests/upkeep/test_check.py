@@ -9,6 +9,7 @@ import yaml
 import kit
 from kit.finished import Folder, finished_copy
 from kit.spine import make_input, write_config
+from spineboard.campaign import consent
 from spineboard_demo.flow_file import write_flow
 from spineboard_demo.spine_config import spine_config
 
@@ -186,23 +187,26 @@ def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     counts, note, verdict = folder.command("check").splitlines()
     assert (counts, verdict) == ("4 files: 0 to convert, 0 to infer.", "Found no problems.")
     assert note.startswith("note: spine: ND_CAFMaker") and "enum labels" in note
-    (folder.path / "new.ckpt").write_bytes(b"weights")
-    changes = {"model.weight_path": "new.ckpt", "base.seed": 1}
-    write_config(folder.path / "spine.yaml", dataset="larcv", **changes)
     folder.configure(spine={"command": QUICK_SPINE}, flow2supera={"config": "2x2_data"})
-    convert, infer = problems(folder)
-    assert "flow2supera: since the earlier files were made, the resolved config changed." in convert
-    assert "spine 1.4.3 became stand-in; the resolved config changed; the weights changed" in infer
+    _, convert, infer, *advice = folder.command("check", status=2).splitlines()
+    assert convert.startswith("problem: 3 files finished convert, but flow2supera.config went")
+    assert infer.startswith("problem: 3 files finished infer, but spine.command went from")
+    assert advice == [*consent.CHOICES.splitlines(), "Found 2 problems."]
     folder.configure(on_change="keep")
-    assert folder.command("check").count("note: ") == 2
+    assert "problem: " not in folder.command("check")
 
 
-def test_a_change_that_a_run_would_refuse_is_foreseen(tmp_path_factory, capsys):
+def test_a_change_that_only_the_tool_can_tell_is_foreseen(tmp_path_factory, capsys):
     folder = finished_copy(tmp_path_factory, capsys)
-    (folder.campaign.state_root / "provenance-infer.json").unlink()
-    folder.configure(spine={"command": QUICK_SPINE})
+    # Python takes a release's version from the first record of it on the path.
+    record = folder.path / "newer/torch-99.dist-info/METADATA"
+    record.parent.mkdir(parents=True)
+    record.write_text("Name: torch\nVersion: 99\n")
+    folder.configure(spine={"env": {"PYTHONPATH": str(folder.path / "newer")}})
     [problem] = problems(folder)
-    assert "spine.command went from" in problem
+    assert (
+        "spine: since the work on the earlier files, torch " in problem and "became 99" in problem
+    )
 
 
 def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
@@ -217,7 +221,7 @@ def test_a_trial_starts_at_infer_once_all_is_converted(tmp_path, capsys):
     folder = Folder(tmp_path, capsys).write({"a": "TTTTTP"})
     convert(folder)
     said = folder.command("check", "--try", 2)
-    assert said.endswith("a.LARCV.root\ninfer: 2 events written\n")
+    assert "a.LARCV.root\ninfer: 2 events written\n" in said
 
 
 def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):

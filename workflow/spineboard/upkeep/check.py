@@ -156,5 +156,6 @@ def render(findings: Findings) -> str:
     lines = [f"{words.count(findings.files, 'file')}: {to_do}."]
     lines += [f"note: {note}" for note in findings.notes]
     lines += [f"problem: {problem}" for problem in findings.problems]
+    lines += findings.advice.splitlines()
     found = words.count(len(findings.problems), "problem") if findings.problems else "no problems"
     return "\n".join([*map(printable, lines), f"Found {found}."])

@@ -17,6 +17,7 @@ class Findings:
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    advice: str = ""
     files: int = 0
     to_do: dict[str, int] = field(default_factory=dict)
     samples: dict[str, list[Path]] = field(default_factory=dict)
@@ -49,4 +50,5 @@ def check_changes(campaign: Campaign, probes: dict[str, Probe], findings: Findin
     if left.on_change != "stop":
         findings.notes += [f"{text} `on_change: {left.on_change}` allows that." for text in changes]
     elif changes:
-        findings.problems.append("\n".join([*changes, consent.CHOICES]))
+        findings.problems += changes
+        findings.advice = consent.CHOICES
