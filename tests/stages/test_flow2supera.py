@@ -116,7 +116,7 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
     )
     with Supervisor(Flow2superaStage(settings, folder, job.state)) as supervisor:
         file = task.standalone("convert", job.source, job.output, job.state)
-        supervisor.run(file, retry=[event["id"]])
+        supervisor.run(file, retry=[(event["id"], event["time"])])
     job.assert_holds([0, 1, 3], dropped=[2])
     assert job.ranges[6:] == ["-s 1 -n 1"]
 
