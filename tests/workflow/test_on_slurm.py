@@ -54,7 +54,7 @@ class Cluster:
         self.faults.set(rules=[Rule("wait", nth_batch=2, until=self.gate, times=1)], fixed="all")
         kit.edit(self.folder, flow2supera={"parallel": 2}, spine={"parallel": 1})
         controller = self.start()
-        wait_for(lambda: self.faults.fired or controller.poll() is not None, "SPINE")
+        wait_for(lambda: self.faults.fired or controller.poll() is not None, "SPINE", 500)
         assert controller.poll() is None, self.log.read_text()
         return self.jobs("infer")[0]
 

@@ -86,6 +86,16 @@ def test_an_sbatch_that_went_through_unheard_is_found_by_its_name(flaky, slurm, 
     assert queued(job) == [job.id] and len(flaky.calls("sbatch")) == 1
 
 
+def test_a_request_that_was_turned_down_is_not_taken_for_the_job(flaky, slurm, new):
+    job = new()
+    nowhere = job.sbatch.replace("--hold", "--exclude=cpu1 --wrap=true")
+    assert subprocess.run(shlex.split(nowhere)).returncode
+    wait_for(lambda: "FAILED" in output("sacct", "-nX", f"--name={job.name}"), "its record")
+    flaky.next("sbatch", served(TIMED_OUT))
+    rounds(slurm, [job], 2)
+    assert queued(job) == [job.id] and not job.ended
+
+
 def test_a_request_that_is_served_after_its_repeat_is_cancelled(flaky, slurm, new):
     job = new()
     flaky.next("sbatch", TIMED_OUT)

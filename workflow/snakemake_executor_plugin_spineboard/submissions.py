@@ -158,7 +158,9 @@ class Slurm:
         for submission in sent:
             jobs = found[submission.name]
             if jobs and submission.in_doubt:
-                submission.id, submission.in_doubt = min(jobs, key=int), False
+                # Slurm keeps a request that it turned down as a failed job of the same name.
+                first = min(jobs.values(), key=lambda job: (job.state in _ENDINGS, int(job.id)))
+                submission.id, submission.in_doubt = first.id, False
                 self._resume("sbatch")
             if seen := jobs.pop(submission.id or "", None):
                 submission.polls_unseen = 0
