@@ -20,6 +20,7 @@ from spine.data import IndexBatch, TensorBatch
 from spineboard_demo import bugs, detector
 from spineboard_demo.products import header
 
+# As in a sum over no particles, a part may start at an integer and go on to a fraction.
 # At these entries two values have a fraction. At the others they are integers, in type too.
 FRACTIONAL = (0, 7, 9)
 

@@ -132,7 +132,8 @@ def recover(release, folder):
     first = result["attempts"][0]
     assert first["warm"] and first["written"] == 4, f"a warm process failed: {first['failure']}"
     assert [event["entry"] for event in result["quarantined"]] == [BAD_ENTRY]
-    assert differences(task.output, clean, without=[BAD_ENTRY]) == []
+    unlike = differences(task.output, clean, without=[BAD_ENTRY])
+    assert not unlike, unlike
     kept = [entry for entry in range(len(PATTERN)) if entry != BAD_ENTRY]
     stage.validate(task.output, task.source, kept, kept)
     ready = next(record for record in Journal(task.state).records if record["t"] == "ready")
