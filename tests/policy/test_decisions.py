@@ -48,7 +48,7 @@ LAUNCH_TABLE = {
     "first and last": (Faults(guilty=segfaults(0, 99)), [0, 99], 9),
     "crowded": (Faults(too_large_in_a_crowd=frozenset({40})), [], 6),
     "all sparse": (Faults(sparse=frozenset(range(100)), lenders=([False],)), [], 3),
-    "only event": (Faults(1, guilty=segfaults(0), lenders=([False],)), [0], 5),
+    "only event": (Faults(1, guilty=segfaults(0), lenders=([False],)), [0], 6),
 }
 
 

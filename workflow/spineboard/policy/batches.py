@@ -229,7 +229,9 @@ class Batches(Strategy):
     def _failures(self, position: int, dossier: Dossier) -> tuple[list[Crash], list[Crash]]:
         """Return a suspect's failures in company that passes without it, and those alone."""
         crashes, case = dossier.trials, dossier.case
-        if case and (case.crash.size == 1 or self._company_passes(position, case)):
+        # With workers it may be they that failed, so such a crash is no trial alone.
+        alone = case and case.crash.size == 1 and not case.crash.workers
+        if case and (alone or self._company_passes(position, case)):
             crashes = [case.crash, *crashes]
         return [c for c in crashes if c.size > 1], [c for c in crashes if c.size == 1]
 
