@@ -31,6 +31,8 @@ def launches_allowed(faults, names, runs):
     verdict = (
         150 if {"flaky", "age"}.intersection(names) else 40 if NOISY.intersection(names) else 16
     )
+    # Failures of unlike signatures count half.
+    verdict *= 2 if "misread" in names else 1
     places = min(3, faults.nodes * faults.gpus)
     suspects = cannot_pass(faults) | faults.large | faults.too_large_in_a_crowd
     verdicts = (len(suspects) + len(faults.pairs)) * (places * verdict + 3 * halvings * bisected)
@@ -69,6 +71,11 @@ def excuse(simulation, stop, bad):
     return "node given up"
 
 
+def unconfirmed_and_large(simulation):
+    opinions, large = simulation.opinions, simulation.faults.large - cannot_pass(simulation.faults)
+    return {event for event in large if len(opinions.get(event, ())) == 1}
+
+
 def check(seed):
     """Run the command until the file is settled. Count what happened on the way."""
     faults, names = draw_faults(seed)
@@ -78,6 +85,11 @@ def check(seed):
     seen = set()
     for _ in range(MOST_RUNS):
         decision = simulation.run()
+        if faults.nodes == 1 and (alone := unconfirmed_and_large(simulation)):
+            # Every GPU that could hold them has been given up.
+            assert simulation.retired >= {(0, gpu) for gpu in range(1, faults.gpus)}
+            bad, good = bad | alone, good - alone
+            seen.add("too large for the only GPU left")
         assert ledger.quarantined <= bad, "an innocent event was quarantined"
         if isinstance(decision, Finish):
             assert ledger.written.keys() == good

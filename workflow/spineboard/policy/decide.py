@@ -65,7 +65,9 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
         return Finish()
     if stop := _brake(history, limits):
         return stop
-    if around.other_gpu and far_worse(around.record.plus(*history.court.tally), around.rivals):
+    flaky = far_worse(around.record.plus(*history.court.tally), around.rivals)
+    # Even a flaky GPU can clear an event that was referred to it.
+    if flaky and around.other_gpu and not any(history.court.opinions.values()):
         return Stop("node", "this GPU crashes far more often than the others", Need.SOUND_GPU)
     if ledger.total is None:
         return Plan((), "starting again" if history.failure else "starting")

@@ -2,7 +2,7 @@
 
 from spineboard.core.positions import Positions, chunks
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import Batch, Role
+from spineboard.policy.plans import REPEATS, Batch, Role
 
 
 def best_escorts(facts: Facts) -> list[Positions]:
@@ -34,10 +34,12 @@ def next_proof(facts: Facts, accusing: bool) -> Positions | None:
             if half not in rejected:
                 return half
     if accusing and len(proven) == 1:
+        # A loan has passed elsewhere, so it gets another chance after each trial.
+        chances = min(REPEATS, max(facts.failed_trials.values(), default=1))
         for loan in facts.loans:
             best = max(loan, key=lambda position: loan[position] or 0)
             escort = (best,) if loan[best] else tuple(loan)
-            if escort not in rejected and set(escort).isdisjoint(proven[0]):
+            if rejected[escort] < chances and set(escort).isdisjoint(proven[0]):
                 return escort
     allowed = 2 if not proven else 6 if accusing else 1
     if len(proven) >= 2 or len(rejected) >= allowed:

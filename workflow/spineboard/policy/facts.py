@@ -40,7 +40,7 @@ class Facts:
         self.loans: list[dict[int, int | None]] = []
         self.referred: dict[int, Need] = {}
         self.proven_in_this_run: set[Positions] = set()
-        self.rejected: set[Positions] = set()
+        self.rejected: Counter[Positions] = Counter()
         self.control_seconds: float | None = None
         self.failure: Record | None = None
         self.failures_in_a_row = 0

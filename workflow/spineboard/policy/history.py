@@ -240,7 +240,7 @@ class History(Facts):
         elif self.strategy.remedy(crash, role):
             return
         elif role == Role.PROOF and self.known_good:
-            self.rejected.add(crash.escort)
+            self.rejected[crash.escort] += 1
         elif role in (Role.PROOF, Role.SEARCH):
             self.searched[crash.keep or crash.escort] += 1
         elif role == Role.TRIAL and len(crash.keep) == 1:
