@@ -94,8 +94,8 @@ def test_finished_batches_are_not_repeated_and_full_speed_returns(tmp_path):
     job.run()
     full = [tuple(b.events) for b in job.faults.batches if b.finished and len(b.events) > 2]
     assert max(Counter(full).values()) == 1
-    # The third holds entries 38 to 47 and their escort.
-    assert [len(batch) for batch in full] == [16, 16, 11, 16, 16, 16, 4]
+    # The third holds entries 38 to 47 and their escort, and the fourth is the batch less entry 37.
+    assert [len(batch) for batch in full] == [16, 16, 11, 15, 16, 16, 16, 4]
     [event] = job.summary["quarantined"]
     assert (event["signal"], event["event"], event["attempts"]) == ("SIGSEGV", 37, [1, 2, 3, 4])
     attempts = job.summary["attempts"][:4]
