@@ -57,6 +57,8 @@ class Assessment:
 
     def changes(self, *reasons: Why) -> list[tuple[str, Change]]:
         """Return how the furthest product differs from today's, and at which stages."""
+        if not any(each.changes for each in self.chain):
+            return []
         bearing = self.chain[: self._reached()]
         return [(each.place.stage, change) for each in bearing for change in each.has(*reasons)]
 
@@ -73,7 +75,7 @@ class Assessment:
         """Return the stages that must run, or be adopted, for the file to be finished."""
         first = self._reached()
         for at, each in enumerate(self.chain[:first]):
-            if each.has(*Why) if redo and not self.archived else each.has(Why.FOLD_BACK):
+            if each.changes and ((redo and not self.archived) or each.has(Why.FOLD_BACK)):
                 first = at
                 break
         # Go back to a product that the first of them can read.
@@ -91,8 +93,9 @@ class Assessment:
     def lacks_input(self, redo: bool = False) -> bool:
         """Say whether the first stage has to run, and has nothing to read."""
         first = self.chain[0]
-        runs = first.facts.product is not Product.FOREIGN and self.needed(redo)[:1] == [first]
-        return runs and first.facts.source_stamp is None
+        if first.facts.source_stamp or first.facts.product is Product.FOREIGN:
+            return False
+        return self.needed(redo)[:1] == [first]
 
     def progress(self) -> tuple[Progress, Standing]:
         """Return how `status` counts the file, and at which stage. This looks at the leases."""

@@ -108,10 +108,9 @@ def find(
         backlog.add(found, retry_failed)
         if any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
             backlog.to_describe.append(found.file)
-        absent = (
-            each.place.output for each in found.needed() if each.facts.product is Product.ABSENT
-        )
-        dangling += filter(os.path.islink, absent)
+        if not found.last.stands:
+            absent = (s.place.output for s in found.needed() if s.facts.product is Product.ABSENT)
+            dangling += (path for path in absent if os.access(path, os.F_OK, follow_symlinks=False))
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
     if len(dangling) >= campaign.config.brake_after:
         raise SetupError(

@@ -42,6 +42,7 @@ class Campaign(Subject):
             if config.state_dir
             else default_state_root(self.output_dir)
         )
+        self._places: dict[File, list[Place]] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
         for stage in self.stages:
@@ -87,7 +88,7 @@ class Campaign(Subject):
         return files, sorted(map(File._make, others.items()))
 
     def _claims(self, file: File) -> list[str]:
-        return [*(self.output(file, stage) for stage in self.stages), file.name]
+        return [place.output for place in self.places(file)] + [file.name]
 
     def _inputs(self) -> list[File]:
         # Inputs and outputs may share a folder, and a product is never an input.
@@ -104,11 +105,11 @@ class Campaign(Subject):
     def _earlier(self, files: list[File]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
         last, folder = self.stages[-1], str(self.folder)
-        outputs = {self.output(file, last) for file in files}
+        outputs = {self.places(file)[-1].output for file in files}
         found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder))
         # The first stage's state names the input itself, so it has the last word.
-        for stage in reversed(self.stages):
-            known = {self.state(file, stage) for file in files}
+        for at, stage in reversed(list(enumerate(self.stages))):
+            known = {self.places(file)[at].state for file in files}
             root = f"{self.state_root}/{stage}"
             others = earlier.in_state(root, known, folder, nested=stage == self.stages[0])
             for name, path in others:
@@ -130,14 +131,16 @@ class Campaign(Subject):
 
     def state(self, file: File, stage: str) -> str:
         """Return the file's state folder for a stage, as text."""
-        return f"{self.state_root}/{stage}/" + _OWN.sub(r"\g<0>%", file.name)
+        return f"{self.state_root}/{stage}/{_folder_name(file)}"
 
     def places(self, file: File) -> list[Place]:
-        places, source = [], file.path
-        for stage in self.stages:
-            output, state = self.output(file, stage), self.state(file, stage)
-            places.append(Place(file.name, stage, STAGES[stage].unit, source, output, state))
-            source = output
+        if (places := self._places.get(file)) is None:
+            places, source, root, folder = [], file.path, str(self.state_root), _folder_name(file)
+            for stage in self.stages:
+                output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
+                places.append(Place(file.name, stage, STAGES[stage].unit, source, output, state))
+                source = output
+            self._places[file] = places
         return places
 
     def task(self, file: File, stage: str) -> Task:
@@ -173,6 +176,10 @@ class Campaign(Subject):
         config = self.config
         options = Options(config.recovery, config.site_patterns(), config.on_change, campaign=True)
         return dataclasses.replace(options, **changes)
+
+
+def _folder_name(file: File) -> str:
+    return _OWN.sub(lambda own: f"{own[0]}%", file.name)
 
 
 def _refuse_sharing(claims: Iterable[tuple[File, str]]) -> None:

@@ -25,7 +25,7 @@ def parse(data: bytes | str, model: type[_Model], origin: object) -> _Model:
     """Return the text as a `model`, a TypedDict with a `format`."""
     try:
         try:
-            values = _adapter(model).validate_json(data)
+            values = _adapter(model).validator.validate_json(data)
         except ValidationError:
             # Only json reads the escapes of a file name that is not UTF-8.
             values = json.loads(data)

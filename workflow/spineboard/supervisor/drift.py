@@ -105,13 +105,16 @@ class Today:
         self._kept = set(ledger.get("kept", []) if ledger else [])
         self._keeps_all = on_change in ("keep", "mix")
         self._seen: dict[str, Change | None] = {}
+        self._last: tuple[object, Change | None] = (None, None)
 
     def change(self, made: Summary) -> Change | None:
         """Say how a product's settings differ from today's, if they do."""
-        key = repr((summary.made_with(made), made["provenance"]))
-        if key not in self._seen:
-            self._seen[key] = self._compare(made)
-        return self._seen[key]
+        # Neighbours are mostly alike, and comparing is much cheaper than making a key.
+        if (settings := (summary.made_with(made), made["provenance"])) != self._last[0]:
+            if (key := repr(settings)) not in self._seen:
+                self._seen[key] = self._compare(made)
+            self._last = settings, self._seen[key]
+        return self._last[1]
 
     def upgraded(self, made: Summary) -> Summary:
         """Put today's hashes in place of release 1.0.0's, which a comment would change."""

@@ -106,11 +106,14 @@ def _identify(place: Place, cached: Summary | None) -> tuple[Summary | None, Pro
 
 def gather(place: Place) -> Facts:
     """Read the summary, and go further back only where it is lost or does not fit the files."""
-    cached, output = summary.read(place.state), stamp(place.output)
+    output = stamp(place.output)
+    if output is None and not os.access(place.state, os.F_OK):
+        return Facts(place, None, Product.ABSENT, True, stamp(place.source))
+    cached = summary.read(place.state)
     stamps = cached.get("stamps", {}) if cached else {}
     if output is None:
         made, state = cached, Product.ABSENT
-        if made is None and os.path.isdir(place.state):
+        if made is None:
             made = replay(place)
     elif cached and stamps.get("output") == output:
         refused = cached["adopted"] and cached["status"] == "failed"

@@ -49,7 +49,7 @@ def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
                 intermediates
                 and ours
                 and each is not found.last
-                and os.path.isfile(found.file.path)
+                and os.path.isfile(found.chain[0].place.source)
             ):
                 yield Path(each.place.output)
 
