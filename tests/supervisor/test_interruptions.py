@@ -51,6 +51,25 @@ def test_warning_signal_commits_the_work(tmp_path, clean, warning):
     assert max(times_computed(job).values()) == 1
 
 
+def test_a_wrapper_that_wakes_after_a_takeover_changes_nothing(tmp_path, clean):
+    rules = [Rule("wait", any_of=[20], until=tmp_path / "go"), Rule("segfault", any_of=[37])]
+    job = Job(tmp_path, TRACKS, rules)
+    paused = job.start()
+    wait_for(lambda: job.faults.fired, "the second batch")
+    paused.send_signal(signal.SIGSTOP)
+    try:
+        (tmp_path / "go").touch()
+        assert "waiting for it" in job.run()
+        paths = [job.output, *job.state.rglob("summary.json"), *job.state.rglob("journal.jsonl")]
+        before = [path.read_bytes() for path in paths]
+    finally:
+        paused.send_signal(signal.SIGCONT)
+        said, _ = paused.communicate()
+    assert (paused.returncode, "took it over" in said) == (75, True), said
+    assert [path.read_bytes() for path in paths] == before
+    job.assert_equals(clean(TRACKS), lost=[37])
+
+
 @pytest.mark.needs_strace
 def test_two_wrappers_make_one_output_without_flock(tmp_path, clean):
     job = Job(tmp_path, TRACKS, workers=0)
