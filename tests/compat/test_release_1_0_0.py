@@ -15,6 +15,7 @@ import pytest
 from compat.released import environment, unpack
 from kit.campaign import snakemake
 from spineboard.cli import main
+from spineboard.store import journal, journal_records
 from spineboard_demo import flow_file
 from spineboard_demo.detector import FIRST_TRIGGER_TIME
 
@@ -129,7 +130,7 @@ def test_status_counts_the_campaign(campaign, ask):
 def test_status_counts_a_file_in_mid_fold_back_as_waiting(campaign, ask):
     found = json.loads(ask(campaign, "status", "--format", "json", status=75))
     assert (found["files"]["complete"], found["files"]["waiting"]) == (4, 3)
-    assert found["events"]["written"] == 20
+    assert found["events"]["written"] == 23
 
 
 def test_the_quarantine_keeps_its_events_and_their_ids(campaign, ask):
@@ -234,3 +235,13 @@ def test_an_output_that_a_redo_left_stale_is_named_and_made_again(tmp_path, ask)
     snakemake(folder, "--config", "on_change=redo", env=environment())
     assert charge() == pytest.approx(100 * before, rel=1e-3)
     ask(folder, "verify")
+
+
+def test_every_journal_record_is_of_a_kind_that_is_known_today(campaign):
+    paths = campaign.rglob(journal.NAME)
+    records = [record for path in paths for record in journal.Journal(path.parent).records[1:]]
+    assert len({record["t"] for record in records}) > 10
+    for record in records:
+        journal_records.check(record)
+    with pytest.raises(ValueError, match="number"):
+        journal.Journal(campaign).append({"t": "attempt", "warm": False, "why": ""})

@@ -130,11 +130,11 @@ def test_work_stops_when_the_lease_is_lost(stage, tmp_path, monkeypatch):
 
 def test_paused_holder_does_not_cut_its_successors_journal(tmp_path):
     paused = Journal(tmp_path)
-    paused.append({"t": "first"})
-    Journal(tmp_path).append({"t": "successor"})
+    paused.append({"t": "order", "progress": "first"})
+    Journal(tmp_path).append({"t": "order", "progress": "successor"})
     with pytest.raises(TryAgain, match="another process"):
-        paused.append({"t": "late"})
-    assert Journal(tmp_path).records[-1] == {"t": "successor"}
+        paused.append({"t": "order", "progress": "late"})
+    assert Journal(tmp_path).records[-1] == {"t": "order", "progress": "successor"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGHUP, signal.SIGINT, signal.SIGXCPU])

@@ -8,6 +8,7 @@ from pathlib import Path
 from spineboard.core import durable
 from spineboard.core.errors import Interrupted, SetupError
 from spineboard.core.records import Record
+from spineboard.store import journal_records
 from spineboard.store.stored import FORMAT
 
 NAME = "journal.jsonl"
@@ -50,6 +51,7 @@ class Journal:
 
     def append(self, record: Record) -> None:
         """Add a record and sync it. After a failure the journal is as it was."""
+        journal_records.check(record)
         new = [record] if self.records else [{"t": "journal", "format": FORMAT}, record]
         data = b"".join(map(_encode, new))
         with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
