@@ -13,9 +13,9 @@ for stage in wiring.stages:
             receipt=wiring.pack_receipt(stage),
         log:
             wiring.pack_log(stage),
+        priority: wiring.pack_priority(stage)
         conda:
             wiring.environment(stage)
-        priority: wiring.pack_priority(stage)
         threads: wiring.pack_threads(stage)
         resources:
             bad_nodes=wiring.bad_nodes,

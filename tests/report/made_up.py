@@ -97,6 +97,12 @@ class MadeUp:
             numbers = [attempt("beside an escort", failed, [entry], [0]) for _ in range(2)]
             numbers.append(attempt("running the suspect alone", failed, [entry]))
             attempt("running a control")
+            trials = [
+                {"attempt": number, "company": company, "signature": failed["signature"]}
+                for number, company in zip(numbers, ("escort", "escort", "alone"), strict=True)
+            ]
+            opinion = {"node": node, "gpu": "0", "trials": trials, "counted": 2, "chance": 1e-6}
+            opinion |= {"controls_passed": 775, "controls_failed": 0}
             identity = dict.fromkeys(("flow_row", "event", "trigger_id"), entry)
             quarantined.append(
                 failed
@@ -105,7 +111,7 @@ class MadeUp:
                 | {"id": f"e{self._random.getrandbits(36):09x}", "entry": entry}
                 | {"trigger_time_s": START + entry, "size": self.sizes[entry], "time": START}
                 | {"attempts": numbers, "provenance": PROVENANCE, "node": node}
-                | {"log": f"attempt-{numbers[1]}.log"}
+                | {"log": f"attempt-{numbers[1]}.log", "opinions": [opinion]}
             )
         written = 2 if stopped else len(self.sizes) - len(lost)
         attempt("going on at full speed", stopped, written=written)

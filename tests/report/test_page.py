@@ -81,6 +81,8 @@ def test_one_click_reaches_an_event_and_its_hits(page, campaign_report, entry, n
     page.locator("#groups").get_by_title(f"lossy, entry {entry}").click()
     for text in (note, f"flow row {entry}", "_native_11", "quarantine export e", "alone"):
         expect(page.locator("dialog")).to_contain_text(text)
+    for text in ("On nid001, GPU 0 it failed", "775 of 775", "once in 1,000,000", "Unconfirmed"):
+        expect(page.locator("dialog")).to_contain_text(text)
     painted = page.locator("dialog canvas").evaluate_all(
         "all => all.map(c => c.getContext('2d').getImageData(0, 0, 520, 520).data.some(Boolean))"
     )

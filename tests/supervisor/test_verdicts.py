@@ -96,7 +96,6 @@ def test_another_gpu_clears_one_event_and_confirms_another(tmp_path, clean):
     [row] = rows(tmp_path)
     assert (row["verdict"], places(row)) == ("confirmed", [("only", "0"), ("only", "1")])
     assert "On only, GPU 1 it failed" in shown(tmp_path, row)
-    assert command(tmp_path, "report", "--output", "page.html")[0] == 0
 
 
 def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_path, clean):
