@@ -173,6 +173,9 @@ class Batches(Strategy):
         # The others go first where trials can be believed: they narrow the case, or make an escort.
         hurry = facts.court.tally.crashes and len(escorts) > 1
         if accused and (hurry or not untried or len(accused) >= REPEATS):
+            if len(escorts) == 1:
+                # They take turns, since one that passes alone is a second escort for the rest.
+                accused.sort(key=lambda position: len(facts.court.dossiers[position].trials))
             return self._pursue(accused[0], escorts, limits, around)
         room = max(1, facts.pace.size - len(escorts[0]))
         batches = [escorted(Role.TRIAL, k, escorts[0]) for g in untried for k in chunks(g, room)]

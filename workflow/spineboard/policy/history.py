@@ -7,7 +7,7 @@ from spineboard.policy.court import MEMORY_KINDS, Crash, Place
 from spineboard.policy.facts import Facts
 from spineboard.policy.ledger import OUTPUT, Ledger
 from spineboard.policy.pace import Pace
-from spineboard.policy.plans import Need, Role
+from spineboard.policy.plans import REPEATS, Need, Role
 from spineboard.policy.ranges import Ranges
 from spineboard.policy.strategy import Strategy
 
@@ -230,8 +230,10 @@ class History(Facts):
         if crash.workers and (blames_workers or crash.failure["kind"] in WORKER_KINDS):
             self.pace.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
         elif role == Role.CONTROL:
-            self.rejected.clear()
             self.failed_controls[crash.escort] += 1
+            if self.failed_controls.total() <= REPEATS:
+                # Whatever failed it may have failed the escorts that were rejected.
+                self.rejected.clear()
             if crash.first:
                 # If no control passes after it, the node has gone bad, which is not chance.
                 self.control_failures += 1
