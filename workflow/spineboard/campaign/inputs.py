@@ -40,6 +40,10 @@ def _below(path: str, root: str) -> str | None:
     return path[len(prefix) :] if path.startswith(prefix) else None
 
 
+class InputsGone(SetupError):
+    """An entry of `inputs` names nothing."""
+
+
 def walk(folder: str, endings: tuple[str, ...]) -> Iterator[str]:
     """Yield every file below the folder with one of these lower-case endings."""
 
@@ -82,19 +86,26 @@ def _expand(path: str, endings: tuple[str, ...]) -> tuple[str, Iterator[str]]:
         )
     root, pattern = _split_glob(path)
     if not glob.has_magic(pattern):
-        raise SetupError(f"{path} does not exist. Check `inputs` in the config.")
+        raise InputsGone(f"{path} does not exist. Check `inputs` in the config.")
     found = (os.path.join(root, n) for n in glob.iglob(pattern, root_dir=root, recursive=True))
     return root, (p for p in found if p.lower().endswith(_DATA) or os.path.isfile(p))
 
 
-def find(config: Config, state_root: Path, reads_root: bool) -> list[File]:
+def find(
+    config: Config, state_root: Path, reads_root: bool, may_be_gone: bool = False
+) -> list[File]:
     """Return every input once, in name order, leaving out the campaign's own state."""
     endings = _DATA if reads_root else _HDF5
     given_root = config.input_root and absolute(config.input_root, config.folder)
     state = f"{state_root}/"
     names: dict[str, str] = {}
     for entry in config.inputs:
-        root, paths = _expand(absolute(entry.strip(), config.folder), endings)
+        try:
+            root, paths = _expand(absolute(entry.strip(), config.folder), endings)
+        except InputsGone:
+            if may_be_gone:
+                continue
+            raise
         for path in paths:
             if path not in names and not path.startswith(state):
                 name = _below(path, given_root or root) or os.path.basename(path)

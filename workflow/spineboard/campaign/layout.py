@@ -42,6 +42,8 @@ class Campaign(Subject):
             if config.state_dir
             else default_state_root(self.output_dir)
         )
+        # Whether to look only at what was run, where an entry of `inputs` has been purged.
+        self.inputs_may_be_gone = False
         self._places: dict[File, list[Place]] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
@@ -93,7 +95,8 @@ class Campaign(Subject):
     def _inputs(self) -> list[File]:
         # Inputs and outputs may share a folder, and a product is never an input.
         endings = tuple(STAGES[stage].ending for stage in self.stages)
-        found = inputs.find(self.config, self.state_root, "larcv" in STAGES[self.stages[0]].reads)
+        reads_root = "larcv" in STAGES[self.stages[0]].reads
+        found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
         found = [file for file in found if not file.path.endswith(endings)]
         products = set()
         for file in found:

@@ -15,7 +15,7 @@ def add_argument(parser: argparse.ArgumentParser, default: str | None = None) ->
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def subject(args: argparse.Namespace) -> Subject:
+def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> Subject:
     """Return the state that the flag names, or else the campaign in this folder."""
     if args.state:
         return BareState(args.state)
@@ -24,4 +24,6 @@ def subject(args: argparse.Namespace) -> Subject:
             f"{config.absolute()} does not exist. Go to the campaign's folder, "
             "or give the state folder of a stage's own command with `--state DIR`."
         )
-    return Campaign.load()
+    campaign = Campaign.load()
+    campaign.inputs_may_be_gone = inputs_may_be_gone
+    return campaign

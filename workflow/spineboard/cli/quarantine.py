@@ -119,7 +119,7 @@ def _list(args: argparse.Namespace) -> int:
         read, columns, what = listing.recovered_crashes, listing.CRASH_COLUMNS, "recovered crashes"
     elif args.folded_back:
         read, what = listing.folded_back, "folded-back events"
-    everything = read(_state.subject(args))
+    everything = read(_state.subject(args, inputs_may_be_gone=True))
     rows = listing.matching(everything, args.file, args.stage, args.signature)
     if args.format != "table":
         _print_data(rows, columns, args.format)
@@ -135,7 +135,7 @@ def _show(args: argparse.Namespace) -> int:
 
     spineboard quarantine show q3f2a
     """
-    row = listing.find(_state.subject(args), args.id)
+    row = listing.find(_state.subject(args, inputs_may_be_gone=True), args.id)
     print(json.dumps(row, indent=2) if args.format == "json" else views.details(row))
     return 0
 
@@ -150,7 +150,7 @@ def _export(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import export
 
-    subject = _state.subject(args)
+    subject = _state.subject(args, inputs_may_be_gone=True)
     check = export.export(subject, listing.find(subject, args.id), args.folder, run=not args.no_run)
     print(printable(check.verdict))
     print(printable(f"Wrote {args.folder}. Its {export.REPORT} is ready for a bug report."))
@@ -213,7 +213,7 @@ def _retry(args: argparse.Namespace) -> int:
             "choose the events with one of: ids, `--signature S`, `--all`. "
             "`--file` and `--stage` only narrow that choice."
         )
-    subject = _state.subject(args)
+    subject = _state.subject(args, inputs_may_be_gone=True)
     choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
     chosen, notes = requests.choose(subject, choice)
     for note in notes if chosen else notes or ["No quarantined event to retry."]:
