@@ -140,3 +140,52 @@ def test_a_bad_input_gets_no_job_until_it_changes_or_the_user_asks(toy):
     assert planned(retry_failed=True) == (["cut"], ["gone"])
     toy.source("cut").write_bytes(whole)
     assert toy.run().unfinished == {"gone"}
+
+
+@pytest.mark.parametrize("failing", ["convert", "infer"])
+def test_an_input_archived_after_a_failed_redo_still_shows_its_losses(toy, failing):
+    before = essence(toy.account())
+    if failing == "convert":
+        toy.source(LOSSY).write_bytes(toy.source(LOSSY).read_bytes()[:3000])
+    else:
+        toy.set("weights", 2)
+        (toy.path / "broken").touch()
+    assert LOSSY in toy.run(on_change="redo").unfinished
+    if failing == "convert":
+        assert "truncated" in toy.command("status", status=3)
+    (toy.path / "broken").unlink(missing_ok=True)
+    toy.source(LOSSY).unlink()
+    assert essence(toy.run()) == before
+
+
+def test_an_output_with_no_state_no_sidecar_and_no_input_still_counts(toy):
+    before = essence(toy.account())
+    shutil.rmtree(toy.path / "results/tmp")
+    for path in [toy.source(LOSSY), *toy.path.glob("results/**/*.json")]:
+        path.unlink()
+    assert essence(toy.account()) == essence(toy.run()) == before
+
+
+@pytest.mark.parametrize("stage", ["convert", "infer"])
+def test_a_retry_makes_a_deleted_intermediate_again(toy, stage):
+    toy.larcv(LOSSY).unlink()
+    toy.fix("X" if stage == "convert" else "P")
+    assert "folded back" in toy.command("quarantine", "retry", "--all", "--stage", stage)
+    account = toy.account()
+    assert (account.code, [row[2] for row in account.vetoed]) == (
+        0,
+        [5 if stage == "convert" else 3],
+    )
+
+
+def test_a_retry_after_a_move_mixes_no_settings(toy):
+    assert_a_retry_makes_it_whole(toy)
+    assert toy.account().status["of_which"]["kept"] == 0
+
+
+def test_redo_mends_an_archived_file_from_its_intermediate(toy):
+    before = essence(toy.account())[:4]
+    toy.source(LOSSY).unlink()
+    toy.output(LOSSY).write_bytes(toy.output(LOSSY).read_bytes()[:3000])
+    assert LOSSY in toy.account().stale
+    assert essence(toy.run(on_change="redo"))[:4] == before

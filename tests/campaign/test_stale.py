@@ -176,3 +176,22 @@ def test_work_on_an_input_that_was_copied_over_itself_is_done_again(toy, monkeyp
     assert toy.run().code == 0
     assert "the input changed while it was being read" in toy.said
     assert toy.factors("late") == {1}
+
+
+def test_a_redo_for_a_new_version_is_not_forgotten_when_it_is_interrupted(toy):
+    toy.set("version", 2)
+    kit.run_here(toy.path, on_change="redo", stages=["convert"])
+    assert len(toy.account().stale) == 2
+    with pytest.raises(SetupError, match="spine 1 became 2"):
+        toy.run()
+    toy.run(on_change="keep")
+    assert toy.run().status["of_which"]["kept"] == 2
+
+
+@pytest.mark.parametrize("on_change", ["keep", "mix"])
+def test_no_choice_but_redo_lets_a_run_pass_with_a_changed_input(toy, on_change):
+    kit.add_inputs(toy.path, {"healthy": "TTTTT"})
+    assert [file.name for file in backlog.find(kit.load(toy.path), on_change).held] == ["healthy"]
+    with pytest.raises(SetupError, match="redo") as refusal:
+        toy.run()
+    assert on_change not in str(refusal.value).rpartition("Nothing was started")[2]

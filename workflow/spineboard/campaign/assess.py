@@ -14,7 +14,7 @@ from spineboard.core.records import Summary
 from spineboard.store import lease
 from spineboard.supervisor import product
 from spineboard.supervisor.drift import Today
-from spineboard.supervisor.facts import Facts, Product, gather, with_source
+from spineboard.supervisor.facts import Facts, Product, as_published, gather, with_source
 from spineboard.supervisor.standing import Change, Standing, State, Why, judge
 
 Progress = Literal["complete", "with_losses", "running", "waiting", "failed"]
@@ -71,11 +71,17 @@ class Assessment:
     def finished(self) -> bool:
         return self.last.state is State.CURRENT and not self.stale
 
+    def _can_redo(self, at: int) -> bool:
+        """An archived file is made again only where it is wrong, and only from an intermediate."""
+        if not self.archived:
+            return bool(self.chain[at].changes)
+        return bool(at and self.chain[at - 1].stands and self.chain[at].state is State.STALE)
+
     def needed(self, redo: bool = False) -> list[Standing]:
         """Return the stages that must run, or be adopted, for the file to be finished."""
         first = self._reached()
         for at, each in enumerate(self.chain[:first]):
-            if each.changes and ((redo and not self.archived) or each.has(Why.FOLD_BACK)):
+            if each.has(Why.FOLD_BACK) or (redo and self._can_redo(at)):
                 first = at
                 break
         # Go back to a product that the first of them can read.
@@ -108,6 +114,10 @@ class Assessment:
         if finished:
             return "with_losses", self.last
         if stale := self.stale:
+            # A redo may have failed at an earlier stage.
+            for each in self.chain:
+                if each.state is State.FAILED:
+                    return "failed", each
             return "waiting", self.at(stale[0][0]) or self.last
         failed = self.lacks_input() or self.next.state is State.FAILED
         return "failed" if failed else "waiting", self.next
@@ -164,6 +174,8 @@ def look(
 ) -> Assessment:
     """Read one file's records, and assess it."""
     facts = [gather(place) for place in subject.places(file)]
+    if archived:
+        facts = list(map(as_published, facts))
     for at in range(len(facts) - 1, 0, -1):
         facts[at - 1] = _recall_upstream(facts[at - 1], facts[at])
     return assess(file, facts, today, archived)

@@ -52,15 +52,15 @@ class Backlog:
 
     def add(self, found: Assessment, retry_failed: bool) -> None:
         """Sort one file."""
-        file, redo = found.file, self.on_change == "redo" and not found.archived
+        file, redo = found.file, self.on_change == "redo"
         self._note_settings(found)
-        if not redo and (stale := found.stale):
+        needed = found.needed(redo)
+        if (stale := found.stale) and not (redo and needed):
             for key in stale:
                 self.stale.setdefault(key, []).append(file.name)
-            if self.on_change == "stop" or found.changes(Why.ALTERED):
-                self.held.append(file)
+            self.held.append(file)
             return
-        if not (needed := found.needed(redo)):
+        if not needed:
             return
         first = needed[0]
         refused = first.facts.product is Product.FOREIGN and first.state is State.FAILED

@@ -18,6 +18,7 @@ Undo the change, or add one of these to the `snakemake` command:
   --config on_change=keep   leave finished files, and start partly done ones again
   --config on_change=mix    also keep the finished events of partly done files
   --config on_change=redo   make the stale files again as well"""
+_ONLY_REDO = "Undo the change, or add `--config on_change=redo` to the `snakemake` command."
 _MOST_SHOWN = 10
 
 
@@ -49,9 +50,9 @@ def unlike_launches(
                 break
 
 
-def _refuse(lines: list[str]) -> None:
+def _refuse(lines: list[str], choices: str = CHOICES) -> None:
     if lines:
-        raise SetupError("\n".join([*lines, f"Nothing was started. {CHOICES}"]))
+        raise SetupError("\n".join([*lines, f"Nothing was started. {choices}"]))
 
 
 def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) -> Backlog:
@@ -64,7 +65,7 @@ def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) ->
     # A changed input holds up only its own file, while there are others to do.
     of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
     if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
-        _refuse(stale_files(left))
+        _refuse(stale_files(left), CHOICES if of_settings else _ONLY_REDO)
     return left
 
 
@@ -76,8 +77,15 @@ def begin(campaign: Campaign, left: Backlog) -> None:
         _refuse(list(unlike_launches(campaign, left, probed)))
     for name in campaign.stages:
         stage = campaign.stage(name)
-        if left.on_change != "stop":
-            kept = set() if left.on_change == "redo" else left.kept.get(name, set()) - {""}
-            drift.write_ledger(stage, left.probed.get(name), kept)
-        elif name not in left.finished_with and drift.campaign_provenance(stage):
-            drift.write_ledger(stage, None)
+        ledger = drift.read_ledger(stage)
+        provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)
+        if left.on_change == "redo":
+            drift.write_ledger(stage, left.probed.get(name), redo=True)
+        elif left.on_change != "stop":
+            # The next file will say what today's settings are, unless a redo has asked the tool.
+            kept = left.kept.get(name, set()) - {""}
+            drift.write_ledger(stage, provenance if redone else None, kept)
+        elif provenance:
+            # No file is stale by its settings, so any redo is over.
+            in_use = name in left.finished_with or name in left.kept
+            drift.write_ledger(stage, provenance if in_use else None)

@@ -35,12 +35,14 @@ def in_state(root: str, known: Collection[str], folder: str, nested: bool) -> It
                     yield File(made["name"], source)
 
 
-def in_products(top: str, ending: str, known: Collection[str], folder: str) -> Iterator[File]:
+def in_products(
+    top: str, ending: str, known: Collection[str], folder: str, purged: bool
+) -> Iterator[File]:
     """Yield each file with a product under `top` but for the `known` ones, if it was made here."""
     with contextlib.suppress(SetupError):
         for path in inputs.walk(top.rstrip("/"), (ending.lower(),)):
             # Campaigns may share a folder of products, and a sidecar is cheaper to open.
-            if path in known or not sidecar.ours(path):
+            if path in known or not (purged or sidecar.ours(path)):
                 continue
             with contextlib.suppress(FileError):
                 if (found := product.read(path)) and (made := found.get("summary")):

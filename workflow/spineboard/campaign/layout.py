@@ -109,7 +109,8 @@ class Campaign(Subject):
         """Return the input of each other file that the state or the products know, by its name."""
         last, folder = self.stages[-1], str(self.folder)
         outputs = {self.places(file)[-1].output for file in files}
-        found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder))
+        purged = read_ledger(self.stage(last)) is None
+        found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder, purged))
         # The first stage's state names the input itself, so it has the last word.
         for at, stage in reversed(list(enumerate(self.stages))):
             known = {self.places(file)[at].state for file in files}

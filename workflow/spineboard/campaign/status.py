@@ -11,6 +11,7 @@ from spineboard.core import words
 from spineboard.core.errors import FileError, TryAgain
 from spineboard.core.messages import printable
 from spineboard.core.records import Provenance, Summary
+from spineboard.store import summary
 from spineboard.supervisor.standing import State, Why
 
 FORMAT = 1
@@ -45,11 +46,7 @@ class Status(TypedDict):
 
 
 def _count_provenance(kinds: dict[Hashable, Origin], name: str, made: Summary) -> None:
-    # Weights may move without being a change.
-    keys = {
-        (frozenset(p["versions"].items()), p["config_hash"], frozenset(p["weights"].values())): p
-        for p in made["provenance"]
-    }
+    keys = {summary.essence(provenance): provenance for provenance in made["provenance"]}
     for key, provenance in keys.items():
         if key not in kinds:
             kinds[key] = Origin(provenance=provenance, files=0, example=name)
@@ -97,6 +94,8 @@ def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
         if changes := found.stale:
             of_which["stale"] += 1
             stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
+            if progress == "failed":
+                causes.add(reached)
         elif found.lacks_input():
             of_which["missing_input"] += 1
             causes.add_missing(reached.place)
@@ -134,13 +133,13 @@ def render(status: Status) -> str:
     """Return the status as a few lines of plain text."""
     files, some, events = status["files"], status["of_which"], status["events"]
     whole = {
+        "stale": some["stale"],
         "no longer among the inputs": some["archived"],
         "kept from other settings": some["kept"],
     }
     notes = {
         "complete": {"empty": some["empty"], "adopted": some["adopted"]},
         "waiting": {
-            "stale": some["stale"],
             "with an output that the next run will check": some["unchecked"],
         },
         "failed": {"missing input": some["missing_input"]},

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -61,7 +62,10 @@ def close(run: Run, receipt: Path) -> int:
     """Fail if a file of the run is not finished."""
     campaign = run.campaign
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
-    found = (look(campaign, file, today) for file in run.manifest(CLOSE).files)
+    found = (
+        look(campaign, file, today, archived=not os.path.lexists(file.path))
+        for file in run.manifest(CLOSE).files
+    )
     unfinished = set(run.manifest(HELD).files) | {each.file for each in found if each.needed(redo)}
     if unfinished:
         count = words.count(len(unfinished), "file")

@@ -17,6 +17,7 @@ from spineboard.core.errors import SetupError
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
 from spineboard.store import stored
+from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
 
 NAME = "retry.json"
@@ -84,7 +85,15 @@ def checksum(standing: Standing) -> str:
 def _before(standing: Standing) -> Before:
     output = Path(standing.place.output)
     archived = str(output.resolve()) if output.is_symlink() else None
-    return Before(adler32=checksum(standing), archived=archived)
+    return Before(adler32=checksum(standing) if output.is_file() else None, archived=archived)
+
+
+def _was_finished(found: Assessment, standing: Standing) -> bool:
+    """An intermediate that is gone can be made again. An archived output cannot."""
+    if standing.facts.product is not Product.ABSENT:
+        return standing.stands
+    made, last = standing.summary, found.last
+    return bool(made and made["status"] == "complete" and last.facts.product is Product.OURS)
 
 
 def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
@@ -107,7 +116,7 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
     for found, rows, past in files:
         earlier = _earlier(found)
         unfinished = {event["id"]: event for event in earlier["events"]} if earlier else {}
-        standing = {each.place.stage: each for each in found.chain if each.stands}
+        standing = {each.place.stage: each for each in found.chain if _was_finished(found, each)}
         events = []
         for row in chosen(rows):
             if row["stage"] in standing:
@@ -121,11 +130,7 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
             done = {row["id"] for row in chosen(past)} - {row["id"] for row in rows}
             notes += [f"{id_} was folded back already." for id_ in sorted(done - set(unfinished))]
         if events or chosen(list(unfinished.values())):
-            before = {
-                stage: _before(each)
-                for stage, each in standing.items()
-                if Path(each.place.output).is_file()
-            }
+            before = {stage: _before(each) for stage, each in standing.items()}
             unfinished |= {event["id"]: event for event in events}
             before |= earlier["before"] if earlier else {}
             requests.append(Request(found, list(unfinished.values()), before))

@@ -40,7 +40,8 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
     remade = bool(before and old and checksum(before) != old["adler32"])
     asked = {(event["id"], event["time"]) for event in request.events}
     untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
-    begun = not chain[at].stands and any(event["stage"] == stage for event in request.events)
+    onward = [each.place.stage for each in chain[at:]]
+    begun = not chain[at].stands and any(event["stage"] in onward for event in request.events)
     if (
         work := untried
         or begun

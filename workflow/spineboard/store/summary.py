@@ -1,10 +1,10 @@
 """`summary.json`: a cache of what one file's journal, or its product's own record, adds up to."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from spineboard.core.records import MadeWith, Summary
+from spineboard.core.records import MadeWith, Provenance, Summary
 from spineboard.store import journal, stored
 
 NAME = "summary.json"
@@ -105,6 +105,12 @@ def made_with(summary: Summary) -> list[MadeWith]:
         for p in summary["provenance"]
         if (request := summary["request"])
     ]
+
+
+def essence(provenance: Provenance) -> Hashable:
+    """Return what tells one provenance from another. Weights may move without being a change."""
+    versions, weights = provenance["versions"].items(), provenance["weights"].values()
+    return frozenset(versions), provenance["config_hash"], frozenset(weights)
 
 
 def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:

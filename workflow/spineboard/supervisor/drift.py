@@ -23,6 +23,8 @@ class DriftLedger(TypedDict):
     format: int
     provenance: Provenance | None
     kept: NotRequired[list[str]]
+    # Whether files unlike `provenance` were asked to be made again, and so are stale until then.
+    redo: NotRequired[bool]
 
 
 def _path(stage: Stage) -> Path:
@@ -34,11 +36,14 @@ def read_ledger(stage: Stage) -> DriftLedger | None:
     return stored.load_cache(_path(stage), DriftLedger)
 
 
-def write_ledger(stage: Stage, provenance: Provenance | None, kept: set[str] | None = None) -> None:
+def write_ledger(
+    stage: Stage, provenance: Provenance | None, kept: set[str] | None = None, redo: bool = False
+) -> None:
     """Set what files must be like from now on, and add to the changes that are passed."""
     old = read_ledger(stage)
     tokens = sorted({*(old.get("kept", []) if old else []), *(kept or ())})
-    if (new := DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens)) != old:
+    new = DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens, redo=redo)
+    if new != old:
         stored.save(_path(stage), new)
 
 
@@ -77,7 +82,7 @@ def keep_campaign_alike(stage: Stage, now: Provenance, on_change: OnChange) -> N
             "run with `--config on_change=keep` to leave those files, or `redo` to make them again."
         )
     if changes:
-        write_ledger(stage, now)
+        write_ledger(stage, now, redo=on_change == "redo")
 
 
 def note_published(stage: Stage, provenance: Provenance) -> None:
@@ -103,6 +108,7 @@ class Today:
         self.provenance = ledger["provenance"] if ledger else None
         self.request, self.verbatim_request = stage.request(), stage.request(verbatim=True)
         self._kept = set(ledger.get("kept", []) if ledger else [])
+        self._redo_begun = bool(ledger and ledger.get("redo"))
         self._keeps_all = on_change in ("keep", "mix")
         self._seen: dict[str, Change | None] = {}
         self._last: tuple[object, Change | None] = (None, None)
@@ -137,11 +143,12 @@ class Today:
             why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
             return Change(why, "; ".join(found[-1].values()), name)
         # Only a retry or `mix` mixes settings, and only a launch shows versions: both were chosen.
-        if any(found) or made["provenance"][1:]:
+        if any(found) or len(set(map(summary.essence, made["provenance"]))) > 1:
             return Change(Why.KEPT, "some of its events were made with other settings")
         if self.provenance and made["provenance"]:  # noqa: SIM102
             if texts := differences(self.stage, made["provenance"][0], self.provenance):
-                return Change(Why.KEPT, "; ".join(texts))
+                stale = self._redo_begun and not self._keeps_all
+                return Change(Why.SETTINGS if stale else Why.KEPT, "; ".join(texts))
         return None
 
     def _differences(self, then: MadeWith, made: Summary) -> dict[str, str]:

@@ -3,6 +3,7 @@
 Truth flows one way: the product's own record, then the journal, then the summary.
 """
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -122,6 +123,16 @@ def gather(place: Place) -> Facts:
         made, state = _identify(place, cached)
     fits = made is cached and (stamps.get("output") == output or state in _BEYOND_MENDING)
     return with_source(Facts(place, made, state, fits))
+
+
+def as_published(facts: Facts) -> Facts:
+    """Describe the standing product, and not the unfinished work that was to replace it."""
+    if facts.product is Product.OURS and facts.summary and facts.summary["status"] != "complete":
+        with contextlib.suppress(FileError):
+            if found := product.read(facts.place.output):
+                made = product.own_summary(found, facts.place.blank())
+                return with_source(Facts(facts.place, made, Product.OURS, cached=True))
+    return facts
 
 
 def with_source(facts: Facts) -> Facts:

@@ -83,7 +83,8 @@ class Timeline:
     @property
     def provenance(self) -> list[Provenance]:
         """What made the written events, oldest first."""
-        return _once_each(made for part in self._made_with.values() for made, _ in part)
+        found = (made for part in self._made_with.values() for made, _ in part if made)
+        return list({summary.essence(made): made for made in found}.values())
 
     @property
     def extends(self) -> str | None:
