@@ -164,6 +164,17 @@ def test_banner_is_forgotten_when_batches_go_on(tmp_path):
     assert ending.status == 0
 
 
+@pytest.mark.slow
+def test_a_hang_after_a_banner_is_cut_short_though_a_batch_read_ahead_finishes(tmp_path):
+    attempt = make_attempt(tmp_path)
+    script = 'echo "terminate called recursively"; read -r _; printf "$1" >> "$0"; sleep 30'
+    step = r'{"t": "done", "seconds": 0.1}\n'
+    process = Process(["bash", "-c", script, str(attempt.progress), step])
+    ending = process.follow(attempt, lambda _: process.send(b""), banner_seconds=1)
+    attempt.close_log()
+    assert ending.failed and not ending.stalled
+
+
 def test_writer_that_escapes_the_tree_cannot_hold_the_supervisor(tmp_path, monkeypatch):
     attempt = make_attempt(tmp_path)
     process = Process(["true"])

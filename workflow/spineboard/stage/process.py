@@ -21,6 +21,9 @@ from spineboard.stage.tree import Tree
 BANNER_SECONDS = 3.0
 # When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
 STOP_SECONDS = 10.0
+# A loader's worker may die this many batches before the main process waits for it in vain. Until
+# then, a batch may take this many times as long as the last. After that the banner is forgotten.
+_READ_AHEAD, _PATIENCE = 16, 10
 # We look at a silent tool this often, or less if that makes more looks a second than this in all.
 _TICK, _MOST_LOOKS = 0.1, 250
 # A silent tool's steps are read this often. Hundreds of slots share the file system.
@@ -122,7 +125,7 @@ class Process:
         """
         clock = attempt.clock
         kill_at = stop_at = math.inf
-        ending, asked = None, False
+        ending, asked, doubted = None, False, 0
         last_reads, polled_at = 0, time.monotonic()
         while True:
             exited = not self.alive
@@ -136,13 +139,18 @@ class Process:
             due = exited or clock.overdue or clock.now >= kill_at
             if data or due or now > polled_at + _QUIET_SECONDS:
                 polled_at = now
-                if any(step["t"] == "done" for step in attempt.poll()):
-                    kill_at = math.inf
+                for step in attempt.poll():
+                    if step["t"] == "done" and kill_at < math.inf:
+                        doubted -= 1
+                        patience = (
+                            _PATIENCE * step.get("seconds", math.inf) if doubted else math.inf
+                        )
+                        kill_at = clock.now + banner_seconds + patience
             if text := self._whole_lines(data):
                 for line in text.split(b"\n")[:-1]:
                     ending = on_line(line) or ending
                 if kill_at == math.inf and crash_banner(text):
-                    kill_at = clock.now + banner_seconds
+                    kill_at, doubted = clock.now + banner_seconds, _READ_AHEAD
             if attempt.floods:
                 # A tool that never stops printing never lets us wait.
                 clock.now += min(time.monotonic() - now, _QUIET_SECONDS)
