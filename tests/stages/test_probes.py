@@ -133,3 +133,27 @@ def test_a_home_that_cannot_be_written_is_named_with_a_remedy_that_works(tmp_pat
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     assert cache_problem() is None
     snakemake(tmp_path, "--dry-run")
+
+
+# ROOT's signal handler can deadlock, when the heap is corrupt at exit.
+HANGS_AT_EXIT = """
+import sys, time
+from spineboard_demo import converter
+try:
+    {work}
+finally:
+    print("malloc_consolidate(): invalid chunk size\\n *** Break *** abort", flush=True)
+    time.sleep(3600)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("work", ["converter.main()", "pass"])
+def test_a_tool_that_hangs_after_its_crash_banner_is_not_waited_for(folder, work):
+    (folder.path / "hangs.py").write_text(HANGS_AT_EXIT.format(work=work))
+    folder.configure(flow2supera={"command": shlex.join([sys.executable, "hangs.py"])})
+    source = folder.task("a", "convert").source
+    problems = folder.campaign.stage("convert").probe(sample=source).problems
+    assert len(problems) == (work == "pass")
+    assert all("malloc_consolidate" in problem for problem in problems), problems

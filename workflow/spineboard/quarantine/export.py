@@ -162,6 +162,8 @@ def _check(
             log=log,
             mounts=[*mounts, *caches.values()],
             defaults={variable: str(folder) for variable, folder in caches.items()},
+            # The script has a time limit of its own, and the whole trace is wanted.
+            banner_seconds=2 * seconds,
         ).status
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
     if status == 0:

@@ -118,7 +118,7 @@ def missing_commands(
     tests = {key: _command_test(text) for key, text in commands.items()}
     ran = _failed_tests(tests, tool, base, seconds)
     if not answers(ran):
-        what = "hangs" if ran.status is None else "ends the shell"
+        what = "hangs" if ran.stalled else "ends the shell"
         return [f"the set-up {what} ({ran.why}). Mend `setup` or `prelude`."]
     return [
         f"the command `{commands[key]}` cannot be found or run. Mend `{key}` or `setup`."

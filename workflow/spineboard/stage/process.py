@@ -96,7 +96,8 @@ class Process:
             return data
         return b""
 
-    def _whole_lines(self, data: bytes) -> bytes:
+    def whole_lines(self, data: bytes) -> bytes:
+        """Return the lines that this output completes."""
         text, newline, partial = (self._partial + data).rpartition(b"\n")
         self._partial = partial[-4096:]
         return text + newline
@@ -146,7 +147,7 @@ class Process:
                             _PATIENCE * step.get("seconds", math.inf) if doubted else math.inf
                         )
                         kill_at = clock.now + banner_seconds + patience
-            if text := self._whole_lines(data):
+            if text := self.whole_lines(data):
                 for line in text.split(b"\n")[:-1]:
                     ending = on_line(line) or ending
                 if kill_at == math.inf and crash_banner(text):

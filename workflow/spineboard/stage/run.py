@@ -10,9 +10,9 @@ from pathlib import Path
 
 from spineboard.config import Tool
 from spineboard.core.errors import BY_BLAME, SpineboardError
-from spineboard.diagnosis import Diagnosis, diagnose, without_colour
+from spineboard.diagnosis import Diagnosis, crash_banner, diagnose, without_colour
 from spineboard.launch import runtime
-from spineboard.stage.process import Process
+from spineboard.stage.process import BANNER_SECONDS, Process
 
 _TICK = 0.1
 _COMPLAINT = re.compile(r"\b(?:error|fatal|failed)\b", re.IGNORECASE)
@@ -21,9 +21,11 @@ _LAST_LINES, _LONGEST = 10, 300
 
 @dataclass(frozen=True)
 class Ran:
-    """A command that has ended. `status` is None if it took too long."""
+    """A command that has ended. `status` is None if it had to be killed."""
 
     status: int | None
+    # It made no progress, and had not said that it crashed.
+    stalled: bool
     text: str
     diagnosis: Diagnosis
     seconds_allowed: float
@@ -31,9 +33,9 @@ class Ran:
     @property
     def why(self) -> str:
         """The tool's own words for why it failed."""
-        if self.status is None:
+        if self.stalled:
             return f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
-        if self.diagnosis.python_stack or self.diagnosis.signal:
+        if self.status is None or self.diagnosis.python_stack or self.diagnosis.signal:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
         # A runtime's reason is often followed by its consequence, and then by advice or usage.
@@ -58,8 +60,12 @@ def run_tool(
     defaults: Mapping[str, str] | None = None,
     python_path: Path | None = None,
     progress: Callable[[], object] = lambda: None,
+    banner_seconds: float = BANNER_SECONDS,
 ) -> Ran:
-    """End the command once `progress` has not changed for `seconds`. `log` keeps its output."""
+    """End the command once `progress` has not changed for `seconds`. `log` keeps its output.
+
+    After a crash banner it has only `banner_seconds`, since a crashed process may hang.
+    """
     argv = runtime.wrap(
         tool,
         words,
@@ -72,8 +78,12 @@ def run_tool(
     with log.open("wb") if log else tempfile.NamedTemporaryFile() as stream:
         with closing(Process(argv)) as process:
             seen, deadline = progress(), time.monotonic() + seconds
+            crashed = False
             while process.alive:
-                stream.write(process.read(_TICK))
+                stream.write(data := process.read(_TICK))
+                if not crashed and crash_banner(process.whole_lines(data)):
+                    crashed, deadline = True, time.monotonic() + min(seconds, banner_seconds)
+                    seen = progress()
                 if time.monotonic() > deadline:
                     if seen == (seen := progress()):
                         break
@@ -82,7 +92,6 @@ def run_tool(
             stream.write(process.drain())
         stream.flush()
         path = Path(stream.name)
-        found = diagnose(path, status, stalled=status is None)
-        return Ran(
-            status, without_colour(path.read_bytes()).decode(errors="replace"), found, seconds
-        )
+        stalled = status is None and not crashed
+        text = without_colour(path.read_bytes()).decode(errors="replace")
+        return Ran(status, stalled, text, diagnose(path, status, stalled=stalled), seconds)

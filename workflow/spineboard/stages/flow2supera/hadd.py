@@ -72,7 +72,7 @@ def _run(stage: "Flow2superaStage", sources: Sequence[Path], target: Path) -> No
         if cause := contents.damage(path):
             raise BadPart(f"the part {path.name} {cause}")
     # The parts are sound, so neither they nor the input are at fault.
-    stuck_writing = ran.status is None and target.exists()
+    stuck_writing = ran.stalled and target.exists()
     error = StorageFault if stuck_writing else blamed(ran.diagnosis, SetupError)
     step = "The same command continues."
     if error is SetupError:
