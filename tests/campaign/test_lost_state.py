@@ -30,6 +30,7 @@ def assert_a_retry_makes_it_whole(toy):
     assert (account.code, account.veto, list(toy.held(LOSSY))) == (0, [], [0, 2, 3, 4, 5, 6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_first", [False, True])
 def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, run_first):
     before = essence(toy.account())
@@ -113,6 +114,7 @@ def test_files_keep_their_names_when_a_list_replaces_the_glob(toy):
     assert not (toy.path / "results/flow").exists()
 
 
+@pytest.mark.slow
 def test_a_file_whose_state_lies_in_that_of_another_is_independent_of_it(toy):
     names = ["night", "night/parts", "night/lease", "night/attempt-2", "night/summary.json"]
     kit.add_inputs(toy.path, dict.fromkeys(names, "TXT"))
@@ -178,11 +180,13 @@ def test_a_retry_makes_a_deleted_intermediate_again(toy, stage):
     )
 
 
+@pytest.mark.slow
 def test_a_retry_after_a_move_mixes_no_settings(toy):
     assert_a_retry_makes_it_whole(toy)
     assert toy.account().status["of_which"]["kept"] == 0
 
 
+@pytest.mark.slow
 def test_redo_mends_an_archived_file_from_its_intermediate(toy):
     before = essence(toy.account())[:4]
     toy.source(LOSSY).unlink()

@@ -25,6 +25,7 @@ def products(toy):
     return {path: path.read_bytes() for path in toy.path.glob("results/**/*.[hr][do][fo]*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHANGES)
 def test_changed_settings_stop_a_run_and_redo_remakes_all_that_follows(toy, name):
     toy.set(name, 100)
@@ -64,6 +65,7 @@ def test_a_cleaned_intermediate_still_makes_its_output_stale(toy):
     assert toy.factors("healthy") == {100}
 
 
+@pytest.mark.slow
 def test_keep_is_chosen_once_for_one_change(toy):
     toy.set("weights", 100)
     kit.add_inputs(toy.path, {"late": "TT"})

@@ -31,6 +31,7 @@ def stop(folder, name, blame, node, kind="native_crash", signature="abc", state=
     folder.edit(name, status=state, stopped=stopped)
 
 
+@pytest.mark.slow
 def test_a_finished_campaign_is_counted_and_left_untouched(folder):
     before = folder.listing()
     found = status_of(folder, 0)
@@ -42,6 +43,7 @@ def test_a_finished_campaign_is_counted_and_left_untouched(folder):
     assert folder.listing() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["convert", "infer"])
 def test_a_file_runs_only_while_its_lease_is_held(folder, stage):
     folder.task("night").output.unlink()

@@ -41,6 +41,7 @@ class Recorder(io.BytesIO):
         return written
 
 
+@pytest.mark.slow
 def test_what_reads_back_after_death_at_any_write_merges_right(version, tmp_path, out, monkeypatch):
     keys = ("index", "trigger", "points", "reco_particles")
     events = [{key: event(entry, version)[key] for key in keys} for entry in range(3)]

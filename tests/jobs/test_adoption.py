@@ -38,6 +38,7 @@ def adopt(folder):
     return campaign, log.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_larcv", [True, False])
 def test_whole_outputs_are_adopted_and_short_ones_reported(folder, tmp_path, keep_larcv):
     output = folder / "results/whole.MLRECO_SPINE.hdf5"
@@ -57,6 +58,7 @@ def test_whole_outputs_are_adopted_and_short_ones_reported(folder, tmp_path, kee
     assert (left.to_adopt, [file.name for file in left.held]) == ([], ["short"])
 
 
+@pytest.mark.slow
 def test_spine_takes_only_a_whole_larcv_file_and_a_deleted_short_one_is_made_again(folder):
     for output in folder.glob("results/*.hdf5"):
         output.unlink()
@@ -68,6 +70,7 @@ def test_spine_takes_only_a_whole_larcv_file_and_a_deleted_short_one_is_made_aga
     assert (made["status"], made["adopted"], made["written"]) == ("complete", False, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut", "other kind"])
 def test_an_unreadable_output_is_refused(folder, damage):
     output = folder / "results/whole.MLRECO_SPINE.hdf5"

@@ -71,7 +71,16 @@ def _follow(member, references):
 
 
 def _regions(dataset, references):
-    arrays = [dataset[reference].reshape(-1, *dataset.shape[1:]) for reference in references]
+    whole, arrays = dataset[:], []
+    for reference in references:
+        # h5py's own reading of a region takes a millisecond.
+        assert h5py.h5r.dereference(reference, dataset.id) == dataset.id
+        region, rows = h5py.h5r.get_region(reference, dataset.id), whole[:0]
+        if region.get_select_npoints():
+            first, last = region.get_select_bounds()
+            rows = whole[tuple(slice(a, b + 1) for a, b in zip(first, last, strict=True))]
+            assert rows.size == region.get_select_npoints()
+        arrays.append(rows)
     return [_objects(array) for array in arrays] if dataset.dtype.names else arrays
 
 

@@ -13,6 +13,7 @@ import sys
 import spineboard.cli.infer
 import spineboard.formats.spine_hdf5  # noqa: F401
 from spineboard.cli import main
+from spineboard.store import journal_records
 
 
 def fail_at(nth, how):
@@ -33,6 +34,7 @@ def fail_at(nth, how):
 
 
 if __name__ == "__main__":
+    journal_records.check({"t": "order", "progress": "builds the schema"})
     for line in sys.stdin:
         argv, nth, how = json.loads(line)
         if (child := os.fork()) == 0:

@@ -139,6 +139,7 @@ def test_a_wrong_block_is_explained(container, message):
         tool("conda", container=container)
 
 
+@pytest.mark.slow
 def test_both_stages_recover_with_no_variable_passed_in(stand_ins, tmp_path, capsys):
     folder = Folder(tmp_path / "campaign", capsys).write({"a": "TXTTTLL"})
     container = {"container": {"runtime": "podman-hpc", "image": "image:1"}}

@@ -24,7 +24,7 @@ PATTERN = "TDTXTTPT"
 LARCV, OUTPUT = "results/night/run 7.LARCV.root", "results/night/run 7.MLRECO_SPINE.hdf5"
 FIXED = "SPINEBOARD_DEMO_FIXED"
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 
 def snakemake(scene, *flags):

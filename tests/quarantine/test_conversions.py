@@ -24,12 +24,14 @@ def scene(tmp_path):
     return scene
 
 
+@pytest.mark.slow
 def test_a_crash_in_the_whole_file_is_not_called_a_crash_alone(scene):
     [row] = scene.data("list")
     assert [tried["batch_size"] for tried in row["settings_tried"]] == [None, 1, 1]
     assert "attempt 1: in a range of rows;" in scene.quarantine("show", row["id"]).stdout
 
 
+@pytest.mark.slow
 def test_a_fix_may_drop_the_row_on_purpose(scene):
     result = scene.data("retry", "--all", "--config", "fsd_data")
     assert [event["outcome"] for event in result["events"]] == ["dropped on purpose"]

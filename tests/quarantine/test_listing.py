@@ -29,6 +29,7 @@ def test_a_row_holds_the_event_and_its_evidence(quick):
     assert "beside the escort" in shown
 
 
+@pytest.mark.slow
 def test_log_text_and_names_stay_text(quick):
     def poison(found):
         found["name"] = f" -1+{HOSTILE}"

@@ -13,7 +13,7 @@ from spineboard.formats import events
 PATTERN = "TTTTPTQPLLEL"
 NAN_CHARGE, FAR_HIT, SPARSE = [4, 7], [6], [8, 9, 10, 11]
 
-pytestmark = pytest.mark.xdist_group("quarantine-loop")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("quarantine-loop")]
 
 
 @pytest.fixture(scope="module")

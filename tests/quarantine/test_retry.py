@@ -37,6 +37,7 @@ def test_an_event_that_still_fails_leaves_the_file_alone(quick):
     assert problems(quick.state) == []
 
 
+@pytest.mark.slow
 def test_a_link_is_replaced_and_its_archived_copy_is_reported(quick):
     archived = quick.output.rename(quick.folder / "archived.h5")
     quick.output.symlink_to(archived)
@@ -101,6 +102,7 @@ def test_bad_usage(quick, words, why):
     assert why in quick.quarantine("retry", *words, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "status", "step"), [("kill", -signal.SIGKILL, 1), ("full disk", 75, 5)]
 )

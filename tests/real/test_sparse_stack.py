@@ -14,7 +14,7 @@ import pytest
 from kit import full_chain
 from kit.compare import differences
 
-pytestmark = pytest.mark.needs_sparse
+pytestmark = [pytest.mark.slow, pytest.mark.needs_sparse]
 
 # At four events a batch, the last holds low-energy points, one voxel and an empty event.
 PATTERN = "TMLT" + "MTET" + "L1E"

@@ -15,6 +15,8 @@ from spineboard.formats.spine_hdf5 import Slice, merge
 from spineboard.stages.spine.stage import SpineStage
 from spineboard.supervisor.files import Supervisor
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).resolve().parents[3] / "shared/samples"
 
 

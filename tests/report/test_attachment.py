@@ -17,6 +17,7 @@ def snakemake(made, *words):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.needs_browser
 def test_snakemakes_report_opens_the_page_of_a_failed_campaign_with_large_events(browser, tmp_path):
     cloud = np.random.default_rng(0).uniform(1, 500, (20_000, 4))

@@ -11,7 +11,7 @@ from spineboard.campaign.bare_state import BareState
 from spineboard.report import build
 from spineboard.report.pictures import Budget
 
-pytestmark = pytest.mark.needs_browser
+pytestmark = [pytest.mark.slow, pytest.mark.needs_browser]
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--"
 LOG_LINE = f"</script><b>{MARKUP}"

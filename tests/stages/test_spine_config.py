@@ -24,6 +24,7 @@ def events_of(path):
     return [int(spine_hdf5.read_event(path, entry)["run_info"]["event"][0]) for entry in entries]
 
 
+@pytest.mark.slow
 def test_selection_and_includes_are_honoured_across_a_crash(tmp_path):
     chosen = [9, 2, 2, 7, 11, 0, 5]
     folder = tmp_path / 'it\'s [a] {b} "é" $x'
@@ -36,6 +37,7 @@ def test_selection_and_includes_are_honoured_across_a_crash(tmp_path):
     assert len(list((folder / "my logs").rglob("*.csv"))) == 2
 
 
+@pytest.mark.slow
 def test_traps_do_not_change_the_output(tmp_path):
     traps = {
         "base": {"iterations": 50, "split_output": True},
@@ -52,6 +54,7 @@ def test_traps_do_not_change_the_output(tmp_path):
     assert events_of(job.output) == list(range(1, 22))
 
 
+@pytest.mark.slow
 def test_selection_from_a_larcv_file_keeps_its_entries_as_indexes_and_verifies(tmp_path):
     selection = {"io.loader.dataset.skip_entry_list": [0, 1, 4]}
     job = Job(tmp_path, "T", CRASH_ONCE, batch_size=2, workers=0, dataset="larcv", **selection)
@@ -61,6 +64,7 @@ def test_selection_from_a_larcv_file_keeps_its_entries_as_indexes_and_verifies(t
     assert command(tmp_path, "verify", "--state", job.state)[0] == 0
 
 
+@pytest.mark.slow
 def test_event_that_the_writer_skips_just_before_a_crash_is_written_once(tmp_path):
     rules = [Rule("skip", "writer", any_of=[1], times=1), Rule("segfault", any_of=[5], times=1)]
     job = Job(tmp_path, "T" * 8, rules, batch_size=4, workers=0)
@@ -69,6 +73,7 @@ def test_event_that_the_writer_skips_just_before_a_crash_is_written_once(tmp_pat
     assert events_of(job.output) == list(range(8))
 
 
+@pytest.mark.slow
 def test_reader_without_a_loader(tmp_path):
     job = Job(tmp_path, "T" * 5)
     io = {"reader": {"name": "hdf5", "file_keys": None}, "writer": {"name": "hdf5"}}

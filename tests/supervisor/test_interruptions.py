@@ -8,6 +8,8 @@ import pytest
 from kit.spine import Rule
 from kit.wrapper import Job, alive, kill_tree, wait_for
 
+pytestmark = pytest.mark.slow
+
 TRACKS = "T" * 100
 
 

@@ -8,6 +8,8 @@ from kit.spine import Rule, clean_run
 from kit.wrapper import Job
 from spineboard.formats import spine_hdf5
 
+pytestmark = pytest.mark.slow
+
 TRACKS = "T" * 100
 SPARSE_END = "T" * 96 + "LELE"
 SPARSE_AROUND = "T" * 32 + "LELLETLLELLELLEL" + "T" * 52

@@ -21,6 +21,8 @@ from kit.state import problems, summaries
 from spineboard.formats import spine_hdf5
 from spineboard.store import journal, summary
 
+pytestmark = pytest.mark.slow
+
 KIT = Path(kit.__file__).parent
 GUILTY = 2
 

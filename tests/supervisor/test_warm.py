@@ -13,6 +13,8 @@ from spineboard.stages.spine.stage import SpineStage
 from spineboard.supervisor.files import Supervisor
 from spineboard.supervisor.options import Options
 
+pytestmark = pytest.mark.slow
+
 PATTERNS = ["T" * 100, "T" * 96 + "LELE", "T"]
 
 

@@ -182,6 +182,7 @@ def test_a_state_folder_is_checked_without_a_config(folder, tmp_path_factory, tm
     assert "holds no state" in folder.command("verify", "--state", tmp_path, status=2)
 
 
+@pytest.mark.slow
 def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):
     selection = {"io.loader.dataset.entry_list": [1, 3, 4, 6]}
     job = Job(tmp_path, "TTTTTTTT", workers=0, **selection)

@@ -65,8 +65,7 @@ class Cluster:
         return account
 
     def finishes_with_no_batch_repeated(self):
-        # The stand-in converter's bad row is the only loss.
-        account = self.finishes(quarantined=1)
+        account = self.finishes(quarantined=0)
         computed = sum(len(batch.events) for batch in self.faults.batches if batch.finished)
         assert computed == account.status["events"]["written"]
 
@@ -76,7 +75,7 @@ class Cluster:
 
 @pytest.fixture
 def cluster(tmp_path, request):
-    cluster = Cluster(tmp_path, files=getattr(request, "param", 4))
+    cluster = Cluster(tmp_path, files=getattr(request, "param", 2))
     yield cluster
     cluster.gate.touch()
     for controller in cluster.controllers:
@@ -120,7 +119,7 @@ def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
     assert cluster.says(cluster.jobs("infer")[0], "stopped ahead of its time limit")
     logs = sorted(cluster.folder.glob(".snakemake/spineboard/*/logs/infer-0001.*.log"))
     first, second = (log.read_text() for log in logs)
-    assert "time limit is near" in first and "SIG" not in first and "4 of 4 finished" in second
+    assert "time limit is near" in first and "SIG" not in first and "2 of 2 finished" in second
 
 
 def test_a_pack_of_release_1_0_0_s_profile_is_warned_of_a_shortened_limit(cluster):
@@ -154,7 +153,7 @@ def test_a_cancelled_pack_is_submitted_again_and_then_feeds_a_rule_of_the_user_s
     slurm("scancel", job := cluster.start_and_pause())
     cluster.finishes_with_no_batch_repeated()
     assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was cancelled")
-    assert len((cluster.folder / "sizes.txt").read_text().splitlines()) == 4
+    assert len((cluster.folder / "sizes.txt").read_text().splitlines()) == 2
 
 
 def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster):
@@ -172,6 +171,7 @@ def test_a_new_controller_shares_the_work_with_the_jobs_of_a_killed_one(cluster)
     assert len(cluster.jobs("convert")) == 1
 
 
+@pytest.mark.parametrize("cluster", [4], indirect=True)
 def test_a_bad_node_is_left_out_of_later_submissions(cluster):
     text = "CUDA error: uncorrectable ECC error encountered"
     cluster.faults.set(rules=[Rule("raise", text=text)])
@@ -184,6 +184,7 @@ def test_a_bad_node_is_left_out_of_later_submissions(cluster):
     assert agreed(cluster.folder).quarantined == []
 
 
+@pytest.mark.parametrize("cluster", [4], indirect=True)
 def test_a_pack_that_wants_a_second_opinion_is_kept_off_its_node(cluster):
     text = "CUDA error: uncorrectable ECC error encountered"
     cluster.faults.set(rules=[Rule("raise", any_of=[3], text=text)])

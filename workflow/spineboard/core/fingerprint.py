@@ -4,13 +4,16 @@ import functools
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 _BLOCK = 1 << 18
 _BLOCKS = 64
 
 # A file's size, its times of modification and of change, and its inode.
 Stamp = tuple[int, int, int, int]
+_Found = TypeVar("_Found")
 
 
 def token(letter: str, text: str) -> str:
@@ -29,13 +32,15 @@ def stamp(path: Path | str) -> Stamp | None:
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
-def fingerprint(path: Path | str) -> str:
+def until_changed(read: Callable[[Path], _Found]) -> Callable[[Path | str], _Found]:
+    """Remember what was read from a file, for as long as its stamp stays the same."""
+    remembered = functools.lru_cache(maxsize=1024)(lambda path, _: read(path))
+    return functools.wraps(read)(lambda path: remembered(Path(path), stamp(path)))
+
+
+@until_changed
+def fingerprint(path: Path) -> str:
     """Hash a file of up to 16 MB whole, and a larger one by its size and 64 spread blocks."""
-    return _fingerprint(str(path), stamp(path))
-
-
-@functools.lru_cache(maxsize=1024)
-def _fingerprint(path: str, _: Stamp | None) -> str:
     with open(path, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
         digest = hashlib.sha256(str(size).encode())

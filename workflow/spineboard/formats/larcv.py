@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from spineboard.core.fingerprint import until_changed
 from spineboard.formats.unreadable import Unreadable, reading
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _TRIGGER_LEAVES = {
 }
 
 
+@until_changed
 def count_entries(path: Path) -> int:
     """The number of entries, which all trees must agree on. A file with no trees has none."""
     with _open(path) as file:
@@ -43,11 +45,17 @@ def products(path: Path) -> list[str]:
 
 def trigger_ids(path: Path) -> list[int] | None:
     """Each entry's trigger id, which flow2supera sets to the flow event's id."""
+    ids = _trigger_ids(path)
+    return None if ids is None else list(ids)
+
+
+@until_changed
+def _trigger_ids(path: Path) -> tuple[int, ...] | None:
     with _open(path) as file:
         trees = _trees(file)
         if _TRIGGER_TREE not in trees:
-            return None if trees else []
-        return [int(value) for value in file[_TRIGGER_TREE]["_id"].array(library="np")]
+            return None if trees else ()
+        return tuple(file[_TRIGGER_TREE]["_id"].array(library="np").tolist())
 
 
 def sizes(path: Path) -> list[int] | None:
