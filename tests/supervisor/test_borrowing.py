@@ -11,6 +11,8 @@ from kit.agreement import agreed, command
 from kit.compare import differences
 from kit.spine import Faults, Rule, make_input, write_config
 from kit.wrapper import Job, wait_for
+from quarantine.scenes import run_script
+from spineboard_demo import detector, larcv_file
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +50,30 @@ def test_calls_that_share_a_state_lend_each_other_escorts(tmp_path, clean):
     text = command(tmp_path, "quarantine", "show", row["id"], "--state", state)[1]
     assert "beside an escort borrowed from in.h5" in text
     assert command(tmp_path, "verify", "--state", state)[0] == 0
+
+
+@pytest.mark.parametrize("dataset", ["hdf5", "larcv"])
+def test_the_bundle_of_a_sparse_guilty_event_passes_after_the_fix(tmp_path, dataset):
+    faults = Faults(tmp_path / "faults", rules=[Rule("segfault", any_of=[7])])
+    folder = kit.make(tmp_path / "campaign", {}, inputs=["in/*"], flow2supera=None)
+    write_config(folder / "spine.yaml", workers=0, dataset=dataset)
+    (folder / "in").mkdir()
+    for name, letter, event in ("a", "T", 1), ("b", "L", 7):
+        if dataset == "hdf5":
+            make_input(folder / f"in/{name}.h5", letter, event)
+        else:
+            entry = larcv_file.Entry(event, event, 0, detector.voxels(letter, event))
+            larcv_file.write(folder / f"in/{name}.root", larcv_file.DATA_IMAGE, [entry])
+    kit.run_here(folder, faults.env)
+    [row] = agreed(folder).quarantined
+    export = ("quarantine", "export", row["id"], "--no-run")
+    assert command(folder, *export, tmp_path / "bundle")[0] == 0
+    faults.set()
+    assert run_script(tmp_path / "bundle", faults.env).returncode == 0
+    assert faults.batches[-1].events == [7, 1]
+
+    next(folder.glob("in/a.*")).unlink()
+    assert "The bundle has no escort" in command(folder, *export, tmp_path / "lonely")[2]
 
 
 def test_a_file_waits_for_the_rest_of_its_pack_and_a_lost_event_folds_back(tmp_path, clean):

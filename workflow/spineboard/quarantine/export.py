@@ -1,5 +1,6 @@
 """Make a bundle: a small folder that reproduces one crash without the campaign."""
 
+import contextlib
 import json
 import logging
 import re
@@ -12,12 +13,13 @@ from spineboard import __version__
 from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.symbols import without_templates
+from spineboard.formats import events
 from spineboard.quarantine import script, views
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.retry import check_source
@@ -51,7 +53,7 @@ def export(subject: Subject, row: Row, target: Path, run: bool = True) -> Check:
     chain = next(found.chain for found in assessments(subject, today={}) if _holds(found, row))
     at = [each.place.state for each in chain].index(row["state"])
     made, patterns = relocated(chain[at].facts), subject.options().patterns
-    case, stage = _case(row), _stage_that_ran(subject, chain[at])
+    case, stage = _case(row, Path(made["base"])), _stage_that_ran(subject, chain[at])
     check_source(chain[at])
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -89,13 +91,24 @@ def _place(bundle: Path, target: Path) -> None:
         shutil.move(path, target)
 
 
-def _case(row: Row) -> Crash:
+def _case(row: Row, base: Path) -> Crash:
     source, tried = Path(row["source"]), row["settings_tried"]
     if "folded_back" in row:
         raise SetupError(f"{row['id']} passed a retry, so there is no crash left to reproduce.")
     if "attempt" not in row:
-        escorts = [trial["escort"] for trial in tried if trial["escort"]]
-        return Crash(source, [row["entry"]], escorts[-1] if escorts else ())
+        if escorts := [trial["escort"] for trial in tried if trial["escort"]]:
+            return Crash(source, [row["entry"]], escorts[-1])
+        loans = [loan for trial in tried for loan in trial["borrowed"].items()]
+        for lender, escort in reversed(loans):
+            with contextlib.suppress(FileError):
+                if max(escort) < events.count(base / lender):
+                    return Crash(source, [row["entry"]], escort, lender=base / lender)
+        if loans:
+            logger.warning(
+                f"The bundle has no escort, since {loans[-1][0]} no longer holds the one that was "
+                "borrowed. If the event is sparse, it will go on crashing after the fix."
+            )
+        return Crash(source, [row["entry"]])
     if not row["entries"]:
         raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
     return Crash(source, row["entries"], workers=tried[0]["workers"])

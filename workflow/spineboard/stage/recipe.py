@@ -20,6 +20,8 @@ class Crash:
     entries: Sequence[int]
     escort: Sequence[int] = ()
     workers: int = 0
+    # The input whose entries `escort` names, if it is borrowed.
+    lender: Path | None = None
 
 
 @dataclass

@@ -1,10 +1,11 @@
 """A reproducer for SPINE: the events of one batch, and a config that needs no campaign."""
 
+import functools
 import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +74,12 @@ def prepare(
     source = settings.source_block(config)
     source["file_keys"] = _extract(stage, case, bundle, remake, result)
     if not source["file_keys"]:
-        source["file_keys"] = [_copy_whole(case, bundle, result)]
-        source["entry_list"] = [*case.entries, *case.escort]
+        source["file_keys"] = [_copy_whole(case.source, "input", bundle, result)]
+        before = 0
+        if case.lender:
+            source["file_keys"].append(_copy_whole(case.lender, "input_escort", bundle, result))
+            before = events.count(case.source)
+        source["entry_list"] = [*case.entries, *(before + entry for entry in case.escort)]
     releases.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
     (bundle / _CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     result.contents[_CONFIG] = "SPINE's resolved config, set to run this input as one batch"
@@ -151,22 +156,23 @@ def _extract(
     stage: SpineStage, case: Crash, bundle: Path, remake: Remake | None, result: Recipe
 ) -> list[str]:
     """Return the input files, named so that SPINE's sorting keeps their order, or none."""
-    ways: dict[str, Remake]
+    ways: dict[str, Callable[[Path, Sequence[int], Path], list[Path]]]
     if events.kind(case.source) == "spine":
-        suffix, ways = ".h5", {"cut from": lambda *where: _cut_hdf5(case.source, *where)}
+        suffix, ways = ".h5", {"cut from": _cut_hdf5}
     else:
-        suffix = ".root"
-        ways = {"copied by ROOT from": lambda *where: _copy_trees(stage, case.source, *where)}
-        ways |= {"converted again, as in": remake} if remake else {}
+        suffix, ways = ".root", {"copied by ROOT from": functools.partial(_copy_trees, stage)}
+        if remake and not case.lender:
+            ways["converted again, as in"] = lambda _, entries, folder: remake(entries, folder)
     groups = {"input": case.entries, "input_escort": case.escort}
+    sources = {"input": case.source, "input_escort": case.lender or case.source}
     for how, make in ways.items():
         with tempfile.TemporaryDirectory(dir=bundle) as scratch:
             made = {}
             for stem, entries in groups.items():
                 if entries:
                     (folder := Path(scratch, stem)).mkdir()
-                    made[stem] = make(entries, folder)
-                    if not _holds(made[stem], case.source, entries):
+                    made[stem] = make(sources[stem], entries, folder)
+                    if not _holds(made[stem], sources[stem], entries):
                         break
             else:
                 names = []
@@ -176,7 +182,7 @@ def _extract(
                         path.rename(bundle / name)
                         names.append(name)
                         entries = groups[stem] if len(paths) == 1 else [groups[stem][number]]
-                        result.contents[name] = _describe(stem, entries, how, case.source)
+                        result.contents[name] = _describe(stem, entries, how, sources[stem])
                 return names
     return []
 
@@ -233,12 +239,12 @@ def _copy_trees(
     return [folder / "copy.root"] if ran.status == 0 else []
 
 
-def _copy_whole(case: Crash, bundle: Path, result: Recipe) -> str:
-    name = f"input{case.source.suffix}"
-    shutil.copyfile(case.source, bundle / name)
-    result.contents[name] = f"all of {case.source.name}; the config picks the entries"
+def _copy_whole(source: Path, stem: str, bundle: Path, result: Recipe) -> str:
+    name = f"{stem}{source.suffix}"
+    shutil.copyfile(source, bundle / name)
+    result.contents[name] = f"all of {source.name}; the config picks the entries"
     result.notes.append(
-        f"The bundle holds all of {case.source.name} ({case.source.stat().st_size / 1e6:,.1f} MB), "
+        f"The bundle holds all of {source.name} ({source.stat().st_size / 1e6:,.1f} MB), "
         "because the event could not be taken out of it. For a LArCV file that needs ROOT in "
         "SPINE's environment, or the flow file and its converter."
     )
