@@ -14,3 +14,7 @@ def test_only_the_guilty_are_quarantined_and_launches_are_bounded(first):
     assert seen["finished"] > 0.95 * PLANS_PER_TEST
     # The plans reach each way of going on elsewhere.
     assert all(seen[way] for way in ("second opinion", "waited for an escort", "GPU retired"))
+
+
+def test_a_flaky_node_does_not_confirm_a_row_that_is_only_too_large_for_another():
+    assert check_all([124_818])["quarantined"] == 0

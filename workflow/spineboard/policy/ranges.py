@@ -96,8 +96,10 @@ class Ranges(Strategy):
             return self.controls(1)
         named = [dossier.case.crash] if dossier.case and dossier.case.left == {row} else []
         counted = weight([*named, *dossier.trials])
-        if not court.tally.crashes and around.record.crashes * SOUND_ROWS <= around.record.passes:
+        crashes, passes = around.record.crashes, around.record.passes
+        if not court.tally.crashes and crashes * SOUND_ROWS <= passes and not court.opinions[row]:
             # Controls are dear, so where nothing has crashed by chance the file's rows must do.
+            # A second opinion has no such rows, since the rest of the file is done by then.
             return self.verdict(row, counted, [court.tally], around)
         yardsticks = self.yardsticks(dossier, around)
         if self.controls_wanted(counted, yardsticks, most=0) is None:
