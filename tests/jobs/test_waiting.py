@@ -1,7 +1,11 @@
 """Which files wait for an escort, and for how long. The tool is the quick stand-in."""
 
+import json
+import shutil
+
 import pytest
 
+from kit.agreement import agreed, command
 from kit.hooked import Hooked
 from spineboard.jobs.run import Manifest
 
@@ -34,6 +38,23 @@ def test_with_no_good_event_in_the_run_each_file_is_held_once(tmp_path):
     assert made["status"] == "failed" and not made["quarantined"]
     assert campaign.submit(["bad2"]).held == {"bad2"}
     assert campaign.summary("bad2")["attempts"] == made["attempts"]
+    [cause] = agreed(tmp_path).status["causes"]
+    assert (cause["cause"], cause["count"]) == ("no good event", 2)
+    assert "add a healthy file" in cause["next"]
+
+
+@pytest.mark.parametrize("since", ["a purge", "new settings"])
+def test_a_retry_still_finds_an_escort(tmp_path, since):
+    campaign = a_job_per_file(tmp_path, ["bad", "good"], catalogue={"namespace": "nd"})
+    campaign.submit()
+    [sidecar] = tmp_path.glob("results/bad*.json")
+    assert json.loads(sidecar.read_text())["metadata"]["core.application.version"]
+    if since == "a purge":
+        shutil.rmtree(tmp_path / "results/tmp")
+    else:
+        (tmp_path / "c.yaml").write_text((tmp_path / "c.yaml").read_text() + "other: 1\n")
+    code, text, said = command(tmp_path, "quarantine", "retry", "--all")
+    assert code == 0 and "still fails" in text, said
 
 
 def test_a_tool_that_fails_on_everything_still_brakes_the_run(tmp_path):

@@ -1,6 +1,7 @@
 """Real SPINE, and files with no good event of their own."""
 
 import json
+import re
 import shutil
 
 import h5py
@@ -100,6 +101,7 @@ def test_a_file_waits_for_the_rest_of_its_pack_and_a_lost_event_folds_back(tmp_p
 
 def test_with_a_job_per_file_one_run_finishes_whatever_the_order(tmp_path):
     folder = kit.make(tmp_path, {"a": "LEL", "b": "X", "c": "TT"})
-    kit.snakemake(folder, "--cores", "1")
+    rules = re.findall(r"localrule (convert|infer)", kit.snakemake(folder, "--cores", "1"))
+    assert rules == ["convert"] * 3 + ["infer"] * 3
     account = agreed(folder)
     assert (account.status["events"]["written"], len(account.quarantined)) == (5, 1)

@@ -49,7 +49,7 @@ def test_a_gpu_that_crashes_one_batch_in_five_costs_only_the_guilty_event(tmp_pa
     assert row["verdict"] == "unconfirmed"
     assert opinion["counted"] > 5 and opinion["controls_failed"] and opinion["chance"] <= ALLOWED
     text = shown(tmp_path, row, "--state", call.state)
-    assert "beside an escort (attempts" in text and "Unconfirmed: no other GPU or node" in text
+    assert "beside a good event (attempts" in text and "Unconfirmed: no other GPU or node" in text
 
 
 def test_a_log_that_names_the_node_convicts_only_on_two_nodes(tmp_path, clean):

@@ -174,7 +174,8 @@ def _is_measure(key: str) -> bool:
 def _version(made: Summary) -> Record:
     """Name every version that made an event, so that a mixed file does not pass for a pure one."""
     tool = STAGES[made["stage"]].block
-    versions = dict.fromkeys(provenance["versions"].get(tool) for provenance in made["provenance"])
+    used = made["provenance"] or [event["provenance"] for event in made["quarantined"]]
+    versions = dict.fromkeys(provenance["versions"].get(tool) for provenance in used)
     return _known({"core.application.version": "+".join(filter(None, versions)) or None})
 
 

@@ -33,6 +33,8 @@ _NEXT = {
     "killed": _RUN_AGAIN,
     "loss limit": "`spineboard quarantine list`, fix the tool or raise `recovery.max_lost_events`, "
     f"then {_RUN_AGAIN}",
+    "no good event": f"{_RUN_AGAIN} once another file has finished, to lend an escort; if none "
+    "can, read the log, and add a healthy file or fix the tool",
     "crash": f"read the log, fix the tool, then {_RUN_AGAIN}",
 }
 
@@ -89,6 +91,8 @@ def _group(state: Literal["failed", "waiting"], stage: str, cause: str, headline
 def _cause(stopped: Stopped) -> str:
     if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
         return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
+    if stopped.get("lacks_escort"):
+        return "no good event"
     return _BY_BLAME.get(stopped["blame"], "crash")
 
 

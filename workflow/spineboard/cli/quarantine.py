@@ -221,7 +221,7 @@ def _retry(args: argparse.Namespace) -> int:
     stop = stop_on_signals()
     errors = []
     if chosen:
-        errors = retry.run(subject.changed(_changes(args, chosen)), chosen, args.profile, stop)
+        errors = retry.run(subject, _changes(args, chosen), chosen, args.profile, stop)
     result = outcomes.conclude(subject, chosen)
     if args.format == "json":
         print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))

@@ -136,6 +136,7 @@ class Stopped(TypedDict):
     log: str | None
     time: float
     source_stamp: NotRequired[Stamp | None]
+    lacks_escort: NotRequired[bool]
 
 
 class Summary(TypedDict):

@@ -1,15 +1,17 @@
 """Write back what had to be rebuilt about a file: its summaries and its catalogue metadata."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
 from spineboard.campaign import sidecar
-from spineboard.campaign.assess import look
+from spineboard.campaign.assess import assessments, look
 from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core.records import Summary
 from spineboard.jobs import adoption
 from spineboard.store import lease, summary
+from spineboard.supervisor import lenders
 from spineboard.supervisor.drift import Today
 from spineboard.supervisor.facts import Product, relocated, stamped
 from spineboard.supervisor.standing import Standing
@@ -45,6 +47,20 @@ def _mend(campaign: Campaign, file: File, today: dict[str, Today]) -> None:
                     summary.write(Path(each.place.state), made)
         found = look(campaign, file, {})
     campaign.write_sidecars(found.chain)
+
+
+def restore_lenders(campaign: Campaign) -> None:
+    """Escorts are looked for in the state, so after a purge put a few healthy files back."""
+    healthy = (
+        found
+        for found in assessments(campaign, today={})
+        if found.finished
+        and all(map(lenders.may_lend, found.summaries))
+        and Path(found.last.place.source).is_file()
+    )
+    for found in itertools.islice(healthy, lenders.FEW):
+        if any(map(needs_mending, found.chain)):
+            _mend(campaign, found.file, campaign.settings_today())
 
 
 def look_after(campaign: Campaign, files: Iterable[File]) -> None:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from spineboard.campaign.assess import look
 from spineboard.campaign.inputs import File
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.layout import Campaign
+from spineboard.campaign.subject import Changes, Subject
 from spineboard.core.errors import FileError, InputError, SpineboardError
+from spineboard.jobs import mending
 from spineboard.quarantine import submit
 from spineboard.quarantine.outcomes import lags
 from spineboard.quarantine.requests import Request, checksum
@@ -53,12 +55,19 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
 
 
 def run(
-    subject: Subject, requests: Sequence[Request], profile: str | None, stop: threading.Event
+    subject: Subject,
+    changes: Changes,
+    requests: Sequence[Request],
+    profile: str | None,
+    stop: threading.Event,
 ) -> list[SpineboardError]:
     """Take the requests through each stage in turn, and return what went wrong.
 
     So no job of a later stage is queued for rows that still fail at an earlier one.
     """
+    if isinstance(subject, Campaign):
+        mending.restore_lenders(subject)
+    subject = subject.changed(changes)
     errors: list[SpineboardError] = []
     for request in requests:
         request.save()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from spineboard.core import words
 from spineboard.core.records import Opinion
 
-_COMPANY = {"batch": "in its batch", "escort": "beside an escort", "alone": "alone"}
+_COMPANY = {"batch": "in its batch", "escort": "beside a good event", "alone": "alone"}
 
 
 def verdict(opinions: Sequence[Opinion]) -> str:
@@ -19,12 +19,13 @@ def _trials(opinion: Opinion) -> str:
         if numbers := [t["attempt"] for t in opinion["trials"] if t["company"] == company]:
             noun = "attempt" if len(numbers) == 1 else "attempts"
             pieces.append(f"{text} ({noun} {words.spans(numbers)})")
-    return ", ".join(pieces)
+    return " and ".join(pieces)
 
 
 def _opinion(opinion: Opinion) -> str:
     place = opinion["node"] + ("" if opinion["gpu"] is None else f", GPU {opinion['gpu']}")
-    signatures = words.count(len({trial["signature"] for trial in opinion["trials"]}), "signature")
+    kinds = len({trial["signature"] for trial in opinion["trials"]})
+    how = "always in the same way" if kinds == 1 else f"in {kinds} different ways"
     passed, chance = opinion["controls_passed"], opinion["chance"]
     controls = passed + opinion["controls_failed"]
     odds = "Too little else has run here to rule out chance by number."
@@ -33,7 +34,7 @@ def _opinion(opinion: Opinion) -> str:
             f"Random crashes would do this to an innocent event at most once in {_about(chance)}."
         )
     return (
-        f"On {place} it failed {_trials(opinion)}, with {signatures}, and never passed. "
+        f"On {place} it failed {_trials(opinion)}, {how}, and never passed. "
         f"Known good work passed {passed:,} of {controls:,} times. {odds}"
     )
 

@@ -119,6 +119,8 @@ def details(row: Row, brief: bool = False) -> str:
     facts |= {key.replace("_", " "): row[key] for key in shown}
     facts["time"] = utc(row["time"])
     facts |= {key: row[key] for key in ("source", "output", "log") if not brief}
+    if "log" in facts and not os.path.isfile(row["log"]):
+        facts["log"] = f"{row['log']} (gone)"
     lines = [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
     frames = slice(_BRIEF_FRAMES if brief else None)
     why = reasons(row["opinions"]) if "opinions" in row else []

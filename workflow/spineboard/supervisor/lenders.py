@@ -10,7 +10,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard.core.fingerprint import fingerprint, stamp, token
-from spineboard.core.records import Provenance
+from spineboard.core.records import Provenance, Summary
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
 
@@ -49,10 +49,19 @@ def _stamp(path: Path) -> list[int]:
     return list(stamp(path) or ())[:2]
 
 
+def may_lend(made: Summary) -> bool:
+    """After a crash, what was written may have passed only beside an escort."""
+    attempts = made["attempts"]
+    ran_whole = bool(attempts) and not any(attempt["failure"] for attempt in attempts)
+    return ran_whole and made["status"] == "complete" and made["written"] > 0
+
+
 class Lenders:
     """Those whose events were made as `provenance` says. Writers may race, and the last wins."""
 
-    def __init__(self, stage: Stage, provenance: Provenance) -> None:
+    def __init__(self, stage: Stage, provenance: Provenance, mended: bool = False) -> None:
+        """A `mended` tool, as in a retry, has made no file yet. It may borrow from any."""
+        self._mended = mended
         self._root, self._stage = stage.root.resolve(), stage.name
         self._path, self._settings = (
             self._root / f"escorts-{stage.name}.json",
@@ -66,8 +75,9 @@ class Lenders:
         found = stored.load_cache(self._path, _Store)
         return found["escorts"] if found else []
 
-    def _usable(self, kept: _Kept) -> bool:
-        return kept["settings"] == self._settings and kept["stamp"] == _stamp(self._source(kept))
+    def _usable(self, kept: _Kept, any_settings: bool = False) -> bool:
+        alike = any_settings or kept["settings"] == self._settings
+        return alike and kept["stamp"] == _stamp(self._source(kept))
 
     def offer(self, loan: Loan) -> None:
         """Keep a batch that has passed, unless there are enough."""
@@ -84,27 +94,24 @@ class Lenders:
     def loans(self, borrower: Path, search: bool = True) -> list[Loan]:
         """Return a few loans of other files. To `search` is to look through the whole state."""
         own, loans = borrower.resolve(), []
-        for kept in filter(self._usable, self._read()):
-            if (source := self._source(kept)) != own:
+        for kept in self._read():
+            if self._usable(kept, self._mended) and (source := self._source(kept)) != own:
                 positions, entries, yields = kept["positions"], kept["entries"], kept["yields"]
                 loans.append(
                     Loan(source=str(source), positions=positions, entries=entries, yields=yields)
                 )
         if search and not loans:
             return list(itertools.islice(self._of_finished_files(own), FEW))
-        return loans
+        return loans[-FEW:]
 
     def _of_finished_files(self, own: Path) -> Iterator[Loan]:
         """The kept ones may be gone, and release 1.0.0 kept none."""
         for folder in summary.folders(self._root / self._stage):
             made = summary.read(folder)
-            if not (made and made["status"] == "complete" and made["attempts"]):
-                continue
-            # After a crash, what was written may have passed only beside an escort.
-            if any(attempt["failure"] for attempt in made["attempts"]):
+            if not (made and may_lend(made)):
                 continue
             source = Path(summary.located(made, folder)["source"]).resolve()
-            alike = list(map(_settings, made["provenance"])) == [self._settings]
+            alike = self._mended or list(map(_settings, made["provenance"])) == [self._settings]
             if not (alike and source != own and os.access(source, os.R_OK)):
                 continue
             entries = summary.written_entries(made)[:_GUESSED]

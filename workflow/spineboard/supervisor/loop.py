@@ -124,6 +124,8 @@ class RecoveryLoop:
     def _explain(self, decision: Decision) -> None:
         if self._crash and isinstance(decision, Plan | Stop):
             lead = "Next" if isinstance(decision, Plan) else "Stopping"
+            if isinstance(decision, Stop) and decision.need:
+                lead = "Setting it aside"
             self._state.log.info(f"{self._crash}. {lead}: {decision.why}.")
         self._crash = None
 

@@ -54,7 +54,9 @@ class FileState:
     def lenders(self) -> Lenders | None:
         """The files that this one may exchange escorts with, once its settings are known."""
         made = self.timeline.ready.get("provenance")
-        return Lenders(self.stage, made) if made and self.stage.takes_escorts else None
+        if not (made and self.stage.takes_escorts):
+            return None
+        return Lenders(self.stage, made, mended=bool(self.timeline.published))
 
     def record(self, kind: str, /, **fields: object) -> None:
         """Journal a record and take it into account."""

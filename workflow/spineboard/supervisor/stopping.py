@@ -115,6 +115,7 @@ def from_policy(state: FileState, stop: Stop) -> SpineboardError:
     if stop.need is Need.ESCORT and (lenders := state.lenders):
         error, source = EscortWanted(f"{message} {_NO_ESCORT}", failure, log), state.task.source
         error.can_borrow = lambda: bool(lenders.loans(source, search=False))
+        error.stopped["lacks_escort"] = True
         return error
     return kind(f"{message} {_NEXT_STEPS[stop.blame]}", failure, log)
 

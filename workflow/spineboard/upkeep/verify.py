@@ -203,7 +203,10 @@ def conclude(found: list[Verdict]) -> str:
     ]
     for caveat in sorted({caveat for verdict in sound for caveat in verdict.caveats}):
         names = [verdict.name for verdict in sound if caveat in verdict.caveats]
-        lines.append(f"Checked in part: {words.count(len(names), 'file')}. {names[0]}: {caveat}.")
+        like = ", such as" if len(names) > 1 else ","
+        lines.append(
+            f"Checked in part: {words.count(len(names), 'file')}{like} {names[0]}: {caveat}."
+        )
     if unfinished := sum(bool(verdict.unfinished) for verdict in found):
         lines.append(f"Not finished: {words.count(unfinished, 'file')}.")
     if wrong := sum(bool(verdict.problems) for verdict in found):

@@ -28,6 +28,11 @@ class Packs:
         self.job = f"{shlex.quote(sys.executable)} -m spineboard job"
         released_profiles.take_over()
 
+    @property
+    def _is_local(self) -> bool:
+        """Snakemake has no executor yet while it parses the rules."""
+        return bool(self._workflow.executor_plugin and self._workflow.local_exec)
+
     def _waits_for(self, stage: str, pack: str) -> list[str]:
         return []
 
@@ -62,8 +67,7 @@ class Packs:
         workflow = self._workflow
 
         def threads(_: Any) -> int:
-            here = workflow.executor_plugin and workflow.local_exec and workflow.is_main_process
-            if here and self._has_many_files(stage):
+            if self._is_local and workflow.is_main_process and self._has_many_files(stage):
                 return int(min(workflow.cores, len(os.sched_getaffinity(0))))
             return 1
 
@@ -86,11 +90,9 @@ class Packs:
         """Return the node to keep one pack off, since its files want a second opinion."""
         return lambda wildcards: node_to_avoid(self.run, stage, pack_name(stage, wildcards.pack))
 
-    def pack_priority(self, stage: str) -> int:
+    def pack_priority(self, stage: str) -> Callable[[Any], int]:
         """On one machine the earlier stages go first, so that a file can always gain an escort."""
-        workflow = self._workflow
-        here = workflow.executor_plugin and workflow.local_exec
-        return len(self.stages) - 1 - self.stages.index(stage) if here else 0
+        return lambda _: len(self.stages) - 1 - self.stages.index(stage) if self._is_local else 0
 
     @staticmethod
     def own_environment(_: Any) -> None:

@@ -246,6 +246,6 @@ def _copy_whole(source: Path, stem: str, bundle: Path, result: Recipe) -> str:
     result.notes.append(
         f"The bundle holds all of {source.name} ({source.stat().st_size / 1e6:,.1f} MB), "
         "because the event could not be taken out of it. For a LArCV file that needs ROOT in "
-        "SPINE's environment, or the flow file and its converter."
+        "SPINE's environment, or else its flow file and an escort that is not borrowed."
     )
     return name
