@@ -108,7 +108,7 @@ def check(seed):
         simulation.move(decision)
     else:
         assert seen >= {"held with nothing to borrow"}, "the file was never finished"
-    if faults.nodes * faults.gpus > 1 and not simulation.retired:
+    if faults.nodes * faults.gpus > 1 and not (simulation.retired or simulation.useless):
         assert all(len(opinions) > 1 for opinions in simulation.opinions.values()), "unconfirmed"
     if not (faults.lost_parts or faults.drops):
         assert len(simulation.computed) == len(set(simulation.computed)), "work was done twice"

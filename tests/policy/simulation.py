@@ -130,6 +130,7 @@ class Simulation:
         self._open = self._used = self._crowded = False
         self._age, self._last_kind = 0, None
         self._lent, self._lent_sparse, self._unreadable = 0, set(), set()
+        self.useless = set()
         self._records = defaultdict(Tally)
         for gpu in range(faults.gpus if faults.earlier_batches else 0):
             rate = 0 if faults.flaky_from else faults.flaky.get((0, gpu), 0)
@@ -156,7 +157,7 @@ class Simulation:
             record=self._records[self.place],
             rivals=rivals,
             other_gpu=bool(others),
-            other_node=self.faults.nodes > 1,
+            other_node=bool(set(range(self.faults.nodes)) - self.useless - {self.place[0]}),
             escort_may_come=self.runs < self.faults.lenders_from,
         )
 
@@ -166,6 +167,9 @@ class Simulation:
             return
         if stop.need not in (Need.GPU, Need.NODE):
             self.retired.add(self.place)
+        if stop.need is None and self.faults.large >= set(range(self.faults.events)):
+            # A run stops asking a node on which no work passes.
+            self.useless.update(node for node, _ in self.faults.small_places & {self.place})
         if stop.need is not Need.NODE and (others := self._other_gpus()):
             self.place = others[0]
         else:

@@ -18,3 +18,11 @@ def test_only_the_guilty_are_quarantined_and_launches_are_bounded(first):
 
 def test_a_flaky_node_does_not_confirm_a_row_that_is_only_too_large_for_another():
     assert check_all([124_818])["quarantined"] == 0
+
+
+def test_batches_grow_back_after_a_memory_fault_though_other_crashes_go_on():
+    assert check_all([146_561])["launches"] < 200
+
+
+def test_a_verdict_stands_when_the_only_other_node_can_run_nothing():
+    assert check_all([171_105])["quarantined"] == 1

@@ -199,7 +199,8 @@ class History(Facts):
             # An earlier file may have caused it, so it is evidence of nothing.
             self.failure = failure | {"blame": "none"}
             return
-        self.failure, self.pace.good_run = failure, 0
+        self.failure = failure
+        self.pace.failed(of_memory=failure["kind"] in MEMORY_KINDS)
         crowded, at = record.get("crowded", False), record.get("at")
         self.crowded |= crowded
         if failure["blame"] in OUTSIDE and not (batch and self._doubt(failure, batch, at)):

@@ -77,8 +77,14 @@ class Pace:
             )
             self.good_run = 0
 
+    def failed(self, of_memory: bool) -> None:
+        """Note a failure. Other crashes do not keep a batch below a size that has passed."""
+        if of_memory or self.workers_paused or self.size >= self.largest_pass:
+            self.good_run = 0
+
     def shrink(self, events: int) -> None:
         """Halve a batch that was too large, or cut deeper if halving would take too long."""
+        self.good_run = 0
         steps_left = max(1, SHRINK_STEPS - self.shrinks_in_a_row)
         cut = max(round(events ** (1 - 1 / steps_left)), self.largest_pass)
         self.limit = max(1, min(events // 2, cut))
