@@ -6,17 +6,22 @@ It fails at the first plan that quarantines an innocent event, misses a guilty o
 that could have borrowed an escort. The plans and the checks are those of tests/policy.
 """
 
+import multiprocessing
 import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-PLANS = 200_000
+PLANS, SHARE = 200_000, 1_000
 
 
 def run() -> list[dict]:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     from policy.judge import check_all
 
-    seen = check_all(range(PLANS))
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        shares = (range(first, first + SHARE) for first in range(0, PLANS, SHARE))
+        seen = sum(pool.map(check_all, shares), Counter())
     return [{"outcome": outcome, "count": count} for outcome, count in seen.most_common()]
 
 
