@@ -70,6 +70,7 @@ def test_adoption(toy):
         assert killed.output("a").read_bytes() == before
 
 
+@pytest.mark.extended
 def test_redo(toy):
     def redo(toy):
         kit.run_here(toy.path, on_change="redo", agree=False)

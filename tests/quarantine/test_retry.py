@@ -102,6 +102,7 @@ def test_bad_usage(quick, words, why):
     assert why in quick.quarantine("retry", *words, status=2).stderr
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "status", "step"), [("kill", -signal.SIGKILL, 1), ("full disk", 75, 5)]

@@ -38,6 +38,7 @@ def assert_warm_equals_cold(tmp_path, settings, first, second):
     return results
 
 
+@pytest.mark.extended
 @pytest.mark.needs_sparse
 def test_spine_0_15_5(tmp_path):
     prefix = Path(os.environ["SPINEBOARD_TEST_SPARSE"]).resolve()

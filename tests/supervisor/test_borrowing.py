@@ -53,7 +53,7 @@ def test_calls_that_share_a_state_lend_each_other_escorts(tmp_path, clean):
     assert command(tmp_path, "verify", "--state", state)[0] == 0
 
 
-@pytest.mark.parametrize("dataset", ["hdf5", "larcv"])
+@pytest.mark.parametrize("dataset", [pytest.param("hdf5", marks=pytest.mark.extended), "larcv"])
 def test_the_bundle_of_a_sparse_guilty_event_passes_after_the_fix(tmp_path, dataset):
     faults = Faults(tmp_path / "faults", rules=[Rule("segfault", any_of=[7])])
     folder = kit.make(tmp_path / "campaign", {}, inputs=["in/*"], flow2supera=None)

@@ -39,7 +39,9 @@ def test_sigkill_costs_only_the_batch_in_flight(tmp_path, clean, victim):
     )
 
 
-@pytest.mark.parametrize("warning", [signal.SIGTERM, signal.SIGURG])
+@pytest.mark.parametrize(
+    "warning", [signal.SIGTERM, pytest.param(signal.SIGURG, marks=pytest.mark.extended)]
+)
 def test_warning_signal_commits_the_work(tmp_path, clean, warning):
     job, process = start_and_reach_entry_50(tmp_path)
     process.send_signal(warning)

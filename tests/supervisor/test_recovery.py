@@ -18,8 +18,14 @@ CUDA_INIT = "CUDA error: initialization error"
 DEAD_WORKER = "ERROR: Unexpected segmentation fault encountered in worker."
 
 
+# The policy's simulation has these too.
+EXTENDED = {"few can escort", "in the loader", "one batch", "first and last", "one event in all"}
+EXTENDED |= {"size, with no message", "at start-up, once", "age of the process"}
+
+
 def case(name, pattern, rules, lost, launches, flags=(), **config):
-    return pytest.param(pattern, rules, lost, launches, flags, config, id=name)
+    marks = pytest.mark.extended if name in EXTENDED else ()
+    return pytest.param(pattern, rules, lost, launches, flags, config, id=name, marks=marks)
 
 
 CASES = [
@@ -114,6 +120,7 @@ def test_finished_batches_are_not_repeated_and_full_speed_returns(tmp_path):
             Rule("raise", any_of=[40], text="CUDA error: uncorrectable ECC error encountered"),
             75,
             id="the node is named",
+            marks=pytest.mark.extended,
         ),
     ],
 )

@@ -65,9 +65,15 @@ def sweep(tmp_path):
         yield Sweep(tmp_path, server)
 
 
-@pytest.mark.parametrize("quarter", range(4))
-@pytest.mark.parametrize(("how", "status"), [("kill", -signal.SIGKILL), ("full disk", 75)])
-def test_failure_at_every_durable_write(sweep, how, status, quarter):
+def quarters(how, usual):
+    return [
+        pytest.param(how, n, marks=() if n in usual else pytest.mark.extended) for n in range(4)
+    ]
+
+
+@pytest.mark.parametrize(("how", "quarter"), quarters("kill", (0, 1)) + quarters("full disk", (2,)))
+def test_failure_at_every_durable_write(sweep, how, quarter):
+    status = -signal.SIGKILL if how == "kill" else 75
     for nth in itertools.count(quarter + 1, 4):
         sweep.reset()
         if (ended := sweep.run(nth, how)) == 0:

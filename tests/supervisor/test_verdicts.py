@@ -98,6 +98,7 @@ def test_another_gpu_clears_one_event_and_confirms_another(tmp_path, clean):
     assert "On only, GPU 1 it failed" in shown(tmp_path, row)
 
 
+@pytest.mark.extended
 def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_path, clean):
     site = Site(tmp_path, retries=1)
     site.run.note("nodes/infer", "large")

@@ -43,6 +43,7 @@ def stamps(folder, pattern="*.hdf5"):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
 
 
+@pytest.mark.extended
 def test_the_demo_crashes_finishes_and_can_be_run_again(tmp_path, capfd):
     folder = tmp_path / "demo"
     assert cli.main(["demo", str(folder)]) == 0
@@ -180,6 +181,7 @@ def test_the_brake_stops_per_file_jobs_and_says_why(tmp_path):
     assert (counted(text, "failed"), counted(text, "waiting")) == (2, 2)
 
 
+@pytest.mark.extended
 def test_a_killed_run_continues_and_a_changed_config_is_the_user_s_choice(tmp_path):
     folder = kit.make(tmp_path / "campaign", {"a": "T" * 20})
     gate = tmp_path / "gate"

@@ -146,6 +146,7 @@ def test_a_preempted_pack_is_submitted_again(cluster):
     assert len(cluster.jobs("infer")) == 2 and cluster.says(job, "was preempted")
 
 
+@pytest.mark.extended
 def test_a_cancelled_pack_is_submitted_again_and_then_feeds_a_rule_of_the_user_s(cluster):
     own = 'rule sizes:\n    input: wiring.products()\n    output: "sizes.txt"\n'
     with (cluster.folder / "Snakefile").open("a") as snakefile:
@@ -184,6 +185,7 @@ def test_a_bad_node_is_left_out_of_later_submissions(cluster):
     assert agreed(cluster.folder).quarantined == []
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("cluster", [4], indirect=True)
 def test_a_pack_that_wants_a_second_opinion_is_kept_off_its_node(cluster):
     text = "CUDA error: uncorrectable ECC error encountered"
