@@ -132,7 +132,8 @@ def test_a_job_is_not_given_up_while_slurm_is_silent(flaky, slurm, new, monkeypa
 def test_either_of_sacct_and_squeue_is_enough_to_see_a_job_end(flaky, slurm, new, down):
     job = new(flags="")
     slurm.send([job])
-    wait_for(lambda: "COMPLETED" in output("sacct", "-nX", "-j", job.id), "the job's end")
+    # Asked by name, sacct leaves out a job during the second in which it became eligible.
+    wait_for(lambda: "COMPLETED" in output("sacct", "-nX", f"--name={job.name}"), "the job's end")
     wait_for(lambda: not queued(job), "the job to leave the queue")
     flaky.next(down, TIMED_OUT)
     slurm.poll([job])
