@@ -165,7 +165,7 @@ def _recall_upstream(before: Facts, after: Facts) -> Facts:
                 state = Product.OURS
             elif state is Product.FOREIGN and known:
                 return before
-            return with_source(Facts(before.place, recalled, state, cached=False))
+            return with_source(Facts(before.place, recalled, state, False, before.source_stamp))
     return before
 
 
@@ -173,7 +173,7 @@ def look(
     subject: Subject, file: File, today: Mapping[str, Today], archived: bool = False
 ) -> Assessment:
     """Read one file's records, and assess it."""
-    facts = [gather(place) for place in subject.places(file)]
+    facts = gather(*subject.places(file))
     if archived:
         facts = list(map(as_published, facts))
     for at in range(len(facts) - 1, 0, -1):

@@ -105,11 +105,20 @@ def _identify(place: Place, cached: Summary | None) -> tuple[Summary | None, Pro
     return rebuilt, Product.OURS
 
 
-def gather(place: Place) -> Facts:
+def gather(*chain: Place) -> list[Facts]:
+    """Gather one file's facts at successive stages, each of which reads the product before it."""
+    found, source = [], stamp(chain[0].source)
+    for place in chain:
+        output = stamp(place.output)
+        found.append(_gather(place, source, output))
+        source = output
+    return found
+
+
+def _gather(place: Place, source: Stamp | None, output: Stamp | None) -> Facts:
     """Read the summary, and go further back only where it is lost or does not fit the files."""
-    output = stamp(place.output)
     if output is None and not os.access(place.state, os.F_OK):
-        return Facts(place, None, Product.ABSENT, True, stamp(place.source))
+        return Facts(place, None, Product.ABSENT, True, source)
     cached = summary.read(place.state)
     stamps = cached.get("stamps", {}) if cached else {}
     if output is None:
@@ -122,7 +131,7 @@ def gather(place: Place) -> Facts:
     else:
         made, state = _identify(place, cached)
     fits = made is cached and (stamps.get("output") == output or state in _BEYOND_MENDING)
-    return with_source(Facts(place, made, state, fits))
+    return with_source(Facts(place, made, state, fits, source))
 
 
 def as_published(facts: Facts) -> Facts:
@@ -131,13 +140,13 @@ def as_published(facts: Facts) -> Facts:
         with contextlib.suppress(FileError):
             if found := product.read(facts.place.output):
                 made = product.own_summary(found, facts.place.blank())
-                return with_source(Facts(facts.place, made, Product.OURS, cached=True))
+                return with_source(Facts(facts.place, made, Product.OURS, True, facts.source_stamp))
     return facts
 
 
 def with_source(facts: Facts) -> Facts:
     """Add what the input is today. It is read only if it was touched since the last look."""
-    made, facts.source_stamp = facts.summary, stamp(facts.place.source)
+    made = facts.summary
     if made and made["source_fingerprint"] and facts.source_stamp:
         facts.source_fingerprint = made["source_fingerprint"]
         if made.get("stamps", {}).get("source") != facts.source_stamp:

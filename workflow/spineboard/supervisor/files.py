@@ -157,7 +157,7 @@ class Supervisor:
         today = drift.Today(
             stage, on_change, drift.read_ledger(stage) if self._options.campaign else None
         )
-        facts = gather(state.place)
+        [facts] = gather(state.place)
         made = facts.summary
         standing = judge(facts, made and today.change(made), state.upstream)
         remake = on_change == "redo" and standing.changes != standing.has(Why.FOLD_BACK)

@@ -1,6 +1,7 @@
 """The controller's side of a run: it plans once, and writes the run's folder if the run is real."""
 
 import contextlib
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -37,6 +38,17 @@ def plain_errors() -> Iterator[None]:
     except OSError as error:
         _show(f"spineboard: {error}. Mend that, then run the same command.")
         raise SystemExit(TryAgain.exit_status) from None
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Planning keeps nearly all that it makes, so looking for garbage would only cost time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class Controller:
@@ -81,7 +93,7 @@ class Controller:
         """Return the plan. The first call, as Snakemake builds its graph, begins a real run."""
         if self._plan is None:
             workflow, campaign = self._workflow, self.campaign
-            with plain_errors():
+            with plain_errors(), _without_collecting():
                 sources = [Path(str(path)) for path in (*workflow.linemaps, *workflow.configfiles)]
                 for warning in settings.check_keys(workflow.config_settings.config, sources):
                     _show(warning)
