@@ -2,6 +2,7 @@
 
 import shutil
 
+import h5py
 import pytest
 
 from kit import campaign as kit
@@ -41,6 +42,18 @@ def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, run_first):
         assert "adopted" not in toy.said
         assert "Checked in part" not in toy.command("verify")
     assert_a_retry_makes_it_whole(toy)
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_an_output_altered_after_a_purge_fails_its_sidecar_s_checksum(toy, grows):
+    shutil.rmtree(toy.path / "results/tmp")
+    with h5py.File(toy.output("healthy"), "r+") as file:
+        file["value"][0] += 1000
+        if grows:
+            file.attrs["note"] = "x" * 10_000
+    assert "but was published with" in toy.command("verify", status=3)
+    kit.run_here(toy.path, agree=False)
+    assert "but was published with" in toy.command("verify", status=3)
 
 
 def test_the_last_output_answers_for_a_deleted_intermediate(toy):
@@ -141,6 +154,9 @@ def test_a_bad_input_gets_no_job_until_it_changes_or_the_user_asks(toy):
     assert planned() == ([], ["cut", "gone"])
     assert planned(retry_failed=True) == (["cut"], ["gone"])
     toy.source("cut").write_bytes(whole)
+    status = toy.account().status
+    assert [cause["files"] for cause in status["causes"]] == [["gone"]]
+    assert (status["files"]["waiting"], status["files"]["failed"]) == (1, 1)
     assert toy.run().unfinished == {"gone"}
 
 

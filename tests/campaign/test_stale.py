@@ -120,6 +120,13 @@ def test_a_changed_input_holds_only_its_own_file(toy, pattern):
     assert (len(toy.held("healthy")), toy.factors("healthy")) == (pattern.count("T"), {1})
 
 
+def test_the_quarantine_list_says_which_of_its_files_are_stale(toy):
+    write_flow(toy.source("healthy"), "TT", seed=9)
+    assert "stale" not in toy.command("quarantine", "list").replace(str(toy.path), "")
+    write_flow(toy.source(LOSSY), "TT", seed=9)
+    assert f"1 stale file ({LOSSY})" in toy.command("quarantine", "list", "--format", "json")
+
+
 def test_a_replaced_intermediate_makes_the_output_stale_and_is_not_overwritten(toy):
     image, entries = larcv_file.read(toy.larcv("healthy"))
     for entry in entries:

@@ -61,6 +61,22 @@ def ours(output: Path | str) -> dict[str, Record]:
     return {path: old for path, old in found if old["metadata"].get("spineboard.format") == FORMAT}
 
 
+def published_checksum(standing: Standing) -> str | None:
+    """Return the product's checksum as published, from the sidecar if the state was purged."""
+    if not standing.summary or not standing.summary["publications"]:
+        return None
+    *earlier, last = standing.summary["publications"]
+    # We did not publish an adopted product, so a sidecar beside it is of the one that it replaced.
+    if last["adler32"] is not None or standing.summary["adopted"]:
+        return last["adler32"]
+    for old in ours(standing.place.output).values():
+        # A job that was killed as it published has left the sidecar of an earlier output.
+        again = len(old["metadata"].get("spineboard.earlier_adler32", ()))
+        if (old["metadata"].get("core.event_count"), again) == (last["events"], len(earlier)):
+            return str(old["checksums"]["adler32"])
+    return None
+
+
 def write(chain: Sequence[Standing], catalogue: Catalogue | None) -> None:
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
     for at, standing in enumerate(chain):

@@ -24,12 +24,7 @@ def _completed(standing: Standing, today: Today) -> Summary:
     *earlier, last = made["publications"]
     if not last["size"]:
         last = last | {"size": Path(made["output"]).stat().st_size}
-    # The sidecar still has the checksum of the output as it was published.
-    for old in sidecar.ours(made["output"]).values() if last["adler32"] is None else ():
-        counts = old["metadata"].get("core.event_count"), old.get("size")
-        again = len(old["metadata"].get("spineboard.earlier_adler32", ()))
-        if counts == (last["events"], last["size"]) and again == len(earlier):
-            last = last | {"adler32": old["checksums"]["adler32"]}
+    last = last | {"adler32": sidecar.published_checksum(standing)}
     return made | {"publications": [*earlier, last]}
 
 

@@ -1,12 +1,14 @@
 """Quarantined events and recovered crashes as JSON-ready rows."""
 
 import fnmatch
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.subject import Subject
+from spineboard.core import words
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import token
 from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
@@ -15,6 +17,8 @@ from spineboard.policy import Role
 from spineboard.quarantine.verdicts import verdict
 from spineboard.stages import STAGES
 from spineboard.supervisor.facts import relocated
+
+logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
@@ -37,17 +41,23 @@ _UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 def events(subject: Subject) -> list[Row]:
     """Return the quarantined events, with the largest group of one signature first."""
-    return _collect(subject, events_of)
+    lossy = [found for found in assessments(subject) if found.lost_events]
+    if stale := [found.name for found in lossy if found.stale]:
+        logger.warning(
+            f"The events of {words.count(len(stale), 'stale file')} ({words.some(stale)}) are "
+            "those of an earlier input or other settings. See `spineboard status`."
+        )
+    return _collect(lossy, events_of)
 
 
 def folded_back(subject: Subject) -> list[Row]:
     """Return the events that were quarantined once, and passed a retry."""
-    return _collect(subject, folded_back_of)
+    return _collect(assessments(subject), folded_back_of)
 
 
 def recovered_crashes(subject: Subject) -> list[Row]:
     """Return the failed attempts of finished files that no lost event explains."""
-    return _collect(subject, crashes_of)
+    return _collect(assessments(subject), crashes_of)
 
 
 def accounts(
@@ -61,8 +71,10 @@ def accounts(
             yield Path(each.place.state), relocated(each.facts)
 
 
-def _collect(subject: Subject, rows_of: Callable[[Path, Summary], list[Row]]) -> list[Row]:
-    rows = (row for found in accounts(assessments(subject)) for row in rows_of(*found))
+def _collect(
+    files: Iterable[Assessment], rows_of: Callable[[Path, Summary], list[Row]]
+) -> list[Row]:
+    rows = (row for found in accounts(files) for row in rows_of(*found))
     return [row for group in by_signature(rows).values() for row in group]
 
 
@@ -211,4 +223,7 @@ def find(subject: Subject, wanted: str) -> Row:
         past = [row | {"folded_back": True} for row in folded_back_of(folder, file)]
         return events_of(folder, file) + past + crashes_of(folder, file)
 
-    return min(with_id(_collect(subject, everything), wanted), key=lambda row: "folded_back" in row)
+    return min(
+        with_id(_collect(assessments(subject), everything), wanted),
+        key=lambda row: "folded_back" in row,
+    )

@@ -73,6 +73,13 @@ class Standing:
         return [change for change in self.changes if change.why in reasons]
 
 
+def _bad_input_was_replaced(facts: Facts, made: Summary) -> bool:
+    stopped = made["stopped"]
+    if not stopped or stopped["blame"] != InputError.blame or "source_stamp" not in stopped:
+        return False
+    return facts.source_stamp not in (None, stopped["source_stamp"])
+
+
 def _input_change(facts: Facts, made: Summary, upstream: Summary | None) -> Change | None:
     used, now = made["source_fingerprint"], facts.source_fingerprint
     lineage = summary.lineage(upstream) if upstream else []
@@ -111,7 +118,7 @@ def judge(facts: Facts, settings: Change | None, upstream: Summary | None) -> St
     if made is None:
         return Standing(facts, State.MISSING, [])
     if made["status"] != "complete":
-        if made["adopted"]:
+        if made["adopted"] or _bad_input_was_replaced(facts, made):
             return Standing(facts, State.MISSING, [])
         return Standing(facts, State.FAILED if made["status"] == "failed" else State.PARTIAL, [])
     changes = [change for change in (_input_change(facts, made, upstream), settings) if change]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from spineboard.campaign import sidecar
 from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable, words
@@ -92,10 +93,10 @@ def _check_product(
     made, output = standing.summary, Path(standing.place.output)
     assert made is not None
     # First, because a damaged file can crash the library that reads it.
-    for published in made["publications"][-1:]:
-        if published["adler32"] not in (None, checksum := durable.adler32(output)):
-            yield f"{output} has checksum {checksum}, but was published with {published['adler32']}"
-            return
+    published = sidecar.published_checksum(standing)
+    if published and published != (checksum := durable.adler32(output)):
+        yield f"{output} has checksum {checksum}, but was published with {published}"
+        return
     entries = summary.written_entries(made)
     wanted = set(entries)
     positions = [
@@ -160,7 +161,7 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
         verdict.quarantined = sum(len(each["quarantined"]) for each in found.summaries)
         if found.last.facts.product is Product.ABSENT:
             verdict.caveats.append("it has been archived, output and all")
-        elif not made["adopted"] and not made["publications"][-1]["adler32"]:
+        elif not made["adopted"] and not sidecar.published_checksum(found.last):
             verdict.caveats.append("its checksum was lost with the state")
         try:
             verdict.problems += _check_chain(subject, found, verdict.caveats)
