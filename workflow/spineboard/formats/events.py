@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from spineboard.formats import flow, larcv
+from spineboard.formats.open_files import remembered
 from spineboard.formats.unreadable import Unreadable, reading
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ _SPINE_IDENTITY = {
 }
 
 
+@remembered
 def kind(path: Path) -> Kind:
     """Which of the three formats the file is in."""
     with reading(path):
@@ -81,13 +83,19 @@ def trigger_ids(path: Path) -> list[int] | None:
     if reader := _ROW_READERS.get(kind(path)):
         found: list[int] | None = reader.trigger_ids(path)
         return found
-    import h5py
+    ids = _spine_trigger_ids(path)
+    return None if ids is None else list(ids)
+
+
+@remembered
+def _spine_trigger_ids(path: Path) -> tuple[int, ...] | None:
+    from spineboard.formats.spine_hdf5.files import opened
 
     # Both formats keep one trigger row per event, in event order.
-    with reading(path), h5py.File(path, locking=False) as file:
+    with reading(path), opened(path) as file:
         for name in ("trigger", "products/trigger/fixed"):
             if name in file and len(file[name]) == len(file["events"]):
-                return [int(value) for value in file[name]["id"]]
+                return tuple(int(value) for value in file[name]["id"])
     return None
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from spineboard.core import durable
 from spineboard.core.errors import FileError
+from spineboard.formats.open_files import kept_open, remembered
 from spineboard.formats.unreadable import Unreadable, reading
 
 if TYPE_CHECKING:
@@ -40,8 +41,13 @@ def is_simulation(path: Path) -> bool:
 
 def trigger_ids(path: Path) -> list[int]:
     """Each row's id, which flow2supera stores as the trigger id."""
+    return list(_trigger_ids(path))
+
+
+@remembered
+def _trigger_ids(path: Path) -> tuple[int, ...]:
     with _open(path) as file:
-        return [int(value) for value in file[EVENTS]["id"]]
+        return tuple(int(value) for value in file[EVENTS]["id"])
 
 
 def sizes(path: Path) -> list[int] | None:
@@ -175,11 +181,16 @@ def _copy_attributes(item: Any, copy: Any) -> None:
     copy.attrs.update({k: v for k, v in item.attrs.items() if not isinstance(v, h5py.Reference)})
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
+@kept_open
+def _opened(path: Path) -> Any:
     import h5py
 
-    with reading(path), h5py.File(path, locking=False) as file:
+    return h5py.File(path, locking=False)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    with reading(path), _opened(path) as file:
         if EVENTS not in file:
             raise Unreadable(path, f"is not a flow file (it has no {EVENTS})", "Check the path.")
         yield file

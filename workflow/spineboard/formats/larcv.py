@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spineboard.core.fingerprint import until_changed
+from spineboard.formats.open_files import kept_open
 from spineboard.formats.unreadable import Unreadable, reading
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ def count_entries(path: Path) -> int:
         listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise Unreadable(path, f"has trees of unequal length ({listed})")
     return max(lengths.values(), default=0)
+
+
+def unpack(path: Path) -> None:
+    """Unpack all of the file's data, which needs none of LArCV's classes, to see that it can be."""
+    with _open(path) as file:
+        for name in file.keys(recursive=False, cycle=False, filter_classname="TTree"):
+            for branch in file[name].itervalues(recursive=True):
+                for number in range(branch.num_baskets):
+                    branch.basket(number)
 
 
 def products(path: Path) -> list[str]:
@@ -101,10 +111,17 @@ def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
+    with reading(path), _opened(path) as file:
+        yield file
+
+
+@kept_open
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import uproot
 
     # uproot reads a colon in a name as a URL or an object's path, so it gets an open file.
-    with reading(path), open(path, "rb") as stream:
+    with open(path, "rb") as stream:
         if stream.read(len(MAGIC)) != MAGIC:
             raise Unreadable(path, "is empty" if stream.tell() == 0 else "is not a ROOT file")
         size = os.fstat(stream.fileno()).st_size

@@ -15,6 +15,7 @@ from spineboard.core.node import boot_id
 from spineboard.core.records import Record
 from spineboard.core.task import Task
 from spineboard.formats import record
+from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.unreadable import Unreadable
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
@@ -112,7 +113,8 @@ def publish(state: FileState) -> None:
         if timeline.renumbered:
             state.stage.renumber(path, positions)
         record.write(path, values)
-        state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
+        with files_kept_open():
+            state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
     except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]

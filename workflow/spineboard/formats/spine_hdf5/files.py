@@ -9,6 +9,8 @@ from typing import Any
 
 import h5py
 
+from spineboard.formats.open_files import kept_open
+
 CHUNK_CACHE_BYTES = 1 << 18
 METADATA_CACHE_BYTES = 1 << 21
 
@@ -49,9 +51,12 @@ def open_to_read(path: Path) -> h5py.File:
     return _open(path, "r", locking=False)
 
 
+opened = kept_open(open_to_read)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
-    with blaming(path), open_to_read(path) as file:
+    with blaming(path), opened(path) as file:
         yield file
 
 

@@ -20,12 +20,27 @@ import numpy as np
 from h5py import h5r, h5s, h5t
 from numpy.typing import NDArray
 
+from spineboard.formats.open_files import remembered
+
 Rows = NDArray[Any]
 Spans = NDArray[np.int64]  # One (start, stop) for each row of the parent.
 
 STEP_BYTES = 1 << 23
 STEP_ROWS = 1 << 12  # For rows that hold Python objects.
 POOL_OFFSETS = "_var_offsets_"
+
+_MOST_TYPES = 1024
+_TYPES: dict[bytes, tuple[np.dtype[Any], h5t.TypeID]] = {}
+
+
+def _types(dataset: h5py.Dataset) -> tuple[np.dtype[Any], h5t.TypeID]:
+    """Return the type in NumPy and in memory. Files share their types, which are slow to build."""
+    key = dataset.id.get_type().encode()
+    if (found := _TYPES.get(key)) is None:
+        if len(_TYPES) >= _MOST_TYPES:
+            _TYPES.clear()
+        found = _TYPES[key] = dataset.dtype, h5t.py_create(dataset.dtype)
+    return found
 
 
 class Table:
@@ -34,14 +49,10 @@ class Table:
     def __init__(self, dataset: h5py.Dataset) -> None:
         self.dataset = dataset
         self.name: str = dataset.name.lstrip("/")
-        self.dtype: np.dtype[Any] = dataset.dtype
+        self.dtype, self._memory_type = _types(dataset)
         self.width: tuple[int, ...] = dataset.shape[1:]
         self.length: int = dataset.shape[0]
         self.children: list[Table] = []
-
-    @cached_property
-    def _memory_type(self) -> h5t.TypeID:
-        return h5t.py_create(self.dtype)
 
     @cached_property
     def _step(self) -> int:
@@ -161,10 +172,11 @@ class Objects(Table):
         return offsets[:, [0, -1]]
 
 
+@remembered
 def roots(file: h5py.File) -> list[Table]:
     """Return the tables that have one row per event, `events` first."""
     events = file["events"]
-    if events.dtype.names:
+    if _types(events)[0].names:
         return [References(events)]
     return [Table(events), *_products(file["products"])]
 

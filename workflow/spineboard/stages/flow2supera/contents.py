@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spineboard.formats import larcv
-from spineboard.formats.unreadable import Unreadable, reading
+from spineboard.formats.unreadable import Unreadable
 
 
 def wrong_rows(path: Path, rows: int, ids: Sequence[int] | None) -> str | None:
@@ -24,17 +24,10 @@ def wrong_rows(path: Path, rows: int, ids: Sequence[int] | None) -> str | None:
 
 
 def damage(path: Path) -> str | None:
-    """Unpack all of a file's data, which needs none of LArCV's classes, and say what fails."""
-    import uproot
-
+    """Say why some of a file's data does not unpack."""
     try:
         larcv.count_entries(path)
-        with reading(path), path.open("rb") as stream:
-            file = uproot.open(stream, use_threads=False)
-            for name in file.keys(recursive=False, cycle=False, filter_classname="TTree"):
-                for branch in file[name].itervalues(recursive=True):
-                    for number in range(branch.num_baskets):
-                        branch.basket(number)
+        larcv.unpack(path)
     except Unreadable as error:
         return error.cause
     return None
