@@ -1,10 +1,12 @@
-"""A made-up campaign of any size, for commands that open no input and no product.
+"""A made-up campaign of any size.
 
-One file is really run, with the demo's stand-ins. The others are empty files with its summaries.
+One file is really run, with the demo's stand-ins. The others have its summaries, and are empty
+files, or else `copies` of it for a command that opens them.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,9 +28,9 @@ def source(folder: Path, index: int) -> Path:
     return folder / f"flow/{index // 1000:04}000/MiniProd.flow.{index:07}.FLOW.hdf5"
 
 
-def finish_one(folder: Path) -> None:
+def finish_one(folder: Path, pattern: str = "TTDT") -> None:
     campaign_folder.make(folder, demo.write(folder, files=0))
-    write_flow(source(folder, 0), "TTDT")
+    write_flow(source(folder, 0), pattern)
     command = [sys.executable, "-m", "snakemake", "--cores", "1"]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
@@ -38,14 +40,18 @@ def add_inputs(folder: Path, numbers: range) -> None:
         touch(str(source(folder, index)))
 
 
-def finish_every(folder: Path, step: int) -> None:
+def finish_every(folder: Path, step: int, copies: bool = False) -> None:
     campaign = Campaign.load(folder / "config.yaml")
     first, *others = campaign.files()[::step]
     models = [summary.read(place.state) for place in campaign.places(first)]
     for file in others:
+        if copies:
+            shutil.copyfile(first.path, file.path)
         for place, model in zip(campaign.places(file), models, strict=True):
             touch(place.output)
             touch(f"{place.output}.json")
+            if copies:
+                shutil.copyfile(model["output"], place.output)
             made = model | {"name": place.name, "source": place.source, "output": place.output}
             made["state"] = summary.within(place.state, str(folder))
             made["stamps"] = {"source": stamp(place.source), "output": stamp(place.output)}

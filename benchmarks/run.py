@@ -1,6 +1,6 @@
 """Every benchmark, in one run. It prints the tables of docs/performance.md and draws its plot.
 
-    python benchmarks/run.py [recovery] [merge] [planning] [status] [report] [verdicts]
+    python benchmarks/run.py [recovery] [merge] [planning] [status] [verify] [report] [verdicts]
 
 It needs the `benchmark` extra, and `test` for the report. Run it on an idle machine.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-NAMES = ["recovery", "merge", "planning", "status", "report", "verdicts"]
+NAMES = ["recovery", "merge", "planning", "status", "verify", "report", "verdicts"]
 PLOT = Path(__file__).resolve().parents[1] / "docs/images/recovery.png"
 
 

@@ -181,17 +181,22 @@ def look(
     return assess(file, facts, today, archived)
 
 
+def look_at_archived(subject: Subject, file: File, today: Mapping[str, Today]) -> Assessment | None:
+    """Assess an archived file. It counts while its output stands, or if it lost events."""
+    found = look(subject, file, today, archived=True)
+    made = found.last.summary
+    if not found.last.stands and made and made["status"] == "complete" and found.lost_events:
+        found.last.state = State.CURRENT
+    return found if found.last.stands else None
+
+
 def assessments(
     subject: Subject, on_change: OnChange | None = None, today: Mapping[str, Today] | None = None
 ) -> Iterator[Assessment]:
-    """Assess every file. An archived one counts while its output stands, or if it lost events."""
+    """Assess every input, and every archived file that counts."""
     today = subject.settings_today(on_change) if today is None else today
     for file in subject.files():
         yield look(subject, file, today)
     for file in subject.archived():
-        found = look(subject, file, today, archived=True)
-        made = found.last.summary
-        if not found.last.stands and made and made["status"] == "complete" and found.lost_events:
-            found.last.state = State.CURRENT
-        if found.last.stands:
+        if found := look_at_archived(subject, file, today):
             yield found

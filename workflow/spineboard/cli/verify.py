@@ -3,6 +3,7 @@
 At each stage, entries = written + dropped + quarantined. The sums are checked against the files
 themselves: checksums, event counts, trigger ids in order, SPINE's index, and the record inside
 each output. Every output is read in full, so this takes about as long as copying them.
+Up to eight processes share the files. Progress is shown on standard error.
 
     spineboard verify
     spineboard verify --state tmp/spineboard
@@ -11,8 +12,10 @@ Exit status: 0 all is well; 3 something is wrong; 75 nothing is wrong, but files
 """
 
 import argparse
+import contextlib
 
 from spineboard.cli import _state
+from spineboard.cli._progress import Progress
 from spineboard.core.errors import FileError, SetupError, TryAgain
 from spineboard.upkeep import verify
 
@@ -25,11 +28,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     verdicts, unfinished = [], 0
-    for verdict in verify.verdicts(_state.subject(args)):
-        verdicts.append(verdict)
-        unfinished += bool(verdict.unfinished)
-        if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):
-            print(*verify.describe(verdict), sep="\n", flush=True)
+    with (
+        Progress("Verifying", "files") as progress,
+        contextlib.closing(verify.verdicts(_state.subject(args), progress.update)) as found,
+    ):
+        for verdict in found:
+            verdicts.append(verdict)
+            unfinished += bool(verdict.unfinished)
+            if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):
+                progress.clear()
+                print(*verify.describe(verdict), sep="\n", flush=True)
     if not verdicts:
         raise SetupError("no file matches `inputs`. Check the config.")
     print(verify.conclude(verdicts))

@@ -1,22 +1,25 @@
 """Check that every event is accounted for, once, against the files themselves."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard.campaign import sidecar
-from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.assess import Assessment, look, look_at_archived
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
 from spineboard.formats import events
+from spineboard.formats.open_files import files_kept_open
 from spineboard.stage.base import BadPart, Stage
 from spineboard.store import summary
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing, State, Why
+from spineboard.upkeep import workers
 
 
 @dataclass
@@ -180,9 +183,27 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
     return verdict
 
 
-def verdicts(subject: Subject) -> Iterator[Verdict]:
-    """Check each file."""
-    return (_verdict(subject, found) for found in assessments(subject))
+def verdicts(
+    subject: Subject, progress: Callable[[int, int], None] = lambda *_: None
+) -> Generator[Verdict, None, None]:
+    """Check each file, in order. `progress` is told how many are done, and of how many."""
+    today = subject.settings_today()
+    inputs = subject.files()
+    files = [*inputs, *subject.archived()]
+
+    def check(at: int) -> Verdict | None:
+        with files_kept_open():
+            found = (look if at < len(inputs) else look_at_archived)(subject, files[at], today)
+            return _verdict(subject, found) if found else None
+
+    with contextlib.closing(workers.results(check, range(len(files)))) as results:
+        for at, result in enumerate(results):
+            progress(at + 1, len(files))
+            if isinstance(result, workers.Died):
+                problem = f"reading its input or its products ended the process ({result.how})"
+                yield Verdict(files[at].name, [problem])
+            elif result:
+                yield result
 
 
 def describe(verdict: Verdict) -> list[str]:

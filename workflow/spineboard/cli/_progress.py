@@ -1,0 +1,69 @@
+"""How far a long command has come, on standard error: a bar on a terminal, and else a rare line."""
+
+import logging
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    import rich.progress
+
+logger = logging.getLogger(__name__)
+
+# The time before the first sign, and between two. A quick command shows none.
+BAR_SECONDS = 0.25
+LINE_SECONDS = 30.0
+
+
+class Progress:
+    """Use it in a `with` block, which removes the bar. It starts no thread, so a fork is safe."""
+
+    def __init__(self, doing: str, things: str) -> None:
+        self._doing, self._things = doing, things
+        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._shown_at = time.monotonic()
+        self._bar: rich.progress.Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def update(self, done: int, total: int) -> None:
+        """Note that this many things are done. It is cheap enough to call for each."""
+        now = time.monotonic()
+        if now - self._shown_at < (BAR_SECONDS if self._on_terminal else LINE_SECONDS):
+            return
+        self._shown_at, count = now, f"{done:,} of {total:,} {self._things}"
+        if not self._on_terminal:
+            logger.info(f"{self._doing}: {count}")
+            return
+        bar = self._bar = self._bar or _new_bar(self._doing)
+        bar.update(bar.task_ids[0], completed=done, total=total, count=count, refresh=True)
+        bar.start()
+
+    def clear(self) -> None:
+        """Clear the bar's line for other output. The next update draws it again."""
+        if self._bar and self._bar.live.is_started:
+            self._bar.stop()
+
+
+def _new_bar(doing: str) -> "rich.progress.Progress":
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.TextColumn(doing),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[count]}"),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        # Results must stay on standard output, which may be a file.
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task(doing, count="")
+    return bar
