@@ -83,7 +83,7 @@ def snakemake(folder, *args, env=None, status=0, agree=True):
     return text
 
 
-def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, agree=True):
+def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, agree=True, cpus=1):
     """Do what a run with one pack per stage does, and return the lines that it printed."""
     campaign, log = load(folder), folder / "run_here.log"
     log.write_text("")
@@ -96,7 +96,7 @@ def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, 
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])
             with contextlib.suppress(TryAgain):
-                Job(run, stage, manifest, threading.Event()).work(1)
+                Job(run, stage, manifest, threading.Event()).work(cpus)
     if agree:
         agreed(folder)
     return log.read_text().splitlines()

@@ -69,12 +69,34 @@ class Rule:
 
 
 @dataclass
+class SimulatedGpu:
+    """A lock for each device, which a batch holds for the model's share of its time, and a budget.
+
+    It has no context switches, and its memory is only counted. Sizes are in GB.
+    """
+
+    model_seconds: float = 0
+    # The spread of the logarithm of a batch's times.
+    scatter: float = 0
+    first_batch_seconds: float = 0
+    size: float = 40
+    context: float = 0.4
+    batch: float = 0.23
+    # What a batch takes instead if it holds one of `huge_events`.
+    huge: float = 0
+    huge_events: tuple[int, ...] = ()
+
+
+@dataclass
 class Batch:
     """One batch that reached the network, and whether the network got through it."""
 
     events: list[int]
     pid: int
     finished: bool = False
+    # Of its process: the live loader workers, and torch's threads.
+    workers: int = 0
+    threads: int = 0
 
 
 def record(folder, kind, **fields):
@@ -98,7 +120,7 @@ class Faults:
         (self.folder / "record.jsonl").touch()
         self.set(**plan)
 
-    def set(self, rules=(), fixed="", seconds_per_batch=0):
+    def set(self, rules=(), fixed="", seconds_per_batch=0, gpu=None):
         """Replace the whole plan, even under a running SPINE. The record is kept.
 
         `rules` are Rules, or dicts of their fields. `fixed` is "all" or letters of the network's
@@ -109,6 +131,7 @@ class Faults:
             "rules": [asdict(Rule(**rule) if isinstance(rule, dict) else rule) for rule in rules],
             "fixed": fixed,
             "seconds_per_batch": seconds_per_batch,
+            "gpu": gpu and asdict(gpu),
         }
         (self.folder / "plan.new").write_text(json.dumps(plan, default=str))
         (self.folder / "plan.new").replace(self.folder / "plan.json")
@@ -148,7 +171,7 @@ class Faults:
         batches, latest = [], {}
         for entry in records(self.folder, "batch", "finished"):
             if entry["kind"] == "batch":
-                latest[entry["pid"]] = Batch(entry["events"], entry["pid"])
+                latest[entry["pid"]] = Batch(entry["events"], entry["pid"], **entry["share"])
                 batches.append(latest[entry["pid"]])
             else:
                 latest[entry["pid"]].finished = True

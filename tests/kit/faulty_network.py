@@ -13,11 +13,13 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+import torch
 from spine.io.dataset import HDF5Dataset
 from spine.io.write import HDF5Writer
 from torch.utils.data import get_worker_info
 
-from kit.faults import FOLDER_VARIABLE, Rule, record, records
+from kit.faults import FOLDER_VARIABLE, Rule, SimulatedGpu, record, records
+from kit.simulated_gpu import Device
 from spineboard_demo.bugs import FIXED_VARIABLE
 from spineboard_demo.network import Network
 
@@ -134,6 +136,8 @@ atexit.register(visit, "exit")
 
 
 class FaultyNetwork(Network):
+    device = None
+
     def __init__(self, name, config):
         super().__init__(name, config)
         record(FOLDER, "launch", gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -141,11 +145,16 @@ class FaultyNetwork(Network):
 
     def forward(self, state):
         events = event_numbers(state.get("run_info"))
-        record(FOLDER, "batch", events=events)
+        workers, threads = len(multiprocessing.active_children()), torch.get_num_threads()
+        record(FOLDER, "batch", events=events, share={"workers": workers, "threads": threads})
         plan = read_plan()
         os.environ[FIXED_VARIABLE] = plan["fixed"] or FIXED_FROM_OUTSIDE
         visit("model", events)
-        time.sleep(plan["seconds_per_batch"])
+        if plan["gpu"]:
+            self.device = self.device or Device(FOLDER, SimulatedGpu(**plan["gpu"]))
+            self.device.run(events, plan["seconds_per_batch"])
+        else:
+            time.sleep(plan["seconds_per_batch"])
         result = super().forward(state)
         record(FOLDER, "finished")
         return result

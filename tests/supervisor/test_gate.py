@@ -51,7 +51,7 @@ def test_every_slot_finishes_and_no_claim_is_shared(seed):
 def test_a_claim_on_a_gpu_moves_only_that_gpus_slots_and_is_not_overtaken():
     gate, (claimant, far, near, late) = seats("0", "1", "0", "0")
     assert all(seat.try_enter(Claim.NONE) for seat in (claimant, far, near))
-    assert (claimant.shared_gpu, far.shared_gpu) == (True, False)
+    assert (claimant.most_on_gpu, far.most_on_gpu) == (2, 1)
     waiter = threading.Thread(target=claimant.wait, args=[Claim.GPU, threading.Event()])
     waiter.start()
     wait_for(lambda: gate.waiters, "the claim")
@@ -59,7 +59,7 @@ def test_a_claim_on_a_gpu_moves_only_that_gpus_slots_and_is_not_overtaken():
     assert not late.try_enter(Claim.NONE) and far.try_enter(Claim.NONE)
     near.leave()
     waiter.join()
-    assert gate.holders[claimant] is Claim.GPU and not claimant.shared_gpu
+    assert gate.holders[claimant] is Claim.GPU and claimant.most_on_gpu == 1
 
 
 def test_a_stop_request_ends_the_wait():

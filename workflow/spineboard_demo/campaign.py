@@ -46,5 +46,5 @@ def write(folder: Path, files: int = 4) -> dict[str, Any]:
             "config": "fsd_data",
             "hadd": command("hadd"),
         },
-        "spine": {"command": command("launcher"), "config": "spine.yaml"},
+        "spine": {"command": command("launcher"), "config": "spine.yaml", "per_gpu": "auto"},
     }

@@ -3,12 +3,13 @@
 from spineboard.config.blocks import validate
 from spineboard.config.campaign import Config, load, parse
 from spineboard.config.recovery import OnChange, Recovery
-from spineboard.config.tools import Flow2supera, Spine, Tool
+from spineboard.config.tools import Flow2supera, PerGpu, Spine, Tool
 
 __all__ = [
     "Config",
     "Flow2supera",
     "OnChange",
+    "PerGpu",
     "Recovery",
     "Spine",
     "Tool",

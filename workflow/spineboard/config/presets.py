@@ -108,7 +108,7 @@ def _spine(given: Variables, default_config: str) -> dict[str, Any]:
         tool["config"] = f"configs/{os.path.basename(config)}"
     if env := {name: given[f"SPINE_{name}"] for name in _THREADS if f"SPINE_{name}" in given}:
         tool["env"] = env
-    return tool
+    return tool | {"per_gpu": "auto"}
 
 
 def _literal(text: str) -> str:

@@ -15,6 +15,8 @@ from pydantic import (
 
 from spineboard.config.blocks import Block, Texts
 
+MOST_PER_GPU = 64
+
 
 def _command(text: str) -> str:
     if not shlex.split(text):
@@ -27,6 +29,14 @@ def _scalar_text(value: Any) -> Any:
     return str(value).upper() if isinstance(value, bool) else value
 
 
+def _per_gpu(value: Any) -> Any:
+    text = str(value).strip().lower()
+    if text != "auto" and not (text.isdecimal() and 0 < int(text) <= MOST_PER_GPU):
+        raise ValueError(f"give `auto`, or a number of processes from 1 to {MOST_PER_GPU}")
+    return text
+
+
+PerGpu = int | Literal["auto"]
 Command = Annotated[str, AfterValidator(_command)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -85,3 +95,4 @@ class Spine(Tool):
 
     command: Command = "spine"
     args: Texts = []
+    per_gpu: Annotated[PerGpu, BeforeValidator(_per_gpu)] = 1

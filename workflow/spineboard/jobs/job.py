@@ -20,12 +20,14 @@ from spineboard.jobs.brake import Brake
 from spineboard.jobs.dispatch import Dispatch
 from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
 from spineboard.jobs.waiting import Referrals, WaitingRoom
+from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.store import stored
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.supervisor.gate import Gate, Seat
 from spineboard.supervisor.gpus import Gpus
+from spineboard.supervisor.sharing import AutoSharing, Sharing
 from spineboard.supervisor.standing import State
 from spineboard.supervisor.stopping import EscortWanted, OtherNodeWanted, UnfitNode
 
@@ -91,7 +93,7 @@ class Job:
             while not self._ending and (self._queue or self._call_waiting_files()):
                 chosen = self._lay_out(cpus, most_slots or len(self._queue))
                 if gate is None or not gate.short_of_memory:
-                    gate = Gate(len(chosen), self._gpus)
+                    gate = Gate(len(chosen), self._gpus, self._sharing)
                 slots.fill(chosen, cpus, self._fill_slot, gate)
         finally:
             self._gpus.save(self._queue.bad)
@@ -123,10 +125,25 @@ class Job:
         others = self._files.keys() - self.finished - self.held - waiting - {name}
         return self._room.escort_may_come(name, queued=bool(others))
 
+    @functools.cached_property
+    def _tool(self) -> Stage:
+        return self._subject.stage_of(self._manifest.files[0], self._stage)
+
+    @functools.cached_property
+    def _sharing(self) -> Sharing | None:
+        tool = self._tool
+        if tool.settings.parallel or not self._gpus.visible or tool.per_gpu == 1:
+            return None
+        if tool.per_gpu == "auto":
+            # A batch's size is no part of the usual request, but memory depends on it.
+            return AutoSharing(tool.root, tool.name, tool.request(verbatim=True))
+        return Sharing(tool.per_gpu)
+
     def _lay_out(self, cpus: int, most: int) -> list[str | None]:
-        gpus = self._queue.begin_round()
-        parallel = self._subject.stage_of(self._manifest.files[0], self._stage).settings.parallel
-        if parallel and gpus:
+        gpus, parallel = self._queue.begin_round(), self._tool.settings.parallel
+        if self._sharing:
+            parallel = self._sharing.most * len(gpus)
+        elif parallel and gpus:
             # A retired GPU's slots would crowd the others.
             parallel = min(parallel, math.ceil(parallel / len(self._gpus.visible)) * len(gpus))
         return slots.choose(gpus, cpus, parallel, most)
@@ -160,11 +177,13 @@ class Job:
             raise
 
     def _while_there_is_room(self, seat: Seat) -> Iterator[Task]:
-        for task in self._tasks(seat.gpu):
-            yield task
+        tasks = self._tasks(seat.gpu)
+        while True:
             while seat.spare and self._queue and not self._ending:
-                seat.vacate()
-                self._stop.wait(_SPARE_SECONDS)
+                seat.stand_by(_SPARE_SECONDS)
+            if (task := next(tasks, None)) is None:
+                return
+            yield task
 
     def _tasks(self, gpu: str | None) -> Iterator[Task]:
         while not self._ending and (file := self._queue.take(gpu)):

@@ -62,18 +62,19 @@ def fill(gpus: Sequence[str | None], cpus: int, work: Callable[[Seat], T], gate:
     _allow_descriptors(_DESCRIPTORS_BESIDES + _DESCRIPTORS_PER_SLOT * len(gpus))
     # Every thread that waits for the interpreter wakes this often, which can leave no time to work.
     sys.setswitchinterval(_SWITCH_SECONDS * max(1, len(gpus) / _SWITCH_SLOTS))
-    gate.ended = []
+    gate.layout, gate.ended = gpus, []
+    # Under `per_gpu` the slots of a GPU come and go, so its CPUs are theirs in common.
+    groups = len(set(gpus)) if gate.sharing else len(gpus)
     # The two threads of a core go to one slot.
-    shares = divide(sorted(os.sched_getaffinity(0), key=_core), len(gpus))
+    shares = divide(sorted(os.sched_getaffinity(0), key=_core), groups)
 
     def fill_one(number: int) -> T:
         seat = Seat(gate, number, gpus[number])
         try:
-            with threads.share(shares[number], max(1, cpus // len(gpus))):
+            with threads.share(shares[number % groups], lambda: cpus // groups // seat.sharers):
                 return work(seat)
         finally:
-            gate.ended.append(number)
-            seat.leave()
+            seat.end()
 
     with ThreadPoolExecutor(len(gpus)) as pool:
         return list(pool.map(fill_one, range(len(gpus))))

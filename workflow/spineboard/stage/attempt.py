@@ -75,15 +75,16 @@ class Attempt:
         startup_seconds: float,
         times: BatchTimes | None = None,
         in_the_way: Callable[[], bool] = lambda: False,
+        reports_usage: bool = False,
     ) -> None:
-        """`in_the_way` says whether another slot waits for this one's memory."""
+        """`in_the_way` says whether the order should end early, for the sake of other slots."""
         self.number = number
         self.state = state
         self.folder = state / PARTS
         self.prefix = f"{number}-{secrets.token_hex(3)}"
         self.log = state / log_name(number)
         self.checkpoint_seconds = checkpoint_seconds
-        self.stop, self.in_the_way = stop, in_the_way
+        self.stop, self.in_the_way, self.reports_usage = stop, in_the_way, reports_usage
         self.clock = StallClock(
             stall_seconds, DEFAULT_STALL_SECONDS, startup_seconds, times or BatchTimes()
         )

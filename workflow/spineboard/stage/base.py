@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from spineboard.config import Recovery, Tool
+from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
@@ -138,6 +138,11 @@ class Stage(ABC):
     def try_alone(self, source: Path, entries: int, scratch: Path) -> Path | None:
         """Make a product of the first entries with no supervisor, if no setting can limit one."""
         return None
+
+    @property
+    def per_gpu(self) -> PerGpu:
+        """How many of its processes share a GPU. For `auto`, `done` steps carry a `usage`."""
+        return 1
 
     @property
     def warm(self) -> bool:

@@ -1,10 +1,12 @@
 """Let a job's slots share the host's memory and their GPUs, or leave them to one slot."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 
+from spineboard.stage.clock import YOUNG_BATCHES
 from spineboard.supervisor.gpus import Counts, Gpus
+from spineboard.supervisor.sharing import Sharing, Usage
 
 _TICK = 0.2
 
@@ -24,8 +26,12 @@ class Gate:
     seat waits for ever.
     """
 
-    def __init__(self, slots: int = 1, gpus: Gpus | None = None) -> None:
-        self.gpus = gpus or Gpus()
+    def __init__(
+        self, slots: int = 1, gpus: Gpus | None = None, sharing: Sharing | None = None
+    ) -> None:
+        self.gpus, self.sharing = gpus or Gpus(), sharing
+        # Each slot's GPU.
+        self.layout: Sequence[str | None] = ()
         # How many slots may hold memory at once.
         self.room = self._slots = slots
         self.changed = threading.Condition()
@@ -48,8 +54,11 @@ class Seat:
         # Ends the slot's processes. It is set only while the slot rests.
         self._evict: Callable[[], None] | None = None
         self._room_before: int | None = None
-        # Since it last entered: the most slots on the host, and whether one was on its GPU.
-        self.most_on_host, self.shared_gpu = 1, False
+        # Since it last entered: the most slots on the host, and on its GPU.
+        self.most_on_host = self.most_on_gpu = 1
+        # Its process's batches, and the warm processes on its GPU when the latest began.
+        self._batches = 0
+        self._crowd: int | None = None
 
     def count(self, name: str, passes: int, crashes: int) -> None:
         """Tell how many of a file's batches passed here, and how many crashes did not repeat."""
@@ -81,10 +90,82 @@ class Seat:
         ]
 
     @property
-    def spare(self) -> bool:
-        """Whether the job has no room for this slot, so that it should start no file."""
+    def _neighbours(self) -> list["Seat"]:
+        return list(filter(self._same_gpu, self._gate.holders))
+
+    @property
+    def _rank(self) -> int:
+        """How many slots of its GPU come before it."""
+        before = enumerate(self._gate.layout[: self.number])
+        return sum(gpu == self.gpu and at not in self._gate.ended for at, gpu in before)
+
+    @property
+    def _past_the_room(self) -> bool:
         gate, number = self._gate, self.number
         return number >= gate.room and number - sum(n < number for n in gate.ended) >= gate.room
+
+    @property
+    def spare(self) -> bool:
+        """Whether the job has no room or no use for this slot, so that it should start no file."""
+        sharing = self._gate.sharing
+        return self._past_the_room or bool(sharing and self._rank >= sharing.level)
+
+    @property
+    def _must_leave(self) -> bool:
+        gate = self._gate
+        if self._past_the_room and len(gate.holders) > gate.room:
+            return True
+        sharing = gate.sharing
+        return bool(sharing and min(self._rank, len(self._neighbours)) >= sharing.limit)
+
+    @property
+    def sharers(self) -> int:
+        """Among how many `per_gpu` divides the loader workers and threads of its GPU."""
+        gate = self._gate
+        return min(gate.sharing.level, gate.layout.count(self.gpu)) if gate.sharing else 1
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the tool should report its memory with each batch."""
+        return bool(self._gate.sharing and self._gate.sharing.measures)
+
+    def _warm_crowd(self) -> int | None:
+        crowd = [self, *self._neighbours]
+        return len(crowd) if all(seat._batches >= YOUNG_BATCHES for seat in crowd) else None
+
+    def begin_process(self) -> None:
+        """Note that a new process starts, whose first batches say nothing of its speed."""
+        self._batches = 0
+
+    def begin_batch(self) -> None:
+        """Note who shares the GPU as a batch begins."""
+        if self.is_measured:
+            with self._gate.changed:
+                self._crowd = self._warm_crowd()
+
+    def end_batch(self, kind: Hashable | None, seconds_per_event: float, usage: Usage) -> None:
+        """Pass on what a batch took. One of no `kind` was not ordinary work."""
+        gate = self._gate
+        with gate.changed:
+            crowd, level = self._warm_crowd(), self.sharers
+            self._batches += 1
+            if gate.sharing and kind and crowd and crowd == self._crowd:
+                gate.sharing.saw(crowd, len(set(gate.layout)), kind, seconds_per_event, usage)
+            if level != self.sharers:
+                gate.changed.notify_all()
+
+    def ran_out_of_memory(self) -> None:
+        """Tell `per_gpu` that the GPU or the host was too small for this crowd."""
+        with self._gate.changed:
+            if self._gate.sharing:
+                self._gate.sharing.ran_out(self.most_on_gpu)
+
+    def stand_by(self, seconds: float) -> None:
+        """Wait as a spare slot, until something changes at the gate."""
+        with self._gate.changed:
+            self._give_way()
+            if self.spare:
+                self._gate.changed.wait(seconds)
 
     def in_the_way(self) -> bool:
         """Say whether the slot should finish its batch and leave."""
@@ -92,8 +173,7 @@ class Seat:
         with gate.changed:
             if gate.holders.get(self):
                 return False
-            too_many = self.spare and len(gate.holders) > gate.room
-            return too_many or bool(self._clashes(Claim.NONE, gate.waiters))
+            return self._must_leave or bool(self._clashes(Claim.NONE, gate.waiters))
 
     def _may_enter(self, claim: Claim) -> bool:
         gate = self._gate
@@ -109,9 +189,17 @@ class Seat:
         if not all(other._give_way() for other in self._clashes(claim, gate.holders)):
             return False
         if self in gate.holders and not self._evict:
-            return not (self.spare and len(gate.holders) > gate.room)
+            return not self._must_leave
+        if gate.sharing:
+            room = gate.sharing.limit - sum(map(self._same_gpu, ahead))
+            if not self._find_room(self._neighbours, room):
+                return False
         others = [other for other in gate.holders if other is not self]
-        excess = len(others) + len(ahead) + 1 - gate.room
+        return self._find_room(others, gate.room - len(ahead))
+
+    @staticmethod
+    def _find_room(others: list["Seat"], room: int) -> bool:
+        excess = len(others) + 1 - room
         for other in others:
             if excess > 0 and other._give_way():
                 excess -= 1
@@ -135,11 +223,11 @@ class Seat:
             if claim < gate.holders.get(self, Claim.NONE):
                 gate.changed.notify_all()
             gate.holders[self] = claim
-            self.most_on_host, self.shared_gpu = 1, False
+            self.most_on_host = self.most_on_gpu = 1
             for holder in gate.holders:
                 holder.most_on_host = max(holder.most_on_host, len(gate.holders))
-                if self._same_gpu(holder):
-                    self.shared_gpu = holder.shared_gpu = True
+            for holder in (crowd := [self, *self._neighbours]):
+                holder.most_on_gpu = max(holder.most_on_gpu, len(crowd))
             return True
 
     def wait(self, claim: Claim, stop: threading.Event) -> None:
@@ -168,6 +256,13 @@ class Seat:
             self._evict = None
             if self._gate.holders.pop(self, None) is not None:
                 self._gate.changed.notify_all()
+
+    def end(self) -> None:
+        """Leave for good, so that a spare slot takes this one's place."""
+        with self._gate.changed:
+            self._gate.ended.append(self.number)
+            self.leave()
+            self._gate.changed.notify_all()
 
     def vacate(self) -> None:
         """End the processes that a resting slot has kept warm."""

@@ -16,7 +16,9 @@ from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.policy import Around, Decision, Plan, Quarantine, Refer, Stop, Tally, decide
+from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.decide import wants_loan
+from spineboard.policy.plans import Role
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.store import summary
 from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
@@ -25,6 +27,7 @@ from spineboard.supervisor.lenders import Loan
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Timings
+from spineboard.supervisor.sharing import Usage
 from spineboard.supervisor.state import FileState
 
 PROGRESS_SECONDS = 10.0
@@ -46,7 +49,10 @@ class RecoveryLoop:
         self._attempt: Attempt | None = None
         self._crash: str | None = None
         self._shown_at = time.monotonic()
-        self._in_flight = self._unjournalled = 0
+        self._batch: Record = {}
+        self._unjournalled = 0
+        # Among how many the order in hand has divided the workers and threads.
+        self._sharers = 1
 
     def run(self) -> Stop | None:
         """Return why the file cannot be finished now, or None when it can be published."""
@@ -139,7 +145,9 @@ class RecoveryLoop:
             self._close()
             self._stage.retire()
         else:
-            attempt.used = True
+            attempt.used, self._sharers = True, self._seat.sharers
+            if plan.workers:
+                plan = replace(plan, workers=max(1, plan.workers // self._sharers))
             self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
 
     def _wait_for_memory(self, claim: Claim) -> None:
@@ -155,6 +163,8 @@ class RecoveryLoop:
         number = len(state.timeline.attempts) + 1
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
         self._note_start = not self._stage.warm
+        if not self._stage.warm:
+            self._seat.begin_process()
         attempt = self._attempt = Attempt(
             number,
             self._task.state,
@@ -164,7 +174,8 @@ class RecoveryLoop:
             on_step=self._on_step,
             startup_seconds=options.recovery.startup_seconds,
             times=self._timings.recall(),
-            in_the_way=self._seat.in_the_way,
+            in_the_way=self._should_end_order,
+            reports_usage=self._seat.is_measured,
         )
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)
@@ -184,6 +195,11 @@ class RecoveryLoop:
             drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
         resume.admit(state, ready, options.on_change)
 
+    def _should_end_order(self) -> bool:
+        # With a new share, the next order starts the loader with its new number of workers.
+        resized = self._batch.get("role") == Role.BULK and self._sharers != self._seat.sharers
+        return resized or self._seat.in_the_way()
+
     def _look_back(self) -> list[Record]:
         """Learn what the last attempt left, while the next one starts."""
         history, timeline = self._state.history, self._state.timeline
@@ -200,6 +216,7 @@ class RecoveryLoop:
 
     def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
         attempt.begin_order()
+        self._batch = {}
         self._state.record("order", progress=attempt.progress.name)
         ending = give()
         self._state.record("steps", steps=attempt.steps)
@@ -244,6 +261,8 @@ class RecoveryLoop:
     def _was_crowded(self, failure: Failure) -> bool:
         """Say whether a neighbour may be to blame, and if so for want of which memory."""
         seat = self._seat
+        if failure["kind"] in MEMORY_KINDS or failure["signal"] == "SIGKILL":
+            seat.ran_out_of_memory()
         if failure["kind"] == "host_oom" or failure["signal"] == "SIGKILL":
             self._scarce, room = Claim.HOST, seat.ran_out_of_host_memory()
             if seat.most_on_host > 1:
@@ -253,7 +272,7 @@ class RecoveryLoop:
                 )
                 return True
         # On a GPU, running out of memory can read as any crash.
-        return seat.shared_gpu
+        return seat.most_on_gpu > 1
 
     def _refer(self, referral: Refer) -> None:
         event = evidence.describe_event(self._state, referral.position, [referral.opinion])
@@ -271,6 +290,13 @@ class RecoveryLoop:
             "it fails every trial, and known good work passes."
         )
 
+    def _measured(self, seconds: float, usage: Usage) -> None:
+        batch = self._batch
+        size = len(batch["keep"]) + len(batch["escort"])
+        kind = (self._task.name, size, batch["opens_order"]) if batch["role"] == Role.BULK else None
+        # The tool rounds its times to milliseconds.
+        self._seat.end_batch(kind, max(seconds, 0.001) / size, usage)
+
     def _on_step(self, step: Record) -> None:
         if self._note_start and step["t"] == self._proof_of_start:
             self._note_start = False
@@ -278,9 +304,12 @@ class RecoveryLoop:
         if step["t"] == "batch":
             # One order can last for hours, with no record that would notice a takeover.
             self._state.check_lease()
-            self._in_flight = len(step["keep"])
+            self._batch = step | {"opens_order": not self._batch}
+            self._seat.begin_batch()
         elif step["t"] == "done":
-            self._unjournalled += self._in_flight
+            self._unjournalled += len(self._batch["keep"])
+            if usage := step.pop("usage", None):
+                self._measured(step["seconds"], usage)
             if time.monotonic() - self._shown_at > PROGRESS_SECONDS:
                 self._shown_at = time.monotonic()
                 ledger = self._state.history.ledger

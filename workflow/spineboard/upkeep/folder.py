@@ -16,7 +16,7 @@ BLANK = {
     "inputs": ["flow/**/*.FLOW.hdf5"],
     "output_dir": "results",
     "flow2supera": {"command": "run_flow2supera.py", "config": "fsd_data"},
-    "spine": {"command": "spine", "config": "full_chain.yaml"},
+    "spine": {"command": "spine", "config": "full_chain.yaml", "per_gpu": "auto"},
 }
 _SNAKEFILE = '''\
 """This campaign's workflow: spineboard's rules, and any that you add below."""

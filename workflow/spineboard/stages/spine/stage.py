@@ -13,12 +13,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from spineboard.config import Spine
+from spineboard.config import PerGpu, Spine
 from spineboard.core.errors import InputError, SetupError, StorageFault
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
-from spineboard.launch import runtime
+from spineboard.launch import runtime, threads
 from spineboard.policy import Plan
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
@@ -61,11 +61,16 @@ class SpineStage(Stage):
         # What the keeper was started with, and the config's real folder if it got a copy.
         self._request = ""
         self._parent_path: str | None = None
+        self._threads: dict[str, str] = {}
         self._warm = False
         self._first_memory: int | None = None
         self._reused = False
         # Forking a loader worker after an inference is not safe with every OpenMP.
         self._reuse_has_workers = True
+
+    @property
+    def per_gpu(self) -> PerGpu:
+        return self.settings.per_gpu
 
     @property
     def warm(self) -> bool:
@@ -99,6 +104,7 @@ class SpineStage(Stage):
     def _launch(self, task: Task, attempt: Attempt) -> Process:
         self._cache = self._cache or NumbaCache(self.root)
         self._request, self._parent_path = self.request(), None
+        self._threads = threads.variables()
         config = self.config_argument(attempt.folder)
         self._loaded = Loaded(config, self.digest, time.time())
         defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder)}
@@ -186,7 +192,16 @@ class SpineStage(Stage):
         batches = [asdict(batch) for batch in plan.batches]
         lent = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
         borrowed = [(p, str(event.source), event.position) for p, event in lent.items()]
-        ending = self._order(attempt, "run", batches=batches, workers=workers, borrowed=borrowed)
+        ending = self._order(
+            attempt,
+            "run",
+            batches=batches,
+            workers=workers,
+            borrowed=borrowed,
+            exclusive=plan.exclusive,
+            usage=attempt.reports_usage,
+            threads=[self._threads, threads.variables()] if attempt.reports_usage else None,
+        )
         if ending.failed and self._reused and workers and len(attempt.steps) <= 1:
             self._reuse_has_workers = False
         return ending

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from . import crashes, includes, protocol, releases, settings
+from . import crashes, includes, neighbours, protocol, releases, settings
 from .parts import PartWriter
 
 Order = Any
@@ -37,6 +37,7 @@ class Worker:
         self._driver: Any = None
         self._batches = 0
         self._stopping = False
+        self._meter = neighbours.Meter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
 
     @property
@@ -192,6 +193,8 @@ class Worker:
             )
             entries = [self._selection[p] for p in batch["keep"] + batch["escort"] if p >= 0]
             protocol.announce(protocol.STARTING + " ".join(map(str, entries)))
+            if order["threads"]:
+                neighbours.resize_pools(*order["threads"])
             started = time.monotonic()
             if at == 0:
                 self._open_lenders(order["borrowed"])
@@ -201,10 +204,13 @@ class Worker:
             self._batches += 1
             seconds = round(time.monotonic() - started, 3)
             name = os.path.basename(parts.path)
-            protocol.report(order, "done", part=name, yields=yields, seconds=seconds)
+            usage = {"usage": self._meter.usage()} if order["usage"] else {}
+            protocol.report(order, "done", part=name, yields=yields, seconds=seconds, **usage)
             if time.monotonic() - parts.opened_at >= self._checkpoint_seconds:
                 parts.seal()
         self._io.loader_iter = None
+        if order["exclusive"]:
+            neighbours.give_back_memory()
         if self._stopping:
             parts.seal()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
