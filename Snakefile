@@ -4,6 +4,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
+from spineboard.workflow.timers import cancel_wake_ups
 from spineboard.workflow.wiring import Wiring
 
 wiring = Wiring(workflow, config)
@@ -24,8 +25,10 @@ rule all:
 
 
 onsuccess:
+    cancel_wake_ups()
     wiring.summarise()
 
 
 onerror:
+    cancel_wake_ups()
     wiring.summarise()
