@@ -76,8 +76,9 @@ class SimulatedGpu:
     """
 
     model_seconds: float = 0
-    # The spread of the logarithm of a batch's times.
-    scatter: float = 0
+    # The spreads of the logarithms of a batch's time in the model, and of the rest.
+    model_scatter: float = 0
+    rest_scatter: float = 0
     first_batch_seconds: float = 0
     size: float = 40
     context: float = 0.4

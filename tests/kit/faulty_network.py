@@ -26,7 +26,7 @@ from spineboard_demo.network import Network
 FOLDER = Path(os.environ[FOLDER_VARIABLE])
 FIXED_FROM_OUTSIDE = os.environ.get(FIXED_VARIABLE, "")
 visits = Counter()
-leaked = []
+leaked, after_model = [], []
 
 
 def read_plan():
@@ -120,6 +120,8 @@ def visit_loader(samples):
 
 def faulty_write(writer, data, *args, **kwargs):
     events = event_numbers(data["run_info"])
+    while after_model:
+        after_model.pop()()
     if "skip" in visit("writer", events):
         data = {key: value[1:] if isinstance(value, list) else value for key, value in data.items()}
     write(writer, data, *args, **kwargs)
@@ -152,7 +154,8 @@ class FaultyNetwork(Network):
         visit("model", events)
         if plan["gpu"]:
             self.device = self.device or Device(FOLDER, SimulatedGpu(**plan["gpu"]))
-            self.device.run(events, plan["seconds_per_batch"])
+            self.device.run(events)
+            after_model.append(lambda: self.device.end_batch(events, plan["seconds_per_batch"]))
         else:
             time.sleep(plan["seconds_per_batch"])
         result = super().forward(state)

@@ -12,6 +12,10 @@ import torch
 GB = 1 << 30
 
 
+def scattered(mean, scatter, seed):
+    return mean * random.Random(seed).lognormvariate(-(scatter**2) / 2, scatter)
+
+
 class Device:
     """Like torch, it keeps the memory that it has once taken until `empty_cache`."""
 
@@ -24,6 +28,7 @@ class Device:
         torch.cuda.mem_get_info = lambda: (int((gpu.size - self.used()) * GB), int(gpu.size * GB))
         torch.cuda.empty_cache = lambda: self.reserve(0)
         time.sleep(gpu.first_batch_seconds)
+        self.batch_began = time.monotonic()
 
     @contextlib.contextmanager
     def locked(self, name):
@@ -48,12 +53,17 @@ class Device:
             (self.folder / "new").replace(self.folder / f"{os.getpid()}.held")
         self.reserved, self.peak = size, max(self.peak, size)
 
-    def run(self, events, other_seconds):
-        gpu = self.gpu
+    def run(self, events):
+        gpu, began = self.gpu, time.monotonic()
         needed = gpu.batch if set(gpu.huge_events).isdisjoint(events) else gpu.huge
         if needed > self.reserved:
             self.reserve(needed)
-        weight = random.Random(events[0]).lognormvariate(-(gpu.scatter**2) / 2, gpu.scatter)
-        time.sleep(weight * other_seconds)
         with self.locked("model"):
-            time.sleep(weight * gpu.model_seconds)
+            time.sleep(scattered(gpu.model_seconds, gpu.model_scatter, f"model {events}"))
+        self.batch_began += time.monotonic() - began
+
+    def end_batch(self, events, seconds):
+        """Wait until the batch has taken this long outside the device, real work included."""
+        seconds = scattered(seconds, self.gpu.rest_scatter, f"rest {events}")
+        time.sleep(max(0, self.batch_began + seconds - time.monotonic()))
+        self.batch_began = time.monotonic()

@@ -10,10 +10,10 @@ from spineboard.policy.sharing import MOST, REST_SECONDS, Batch, Memory, Search
 class Node:
     """One GPU. A batch holds it for `busy` of its time, and files differ tenfold."""
 
-    def __init__(self, seed, busy, memory=0.01, start=1, batches_per_file=124):
+    def __init__(self, seed, busy, memory=0.01, start=1, batches_per_file=124, share=1):
         self.chance, self.busy, self.memory = random.Random(seed), busy, memory
         self.search, self.now, self.length = Search(start), 0.0, batches_per_file
-        self.files, self.most = [], 0
+        self.files, self.most, self.share = [], 0, share
 
     def new_file(self):
         return {"id": self.chance.random(), "cost": 10 ** self.chance.random(), "left": self.length}
@@ -31,7 +31,7 @@ class Node:
                 file["left"] -= 1
                 seconds = turn * file["cost"] * self.chance.lognormvariate(0, 0.2)
                 memories = {"GPU": Memory(1, self.memory)}
-                search.saw(Batch(crowd, file["id"], seconds, memories), self.now)
+                search.saw(Batch(crowd, file["id"], seconds, memories, self.share), self.now)
         return search.best
 
     def efficiency(self):
@@ -53,9 +53,22 @@ def test_a_few_dozen_batches_are_enough_to_try_a_second_process():
     assert node.most > 1
 
 
+def test_it_leaps_to_the_number_that_the_model_s_share_leaves_room_for():
+    node = Node(0, 0.25, share=0.25)
+    node.run(5)
+    assert node.most == 4
+
+
+def test_a_leap_that_did_not_pay_is_taken_back():
+    nodes = [Node(seed, 1.0, share=0.25) for seed in range(10)]
+    found = [node.run(7 * REST_SECONDS) for node in nodes]
+    assert {node.most for node in nodes} >= {4} and sum(found) / len(found) < 2.2, found
+
+
+@pytest.mark.parametrize("share", [0.05, 1])
 @pytest.mark.parametrize(("memory", "most"), [(0.45, 1), (0.3, 2), (0.2, 4)])
-def test_it_never_tries_more_than_fit_with_a_margin(memory, most):
-    node = Node(0, 0.05, memory)
+def test_it_never_tries_more_than_fit_with_a_margin(memory, most, share):
+    node = Node(0, 0.05, memory, share=share)
     assert (node.run(3 * REST_SECONDS), node.most) == (most, most)
 
 

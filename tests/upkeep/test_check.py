@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -213,7 +214,10 @@ def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
     folder = Folder(tmp_path / "a földer", capsys).write({"a": "TTDTTP"})
     before = folder.listing()
     said = folder.command("check", "--try", 4)
-    assert "convert: 3 events written\ninfer: 3 events written\n" in said
+    assert "\nconvert: 3 events written\n" in said and "\ninfer: 3 events written\n" in said
+    assert "s to start a file" in said and "(rough, " in said and "infer used no GPU here" in said
+    # Of the file's six events, it expects infer to get the share that it got in the trial.
+    assert re.findall(r"(?m)^(convert|infer) +1 +(\d) ", said) == [("convert", "6"), ("infer", "4")]
     assert folder.listing() == before
 
 

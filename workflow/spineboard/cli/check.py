@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="trial",
         type=int,
         metavar="N",
-        help="then run one input's first N events through every stage, in a scratch folder "
+        help="then run one input's first N events through every stage, in a scratch folder, "
+        "and estimate the time, memory and node-hours "
         "(on a converted file, older versions of SPINE take N batches)",
     )
 
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         return SetupError.exit_status
     start = next((stage for stage, paths in findings.samples.items() if paths), None)
     if args.trial and start:
-        for line in check_trial.try_events(campaign, start, findings.samples[start][0], args.trial):
+        for line in check_trial.try_events(campaign, findings, start, args.trial):
             print(line, flush=True)
     elif args.trial:
         print("Nothing to try: no input with events is waiting.")

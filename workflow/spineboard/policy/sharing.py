@@ -13,6 +13,8 @@ GAIN = 1.05
 SAFE, TIGHT = 0.8, 0.9
 # A time is known once its relative error is this small, which the second count always counts as.
 _ERROR, _FEWEST, _PLENTY = 0.04, 8, 200
+# A trial that promises this gain can be judged against a time with this error.
+_CLEAR_GAIN, _ROUGH_ERROR = 1.5, 0.12
 # How long a number stands before the next is tried, since the files and the node change.
 REST_SECONDS = 600.0
 _PEAKS_KEPT = 1000
@@ -36,6 +38,29 @@ class Batch(NamedTuple):
     kind: Hashable
     seconds_per_event: float
     memories: dict[str, Memory]
+    # Of its time. It bounds the GPU's share from above, but in a crowd it includes the waiting.
+    model_share: float = 1
+
+
+def throughput(crowd: int, model_share: float) -> float:
+    """Return how many times one process's work these do, if their models must take turns."""
+    return crowd / max(1, crowd * model_share)
+
+
+def _short_of(crowd: int, memories: dict[str, Memory]) -> str | None:
+    """Return a memory that would leave this many processes no safe margin."""
+    short = (name for name, (room, each) in memories.items() if crowd * each > SAFE * room)
+    return next(short, None)
+
+
+def expected(model_share: float, memories: dict[str, Memory]) -> tuple[int, str | None]:
+    """Return where a search should end, going by one process, and the memory that stops it."""
+    for crowd in range(1, MOST):
+        if throughput(crowd + 1, model_share) < GAIN * throughput(crowd, model_share):
+            return crowd, None
+        if name := _short_of(crowd + 1, memories):
+            return crowd, name
+    return MOST, None
 
 
 def _grouped(batches: Iterable[Batch]) -> _Groups:
@@ -45,13 +70,13 @@ def _grouped(batches: Iterable[Batch]) -> _Groups:
     return groups
 
 
-def _is_known(groups: Iterable[list[float]]) -> bool:
+def _is_known(groups: Iterable[list[float]], error: float = _ERROR) -> bool:
     logs = [[math.log(seconds) for seconds in group] for group in groups]
     count = sum(map(len, logs))
     if count >= _PLENTY or (freedom := count - len(logs)) < _FEWEST - 1:
         return count >= _PLENTY
     scatter = sum(len(group) * statistics.pvariance(group) for group in logs) / freedom
-    return scatter / count <= _ERROR**2
+    return scatter / count <= error**2
 
 
 def _slowdown(before: _Groups, now: _Groups) -> float | None:
@@ -100,18 +125,25 @@ class Search:
         self._retreat(crowd - 1, now)
         return f"{crowd} ran out of memory"
 
-    def _short_of(self, crowd: int, latest: Batch) -> str | None:
-        for name, (room, _) in latest.memories.items():
-            peak = max(b.memories[name].each for b in self._recent if name in b.memories)
-            if crowd * peak > SAFE * room:
-                return name
-        return None
+    def _peaks(self, latest: Batch) -> dict[str, Memory]:
+        return {
+            name: Memory(
+                room, max(b.memories[name].each for b in self._recent if name in b.memories)
+            )
+            for name, (room, _) in latest.memories.items()
+        }
 
     def _try_next(self, latest: Batch, now: float) -> str | None:
-        if not _is_known(_grouped(self._batches[self.best]).values()):
+        batches, trial, error = self._batches[self.best], self.best + self._step, _ERROR
+        if self.best == 1 and self._step > 0:
+            # Each step costs a start, so it goes at once to as many as surely leave the GPU room.
+            share = statistics.fmean(batch.model_share for batch in batches)
+            leap = expected(share, self._peaks(latest))[0]
+            if throughput(leap, share) >= _CLEAR_GAIN:
+                trial, error = leap, _ROUGH_ERROR
+        if not _is_known(_grouped(batches).values(), error):
             return None
-        trial = self.best + self._step
-        if self._step > 0 and (memory := self._short_of(trial, latest)):
+        if self._step > 0 and (memory := _short_of(trial, self._peaks(latest))):
             self._rest(now)
             return f"more would leave too little {memory} memory"
         if 1 <= trial <= MOST:

@@ -18,8 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 class Usage(TypedDict):
-    """The bytes that a tool reports with a batch. Those of the device are 0 if it uses none."""
+    """What a tool reports with a batch. The device's bytes are 0 if it uses none."""
 
+    # Of the batch's time.
+    model_share: float
     host: int
     device: int
     # By all the processes on the device, and its size.
@@ -99,7 +101,7 @@ class AutoSharing(Sharing):
         return self._search.limit
 
     def saw(self, crowd: int, gpus: int, kind: Hashable, seconds: float, usage: Usage) -> None:
-        batch = Batch(crowd, kind, seconds, memories(usage, crowd, gpus))
+        batch = Batch(crowd, kind, seconds, memories(usage, crowd, gpus), usage["model_share"])
         self._keep(self._search.saw(batch, time.monotonic()))
 
     def ran_out(self, crowd: int) -> None:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import sys
 import time
+from typing import Any
 
 # Counting the pages of a large process takes tens of milliseconds.
 _HOST_SECONDS, _GROWING_BATCHES = 60.0, 4
@@ -17,7 +18,23 @@ class Meter:
 
     def __init__(self) -> None:
         self._host = self._peak = self._batches = 0
-        self._host_at = 0.0
+        self._host_at = self._model_seconds = 0.0
+        self._times_model = False
+
+    def time_model(self, model: Any) -> None:
+        """Time SPINE's model from now on. SPINE's own clocks differ from release to release."""
+        if model is None or self._times_model:
+            return
+        call, self._times_model = type(model).__call__, True
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            began = time.monotonic()
+            try:
+                return call(*args, **kwargs)
+            finally:
+                self._model_seconds += time.monotonic() - began
+
+        type(model).__call__ = timed
 
     def _host_bytes(self) -> int:
         import psutil
@@ -31,8 +48,9 @@ class Meter:
                     self._host += psutil.Process(pid).memory_full_info().pss
         return self._host
 
-    def usage(self) -> dict[str, int]:
-        """Return the fields of `supervisor.sharing.Usage`."""
+    def usage(self, seconds: float) -> dict[str, float]:
+        """Return the fields of `supervisor.sharing.Usage`, for a batch that took this long."""
+        share, self._model_seconds = min(1, self._model_seconds / max(seconds, 0.001)), 0.0
         own = free = total = 0
         # This is 0, and opens no device, in a process that has put nothing on one.
         if "torch" in sys.modules and (peak := sys.modules["torch"].cuda.max_memory_reserved()):
@@ -41,6 +59,7 @@ class Meter:
             own, self._peak = peak if peak > self._peak else cuda.memory_reserved(), peak
             free, total = cuda.mem_get_info()
         return {
+            "model_share": share,
             "host": self._host_bytes(),
             "device": own,
             "device_used": total - free,
@@ -58,7 +77,7 @@ def resize_pools(launched: dict[str, str], wanted: dict[str, str]) -> None:
     """Follow a share of the CPUs that has changed. A pool that the user has sized is left alone."""
     for library, variable in (("torch", "OMP_NUM_THREADS"), ("numba", "NUMBA_NUM_THREADS")):
         module = sys.modules.get(library)
-        if module is None or os.environ.get(variable) != launched[variable]:
+        if module is None or os.environ.get(variable, "") != launched.get(variable):
             continue
         # Numba raises this until its pool runs. Starting one would make a loader's fork unsafe.
         with contextlib.suppress(ValueError):

@@ -185,6 +185,8 @@ class Worker:
         """Run the batches, reporting each before it starts and after it is written."""
         parts, batches = self._parts, order["batches"]
         assert parts is not None
+        if order["usage"]:
+            self._meter.time_model(self._driver.model)
         for at, batch in enumerate(batches):
             if self._stopping or os.path.exists(order["progress"] + protocol.STOP_SUFFIX):
                 break
@@ -204,7 +206,7 @@ class Worker:
             self._batches += 1
             seconds = round(time.monotonic() - started, 3)
             name = os.path.basename(parts.path)
-            usage = {"usage": self._meter.usage()} if order["usage"] else {}
+            usage = {"usage": self._meter.usage(seconds)} if order["usage"] else {}
             protocol.report(order, "done", part=name, yields=yields, seconds=seconds, **usage)
             if time.monotonic() - parts.opened_at >= self._checkpoint_seconds:
                 parts.seal()

@@ -1,0 +1,42 @@
+"""The node-hours that Perlmutter would charge for a stage's files, under each QOS."""
+
+import math
+from typing import NamedTuple
+
+from spineboard.jobs.slots import CPUS_PER_SLOT
+from spineboard.policy import sharing
+from spineboard.upkeep.trial_cost import Cost
+
+GPUS_PER_NODE, CPUS_PER_NODE = 4, 256
+# The shipped profile asks for this much of a node under `shared`.
+_SHARED_PART = 1 / 4
+# `preempt` charges a part of the price, for no less than these hours.
+_PREEMPT_GPU, _PREEMPT_CPU, _PREEMPT_HOURS = 0.25, 0.5, 2
+
+
+class Load(NamedTuple):
+    """A stage's work. `per_gpu` is None if it runs on CPU nodes."""
+
+    files: int
+    events_per_file: float
+    cost: Cost
+    per_gpu: int | None
+
+    def _hours(self, part: float) -> float:
+        """Return how long this part of one node would take."""
+        cost = self.cost
+        alone = cost.seconds_per_file + self.events_per_file * cost.seconds_per_event
+        if self.per_gpu is None:
+            return alone * max(1, self.files / (part * CPUS_PER_NODE / CPUS_PER_SLOT)) / 3600
+        each = max(1, self.files / (part * GPUS_PER_NODE))
+        crowd = min(self.per_gpu, math.ceil(each))
+        return alone * max(1, each / sharing.throughput(crowd, cost.model_share)) / 3600
+
+    def node_hours(self) -> dict[str, float]:
+        """Return the charge under each QOS."""
+        hours, price = self._hours(1), _PREEMPT_CPU if self.per_gpu is None else _PREEMPT_GPU
+        return {
+            "regular": hours,
+            "shared": _SHARED_PART * self._hours(_SHARED_PART),
+            "preempt": price * max(hours, _PREEMPT_HOURS),
+        }
