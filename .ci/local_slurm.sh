@@ -7,7 +7,7 @@
 # Run it as root, with Debian's slurmctld, slurmd, slurmdbd, slurm-client, munge and
 # mariadb-server installed. All state lives in DIR; nothing under /etc is read or written.
 #
-#   PORT=16817    the first of four consecutive ports
+#   PORT=16817    the first of seven consecutive ports
 #   KILL_WAIT=30  seconds between a job's SIGTERM and its SIGKILL
 #   GRACE=10      seconds that a preempted job is given
 set -euo pipefail
@@ -16,7 +16,7 @@ PATH=$PATH:/usr/sbin
 PORT=${PORT:-16817}
 KILL_WAIT=${KILL_WAIT:-30}
 GRACE=${GRACE:-10}
-NODES=(gpu1 cpu1)
+NODES=(gpu1 cpu1 wide1 wide2 wide3)
 CLIENTS=(sacct sacctmgr salloc sbatch scancel scontrol sinfo squeue srun sshare)
 
 fail() {
@@ -62,9 +62,9 @@ check_machine() {
     # only if that is loopback.
     [[ $(getent ahostsv4 "$(hostname)" | awk 'NR == 1 {print $1}') == 127.0.0.1 ]] ||
         fail "$(hostname) does not resolve to 127.0.0.1; add that to /etc/hosts"
-    for port in $(seq "$PORT" $((PORT + 3))); do
+    for port in $(seq "$PORT" $((PORT + 6))); do
         if grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$port") [0-9A-F:]+ 0A " /proc/net/tcp{,6}; then
-            fail "port $port is in use; set PORT to the first of four free ports"
+            fail "port $port is in use; set PORT to the first of seven free ports"
         fi
     done
 }
@@ -74,7 +74,7 @@ write_config() {
     host=$(hostname -s)
     # Copies of /dev/null stand in for GPUs.
     for gpu in 0 1 2 3; do mknod "$dir/dev/gpu$gpu" c 1 3; done
-    echo "NodeName=gpu1 Name=gpu File=$dir/dev/gpu[0-3]" >"$dir/gres.conf"
+    echo "NodeName=gpu1,wide[1-3] Name=gpu File=$dir/dev/gpu[0-3]" >"$dir/gres.conf"
     cat >"$SLURM_CONF" <<CONF
 ClusterName=perlmutter
 SlurmctldHost=$host(127.0.0.1)
@@ -117,7 +117,9 @@ PreemptMode=REQUEUE
 JobRequeue=0
 NodeName=gpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 1)) Sockets=1 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=229000 Gres=gpu:4 Features=gpu,a100,hbm40g
 NodeName=cpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 2)) Sockets=2 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=487000 Features=cpu,milan
-PartitionName=all Nodes=gpu1,cpu1 Default=YES DefaultTime=10 MaxTime=2-0
+# For jobs of several nodes. They lack the feature "gpu", so other tests see one GPU node.
+NodeName=wide[1-3] NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 4))-$((PORT + 6)) Sockets=1 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=229000 Gres=gpu:4 Features=wide
+PartitionName=all Nodes=ALL Default=YES DefaultTime=10 MaxTime=2-0
 CONF
     install -m 600 /dev/null "$dir/slurmdbd.conf"
     cat >"$dir/slurmdbd.conf" <<CONF

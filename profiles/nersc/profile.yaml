@@ -9,9 +9,13 @@ __variables__:
   # Wall times. A pack that runs out of time is submitted again. `preempt` needs 120 or more.
   gpu_minutes: 240
   cpu_minutes: 120
-  # `files_per_job` in config.yaml outranks these.
-  gpu_files_per_job: 200
-  cpu_files_per_job: 1024
+  # The most nodes of one job. It asks for fewer when there is too little work for them.
+  # `regular` charges half from 128 GPU nodes up, and `shared` has only one.
+  gpu_nodes: 1
+  cpu_nodes: 1
+  # `auto` fits the packs to the wall time. `files_per_job` in config.yaml outranks these.
+  gpu_files_per_job: auto
+  cpu_files_per_job: auto
 
 __use_yte__: true
 __definitions__:
@@ -49,12 +53,15 @@ default-resources:
   mem_mb: 0
   disk_mb: 0
 
+# These are for each node of a job. `charged_minutes` is the least that a job is charged for.
 set-resources:
   convert:
     files_per_job: ?cpu_files_per_job
     qos: ?cpu_qos
     runtime: ?cpu_minutes
     nodes: 1
+    most_nodes: '?1 if cpu_qos == "shared" else cpu_nodes'
+    charged_minutes: '?120 if cpu_qos == "preempt" else 0'
     cpus_per_task: '?64 if cpu_qos == "shared" else 256'
     slurm_extra: ?extra(cpu_minutes)
   infer:
@@ -64,6 +71,8 @@ set-resources:
     constraint: ?repr(gpu_constraint)
     runtime: ?gpu_minutes
     nodes: 1
+    most_nodes: '?1 if gpu_qos == "shared" else gpu_nodes'
+    charged_minutes: '?120 if gpu_qos == "preempt" else 0'
     gpu: '?1 if gpu_qos == "shared" else 4'
     cpus_per_task: '?32 if gpu_qos == "shared" else 128'
     slurm_extra: ?extra(gpu_minutes)

@@ -19,6 +19,7 @@ from spineboard.core.errors import TryAgain
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import Manifest, Run
 from spineboard.store import summary
+from spineboard.upkeep import folder as campaign_folder
 
 QUICK_SPINE = Path(__file__).with_name("quick_spine")
 TOOL = """
@@ -68,7 +69,7 @@ class Hooked:
         self.command = shlex.join([sys.executable, str(folder / "tool.py")])
         block = {"command": self.command, "config": "c.yaml", **(spine or {})}
         values = {"inputs": ["in/*.h5"], "spine": block, **config}
-        (folder / "config.yaml").write_text(yaml.safe_dump(values))
+        campaign_folder.make(folder, values)
         self.campaign = load(folder)
         self.run = Run(folder / Run.new().folder)
         self.run.begin(self.campaign, "stop", {})

@@ -54,7 +54,7 @@ def test_nersc_packs_a_production_into_tens_of_jobs_in_a_clone_too(tmp_path):
     for path in (SNAKEFILE, WORKFLOW_DIR / "nersc", folder / "config.yaml"):
         shutil.copy(path, clone, follow_symlinks=False)
     (clone / "flow").symlink_to(folder / "flow")
-    assert jobs(clone, "--profile", "nersc") == {"convert": 7, "infer": 32, "close": 1, "all": 1}
+    assert jobs(clone, "--profile", "nersc") == {"convert": 13, "infer": 25, "close": 1, "all": 1}
 
 
 def test_only_what_is_left_is_packed_and_the_config_outranks_the_profile(tmp_path):

@@ -1,76 +1,42 @@
 """`snakemake --profile nersc` on a real Slurm, whose one GPU node these tests take in turn."""
 
-import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from kit import campaign as kit
 from kit.agreement import agreed
+from kit.cluster import NERSC, OnSlurm, slurm
 from kit.faults import Faults, Rule
 from kit.wrapper import wait_for
 from spineboard import cli
 
 pytestmark = [pytest.mark.needs_slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
-NERSC = ("--profile", "nersc", "--slurm-init-seconds-before-status-checks", "1")
 
-
-def slurm(*words):
-    return subprocess.run(words, capture_output=True, text=True, check=True).stdout.strip()
-
-
-class Cluster:
-    """A demo campaign, and the controllers that were started on it."""
+class Cluster(OnSlurm):
+    """The demo campaign, with a plan of faults."""
 
     def __init__(self, tmp_path, files):
-        self.folder = tmp_path / 'it\'s "$é" [1] {x}'
         self.faults, self.gate = Faults(tmp_path / "faults"), tmp_path / "gate"
-        self.log, self.controllers = tmp_path / "controller.log", []
+        folder = tmp_path / 'it\'s "$é" [1] {x}'
+        super().__init__(folder, tmp_path / "controller.log", self.faults.env)
         assert cli.main(["init", str(self.folder), "--demo", "--files", str(files)]) == 0
-
-    def set(self, **variables):
-        path = self.folder / "nersc" / "profile.yaml"
-        text = path.read_text()
-        for name, value in variables.items():
-            text, found = re.subn(rf"(?m)^  {name}: .*$", f"  {name}: {value}", text)
-            assert found == 1
-        path.write_text(text)
-
-    def start(self, *flags):
-        with self.log.open("a") as log:
-            options = {"env": self.faults.env, "stdout": log, "stderr": log}
-            self.controllers.append(kit.start_snakemake(self.folder, *NERSC, *flags, **options))
-        return self.controllers[-1]
-
-    def jobs(self, rule=r"\w+"):
-        return re.findall(rf"SLURM jobid (\d+) \(log: .*/rule_{rule}/", self.log.read_text())
 
     def start_and_pause(self):
         """Return the GPU job once SPINE is in the middle of a file, where it waits for the gate."""
         # These tests are about the scheduler, so the network's own bugs are fixed.
         self.faults.set(rules=[Rule("wait", nth_batch=2, until=self.gate, times=1)], fixed="all")
         kit.edit(self.folder, flow2supera={"parallel": 2}, spine={"parallel": 1})
-        controller = self.start()
-        wait_for(lambda: self.faults.fired or controller.poll() is not None, "SPINE", 500)
-        assert controller.poll() is None, self.log.read_text()
+        self.start()
+        self.wait_for(lambda: self.faults.fired, "SPINE")
         return self.jobs("infer")[0]
-
-    def finishes(self, quarantined):
-        assert self.controllers[-1].wait() == 0, self.log.read_text()
-        account = agreed(self.folder)
-        assert (account.code, len(account.quarantined)) == (0, quarantined)
-        return account
 
     def finishes_with_no_batch_repeated(self):
         account = self.finishes(quarantined=0)
         computed = sum(len(batch.events) for batch in self.faults.batches if batch.finished)
         assert computed == account.status["events"]["written"]
-
-    def says(self, job, ending):
-        return re.search(rf"Slurm job {job} \(\S+\) {ending}\.", self.log.read_text())
 
 
 @pytest.fixture
@@ -78,11 +44,7 @@ def cluster(tmp_path, request):
     cluster = Cluster(tmp_path, files=getattr(request, "param", 2))
     yield cluster
     cluster.gate.touch()
-    for controller in cluster.controllers:
-        controller.kill()
-        controller.wait()
-    if jobs := cluster.jobs():
-        subprocess.run(["scancel", "--quiet", *jobs], check=False)
+    cluster.stop()
 
 
 @pytest.mark.parametrize("cluster", [12], indirect=True)

@@ -22,6 +22,15 @@ from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from snakemake_executor_plugin_spineboard import script
+from snakemake_executor_plugin_spineboard.advice import (
+    ADVISERS,
+    Advice,
+    Case,
+    Done,
+    Queued,
+    Submit,
+    Withdraw,
+)
 from snakemake_executor_plugin_spineboard.settings import PATIENCE_MINUTES
 from snakemake_executor_plugin_spineboard.submissions import COMPLETED, Slurm, Submission
 
@@ -54,6 +63,18 @@ def _last_words(job: Any, before: tuple[int, int] | None) -> str:
     except (OSError, IndexError):
         return ""
     return "".join(filter(str.isprintable, line))
+
+
+def _submissions(jobs: list[Any]) -> list[Submission]:
+    return [info.aux["submission"] for info in jobs if info.aux["submission"]]
+
+
+def _case(info: Any) -> Case:
+    queued = None
+    if submission := info.aux["submission"]:
+        seconds = submission.began and time.monotonic() - submission.began
+        queued = Queued(submission.id, submission.nodes, seconds)
+    return Case(str(info.job.output[0]), dict(info.job.resources.items()), queued)
 
 
 class Executor(official.Executor):  # type: ignore[misc]
@@ -91,7 +112,7 @@ class Executor(official.Executor):  # type: ignore[misc]
         parts = (self._settings.jobname_prefix, Path.cwd().name, what, secrets.token_hex(3))
         return ".".join(_plain(part) for part in parts if part)
 
-    def _sbatch(self, job: Any, name: str, logs: Path) -> str:
+    def _sbatch(self, job: Any, name: str, logs: Path, order: Submit) -> str:
         validate_slurm_extra(job)
         # sbatch is the judge of the account. Asking sacctmgr first would fail in an outage.
         account = re.split(r"[,\s]+", str(job.resources.get("slurm_account") or "").strip())[0]
@@ -104,10 +125,15 @@ class Executor(official.Executor):  # type: ignore[misc]
             "workdir": self.workflow.workdir_init,
         }
         self._failed_nodes.update(filter(None, job.resources.get("bad_nodes", "").split(",")))
-        avoided = filter(None, [job.resources.get("avoided_node")])
+        avoided = filter(None, [job.resources.get("avoided_node"), *order.exclude])
         excluded = set(map(shlex.quote, self._failed_nodes.union(avoided)))
         command = get_submit_command(job, values, self._settings, excluded)
-        return f"{command}{set_gres_string(job)}"
+        gres = set_gres_string(job)
+        if (nodes := order.nodes) == 1:
+            return f"{command}{gres}"
+        # The rule's resources are those of one node, and of two like flags the later counts.
+        each = gres.replace(" --gpus=", " --gpus-per-node=")
+        return f"{command} --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --no-kill{each}"
 
     def run_jobs(self, jobs: list[Any]) -> None:
         for job in jobs:
@@ -117,34 +143,44 @@ class Executor(official.Executor):  # type: ignore[misc]
 
     def run_job(self, job: Any) -> None:
         """Hand the job to the polling thread, which submits it."""
-        if job.resources.get("nothing_to_do"):
-            self._spare(job)
-            return
+        output = str(job.output[0]) if job.output else ""
+        adviser = next((each for each in ADVISERS if each.owns(output)), None)
+        info = SubmittedJobInfo(job, aux={"adviser": adviser, "submission": None, "ran": False})
+        if not adviser and (why := job.resources.get("nothing_to_do")):
+            for path in map(Path, job.output):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+            self._succeed(info, why)
+        elif adviser or self._prepare(info, Submit(1, ())):
+            self.report_job_submission(info)
+
+    def _prepare(self, info: Any, order: Submit) -> bool:
+        """Give the job a new submission, or else fail it and return False."""
+        job = info.job
         kind = "group" if job.is_group() else "rule"
         logs = self.slurm_logdir / f"{kind}_{job.name}" / _plain(get_job_wildcards(job))
         name = self._name(job)
         try:
             logs.mkdir(parents=True, exist_ok=True)
-            text = script.write(job, self.format_job_exec(job), logs)
-            submission = Submission(name, self._sbatch(job, name, logs), text)
+            text = script.write(job, self.format_job_exec(job), logs, order.nodes)
+            submission = Submission(name, self._sbatch(job, name, logs, order), text)
+            submission.nodes = order.nodes
             # Any controller removes empty log folders as it ends, and a job needs its own.
             with (logs / "sbatch.log").open("a", errors="surrogateescape") as record:
                 record.write(f"{submission.sbatch}\n")
         except (WorkflowError, OSError) as error:
-            self._refuse(SubmittedJobInfo(job), f"The job cannot be submitted: {error} ")
-            return
+            self._refuse(info, f"The job cannot be submitted: {error} ")
+            return False
         if " --clusters " in submission.sbatch:
             self._slurm.elsewhere = ["--clusters=all"]
-        aux = {"submission": submission, "logs": logs, "stamp": _log_stamp(job), "new": True}
-        self.report_job_submission(SubmittedJobInfo(job, aux=aux))
+        info.external_jobid = None
+        info.aux |= {"submission": submission, "logs": logs, "stamp": _log_stamp(job), "new": True}
+        return True
 
-    def _spare(self, job: Any) -> None:
-        """Leave empty outputs in place of a job whose rule has found that it would do nothing."""
-        self.logger.warning(f"Job {job.jobid} is not submitted: {job.resources.nothing_to_do}.")
-        for path in map(Path, job.output):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-        self.report_job_success(SubmittedJobInfo(job))
+    def _succeed(self, info: Any, why_idle: str) -> None:
+        if not info.aux["ran"]:
+            self.logger.warning(f"Job {info.job.jobid} is not submitted: {why_idle}.")
+        self.report_job_success(info)
 
     def _refuse(self, info: Any, message: str) -> None:
         # Every retry would be refused alike.
@@ -152,28 +188,53 @@ class Executor(official.Executor):  # type: ignore[misc]
         self.report_job_error(info, msg=message)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
-        submissions = [info.aux["submission"] for info in active_jobs]
-        new = [info.aux["submission"] for info in active_jobs if info.aux.pop("new", False)]
         due = time.monotonic() >= self._next_poll
+        before = _submissions(active_jobs)
         if due:
-            self._slurm.poll(submissions)
+            self._slurm.poll(before)
+        going = [info for info in active_jobs if self._report(info)]
+        for adviser in ADVISERS if self.wait else ():
+            own = [info for info in going if info.aux["adviser"] is adviser]
+            advice = zip(own, adviser.advise(list(map(_case, own))) if own else (), strict=True)
+            over = {id(info) for info, each in advice if not self._follow(info, each)}
+            going = [info for info in going if id(info) not in over]
+        submissions = _submissions(going)
+        new = _submissions([info for info in going if info.aux.pop("new", False)])
         # While one is in doubt Slurm is likely down, and more requests would not help it.
         if self.wait and not any(submission.in_doubt for submission in submissions):
             self._slurm.send(submissions if due else new)
-        going = [info for info in active_jobs if self._report(info)]
+        going = [info for info in going if self._report(info)]
         if due:
             first = self._settings.init_seconds_before_status_checks
             longer = min(BACK_OFF * self._interval, LONGEST_INTERVAL * first)
-            self._interval = longer if going and len(going) == len(active_jobs) else first
+            self._interval = longer if before and before == _submissions(going) else first
             self._next_poll = time.monotonic() + self._interval
         if going and (why := self._slurm.out_of_patience(submissions)):
             raise WorkflowError(f"{why}. Jobs in the queue go on, and the same command continues.")
         for info in going:
             yield info
 
+    def _follow(self, info: Any, advice: Advice) -> bool:
+        """Do as a job's adviser says, and return whether the job is still going."""
+        submission = info.aux["submission"]
+        if isinstance(advice, Submit):
+            return self._prepare(info, advice)
+        if isinstance(advice, Done):
+            self._succeed(info, advice.why)
+            return False
+        if isinstance(advice, Withdraw) and submission.id:
+            if not submission.withdrawn:
+                self.logger.info(f"Cancelling Slurm job {submission.id} if queued: {advice.why}.")
+            self._slurm.withdraw(submission)
+        elif isinstance(advice, Withdraw) and not submission.in_doubt:
+            info.aux["submission"] = None
+        return True
+
     def _report(self, info: Any) -> bool:
         """Tell Snakemake what is new about a job, and return whether it is still going."""
-        submission: Submission = info.aux["submission"]
+        submission: Submission | None = info.aux["submission"]
+        if submission is None:
+            return True
         log = info.aux["logs"] / f"{submission.id}.log"
         if submission.id and not info.external_jobid:
             info.external_jobid = submission.id
@@ -185,21 +246,35 @@ class Executor(official.Executor):  # type: ignore[misc]
             self._refuse(
                 info, f"Slurm refused the job: {submission.refusal}\n{submission.sbatch}\n"
             )
-        elif not submission.ended:
+            return False
+        if not submission.ended:
             return True
-        elif submission.ended.state == COMPLETED:
-            self.report_job_success(info)
-        else:
-            # With no node to name, Slurm says "None assigned".
-            if submission.ended.state == "NODE_FAIL" and re.fullmatch(
-                r"\S+", submission.ended.nodes
-            ):
-                self._failed_nodes.add(submission.ended.nodes)
-            said = _last_words(info.job, info.aux["stamp"])
-            message = f"Slurm job {submission.id} ({submission.name}) {submission.ending(said)}. "
-            if said:
-                message += f"Its log ends: {said}\n"
+        info.aux |= {"submission": None, "ran": True}
+        if submission.withdrawn and submission.ended.state == "CANCELLED":
+            return True
+        return self._report_end(info, submission, log)
+
+    def _report_end(self, info: Any, submission: Submission, log: Path) -> bool:
+        assert submission.ended
+        adviser, failed = info.aux["adviser"], submission.ended.state != COMPLETED
+        # With no node to name, Slurm says "None assigned". Of several it does not say which.
+        if submission.ended.state == "NODE_FAIL" and re.fullmatch(
+            r"[\w.-]+", submission.ended.nodes
+        ):
+            self._failed_nodes.add(submission.ended.nodes)
+        said = _last_words(info.job, info.aux["stamp"])
+        ending = submission.ending(said) if failed else "ended with none of its files finished"
+        message = f"Slurm job {submission.id} ({submission.name}) {ending}. "
+        if said:
+            message += f"Its log ends: {said}\n"
+        if adviser and not adviser.has_failed(str(info.job.output[0]), submission.id, failed):
+            if failed:
+                self.logger.warning(message.strip())
+            return True
+        if failed or adviser:
             self.report_job_error(info, msg=message, aux_logs=[str(log)])
+        else:
+            self.report_job_success(info)
         return False
 
     async def sleep(self) -> None:
@@ -217,4 +292,4 @@ class Executor(official.Executor):  # type: ignore[misc]
         self.cancel_jobs(self.active_jobs)
 
     def cancel_jobs(self, active_jobs: list[Any]) -> None:
-        self._slurm.cancel([info.aux["submission"] for info in active_jobs])
+        self._slurm.cancel(_submissions(active_jobs))

@@ -78,7 +78,7 @@ def least_seconds(resources: Any) -> int | None:
     )
 
 
-def write(job: Any, command: str, logs: Path) -> str:
+def write(job: Any, command: str, logs: Path, nodes: int = 1) -> str:
     """Return the script that runs Snakemake's `command`.
 
     The official executor starts a second Snakemake only to call srun. That one would quote the
@@ -87,8 +87,10 @@ def write(job: Any, command: str, logs: Path) -> str:
     seconds = least_seconds(job.resources)
     deadline = _DEADLINE.format(fallback=f"$((began + {seconds}))" if seconds else "")
     command = for_the_shell(command)
-    # An MPI rule calls srun itself.
-    if "mpi" not in job.resources.keys():  # noqa: SIM118
+    # These call srun themselves, as does an MPI rule.
+    if nodes > 1:
+        command = _TASK.format(command=command)
+    elif "mpi" not in job.resources.keys():  # noqa: SIM118
         gpus = get_gpu_setting(job)
         srun = f"srun -n1 --cpu-bind=q {get_cpu_setting(job, bool(gpus))} {gpus}"
         command = _STEP.format(

@@ -49,6 +49,10 @@ class Submission:
     # An sbatch got no answer, so the job may be in the queue.
     in_doubt: bool = False
     polls_unseen: int = 0
+    nodes: int = 1
+    # When it was first seen running, by the monotonic clock.
+    began: float | None = None
+    withdrawn: bool = False
     ended: Seen | None = None
     refusal: str | None = None
 
@@ -166,6 +170,8 @@ class Slurm:
                 submission.polls_unseen = 0
                 if _has_ended(seen):
                     submission.ended = seen
+                elif seen.state != "PENDING" and submission.began is None:
+                    submission.began, submission.withdrawn = time.monotonic(), False
             elif sure:
                 submission.polls_unseen += 1
                 if submission.in_doubt:
@@ -176,6 +182,13 @@ class Slurm:
             if twins := [id for id, job in jobs.items() if job.state in ("PENDING", "RUNNING")]:
                 with contextlib.suppress(Outage, Refusal):
                     clients.run(["scancel", *self.elsewhere, *twins])
+
+    def withdraw(self, submission: Submission) -> None:
+        """Cancel a job unless it has started. If Slurm does not answer, it stays."""
+        assert submission.id
+        submission.withdrawn = True
+        with contextlib.suppress(Outage, Refusal):
+            clients.run(["scancel", *self.elsewhere, "--state=PENDING", submission.id])
 
     def cancel(self, submissions: Sequence[Submission]) -> None:
         """Cancel whatever is, or may be, in the queue."""

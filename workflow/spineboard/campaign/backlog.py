@@ -22,6 +22,8 @@ class Backlog:
     work: dict[str, list[File]]
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: dict[str, set[str]]
+    # The bytes of each input that has work, or 0 if it is gone.
+    sizes: dict[File, int] = field(default_factory=dict)
     # For each stage, what its finished files and its partly done ones were made with.
     finished_with: dict[str, Provenance] = field(default_factory=dict)
     begun_with: dict[str, dict[str, Provenance]] = field(default_factory=dict)
@@ -71,6 +73,7 @@ class Backlog:
             self.to_adopt.append(file)
             needed = needed[1:]
         for each in needed:
+            self.sizes[file] = (found.chain[0].facts.source_stamp or (0,))[0]
             self.work[each.place.stage].append(file)
             if each.state is State.FAILED:
                 self.failed_before[each.place.stage].add(file.name)

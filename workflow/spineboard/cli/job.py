@@ -12,7 +12,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from spineboard.jobs import steps
+from spineboard.jobs import spread, steps
 from spineboard.jobs.run import ADOPT, CLOSE, Run
 from spineboard.stages import STAGES
 
@@ -25,13 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cpus", type=int, default=1, metavar="N", help="the CPUs that the pack may use")
     add("--receipt", type=Path, required=True, metavar="FILE", help="made when the job is done")
     add("--log", type=Path, metavar="FILE", help="will link to a copy of every message")
+    add("--one-node", action="store_true", help="be one supervisor of a job of several nodes")
 
 
 def run(args: argparse.Namespace) -> int:
     this_run = Run(args.folder)
-    with steps.logged(args.log) if args.log else contextlib.nullcontext():
+    log = spread.log_of(args.log) if args.log and args.one_node else args.log
+    with steps.logged(log) if log else contextlib.nullcontext():
+        if args.one_node:
+            return steps.work_on_one_node(this_run, args.step, args.pack, args.cpus)
         if args.step == ADOPT:
             return steps.adopt(this_run, args.receipt)
         if args.step == CLOSE:
             return steps.close(this_run, args.receipt)
-        return steps.work(this_run, args.step, args.pack, args.cpus, args.receipt)
+        return steps.work(this_run, args.step, args.pack, args.cpus, args.receipt, log)

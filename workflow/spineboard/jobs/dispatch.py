@@ -49,7 +49,12 @@ class Dispatch:
     def begin_round(self) -> list[str]:
         """Return the GPUs to lay slots out on. The first of them may take the first file."""
         self._regrouping = False
+        if not self._queue:
+            return self._gpus.in_use
         return sorted(self._gpus.in_use, key=lambda gpu: not self._suits(self._queue[0], gpu))
+
+    def _is_over(self, gpu: str | None) -> bool:
+        return self._regrouping or gpu in self._gpus.retired
 
     def _suits(self, file: File, gpu: str | None) -> bool:
         return self._left.get(file.name, "") != gpu or not self._gpus.others(gpu)
@@ -57,15 +62,27 @@ class Dispatch:
     def take(self, gpu: str | None) -> File | None:
         """Return the next file for a slot on this GPU, or None if the slot should end."""
         with self._lock:
-            if self._regrouping or gpu in self._gpus.retired:
+            if self._is_over(gpu):
                 return None
             file = next((file for file in self._queue if self._suits(file, gpu)), None)
             if file:
                 self._queue.remove(file)
             return file
 
-    def finished(self, name: str) -> None:
-        """Note that a file has finished, so it was not the cause of what failed before."""
+    def rest(self) -> None:
+        """Note that the calling slot has no file."""
+
+    def held(self, name: str) -> None:
+        """Note that the run has given up on a file."""
+
+    def close(self) -> None:
+        """Let other jobs have the files that are neither finished nor held."""
+
+    def finished(self, name: str, cpus: float | None = None) -> None:
+        """Note that a file has finished, so it was not the cause of what failed before.
+
+        `cpus` is its slot's share, if all of its work was done here.
+        """
         with self._lock:
             self.bad |= self._accused.pop(name, set()) & self._gpus.retired
 

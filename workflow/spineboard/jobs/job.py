@@ -5,7 +5,9 @@ import dataclasses
 import functools
 import logging
 import math
+import sys
 import threading
+import time
 from collections.abc import Iterator
 
 from typing_extensions import TypedDict
@@ -18,6 +20,8 @@ from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.dispatch import Dispatch
+from spineboard.jobs.pool import Pool
+from spineboard.jobs.pooled import PooledDispatch
 from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
 from spineboard.jobs.waiting import Referrals, WaitingRoom
 from spineboard.stage.base import Stage
@@ -62,21 +66,29 @@ class Job:
         manifest: Manifest,
         stop: threading.Event,
         submission: int = 1,
+        pack: str = "",
     ) -> None:
         self._run, self._stage, self._stop = run, stage, stop
         self._subject, self._manifest, self._retry = run.subject, manifest, run.retry
-        self._files = {file.name: file for file in manifest.files}
+        # A pooled job's files become its own as it takes them.
+        self._files = {} if manifest.pooled else {file.name: file for file in manifest.files}
+        self._failed_before = set(manifest.failed_before)
+        self._began, self._cpus = time.time(), 1
         self._brake = Brake(run, stage)
         self._leaving = threading.Event()
         self.finished: set[str] = set()
         # A job that is submitted again does not repeat what its last submission gave up on.
         self.held = run.notes(f"held/{stage}") & self._files.keys()
-        self._second_try = run.notes(f"second-try/{stage}")
-        waiting = [file for file in manifest.files if file.name not in self.held]
-        waiting.sort(key=lambda file: file.name in self._second_try)
+        second_try = run.notes(f"second-try/{stage}")
+        waiting = [file for file in self._files.values() if file.name not in self.held]
+        waiting.sort(key=lambda file: file.name in second_try)
         visible = slots.visible_gpus() if STAGES[stage].wants_gpu else []
         self._gpus = Gpus(visible, run.folder / "gpus" / stage)
-        self._queue = Dispatch(waiting, self._gpus)
+        self._queue = (
+            PooledDispatch(Pool(run), stage, pack, self._gpus, self._own, lambda: self._ending)
+            if manifest.pooled
+            else Dispatch(waiting, self._gpus)
+        )
         self._referrals = Referrals(run, stage, submission)
         self._room = WaitingRoom(run, stage, submission, self._input_is_ready)
         # Files of other packs, which it runs to gain an escort.
@@ -86,20 +98,21 @@ class Job:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
         if not self._queue:
             return
-        gate = None
+        gate, self._cpus = None, cpus
         self._referrals.arrive()
         try:
             # A file that is handed to a GPU with no slot, or whose slot has ended, needs a new one.
             while not self._ending and (self._queue or self._call_waiting_files()):
-                chosen = self._lay_out(cpus, most_slots or len(self._queue))
+                chosen = self._lay_out(cpus, most_slots or max(1, len(self._queue)))
                 if gate is None or not gate.short_of_memory:
                     gate = Gate(len(chosen), self._gpus, self._sharing)
                 slots.fill(chosen, cpus, self._fill_slot, gate)
+            if self._brake.reason:
+                for file, error in self._room.empty().items():
+                    self._give_up(self._subject.task(file, self._stage), error)
         finally:
+            self._queue.close()
             self._gpus.save(self._queue.bad)
-        if self._brake.reason:
-            for file, error in self._room.empty().items():
-                self._give_up(self._subject.task(file, self._stage), error)
         self.finished -= self._guests.keys()
         self.held -= self._guests.keys()
         left = self._files.keys() - self.finished - self.held
@@ -114,6 +127,17 @@ class Job:
                 "Finished work is kept, and the next submission continues."
             )
 
+    def _own(self, file: File, failed_before: bool) -> None:
+        self._guests.pop(file.name, None)
+        self._files[file.name] = file
+        self.finished.discard(file.name)
+        if failed_before:
+            self._failed_before.add(file.name)
+
+    def _hold(self, name: str) -> None:
+        self.held.add(name)
+        self._queue.held(name)
+
     def _call_waiting_files(self) -> bool:
         files = self._room.next_files(self._stop) if self._room.files else []
         self._guests |= {file.name: file for file in files if file.name not in self._files}
@@ -123,11 +147,16 @@ class Job:
     def _escort_may_come(self, name: str) -> bool:
         waiting = {file.name for file in list(self._room.files)}
         others = self._files.keys() - self.finished - self.held - waiting - {name}
-        return self._room.escort_may_come(name, queued=bool(others))
+        return self._room.escort_may_come(name, queued=bool(others or self._queue))
+
+    def _make_tool(self, gpu: str | None = None) -> Stage:
+        if self._manifest.pooled:
+            return self._run.campaign.stage(self._stage, gpu)
+        return self._subject.stage_of(self._manifest.files[0], self._stage, gpu)
 
     @functools.cached_property
     def _tool(self) -> Stage:
-        return self._subject.stage_of(self._manifest.files[0], self._stage)
+        return self._make_tool()
 
     @functools.cached_property
     def _sharing(self) -> Sharing | None:
@@ -138,6 +167,13 @@ class Job:
             # A batch's size is no part of the usual request, but memory depends on it.
             return AutoSharing(tool.root, tool.name, tool.request(verbatim=True))
         return Sharing(tool.per_gpu)
+
+    def _share_of_cpus(self) -> float:
+        """Return the CPUs of one slot, when the node has all the files that it can run."""
+        gpus, parallel = self._gpus.in_use, self._tool.settings.parallel
+        if self._sharing:
+            parallel = self._sharing.level * len(gpus)
+        return self._cpus / len(slots.choose(gpus, self._cpus, parallel, sys.maxsize))
 
     def _lay_out(self, cpus: int, most: int) -> list[str | None]:
         gpus, parallel = self._queue.begin_round(), self._tool.settings.parallel
@@ -165,8 +201,7 @@ class Job:
             # A fix changes the settings of a few files, and not those of the campaign.
             options = dataclasses.replace(options, campaign=False)
         try:
-            stage = self._subject.stage_of(self._manifest.files[0], self._stage, seat.gpu)
-            with Supervisor(stage, options) as supervisor:
+            with Supervisor(self._make_tool(seat.gpu), options) as supervisor:
                 report = functools.partial(self._report, seat.gpu)
                 try:
                     supervisor.run_all(self._while_there_is_room(seat), report, self._retry)
@@ -179,6 +214,7 @@ class Job:
     def _while_there_is_room(self, seat: Seat) -> Iterator[Task]:
         tasks = self._tasks(seat.gpu)
         while True:
+            self._queue.rest()
             while seat.spare and self._queue and not self._ending:
                 seat.stand_by(_SPARE_SECONDS)
             if (task := next(tasks, None)) is None:
@@ -192,7 +228,7 @@ class Job:
                     f"{file.name} [{self._stage}]: left out, since the stage before "
                     "has not finished it"
                 )
-                self.held.add(file.name)
+                self._hold(file.name)
             else:
                 yield self._subject.task(file, self._stage)
 
@@ -212,8 +248,10 @@ class Job:
         if not isinstance(outcome, SpineboardError):
             self.finished.add(task.name)
             self._brake.passed()
-            self._queue.finished(task.name)
             self._describe(file)
+            attempts = outcome["attempts"]
+            all_here = attempts and attempts[0]["started"] >= self._began
+            self._queue.finished(task.name, self._share_of_cpus() if all_here else None)
         elif isinstance(outcome, EscortWanted) and self._room.takes(task.name):
             logger.info(f"{task.name} [{self._stage}]: waits for another file to bring an escort")
             self._room.admit(file, outcome)
@@ -236,12 +274,13 @@ class Job:
             return
         # A file that meets trouble in two submissions is held, or it would condemn every node.
         unfit = isinstance(outcome, UnfitNode)
-        first = task.name not in self._second_try and not isinstance(outcome, OtherNodeWanted)
+        again = task.name in self._run.notes(f"second-try/{self._stage}")
+        first = not again and not isinstance(outcome, OtherNodeWanted)
         elsewhere = unfit or (isinstance(outcome, TryAgain) and first)
         if elsewhere:
             self._leaving.set()
         else:
-            self.held.add(task.name)
+            self._hold(task.name)
         # On a full disk the notes are lost, which costs only a repeated try.
         with contextlib.suppress(OSError):
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
@@ -255,7 +294,7 @@ class Job:
                 self._count_failure(task.name, outcome)
 
     def _count_failure(self, name: str, outcome: SpineboardError) -> None:
-        self._brake.failed(name, outcome.stopped, name in self._manifest.failed_before)
+        self._brake.failed(name, outcome.stopped, name in self._failed_before)
 
     def _describe(self, file: File) -> None:
         try:

@@ -48,6 +48,7 @@ class _Manifest(TypedDict):
     format: int
     files: list[tuple[str, str]]
     failed_before: list[str]
+    pooled: NotRequired[bool]
 
 
 class Manifest(NamedTuple):
@@ -55,6 +56,8 @@ class Manifest(NamedTuple):
 
     files: list[File]
     failed_before: Collection[str] = ()
+    # Whether the job gets them, and perhaps others, from the run's pool.
+    pooled: bool = False
 
 
 def note_name(text: str) -> str:
@@ -99,8 +102,10 @@ class Run:
         return f"{self.folder}/logs/{name}.log"
 
     def _write(self, name: str, **values: object) -> None:
-        # A run may have a manifest for each file, and no later run needs them.
-        stored.save(self.folder / f"{name}.json", values, synced=False)
+        # A run may have a manifest for each file, and no later run needs them. But a job may be
+        # reading one that is written again.
+        path = self.folder / f"{name}.json"
+        stored.save(path, values, synced=path.exists())
 
     def _read(self, name: str, model: type[_Stored]) -> _Stored:
         path = self.folder / f"{name}.json"
@@ -154,11 +159,15 @@ class Run:
         """How often a scheduler is given a failed job again."""
         return self._settings.get("retries", 0)
 
+    def submissions(self, name: str) -> int:
+        """Return how often a job has begun."""
+        return len(self.notes(f"submissions/{name}"))
+
     def count_submission(self, name: str) -> int:
         """Note that a job has begun, and return how often it has."""
-        number = len(self.notes(kind := f"submissions/{name}")) + 1
+        number = self.submissions(name) + 1
         if self.retries:
-            self.note(kind, str(number))
+            self.note(f"submissions/{name}", str(number))
         return number
 
     @property
@@ -169,12 +178,14 @@ class Run:
     def write_manifest(self, name: str, manifest: Manifest) -> None:
         """Fix the files of a job."""
         failed = [file.name for file in manifest.files if file.name in manifest.failed_before]
-        self._write(f"manifests/{name}", files=manifest.files, failed_before=failed)
+        values = {"files": manifest.files, "failed_before": failed, "pooled": manifest.pooled}
+        self._write(f"manifests/{name}", **values)
 
     def manifest(self, name: str) -> Manifest:
         """Return the files of a job."""
         values = self._read(f"manifests/{name}", _Manifest)
-        return Manifest([File(*file) for file in values["files"]], set(values["failed_before"]))
+        files = [File(*file) for file in values["files"]]
+        return Manifest(files, set(values["failed_before"]), values.get("pooled", False))
 
     def manifest_names(self) -> list[str]:
         """Return the name of every manifest."""

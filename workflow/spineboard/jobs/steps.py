@@ -10,9 +10,10 @@ from pathlib import Path
 from spineboard.campaign.assess import look
 from spineboard.core import durable, messages, words
 from spineboard.core.errors import FileError, SpineboardError
-from spineboard.jobs import mending
+from spineboard.core.node import node_name
+from spineboard.jobs import mending, spread
 from spineboard.jobs.job import Job
-from spineboard.jobs.run import ADOPT, CLOSE, HELD, Run, pack_name, receipt_line
+from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, Run, pack_name, receipt_line
 from spineboard.supervisor.signals import stop_on_signals
 
 logger = logging.getLogger(__name__)
@@ -36,14 +37,33 @@ def logged(log: Path) -> Iterator[None]:
         raise
 
 
-def work(run: Run, stage: str, number: str, cpus: int, receipt: Path) -> int:
+def work_on_one_node(run: Run, stage: str, number: str, cpus: int) -> int:
+    """Do this node's part of a job that has several."""
+    stop, pack = stop_on_signals(), pack_name(stage, number)
+    spread.begin(run)
+    job = Job(run, stage, Manifest([], pooled=True), stop, run.submissions(pack), pack)
+    job.work(cpus)
+    logger.info(f"{stage} pack {number}: {len(job.finished):,} finished on {node_name()}")
+    return 0
+
+
+def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path | None) -> int:
     """Work through a pack, list its finished files in the receipt, and return the exit status."""
     manifest = run.manifest(pack := pack_name(stage, number))
-    job = Job(run, stage, manifest, stop_on_signals(), run.count_submission(pack))
+    stop, submission = stop_on_signals(), run.count_submission(pack)
+    if manifest.pooled and spread.nodes() > 1:
+        flags = {"run": run.folder, "pack": number, "cpus": cpus, "receipt": receipt, "log": log}
+        arguments = [stage, *(f"--{flag}={value}" for flag, value in flags.items() if value)]
+        spread.to_every_node(run, arguments, cpus, stop)
+        # The controller writes a pooled pack's receipt again, once its files are settled.
+        durable.write_text(receipt, "")
+        return 0
+    job = Job(run, stage, manifest, stop, submission, pack)
     job.work(cpus)
     if stage in run.pack_sizes:
-        done = f"{len(job.finished):,} of {len(manifest.files):,}"
-        logger.info(f"{stage} pack {number}: {done} finished")
+        own = len(job.finished.intersection(file.name for file in manifest.files))
+        others = f", and {len(job.finished) - own:,} of other packs" * (len(job.finished) > own)
+        logger.info(f"{stage} pack {number}: {own:,} of {len(manifest.files):,} finished{others}")
     elif not job.finished:
         # With a job per file, this spares the file's later jobs.
         return FileError.exit_status

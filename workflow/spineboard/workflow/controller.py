@@ -9,14 +9,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snakemake_executor_plugin_spineboard import Executor
+from snakemake_executor_plugin_spineboard.advice import ADVISERS
 from spineboard.campaign import backlog, consent, status
 from spineboard.campaign.layout import File
 from spineboard.core import messages
 from spineboard.core.errors import SetupError, SpineboardError, TryAgain
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import Run
-from spineboard.workflow import settings
-from spineboard.workflow.plan import Plan, Work, pack_sizes
+from spineboard.workflow import settings, sizing
+from spineboard.workflow.adviser import Adviser
+from spineboard.workflow.pace import Pace
+from spineboard.workflow.plan import BY_WORK, Plan, Work, fill_in_sizes, pack_sizes
+from spineboard.workflow.sizing import Shape
+from spineboard.workflow.stock import Stock
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +64,8 @@ class Controller:
         self._workflow, self._chosen, self._variable = workflow, chosen, variable
         self.campaign, self.run = chosen.campaign, Run.new()
         self._plan: Plan | None = None
-        self._begun = False
+        self._stock: Stock | None = None
+        self._begun = self.is_whole = False
 
     def _find_work(self) -> Work:
         campaign, (_, on_change, retry_failed) = self.campaign, self._chosen
@@ -67,7 +74,8 @@ class Controller:
         left = find(campaign, on_change, retry_failed)
         if self._is_real:
             consent.begin(campaign, left)
-        return Work(left.work, left.to_adopt + left.to_describe, left.held, left.failed_before)
+        to_check = left.to_adopt + left.to_describe
+        return Work(left.work, to_check, left.held, left.failed_before, left.sizes)
 
     def summarise(self) -> None:
         """Show the files and events, and why the run braked if it did."""
@@ -81,13 +89,55 @@ class Controller:
         workflow = self._workflow
         return bool(workflow.executor_plugin) and not (workflow.dryrun or workflow.touch)
 
+    def _resources(self, stage: str) -> dict[str, object]:
+        """Return what the profile or the command line sets for a stage's rule."""
+        given = self._workflow.resource_settings.overwrite_resources.get(stage, {})
+        return {name: resource.raw for name, resource in given.items()}
+
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        of_profile = {}
-        for rule, resources in self._workflow.resource_settings.overwrite_resources.items():
-            size = dict(resources.items()).get("files_per_job")
-            of_profile[rule] = getattr(size, "value", size)
+        of_profile = {s: self._resources(s).get("files_per_job") for s in self.campaign.stages}
         return pack_sizes(self.campaign, of_profile)
+
+    @cached_property
+    def pooled(self) -> dict[str, bool]:
+        """The stages whose files go through the pool, and whether their jobs size themselves."""
+        plugin = self._workflow.executor_plugin
+        if not (self._is_real and issubclass(plugin.executor, Executor)):
+            return {}
+        return {
+            stage: size == BY_WORK
+            for stage, size in self._sizes.items()
+            if size == BY_WORK or Shape.of(self._resources(stage)).most_nodes > 1
+        }
+
+    def _make_plan(self) -> Plan:
+        campaign, work = self.campaign, self._find_work()
+        by_work = [stage for stage, size in self._sizes.items() if size == BY_WORK]
+        fill_in_sizes(sizes := work.sizes)
+        cuts = {}
+        for stage in by_work:
+            shape, pace = Shape.of(self._resources(stage)), Pace(campaign.stage(stage)).value
+            cuts[stage] = sizing.cut(shape, [sizes[file] for file in work.files[stage]], pace)
+            if sizes and not cuts[stage] and all(map(self.pooled.get, campaign.stages)):
+                # It gets a job only if inputs arrive during the run.
+                cuts[stage] = [range(0)]
+        plan = Plan(work, self._sizes, cuts, self.pooled)
+        if self._is_real and (plan.jobs or plan.needs_closing):
+            self._begin()
+            for name, manifest in plan.manifests().items():
+                self.run.write_manifest(name, manifest)
+            if any(map(plan.packs_of, self.pooled)):
+                self._stock = Stock(campaign, self.run, plan, self.pooled)
+                ADVISERS.append(Adviser(self._stock))
+        return plan
+
+    def runs_every_job(self) -> None:
+        """Note that the whole campaign is asked for, and not only some products."""
+        self.plan()
+        self.is_whole = True
+        if self._stock:
+            self._stock.expect_arrivals()
 
     def plan(self) -> Plan:
         """Return the plan. The first call, as Snakemake builds its graph, begins a real run."""
@@ -99,12 +149,7 @@ class Controller:
                     _show(warning)
                 if not campaign.files():
                     raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
-                sizes = self._sizes
-                plan = self._plan = Plan(self._find_work(), sizes)
-                if self._is_real and (plan.jobs or plan.needs_closing):
-                    self._begin()
-                    for name, manifest in plan.manifests().items():
-                        self.run.write_manifest(name, manifest)
+                self._plan = self._make_plan()
         return self._plan
 
     def add(self, stage: str, file: File) -> str:

@@ -36,6 +36,10 @@ class Packs:
     def _waits_for(self, stage: str, pack: str) -> list[str]:
         return []
 
+    def _priority(self, stage: str, pack: str) -> int:
+        """On one machine the earlier stages go first, so that a file can always gain an escort."""
+        return len(self.stages) - 1 - self.stages.index(stage) if self._is_local else 0
+
     def _has_many_files(self, stage: str) -> bool:
         return True
 
@@ -91,8 +95,8 @@ class Packs:
         return lambda wildcards: node_to_avoid(self.run, stage, pack_name(stage, wildcards.pack))
 
     def pack_priority(self, stage: str) -> Callable[[Any], int]:
-        """On one machine the earlier stages go first, so that a file can always gain an escort."""
-        return lambda _: len(self.stages) - 1 - self.stages.index(stage) if self._is_local else 0
+        """Return a pack's place among those that could start."""
+        return lambda wildcards: self._priority(stage, pack_name(stage, wildcards.pack))
 
     @staticmethod
     def own_environment(_: Any) -> None:

@@ -1,12 +1,15 @@
 """Which files a run takes through which stage, and in which packs. It knows no Snakemake."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core.errors import SetupError
 from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, pack_name, receipt_line
+
+# In place of a number of files per job.
+BY_WORK = 0
 
 
 @dataclass(frozen=True)
@@ -21,41 +24,74 @@ class Work:
     held: Sequence[File] = ()
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # The bytes of their inputs.
+    sizes: dict[File, int] = field(default_factory=dict)
 
 
 def pack_sizes(campaign: Campaign, of_profile: Mapping[str, object]) -> dict[str, int]:
     """Return the files per job of each stage that runs in packs. The others have a job per file."""
     sizes: dict[str, int] = {}
-    later = None
+    later: int | str | None = None
     for stage in reversed(campaign.stages):
         # A file's own job, if it failed, would hold up its whole pack of a later stage.
         size = campaign.tool(stage).files_per_job or of_profile.get(stage) or later
-        if size:
-            if not (isinstance(size, int) and size > 0):
-                raise SetupError(f"files_per_job is {size!r}. Give the profile a number of files.")
+        if size == "auto":
+            sizes[stage], later = BY_WORK, "auto"
+        elif isinstance(size, int) and size > 0:
             sizes[stage] = later = size
+        elif size:
+            raise SetupError(f"files_per_job is {size!r}. Give the profile a number, or `auto`.")
     return sizes
 
 
-class Plan:
-    """The jobs of one run, each known by the name of its manifest and receipt."""
+def fill_in_sizes(sizes: dict[File, int]) -> None:
+    """Let an input that is gone or empty count as of the usual size."""
+    usual = max(1, sum(sizes.values()) // max(1, sum(map(bool, sizes.values()))))
+    sizes.update((file, usual) for file, size in sizes.items() if not size)
 
-    def __init__(self, work: Work, sizes: dict[str, int]) -> None:
+
+def _evenly(count: int, size: int) -> Iterable[range]:
+    return (range(at, at + size) for at in range(0, count, size))
+
+
+class Plan:
+    """The jobs of one run, each known by the name of its manifest and receipt.
+
+    `cuts` has the packs of each stage whose size is `BY_WORK`. Those of `pooled` stages are run
+    through the pool.
+    """
+
+    def __init__(
+        self,
+        work: Work,
+        sizes: dict[str, int],
+        cuts: Mapping[str, Sequence[range]] | None = None,
+        pooled: Collection[str] = (),
+    ) -> None:
         self.work, self.sizes = work, sizes
         self._stages = list(work.files)
         self._to_check = set(work.to_check)
         self._packs: dict[str, list[File]] = {}
         self._pack_of: dict[str, dict[File, str]] = {stage: {} for stage in self._stages}
-        self._counts = dict.fromkeys(self._stages, 0)
-        self._last: dict[str, str] = {}
+        self._names: dict[str, list[str]] = {stage: [] for stage in self._stages}
         for stage, files in work.files.items():
-            for file in files:
-                self.add(stage, file)
+            size = sizes.get(stage, 1)
+            rows = cuts[stage] if cuts and size == BY_WORK else _evenly(len(files), size)
+            for row in rows:
+                self._new_pack(stage, list(files[row.start : row.stop]))
+        self._pooled = {pack for stage in pooled for pack in self._names[stage]}
         # Files that are added later get packs of their own, which nothing else waits for.
-        self._last.clear()
+        self._last: dict[str, str] = {}
         self.jobs = list(self._packs)
         if work.to_check:
             self.jobs.append(ADOPT)
+
+    def _new_pack(self, stage: str, files: list[File]) -> str:
+        name = pack_name(stage, f"{len(self._names[stage]) + 1:04}")
+        self._names[stage].append(name)
+        self._packs[name] = files
+        self._pack_of[stage].update(dict.fromkeys(files, name))
+        return name
 
     @property
     def needs_closing(self) -> bool:
@@ -67,9 +103,7 @@ class Plan:
         """Put a file into the stage's last pack, or into a new one, and return the pack's name."""
         name = self._last.get(stage)
         if name is None or len(self._packs[name]) == self.sizes.get(stage, 1):
-            self._counts[stage] += 1
-            name = self._last[stage] = pack_name(stage, f"{self._counts[stage]:04}")
-            self._packs[name] = []
+            name = self._last[stage] = self._new_pack(stage, [])
         self._packs[name].append(file)
         self._pack_of[stage][file] = name
         return name
@@ -78,14 +112,48 @@ class Plan:
         """Return the pack that takes the file through the stage, if one does."""
         return self._pack_of[stage].get(file)
 
-    def waits_for(self, stage: str, pack: str) -> list[str]:
-        """Return the jobs that must end before a pack starts."""
-        files = self._packs[pack]
-        earlier = self._stages[: self._stages.index(stage)]
-        jobs = {self.pack_of(other, file) for other in earlier for file in files}
+    def packs_of(self, stage: str) -> list[str]:
+        """Return a stage's packs."""
+        return self._names[stage]
+
+    def waits_for(self, stage: str, pack: str, file_by_file: bool = False) -> list[str]:
+        """Return the jobs that must end before a pack starts.
+
+        `file_by_file` leaves out those whose files the pool hands on as each is finished.
+        """
+        files, jobs = self._packs[pack], set()
+        by_pool = file_by_file and pack in self._pooled and self.sizes[stage] == BY_WORK
+        for other in self._stages[: self._stages.index(stage)]:
+            for job in filter(None, set(map(self._pack_of[other].get, files))):
+                if by_pool and job in self._pooled:
+                    jobs.update(self.waits_for(other, job, file_by_file))
+                else:
+                    jobs.add(job)
         if not self._to_check.isdisjoint(files):
             jobs.add(ADOPT)
-        return sorted(filter(None, jobs))
+        return sorted(jobs)
+
+    @functools.cached_property
+    def priorities(self) -> dict[str, int]:
+        """Rank the pooled packs: each just behind those that make its inputs.
+
+        Only so many jobs are active at once. In this order they are of every stage, and none holds
+        a place while it waits for one that has none.
+        """
+        order: dict[str, None] = {}
+
+        def visit(stage: str, pack: str) -> None:
+            if pack not in order:
+                for other in self._stages[: self._stages.index(stage)]:
+                    makers = set(map(self._pack_of[other].get, self._packs[pack]))
+                    for maker in sorted(filter(None, makers)):
+                        visit(other, maker)
+                order[pack] = None
+
+        for stage in reversed(self._stages):
+            for pack in self._names[stage] if self._pooled else ():
+                visit(stage, pack)
+        return {pack: len(order) - at for at, pack in enumerate(order)}
 
     def lacks_every_input(
         self, stage: str, pack: str, finished: Callable[[str], Collection[str] | None]
@@ -103,7 +171,8 @@ class Plan:
 
     def manifest(self, stage: str, pack: str) -> Manifest:
         """Return a pack's manifest."""
-        return Manifest(self._packs[pack], self.work.failed_before.get(stage, ()))
+        failed = self.work.failed_before.get(stage, ())
+        return Manifest(self._packs[pack], failed, pack in self._pooled)
 
     def manifests(self) -> dict[str, Manifest]:
         """Return every manifest of the run."""
@@ -112,7 +181,7 @@ class Plan:
         manifests = {
             pack: self.manifest(stage, pack)
             for stage in self._stages
-            for pack in dict.fromkeys(self._pack_of[stage].values())
+            for pack in self._names[stage]
         }
         others = {ADOPT: work.to_check, CLOSE: touched, HELD: work.held}
         return manifests | {name: Manifest(list(files)) for name, files in others.items()}

@@ -59,10 +59,21 @@ class Wiring(Packs):
 
     def every_job(self, _: Any) -> list[str]:
         """Return the inputs of `close`."""
-        return list(map(self.receipt, self._controller.plan().jobs)) if self._controller else []
+        if not self._controller:
+            return []
+        self._controller.runs_every_job()
+        return list(map(self.receipt, self._controller.plan().jobs))
 
     def _waits_for(self, stage: str, pack: str) -> list[str]:
-        return self._controller.plan().waits_for(stage, pack) if self._controller else []
+        if not (controller := self._controller):
+            return []
+        # Short of the whole campaign, it is these inputs that bring the earlier packs into the run.
+        return controller.plan().waits_for(stage, pack, file_by_file=controller.is_whole)
+
+    def _priority(self, stage: str, pack: str) -> int:
+        if self._controller and self._controller.pooled:
+            return self._controller.plan().priorities.get(pack, 0)
+        return super()._priority(stage, pack)
 
     def _has_many_files(self, stage: str) -> bool:
         return bool(self._controller and stage in self._controller.plan().sizes)

@@ -1,0 +1,182 @@
+"""A SIMULATED cluster, in virtual time, under the real plan, adviser and pool.
+
+Snakemake, Slurm, the jobs and the leases are stand-ins. The nodes share one view of the pool's log,
+which saves replaying it for each and changes no count of calls.
+"""
+
+import contextlib
+import heapq
+import io
+import itertools
+import os
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from snakemake_executor_plugin_spineboard.advice import Case, Done, Queued, Submit, Withdraw
+from spineboard.campaign.layout import Campaign, File
+from spineboard.jobs.board import Taker
+from spineboard.jobs.pool import Pool
+from spineboard.jobs.run import Run
+from spineboard.workflow import adviser, sizing
+from spineboard.workflow.plan import BY_WORK, Plan, Work
+from spineboard.workflow.stock import Stock
+
+NODES, SLOTS, CPUS, MINUTES, MARGIN = 128, 12, 128, 240, 180
+QUEUED_AT_ONCE, RETRIES = 100, 8
+POLL_SECONDS, START_SECONDS, LONGEST_WAIT = 60, 60, 1800
+# A look at a lease is a stat, and an open, a read and a close.
+LEASE_CALLS = 4
+COUNTED = "open close write pread fstat stat lstat access scandir listdir mkdir replace fsync"
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    pack: str
+    nodes: int
+    eligible: float
+    began: float | None = None
+    ended: float | None = None
+    failed: bool = False
+    busy: float = 0
+    # The file of each slot at work, and since when.
+    working: dict = field(default_factory=dict)
+
+    def idle_share(self, charged_seconds):
+        charge = max(self.ended - self.began, charged_seconds) * self.nodes * SLOTS
+        return 1 - self.busy / charge
+
+
+class Site:
+    """File times vary tenfold with their sizes, and by a further 30% by chance."""
+
+    def __init__(self, files, mean_seconds, most_nodes, charged_minutes, seed):
+        self.chance, self.now, self.calls = random.Random(seed), 0.0, Counter()
+        self.resources = {"cpus_per_task": CPUS, "gpu": 4, "runtime": MINUTES}
+        self.resources |= {"most_nodes": most_nodes, "charged_minutes": charged_minutes}
+        self.sizes = {
+            File(str(n), f"/in/{n}.h5"): int(1e6 * 10 ** self.chance.random()) for n in range(files)
+        }
+        pace = mean_seconds * files / sum(self.sizes.values())
+        self.whole = {f: pace * n * self.chance.uniform(0.7, 1.3) for f, n in self.sizes.items()}
+        self.left, self.finished, self.jobs = dict(self.whole), Counter(), []
+        self._events, self._order = [], itertools.count()
+
+    def _at(self, when, *what):
+        heapq.heappush(self._events, (when, next(self._order), *what))
+
+    def _plan(self):
+        Path("c.yaml").write_text("{}")
+        Path("config.yaml").write_text("inputs: [in]\nspine: {config: c.yaml}")
+        campaign, self.run, files = Campaign.load(), Run.new(), list(self.sizes)
+        self.run.begin(campaign, "stop", {})
+        cuts = sizing.cut(sizing.Shape.of(self.resources), list(self.sizes.values()), None)
+        work = Work({"infer": files}, sizes=self.sizes)
+        plan = Plan(work, {"infer": BY_WORK}, {"infer": cuts}, ["infer"])
+        self.stock = Stock(campaign, self.run, plan, {"infer": True})
+        self.adviser, self.pool = adviser.Adviser(self.stock), Pool(self.run)
+        # Each unfinished pack's job, if it has one.
+        self.packs, self.retries = dict.fromkeys(plan.packs_of("infer")), Counter()
+
+    def _case(self, pack):
+        queued = None
+        if job := self.packs[pack]:
+            queued = Queued(job.id, job.nodes, None if job.began is None else self.now - job.began)
+        return Case(self.run.receipt(pack), self.resources, queued)
+
+    def _poll(self):
+        for pack, job in self.packs.items():
+            if job and job.ended is not None:
+                self.packs[pack] = None
+                failed = self.adviser.has_failed(self.run.receipt(pack), job.id, job.failed)
+                self.retries[pack] += failed
+                assert self.retries[pack] <= RETRIES
+        active = list(self.packs)[:QUEUED_AT_ONCE]
+        advised = self.adviser.advise(list(map(self._case, active)))
+        for pack, advice in zip(active, advised, strict=True):
+            if isinstance(advice, Submit):
+                eligible = self.now + self.chance.uniform(0, LONGEST_WAIT)
+                self.packs[pack] = Job(str(len(self.jobs)), pack, advice.nodes, eligible)
+                self.jobs.append(self.packs[pack])
+            elif isinstance(advice, Withdraw):
+                self.packs[pack] = None
+            elif isinstance(advice, Done):
+                del self.packs[pack]
+        if self.packs:
+            self._at(self.now + POLL_SECONDS, self._poll)
+            self._at(self.now + POLL_SECONDS / 2, self._schedule)
+
+    def _schedule(self):
+        live = [job for job in self.packs.values() if job and job.ended is None]
+        free = NODES - sum(job.nodes for job in live if job.began is not None)
+        for job in live:
+            if job.began is None and job.eligible <= self.now and job.nodes <= free:
+                job.began, free = self.now, free - job.nodes
+                self._at(self.now + START_SECONDS, self._begin, job)
+                self._at(self.now + 60 * MINUTES - MARGIN, self._stop, job)
+
+    def _begin(self, job):
+        for slot in range(job.nodes * SLOTS):
+            self._take(job, slot)
+        if not job.working:
+            job.ended = self.now
+
+    def _take(self, job, slot):
+        number = self.pool.take("infer", job.pack, Taker(job.id, str(slot % job.nodes)))
+        if number is not None:
+            job.working[slot] = number, self.now
+            self._at(self.now + self.left[self.stock.files[number]], self._finish, job, slot)
+
+    def _finish(self, job, slot):
+        if job.ended is not None:
+            return
+        number, since = job.working.pop(slot)
+        file, job.busy = self.stock.files[number], job.busy + self.now - since
+        self.finished[file] += 1
+        cost = self.whole[file] * CPUS / SLOTS if self.left[file] == self.whole[file] else None
+        self.pool.tell(["done", "infer", number, cost])
+        self._take(job, slot)
+        if not job.working:
+            job.ended = self.now
+
+    def _stop(self, job):
+        if job.ended is None:
+            job.ended, job.failed = self.now, True
+            for number, since in job.working.values():
+                job.busy += self.now - since
+                self.left[self.stock.files[number]] -= self.now - since
+            self.pool.tell(["end", "infer", job.id, None])
+
+    def _counting(self, call, name):
+        def counted(*args, **options):
+            self.calls[name] += 1
+            return call(*args, **options)
+
+        return counted
+
+    def _is_held(self, _):
+        self.calls["lease"] += LEASE_CALLS
+        return True
+
+    def run_to_the_end(self, folder):
+        """Return the jobs that ran."""
+        with contextlib.chdir(folder), contextlib.ExitStack() as patches:
+            for module, name in [(io, "open"), *((os, name) for name in COUNTED.split())]:
+                counted = self._counting(getattr(module, name), name)
+                patches.enter_context(mock.patch.object(module, name, counted))
+            stand_ins = {
+                "time": SimpleNamespace(monotonic=lambda: self.now),
+                "lease": SimpleNamespace(is_held=self._is_held),
+            }
+            patches.enter_context(mock.patch.multiple(adviser, **stand_ins))
+            self._plan()
+            self._poll()
+            while self._events:
+                self.now, _, what, *arguments = heapq.heappop(self._events)
+                what(*arguments)
+        assert self.finished == Counter(list(self.sizes)), "a file was missed, or done twice"
+        return [job for job in self.jobs if job.began is not None]

@@ -1,0 +1,144 @@
+"""Who has which file of a pool. Every node replays the same records, and so gets the same answer.
+
+Files are known by numbers, and the lowest number goes first. The records are:
+
+    open STAGE PACK FILES STEALS BEFORE BLOCKED   the blocked ones await the stage before
+    take STAGE PACK JOB NODE TOKEN                the node gets the next file, if there is one
+    done STAGE FILE CPU_SECONDS                   the cost is null if part of the work was older
+    held STAGE FILE                               this run has given up on it
+    end STAGE JOB NODE                            its files are free again; null means every node
+"""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+_COSTS_KEPT = 500
+
+
+class Taker(NamedTuple):
+    """One node of one Slurm job."""
+
+    job: str
+    node: str
+
+
+class Shelf:
+    """One stage's files. Until it is settled, each is blocked, free or taken."""
+
+    def __init__(self) -> None:
+        self.steals = False
+        self.unsettled: dict[str, set[int]] = defaultdict(set)
+        self.blocked: set[int] = set()
+        self.free: set[int] = set()
+        self.taken: dict[int, Taker] = {}
+        self.done: set[int] = set()
+        self.held: set[int] = set()
+        # The latest files' costs, and how many files each job has settled.
+        self.costs: deque[tuple[int, float]] = deque(maxlen=_COSTS_KEPT)
+        self.settled_by: Counter[str] = Counter()
+        self._pack_of: dict[int, str] = {}
+        # For each pack, and under None for all. They keep numbers that are no longer free.
+        self._heaps: dict[str | None, list[int]] = defaultdict(list)
+
+    def within_reach(self, pack: str, files: set[int]) -> set[int]:
+        """Return those of the files that the pack's job may take."""
+        return files if self.steals else files & self.unsettled[pack]
+
+    def add(self, pack: str, files: Sequence[int], blocked: set[int]) -> None:
+        """Open a pack, or add to one."""
+        for file in files:
+            if file not in self._pack_of:
+                self._pack_of[file] = pack
+                self.unsettled[pack].add(file)
+                self.blocked.add(file) if file in blocked else self.release(file)
+
+    def release(self, file: int) -> None:
+        """Make a file free."""
+        self.blocked.discard(file)
+        self.taken.pop(file, None)
+        self.free.add(file)
+        heapq.heappush(self._heaps[self._pack_of[file]], file)
+        heapq.heappush(self._heaps[None], file)
+
+    def take(self, pack: str, taker: Taker) -> int | None:
+        """Hand out the first free file of the pack, or failing that of any other."""
+        for heap in [self._heaps[pack], self._heaps[None]][: 1 + self.steals]:
+            while heap:
+                if (file := heapq.heappop(heap)) in self.free:
+                    self.free.remove(file)
+                    self.taken[file] = taker
+                    return file
+        return None
+
+    def settle(self, file: int, done: bool) -> None:
+        """Note that no job of this run need look at the file again."""
+        (self.done if done else self.held).add(file)
+        self.blocked.discard(file)
+        self.free.discard(file)
+        if taker := self.taken.pop(file, None):
+            self.settled_by[taker.job] += 1
+        if pack := self._pack_of.get(file):
+            self.unsettled[pack].discard(file)
+
+
+class Board:
+    """Every stage's shelf. `answers` gets the file of each `take` whose token is a key of it."""
+
+    def __init__(self) -> None:
+        self.shelves: dict[str, Shelf] = defaultdict(Shelf)
+        self.answers: dict[str, int | None] = {}
+        self._after: dict[str, str] = {}
+
+    def apply(self, kind: str, stage: str, *fields: Any) -> None:
+        """Replay one record."""
+        getattr(self, f"_{kind}")(stage, *fields)
+
+    def _open(
+        self,
+        stage: str,
+        pack: str,
+        files: list[int],
+        steals: bool,
+        before: str | None,
+        blocked: Iterable[int],
+    ) -> None:
+        shelf, waiting = self.shelves[stage], set(blocked)
+        shelf.steals = steals
+        if before is None:
+            shelf.add(pack, files, set())
+            return
+        self._after[before] = stage
+        upstream = self.shelves[before]
+        shelf.add(pack, files, waiting := waiting - upstream.done)
+        for file in waiting & upstream.held:
+            self._held(stage, file)
+
+    def _take(self, stage: str, pack: str, job: str, node: str, token: str) -> None:
+        file = self.shelves[stage].take(pack, Taker(job, node))
+        if token in self.answers:
+            self.answers[token] = file
+
+    def _waits(self, stage: str, file: int) -> str | None:
+        after = self._after.get(stage)
+        return after if after and file in self.shelves[after].blocked else None
+
+    def _done(self, stage: str, file: int, cpu_seconds: float | None) -> None:
+        shelf = self.shelves[stage]
+        shelf.settle(file, done=True)
+        if cpu_seconds is not None:
+            shelf.costs.append((file, cpu_seconds))
+        if after := self._waits(stage, file):
+            self.shelves[after].release(file)
+
+    def _held(self, stage: str, file: int) -> None:
+        self.shelves[stage].settle(file, done=False)
+        if after := self._waits(stage, file):
+            self._held(after, file)
+
+    def _end(self, stage: str, job: str, node: str | None) -> None:
+        shelf = self.shelves[stage]
+        for file, taker in list(shelf.taken.items()):
+            if taker.job == job and node in (None, taker.node):
+                shelf.release(file)

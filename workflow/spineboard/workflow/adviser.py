@@ -1,0 +1,183 @@
+"""The controller's side of the pool: it opens packs, and says which jobs are worth submitting."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from snakemake_executor_plugin_spineboard.advice import Advice, Case, Done, Submit, Withdraw
+from spineboard.core import durable, messages, words
+from spineboard.jobs.board import Shelf, Taker
+from spineboard.jobs.brake import Brake
+from spineboard.jobs.run import BAD_NODES, receipt_line
+from spineboard.jobs.waiting import node_to_avoid
+from spineboard.store import lease
+from spineboard.workflow import sizing
+from spineboard.workflow.sizing import Live, Shape, Work
+from spineboard.workflow.stock import Stock
+
+logger = logging.getLogger(__name__)
+
+# Snakemake takes a moment to start a failed job again. After this long, none is coming.
+ABANDONED_SECONDS = 60.0
+# A node may hold files and no lease while it starts, or between two files.
+SILENT_SECONDS = 20.0
+# Submissions in a row that may end well and yet settle nothing.
+MOST_FRUITLESS = 3
+
+
+class Adviser:
+    """The executor's `advice.Adviser`. A pack is done when its files are, whoever did them."""
+
+    def __init__(self, stock: Stock) -> None:
+        self._stock, self._run, self._pool = stock, stock.run, stock.pool
+        self._packs = {stock.run.receipt(pack): pack for pack in stock.packs}
+        self._fruitless: Counter[str] = Counter()
+        # Since when a stage has had no job before it, and a node the same files with no lease.
+        self._abandoned: dict[str, float] = {}
+        self._silent: dict[tuple[Taker, frozenset[int]], float] = {}
+
+    def owns(self, output: str) -> bool:
+        return output in self._packs
+
+    def _shelf(self, stage: str) -> Shelf:
+        return self._pool.board.shelves[stage]
+
+    def _is_settled(self, output: str) -> bool:
+        stage = self._stock.packs[pack := self._packs[output]]
+        return not self._shelf(stage).unsettled[pack]
+
+    def has_failed(self, output: str, id: str, failed: bool) -> bool:
+        stage = self._stock.packs[self._packs[output]]
+        try:
+            self._pool.tell(["end", stage, id, None])
+        except OSError:
+            return failed
+        if self._is_settled(output):
+            return False
+        settled = self._shelf(stage).settled_by[id]
+        self._fruitless[output] = 0 if settled else self._fruitless[output] + 1
+        return failed or self._fruitless[output] >= MOST_FRUITLESS
+
+    def advise(self, cases: Sequence[Case]) -> list[Advice]:
+        with messages.shown():
+            try:
+                advice = self._advise(cases)
+            except OSError as error:
+                logger.warning(f"No job is submitted until this is mended: {error}")
+                advice = {}
+        return [advice.get(case.output) for case in cases]
+
+    def _advise(self, cases: Sequence[Case]) -> dict[str, Advice]:
+        stock, by_stage = self._stock, defaultdict(list)
+        for case in cases:
+            by_stage[stock.packs[self._packs[case.output]]].append(case)
+        stock.open([self._packs[case.output] for case in cases])
+        busy = False
+        for stage in stock.stages:
+            self._free_lost_files(stage, by_stage[stage])
+            self._give_up_on_blocked(stage, upstream_is_busy=busy)
+            busy |= any(map(self._is_busy, by_stage[stage]))
+        if all(by_stage[stage] for stage in stock.stages):
+            last = [self._packs[by_stage[stage][-1].output] for stage in stock.stages]
+            busy |= stock.take_arrivals(last, now_or_never=not busy)
+        advice: dict[str, Advice] = {}
+        for stage, own in by_stage.items():
+            stock.learn_pace(stage)
+            advice |= self._steer(stage, own) | self._conclude(stage, own, busy)
+        return advice
+
+    def _is_braked(self, stage: str) -> bool:
+        return bool(Brake(self._run, stage).reason)
+
+    def _is_busy(self, case: Case) -> bool:
+        return bool(case.queued) or not self._is_settled(case.output)
+
+    def _free_lost_files(self, stage: str, cases: list[Case]) -> None:
+        """Take back the files of jobs that have ended, and of nodes that a job has lost."""
+        queued = {case.queued.id: case.queued for case in cases if case.queued}
+        files: dict[Taker, list[int]] = defaultdict(list)
+        for file, taker in self._shelf(stage).taken.items():
+            files[taker].append(file)
+        # A job whose sbatch got no answer may be running under any id.
+        gone = [] if None in queued else [taker for taker in files if taker.job not in queued]
+        now = time.monotonic()
+        for taker, own in files.items():
+            if taker.job in queued and queued[taker.job].nodes > 1:
+                states = (self._stock.state(stage, file) for file in own)
+                if any(map(lease.is_held, states)):
+                    self._silent.pop((taker, frozenset(own)), None)
+                elif now - self._silent.setdefault((taker, frozenset(own)), now) > SILENT_SECONDS:
+                    del self._silent[taker, frozenset(own)]
+                    count = words.count(len(own), "file")
+                    logger.warning(
+                        f"{taker.node} has gone silent, so other nodes take its {count}."
+                    )
+                    gone.append(taker)
+        self._pool.tell(*(["end", stage, *taker] for taker in gone))
+
+    def _give_up_on_blocked(self, stage: str, upstream_is_busy: bool) -> None:
+        shelf, now = self._shelf(stage), time.monotonic()
+        lost: list[int] = []
+        if self._is_braked(stage):
+            lost = [*shelf.blocked, *shelf.free]
+        elif upstream_is_busy or not shelf.blocked:
+            self._abandoned.pop(stage, None)
+        elif now - self._abandoned.setdefault(stage, now) > ABANDONED_SECONDS:
+            lost = list(shelf.blocked)
+        if lost:
+            self._pool.tell(*(["held", stage, file] for file in lost))
+
+    def _work(self, stage: str, pack: str, shape: Shape) -> Work:
+        shelf, sizes, pace = self._shelf(stage), self._stock.sizes, self._stock.paces[stage].value
+        free, begun = (shelf.within_reach(pack, f) for f in (shelf.free, set(shelf.taken)))
+        size = sum(map(sizes.__getitem__, free)) + sum(map(sizes.__getitem__, begun)) / 2
+        seconds = sizing.node_seconds(shape, len(free) + len(begun) / 2, size, pace)
+        return Work(len(free), seconds, pace is not None, bool(shelf.blocked))
+
+    def _steer(self, stage: str, cases: list[Case]) -> dict[str, Advice]:
+        """Say which jobs to submit, and which to take out of the queue."""
+        if not self._shelf(stage).steals and len(cases) > 1:
+            return {o: a for case in cases for o, a in self._steer(stage, [case]).items()}
+        advice: dict[str, Advice] = {}
+        others: list[Live] = []
+        work = None
+        # The running jobs first, and then the queued ones.
+        for case in sorted(
+            cases, key=lambda c: (not c.queued, c.queued and c.queued.seconds is None)
+        ):
+            pack, shape, queued = self._packs[case.output], Shape.of(case.resources), case.queued
+            work = work or self._work(stage, pack, shape)
+            if queued and queued.seconds is not None:
+                others.append(Live(queued.nodes, max(0, shape.seconds - queued.seconds), True))
+            elif queued and sizing.is_worth_its_place(shape, work, queued.nodes, others):
+                others.append(Live(queued.nodes, shape.seconds, False))
+            elif queued:
+                advice[case.output] = Withdraw(
+                    "too little work is left for its charge" if work.files else "no work is left"
+                )
+            elif self._is_busy(case) and (nodes := sizing.nodes_to_submit(shape, work, others)):
+                others.append(Live(nodes, shape.seconds, False))
+                avoided = filter(None, [node_to_avoid(self._run, stage, pack)])
+                advice[case.output] = Submit(nodes, [*self._run.notes(BAD_NODES), *avoided])
+        return advice
+
+    def _conclude(self, stage: str, cases: list[Case], run_is_busy: bool) -> dict[str, Advice]:
+        """Write the receipt of each pack that is settled."""
+        idle = [case for case in cases if not self._is_busy(case)]
+        if self._stock.takes_arrivals and run_is_busy and len(idle) == len(cases):
+            # One stays, to take the inputs that arrive while the other stages work.
+            idle = idle[:-1]
+        advice: dict[str, Advice] = {}
+        for case in idle:
+            numbers = self._stock.numbers[self._packs[case.output]]
+            done = [self._stock.files[n].name for n in numbers if n in self._shelf(stage).done]
+            lines = "".join(f"{receipt_line(stage, name)}\n" for name in done)
+            durable.write_text(Path(case.output), lines)
+            why = "other jobs have taken its files" if done else "it has no files"
+            if numbers and not done:
+                why = "the stage before finished none of its files"
+            braked = self._is_braked(stage)
+            advice[case.output] = Done(f"the brake has stopped {stage}" if braked else why)
+        return advice

@@ -1,0 +1,109 @@
+"""The files that the controller puts into a run's pool: their numbers, sizes and packs."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from spineboard.campaign.layout import Campaign, File
+from spineboard.core import words
+from spineboard.jobs import pool
+from spineboard.jobs.run import CLOSE, Manifest, Run
+from spineboard.workflow.arrivals import Arrivals
+from spineboard.workflow.pace import Pace
+from spineboard.workflow.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+class Stock:
+    """`steals` has each pooled stage, and whether its jobs may take each other's files."""
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        run: Run,
+        plan: Plan,
+        steals: Mapping[str, bool],
+    ) -> None:
+        self._campaign, self._steals, self.run = campaign, steals, run
+        self.stages = [stage for stage in campaign.stages if stage in steals]
+        self.paces = {stage: Pace(campaign.stage(stage)) for stage in self.stages}
+        self.pool = pool.Pool(run)
+        self.pool.create()
+        # By number. Only the end of a lot may be unused.
+        self.files: dict[int, File] = {}
+        self.sizes: dict[int, int] = {}
+        failed = {name for names in plan.work.failed_before.values() for name in names}
+        number = self._number(plan.work.sizes, failed)
+        # Each pack's stage, and its files.
+        self.packs = {pack: stage for stage in self.stages for pack in plan.packs_of(stage)}
+        self.numbers = {
+            pack: [number[file] for file in plan.manifest(stage, pack).files]
+            for pack, stage in self.packs.items()
+        }
+        self._at = {stage: {number[file] for file in plan.work.files[stage]} for stage in steals}
+        self._opened: set[str] = set()
+        self._arrivals: Arrivals | None = None
+
+    def _number(self, sizes: Mapping[File, int], failed: Collection[str]) -> dict[File, int]:
+        """Large files go first, so that no node is left alone with one at the end."""
+        files = sorted(sizes, key=lambda file: (file.name in failed, -sizes[file]))
+        first = (max(self.files, default=-1) // pool.LOT + 1) * pool.LOT
+        pool.write_files(self.run, first, files, failed)
+        self.files.update(enumerate(files, first))
+        self.sizes.update(enumerate(map(sizes.__getitem__, files), first))
+        return {file: number for number, file in enumerate(files, first)}
+
+    def state(self, stage: str, number: int) -> str:
+        """Return a file's state folder."""
+        return self._campaign.state(self.files[number], stage)
+
+    def _opening(self, pack: str, numbers: list[int]) -> list[Any]:
+        stage = self.packs[pack]
+        at = self._campaign.stages.index(stage)
+        before = self._campaign.stages[at - 1] if at else None
+        # Snakemake has waited for a stage that is not pooled.
+        if before not in self._at:
+            return ["open", stage, pack, numbers, self._steals[stage], None, []]
+        blocked = [number for number in numbers if number in self._at[before]]
+        return ["open", stage, pack, numbers, self._steals[stage], before, blocked]
+
+    def open(self, packs: Sequence[str]) -> None:
+        """Let the jobs have the files of these packs, and read the log."""
+        new = [pack for pack in packs if pack not in self._opened]
+        self.pool.tell(*(self._opening(pack, self.numbers[pack]) for pack in new))
+        self._opened.update(new)
+
+    def learn_pace(self, stage: str) -> None:
+        """Bring a stage's pace up to date."""
+        costs = self.pool.board.shelves[stage].costs
+        self.paces[stage].learn([(self.sizes[number], seconds) for number, seconds in costs])
+
+    def expect_arrivals(self) -> None:
+        """Take new inputs into the run from now on, if every stage's jobs size themselves."""
+        if not self._arrivals and all(map(self._steals.get, self._campaign.stages)):
+            self._arrivals = Arrivals(self._campaign)
+
+    @property
+    def takes_arrivals(self) -> bool:
+        """Whether new inputs are taken."""
+        return self._arrivals is not None
+
+    def take_arrivals(self, packs: Sequence[str], now_or_never: bool) -> bool:
+        """Add the new inputs to these packs, one of each stage, and say whether there were any."""
+        if not self._arrivals or not (sizes := self._arrivals.find(now_or_never)):
+            return False
+        files = list(sizes)
+        # First, so that the run cannot end well without them.
+        self.run.write_manifest(CLOSE, Manifest(self.run.manifest(CLOSE).files + files))
+        numbers = list(self._number(sizes, ()).values())
+        for at in self._at.values():
+            at.update(numbers)
+        self.pool.tell(*(self._opening(pack, numbers) for pack in packs))
+        for pack in packs:
+            self.numbers[pack] += numbers
+            known = self.run.manifest(pack)
+            self.run.write_manifest(pack, known._replace(files=known.files + files))
+        names = words.some([file.name for file in files])
+        logger.info(f"This run also takes {words.count(len(files), 'new input')}: {names}.")
+        return True
