@@ -96,3 +96,8 @@ def test_a_record_that_a_full_disk_tore_costs_no_other(tmp_path, monkeypatch):
         patch.setattr("os.write", lambda descriptor, data: write(descriptor, data[:20]))
         pool.take("infer", "a", ME)
     assert take_all(tmp_path) == [0, 1]
+
+
+def test_a_file_that_is_done_before_its_pack_opens_is_not_handed_out():
+    shelf = board(["done", "infer", 0, None], opening("a", range(2))).shelves["infer"]
+    assert shelf.free == shelf.unsettled["a"] == {1}

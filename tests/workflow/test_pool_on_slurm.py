@@ -90,3 +90,18 @@ def test_gpu_work_starts_while_a_file_is_still_being_converted(tmp_path):
         gate.touch()
         campaign.stop()
     assert len(campaign.jobs("convert")) == len(campaign.jobs("infer")) == 1
+
+
+def test_a_queued_job_is_cancelled_when_a_killed_controller_s_job_has_done_its_files(paced):
+    campaign = paced({"a": 2, "b": 2}, parallel=1)
+    (hold := campaign.folder / "hold-gpu1").touch()
+    killed = campaign.start()
+    campaign.wait_for(lambda: campaign.records("held") and campaign.jobs(), "a job")
+    killed.kill()
+    campaign.start()
+    campaign.wait_for(lambda: campaign.jobs()[1:], "another job")
+    # A real queue does not start it the moment that the first has ended.
+    slurm("scontrol", "update", f"JobId={campaign.jobs()[1]}", "StartTime=now+60")
+    hold.unlink()
+    campaign.finishes()
+    assert asked(campaign.jobs()[1], "State").startswith("CANCELLED") and not campaign.repeats()

@@ -49,7 +49,7 @@ class Shelf:
     def add(self, pack: str, files: Sequence[int], blocked: set[int]) -> None:
         """Open a pack, or add to one."""
         for file in files:
-            if file not in self._pack_of:
+            if file not in self._pack_of and file not in self.done:
                 self._pack_of[file] = pack
                 self.unsettled[pack].add(file)
                 self.blocked.add(file) if file in blocked else self.release(file)

@@ -36,17 +36,17 @@ class Pool:
     """One process's view of the log. Hold `lock` to read the board from several threads."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._path = run, run.folder / "pool.jsonl"
+        self._run, self.path = run, run.folder / "pool.jsonl"
         self.board, self.lock = Board(), threading.RLock()
         self._offset, self._read_at = 0, -float("inf")
         self._lots: dict[str, Manifest] = {}
 
     def create(self) -> None:
         """Begin the log."""
-        self._path.write_text(json.dumps(["format", stored.FORMAT]) + "\n")
+        self.path.write_text(json.dumps(["format", stored.FORMAT]) + "\n")
 
     def _open(self) -> int:
-        return os.open(self._path, os.O_RDWR | os.O_APPEND)
+        return os.open(self.path, os.O_RDWR | os.O_APPEND)
 
     def _read(self, descriptor: int) -> None:
         data = os.pread(
@@ -63,7 +63,7 @@ class Pool:
             if record[0] != "format":
                 self.board.apply(*record)
             elif record[1] != stored.FORMAT:
-                raise SetupError(f"{self._path} is of another version. Start snakemake again.")
+                raise SetupError(f"{self.path} is of another version. Start snakemake again.")
 
     def tell(self, *records: Sequence[Any]) -> None:
         """Append the records, if there are any, and read up to the log's end."""
@@ -76,7 +76,7 @@ class Pool:
             try:
                 # One write, so that no other node's record lands inside ours.
                 if data and os.write(descriptor, data) < len(data):
-                    raise OSError(f"{self._path}: the file system is full")
+                    raise OSError(f"{self.path}: the file system is full")
                 self._read(descriptor)
             finally:
                 os.close(descriptor)

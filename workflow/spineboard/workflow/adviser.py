@@ -74,6 +74,7 @@ class Adviser:
         for case in cases:
             by_stage[stock.packs[self._packs[case.output]]].append(case)
         stock.open([self._packs[case.output] for case in cases])
+        stock.drop_what_others_finish()
         busy = False
         for stage in stock.stages:
             self._free_lost_files(stage, by_stage[stage])

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import words
 from spineboard.jobs import pool
 from spineboard.jobs.run import CLOSE, Manifest, Run
 from spineboard.workflow.arrivals import Arrivals
+from spineboard.workflow.other_runs import OtherRuns
 from spineboard.workflow.pace import Pace
 from spineboard.workflow.plan import Plan
 
@@ -34,7 +36,7 @@ class Stock:
         self.files: dict[int, File] = {}
         self.sizes: dict[int, int] = {}
         failed = {name for names in plan.work.failed_before.values() for name in names}
-        number = self._number(plan.work.sizes, failed)
+        number = self._planned = self._number(plan.work.sizes, failed)
         # Each pack's stage, and its files.
         self.packs = {pack: stage for stage in self.stages for pack in plan.packs_of(stage)}
         self.numbers = {
@@ -44,6 +46,7 @@ class Stock:
         self._at = {stage: {number[file] for file in plan.work.files[stage]} for stage in steals}
         self._opened: set[str] = set()
         self._arrivals: Arrivals | None = None
+        self._others = OtherRuns(run)
 
     def _number(self, sizes: Mapping[File, int], failed: Collection[str]) -> dict[File, int]:
         """Large files go first, so that no node is left alone with one at the end."""
@@ -73,6 +76,20 @@ class Stock:
         new = [pack for pack in packs if pack not in self._opened]
         self.pool.tell(*(self._opening(pack, self.numbers[pack]) for pack in new))
         self._opened.update(new)
+
+    def drop_what_others_finish(self) -> None:
+        """Settle the files that another run's jobs have finished, so that no job waits for them."""
+        done, today, on_change = [], None, self.run.on_change
+        for stage, file in self._others.finished():
+            shelf, number = self.pool.board.shelves[stage], self._planned.get(file)
+            if number in self._at.get(stage, ()) and number not in shelf.done:
+                today = today or self._campaign.settings_today(on_change)
+                found = look(self._campaign, file, today)
+                needed = found.needed(redo=on_change == "redo")
+                if not found.stale and stage not in (each.place.stage for each in needed):
+                    done.append(["done", stage, number, None])
+        if done:
+            self.pool.tell(*done)
 
     def learn_pace(self, stage: str) -> None:
         """Bring a stage's pace up to date."""

@@ -1,0 +1,34 @@
+"""Learn which files the jobs of earlier runs finish. They go on when their controller is killed."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+
+from spineboard.campaign.layout import File
+from spineboard.core.errors import SpineboardError
+from spineboard.core.fingerprint import stamp
+from spineboard.jobs.pool import Pool
+from spineboard.jobs.run import Run
+
+
+class OtherRuns:
+    """A run's log is read only once it grows."""
+
+    def __init__(self, run: Run) -> None:
+        pools = (Pool(Run(other)) for other in run.folder.parent.iterdir() if other != run.folder)
+        self._stamps = {pool: found for pool in pools if (found := stamp(pool.path))}
+        self._told: dict[tuple[Pool, str], set[int]] = defaultdict(set)
+
+    def finished(self) -> Iterator[tuple[str, File]]:
+        """Yield each stage and file that another run has finished, perhaps with other settings."""
+        for pool, before in self._stamps.items():
+            if not (now := stamp(pool.path)) or now == before:
+                continue
+            self._stamps[pool] = now
+            # What is missed here, a job finds finished.
+            with contextlib.suppress(OSError, SpineboardError):
+                pool.refresh()
+                for stage, shelf in pool.board.shelves.items():
+                    new = shelf.done - self._told[pool, stage]
+                    self._told[pool, stage] |= new
+                    yield from ((stage, pool.file(number)[0]) for number in sorted(new))
