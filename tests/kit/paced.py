@@ -1,6 +1,7 @@
 """A campaign on the local Slurm whose quick stand-in for SPINE takes a set time for each event.
 
-While the file `hold-NODE` exists, that node's processes wait before a file's second event.
+While the file `hold-NODE` exists, that node's processes wait before any event but their first,
+except in an input for which there is a file `pass-NAME`.
 """
 
 import contextlib
@@ -25,9 +26,12 @@ def note(kind):
     with open("events.jsonl", "a") as stream:
         stream.write(json.dumps(line | dict(ended=time.time())) + "\\n")
 
-if events > 1 and os.path.exists(f"hold-{node}"):
+def is_held():
+    return os.path.exists(f"hold-{node}") and not os.path.exists(f"pass-{name}")
+
+if events > 1 and is_held():
     note("held")
-    wait_for(lambda: not os.path.exists(f"hold-{node}"))
+    wait_for(lambda: not is_held())
 time.sleep(SECONDS)
 note("event")
 """

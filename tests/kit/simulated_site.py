@@ -21,7 +21,7 @@ from spineboard.campaign.layout import Campaign, File
 from spineboard.jobs.board import Taker
 from spineboard.jobs.pool import Pool
 from spineboard.jobs.run import Run
-from spineboard.workflow import adviser, sizing
+from spineboard.workflow import adviser, lost_nodes, sizing
 from spineboard.workflow.plan import BY_WORK, Plan, Work
 from spineboard.workflow.stock import Stock
 
@@ -172,7 +172,7 @@ class Site:
                 "time": SimpleNamespace(monotonic=lambda: self.now),
                 "lease": SimpleNamespace(is_held=self._is_held),
             }
-            patches.enter_context(mock.patch.multiple(adviser, **stand_ins))
+            patches.enter_context(mock.patch.multiple(lost_nodes, **stand_ins))
             self._plan()
             self._poll()
             while self._events:

@@ -31,7 +31,8 @@ def asked(job, fields):
     return slurm("sacct", "-nXP", f"--format={fields}", "-j", job)
 
 
-def test_a_lost_node_costs_its_job_only_the_open_parts(paced):
+def on_two_nodes(paced):
+    """Return a campaign whose one job has two nodes, each waiting in the middle of a file."""
     campaign = paced({f"f{number}": 3 for number in range(8)}, parallel=1)
     campaign.ask_for_cpus(4)
     campaign.set(gpu_constraint="wide", gpu_nodes=2)
@@ -39,6 +40,11 @@ def test_a_lost_node_costs_its_job_only_the_open_parts(paced):
         (campaign.folder / f"hold-wide{node}").touch()
     campaign.start()
     campaign.wait_for(lambda: len(campaign.records("held")) == 2, "both nodes")
+    return campaign
+
+
+def test_a_lost_node_costs_its_job_only_the_open_parts(paced):
+    campaign = on_two_nodes(paced)
     lost, left = sorted(campaign.records("held"), key=lambda r: r["node"], reverse=True)
     campaign.lose(lost)
     for hold in campaign.folder.glob("hold-*"):
@@ -105,3 +111,22 @@ def test_a_queued_job_is_cancelled_when_a_killed_controller_s_job_has_done_its_f
     hold.unlink()
     campaign.finishes()
     assert asked(campaign.jobs()[1], "State").startswith("CANCELLED") and not campaign.repeats()
+
+
+@pytest.mark.extended
+def test_a_new_controller_hands_a_lost_node_s_file_to_the_rest_of_the_old_job(paced):
+    campaign = on_two_nodes(paced)
+    lost, left = sorted(campaign.records("held"), key=lambda r: r["node"], reverse=True)
+    campaign.controllers[0].kill()
+    profile = campaign.folder / "nersc/profile.yaml"
+    profile.write_text(profile.read_text().replace("--licenses", "--hold --licenses"))
+    campaign.start()
+    campaign.wait_for(lambda: campaign.jobs()[1:], "another job")
+    campaign.lose(lost)
+    # The survivor finishes one file, which shows that the old run is alive, and waits in the next.
+    (campaign.folder / f"pass-{left['name']}").touch()
+    campaign.wait_for(lambda: "has gone silent" in campaign.log.read_text(), "the silence")
+    for hold in campaign.folder.glob("hold-*"):
+        hold.unlink()
+    campaign.finishes()
+    assert {record["job"] for record in campaign.records("event")} == {left["job"]}

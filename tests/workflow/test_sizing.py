@@ -61,6 +61,8 @@ def test_a_job_asks_for_the_nodes_that_it_can_keep_busy(shape, left, others, nod
         (REGULAR, work(0, files=0), False),
         (REGULAR, work(0, files=0, growing=True), True),
         (REGULAR, work(0.01), True),
+        (REGULAR, work(1, files=8), False),
+        (REGULAR, work(1, files=8, growing=True), True),
         (PREEMPT, work(10), True),
         (PREEMPT, work(5), False),
     ],

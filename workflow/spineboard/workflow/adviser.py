@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from snakemake_executor_plugin_spineboard.advice import Advice, Case, Done, Submit, Withdraw
-from spineboard.core import durable, messages, words
-from spineboard.jobs.board import Shelf, Taker
+from spineboard.core import durable, messages
+from spineboard.jobs.board import Shelf
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import BAD_NODES, receipt_line
 from spineboard.jobs.waiting import node_to_avoid
-from spineboard.store import lease
 from spineboard.workflow import sizing
 from spineboard.workflow.sizing import Live, Shape, Work
 from spineboard.workflow.stock import Stock
@@ -21,8 +20,6 @@ logger = logging.getLogger(__name__)
 
 # Snakemake takes a moment to start a failed job again. After this long, none is coming.
 ABANDONED_SECONDS = 60.0
-# A node may hold files and no lease while it starts, or between two files.
-SILENT_SECONDS = 20.0
 # Submissions in a row that may end well and yet settle nothing.
 MOST_FRUITLESS = 3
 
@@ -34,9 +31,8 @@ class Adviser:
         self._stock, self._run, self._pool = stock, stock.run, stock.pool
         self._packs = {stock.run.receipt(pack): pack for pack in stock.packs}
         self._fruitless: Counter[str] = Counter()
-        # Since when a stage has had no job before it, and a node the same files with no lease.
+        # Since when a stage has had no job before it.
         self._abandoned: dict[str, float] = {}
-        self._silent: dict[tuple[Taker, frozenset[int]], float] = {}
 
     def owns(self, output: str) -> bool:
         return output in self._packs
@@ -74,7 +70,7 @@ class Adviser:
         for case in cases:
             by_stage[stock.packs[self._packs[case.output]]].append(case)
         stock.open([self._packs[case.output] for case in cases])
-        stock.drop_what_others_finish()
+        stock.follow_other_runs()
         busy = False
         for stage in stock.stages:
             self._free_lost_files(stage, by_stage[stage])
@@ -97,26 +93,12 @@ class Adviser:
 
     def _free_lost_files(self, stage: str, cases: list[Case]) -> None:
         """Take back the files of jobs that have ended, and of nodes that a job has lost."""
-        queued = {case.queued.id: case.queued for case in cases if case.queued}
-        files: dict[Taker, list[int]] = defaultdict(list)
-        for file, taker in self._shelf(stage).taken.items():
-            files[taker].append(file)
+        nodes = {case.queued.id: case.queued.nodes for case in cases if case.queued}
         # A job whose sbatch got no answer may be running under any id.
-        gone = [] if None in queued else [taker for taker in files if taker.job not in queued]
-        now = time.monotonic()
-        for taker, own in files.items():
-            if taker.job in queued and queued[taker.job].nodes > 1:
-                states = (self._stock.state(stage, file) for file in own)
-                if any(map(lease.is_held, states)):
-                    self._silent.pop((taker, frozenset(own)), None)
-                elif now - self._silent.setdefault((taker, frozenset(own)), now) > SILENT_SECONDS:
-                    del self._silent[taker, frozenset(own)]
-                    count = words.count(len(own), "file")
-                    logger.warning(
-                        f"{taker.node} has gone silent, so other nodes take its {count}."
-                    )
-                    gone.append(taker)
-        self._pool.tell(*(["end", stage, *taker] for taker in gone))
+        if None not in nodes:
+            ended = {taker.job for taker in self._shelf(stage).taken.values()} - nodes.keys()
+            self._pool.tell(*(["end", stage, job, None] for job in sorted(ended)))
+        self._stock.lost_nodes.free_their_files(stage, lambda taker: nodes.get(taker.job, 1) > 1)
 
     def _give_up_on_blocked(self, stage: str, upstream_is_busy: bool) -> None:
         shelf, now = self._shelf(stage), time.monotonic()
@@ -156,7 +138,7 @@ class Adviser:
                 others.append(Live(queued.nodes, shape.seconds, False))
             elif queued:
                 advice[case.output] = Withdraw(
-                    "too little work is left for its charge" if work.files else "no work is left"
+                    "too little work is left for it" if work.files else "no work is left"
                 )
             elif self._is_busy(case) and (nodes := sizing.nodes_to_submit(shape, work, others)):
                 others.append(Live(nodes, shape.seconds, False))

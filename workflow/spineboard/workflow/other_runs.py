@@ -1,23 +1,32 @@
-"""Learn which files the jobs of earlier runs finish. They go on when their controller is killed."""
+"""Look after the jobs of earlier runs, which go on when their controller is killed."""
 
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-from spineboard.campaign.layout import File
+from spineboard.campaign.layout import Campaign, File
 from spineboard.core.errors import SpineboardError
 from spineboard.core.fingerprint import stamp
 from spineboard.jobs.pool import Pool
 from spineboard.jobs.run import Run
+from spineboard.workflow.lost_nodes import LostNodes
 
 
 class OtherRuns:
     """A run's log is read only once it grows."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, campaign: Campaign, run: Run) -> None:
         pools = (Pool(Run(other)) for other in run.folder.parent.iterdir() if other != run.folder)
         self._stamps = {pool: found for pool in pools if (found := stamp(pool.path))}
         self._told: dict[tuple[Pool, str], set[int]] = defaultdict(set)
+        self._lost_nodes = {pool: LostNodes(campaign, pool) for pool in self._stamps}
+
+    def free_lost_files(self) -> None:
+        """Let their jobs take the files of a node that one of them has lost."""
+        for pool, lost_nodes in self._lost_nodes.items():
+            with contextlib.suppress(OSError, SpineboardError):
+                for stage in list(pool.board.shelves):
+                    lost_nodes.free_their_files(stage)
 
     def finished(self) -> Iterator[tuple[str, File]]:
         """Yield each stage and file that another run has finished, perhaps with other settings."""

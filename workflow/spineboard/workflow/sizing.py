@@ -114,6 +114,9 @@ def is_worth_its_place(shape: Shape, work: Work, nodes: int, others: Sequence[Li
     """Say whether a queued job should stay in the queue."""
     if not work.files:
         return work.growing
+    # A smaller one takes its place. That costs its turn in the queue, so it must save much.
+    if not work.growing and nodes >= 2 * math.ceil(work.files / shape.slots):
+        return False
     if not shape.charged_seconds or (nodes == 1 and not others):
         return True
     least = KEEP_MARGIN * shape.charged_seconds

@@ -10,6 +10,7 @@ from spineboard.core import words
 from spineboard.jobs import pool
 from spineboard.jobs.run import CLOSE, Manifest, Run
 from spineboard.workflow.arrivals import Arrivals
+from spineboard.workflow.lost_nodes import LostNodes
 from spineboard.workflow.other_runs import OtherRuns
 from spineboard.workflow.pace import Pace
 from spineboard.workflow.plan import Plan
@@ -32,6 +33,7 @@ class Stock:
         self.paces = {stage: Pace(campaign.stage(stage)) for stage in self.stages}
         self.pool = pool.Pool(run)
         self.pool.create()
+        self.lost_nodes = LostNodes(campaign, self.pool)
         # By number. Only the end of a lot may be unused.
         self.files: dict[int, File] = {}
         self.sizes: dict[int, int] = {}
@@ -46,7 +48,7 @@ class Stock:
         self._at = {stage: {number[file] for file in plan.work.files[stage]} for stage in steals}
         self._opened: set[str] = set()
         self._arrivals: Arrivals | None = None
-        self._others = OtherRuns(run)
+        self._others = OtherRuns(campaign, run)
 
     def _number(self, sizes: Mapping[File, int], failed: Collection[str]) -> dict[File, int]:
         """Large files go first, so that no node is left alone with one at the end."""
@@ -56,10 +58,6 @@ class Stock:
         self.files.update(enumerate(files, first))
         self.sizes.update(enumerate(map(sizes.__getitem__, files), first))
         return {file: number for number, file in enumerate(files, first)}
-
-    def state(self, stage: str, number: int) -> str:
-        """Return a file's state folder."""
-        return self._campaign.state(self.files[number], stage)
 
     def _opening(self, pack: str, numbers: list[int]) -> list[Any]:
         stage = self.packs[pack]
@@ -77,7 +75,7 @@ class Stock:
         self.pool.tell(*(self._opening(pack, self.numbers[pack]) for pack in new))
         self._opened.update(new)
 
-    def drop_what_others_finish(self) -> None:
+    def follow_other_runs(self) -> None:
         """Settle the files that another run's jobs have finished, so that no job waits for them."""
         done, today, on_change = [], None, self.run.on_change
         for stage, file in self._others.finished():
@@ -90,6 +88,7 @@ class Stock:
                     done.append(["done", stage, number, None])
         if done:
             self.pool.tell(*done)
+        self._others.free_lost_files()
 
     def learn_pace(self, stage: str) -> None:
         """Bring a stage's pace up to date."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import glob
+import math
 import os
 import random
 import signal
@@ -16,6 +17,8 @@ from . import crashes, includes, neighbours, protocol, releases, settings
 from .parts import PartWriter
 
 Order = Any
+
+_SMALL_FILE_SECONDS = 1.0
 
 
 class _WithBorrowed:
@@ -36,6 +39,8 @@ class Worker:
         self._user = releases.normalized(cfg)
         self._driver: Any = None
         self._batches = 0
+        # Of its last order, the loading included.
+        self._seconds_per_event = math.inf
         self._stopping = False
         self._meter = neighbours.Meter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
@@ -155,11 +160,18 @@ class Worker:
             self._driver.prefix_log = True
         self._driver.initialize_log()
 
+    def _workers_pay(self, batches: list[list[int]]) -> bool:
+        """For one batch, or for a small file, a warm process gains less than the forks cost."""
+        if not self._batches:
+            return True
+        is_whole_file = (events := sum(map(len, batches))) == len(self._selection)
+        is_small = is_whole_file and events * self._seconds_per_event < _SMALL_FILE_SECONDS
+        return len(batches) > 1 and not is_small
+
     def _load_in_order(self, batches: list[list[int]], workers: int) -> None:
         from torch.utils.data import DataLoader
 
-        # For one batch a worker only adds a fork.
-        workers = min(workers, len(batches)) if len(batches) > 1 or not self._batches else 0
+        workers = min(workers, len(batches)) if self._workers_pay(batches) else 0
         if workers:
             # Workers must not inherit open files from this process: they would share offsets.
             self._connect()
@@ -187,6 +199,7 @@ class Worker:
         assert parts is not None
         if order["usage"]:
             self._meter.time_model(self._driver.model)
+        began, events = time.monotonic(), 0
         for at, batch in enumerate(batches):
             if self._stopping or os.path.exists(order["progress"] + protocol.STOP_SUFFIX):
                 break
@@ -205,6 +218,8 @@ class Worker:
             yields = self._process(batch["keep"], batch["escort"])
             self._batches += 1
             seconds = round(time.monotonic() - started, 3)
+            events += len(batch["keep"]) + len(batch["escort"])
+            self._seconds_per_event = (time.monotonic() - began) / events
             name = os.path.basename(parts.path)
             usage = {"usage": self._meter.usage(seconds)} if order["usage"] else {}
             protocol.report(order, "done", part=name, yields=yields, seconds=seconds, **usage)
