@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from figures import REPEATS, combined
 
 from spineboard.formats.spine_hdf5 import Slice, merge, verify
 
@@ -87,7 +88,9 @@ def run_case(version: int, events: int, voxels: int, slice_events: int) -> dict:
 
 def run() -> list[dict]:
     """Return one row of figures for each format and case."""
-    return [run_case(version, *case) for version in (1, 2) for case in CASES]
+    cases = [(version, *case) for version in (1, 2) for case in CASES]
+    rounds = [[run_case(*case) for case in cases] for _ in range(REPEATS)]
+    return list(map(combined, zip(*rounds, strict=True)))
 
 
 if __name__ == "__main__":

@@ -3,35 +3,24 @@
     python benchmarks/planning.py
 
 The campaign is large_campaign.py's. In the resumed case every second file is finished.
-A real run also writes one small manifest per job.
+A real run also writes one small manifest per job. Needs 4 GB and 3 million inodes in TMPDIR.
 """
 
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import large_campaign
+from figures import REPEATS, combined, cost_of
 
-SIZES = (5_000, 25_000, 50_000)
+SIZES = (50_000, 500_000)
 
 
 def plan(folder: Path) -> dict:
     command = [sys.executable, "-m", "snakemake", "--profile", "nersc", "--dry-run"]
-    with (folder / "plan.log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    text = (folder / "plan.log").read_text()
-    if process.returncode:
-        raise RuntimeError(text)
-    return {
-        "slurm_jobs": len(re.findall(r"(?m)^rule (?:convert|infer):$", text)),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_mb": round(usage.ru_maxrss / 1024),
-    }
+    said, figures = cost_of(command, folder)
+    return {"packs": len(re.findall(r"(?m)^rule (?:convert|infer):$", said)), **figures}
 
 
 def run(sizes: tuple[int, ...] = SIZES) -> list[dict]:
@@ -39,12 +28,15 @@ def run(sizes: tuple[int, ...] = SIZES) -> list[dict]:
     rows = []
     for files in sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            large_campaign.finish_one(folder)
-            large_campaign.add_inputs(folder, range(1, files))
-            rows.append({"files": files, "campaign": "new", **plan(folder)})
-            large_campaign.finish_every(folder, 2)
-            rows.append({"files": files, "campaign": "resumed", **plan(folder)})
+            folders = [Path(scratch, name) for name in ("new", "resumed")]
+            for folder in folders:
+                folder.mkdir()
+                large_campaign.finish_one(folder)
+                large_campaign.add_inputs(folder, range(1, files))
+            large_campaign.finish_every(folders[1], 2)
+            rounds = [list(map(plan, folders)) for _ in range(REPEATS)]
+        for folder, runs in zip(folders, zip(*rounds, strict=True), strict=True):
+            rows.append({"files": files, "campaign": folder.name, **combined(runs)})
     return rows
 
 

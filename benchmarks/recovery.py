@@ -7,7 +7,6 @@ that leave parts are not charged for merging them.
 """
 
 import functools
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import h5py
 import yaml
+from figures import REPEATS, combined
 
 from spineboard.formats import spine_hdf5
 
@@ -67,6 +67,8 @@ def commands(contender: str, sources: list[str]) -> list[list[str]]:
 
 
 CONTENDERS = ["bare SPINE", "Snakemake retries", "halving", "Beam", "spineboard"]
+# The others, and a contender that delivers nothing, run once and are not timed.
+TIMED = ["bare SPINE", "Beam", "spineboard"]
 
 
 def delivered(folder: Path) -> int:
@@ -116,25 +118,22 @@ def measure(case: Case, inputs: Path, contender: str) -> dict:
         }
 
 
-def run(
-    names: list[str] | None = None, repeats: int = 1, contenders: list[str] = CONTENDERS
-) -> list[dict]:
-    """Return one row for each case and contender, with the median time of interleaved runs."""
+def run(names: list[str] | None = None, contenders: list[str] = CONTENDERS) -> list[dict]:
+    """Return one row for each case and contender. The timed runs are interleaved."""
     rows = []
     for name in names or CASES:
-        case, first = CASES[name], 0
+        case, first, runs = CASES[name], 0, {contender: [] for contender in contenders}
         with tempfile.TemporaryDirectory() as inputs:
             for number, pattern in enumerate(case.patterns):
                 make_input(Path(inputs) / f"{number}.h5", pattern, first)
                 first += len(pattern)
-            rounds = [
-                {c: measure(case, Path(inputs), c) for c in contenders} for _ in range(repeats)
-            ]
-        for contender in contenders:
-            seconds = round(statistics.median(r[contender]["seconds"] for r in rounds), 1)
-            rows.append(
-                {"case": name, "contender": contender, **rounds[0][contender], "seconds": seconds}
-            )
+            for contender in contenders * REPEATS:
+                if not (done := runs[contender]) or "seconds" in done[0]:
+                    done.append(measure(case, Path(inputs), contender))
+                if not (contender in TIMED and done[0]["delivered"]):
+                    done[0].pop("seconds", None)
+        for contender, done in runs.items():
+            rows.append({"case": name, "contender": contender, **combined(done)})
             print(rows[-1], file=sys.stderr, flush=True)
     return rows
 

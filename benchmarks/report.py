@@ -6,14 +6,13 @@ The campaign's state is made up, and its pictures are read one by one from links
 LArCV file. Needs Chromium on PATH, and 1 GB in TMPDIR.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from figures import REPEATS, combined, cost_of
 
 from spineboard_demo import detector
 
@@ -21,8 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
 from chromium import chromium, open_report
 from made_up import MadeUp, failure
 
-# Files, and quarantined events.
-CASES = [(5_000, 500), (50_000, 5_000)]
+FILES, LOST = 50_000, 5_000
 TRACKS, NODES, SIGNATURES = 6, 400, 30
 # So many pictures differ that none repeats within the 32 kB that gzip remembers.
 ENTRIES = 40
@@ -45,16 +43,10 @@ def write_campaign(folder: Path, files: int, lost: int) -> None:
         )
 
 
-def _children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def build(folder: Path, picture_seconds: int) -> tuple[float, float]:
     command = [sys.executable, "-m", "spineboard", "report", f"--picture-seconds={picture_seconds}"]
-    started, cpu = time.perf_counter(), _children_cpu()
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return round(time.perf_counter() - started, 1), round(_children_cpu() - cpu, 1)
+    figures = cost_of(command, folder)[1]
+    return figures["seconds"], figures["cpu_seconds"]
 
 
 def browse(path: Path) -> dict:
@@ -76,20 +68,19 @@ def browse(path: Path) -> dict:
         }
 
 
-def run_case(files: int, lost: int) -> dict:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_campaign(folder, files, lost)
-        row = {"files": files, "quarantined": lost}
-        row["no_pictures_s"], row["no_pictures_cpu_s"] = build(folder, 0)
-        row["build_s"], row["build_cpu_s"] = build(folder, 3600)
-        page = folder / "report.html"
-        return row | {"page_mb": round(page.stat().st_size / 1e6, 1)} | browse(page)
+def measure(folder: Path) -> dict:
+    row = {"files": FILES, "quarantined": LOST}
+    row["no_pictures_s"], row["no_pictures_cpu_s"] = build(folder, 0)
+    row["build_s"], row["build_cpu_s"] = build(folder, 3600)
+    page = folder / "report.html"
+    return row | {"page_mb": round(page.stat().st_size / 1e6, 1)} | browse(page)
 
 
 def run() -> list[dict]:
-    """Return one row of figures for each size of campaign."""
-    return [run_case(*case) for case in CASES]
+    """Return one row of figures."""
+    with tempfile.TemporaryDirectory() as name:
+        write_campaign(Path(name), FILES, LOST)
+        return [combined([measure(Path(name)) for _ in range(REPEATS)])]
 
 
 if __name__ == "__main__":

@@ -1,40 +1,18 @@
-"""Every benchmark, in one run. It prints the tables of docs/performance.md and draws its plot.
+"""Every benchmark, in one run. It prints the tables of docs/performance.md.
 
-    python benchmarks/run.py [recovery] [merge] [planning] [status] [verify] [report] [verdicts]
+    python benchmarks/run.py [NAME ...]
 
-It needs the `benchmark` extra, and `test` for the report. Run it on an idle machine.
+It needs the `benchmark` extra, `test` for the report, and the local Slurm for `slots`. Run it on
+an idle machine.
 """
 
 import importlib
 import sys
-from pathlib import Path
 
 from tabulate import tabulate
 
-NAMES = ["recovery", "merge", "planning", "status", "verify", "report", "verdicts"]
-PLOT = Path(__file__).resolve().parents[1] / "docs/images/recovery.png"
-
-
-def plot(rows: list[dict]) -> None:
-    from matplotlib.figure import Figure
-
-    cases = list(dict.fromkeys(row["case"] for row in rows))
-    figure = Figure(figsize=(11, 5), layout="constrained")
-    for case, axes in zip(cases, figure.subplots(2, 2, sharey=True).flat, strict=True):
-        group = [row for row in reversed(rows) if row["case"] == case]
-        bars = axes.barh(
-            [row["contender"] for row in group],
-            [row["seconds"] for row in group],
-            color=["#c9553d" if row["good lost"] else "#2f6f9f" for row in group],
-        )
-        losses = [f", {r['good lost']:,} good events lost" if r["good lost"] else "" for r in group]
-        labels = [f"{r['seconds']:.0f} s{loss}" for r, loss in zip(group, losses, strict=True)]
-        axes.bar_label(bars, labels, padding=4, fontsize=9)
-        axes.set(title=case, xlim=(0, 1.7 * max(row["seconds"] for row in group)), xticks=[])
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Wall time, with real SPINE and a stand-in network")
-    figure.savefig(PLOT, dpi=90)
-
+NAMES = ["sharing", "slots", "scale", "recovery", "planning", "status", "verify"]
+NAMES += ["merge", "report", "diagnosis", "verdicts"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):
@@ -42,5 +20,3 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:
         rows = importlib.import_module(name).run()
         print(f"\n{name}\n\n{tabulate(rows, headers='keys', tablefmt='github')}", flush=True)
-        if name == "recovery":
-            plot(rows)

@@ -8,30 +8,22 @@ TMPDIR=/dev/shm spares.
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import large_campaign
+from figures import REPEATS, combined, cost_of
 
 SIZES = (5_000, 50_000)
 
 
 def measure(folder: Path) -> dict:
     argv = [sys.executable, "-m", "spineboard", "status", "--format", "json"]
-    started = time.monotonic()
-    with subprocess.Popen(argv, cwd=folder, stdout=subprocess.PIPE) as process:
-        found = json.load(process.stdout)
-        _, _, usage = os.wait4(process.pid, 0)
+    said, figures = cost_of(argv, folder)
+    found = json.loads(said)
     assert found["files"]["complete"] == found["total"], found
-    return {
-        "files": found["total"],
-        "seconds": round(time.monotonic() - started, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-    }
+    return {"files": found["total"], **figures}
 
 
 def run() -> list[dict]:
@@ -42,7 +34,7 @@ def run() -> list[dict]:
         for before, size in zip((1, *SIZES), SIZES, strict=False):
             large_campaign.add_inputs(folder, range(before, size))
             large_campaign.finish_every(folder, 1)
-            rows.append(measure(folder))
+            rows.append(combined([measure(folder) for _ in range(REPEATS)]))
     return rows
 
 

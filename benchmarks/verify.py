@@ -7,15 +7,12 @@ FOLDER is another checkout's `workflow`, whose runs then alternate with this one
 """
 
 import os
-import resource
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import large_campaign
+from figures import REPEATS, combined, cost_of
 
 from spineboard_demo.campaign import HEALTHY
 
@@ -29,28 +26,22 @@ def make(folder: Path, files: int) -> None:
     large_campaign.finish_every(folder, 1, copies=True)
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def measure(folder: Path, files: int, code: Path) -> dict:
     argv, env = [sys.executable, "-m", "spineboard", "verify"], {"PYTHONPATH": str(code)}
-    started, used = time.monotonic(), cpu_seconds()
-    said = subprocess.run(argv, cwd=folder, env=os.environ | env, capture_output=True, text=True)
-    assert said.stdout.startswith(f"Verified {files:,} of {files:,} files"), said
-    return {"seconds": time.monotonic() - started, "cpu_seconds": cpu_seconds() - used}
+    said, figures = cost_of(argv, folder, os.environ | env)
+    assert f"Verified {files:,} of {files:,} files" in said, said
+    return figures
 
 
-def run(files: int = FILES, repeats: int = 3, others: tuple[Path, ...] = ()) -> list[dict]:
+def run(files: int = FILES, others: tuple[Path, ...] = ()) -> list[dict]:
     """Return one row for each checkout, with the medians of interleaved runs."""
     with tempfile.TemporaryDirectory() as name:
         make(folder := Path(name), files)
-        rounds = [{c: measure(folder, files, c) for c in (THIS, *others)} for _ in range(repeats)]
+        rounds = [{c: measure(folder, files, c) for c in (THIS, *others)} for _ in range(REPEATS)]
     return [
         {"code": "this" if code == THIS else str(code), "files": files}
-        | {key: round(statistics.median(r[code][key] for r in rounds), 1) for key in figures}
-        for code, figures in rounds[0].items()
+        | combined([each[code] for each in rounds])
+        for code in rounds[0]
     ]
 
 

@@ -16,7 +16,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from spine.driver import Driver
 from torch.utils.data import DataLoader
 
-BATCH = 16
+BATCH = yaml.safe_load(Path("spine.yaml").read_text())["io"]["loader"]["batch_size"]
 driver = None
 
 
