@@ -70,3 +70,4 @@ def test_a_trial_on_a_simulated_gpu_times_a_warm_process_and_finds_its_memory(tm
     assert "15.46 GB of the GPU's" in said and "counted with 2 files at once" in said
     assert "about 2 files at once on each GPU: more would leave too little GPU memory" in said
     assert re.search(r"(?m)^infer +2 +40 +0.00 +0.00 +0.50$", said)
+    assert "`preempt` charges a job for 2 hours at least" in said

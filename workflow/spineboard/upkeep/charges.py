@@ -11,7 +11,7 @@ GPUS_PER_NODE, CPUS_PER_NODE = 4, 256
 # The shipped profile asks for this much of a node under `shared`.
 _SHARED_PART = 1 / 4
 # `preempt` charges a part of the price, for no less than these hours.
-_PREEMPT_GPU, _PREEMPT_CPU, _PREEMPT_HOURS = 0.25, 0.5, 2
+_PREEMPT_GPU, _PREEMPT_CPU, PREEMPT_HOURS = 0.25, 0.5, 2
 
 
 class Load(NamedTuple):
@@ -38,5 +38,5 @@ class Load(NamedTuple):
         return {
             "regular": hours,
             "shared": _SHARED_PART * self._hours(_SHARED_PART),
-            "preempt": price * max(hours, _PREEMPT_HOURS),
+            "preempt": price * max(hours, PREEMPT_HOURS),
         }

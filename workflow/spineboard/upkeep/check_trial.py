@@ -17,7 +17,7 @@ from spineboard.jobs import slots
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
-from spineboard.upkeep.charges import GPUS_PER_NODE, Load
+from spineboard.upkeep.charges import GPUS_PER_NODE, PREEMPT_HOURS, Load
 from spineboard.upkeep.check_state import Findings
 from spineboard.upkeep.trial_cost import Cost, TimedSeat, time_and_memory
 
@@ -73,6 +73,7 @@ def _forecast(loads: dict[str, Load]) -> Iterator[str]:
     alignment = ["left", *["right"] * 5]
     yield "\n" + tabulate(rows, headers="keys", disable_numparse=True, colalign=alignment)
     yield "These are estimates from this machine and these events, with no crash or queue."
+    yield f"`preempt` charges a job for {PREEMPT_HOURS} hours at least."
     for name, load in loads.items():
         if load.per_gpu and not load.cost.device:
             yield f"{name} used no GPU here, so try it on a GPU node for figures that hold there."
@@ -98,8 +99,9 @@ def try_events(campaign: Campaign, findings: Findings, start: str, number: int) 
     campaign.state_root.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="trial-", dir=campaign.state_root))
     source, loads, per_file = findings.samples[start][0], {}, 0.0
-    number = min(number, events.count(source))
-    yield f"Trying the first {words.count(number, 'event')} of {source}"
+    number = min(number, length := events.count(source))
+    yield "The trial's outputs, and any event that it quarantines, stay out of the campaign."
+    yield f"Trying {number:,} of the {words.count(length, 'event')} in {source}"
     for name in campaign.stages[campaign.stages.index(start) :]:
         stage = campaign.stage(name)
         stage.root = scratch

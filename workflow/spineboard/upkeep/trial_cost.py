@@ -97,7 +97,8 @@ class TimedSeat(Seat):
         device = int(room["GPU"].each) if "GPU" in room else 0
         chosen = sharing.expected(share, room) if device else (1, None)
         host = max(usage["host"] for usage in usages)
-        wants = None if self.has_enough else f"events for {YOUNG_BATCHES + ENOUGH_BATCHES} batches"
+        batches = YOUNG_BATCHES + ENOUGH_BATCHES
+        wants = None if self.has_enough else f"{batches} batches of events, if the file has them"
         return Cost(seconds, host, 0, wants, device, share, *chosen)
 
 
