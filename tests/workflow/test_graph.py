@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kit import campaign as kit
+from kit.cluster import OnSlurm
 from kit.graph import counts, plan
 from spineboard import SNAKEFILE, WORKFLOW_DIR
 from spineboard.jobs import adoption
@@ -84,6 +85,7 @@ def test_products_follow_templates_and_nothing_is_converted_for_an_existing_outp
     ("changes", "said"),
     [
         ({"spine": {"comand": "spine"}}, "Did you mean 'command'?"),
+        ({"spine": {"files_per_job": "auto"}}, "leave the key out"),
         ({"inputs": "flow/*.h5"}, "no file matches"),
     ],
 )
@@ -91,6 +93,14 @@ def test_a_bad_config_stops_snakemake_with_one_plain_message(tmp_path, changes, 
     kit.edit(kit.make(tmp_path, {}), **changes)
     text = kit.snakemake(tmp_path, status=2)
     assert said in text and "Traceback" not in text
+
+
+@pytest.mark.parametrize("value", ["auto", "'2'", 0, "true", ""])
+def test_a_number_of_nodes_that_is_none_is_refused(tmp_path, value):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    OnSlurm(folder, log=None).set(gpu_nodes=value)
+    text = kit.snakemake(folder, "--profile", "nersc", "--dry-run", status=2)
+    assert "`gpu_nodes`" in text and "Traceback" not in text
 
 
 def test_a_product_by_name_needs_only_its_own_packs(tmp_path):

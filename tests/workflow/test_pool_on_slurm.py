@@ -1,6 +1,7 @@
 """Jobs that size themselves and share their files, on a real Slurm with several nodes."""
 
 import os
+import re
 import time
 from collections import Counter
 
@@ -50,6 +51,7 @@ def test_a_lost_node_costs_its_job_only_the_open_parts(paced):
     for hold in campaign.folder.glob("hold-*"):
         hold.unlink()
     campaign.finishes()
+    assert "It asks for 2 nodes" in campaign.log.read_text()
     assert lost["job"] == left["job"] and lost["node"] != left["node"]
     assert campaign.repeats() <= Counter([lost["name"]])
     by_that_job = [r for r in campaign.records("event") if r["job"] == left["job"]]
@@ -71,6 +73,7 @@ def test_a_job_takes_other_packs_and_late_inputs_and_a_queued_one_is_cancelled(p
     hold.unlink()
     lengths["late"] = 2
     campaign.finishes()
+    assert re.search(r"(?m)^Files +13\n  complete +13$", campaign.log.read_text())
     first, second = campaign.jobs()
     assert {record["job"] for record in campaign.records("event")} == {first}
     assert asked(second, "State").startswith("CANCELLED") and not campaign.repeats()

@@ -236,16 +236,17 @@ class Executor(official.Executor):  # type: ignore[misc]
         if submission is None:
             return True
         log = info.aux["logs"] / f"{submission.id}.log"
+        size = f" It asks for {submission.nodes} nodes." if submission.nodes > 1 else ""
         if submission.id and not info.external_jobid:
             info.external_jobid = submission.id
             self.logger.info(
                 f"Job {info.job.jobid} has been submitted with SLURM jobid {submission.id} "
-                f"(log: {log})."
+                f"(log: {log}).{size}"
             )
         if submission.refusal:
-            self._refuse(
-                info, f"Slurm refused the job: {submission.refusal}\n{submission.sbatch}\n"
-            )
+            hint = size and f"{size} The top of the profile sets the most.\n".lstrip()
+            said = f"Slurm refused the job: {submission.refusal}\n{submission.sbatch}\n{hint}"
+            self._refuse(info, said)
             return False
         if not submission.ended:
             return True

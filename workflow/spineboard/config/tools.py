@@ -36,6 +36,12 @@ def _per_gpu(value: Any) -> Any:
     return text
 
 
+def _files_per_job(value: Any) -> Any:
+    if str(value).strip().lower() == "auto":
+        raise ValueError("`auto` belongs in the profile. Give a number, or leave the key out")
+    return value
+
+
 PerGpu = int | Literal["auto"]
 Command = Annotated[str, AfterValidator(_command)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -75,7 +81,7 @@ class Tool(Block):
     setup: Path | None = None
     env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = {}
     stall_seconds: PositiveFloat | None = None
-    files_per_job: PositiveInt | None = None
+    files_per_job: Annotated[PositiveInt | None, BeforeValidator(_files_per_job)] = None
     # Files that a pack works on at once. By default, one per GPU or per two CPUs.
     parallel: PositiveInt | None = None
     # Path templates, for a layout other than the default.

@@ -12,7 +12,7 @@ from typing import Any
 from snakemake_executor_plugin_spineboard import Executor
 from snakemake_executor_plugin_spineboard.advice import ADVISERS
 from spineboard.campaign import backlog, consent, status
-from spineboard.campaign.layout import File
+from spineboard.campaign.layout import Campaign, File
 from spineboard.core import messages
 from spineboard.core.errors import SetupError, SpineboardError, TryAgain
 from spineboard.jobs.brake import Brake
@@ -77,10 +77,20 @@ class Controller:
         to_check = left.to_adopt + left.to_describe
         return Work(left.work, to_check, left.held, left.failed_before, left.sizes)
 
+    def _campaign_today(self) -> Campaign:
+        """Inputs may have arrived since the run listed them."""
+        today = Campaign(self.campaign.config)
+        try:
+            today.files()
+        except SetupError as error:
+            _show(f"spineboard: {error} The summary has only the files that the run began with.")
+            return self.campaign
+        return today
+
     def summarise(self) -> None:
         """Show the files and events, and why the run braked if it did."""
         with plain_errors():
-            parts = [status.render(status.collect(self.campaign))]
+            parts = [status.render(status.collect(self._campaign_today()))]
             parts += filter(None, (Brake(self.run, s).reason for s in self.campaign.stages))
         _show("\n" + "\n\n".join(parts) + "\n")
 
@@ -112,6 +122,8 @@ class Controller:
         }
 
     def _make_plan(self) -> Plan:
+        for stage in self.campaign.stages:
+            sizing.check_nodes(stage, self._resources(stage))
         campaign, work = self.campaign, self._find_work()
         by_work = [stage for stage, size in self._sizes.items() if size == BY_WORK]
         fill_in_sizes(sizes := work.sizes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from spineboard.core.errors import SetupError
 from spineboard.jobs.slots import CPUS_PER_SLOT
 
 # A pack is to take this share of the wall time, which leaves room for a bad estimate.
@@ -49,6 +50,16 @@ class Shape(NamedTuple):
         """How long a job should have work for, to be worth submitting."""
         return min(
             self.seconds, max(LEAST_SHARE * self.seconds, SUBMIT_MARGIN * self.charged_seconds)
+        )
+
+
+def check_nodes(stage: str, resources: Mapping[str, Any]) -> None:
+    """Refuse what `Shape` would take for a single node."""
+    nodes = resources.get("most_nodes", 1)
+    if type(nodes) is not int or nodes < 1:
+        raise SetupError(
+            f"the profile's `most_nodes` for {stage} is {nodes!r}. Make it a number from 1 up, "
+            "without quotes. The shipped profile has it at the top, as `gpu_nodes` or `cpu_nodes`."
         )
 
 
