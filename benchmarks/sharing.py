@@ -30,7 +30,7 @@ LOGGED = SimulatedGpu(
 )
 AUTO, ONE = "per_gpu: auto", "per_gpu: 1"
 # Between the starts of two runs, each of which begins with seconds of imports.
-STAGGER_SECONDS = 5
+STAGGER_SECONDS = 12
 
 
 @dataclass(frozen=True)
