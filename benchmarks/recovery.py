@@ -118,24 +118,33 @@ def measure(case: Case, inputs: Path, contender: str) -> dict:
         }
 
 
+def make_inputs(case: Case, folder: Path) -> None:
+    folder.mkdir()
+    first = 0
+    for number, pattern in enumerate(case.patterns):
+        make_input(folder / f"{number}.h5", pattern, first)
+        first += len(pattern)
+
+
 def run(names: list[str] | None = None, contenders: list[str] = CONTENDERS) -> list[dict]:
-    """Return one row for each case and contender. The timed runs are interleaved."""
-    rows = []
-    for name in names or CASES:
-        case, first, runs = CASES[name], 0, {contender: [] for contender in contenders}
-        with tempfile.TemporaryDirectory() as inputs:
-            for number, pattern in enumerate(case.patterns):
-                make_input(Path(inputs) / f"{number}.h5", pattern, first)
-                first += len(pattern)
-            for contender in contenders * REPEATS:
-                if not (done := runs[contender]) or "seconds" in done[0]:
-                    done.append(measure(case, Path(inputs), contender))
-                if not (contender in TIMED and done[0]["delivered"]):
-                    done[0].pop("seconds", None)
-        for contender, done in runs.items():
-            rows.append({"case": name, "contender": contender, **combined(done)})
-            print(rows[-1], file=sys.stderr, flush=True)
-    return rows
+    """Return one row for each case and contender.
+
+    Cases are compared with each other too, so a round of timed runs goes through all of them.
+    """
+    runs = {(name, contender): [] for name in names or CASES for contender in contenders}
+    with tempfile.TemporaryDirectory() as inputs:
+        for name in names or CASES:
+            make_inputs(CASES[name], Path(inputs, name))
+        for name, contender in list(runs) * REPEATS:
+            if not (done := runs[name, contender]) or "seconds" in done[0]:
+                done.append(measure(CASES[name], Path(inputs, name), contender))
+                print(name, contender, done[-1], file=sys.stderr, flush=True)
+            if not (contender in TIMED and done[0]["delivered"]):
+                done[0].pop("seconds", None)
+    return [
+        {"case": name, "contender": contender, **combined(done)}
+        for (name, contender), done in runs.items()
+    ]
 
 
 if __name__ == "__main__":

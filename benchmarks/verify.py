@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import large_campaign
+import yaml
 from figures import REPEATS, combined, cost_of
 
 from spineboard_demo.campaign import HEALTHY
@@ -24,6 +25,10 @@ def make(folder: Path, files: int) -> None:
     large_campaign.finish_one(folder, HEALTHY)
     large_campaign.add_inputs(folder, range(1, files))
     large_campaign.finish_every(folder, 1, copies=True)
+    # Release 1.0.0 refuses this key.
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    del config["spine"]["per_gpu"]
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
 
 
 def measure(folder: Path, files: int, code: Path) -> dict:
