@@ -26,9 +26,7 @@ rule all:
 
 onsuccess:
     cancel_wake_ups()
-    wiring.summarise()
 
 
 onerror:
     cancel_wake_ups()
-    wiring.summarise()

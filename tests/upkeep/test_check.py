@@ -192,7 +192,7 @@ def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     _, convert, infer, *advice = folder.command("check", status=2).splitlines()
     assert convert.startswith("problem: 3 files finished convert, but flow2supera.config went")
     assert infer.startswith("problem: 3 files finished infer, but spine.command went from")
-    assert advice == [*consent.CHOICES.splitlines(), "Found 2 problems."]
+    assert advice == [*consent.choices(folder.campaign).splitlines(), "Found 2 problems."]
     folder.configure(on_change="keep")
     assert "problem: " not in folder.command("check")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from spineboard.campaign import backlog
 from spineboard.campaign.backlog import Backlog
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
 from spineboard.config import OnChange
 from spineboard.core import words
@@ -13,12 +14,11 @@ from spineboard.core.records import Provenance
 from spineboard.supervisor import drift
 from spineboard.supervisor.standing import Why
 
-CHOICES = """\
-Undo the change, or add one of these to the `snakemake` command:
-  --config on_change=keep   leave finished files, and start partly done ones again
-  --config on_change=mix    also keep the finished events of partly done files
-  --config on_change=redo   make the stale files again as well"""
-_ONLY_REDO = "Undo the change, or add `--config on_change=redo` to the `snakemake` command."
+_CHOICES = {
+    "keep": "leave finished files, and start partly done ones again",
+    "mix": "also keep the finished events of partly done files",
+    "redo": "make the stale files again as well",
+}
 _MOST_SHOWN = 10
 
 
@@ -50,9 +50,18 @@ def unlike_launches(
                 break
 
 
-def _refuse(lines: list[str], choices: str = CHOICES) -> None:
+def choices(campaign: Campaign) -> str:
+    """Return the ways on from a change of settings."""
+    command = Commands(campaign).snakemake
+    lines = [f"  {command(on_change=choice):45}  # {what}" for choice, what in _CHOICES.items()]
+    return "\n".join(["Undo the change, or run one of these:", *lines])
+
+
+def _refuse(campaign: Campaign, lines: list[str], of_settings: bool = True) -> None:
     if lines:
-        raise SetupError("\n".join([*lines, f"Nothing was started. {choices}"]))
+        redo = f"Undo the change, or run `{Commands(campaign).snakemake(on_change='redo')}`."
+        ways = choices(campaign) if of_settings else redo
+        raise SetupError("\n".join([*lines, f"Nothing was started. {ways}"]))
 
 
 def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) -> Backlog:
@@ -65,7 +74,7 @@ def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) ->
     # A changed input holds up only its own file, while there are others to do.
     of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
     if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
-        _refuse(stale_files(left), CHOICES if of_settings else _ONLY_REDO)
+        _refuse(campaign, stale_files(left), of_settings)
     return left
 
 
@@ -74,7 +83,7 @@ def begin(campaign: Campaign, left: Backlog) -> None:
     if left.on_change == "stop":
         stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
         probed = {name: campaign.stage(name).provenance() for name in stages}
-        _refuse(list(unlike_launches(campaign, left, probed)))
+        _refuse(campaign, list(unlike_launches(campaign, left, probed)))
     for name in campaign.stages:
         stage = campaign.stage(name)
         ledger = drift.read_ledger(stage)

@@ -11,6 +11,7 @@ from typing import Any, Self
 from spineboard import config as configuration
 from spineboard.campaign import earlier, inputs, sidecar
 from spineboard.campaign.inputs import File
+from spineboard.campaign.names import Patterns
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
 from spineboard.config import Config, OnChange, Tool
@@ -47,12 +48,17 @@ class Campaign(Subject):
         self._places: dict[File, list[Place]] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
+        self.timings: dict[str, Template] = {}
+        self.exclusions = Patterns(config.exclude, config.folder)
+        self._excluded: list[File] = []
         for stage in self.stages:
             tool, block = self.tool(stage), STAGES[stage].block
             output = tool.output or "{name}" + STAGES[stage].ending
             self.outputs[stage] = Template(output, self.output_dir, f"{block}.output")
             if tool.log:
                 self.logs[stage] = Template(tool.log, self.output_dir, f"{block}.log")
+            if tool.timing:
+                self.timings[stage] = Template(tool.timing, self.output_dir, f"{block}.timing")
 
     @classmethod
     def load(cls, path: Path = Path("config.yaml")) -> Self:
@@ -75,6 +81,21 @@ class Campaign(Subject):
     def archived(self) -> list[File]:
         return self._listed[1]
 
+    def excluded(self) -> list[File]:
+        self.files()
+        return self._excluded
+
+    def _without_excluded(self, files: list[File]) -> list[File]:
+        if not self.config.exclude:
+            return files
+        kept: list[File] = []
+        for file in files:
+            paths = [file.path]
+            if self._fits(file):
+                paths += (place.output for place in self.places(file))
+            (self._excluded if self.exclusions.match(file.name, paths) else kept).append(file)
+        return kept
+
     @cached_property
     def _listed(self) -> tuple[list[File], list[File]]:
         files = self._inputs()
@@ -85,6 +106,11 @@ class Campaign(Subject):
             if file.path in names and not os.path.isdir(self.state(file, self.stages[0])):
                 files[at] = file._replace(name=names[file.path])
                 del others[names[file.path]]
+        if self.config.exclude:
+            renamed = [file for file in files if file.path in names]
+            gone = set(renamed) - set(self._without_excluded(renamed))
+            files = [file for file in files if file not in gone]
+            others |= {file.name: file.path for file in gone}
         files.sort()
         _refuse_sharing((file, key) for file in files for key in self._claims(file))
         return files, sorted(map(File._make, others.items()))
@@ -97,7 +123,7 @@ class Campaign(Subject):
         endings = tuple(STAGES[stage].ending for stage in self.stages)
         reads_root = "larcv" in STAGES[self.stages[0]].reads
         found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
-        found = [file for file in found if not file.path.endswith(endings)]
+        found = self._without_excluded([f for f in found if not f.path.endswith(endings)])
         products = set()
         for file in found:
             if file.path in (claims := self._claims(file)):
@@ -149,6 +175,8 @@ class Campaign(Subject):
 
     def task(self, file: File, stage: str) -> Task:
         task = super().task(file, stage)
+        if stage in self.timings:
+            task = dataclasses.replace(task, timing=Path(self.timings[stage].fill(file)))
         if stage not in self.logs:
             return task
         log = Path(self.logs[stage].fill(file))

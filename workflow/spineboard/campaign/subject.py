@@ -27,12 +27,21 @@ class Subject(ABC):
     stages: tuple[str, ...]
     brake_after: int = Config.model_fields["brake_after"].default
 
+    @property
+    def records(self) -> Path:
+        """The folder of what is known about runs and jobs. No stage can have its name."""
+        return self.state_root / "campaign.d"
+
     @abstractmethod
     def files(self) -> list[File]:
         """Return the files in name order."""
 
     def archived(self) -> list[File]:
         """Return the files that were run once, and are no longer among the inputs."""
+        return []
+
+    def excluded(self) -> list[File]:
+        """Return the inputs that the config leaves out. No run takes them."""
         return []
 
     @abstractmethod

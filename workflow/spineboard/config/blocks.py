@@ -18,7 +18,11 @@ Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str)
 
 
 class Block(BaseModel):
-    """A mapping in the config. Unknown keys are errors."""
+    """A mapping in the config. Unknown keys are errors.
+
+    Each field's `description` is its comment in a new config, and its row in the manual. Of a
+    field with no default worth showing, `examples` has a value to start from.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True

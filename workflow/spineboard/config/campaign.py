@@ -1,7 +1,7 @@
 """The whole of `config.yaml`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import (
     Field,
@@ -11,6 +11,7 @@ from pydantic import (
 
 from spineboard.config.blocks import Block, Texts, validate
 from spineboard.config.catalogue import Catalogue
+from spineboard.config.notify import Notify
 from spineboard.config.recovery import Pattern, Recovery
 from spineboard.config.tools import Flow2supera, Spine
 from spineboard.core.errors import SetupError
@@ -21,19 +22,57 @@ from spineboard.core.vocabulary import SitePattern
 class Config(Block):
     """A campaign. Relative paths start at the folder of the config file."""
 
-    inputs: Annotated[Texts, Field(min_length=1)]
-    # Where REL starts. By default, the fixed part of a glob, the folder, or the list's folder.
-    input_root: Path | None = None
-    output_dir: Path = Path("results")
-    state_dir: Path | None = None
-    flow2supera: Flow2supera | None = None
-    spine: Spine
-    recovery: Recovery = Field(default_factory=Recovery)
-    patterns: list[Pattern] = Field(default_factory=list)
-    catalogue: Catalogue = Field(default_factory=Catalogue)
-    on_change: Literal["stop", "keep", "mix"] = "stop"
-    # When this many files in a row fail alike, the run starts no more.
-    brake_after: PositiveInt = 5
+    inputs: Texts = Field(
+        min_length=1,
+        description="The input files: globs, folders, files, or lists with a path on each line.",
+    )
+    exclude: Texts = Field(
+        default=[],
+        description="Inputs to leave out, by name, path, folder or glob. They are counted apart, "
+        "and never run.",
+        examples=[["run7/bad_*"]],
+    )
+    input_root: Path | None = Field(
+        default=None,
+        description="The folder at which a file's name starts. By default that is a glob's fixed "
+        "part, the folder itself, or the list's folder.",
+        examples=["flow"],
+    )
+    output_dir: Path = Field(
+        default=Path("results"), description="The folder at which relative path templates start."
+    )
+    state_dir: Path | None = Field(
+        default=None,
+        description="Where progress, logs and evidence are kept. By default that is "
+        "`tmp/spineboard` in `output_dir`.",
+        examples=["results/tmp/spineboard"],
+    )
+    flow2supera: Flow2supera | None = Field(
+        default=None,
+        description="The convert stage, from flow files to LArCV. Leave it out if the inputs are "
+        "already converted.",
+    )
+    spine: Spine = Field(description="The infer stage, which runs SPINE.")
+    notify: Notify | None = Field(
+        default=None, description="Tell somebody when the campaign finishes or needs a person."
+    )
+    on_change: Literal["stop", "keep", "mix"] = Field(
+        default="stop",
+        description="What a run does about files made with other settings: `stop`, `keep` the "
+        "finished ones, or `mix`, which also keeps partly done ones. `redo` is taken only on the "
+        "command line.",
+    )
+    brake_after: PositiveInt = Field(
+        default=5,
+        description="A run starts no more files at a stage once this many in a row fail alike.",
+    )
+    recovery: Recovery = Field(default_factory=Recovery, description="The limits of recovery.")
+    patterns: list[Pattern] = Field(
+        default_factory=list, description="Your site's own rules for reading the tools' logs."
+    )
+    catalogue: Catalogue = Field(
+        default_factory=Catalogue, description="Catalogue metadata to put beside each output."
+    )
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @property

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from spineboard.config.blocks import Block
 
@@ -36,15 +36,32 @@ Metadata = Annotated[dict[str, JsonValue], AfterValidator(_fields)]
 class Catalogue(Block):
     """What only the operator knows about the outputs."""
 
-    namespace: str | None = None
-    # The inputs' namespace, if it is another.
-    parent_namespace: str | None = None
-    creator: str | None = None
-    # Finds the run number in an input's name. The files themselves always say 0.
-    run_pattern: Annotated[str, AfterValidator(_one_group)] | None = None
-    # For every output, then for each stage's.
-    metadata: Metadata = {}
-    convert: Metadata = {}
-    infer: Metadata = {}
-    # Whether `.json` follows the output's extension or takes its place.
-    extension: Literal["append", "replace"] = "append"
+    namespace: str | None = Field(
+        default=None, description="The outputs' namespace.", examples=["neardet-2x2-lar"]
+    )
+    parent_namespace: str | None = Field(
+        default=None,
+        description="The inputs' namespace, if it is another.",
+        examples=["neardet-2x2-lar-flow"],
+    )
+    creator: str | None = Field(
+        default=None, description="The account that made the outputs.", examples=["dunepro"]
+    )
+    run_pattern: Annotated[str, AfterValidator(_one_group)] | None = Field(
+        default=None,
+        description="Finds the run number in an input's name, with one group. The files "
+        "themselves always say 0.",
+        examples=[r"\.(\d+)\.FLOW"],
+    )
+    metadata: Metadata = Field(
+        default={},
+        description="Fields for every output.",
+        examples=[{"core.file_type": "detector"}],
+    )
+    convert: Metadata = Field(default={}, description="More fields, for LArCV files.")
+    infer: Metadata = Field(default={}, description="More fields, for SPINE's outputs.")
+    extension: Literal["append", "replace"] = Field(
+        default="append",
+        description="`append` names the metadata OUTPUT.json. With `replace`, `.json` takes the "
+        "place of the output's extension.",
+    )

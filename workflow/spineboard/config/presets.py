@@ -130,11 +130,16 @@ def _places(
 
     outputs, logs = base("OUTDIR_BASE"), base("LOGDIR_BASE")
     if data:
-        return {"output": f"{outputs}{{name}}.{tier}{ending}", "log": f"{logs}LOGS/{{name}}.h5.log"}
+        return {
+            "output": f"{outputs}{{name}}.{tier}{ending}",
+            "log": f"{logs}LOGS/{{name}}.h5.log",
+            "timing": f"{logs}TIMING/{{name}}.h5.time",
+        }
     name = _literal(given["OUT_NAME"])
     return {
         "output": f"{outputs}run-mlreco/{name}/{tier}/{{sub}}/{name}.{{index}}.{tier}{ending}",
         "log": f"{logs}run-mlreco/{name}/LOGS/{{sub}}/{name}.{{index}}.log",
+        "timing": f"{logs}run-mlreco/{name}/TIMING/{{sub}}/{name}.{{index}}.time",
     }
 
 

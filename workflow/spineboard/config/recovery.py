@@ -37,17 +37,36 @@ def _one_of(words: typing.Collection[str]) -> AfterValidator:
 class Recovery(Block):
     """The limits of recovery."""
 
-    failures_to_quarantine: PositiveInt = 2
-    max_lost_events: Annotated[int, Field(ge=0)] = 3
-    max_lost_fraction: Annotated[float, Field(ge=0, le=1)] = 0.02
-    max_attempts_without_progress: PositiveInt = 8
-    startup_seconds: PositiveFloat = 900
-    checkpoint_seconds: Annotated[float, Field(ge=0)] = 180
+    failures_to_quarantine: PositiveInt = Field(
+        default=2, description="The fewest failed trials for which an event is quarantined."
+    )
+    max_lost_events: int = Field(
+        default=3, ge=0, description="The events that one file may lose to quarantine."
+    )
+    max_lost_fraction: float = Field(
+        default=0.02, ge=0, le=1, description="Or this share of its events, if that is more."
+    )
+    max_attempts_without_progress: PositiveInt = Field(
+        default=8, description="A run gives up on a file after this many failures in a row."
+    )
+    startup_seconds: PositiveFloat = Field(
+        default=900, description="The time that a tool may take to reach its first batch or row."
+    )
+    checkpoint_seconds: float = Field(
+        default=180, ge=0, description="How often SPINE's open part is closed and synced."
+    )
 
 
 class Pattern(Block):
     """A site's own rule for reading logs."""
 
-    pattern: Annotated[str, AfterValidator(_expression)]
-    kind: Annotated[str, _one_of(KINDS)]
-    blame: Annotated[str, _one_of(BLAMES)]
+    pattern: Annotated[str, AfterValidator(_expression)] = Field(
+        description="A regular expression to look for in a failed attempt's log.",
+        examples=["cvmfs.* is not mounted"],
+    )
+    kind: Annotated[str, _one_of(KINDS)] = Field(
+        description="The kind of failure that it shows.", examples=["node_fault"]
+    )
+    blame: Annotated[str, _one_of(BLAMES)] = Field(
+        description="What is at fault then.", examples=["node"]
+    )

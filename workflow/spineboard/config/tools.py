@@ -50,18 +50,34 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 class Container(Block):
     """The image or conda environment that a tool runs in."""
 
-    runtime: Literal["shifter", "podman-hpc", "apptainer", "conda", "none"]
-    # For conda, the environment's name or prefix.
-    image: str = ""
-    # `FOLDER`, or `FOLDER:PLACE[:ro]`.
-    mounts: Texts = []
-    options: Texts = []
-    # The runtime's own program, where it has another name or is not on the PATH.
-    program: str | None = None
-    # Whether to ask the runtime for the GPU driver. By default, only for SPINE.
-    gpu: bool | None = None
-    # Shell lines that run inside, before the set-up script.
-    prelude: Texts = []
+    runtime: Literal["shifter", "podman-hpc", "apptainer", "conda", "none"] = Field(
+        description="`shifter`, `podman-hpc`, `apptainer`, `conda` or `none`.", examples=["shifter"]
+    )
+    image: str = Field(
+        default="",
+        description="The image, as the runtime names it. For conda, an environment's name or "
+        "prefix. Only `none` needs none.",
+        examples=["deeplearnphysics/larcv2:ub2204-cu124-torch251-larndsim"],
+    )
+    mounts: Texts = Field(
+        default=[],
+        description="More folders for the tool to see, as `FOLDER` or `FOLDER:PLACE[:ro]`. "
+        "Variables such as `$SCRATCH` are expanded.",
+    )
+    options: Texts = Field(default=[], description="More arguments for the runtime, one per item.")
+    program: str | None = Field(
+        default=None,
+        description="The runtime's program, if it is not on the PATH under its usual name. "
+        "`singularity`, `micromamba` and `mamba` are found too.",
+        examples=["/usr/bin/shifter"],
+    )
+    gpu: bool | None = Field(
+        default=None,
+        description="Whether to ask the runtime for the GPU driver. By default only a stage that "
+        "uses a GPU does.",
+        examples=[True],
+    )
+    prelude: Texts = Field(default=[], description="Shell lines that run inside, before `setup`.")
 
     @model_validator(mode="after")
     def _fits_the_runtime(self) -> Self:
@@ -75,30 +91,82 @@ class Container(Block):
 class Tool(Block):
     """How to start a stage's tool."""
 
-    config: str
-    container: Container = Field(default_factory=lambda: Container(runtime="none"))
-    workdir: Path | None = None
-    setup: Path | None = None
-    env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = {}
-    stall_seconds: PositiveFloat | None = None
-    files_per_job: Annotated[PositiveInt | None, BeforeValidator(_files_per_job)] = None
-    # Files that a pack works on at once. By default, one per GPU or per two CPUs.
-    parallel: PositiveInt | None = None
-    # Path templates, for a layout other than the default.
-    output: str | None = None
-    log: str | None = None
+    config: str = Field(
+        description="The tool's own config: a file in the campaign's folder or in `workdir`, or a "
+        "name that the tool knows."
+    )
+    container: Container = Field(
+        default_factory=lambda: Container(runtime="none"),
+        description="The image or conda environment that the tool runs in.",
+    )
+    workdir: Path | None = Field(
+        default=None,
+        description="Where the tool runs, if not in the campaign's folder.",
+        examples=["."],
+    )
+    setup: Path | None = Field(
+        default=None, description="A script that bash sources first.", examples=["setup.sh"]
+    )
+    env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = Field(
+        default={},
+        description="Environment variables for the tool.",
+        examples=[{"OPENBLAS_NUM_THREADS": 1}],
+    )
+    stall_seconds: PositiveFloat | None = Field(
+        default=None,
+        description="The longest that one batch or row may take. By default it is 600 seconds, "
+        "or more if the tool has shown itself slow.",
+        examples=[600],
+    )
+    files_per_job: Annotated[PositiveInt | None, BeforeValidator(_files_per_job)] = Field(
+        default=None,
+        description="Give each job this many files. By default the `nersc` profile fits them to "
+        "the wall time, and other profiles start a job for each file.",
+        examples=[100],
+    )
+    parallel: PositiveInt | None = Field(
+        default=None,
+        description="The files that a job works on at once. By default that is `per_gpu` for "
+        "each GPU, or one for every two CPUs.",
+        examples=[4],
+    )
+    output: str | None = Field(
+        default=None,
+        description="The product's path template. By default it is `{name}.LARCV.root` for "
+        "flow2supera, and `{name}.MLRECO_SPINE.hdf5` for SPINE.",
+    )
+    log: str | None = Field(
+        default=None,
+        description="A path template for a log that gets every attempt's output as it comes. "
+        "SPINE's CSV log goes in the same folder.",
+    )
+    timing: str | None = Field(
+        default=None,
+        description="A path template for a file with a line for each attempt: the program, its "
+        "share of a CPU, its peak memory in kB and the time that it took.",
+    )
 
 
 class Flow2supera(Tool):
     """The convert stage."""
 
-    command: Command = "run_flow2supera.py"
-    hadd: Command = "hadd"
+    command: Command = Field(
+        default="run_flow2supera.py",
+        description="It is split into words as a shell would, but nothing is expanded.",
+    )
+    hadd: Command = Field(default="hadd", description="The command that joins ranges of rows.")
 
 
 class Spine(Tool):
     """The infer stage."""
 
-    command: Command = "spine"
-    args: Texts = []
-    per_gpu: Annotated[PerGpu, BeforeValidator(_per_gpu)] = 1
+    command: Command = Field(
+        default="spine",
+        description="It is split into words as a shell would, but nothing is expanded. "
+        "`python3 path/to/run.py` works.",
+    )
+    args: Texts = Field(default=[], description="More flags for SPINE, one word per item.")
+    per_gpu: Annotated[PerGpu, BeforeValidator(_per_gpu)] = Field(
+        default=1,
+        description="The SPINE processes on each GPU: 1 to 64, or `auto` to have it measured.",
+    )

@@ -56,6 +56,8 @@ class AttemptSummary(TypedDict):
     log: str
     failure: Failure | None
     in_flight: InFlight | None
+    # Its job ended without warning, so `ended` is its last sign of life.
+    killed: NotRequired[bool]
 
 
 class FailedTrial(TypedDict):

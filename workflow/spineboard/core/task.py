@@ -30,6 +30,8 @@ class Task:
     log_dir: Path | None = None
     # A file that the tool's output is appended to, beside the attempts' own logs.
     log: Path | None = None
+    # A file that gets a line for each attempt, in the layout of production's TIMING files.
+    timing: Path | None = None
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
 

@@ -1,5 +1,6 @@
 """One process's work on one file: its log, its steps and its clock."""
 
+import contextlib
 import json
 import secrets
 import threading
@@ -37,6 +38,15 @@ class Ending:
 def log_name(number: int) -> str:
     """Return the name of an attempt's log in the state folder."""
     return f"attempt-{number}.log"
+
+
+def last_sign_of_life(state: Path, number: int, started: float) -> float:
+    """Return when an attempt that never recorded its end last wrote anything."""
+    times = [started]
+    for path in (state / log_name(number), *(state / PARTS).glob(f"{number}-*")):
+        with contextlib.suppress(OSError):
+            times.append(path.stat().st_mtime)
+    return round(max(times), 3)
 
 
 def read_steps(path: Path, offset: int = 0) -> tuple[list[Record], int]:

@@ -118,6 +118,7 @@ class EndRecord(TypedDict):
     t: Literal["end"]
     failure: records.Failure | None
     interrupted: NotRequired[bool]
+    killed: NotRequired[bool]
     at: NotRequired[int | None]
     crowded: NotRequired[bool]
 

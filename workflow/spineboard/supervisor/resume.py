@@ -5,7 +5,7 @@ from spineboard.core import durable
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.records import Record, Summary
-from spineboard.stage.attempt import PARTS, read_steps
+from spineboard.stage.attempt import PARTS, last_sign_of_life, read_steps
 from spineboard.store import summary
 from spineboard.supervisor import product
 from spineboard.supervisor.drift import differences
@@ -18,8 +18,9 @@ def finish_interrupted_records(state: FileState) -> None:
     if timeline.open_order:
         steps, _ = read_steps(task.state / PARTS / timeline.open_order["progress"])
         state.record("steps", steps=steps)
-    if timeline.attempts and timeline.attempts[-1]["ended"] is None:
-        state.record("end", failure=None, interrupted=True)
+    if timeline.attempts and (last := timeline.attempts[-1])["ended"] is None:
+        died = last_sign_of_life(task.state, last["number"], last["started"])
+        state.record("end", failure=None, interrupted=True, killed=True, time=died)
     promised = timeline.open_publication
     if promised and task.output.is_file() and durable.adler32(task.output) == promised["adler32"]:
         state.record("published", **{key: value for key, value in promised.items() if key != "t"})

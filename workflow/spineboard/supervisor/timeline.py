@@ -222,6 +222,8 @@ class Timeline:
     def _on_end(self, record: Record) -> None:
         attempt, batch = self.attempts[-1], self._batch
         attempt["ended"], attempt["failure"] = record["time"], record["failure"]
+        if record.get("killed"):
+            attempt["killed"] = True
         if batch and record["failure"]:
             at = record.get("at")
             in_flight: InFlight = {

@@ -51,4 +51,4 @@ def check_changes(campaign: Campaign, probes: dict[str, Probe], findings: Findin
         findings.notes += [f"{text} `on_change: {left.on_change}` allows that." for text in changes]
     elif changes:
         findings.problems += changes
-        findings.advice = consent.CHOICES
+        findings.advice = consent.choices(campaign)

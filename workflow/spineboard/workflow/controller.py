@@ -1,10 +1,11 @@
 """The controller's side of a run: it plans once, and writes the run's folder if the run is real."""
 
+import atexit
 import contextlib
 import gc
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def _without_collecting() -> Iterator[None]:
 class Controller:
     """`workflow` is Snakemake's. The environment's `variable` will tell the jobs their run."""
 
-    def __init__(self, workflow: Any, chosen: settings.Settings, variable: str) -> None:
+    def __init__(self, workflow: Any, path: Path, given: Mapping[str, Any], variable: str) -> None:
+        chosen = settings.load(path, given)
         self._workflow, self._chosen, self._variable = workflow, chosen, variable
         self.campaign, self.run = chosen.campaign, Run.new()
         self._plan: Plan | None = None
@@ -74,6 +76,7 @@ class Controller:
         left = find(campaign, on_change, retry_failed)
         if self._is_real:
             consent.begin(campaign, left)
+            atexit.register(self.summarise)
         to_check = left.to_adopt + left.to_describe
         return Work(left.work, to_check, left.held, left.failed_before, left.sizes)
 

@@ -15,7 +15,6 @@ from snakemake.io import ancient, report
 from spineboard import SNAKEFILE
 from spineboard.campaign.layout import Campaign
 from spineboard.jobs.run import CLOSE, Run, note_name
-from spineboard.workflow import settings
 from spineboard.workflow.by_name import ByName
 from spineboard.workflow.controller import Controller, plain_errors
 from spineboard.workflow.packs import Inputs, Packs
@@ -37,7 +36,7 @@ class Wiring(Packs):
                 run = Run(Path(os.environ[variable]))
                 self.campaign = run.campaign
             else:
-                self._controller = Controller(workflow, settings.load(path, config), variable)
+                self._controller = Controller(workflow, path, config, variable)
                 run, self.campaign = self._controller.run, self._controller.campaign
         super().__init__(workflow, run)
         self.by_name = ByName(workflow, self.campaign, self.run, self._controller)
@@ -102,8 +101,3 @@ class Wiring(Packs):
             return [ancient(report(str(_PAGE), category="Campaign", labels=lambda _: written()))]
 
         return inputs
-
-    def summarise(self) -> None:
-        """Show how the campaign stands."""
-        if self._controller:
-            self._controller.summarise()

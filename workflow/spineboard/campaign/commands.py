@@ -1,0 +1,73 @@
+"""Commands to suggest. Each can be pasted, and starts Snakemake as the operator last did."""
+
+import contextlib
+import os
+import shlex
+from functools import cached_property
+from pathlib import Path
+
+from typing_extensions import TypedDict
+
+from spineboard.campaign.subject import Subject
+from spineboard.store import stored
+
+_PROFILE = "nersc"
+
+
+class Launch(TypedDict):
+    """Snakemake's flags, and the `KEY=VALUE` words of its `--config` that outlast one run."""
+
+    format: int
+    flags: list[str]
+    config: list[str]
+
+
+def _path(subject: Subject) -> Path:
+    return subject.records / "launch.json"
+
+
+def last_launch(subject: Subject) -> Launch | None:
+    """Return how the latest run was started, if that is on record."""
+    return stored.load_cache(_path(subject), Launch)
+
+
+def remember(subject: Subject, flags: list[str], config: list[str]) -> None:
+    """Record how a run was started."""
+    with contextlib.suppress(OSError):
+        stored.save(_path(subject), {"flags": flags, "config": config})
+
+
+class Commands:
+    """With `anywhere`, a command first goes to the campaign's folder."""
+
+    def __init__(self, subject: Subject, anywhere: bool = False) -> None:
+        self._subject = subject
+        self._lead = f"cd {shlex.quote(str(subject.folder))} && " if anywhere else ""
+
+    @cached_property
+    def _launch(self) -> Launch:
+        if launch := last_launch(self._subject):
+            return launch
+        # With no record, err towards Slurm: without a profile the tools would run on a login node.
+        folder = self._subject.folder
+        on_slurm = "NERSC_HOST" in os.environ or (folder / ".snakemake/slurm_logs").is_dir()
+        flags = ["--profile", _PROFILE] if on_slurm and (folder / _PROFILE).is_dir() else []
+        return Launch(format=stored.FORMAT, flags=flags, config=[])
+
+    @property
+    def profile(self) -> str | None:
+        """The profile that runs are started with."""
+        flags = self._launch["flags"]
+        return flags[flags.index("--profile") + 1] if "--profile" in flags[:-1] else None
+
+    def snakemake(self, **config: str) -> str:
+        """Return the command that runs the campaign, with these keys set for the one run."""
+        given = [*self._launch["config"], *(f"{key}={value}" for key, value in config.items())]
+        settings = ["--config", *given] if given else []
+        return self._lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
+
+    def spineboard(self, *words: str) -> str:
+        """Return one of our own commands. A retry gets the profile, since it runs the tools."""
+        if words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
+            words += ("--profile", self.profile)
+        return self._lead + shlex.join(["spineboard", *words])

@@ -1,0 +1,80 @@
+"""Find files by what a user types: a name, a glob of names, or an input's or a product's path."""
+
+import difflib
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from spineboard.campaign.inputs import File, absolute
+from spineboard.campaign.subject import Subject
+from spineboard.core import words
+from spineboard.core.errors import SetupError
+
+# More names than this would make a suggestion slow.
+_MOST_COMPARED = 5000
+
+
+class Patterns:
+    """Names, paths, folders and globs of them. A text that looks like a glob also means itself."""
+
+    def __init__(self, texts: Iterable[str], folder: Path) -> None:
+        self._literal: dict[str, str] = {}
+        self._globs: dict[str, re.Pattern[str]] = {}
+        for text in filter(None, map(str.strip, texts)):
+            self._literal |= dict.fromkeys((text.rstrip("/"), absolute(text, folder)), text)
+            if glob.has_magic(text):
+                forms = text, absolute(text, glob.escape(str(folder)))
+                self._globs[text] = re.compile("|".join(map(fnmatch.translate, forms)))
+        self.unused = set(self._literal.values())
+
+    def match(self, name: str, paths: Sequence[str]) -> bool:
+        """Say whether any pattern names the file, and take those that do out of `unused`."""
+        if not self._literal:
+            return False
+        own = [name, *paths, *map(os.path.basename, paths)]
+        folders = [
+            text[:at] for text in (name, paths[0]) for at, c in enumerate(text) if c == "/" and at
+        ]
+        found = [self._literal[text] for text in own + folders if text in self._literal]
+        found += [text for text, form in self._globs.items() if any(map(form.match, own))]
+        self.unused.difference_update(found)
+        return bool(found)
+
+
+def paths_of(subject: Subject, file: File) -> list[str]:
+    """Return the paths of a file's input and of its products."""
+    places = subject.places(file)
+    return [places[0].source, *(place.output for place in places)]
+
+
+def matching(subject: Subject, patterns: Patterns) -> list[File]:
+    """Return the inputs that the patterns name."""
+    return [file for file in subject.files() if patterns.match(file.name, paths_of(subject, file))]
+
+
+def find(subject: Subject, text: str) -> File:
+    """Return the one file with this name, last part of a name, path or file name."""
+    files, text = [*subject.files(), *subject.archived()], text.strip()
+    typed = {text, absolute(text, Path.cwd()), absolute(text, subject.folder)}
+    found = [file for file in files if file.name == text]
+    found = found or [file for file in files if typed.intersection(paths_of(subject, file))]
+    found = found or [
+        file
+        for file in files
+        if text in map(os.path.basename, (file.name, *paths_of(subject, file)))
+    ]
+    if len(found) > 1:
+        some = words.some([file.name for file in found])
+        raise SetupError(f"'{text}' could be {some}. Give the whole name, or the output's path.")
+    if found:
+        return found[0]
+    if any(
+        text in (f.name, os.path.basename(f.path)) or f.path in typed for f in subject.excluded()
+    ):
+        raise SetupError(f"'{text}' is excluded, and has not run. See `exclude` in the config.")
+    close = difflib.get_close_matches(text, [file.name for file in files[:_MOST_COMPARED]], n=1)
+    hint = f"Did you mean '{close[0]}'?" if close else "Give its name, or its input's path."
+    raise SetupError(f"there is no file '{text}' here. {hint}")
