@@ -1,0 +1,19 @@
+"""What `import spineboard` offers. The commands and the report read a campaign through it too."""
+
+from spineboard.api.campaign import Campaign, open_campaign
+from spineboard.api.files import File
+from spineboard.campaign.status import Status
+from spineboard.core.errors import SpineboardError
+from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
+
+__all__ = [
+    "Campaign",
+    "Crash",
+    "Event",
+    "File",
+    "FoldedBack",
+    "SpineboardError",
+    "Status",
+    "Vetoed",
+    "open_campaign",
+]

@@ -1,0 +1,161 @@
+"""Read a campaign, or the state that single-file commands have left. Nothing here writes."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spineboard.api.files import Account, File, account
+from spineboard.campaign import layout, status
+from spineboard.campaign.assess import assessments, look
+from spineboard.campaign.bare_state import BareState, recorded
+from spineboard.campaign.subject import Subject
+from spineboard.core import words
+from spineboard.core.errors import FileError, SetupError
+from spineboard.formats import events
+from spineboard.quarantine import listing, veto
+from spineboard.quarantine.retry import check_source
+from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
+from spineboard.store import summary
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+logger = logging.getLogger(__name__)
+
+_CONFIG = "config.yaml"
+
+
+def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
+    """Open a campaign's folder, or the state folder that `infer` or `convert` used."""
+    path = Path(folder).expanduser().absolute()
+    if (path / _CONFIG).exists():
+        # A wrong config is told now, and not at the first question.
+        layout.Campaign.load(path / _CONFIG)
+        return Campaign(path)
+    if _is_state(path):
+        return Campaign(path, bare=True)
+    raise SetupError(
+        f"{path} holds neither a {_CONFIG} nor state. Give the campaign's folder, or the state "
+        "folder of a stage's own command: by default tmp/spineboard, beside the output."
+    )
+
+
+def _is_state(path: Path) -> bool:
+    """A folder that merely lies above some state would pass for the whole of a campaign."""
+    for folder in summary.folders(path):
+        if made := recorded(folder):
+            return Path(folder).is_relative_to(path / made["stage"])
+    return False
+
+
+class Campaign:
+    """Each call looks afresh, so it is safe, and up to date, while jobs run."""
+
+    def __init__(self, folder: Path, bare: bool = False) -> None:
+        """Use `open_campaign`. `bare` says that the folder holds state, and no config."""
+        self.folder, self.bare = folder.absolute(), bare
+
+    def __repr__(self) -> str:
+        return f"open_campaign({str(self.folder)!r})"
+
+    def status(self) -> status.Status:
+        """Return what `spineboard status --format json` prints."""
+        return status.collect(self.subject())
+
+    def files(self) -> list[File]:
+        """Return a row for each file that `status` counts."""
+        return [each.file for each in accounts(self.subject())]
+
+    def quarantined(
+        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
+    ) -> list[Event]:
+        """Return the quarantined events, with the largest group of one signature first.
+
+        `file` is part of a name or a glob, and `signature` may be the start of one.
+        """
+        rows = listing.events(self.subject(inputs_may_be_gone=True))
+        return [Event(**row) for row in listing.matching(rows, file, stage, signature)]
+
+    def folded_back(
+        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
+    ) -> list[Event]:
+        """Return the events that were quarantined once, and passed a retry."""
+        rows = listing.folded_back(self.subject(inputs_may_be_gone=True))
+        return [Event(**row) for row in listing.matching(rows, file, stage, signature)]
+
+    def recovered(
+        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
+    ) -> list[Crash]:
+        """Return the crashes of finished files that cost no event."""
+        rows = listing.recovered_crashes(self.subject(inputs_may_be_gone=True))
+        return [Crash(**row) for row in listing.matching(rows, file, stage, signature)]
+
+    def find(self, id: str) -> Event | Crash:
+        """Return the event or the recovered crash that has this id, or the only one to start so."""
+        return _typed(listing.find(self.subject(inputs_may_be_gone=True), id))
+
+    def veto(self) -> list[Vetoed]:
+        """Return the triggers that the outputs lack. It warns while any file is unfinished."""
+        found = veto.read(self.subject())
+        if not found.files:
+            raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
+        if found.unfinished:
+            left = words.count(found.unfinished, "file")
+            logger.warning(f"spineboard: the list is not final: {left} to go.")
+        return [Vetoed(**row) for row in found.rows]
+
+    def hits(self, id: str, entry: int | None = None) -> "NDArray[np.float64]":
+        """Return an event's hits as its stage read them: a row of x, y, z and charge for each.
+
+        `entry` names another event of the same input, such as one of a recovered crash's batch.
+        """
+        subject = self.subject(inputs_may_be_gone=True)
+        row = _typed(listing.find(subject, id))
+        if entry is None:
+            if isinstance(row, Crash):
+                raise SetupError(
+                    f"{row.id} is a recovered crash, not an event. Choose one of the entries that "
+                    f"were in flight ({words.spans(row.entries) or 'none'}) with `entry=`."
+                )
+            entry = row.entry
+        file = next(
+            file
+            for file in (*subject.files(), *subject.archived())
+            if any(place.state == row.state for place in subject.places(file))
+        )
+        check_source(next(s for s in look(subject, file, {}).chain if s.place.state == row.state))
+        source = Path(row.source)
+        count = events.count(source)
+        if not 0 <= entry < count:
+            raise SetupError(
+                f"{source} has {count:,} entries, so no entry {entry}. Choose another."
+            )
+        if (hits := events.hits(source, entry)) is None:
+            raise FileError(
+                f"{source} has no hits that can be read at entry {entry}. "
+                f"`spineboard quarantine export {row.id} DIR` gives the event as its tool reads it."
+            )
+        return hits
+
+    def subject(self, inputs_may_be_gone: bool = False) -> Subject:
+        """Return the files and their stages as they are now. This is for spineboard's own use."""
+        if self.bare:
+            return BareState(self.folder)
+        campaign = layout.Campaign.load(self.folder / _CONFIG)
+        campaign.inputs_may_be_gone = inputs_may_be_gone
+        return campaign
+
+
+def accounts(subject: Subject) -> Iterator[Account]:
+    """Look at each file once."""
+    seen: set[str] = set()
+    return (account(found, seen) for found in assessments(subject))
+
+
+def _typed(row: listing.Row) -> Event | Crash:
+    if "attempt" in row:
+        return Crash(**row)
+    return FoldedBack(**row) if "folded_back" in row else Event(**row)

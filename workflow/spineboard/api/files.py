@@ -1,0 +1,78 @@
+"""One file's row, and all else that one look at it tells."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from spineboard.campaign.assess import Assessment, Progress
+from spineboard.core.records import Summary
+from spineboard.quarantine import listing
+from spineboard.quarantine.rows import Crash, Event
+
+
+@dataclass(frozen=True)
+class File:
+    """Where one input stands. The counts are over all its stages."""
+
+    name: str
+    state: Progress
+    # The stage that it has reached, and its standing at each.
+    stage: str
+    stages: dict[str, str]
+    # Why it is stale, or why its last run stopped.
+    why: str | None
+    stale: bool
+    archived: bool
+    written: int
+    dropped: int
+    quarantined: int
+    folded_back: int
+    recovered: int
+    source: str
+    output: str
+
+
+class Account(NamedTuple):
+    """A file and its rows, all as of one moment. `summaries` are keyed by their state folders."""
+
+    file: File
+    quarantined: list[Event]
+    folded_back: list[Event]
+    recovered: list[Crash]
+    summaries: dict[Path, Summary]
+    found: Assessment
+
+
+def account(found: Assessment, seen: set[str]) -> Account:
+    """Describe a file. A state folder that several files share counts for the first of them."""
+    summaries = dict(listing.accounts([found], seen))
+    lost = [Event(**row) for each in summaries.items() for row in listing.events_of(*each)]
+    back = [Event(**row) for each in summaries.items() for row in listing.folded_back_of(*each)]
+    crashes = [Crash(**row) for each in summaries.items() for row in listing.crashes_of(*each)]
+    (state, reached), last = found.progress(), found.last
+    file = File(
+        name=found.name,
+        state=state,
+        stage=reached.place.stage,
+        stages={each.place.stage: each.state.value for each in found.chain},
+        why=_why(found, reached.summary) if state in ("waiting", "failed") else None,
+        stale=bool(found.stale),
+        archived=found.archived,
+        written=last.summary["written"] if last.summary and last.stands else 0,
+        dropped=sum(len(made["dropped"]) for made in summaries.values()),
+        quarantined=len(lost),
+        folded_back=len(back),
+        recovered=len(crashes),
+        source=found.chain[0].place.source,
+        output=last.place.output,
+    )
+    return Account(file, lost, back, crashes, summaries, found)
+
+
+def _why(found: Assessment, reached: Summary | None) -> str | None:
+    if stale := found.stale:
+        return "; ".join(change.text for _, change in stale)
+    if found.lacks_input():
+        return f"{found.chain[0].place.source} does not exist."
+    stopped = reached["stopped"] if reached else None
+    return stopped["message"] if stopped else None
