@@ -1,0 +1,42 @@
+"""The frames of a stack that are the tool's own, which is where an expert starts to read."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from spineboard.diagnosis.native_stack import _INTERPRETER, NativeFrame, native_site
+from spineboard.diagnosis.python_stack import _PLUMBING, _WRAPPER
+
+_INSTALLED = re.compile(r"^.*/(?:site|dist)-packages/")
+
+
+def own_frames(python_stack: Sequence[str], native_frames: Sequence[str]) -> list[str]:
+    """Return one stack, innermost first: native calls, then the Python that made them.
+
+    It lacks the interpreter, the system's handlers, torch's plumbing, and the shim with whatever
+    started it. A path starts at its package. The arguments are those of a stored diagnosis.
+    """
+    return _native(native_frames) + _python(python_stack)
+
+
+def _python(stack: Sequence[str]) -> list[str]:
+    def is_in(pattern: re.Pattern[str], frame: str) -> bool:
+        return bool(pattern.search(frame.rpartition(" in ")[0].rpartition(":")[0]))
+
+    inner = list(takewhile(lambda frame: not is_in(_WRAPPER, frame), stack))
+    # A failure in the shim or in the plumbing has no better frames to show.
+    telling = [frame for frame in inner if not is_in(_PLUMBING, frame)] or inner or stack[:1]
+    return [_INSTALLED.sub("", frame) for frame in telling]
+
+
+def _native(stack: Sequence[str]) -> list[str]:
+    frames = []
+    for text in stack:
+        function, _, library = text.partition(" in ")
+        frames.append(NativeFrame("" if function == "??" else function, library))
+    if (site := native_site(frames)) is None:
+        return []
+    outer = takewhile(
+        lambda frame: not any(map(_INTERPRETER.match, frame)), frames[frames.index(site) + 1 :]
+    )
+    return [str(site), *(str(f) for f in outer if f.function and native_site([f]))]
