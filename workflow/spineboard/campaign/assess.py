@@ -71,6 +71,25 @@ class Assessment:
     def finished(self) -> bool:
         return self.last.state is State.CURRENT and not self.stale
 
+    @property
+    def written(self) -> int:
+        """The events of the finished output that no stage has lost."""
+        return made["written"] if (made := self.last.summary) and self.last.stands else 0
+
+    def is_done(self, stage: str, redo: bool = False) -> bool:
+        """Say whether a stage needs no work, and nothing that it was made from is stale."""
+        order = [each.place.stage for each in self.chain]
+        undone = [each.place.stage for each in self.needed(redo)]
+        return stage not in undone and all(
+            order.index(s) > order.index(stage) for s, _ in self.stale
+        )
+
+    def is_ready(self, stage: str, redo: bool = False) -> bool:
+        """Say whether the stages that a stage reads have products that this run accepts."""
+        at = [each.place.stage for each in self.chain].index(stage)
+        before = self.chain[at - 1]
+        return not at or (before.state is State.CURRENT and not (redo and before.changes))
+
     def _can_redo(self, at: int) -> bool:
         """An archived file is made again only where it is wrong, and only from an intermediate."""
         if not self.archived:

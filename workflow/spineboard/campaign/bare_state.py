@@ -63,6 +63,7 @@ class BareState(Subject):
         self.stages = tuple(
             name for name in STAGES if any(p.stage == name for p in makers.values())
         )
+        self.kinds = {name: STAGES[name] for name in self.stages}
         self._chains: dict[str, list[Place]] = {}
         for output in makers.keys() - {place.source for place in makers.values()}:
             chain = [makers[output]]

@@ -37,6 +37,7 @@ class Campaign(Subject):
     def __init__(self, config: Config) -> None:
         self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
         self.stages = tuple(name for name, kind in STAGES.items() if getattr(config, kind.block))
+        self.kinds = {name: STAGES[name] for name in self.stages}
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
             Path(inputs.absolute(config.state_dir, config.folder))

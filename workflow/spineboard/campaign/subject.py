@@ -24,13 +24,20 @@ class Subject(ABC):
 
     folder: Path
     state_root: Path
+    # Each stage comes after those that it reads. Its class has its traits.
     stages: tuple[str, ...]
+    kinds: Mapping[str, type[Stage]]
     brake_after: int = Config.model_fields["brake_after"].default
 
     @property
     def records(self) -> Path:
         """The folder of what is known about runs and jobs. No stage can have its name."""
         return self.state_root / "campaign.d"
+
+    @property
+    def reads(self) -> Mapping[str, Sequence[str]]:
+        """For each stage, the stages whose products it reads."""
+        return {stage: self.stages[:at][-1:] for at, stage in enumerate(self.stages)}
 
     @abstractmethod
     def files(self) -> list[File]:

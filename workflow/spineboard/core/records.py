@@ -117,6 +117,8 @@ class Publication(TypedDict):
     adler32: str | None
     fingerprint: str
     extends: NotRequired[str | None]
+    # The adler32 of each file that was published with it, by its path from the output's folder.
+    companions: NotRequired[dict[str, str]]
 
 
 class MadeWith(TypedDict):

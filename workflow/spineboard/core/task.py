@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,11 @@ class Task:
     def sources(self) -> list[Path]:
         """The input, and the files that lend it events."""
         return list(dict.fromkeys([self.source, *(e.source for e in self.borrowed.values())]))
+
+
+def companion_path(output: Path | str, name: str) -> Path:
+    """Return where a file that is published with a product goes."""
+    return Path(os.path.normpath(Path(output).parent / name))
 
 
 def default_state_root(output_dir: Path) -> Path:

@@ -17,6 +17,7 @@ BLAMES = (
 class Unit(StrEnum):
     """What a tool can be asked to run."""
 
+    FILE = "file"  # all of it or nothing. Its summary counts the file as one entry.
     RANGE = "range"  # consecutive entries, one range to a process
     BATCH = "batch"  # any entries together, many batches to a process
 

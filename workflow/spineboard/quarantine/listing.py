@@ -14,6 +14,7 @@ from spineboard.core.fingerprint import token
 from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Role
+from spineboard.quarantine.rows import Crash, Event, Identity, columns
 from spineboard.quarantine.verdicts import verdict
 from spineboard.stages import STAGES
 from spineboard.supervisor.facts import relocated
@@ -22,20 +23,7 @@ logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
-IDENTITY = (
-    *("entry", "flow_row", "run", "subrun", "event"),
-    *("trigger_id", "trigger_time_s", "trigger_time_ns", "trigger_type", "size"),
-)
-_FAILURE = ("signature", "kind", "blame", "headline", "signal", "python_stack", "native_frames")
-_EVIDENCE = ("settings_tried", "versions", "config_hash", "weights", "node", "log", "time")
-_PLACES = ("file_status", "source", "output", "state")
-EVENT_COLUMNS = (
-    *("id", "file", "stage", *IDENTITY, *_FAILURE, "fails_alone", *_EVIDENCE, *_PLACES),
-    *("verdict", "opinions"),
-)
-CRASH_COLUMNS = (
-    *("id", "file", "stage", "attempt", "entries", *_FAILURE, "remedy", *_EVIDENCE, *_PLACES),
-)
+IDENTITY, EVENT_COLUMNS, CRASH_COLUMNS = columns(Identity), columns(Event), columns(Crash)
 _UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 

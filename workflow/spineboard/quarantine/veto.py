@@ -12,10 +12,11 @@ from spineboard.campaign.subject import Subject
 from spineboard.core.errors import FileError
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
+from spineboard.quarantine.rows import Vetoed, columns
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Product
 
-COLUMNS = ("file", "stage", *listing.IDENTITY, "id", "signature")
+COLUMNS = columns(Vetoed)
 
 
 @dataclass

@@ -23,6 +23,7 @@ from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.essence import essence
 from spineboard.stage.probe import Probe, missing_around, missing_commands
 from spineboard.stage.recipe import Crash, Recipe, Remake
+from spineboard.stage.specimen import Specimen
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
@@ -182,6 +183,27 @@ class Stage(ABC):
     def renumber(self, path: Path, positions: Sequence[int]) -> None:  # noqa: B027
         """Correct the entries that a product stores, after a fold-back has shifted its input's."""
 
+    def can_extend(self, task: Task, renumbered: bool) -> bool:
+        """Say whether a fold-back can take the standing product's events from it."""
+        return True
+
+    def companions(
+        self,
+        task: Task,
+        pieces: Sequence[Piece],
+        product: Path,
+        *,
+        renumbered: Sequence[int] | None,
+        may_grow: bool,
+    ) -> dict[str, Path]:
+        """Make the files that are published with the product. May raise BadPart.
+
+        Return each under its final path, from the product's folder. `product` has its final bytes.
+        `renumbered` is as for `renumber`, and `may_grow` says whether a fold-back may yet come.
+        A file whose name is a part's, a dot and anything is kept for as long as that part.
+        """
+        return {}
+
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
     ) -> None:
@@ -214,6 +236,13 @@ class Stage(ABC):
     def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
         """Put what the crash needs into the bundle, and say how to run it."""
         raise SetupError(f"a crash of {self.tool} cannot be exported. Pass on its log.")
+
+    def specimen(self, state: Path, crash: Crash, scratch: Path) -> Specimen:
+        """Take the crash's entries out into the scratch folder, ready to be cut down."""
+        raise SetupError(
+            f"a crash of {self.tool} cannot be reduced. "
+            "`spineboard quarantine export` gives the whole event."
+        )
 
     def remake(self, source: Path, entries: Sequence[int], into: Path) -> list[Path]:
         """Make a product of each entry alone, if the tool can. The caller checks what comes out."""

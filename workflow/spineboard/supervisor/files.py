@@ -236,6 +236,9 @@ class Supervisor:
             if OUTPUT in history.ledger.parts and not stage.cuts_parts:
                 state.log.info("its parts are gone, so the whole file runs again")
                 parts.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
+        if OUTPUT in history.ledger.parts and not stage.can_extend(task, timeline.renumbered):
+            state.log.info("what was published cannot be extended, so the whole file runs again")
+            parts.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
         if not entries:
             state.log.info("the input has no events, so the output will have none")
             state.record("ready", total=0, selection=None, batch_size=1, workers=0, provenance=None)

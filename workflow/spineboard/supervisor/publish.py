@@ -6,6 +6,7 @@ import glob
 import secrets
 import shutil
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from spineboard.core import durable
@@ -13,7 +14,7 @@ from spineboard.core.errors import StorageFault
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.node import boot_id
 from spineboard.core.records import Record
-from spineboard.core.task import Task
+from spineboard.core.task import Task, companion_path
 from spineboard.formats import record
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.unreadable import Unreadable
@@ -93,6 +94,14 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
     return target
 
 
+def _remove_outdated_companions(state: FileState, coming: Collection[str]) -> None:
+    """Delete what earlier publications put beside the product, and the next one will not."""
+    for name, checksums in state.timeline.companions.items():
+        path = companion_path(state.task.output, name)
+        if name not in coming and path.is_file() and durable.adler32(path) in checksums:
+            path.unlink()
+
+
 def publish(state: FileState) -> None:
     """Merge, verify and rename."""
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
@@ -115,6 +124,13 @@ def publish(state: FileState) -> None:
         record.write(path, values)
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
+        companions = state.stage.companions(
+            task,
+            _pieces(state),
+            path,
+            renumbered=positions if timeline.renumbered else None,
+            may_grow=bool(ledger.quarantined or (state.upstream and state.upstream["quarantined"])),
+        )
     except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
@@ -125,7 +141,15 @@ def publish(state: FileState) -> None:
     durable.sync(path)
     facts |= {"size": path.stat().st_size, "adler32": durable.adler32(path)}
     facts |= {"fingerprint": fingerprint(path)}
+    if companions:
+        facts["companions"] = {name: durable.adler32(made) for name, made in companions.items()}
+    state.check_lease()
+    _remove_outdated_companions(state, companions)
     state.record("publishing", **facts)
+    # The product comes last, so that none is newer than its companions.
+    for name, made in companions.items():
+        state.check_lease()
+        _move(made, companion_path(task.output, name))
     state.check_lease()
     _move(path, task.output)
     state.record("published", **facts)

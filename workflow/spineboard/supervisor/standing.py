@@ -61,6 +61,16 @@ class Standing:
         return self.state in (State.CURRENT, State.STALE)
 
     @property
+    def events(self) -> int | None:
+        """The events written so far, or None at a stage that does not count any."""
+        return self.summary["written"] if self.summary else 0
+
+    @property
+    def missing_input(self) -> str | None:
+        """The path of an input that it cannot run without, and that no stage makes."""
+        return None if self.facts.source_stamp else self.place.source
+
+    @property
     def waits_for_input(self) -> bool:
         """Whether it failed because of an input that has not changed since."""
         stopped = self.summary and self.summary["stopped"]

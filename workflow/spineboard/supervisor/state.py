@@ -82,7 +82,11 @@ class FileState:
             shutil.rmtree(folder, ignore_errors=True)
         elif folder.is_dir():
             for path in folder.iterdir():
-                if path.name not in needed:
+                if path.name in needed or path.name.startswith(tuple(f"{n}." for n in needed)):
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
                     path.unlink(missing_ok=True)
 
     def summarise(self, timeline: Timeline | None = None) -> Summary:

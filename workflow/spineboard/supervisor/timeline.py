@@ -46,6 +46,8 @@ class Timeline:
         self.publications: list[Publication] = []
         self.folded_back: list[QuarantinedEvent] = []
         self.source: Record = {}
+        # Every checksum that each companion of the output may have been published with.
+        self.companions: dict[str, set[str]] = {}
         # Records whose sequel is missing, because a wrapper was killed in between.
         self.open_order: Record | None = None
         self.open_publication: Record | None = None
@@ -141,8 +143,13 @@ class Timeline:
                 self._on_quarantine(record["position"], record["event"])
             case "publishing":
                 self.open_publication = record
+                self._note_companions(record)
             case "published":
                 self._on_published(record)
+
+    def _note_companions(self, publication: Record) -> None:
+        for name, checksum in publication.get("companions", {}).items():
+            self.companions.setdefault(name, set()).add(checksum)
 
     def _on_quarantine(self, position: int, event: QuarantinedEvent) -> None:
         self.convictions[position] = event
@@ -209,6 +216,7 @@ class Timeline:
         self._start_over()
         self._first_attempt, self.open_order, self.open_publication = 0, None, None
         self.publications = list(made["publications"])
+        self._note_companions(dict(self.publications[-1]))
         self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
         self.ready = {"selection": made["selection"]}
         self._working_run = dict(made) if made["tool"] else {}

@@ -12,6 +12,7 @@ from spineboard.campaign.subject import Subject
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
+from spineboard.core.task import companion_path
 from spineboard.formats import events
 from spineboard.formats.open_files import files_kept_open
 from spineboard.stage.base import BadPart, Stage
@@ -89,6 +90,15 @@ def _check_record(output: Path, made: Summary, upstream: Summary | None) -> Iter
         )
 
 
+def _check_companions(output: Path, made: Summary) -> Iterator[str]:
+    for last in made["publications"][-1:]:
+        for name, published in last.get("companions", {}).items():
+            path = companion_path(output, name)
+            if not path.is_file() or durable.adler32(path) != published:
+                what = "has changed since it was published" if path.is_file() else "is missing"
+                yield f"{path} {what}. Delete {output} to have both made again."
+
+
 def _check_product(
     stage: Stage, standing: Standing, triggers: list[int] | None, upstream: Summary | None
 ) -> Iterator[str]:
@@ -100,6 +110,7 @@ def _check_product(
     if published and published != (checksum := durable.adler32(output)):
         yield f"{output} has checksum {checksum}, but was published with {published}"
         return
+    yield from _check_companions(output, made)
     entries = summary.written_entries(made)
     wanted = set(entries)
     positions = [

@@ -26,6 +26,8 @@ class Work:
     failed_before: Mapping[str, Collection[str]] = field(default_factory=dict)
     # The bytes of their inputs.
     sizes: dict[File, int] = field(default_factory=dict)
+    # For each stage, the stages whose products it reads. By default that is the one before it.
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 def pack_sizes(campaign: Campaign, of_profile: Mapping[str, object]) -> dict[str, int]:
