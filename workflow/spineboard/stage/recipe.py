@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from spineboard.core.task import Task
+
 # The folder of a bundle that the tool writes to, and its log there.
 SCRATCH = "out"
 LOG = f"{SCRATCH}/log"
@@ -22,6 +24,8 @@ class Crash:
     workers: int = 0
     # The input whose entries `escort` names, if it is borrowed.
     lender: Path | None = None
+    # The file at its stage, for a tool that reads more than `source`.
+    task: Task | None = None
 
 
 @dataclass
@@ -43,3 +47,5 @@ class Recipe:
     # The name in the bundle of each file that the config names.
     renamed: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # What to run, if that is not the `command` of the settings.
+    command: list[str] = field(default_factory=list)
