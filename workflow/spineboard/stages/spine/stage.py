@@ -26,6 +26,7 @@ from spineboard.stage.essence import essence
 from spineboard.stage.probe import Probe
 from spineboard.stage.process import STOP_SECONDS, Process
 from spineboard.stage.recipe import Crash, Recipe, Remake
+from spineboard.stage.specimen import Specimen
 from spineboard.stages.spine import probe
 from spineboard.stages.spine.loaded import Loaded
 from spineboard.stages.spine.numba_cache import NumbaCache
@@ -269,6 +270,11 @@ class SpineStage(Stage):
         from spineboard.stages.spine import reproduce
 
         return reproduce.prepare(self, state, crash, bundle, remake)
+
+    def specimen(self, state: Path, crash: Crash, scratch: Path) -> Specimen:
+        from spineboard.stages.spine.specimen import SpineSpecimen
+
+        return SpineSpecimen(self, state, crash, scratch)
 
     def readable(self, part: Path, events: int) -> int:
         # A torn file can crash or hang libhdf5, so another process reads it.
