@@ -59,5 +59,26 @@ class Adviser(Protocol):
         """Say whether the end of a submission, which Slurm may call a failure, costs a retry."""
 
 
+class Standing(NamedTuple):
+    """A job that Slurm has. `stage` is its rule."""
+
+    id: str
+    name: str
+    stage: str
+    nodes: int
+    running: bool
+
+
+class Watcher(Protocol):
+    """It is told what the executor learns, from the polling thread."""
+
+    def sees(self, jobs: Sequence[Standing]) -> None:
+        """Take in all the jobs that Slurm now has."""
+
+    def failed(self, why: str) -> None:
+        """Take in why a job, or the run, has failed."""
+
+
 # Snakemake makes the executor, so a workflow has no other way to reach it.
 ADVISERS: list[Adviser] = []
+WATCHERS: list[Watcher] = []

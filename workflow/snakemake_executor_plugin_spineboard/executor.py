@@ -24,10 +24,12 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_executor_plugin_spineboard import script
 from snakemake_executor_plugin_spineboard.advice import (
     ADVISERS,
+    WATCHERS,
     Advice,
     Case,
     Done,
     Queued,
+    Standing,
     Submit,
     Withdraw,
 )
@@ -75,6 +77,21 @@ def _case(info: Any) -> Case:
         seconds = submission.began and time.monotonic() - submission.began
         queued = Queued(submission.id, submission.nodes, seconds)
     return Case(str(info.job.output[0]), dict(info.job.resources.items()), queued)
+
+
+def _show(jobs: list[Any]) -> None:
+    standing = [
+        Standing(sent.id, sent.name, info.job.name, sent.nodes, sent.began is not None)
+        for info in jobs
+        if (sent := info.aux["submission"]) and sent.id
+    ]
+    for watcher in WATCHERS:
+        watcher.sees(standing)
+
+
+def _tell_of_failure(why: str) -> None:
+    for watcher in WATCHERS:
+        watcher.failed(why)
 
 
 class Executor(official.Executor):  # type: ignore[misc]
@@ -132,6 +149,7 @@ class Executor(official.Executor):  # type: ignore[misc]
         if (nodes := order.nodes) == 1:
             return f"{command}{gres}"
         # The rule's resources are those of one node, and of two like flags the later counts.
+        command = command.replace(" --nodes=1 ", " ", 1)
         each = gres.replace(" --gpus=", " --gpus-per-node=")
         return f"{command} --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --no-kill{each}"
 
@@ -185,6 +203,7 @@ class Executor(official.Executor):  # type: ignore[misc]
     def _refuse(self, info: Any, message: str) -> None:
         # Every retry would be refused alike.
         info.job.attempt = info.job.restart_times + 1
+        _tell_of_failure(message)
         self.report_job_error(info, msg=message)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
@@ -209,7 +228,9 @@ class Executor(official.Executor):  # type: ignore[misc]
             longer = min(BACK_OFF * self._interval, LONGEST_INTERVAL * first)
             self._interval = longer if before and before == _submissions(going) else first
             self._next_poll = time.monotonic() + self._interval
+        _show(going)
         if going and (why := self._slurm.out_of_patience(submissions)):
+            _tell_of_failure(why)
             raise WorkflowError(f"{why}. Jobs in the queue go on, and the same command continues.")
         for info in going:
             yield info
@@ -273,6 +294,7 @@ class Executor(official.Executor):  # type: ignore[misc]
                 self.logger.warning(message.strip())
             return True
         if failed or adviser:
+            _tell_of_failure(message)
             self.report_job_error(info, msg=message, aux_logs=[str(log)])
         else:
             self.report_job_success(info)

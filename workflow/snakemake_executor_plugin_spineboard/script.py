@@ -19,6 +19,7 @@ _DEADLINE = """\
 unset SPINEBOARD_DEADLINE
 ask() {{ SLURM_TIME_FORMAT=%s timeout 30 squeue --noheader --format=%e --jobs="$SLURM_JOB_ID"; }}
 began=$(date +%s)
+export SPINEBOARD_BEGAN="$began"
 end=${{SLURM_JOB_END_TIME:-$(ask)}}
 case $end in '' | *[!0-9]*) end={fallback} ;; esac
 if [ -n "$end" ]; then export SPINEBOARD_DEADLINE="$end"; fi

@@ -1,13 +1,14 @@
 """Commands to suggest. Each can be pasted, and starts Snakemake as the operator last did."""
 
 import contextlib
-import os
 import shlex
+import shutil
 from functools import cached_property
 from pathlib import Path
 
 from typing_extensions import TypedDict
 
+from spineboard.campaign.bare_state import BareState
 from spineboard.campaign.subject import Subject
 from spineboard.store import stored
 
@@ -42,6 +43,8 @@ class Commands:
 
     def __init__(self, subject: Subject, anywhere: bool = False) -> None:
         self._subject = subject
+        # Files that were run one by one have no campaign for Snakemake to run.
+        self.is_campaign = not isinstance(subject, BareState)
         self._lead = f"cd {shlex.quote(str(subject.folder))} && " if anywhere else ""
 
     @cached_property
@@ -49,8 +52,10 @@ class Commands:
         if launch := last_launch(self._subject):
             return launch
         # With no record, err towards Slurm: without a profile the tools would run on a login node.
-        folder = self._subject.folder
-        on_slurm = "NERSC_HOST" in os.environ or (folder / ".snakemake/slurm_logs").is_dir()
+        folder, is_new = self._subject.folder, not self._subject.state_root.exists()
+        on_slurm = (folder / ".snakemake/slurm_logs").is_dir() or (
+            is_new and shutil.which("sbatch")
+        )
         flags = ["--profile", _PROFILE] if on_slurm and (folder / _PROFILE).is_dir() else []
         return Launch(format=stored.FORMAT, flags=flags, config=[])
 

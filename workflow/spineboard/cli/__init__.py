@@ -18,14 +18,18 @@ COMMANDS = {
     "demo": "run a small campaign that crashes and finishes",
     "init": "make a campaign folder",
     "check": "find what is missing before anything is queued",
-    "status": "count files and events, and say why files failed",
+    "status": "say what is happening, when it ends, what it costs, and why files failed",
+    "log": "print one file's logs",
+    "pause": "have the jobs commit and end, and start no more",
+    "resume": "end a pause",
     "verify": "check that every event is accounted for, once",
     "clean": "free the state of finished files",
-    "quarantine": "list, show, export and retry quarantined events",
+    "quarantine": "list, show, export, reduce and retry quarantined events",
     "report": "write the campaign's report as one HTML file",
     "infer": "run SPINE on one file, recovering from crashes",
     "convert": "run flow2supera on one file, recovering from crashes",
     "diagnose": "say what went wrong in a log",
+    "completion": "print the script for a shell's Tab completion",
     "job": "do the work of one workflow job (the rules call this)",
 }
 
@@ -77,9 +81,18 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _complete(line: str) -> None:
+    """Answer a shell's Tab, and exit."""
+    import argcomplete
+
+    argcomplete.autocomplete(_parser(next(iter(line.split()[1:]), None)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if "_ARGCOMPLETE" in os.environ:
+        _complete(os.environ["COMP_LINE"])
     # NERSC's CFS has no flock, and HDF5 reads this when it is loaded.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     sys.stdout, sys.stderr = _outlet(sys.stdout), _outlet(sys.stderr)

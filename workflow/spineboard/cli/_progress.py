@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Self, TypeVar
 
 if TYPE_CHECKING:
     import rich.progress
@@ -15,29 +16,45 @@ logger = logging.getLogger(__name__)
 BAR_SECONDS = 0.25
 LINE_SECONDS = 30.0
 
+_Thing = TypeVar("_Thing")
+
 
 class Progress:
     """Use it in a `with` block, which removes the bar. It starts no thread, so a fork is safe."""
 
     def __init__(self, doing: str, things: str) -> None:
         self._doing, self._things = doing, things
-        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._shown_at = time.monotonic()
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
+        for handler in logging.getLogger("spineboard").handlers:
+            handler.addFilter(self._make_way)
         return self
 
     def __exit__(self, *_: object) -> None:
+        for handler in logging.getLogger("spineboard").handlers:
+            handler.removeFilter(self._make_way)
         self.clear()
+
+    def _make_way(self, _: logging.LogRecord) -> bool:
+        self.clear()
+        return True
+
+    def over(self, things: Iterable[_Thing], total: int) -> Iterator[_Thing]:
+        """Yield the things, and count each as done when the next is asked for."""
+        for done, thing in enumerate(things, 1):
+            yield thing
+            self.update(done, max(done, total))
 
     def update(self, done: int, total: int) -> None:
         """Note that this many things are done. It is cheap enough to call for each."""
         now = time.monotonic()
-        if now - self._shown_at < (BAR_SECONDS if self._on_terminal else LINE_SECONDS):
+        if now - self._shown_at < (BAR_SECONDS if self.on_terminal else LINE_SECONDS):
             return
         self._shown_at, count = now, f"{done:,} of {total:,} {self._things}"
-        if not self._on_terminal:
+        if not self.on_terminal:
             logger.info(f"{self._doing}: {count}")
             return
         bar = self._bar = self._bar or _new_bar(self._doing)
@@ -54,7 +71,7 @@ def _new_bar(doing: str) -> "rich.progress.Progress":
     from rich import console, progress
 
     bar = progress.Progress(
-        progress.TextColumn(doing),
+        progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TextColumn("{task.fields[count]}"),
         progress.TimeRemainingColumn(),

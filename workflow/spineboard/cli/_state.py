@@ -2,11 +2,11 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from spineboard.campaign.bare_state import BareState
-from spineboard.campaign.layout import Campaign
+from spineboard.api import Campaign
 from spineboard.campaign.subject import Subject
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import SetupError, SpineboardError
 
 
 def add_argument(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -15,15 +15,31 @@ def add_argument(parser: argparse.ArgumentParser, default: str | None = None) ->
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> Subject:
+def _names(**_: object) -> list[str]:
+    try:
+        return [file.name for file in Campaign(Path.cwd()).subject().files()]
+    except (SpineboardError, OSError):
+        return []
+
+
+def add_name(parser: argparse.ArgumentParser, **options: Any) -> None:
+    """Add the argument NAME, which the shell completes from the campaign's files."""
+    parser.add_argument("name", metavar="NAME", **options).completer = _names  # type: ignore[attr-defined]
+
+
+def campaign(args: argparse.Namespace) -> Campaign:
     """Return the state that the flag names, or else the campaign in this folder."""
     if args.state:
-        return BareState(args.state)
+        return Campaign(args.state, bare=True)
     if not (config := Path("config.yaml")).exists():
         raise SetupError(
-            f"{config.absolute()} does not exist. Go to the campaign's folder, "
-            "or give the state folder of a stage's own command with `--state DIR`."
+            f"{config.absolute()} does not exist. Go to the campaign's folder, make one with "
+            "`spineboard init DIR`, or give the state folder of a stage's own command with "
+            "`--state DIR`."
         )
-    campaign = Campaign.load()
-    campaign.inputs_may_be_gone = inputs_may_be_gone
-    return campaign
+    return Campaign(Path.cwd())
+
+
+def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> Subject:
+    """Return the files and stages of `campaign`, as they are now."""
+    return campaign(args).subject(inputs_may_be_gone)

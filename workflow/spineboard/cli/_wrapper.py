@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import config
-from spineboard.core import task
+from spineboard.cli._progress import Progress
+from spineboard.core import messages, task
 from spineboard.core.errors import SetupError
 from spineboard.stage.base import Stage
 from spineboard.supervisor.files import Supervisor
@@ -55,13 +56,15 @@ def run(
     limits = {
         key: value for key, value in vars(args).items() if value and key.startswith("max_lost")
     }
+    progress = Progress(messages.printable(args.source.name), "entries")
     options = Options(
         recovery=config.validate(config.Recovery, limits, "the command line"),
         on_change=args.on_change,
         stop=stop_on_signals(),
+        show_progress=progress.update if progress.on_terminal else None,
     )
     root = (args.state or task.default_state_root(args.output.parent)).absolute()
     stage = make_stage(Path.cwd(), root)
-    with Supervisor(stage, options) as supervisor:
+    with progress, Supervisor(stage, options) as supervisor:
         supervisor.run(task.standalone(stage.name, args.source, args.output, root, log_dir))
     return 0

@@ -1,5 +1,6 @@
-"""Counts and lists of entries as messages show them."""
+"""Counts, times and lists as messages show them."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from spineboard.core.positions import ranges
@@ -14,6 +15,21 @@ def spans(numbers: Iterable[int], most: int = 6) -> str:
     """Return `3, 7-9`, cut short after `most` pieces."""
     pieces = [str(r[0]) if len(r) == 1 else f"{r[0]}-{r[-1]}" for r in ranges(sorted(set(numbers)))]
     return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
+
+
+def duration(seconds: float) -> str:
+    """Return `40 s`, `12 min`, `3 h 10 min` or `2 days 4 h`."""
+    if seconds < 90:
+        return f"{max(0, seconds):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} days {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def moment(when: float) -> str:
+    """Return a date and a time of day, in the local zone."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -23,6 +23,11 @@ class Brake:
         """Why no more files are started, if that is so."""
         return min(self._run.notes(f"brakes/{self._stage}"), default=None)
 
+    @property
+    def signature(self) -> str | None:
+        """The signature of the failures that tripped it, if they had one."""
+        return min(self._run.notes(f"brake-signatures/{self._stage}"), default=None)
+
     def passed(self) -> None:
         """End the streak."""
         shutil.rmtree(self._streak, ignore_errors=True)
@@ -39,6 +44,8 @@ class Brake:
         (alike / note_name(stopped["node"] if stopped["blame"] == "node" else name)).touch()
         count = len(os.listdir(alike))
         if count >= self._run.subject.brake_after and not self.reason:
+            if failure:
+                self._run.note(f"brake-signatures/{self._stage}", failure["signature"])
             self._run.note(
                 f"brakes/{self._stage}",
                 f"{words.count(count, 'file')} in a row failed alike at {self._stage}, so this run "

@@ -16,6 +16,7 @@ from spineboard.campaign.assess import look
 from spineboard.campaign.layout import File
 from spineboard.core import words
 from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
+from spineboard.core.fingerprint import stamp
 from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
@@ -25,14 +26,13 @@ from spineboard.jobs.pooled import PooledDispatch
 from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
 from spineboard.jobs.waiting import Referrals, WaitingRoom
 from spineboard.stage.base import Stage
-from spineboard.stages import STAGES
 from spineboard.store import stored
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
 from spineboard.supervisor.gate import Gate, Seat
 from spineboard.supervisor.gpus import Gpus
+from spineboard.supervisor.meter import Meter
 from spineboard.supervisor.sharing import AutoSharing, Sharing
-from spineboard.supervisor.standing import State
 from spineboard.supervisor.stopping import EscortWanted, OtherNodeWanted, UnfitNode
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,9 @@ class Job:
         stop: threading.Event,
         submission: int = 1,
         pack: str = "",
+        meter: Meter | None = None,
     ) -> None:
+        self._meter = meter or Meter()
         self._run, self._stage, self._stop = run, stage, stop
         self._subject, self._manifest, self._retry = run.subject, manifest, run.retry
         # A pooled job's files become its own as it takes them.
@@ -82,7 +84,7 @@ class Job:
         second_try = run.notes(f"second-try/{stage}")
         waiting = [file for file in self._files.values() if file.name not in self.held]
         waiting.sort(key=lambda file: file.name in second_try)
-        visible = slots.visible_gpus() if STAGES[stage].wants_gpu else []
+        visible = slots.visible_gpus() if self._subject.kinds[stage].wants_gpu else []
         self._gpus = Gpus(visible, run.folder / "gpus" / stage)
         self._queue = (
             PooledDispatch(Pool(run), stage, pack, self._gpus, self._own, lambda: self._ending)
@@ -93,6 +95,11 @@ class Job:
         self._room = WaitingRoom(run, stage, submission, self._input_is_ready)
         # Files of other packs, which it runs to gain an escort.
         self._guests: dict[str, File] = {}
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs the job has."""
+        return len(self._gpus.visible)
 
     def work(self, cpus: int, most_slots: int | None = None) -> None:
         """Work through the files. Raise `TryAgain` if the job should be submitted again."""
@@ -168,12 +175,12 @@ class Job:
             return AutoSharing(tool.root, tool.name, tool.request(verbatim=True))
         return Sharing(tool.per_gpu)
 
-    def _share_of_cpus(self) -> float:
-        """Return the CPUs of one slot, when the node has all the files that it can run."""
+    def _capacity(self) -> int:
+        """Return the slots of the node, when it has all the files that it can run."""
         gpus, parallel = self._gpus.in_use, self._tool.settings.parallel
         if self._sharing:
             parallel = self._sharing.level * len(gpus)
-        return self._cpus / len(slots.choose(gpus, self._cpus, parallel, sys.maxsize))
+        return len(slots.choose(gpus, self._cpus, parallel, sys.maxsize))
 
     def _lay_out(self, cpus: int, most: int) -> list[str | None]:
         gpus, parallel = self._queue.begin_round(), self._tool.settings.parallel
@@ -194,6 +201,7 @@ class Job:
             on_change=self._run.on_change,
             stop=self._stop,
             seat=seat,
+            meter=self._meter,
             other_node=self._referrals.other_node,
             escort_may_come=self._escort_may_come,
         )
@@ -219,7 +227,16 @@ class Job:
                 seat.stand_by(_SPARE_SECONDS)
             if (task := next(tasks, None)) is None:
                 return
-            yield task
+            self._meter.slots = self._capacity()
+            size = (stamp(self._file(task.name).path) or (0,))[0]
+            self._meter.begin(task.name, size, seat.gpu)
+            try:
+                yield task
+            finally:
+                self._meter.end(task.name)
+
+    def _file(self, name: str) -> File:
+        return self._files.get(name) or self._guests[name]
 
     def _tasks(self, gpu: str | None) -> Iterator[Task]:
         while not self._ending and (file := self._queue.take(gpu)):
@@ -233,25 +250,25 @@ class Job:
                 yield self._subject.task(file, self._stage)
 
     def _input_is_ready(self, file: File) -> bool:
-        """Say whether the stage before, if there is one, has a product that this run accepts."""
-        at = self._subject.stages.index(self._stage)
+        """Say whether the stages that this one reads have products that this run accepts."""
         # A retry chose its files stage by stage.
-        if not at or self._retry is not None:
+        if not self._subject.reads[self._stage] or self._retry is not None:
             return True
         redo = self._run.on_change == "redo"
-        chain = look(self._subject, file, self._subject.settings_today() if redo else {}).chain
-        return chain[at - 1].state is State.CURRENT and not (redo and chain[at - 1].changes)
+        found = look(self._subject, file, self._subject.settings_today() if redo else {})
+        return found.is_ready(self._stage, redo)
 
     def _report(self, gpu: str | None, task: Task, outcome: Outcome) -> None:
-        file = self._files.get(task.name) or self._guests[task.name]
+        file = self._file(task.name)
         self._room.passed_through(task.name)
         if not isinstance(outcome, SpineboardError):
             self.finished.add(task.name)
+            self._meter.finished()
             self._brake.passed()
             self._describe(file)
             attempts = outcome["attempts"]
             all_here = attempts and attempts[0]["started"] >= self._began
-            self._queue.finished(task.name, self._share_of_cpus() if all_here else None)
+            self._queue.finished(task.name, self._cpus / self._capacity() if all_here else None)
         elif isinstance(outcome, EscortWanted) and self._room.takes(task.name):
             logger.info(f"{task.name} [{self._stage}]: waits for another file to bring an escort")
             self._room.admit(file, outcome)

@@ -13,8 +13,9 @@ from spineboard.core.errors import FileError, SpineboardError
 from spineboard.core.node import node_name
 from spineboard.jobs import mending, spread
 from spineboard.jobs.job import Job
+from spineboard.jobs.pulse import Pulse
 from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, Run, pack_name, receipt_line
-from spineboard.supervisor.signals import stop_on_signals
+from spineboard.supervisor.signals import StopRequest, stop_on_signals
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,23 @@ def logged(log: Path) -> Iterator[None]:
         raise
 
 
+def _work_through(
+    run: Run, stage: str, pack: str, manifest: Manifest, cpus: int, stop: StopRequest, count: int
+) -> Job:
+    pulse = Pulse(run, stage, cpus, stop)
+    job = Job(run, stage, manifest, stop, count, pack, pulse.meter)
+    pulse.gpus = job.gpus
+    with pulse:
+        job.work(cpus)
+    return job
+
+
 def work_on_one_node(run: Run, stage: str, number: str, cpus: int) -> int:
     """Do this node's part of a job that has several."""
     stop, pack = stop_on_signals(), pack_name(stage, number)
     spread.begin(run)
-    job = Job(run, stage, Manifest([], pooled=True), stop, run.submissions(pack), pack)
-    job.work(cpus)
+    manifest = Manifest([], pooled=True)
+    job = _work_through(run, stage, pack, manifest, cpus, stop, run.submissions(pack))
     logger.info(f"{stage} pack {number}: {len(job.finished):,} finished on {node_name()}")
     return 0
 
@@ -58,8 +70,7 @@ def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path 
         # The controller writes a pooled pack's receipt again, once its files are settled.
         durable.write_text(receipt, "")
         return 0
-    job = Job(run, stage, manifest, stop, submission, pack)
-    job.work(cpus)
+    job = _work_through(run, stage, pack, manifest, cpus, stop, submission)
     if stage in run.pack_sizes:
         own = len(job.finished.intersection(file.name for file in manifest.files))
         others = f", and {len(job.finished) - own:,} of other packs" * (len(job.finished) > own)

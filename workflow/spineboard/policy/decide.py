@@ -55,7 +55,8 @@ def decide(history: History, limits: Limits, around: Around = ALONE) -> Decision
 def _decide(history: History, limits: Limits, around: Around) -> Decision:
     ledger, strategy, referred = history.ledger, history.strategy, history.referred
     if len(ledger.quarantined) > (allowed := loss_limit(history, limits)):
-        return Stop("loss_limit", f"more than {allowed} of its events always crash")
+        lost = f"at least {len(ledger.quarantined)} of its {ledger.total} events always crash"
+        return Stop("loss_limit", f"{lost}, and it may lose {allowed}")
     left = [position for position in ledger.open_positions() if position not in referred]
     if referred and (not left or len(ledger.quarantined) + len(referred) > allowed):
         need = Need.NODE if Need.NODE in referred.values() else Need.GPU

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from spineboard.core.records import Record
 from spineboard.stage.clock import BatchTimes, StallClock
+from spineboard.stage.timing import Timing
 
 PARTS = "parts"
 # The least that a batch is given, unless the user says otherwise.
@@ -86,8 +87,14 @@ class Attempt:
         times: BatchTimes | None = None,
         in_the_way: Callable[[], bool] = lambda: False,
         reports_usage: bool = False,
+        on_row: Callable[[], None] = lambda: None,
+        log_copy: Path | None = None,
+        timing: Timing | None = None,
     ) -> None:
-        """`in_the_way` says whether the order should end early, for the sake of other slots."""
+        """`in_the_way` says whether the order should end early, for the sake of other slots.
+
+        The tool's output is appended to `log_copy` too, as it comes.
+        """
         self.number = number
         self.state = state
         self.folder = state / PARTS
@@ -103,10 +110,14 @@ class Attempt:
         self.used = False
         self.steps: list[Record] = []
         self._startup_seconds = startup_seconds
-        self._on_step = on_step
+        self._on_step, self._on_row, self.timing = on_step, on_row, timing
         self._orders = 0
         self._overflow: deque[bytes] = deque(maxlen=64)
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._copy = None
+        if log_copy:
+            log_copy.parent.mkdir(parents=True, exist_ok=True)
+            self._copy = log_copy.open("ab", buffering=0)
         self._log = self.log.open("wb", buffering=0)
         self.begin_order()
 
@@ -146,6 +157,7 @@ class Attempt:
             self.clock.allow(allowed)
         else:
             self.clock.begin_row()
+            self._on_row()
 
     @property
     def floods(self) -> bool:
@@ -158,15 +170,25 @@ class Attempt:
             return
         self._printed += len(data)
         if self._log.tell() < LOG_LIMIT:
-            self._log.write(data)
+            self._keep(data)
         else:
             self._overflow.append(data)
+
+    def _keep(self, data: bytes) -> None:
+        self._log.write(data)
+        if self._copy:
+            self._copy.write(data)
 
     def close_log(self) -> None:
         """Finish the log. Closing twice is harmless."""
         try:
             if self._overflow:
                 tail, self._overflow = b"".join(self._overflow), deque()
-                self._log.write(b"\n[spineboard] the middle of this log was left out\n" + tail)
+                self._keep(b"\n[spineboard] the middle of this log was left out\n" + tail)
+            if timing := self.timing:
+                self.timing = None
+                timing.write()
         finally:
             self._log.close()
+            if self._copy:
+                self._copy.close()

@@ -15,6 +15,7 @@ from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
 from spineboard.launch.runtime import MARK, Command
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.timing import Timing
 from spineboard.stage.tree import Tree
 
 # A crashed process may hang. It gets this long to finish its trace and exit.
@@ -64,6 +65,7 @@ class Process:
         self._poller.register(self._output, select.POLLIN)
         self._partial = b""
         self._output_open = True
+        self._cpu_seconds = 0.0
 
     @property
     def alive(self) -> bool:
@@ -137,6 +139,8 @@ class Process:
             data = self.read(0) if exited else self._wait_for_output(attempt)
             now = time.monotonic()
             attempt.write_log(data)
+            if attempt.timing and attempt.timing.due and not exited:
+                self._sample(attempt.timing)
             due = exited or clock.overdue or clock.now >= kill_at
             if data or due or now > polled_at + _QUIET_SECONDS:
                 polled_at = now
@@ -171,6 +175,11 @@ class Process:
                 self.close()
                 attempt.poll()
                 return Ending(over=True, failed=True, stalled=not doomed)
+
+    def _sample(self, timing: Timing) -> None:
+        before = self._cpu_seconds
+        self._cpu_seconds = max(before, self._tree.cpu_seconds())
+        timing.add(self._cpu_seconds - before, self._tree.peak_kb())
 
     def _kill_tree(self) -> None:
         if self.alive:

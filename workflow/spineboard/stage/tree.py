@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -64,6 +65,15 @@ class Tree:
             with contextlib.suppress(psutil.Error):
                 total += sum(member.cpu_times()[:4])
         return total
+
+    def peak_kb(self) -> int:
+        """Return the most memory that any one of the processes has held."""
+        peaks = [0]
+        for member in self._members():
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{member.pid}/status").read_bytes()
+                peaks += map(int, re.findall(rb"VmHWM:\s*(\d+)", status))
+        return max(peaks)
 
     def kill(self) -> None:
         """Return when all are gone, since a dying process keeps its GPU memory."""

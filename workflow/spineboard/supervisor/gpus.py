@@ -36,6 +36,12 @@ def _names_on_the_node(visible: Sequence[str]) -> dict[str | None, str | None]:
     return {gpu: gpu for gpu in visible} or {None: None}
 
 
+def retired(folder: Path) -> list[tuple[str, str | None]]:
+    """Return the node and the name of each GPU that a run's stages have retired."""
+    notes = (stored.load_cache(path, _Note) for path in sorted(folder.glob("*/[!.]*.json")))
+    return [(note["node"], note["gpu"]) for note in notes if note and note["retired"]]
+
+
 class Gpus:
     """A stage with no GPU counts for its host, as GPU None. Any thread may count and read."""
 

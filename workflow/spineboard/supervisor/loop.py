@@ -1,7 +1,7 @@
 """Carry out the policy's decisions on one file, until every event is accounted for."""
 
 import contextlib
-import shutil
+import shlex
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +20,7 @@ from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.decide import wants_loan
 from spineboard.policy.plans import Role
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.timing import Timing
 from spineboard.store import summary
 from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
 from spineboard.supervisor.gate import Claim, Seat
@@ -51,6 +52,9 @@ class RecoveryLoop:
         self._shown_at = time.monotonic()
         self._batch: Record = {}
         self._unjournalled = 0
+        # The rows that the tool has begun in the range that it is running.
+        self._rows = 0
+        self._meter = options.meter
         # Among how many the order in hand has divided the workers and threads.
         self._sharers = 1
 
@@ -165,6 +169,8 @@ class RecoveryLoop:
         self._note_start = not self._stage.warm
         if not self._stage.warm:
             self._seat.begin_process()
+            if self._stage.unit is Unit.BATCH:
+                self._meter.process_starts(self._task.name)
         attempt = self._attempt = Attempt(
             number,
             self._task.state,
@@ -176,6 +182,9 @@ class RecoveryLoop:
             times=self._timings.recall(),
             in_the_way=self._should_end_order,
             reports_usage=self._seat.is_measured,
+            on_row=self._on_row,
+            log_copy=self._task.log,
+            timing=self._timing(),
         )
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)
@@ -194,6 +203,13 @@ class RecoveryLoop:
         if options.campaign:
             drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
         resume.admit(state, ready, options.on_change)
+        self._tell_progress()
+
+    def _timing(self) -> Timing | None:
+        if not self._task.timing:
+            return None
+        command = getattr(self._stage.settings, "command", self._stage.name)
+        return Timing(self._task.timing, shlex.split(command)[0])
 
     def _should_end_order(self) -> bool:
         # With a new share, the next order starts the loader with its new number of workers.
@@ -220,7 +236,8 @@ class RecoveryLoop:
         self._state.record("order", progress=attempt.progress.name)
         ending = give()
         self._state.record("steps", steps=attempt.steps)
-        self._unjournalled = 0
+        self._unjournalled = self._rows = 0
+        self._tell_progress()
         self._timings.learn(attempt.clock.times)
         if ending.over:
             self._end(attempt, ending)
@@ -235,14 +252,11 @@ class RecoveryLoop:
     def _end(self, attempt: Attempt, ending: Ending) -> None:
         attempt.close_log()
         self._attempt = None
-        if log := self._task.log:
-            log.parent.mkdir(parents=True, exist_ok=True)
-            with attempt.log.open("rb") as source, log.open("ab") as target:
-                shutil.copyfileobj(source, target)
         # A scheduler's signal reaches the tool too, and may reach it first.
         if not ending.failed or self._options.stop.wait(0.05):
             self._state.record("end", failure=None, interrupted=ending.failed)
             return
+        self._meter.crashed(self._task.name)
         failure = evidence.describe_failure(attempt, ending, self._options.patterns)
         crowded = self._was_crowded(failure)
         self._state.record(
@@ -306,12 +320,30 @@ class RecoveryLoop:
             self._state.check_lease()
             self._batch = step | {"opens_order": not self._batch}
             self._seat.begin_batch()
+            self._meter.batch_begins(self._task.name)
+            self._rows = 0
         elif step["t"] == "done":
             self._unjournalled += len(self._batch["keep"])
             if usage := step.pop("usage", None):
                 self._measured(step["seconds"], usage)
-            if time.monotonic() - self._shown_at > PROGRESS_SECONDS:
-                self._shown_at = time.monotonic()
-                ledger = self._state.history.ledger
-                done = len(ledger.written) + len(ledger.dropped) + self._unjournalled
-                self._state.log.info(f"{done:,} of {ledger.total:,} entries done")
+            self._meter.batch_done(self._task.name, bool(self._batch["keep"]))
+            self._rows = 0
+            self._tell_progress()
+
+    def _on_row(self) -> None:
+        self._rows += 1
+        self._tell_progress()
+
+    def _tell_progress(self) -> None:
+        ledger = self._state.history.ledger
+        if not ledger.total:
+            return
+        settled = len(ledger.written) + len(ledger.dropped) + len(ledger.quarantined)
+        in_range = max(0, min(self._rows, len(self._batch.get("keep", ()))) - 1)
+        done = min(ledger.total, settled + self._unjournalled + in_range)
+        self._meter.progress(self._task.name, done, ledger.total)
+        if self._options.show_progress:
+            self._options.show_progress(done, ledger.total)
+        elif time.monotonic() - self._shown_at > PROGRESS_SECONDS and done:
+            self._shown_at = time.monotonic()
+            self._state.log.info(f"{done:,} of {ledger.total:,} entries done")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from spineboard.config import OnChange, Recovery
 from spineboard.core.vocabulary import SitePattern
 from spineboard.supervisor.gate import Seat
+from spineboard.supervisor.meter import Meter
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Options:
     stop: threading.Event = field(default_factory=threading.Event)
     # Its place among the slots of a job. By default it has no neighbour.
     seat: Seat | None = None
+    meter: Meter = field(default_factory=Meter)
+    # Gets the entries that are done and their total, in place of the rare message that says so.
+    show_progress: Callable[[int, int], None] | None = None
     # Whether the named file could be taken to another node, and could wait for an escort.
     other_node: Callable[[str], bool] = lambda _: False
     escort_may_come: Callable[[str], bool] = lambda _: False

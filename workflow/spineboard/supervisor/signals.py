@@ -40,7 +40,8 @@ def margin(length: float) -> float:
     return min(max(_SHARE * length, _LEAST_SECONDS), _MOST_SECONDS, length / 2)
 
 
-def _epoch(name: str) -> float | None:
+def epoch(name: str) -> float | None:
+    """Return the time in an environment variable."""
     text = os.environ.get(name, "")
     if text.replace(".", "", 1).isdecimal():
         return float(text)
@@ -49,13 +50,18 @@ def _epoch(name: str) -> float | None:
     return None
 
 
+def deadline() -> float | None:
+    """Return when the scheduler will end this job, if that is known."""
+    return epoch("SLURM_JOB_END_TIME") or epoch("SPINEBOARD_DEADLINE")
+
+
 def _stop_before_deadline(stop: StopRequest) -> float | None:
     """Return when the request will be made, if the job has a deadline."""
-    now, end = time.time(), _epoch("SLURM_JOB_END_TIME") or _epoch("SPINEBOARD_DEADLINE")
+    now, end = time.time(), deadline()
     # A job that outlives its deadline has been given more time.
     if end is None or end <= now:
         return None
-    stop_at = end - margin(end - min(_epoch("SLURM_JOB_START_TIME") or now, now))
+    stop_at = end - margin(end - min(epoch("SLURM_JOB_START_TIME") or now, now))
     timer = threading.Timer(min(stop_at - now, threading.TIMEOUT_MAX / 2), stop.ask, [_TIME_LIMIT])
     timer.daemon = True
     timer.start()

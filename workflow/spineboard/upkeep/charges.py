@@ -3,15 +3,15 @@
 import math
 from typing import NamedTuple
 
+from spineboard.campaign.prices import CPUS_PER_NODE, price
+from spineboard.campaign.prices import GPUS_PER_NODE as GPUS_PER_NODE
+from spineboard.campaign.prices import PREEMPT_HOURS as PREEMPT_HOURS
 from spineboard.jobs.slots import CPUS_PER_SLOT
 from spineboard.policy import sharing
 from spineboard.upkeep.trial_cost import Cost
 
-GPUS_PER_NODE, CPUS_PER_NODE = 4, 256
 # The shipped profile asks for this much of a node under `shared`.
 _SHARED_PART = 1 / 4
-# `preempt` charges a part of the price, for no less than these hours.
-_PREEMPT_GPU, _PREEMPT_CPU, PREEMPT_HOURS = 0.25, 0.5, 2
 
 
 class Load(NamedTuple):
@@ -34,9 +34,10 @@ class Load(NamedTuple):
 
     def node_hours(self) -> dict[str, float]:
         """Return the charge under each QOS."""
-        hours, price = self._hours(1), _PREEMPT_CPU if self.per_gpu is None else _PREEMPT_GPU
+        hours = self._hours(1)
+        preempt = price("preempt", 1, CPUS_PER_NODE, 0 if self.per_gpu is None else GPUS_PER_NODE)
         return {
             "regular": hours,
             "shared": _SHARED_PART * self._hours(_SHARED_PART),
-            "preempt": price * max(hours, PREEMPT_HOURS),
+            "preempt": preempt.rate * max(hours, preempt.least_seconds / 3600),
         }

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from spineboard import WORKFLOW_DIR, config
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
+from spineboard.upkeep import config_text
 from spineboard.workflow import scrontab
 
 CONFIG = "config.yaml"
@@ -32,10 +31,6 @@ rule campaign:
         rules.all.input,
     default_target: True
 '''
-_HEADER = """\
-# Relative paths start at this folder. `inputs` are globs, folders or list files.
-# Leave out `flow2supera` if the inputs are already converted.
-"""
 # Where each shipped profile goes, so that Snakemake finds it.
 _PROFILES = {"default": "profiles/default", "nersc": "nersc"}
 
@@ -59,8 +54,7 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
     crontab = folder / "nersc/scrontab"
     texts[crontab] = scrontab.fill_in(texts[crontab], folder)
     # The config comes last, so that an interrupted `init` can be repeated.
-    body = yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, width=1000)
-    texts[folder / CONFIG] = note + _HEADER + body
+    texts[folder / CONFIG] = note + config_text.commented(values)
     for path, text in texts.items():
         if not path.exists():
             durable.write_text(path, text)

@@ -1,25 +1,25 @@
 """The controller's side of a run: it plans once, and writes the run's folder if the run is real."""
 
-import atexit
 import contextlib
 import gc
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from snakemake_executor_plugin_spineboard import Executor
 from snakemake_executor_plugin_spineboard.advice import ADVISERS
-from spineboard.campaign import backlog, consent, status
-from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign import backlog, commands, consent, pause
+from spineboard.campaign.layout import File
 from spineboard.core import messages
-from spineboard.core.errors import SetupError, SpineboardError, TryAgain
-from spineboard.jobs.brake import Brake
-from spineboard.jobs.run import Run
-from spineboard.workflow import settings, sizing
+from spineboard.core.errors import Interrupted, SetupError, SpineboardError, TryAgain
+from spineboard.jobs.run import HELD, Manifest, Run
+from spineboard.workflow import launch, only, settings, sizing
 from spineboard.workflow.adviser import Adviser
+from spineboard.workflow.attendant import Attendant, refused_config
 from spineboard.workflow.pace import Pace
 from spineboard.workflow.plan import BY_WORK, Plan, Work, fill_in_sizes, pack_sizes
 from spineboard.workflow.sizing import Shape
@@ -62,40 +62,65 @@ class Controller:
     """`workflow` is Snakemake's. The environment's `variable` will tell the jobs their run."""
 
     def __init__(self, workflow: Any, path: Path, given: Mapping[str, Any], variable: str) -> None:
-        chosen = settings.load(path, given)
+        try:
+            chosen = settings.load(path, given, workflow.config_settings.config_args or ())
+        except SetupError as error:
+            if launch.means_to_run():
+                refused_config(path, str(error))
+            raise
         self._workflow, self._chosen, self._variable = workflow, chosen, variable
         self.campaign, self.run = chosen.campaign, Run.new()
+        self._path = path
+        self._attendant: Attendant | None = None
         self._plan: Plan | None = None
+        # The files that get no job, and fail the run.
+        self._failing: Sequence[File] = ()
         self._stock: Stock | None = None
         self._begun = self.is_whole = False
 
     def _find_work(self) -> Work:
-        campaign, (_, on_change, retry_failed) = self.campaign, self._chosen
+        campaign, (_, on_change, retry_failed, texts) = self.campaign, self._chosen
         # Without an executor Snakemake only describes the graph, which nothing need refuse.
         find = consent.plan if self._workflow.executor_plugin else backlog.find
         left = find(campaign, on_change, retry_failed)
+        to_check = left.to_adopt + left.to_describe
+        work = Work(left.work, to_check, left.held, left.failed_before, left.sizes, campaign.reads)
+        whole = work
+        if texts:
+            work = only.narrowed(work, only.named(campaign, work, texts))
+        if asked := only.of_targets(campaign, self._workflow.dag_settings.targets):
+            work = only.narrowed(work, asked)
         if self._is_real:
             consent.begin(campaign, left)
-            atexit.register(self.summarise)
-        to_check = left.to_adopt + left.to_describe
-        return Work(left.work, to_check, left.held, left.failed_before, left.sizes)
+        if self._workflow.executor_plugin:
+            _show(f"spineboard: {only.describe(work, len(campaign.files()))}")
+        self._failing = work.held
+        if work is whole:
+            return work
+        # A rule that asks for the product of a file that is left out must not get a stale one.
+        left_out = set(whole.held).union(*whole.files.values()) - only.unfinished(work)
+        return replace(work, held=[*work.held, *sorted(left_out)])
 
-    def _campaign_today(self) -> Campaign:
-        """Inputs may have arrived since the run listed them."""
-        today = Campaign(self.campaign.config)
-        try:
-            today.files()
-        except SetupError as error:
-            _show(f"spineboard: {error} The summary has only the files that the run began with.")
-            return self.campaign
-        return today
+    def _remember_launch(self, began: bool) -> None:
+        """A `--config` that was refused is not to be suggested."""
+        if now := launch.read(set(map(str, self._workflow.dag_settings.targets))):
+            before = commands.last_launch(self.campaign)
+            kept = before["config"] if before else []
+            commands.remember(self.campaign, now.flags, now.config if began else kept)
 
-    def summarise(self) -> None:
-        """Show the files and events, and why the run braked if it did."""
-        with plain_errors():
-            parts = [status.render(status.collect(self._campaign_today()))]
-            parts += filter(None, (Brake(self.run, s).reason for s in self.campaign.stages))
-        _show("\n" + "\n\n".join(parts) + "\n")
+    def _attend(self) -> None:
+        """Refuse if the campaign is paused, and else put a real run on record."""
+        if pause.is_paused(self.campaign):
+            resume = commands.Commands(self.campaign).spineboard("resume")
+            text = f"{pause.WHY}, so nothing is started until `{resume}`."
+            if self._is_real:
+                raise Interrupted(text)
+            _show(f"spineboard: {text}")
+        if self._is_real:
+            shows_summary = not self._workflow.execution_settings.no_hooks
+            self._attendant = Attendant(self.campaign, self._path, self.run, shows_summary)
+            self._attendant.begin()
+            self._remember_launch(began=False)
 
     @property
     def _is_real(self) -> bool:
@@ -140,7 +165,8 @@ class Controller:
         plan = Plan(work, self._sizes, cuts, self.pooled)
         if self._is_real and (plan.jobs or plan.needs_closing):
             self._begin()
-            for name, manifest in plan.manifests().items():
+            manifests = plan.manifests() | {HELD: Manifest(list(self._failing))}
+            for name, manifest in manifests.items():
                 self.run.write_manifest(name, manifest)
             if any(map(plan.packs_of, self.pooled)):
                 self._stock = Stock(campaign, self.run, plan, self.pooled)
@@ -151,20 +177,39 @@ class Controller:
         """Note that the whole campaign is asked for, and not only some products."""
         self.plan()
         self.is_whole = True
+        if self._chosen.only:
+            return
+        if self._attendant:
+            self._attendant.is_whole()
         if self._stock:
             self._stock.expect_arrivals()
+
+    def _check_and_plan(self) -> Plan:
+        workflow, campaign = self._workflow, self.campaign
+        sources = [Path(str(path)) for path in (*workflow.linemaps, *workflow.configfiles)]
+        for warning in settings.check_keys(workflow.config_settings.config, sources):
+            _show(warning)
+        if not campaign.files():
+            if campaign.excluded():
+                raise SetupError("`exclude` leaves out every input. Check it in the config.")
+            raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
+        for text in sorted(campaign.exclusions.unused):
+            _show(f"spineboard: `exclude` has '{text}', which matches no input.")
+        return self._make_plan()
 
     def plan(self) -> Plan:
         """Return the plan. The first call, as Snakemake builds its graph, begins a real run."""
         if self._plan is None:
-            workflow, campaign = self._workflow, self.campaign
             with plain_errors(), _without_collecting():
-                sources = [Path(str(path)) for path in (*workflow.linemaps, *workflow.configfiles)]
-                for warning in settings.check_keys(workflow.config_settings.config, sources):
-                    _show(warning)
-                if not campaign.files():
-                    raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
-                self._plan = self._make_plan()
+                self._attend()
+                try:
+                    self._plan = self._check_and_plan()
+                except (SpineboardError, OSError) as error:
+                    if self._attendant:
+                        self._attendant.refuses(str(error))
+                    raise
+                if self._attendant:
+                    self._remember_launch(began=True)
         return self._plan
 
     def add(self, stage: str, file: File) -> str:
@@ -184,3 +229,5 @@ class Controller:
             self.run.begin(self.campaign, self._chosen.on_change, self._sizes, retries=retries)
             os.environ[self._variable] = str(self.run.folder)
             self._begun = True
+            if self._attendant:
+                self._attendant.has_work = True

@@ -15,7 +15,9 @@ from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 
 # The keys that have no place in the config file, since they hold for one run.
-_RUN_KEYS = ("spineboard", "retry_failed")
+_RUN_KEYS = ("spineboard", "retry_failed", "only")
+# Those that a suggested command does not repeat.
+ONE_RUN_KEYS = ("on_change", "retry_failed", "only")
 _KEYS = (*Config.model_fields, *_RUN_KEYS)
 _ALIKE = 0.8
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -27,10 +29,23 @@ class Settings(NamedTuple):
     campaign: Campaign
     on_change: OnChange
     retry_failed: bool
+    only: list[str]
 
 
-def load(path: Path, given: Mapping[str, Any]) -> Settings:
-    """Read the config file, under the keys of Snakemake's own config that are ours."""
+def _only(given: Mapping[str, Any], typed: Iterable[str]) -> list[str]:
+    """Snakemake reads `only=0050017` as a number and `only=[ab]*` as YAML, so take it as typed."""
+    value = given.get("only", [])
+    texts = [word.removeprefix("only=") for word in typed if word.startswith("only=")]
+    if texts and not (isinstance(value, list) and texts[-1].endswith("]")):
+        value = texts[-1]
+    only = [str(text).strip() for text in (value if isinstance(value, list) else [value])]
+    if "only" in given and not (only and all(only)):
+        raise SetupError("--config only is empty. Give a name, a glob or a cause's signature.")
+    return only
+
+
+def load(path: Path, given: Mapping[str, Any], typed: Iterable[str] = ()) -> Settings:
+    """Read the config file, under our keys of Snakemake's config. `typed` follows `--config`."""
     ours = {key: value for key, value in given.items() if key in Config.model_fields}
     redo = ours.get("on_change") == "redo"
     if redo:
@@ -45,7 +60,7 @@ def load(path: Path, given: Mapping[str, Any]) -> Settings:
         update_config(values, ours)
     campaign = Campaign(configuration.parse(values, path))
     on_change: OnChange = "redo" if redo else campaign.config.on_change
-    return Settings(campaign, on_change, _TRUTH[str(retry).lower()])
+    return Settings(campaign, on_change, _TRUTH[str(retry).lower()], _only(given, typed))
 
 
 def check_keys(keys: Iterable[str], sources: Iterable[Path]) -> list[str]:

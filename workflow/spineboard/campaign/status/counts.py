@@ -1,23 +1,35 @@
-"""Count a campaign's files and events. It only reads, so it is safe while jobs run."""
+"""Count a campaign's files and events."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import TypedDict, get_args
 
-from spineboard.campaign.assess import Assessment, Progress, assessments
-from spineboard.campaign.status_causes import REDO, Cause, Causes, Stale, describe_cause
-from spineboard.campaign.subject import Subject
-from spineboard.config import OnChange
-from spineboard.core import words
+from spineboard.campaign.assess import Assessment, Progress
+from spineboard.campaign.status.causes import Cause, Causes, Stale
 from spineboard.core.errors import FileError, TryAgain
-from spineboard.core.messages import printable
 from spineboard.core.records import Provenance, Summary
-from spineboard.store import summary
+from spineboard.store import lease, summary
 from spineboard.supervisor.standing import State, Why
+from spineboard.supervisor.unsaved import caught_up
 
 FORMAT = 1
-_MOST_SHOWN = 8
-_MOST_STALE = 100
 _SOME = ("empty", "adopted", "kept", "archived", "unchecked", "stale", "missing_input")
+
+
+@dataclass
+class StageTally:
+    """A stage's finished files and their events, and the work that runs will still give it."""
+
+    done: int = 0
+    events: int = 0
+    # The entries that are written, dropped or quarantined, in all but running files.
+    settled: int = 0
+    # The files that are yet to be taken up, and the bytes of the campaign's inputs that are to do.
+    to_begin: int = 0
+    size_left: float = 0
+    largest_left: float = 0
+    # When its earliest attempt on record began.
+    first_attempt: float = float("inf")
 
 
 class Origin(TypedDict):
@@ -28,7 +40,7 @@ class Origin(TypedDict):
     example: str
 
 
-class Status(TypedDict):
+class Counts(TypedDict):
     """`files` counts each file once. `of_which` counts some of them again."""
 
     format: int
@@ -53,22 +65,47 @@ def _count_provenance(kinds: dict[Hashable, Origin], name: str, made: Summary) -
         kinds[key]["files"] += 1
 
 
-def collect(subject: Subject, on_change: OnChange | None = None) -> Status:
-    """Return the status, ready for JSON."""
-    return count(subject.stages, assessments(subject, on_change))
+def _tally(tallies: dict[str, StageTally], found: Assessment, progress: Progress) -> None:
+    finished = progress in ("complete", "with_losses")
+    needed = () if finished else [each.place.stage for each in found.needed()]
+    size = (found.chain[0].facts.source_stamp or (0,))[0]
+    for each in found.chain:
+        stage, made = each.place.stage, each.summary
+        tally = tallies[stage]
+        # A running file's job knows better how far it is.
+        running = progress == "running" and stage in needed and lease.is_held(each.place.state)
+        if made and made["attempts"]:
+            tally.first_attempt = min(tally.first_attempt, made["attempts"][0]["started"])
+        if made and not running:
+            made = caught_up(each.place, made)
+            tally.settled += made["written"] + len(made["dropped"]) + len(made["quarantined"])
+        if finished or found.is_done(stage):
+            tally.done += 1
+            tally.events += each.events or 0
+        elif stage in needed and progress != "failed" and each.state is not State.FOREIGN:
+            left = float(size)
+            if made and made["entries"] and each.state is State.PARTIAL and not running:
+                left *= 1 - made["written"] / made["entries"]
+            tally.to_begin += not running
+            tally.size_left += left
+            tally.largest_left = max(tally.largest_left, 0 if running else left)
 
 
-def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
+def count(
+    stages: Iterable[str], files_found: Iterable[Assessment]
+) -> tuple[Counts, dict[str, StageTally]]:
     """Add the files up."""
     files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
     of_which, unfinished = dict.fromkeys(_SOME, 0), dict.fromkeys(stages, 0)
     events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
     origins: dict[str, dict[Hashable, Origin]] = {stage: {} for stage in unfinished}
     stale: list[Stale] = []
+    tallies = {stage: StageTally() for stage in unfinished}
     causes, counted = Causes(), set()
     for found in files_found:
         progress, reached = found.progress()
         files[progress] += 1
+        _tally(tallies, found, progress)
         for each in found.chain:
             made = each.summary
             # Outside a campaign, several outputs may come from one intermediate.
@@ -77,9 +114,9 @@ def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
                 events["dropped"] += len(made["dropped"])
                 events["quarantined"] += len(made["quarantined"])
         if (made := found.last.summary) and found.last.stands:
-            events["written"] += made["written"]
+            events["written"] += found.written
         elif made and made["status"] != "complete":
-            events["checkpointed"] += made["written"]
+            events["checkpointed"] += caught_up(found.last.place, made)["written"]
         if made and progress in ("complete", "with_losses"):
             of_which["empty"] += progress == "complete" and not made["written"]
             of_which["adopted"] += made["adopted"]
@@ -98,11 +135,11 @@ def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
                 causes.add(reached)
         elif found.lacks_input():
             of_which["missing_input"] += 1
-            causes.add_missing(reached.place)
+            causes.add_missing(reached)
         else:
             of_which["unchecked"] += reached.state is State.FOREIGN
             causes.add(reached)
-    return Status(
+    counts = Counts(
         format=FORMAT,
         total=sum(files.values()),
         files=files,
@@ -114,9 +151,10 @@ def count(stages: Iterable[str], files_found: Iterable[Assessment]) -> Status:
         provenance={stage: list(kinds.values()) for stage, kinds in origins.items()},
         mixed_provenance=any(len(kinds) > 1 for kinds in origins.values()),
     )
+    return counts, tallies
 
 
-def exit_status(status: Status) -> int:
+def exit_status(status: Counts) -> int:
     """Return 0 for a finished campaign, 3 if a file has failed or is stale, and else 75."""
     if status["files"]["failed"] or status["stale"]:
         return FileError.exit_status
@@ -124,68 +162,6 @@ def exit_status(status: Status) -> int:
     return TryAgain.exit_status if unfinished else 0
 
 
-def has_no_inputs(status: Status) -> bool:
+def has_no_inputs(status: Counts) -> bool:
     """With no inputs yet, or a mistyped glob, nobody can say that the campaign is finished."""
     return status["total"] == status["of_which"]["archived"]
-
-
-def render(status: Status) -> str:
-    """Return the status as a few lines of plain text."""
-    files, some, events = status["files"], status["of_which"], status["events"]
-    whole = {
-        "stale": some["stale"],
-        "no longer among the inputs": some["archived"],
-        "kept from other settings": some["kept"],
-    }
-    notes = {
-        "complete": {"empty": some["empty"], "adopted": some["adopted"]},
-        "waiting": {
-            "with an output that the next run will check": some["unchecked"],
-        },
-        "failed": {"missing input": some["missing_input"]},
-    }
-    none = "(no file matches `inputs`) " if has_no_inputs(status) else ""
-    rows = [("Files", status["total"], none + _aside(whole))]
-    rows += [(f"  {s.replace('_', ' ')}", n, _aside(notes.get(s, {}))) for s, n in files.items()]
-    written, dropped, lost = events["written"], events["dropped"], events["quarantined"]
-    rows += [
-        ("Events", written + dropped + lost, ""),
-        ("  written", written, _aside({"more in unfinished files": events["checkpointed"]})),
-        ("  dropped", dropped, "(on purpose, by the tool)" if dropped else ""),
-        ("  quarantined", lost, "(see `spineboard quarantine list`)" if lost else ""),
-    ]
-    width = max(len(f"{number:,}") for _, number, _ in rows)
-    lines = [f"{name:15}{number:>{width},}  {note}".rstrip() for name, number, note in rows]
-    for stage, kinds in status["provenance"].items():
-        if len(kinds) > 1:
-            lines += ["", f"The {stage} stage's outputs were made in {len(kinds)} ways:"]
-            lines += [_describe(kind) for kind in kinds[:_MOST_SHOWN]]
-    if status["stale"]:
-        lines += ["", *_describe_stale(status)]
-    for cause in status["causes"][:_MOST_SHOWN]:
-        lines += ["", *describe_cause(cause)]
-    if (more := len(status["causes"]) - _MOST_SHOWN) > 0:
-        lines += ["", f"{words.count(more, 'more cause')}: see `spineboard status --format json`."]
-    return "\n".join(map(printable, lines))
-
-
-def _describe_stale(status: Status) -> list[str]:
-    rows = status["stale"]
-    lines = [f"{words.count(status['of_which']['stale'], 'file')} stale:"]
-    lines += [f"  {row['file']} [{row['stage']}]: {row['why']}" for row in rows[:_MOST_STALE]]
-    if rows[_MOST_STALE:]:
-        lines += ["  ... `spineboard status --format json` names them all."]
-    return [*lines, f"  next:  {REDO}"]
-
-
-def _aside(counts: dict[str, int]) -> str:
-    text = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
-    return text and f"({text})"
-
-
-def _describe(kind: Origin) -> str:
-    provenance = kind["provenance"]
-    facts = [f"{name} {version}" for name, version in provenance["versions"].items()]
-    facts += [f"config {provenance['config_hash'][:8]}"]
-    facts += [f"weights {digest[:8]}" for digest in provenance["weights"].values()]
-    return f"  {words.count(kind['files'], 'file')}, such as {kind['example']}: {', '.join(facts)}"

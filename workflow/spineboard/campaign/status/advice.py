@@ -1,0 +1,82 @@
+"""One instruction for each cause, with commands that can be pasted."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.status.causes import Cause
+
+# With more files than this, a command that names each is not worth reading.
+_MOST_NAMED = 10
+_TRIED_EVENTS = "8"
+# What to do before the files are run again.
+_FIRST = {
+    "input": "make the input again",
+    "missing input": "restore the input, or add it to `exclude` in the config",
+    "memory": "give the tool more memory, with a larger GPU or a lower `parallel` in the config",
+    "stale": "undo the change, or else make the files again",
+    "storage": "free space or mend the storage",
+    "no good event": "wait until another file has finished, to lend an escort, or fix the tool",
+}
+
+
+def _first(cause: Cause, commands: Commands) -> str:
+    own = commands.spineboard
+    match cause["cause"]:
+        case _ if cause["next"]:
+            return cause["next"][0].lower() + cause["next"][1:].rstrip(".")
+        case "set-up":
+            # Only a trial loads the weights, and so finds all that a job does.
+            check = own("check", "--try", _TRIED_EVENTS)
+            return f"mend what `{check}` finds, on a node like the job's"
+        case "loss limit":
+            shown = own("quarantine", "list", "--signature", cause["signature"] or "")
+            return f"fix the tool (see `{shown}`) or raise `recovery.max_lost_events` in the config"
+        case "crash" if cause["log"]:
+            return f"fix the tool (see `{own('diagnose', cause['log'])}`)"
+        case "crash":
+            return "fix the tool"
+    return _FIRST.get(cause["cause"], "")
+
+
+def _choices(cause: Cause, shared_signature: bool) -> dict[str, str]:
+    """Return the `--config` keys of the run that takes just this cause's files."""
+    choices = {"only": cause["id"] if shared_signature else cause["signature"] or cause["id"]}
+    if cause["cause"] in ("missing input", "stale"):
+        # These leave nothing on record by which a run could find them.
+        names = cause["files"]
+        choices = {"only": json.dumps(names, ensure_ascii=False)} if not names[_MOST_NAMED:] else {}
+    if cause["cause"] == "stale":
+        choices["on_change"] = "redo"
+    elif cause["state"] == "failed" and cause["cause"] == "input":
+        choices["retry_failed"] = "true"
+    return choices
+
+
+def for_stale(commands: Commands) -> str:
+    """Return the instruction for all the stale files."""
+    if not commands.is_campaign:
+        return "undo the change, or run the same command with `--on-change redo`"
+    return f"undo the change, or make them again with `{commands.snakemake(on_change='redo')}`"
+
+
+def advise(causes: Sequence[Cause], commands: Commands, controller: str = "none") -> None:
+    """Fill in each cause's `next` and `command`. `controller` is as in the status."""
+    signatures = Counter(cause["signature"] for cause in causes)
+    for cause in causes:
+        first = _first(cause, commands)
+        if not commands.is_campaign:
+            again = f"{first}, then run the same command" if first else "run the same command"
+            cause["next"] = for_stale(commands) if cause["cause"] == "stale" else again
+            continue
+        shared = signatures[cause["signature"]] > 1
+        command = cause["command"] = commands.snakemake(**_choices(cause, shared))
+        if not first and controller == "running":
+            cause["next"] = "nothing: a run takes them up again by itself"
+        elif not first and controller == "paused":
+            cause["next"] = f"`{commands.spineboard('resume')}`"
+        elif cause["cause"] == "stale":
+            cause["next"] = f"{first} with `{command}`"
+        else:
+            cause["next"] = f"{first}, then `{command}`" if first else f"`{command}`"

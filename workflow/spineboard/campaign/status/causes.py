@@ -1,0 +1,167 @@
+"""Group the files that stopped by why they stopped."""
+
+import re
+from typing import Literal, NamedTuple, TypedDict
+
+from spineboard.campaign import pause
+from spineboard.core.fingerprint import token
+from spineboard.core.records import Stopped
+from spineboard.supervisor.facts import Place
+from spineboard.supervisor.standing import Standing, State
+from spineboard.supervisor.unsaved import caught_up
+
+_BY_BLAME = {
+    "setup": "set-up",
+    "input_file": "input",
+    "node": "node",
+    "storage": "storage",
+    "loss_limit": "loss limit",
+}
+_OUT_OF_TIME = re.compile("time limit|SIGURG")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
+
+
+class Cause(TypedDict):
+    """Files that stopped alike. `waiting` ones need only another run."""
+
+    id: str
+    state: Literal["failed", "waiting"]
+    stage: str
+    cause: str
+    headline: str
+    signature: str | None
+    count: int
+    files: list[str]
+    nodes: dict[str, int]
+    log: str | None
+    # One instruction, and the command in it that runs just these files again.
+    next: str
+    command: str | None
+
+
+class Stale(TypedDict):
+    """One way in which a file's product is not what would be made today."""
+
+    file: str
+    stage: str
+    why: str
+
+
+class Reason(NamedTuple):
+    """Why one file stopped. `remedy` is the error's own advice, where that says more than ours."""
+
+    stage: str
+    cause: str
+    headline: str
+    # What files that stopped alike have in common.
+    key: str = ""
+    signature: str | None = None
+    remedy: str = ""
+
+    @property
+    def id(self) -> str:
+        """A name for the group, which stays the same from run to run."""
+        return token("k", f"{self.stage} {self.cause} {self.key}")
+
+
+def _cause(stopped: Stopped) -> str:
+    if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
+        return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
+    if stopped.get("lacks_escort"):
+        return "no good event"
+    if stopped["blame"] == "scheduler":
+        if pause.WHY in stopped["message"]:
+            return "paused"
+        return "time" if _OUT_OF_TIME.search(stopped["message"]) else "asked to stop"
+    return _BY_BLAME.get(stopped["blame"], "crash")
+
+
+def _gist(message: str, place: Place) -> str:
+    """Return a message without what differs from file to file."""
+    for own in (place.source, place.output, place.state):
+        message = message.replace(own, "")
+    return re.sub(r"\d+", "", message)
+
+
+def reason(standing: Standing) -> Reason | None:
+    """Say why the last run left the file at this stage, even if that has been mended since."""
+    place, made = standing.place, standing.summary
+    if not made or not (stopped := made["stopped"]):
+        if standing.state is not State.PARTIAL:
+            return None
+        return Reason(place.stage, "killed", "The job ended without warning.")
+    cause, failure = _cause(stopped), stopped["failure"]
+    # A message is the cause, and then the next step.
+    said, *rest = _SENTENCE_END.split(stopped["message"].removeprefix(f"{place.name}: "))
+    if failure:
+        count = f"{said.partition(' (')[0]}: " if cause == "loss limit" else ""
+        signature = failure["signature"]
+        return Reason(place.stage, cause, count + failure["headline"], signature, signature)
+    remedy = "" if "same command" in stopped["message"] else " ".join(rest)
+    return Reason(place.stage, cause, said, _gist(said, place), remedy=remedy)
+
+
+def _group(state: Literal["failed", "waiting"], why: Reason) -> Cause:
+    return Cause(
+        id=why.id,
+        state=state,
+        stage=why.stage,
+        cause=why.cause,
+        headline=why.headline,
+        signature=why.signature,
+        count=0,
+        files=[],
+        nodes={},
+        log=None,
+        next=why.remedy,
+        command=None,
+    )
+
+
+def stale_causes(rows: list[Stale]) -> list[Cause]:
+    """Group stale files by their stage and their reason. `advice.advise` completes them."""
+    groups: dict[str, Cause] = {}
+    for row in rows:
+        why = Reason(row["stage"], "stale", row["why"], row["why"].replace(row["file"], ""))
+        group = groups.setdefault(why.id, _group("waiting", why))
+        group["count"] += 1
+        group["files"].append(row["file"])
+    return list(groups.values())
+
+
+class Causes:
+    """Add the files one by one. `advice.advise` completes the groups."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, Reason], Cause] = {}
+
+    def _join(self, name: str, state: Literal["failed", "waiting"], why: Reason) -> Cause:
+        key = state, why._replace(headline="", remedy="")
+        if key not in self._groups:
+            self._groups[key] = _group(state, why)
+        self._groups[key]["count"] += 1
+        self._groups[key]["files"].append(name)
+        return self._groups[key]
+
+    def add_missing(self, standing: Standing) -> None:
+        """Add a file whose input is gone."""
+        place = standing.place
+        why = Reason(place.stage, "missing input", f"{standing.missing_input} does not exist.")
+        self._join(place.name, "failed", why)
+
+    def add(self, standing: Standing) -> None:
+        """Add an unfinished file that no process holds, if a run has left it so."""
+        made, why = standing.summary, reason(standing)
+        if not made or not why or standing.state in (State.MISSING, State.FOREIGN):
+            return
+        failed = standing.state is State.FAILED
+        group = self._join(standing.place.name, "failed" if failed else "waiting", why)
+        last = made["stopped"] or next(reversed(caught_up(standing.place, made)["attempts"]), None)
+        if last and last["node"]:
+            group["nodes"][last["node"]] = group["nodes"].get(last["node"], 0) + 1
+        if last and last["log"] and not group["log"]:
+            group["log"] = f"{standing.place.state}/{last['log']}"
+
+    def groups(self) -> list[Cause]:
+        """Return the failed groups first, and the largest first among them."""
+        return sorted(self._groups.values(), key=lambda g: (g["state"], -g["count"]))

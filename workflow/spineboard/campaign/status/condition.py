@@ -1,0 +1,141 @@
+"""Whether a campaign is going, and if not why, and what mends it. It is pure."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypedDict
+
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.pause import Mark
+from spineboard.campaign.runs import RunRecord, Seen
+from spineboard.campaign.status import advice
+from spineboard.campaign.status.counts import Counts, exit_status, has_no_inputs
+from spineboard.core import words
+
+State = Literal["running", "queued", "paused", "stopped", "finished"]
+Controller = Literal["running", "paused", "none"]
+
+_LONGEST = 200
+
+
+class Job(TypedDict):
+    """A job that is running or queued. `id` is Slurm's, and `seconds` its time so far."""
+
+    id: str | None
+    stage: str
+    state: Literal["running", "queued"]
+    nodes: int
+    seconds: float | None
+
+
+class Condition(NamedTuple):
+    """`next` is the command that moves it on, if a person has to act."""
+
+    state: State
+    headline: str
+    because: str | None = None
+    next: str | None = None
+
+
+def _short(text: str) -> str:
+    line = text.strip().partition("\n")[0].rstrip(".")
+    return line if len(line) <= _LONGEST else f"{line[: _LONGEST - 3]}..."
+
+
+def finished(counts: Counts) -> Condition | None:
+    """Describe a campaign that has nothing left to do."""
+    if exit_status(counts):
+        return None
+    lost = counts["events"]["quarantined"]
+    losses = f"{words.count(lost, 'event')} quarantined" if lost else "no event lost"
+    return Condition("finished", f"Finished: {words.count(counts['total'], 'file')}, {losses}.")
+
+
+def paused(mark: Mark | None, jobs: Sequence[Job], commands: Commands) -> Condition:
+    """Describe a paused campaign."""
+    by = f" by {mark['user']} at {words.moment(mark['time'])}" if mark else ""
+    ending = f", and {words.count(len(jobs), 'job')} still ending" if jobs else ""
+    resume = commands.spineboard("resume")
+    return Condition("paused", f"Paused{by}{ending}. Next: `{resume}`", f"paused{by}", resume)
+
+
+def going(
+    counts: Counts, jobs: Sequence[Job], steered: bool, left: float | None, commands: Commands
+) -> Condition | None:
+    """Describe a campaign that has a job, a running file or a controller."""
+    running = [job for job in jobs if job["state"] == "running"]
+    files, queued = counts["files"], len(jobs) - len(running)
+    done = f"{files['complete'] + files['with_losses']:,} of {words.count(counts['total'], 'file')}"
+    state: State = "running" if running or files["running"] else "queued"
+    if state == "running":
+        facts = [f"{done} finished", *([words.count(len(running), "job")] if running else [])]
+        facts += [f"{queued:,} more queued"] if queued else []
+        facts += [f"about {words.duration(left)} left"] if left else []
+    elif queued:
+        facts = [f"{words.count(queued, 'job')} waiting for nodes", f"{done} finished"]
+    elif steered:
+        facts = ["the controller is preparing jobs", f"{done} finished"]
+    else:
+        return None
+    line = f"{state.capitalize()}: {', '.join(facts)}."
+    if failed := files["failed"]:
+        line += f" {words.count(failed, 'file')} failed."
+    if steered or not jobs or not commands.is_campaign:
+        return Condition(state, line)
+    start = commands.snakemake()
+    return Condition(
+        state, f"{line} No controller is left to submit more. Next: `{start}`", None, start
+    )
+
+
+def _of_the_run(last: RunRecord) -> str | None:
+    """Return why the last run ended, where that says more than the files do."""
+    match last["outcome"]:
+        case None:
+            return f"its controller on {last['node']} was killed"
+        case "refused":
+            return f"it refused to start at {words.moment(last['began'])}: {last['why']}"
+        case "interrupted":
+            return "its controller was interrupted"
+        case "paused":
+            return "it was paused, and has not been started since it was resumed"
+    return last["brake"] and f"the brake tripped: {last['brake'].partition(', so')[0]}"
+
+
+def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Condition:
+    """Describe a campaign that is unfinished, with nothing going on."""
+    last = runs[-1].record if runs else None
+    of_run, start = last and _of_the_run(last), commands.snakemake()
+    failed = [cause for cause in counts["causes"] if cause["state"] == "failed"]
+    command, step = start, f"`{start}`"
+    if has_no_inputs(counts):
+        because, step = "no file matches `inputs`", f"mend that in the config, then {step}"
+    elif counts["stale"]:
+        stale = words.count(counts["of_which"]["stale"], "file")
+        refused = "it refused to start, with " if last and last["outcome"] == "refused" else ""
+        because = f"{refused}{stale} stale: {counts['stale'][0]['why']}"
+        command = commands.snakemake(on_change="redo")
+        step = advice.for_stale(commands)
+    elif last and last["outcome"] == "refused":
+        because, step = of_run or "", f"mend that, then {step}"
+    elif failed and (not of_run or (last and last["outcome"] == "ended")):
+        worst = failed[0]
+        because = of_run or f"{words.count(counts['files']['failed'], 'file')} failed"
+        because += f" ({worst['cause']}: {worst['headline'].rstrip('.')})"
+        step = worst["next"]
+        if worst["command"] and counts["files"]["waiting"]:
+            # The files that were never started are to run too.
+            step = step.replace(worst["command"], start)
+        else:
+            command = worst["command"] or start
+    elif of_run:
+        because = of_run
+    elif last and last["why"]:
+        because = f"a job failed: {last['why']}"
+    elif last and not last["whole"]:
+        because = "the last run was for only some of the files"
+    elif last or counts["causes"] or counts["files"]["waiting"] < counts["total"]:
+        because = f"{words.count(counts['files']['waiting'], 'file')} left, and no controller"
+    else:
+        because = "it has not been started"
+    if not commands.is_campaign:
+        return Condition("stopped", f"Stopped: {_short(because)}.", because)
+    return Condition("stopped", f"Stopped: {_short(because)}. Next: {step}", because, command)

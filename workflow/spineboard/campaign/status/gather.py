@@ -1,0 +1,247 @@
+"""Put the files' counts together with what the controllers and the jobs have said."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypedDict
+
+from spineboard.campaign import activity, orphans, pause, runs
+from spineboard.campaign.activity import Activity, NodeRecord
+from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.layout import Campaign
+from spineboard.campaign.runs import Retired, Submitted
+from spineboard.campaign.status import advice, condition, cost, counts
+from spineboard.campaign.status.condition import Controller, Job, State
+from spineboard.campaign.status.cost import Cost
+from spineboard.campaign.status.counts import Counts, StageTally
+from spineboard.campaign.subject import Subject
+from spineboard.config import OnChange
+from spineboard.core.vocabulary import Unit
+
+# A view that stays open asks Slurm no more often than this.
+_ASK_SECONDS = 180
+
+
+class StageProgress(TypedDict):
+    """The files that need nothing more of a stage, and the events that it wrote for them."""
+
+    done: int
+    total: int
+    events: int
+    events_per_second: float | None
+
+
+class Running(TypedDict):
+    """A file in a slot. `done` of its `entries` are settled, as of its job's last word."""
+
+    file: str
+    stage: str
+    job: str | None
+    node: str
+    gpu: str | None
+    done: int
+    entries: int | None
+    recovering: bool
+
+
+class Status(Counts):
+    """docs/reference.md describes each field."""
+
+    state: State
+    headline: str
+    stopped_because: str | None
+    next: str | None
+    stale_next: str | None
+    controller: Controller
+    excluded: int
+    stages: dict[str, StageProgress]
+    events_per_second: float | None
+    seconds_left: float | None
+    cost: Cost
+    jobs: list[Job]
+    running: list[Running]
+    retired: list[Retired]
+    warnings: list[str]
+
+
+def _jobs(live: Sequence[NodeRecord], submitted: Iterable[Submitted], ended: set[str]) -> list[Job]:
+    """A job's own word is newer than the controller's, which asks Slurm only now and then."""
+    jobs: dict[object, Job] = {}
+    for node in live:
+        jobs[node["job"] or id(node)] = Job(
+            id=node["job"],
+            stage=node["stage"],
+            state="running",
+            nodes=node["nodes"],
+            seconds=round(time.time() - node["began"], 1),
+        )
+    for job in submitted:
+        if job["id"] not in jobs and job["id"] not in ended:
+            jobs[job["id"]] = Job(
+                id=job["id"],
+                stage=job["stage"],
+                state="running" if job["running"] else "queued",
+                nodes=job["nodes"],
+                seconds=None,
+            )
+    return list(jobs.values())
+
+
+def _running(live: Sequence[NodeRecord]) -> list[Running]:
+    return [
+        Running(
+            file=file["file"],
+            stage=node["stage"],
+            job=node["job"],
+            node=node["node"],
+            gpu=file["gpu"],
+            done=file["done"],
+            entries=file["entries"],
+            recovering=file["recovering"],
+        )
+        for node in live
+        for file in node["running"]
+    ]
+
+
+def _marks(records: Iterable[NodeRecord]) -> dict[str, list[float]]:
+    """Return, by stage, the jobs' own running totals for files that they have left."""
+    marks: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+    for node in records:
+        mark = marks[node["stage"]]
+        mark[0] += node["finished"]
+        mark[1] += node["begun"]
+        mark[2] += node["size"]
+        mark[3] += node["events"]
+        for file in node["running"]:
+            mark[2] -= file["size"] * file["done"] / (file["entries"] or 1)
+            mark[3] -= file["done"]
+    return marks
+
+
+class Observer:
+    """`count` reads every file's state. `status` reads only what the jobs have said since."""
+
+    def __init__(self, subject: Subject, anywhere: bool = False) -> None:
+        self._subject, self._anywhere, self._activity = subject, anywhere, Activity(subject)
+        self._orphans: tuple[float, object, list[Submitted] | None] | None = None
+
+    def count(self, files_found: Iterable[Assessment], subject: Subject | None = None) -> None:
+        """Count the files, perhaps of a newer listing of the same campaign."""
+        self._subject = subject = subject or self._subject
+        excluded = {file.path for file in subject.excluded()}
+
+        def each() -> Iterable[Assessment]:
+            for found in files_found:
+                # One that was finished before it was excluded stays in the account.
+                excluded.discard(found.file.path)
+                yield found
+
+        self._counts, self._tallies = counts.count(subject.stages, each())
+        self._excluded, self._records = len(excluded), self._activity.read()
+        self._marks, self._fresh = _marks(self._records), True
+
+    def _tallies_now(self) -> dict[str, StageTally]:
+        marks, tallies = _marks(self._records), {}
+        for stage, tally in self._tallies.items():
+            pairs = zip(marks[stage], self._marks[stage], strict=True)
+            finished, begun, size, events = (now - then for now, then in pairs)
+            tallies[stage] = replace(
+                tally,
+                done=min(self._counts["total"], tally.done + int(finished)),
+                events=tally.events + max(0, int(events)),
+                settled=tally.settled + int(events),
+                to_begin=max(0, tally.to_begin - int(begun)),
+                size_left=max(0, tally.size_left - size),
+            )
+        return tallies
+
+    def _left_in_the_queue(self, seen: Sequence[runs.Seen]) -> list[Submitted] | None:
+        known = [record["jobs"] for record, alive in seen if not alive]
+        asked, about, _ = self._orphans or (0, None, None)
+        if about != known or time.time() - asked > _ASK_SECONDS:
+            self._orphans = time.time(), known, orphans.in_queue(seen)
+        assert self._orphans
+        return self._orphans[2]
+
+    def status(self) -> Status:
+        """Return the status, ready for JSON."""
+        if not self._fresh:
+            self._records = self._activity.read()
+        self._fresh = False
+        subject, counted, tallies = self._subject, self._counts, self._tallies_now()
+        commands, seen = Commands(subject, self._anywhere), runs.read(subject)
+        is_paused, steering = pause.is_paused(subject), [run for run, alive in seen if alive]
+        controller: Controller = "paused" if is_paused else "running" if steering else "none"
+        counted = counted | {"causes": [copy.copy(cause) for cause in counted["causes"]]}
+        advice.advise(counted["causes"], commands, controller)
+
+        live = list(filter(activity.is_alive, self._records))
+        spent = cost.spending(self._records, set(map(id, live)))
+        costs, seconds_left = cost.total(spent, tallies)
+        finished = condition.finished(counted)
+        left = [] if finished else self._left_in_the_queue(seen)
+        submitted = [*(job for run in steering for job in run["jobs"]), *(left or ())]
+        jobs = _jobs(live, submitted, {node["job"] or "" for node in self._records})
+        found = (
+            finished
+            or (condition.paused(pause.mark(subject), jobs, commands) if is_paused else None)
+            or condition.going(counted, jobs, bool(steering), seconds_left, commands)
+            or condition.stopped(counted, seen, commands)
+        )
+        counting = {stage for stage, kind in subject.kinds.items() if kind.unit is not Unit.FILE}
+        rates = {
+            stage: round(sum(node["events_per_second"] for node in each.live), 2)
+            for stage, each in spent.items()
+            if each.live and stage in counting
+        }
+        stages = {
+            stage: StageProgress(
+                done=tally.done,
+                total=counted["total"],
+                events=tally.events if stage in counting else 0,
+                events_per_second=rates.get(stage),
+            )
+            for stage, tally in tallies.items()
+        }
+        unused = sorted(subject.exclusions.unused) if isinstance(subject, Campaign) else []
+        warnings = [f"`exclude` has '{text}', which matches no input" for text in unused]
+        if left is None:
+            warnings.append(
+                "Slurm did not answer, so a killed controller's queued jobs are not shown"
+            )
+        retired = {(each["node"], each["gpu"]): each for run, _ in seen for each in run["retired"]}
+        return Status(
+            **counted,
+            state=found.state,
+            headline=found.headline,
+            stopped_because=found.because,
+            next=found.next,
+            stale_next=advice.for_stale(commands) if counted["stale"] else None,
+            controller=controller,
+            excluded=self._excluded,
+            stages=stages,
+            # The furthest stage that is at work sets the pace of the campaign.
+            events_per_second=next((rates[s] for s in reversed(stages) if rates.get(s)), None),
+            seconds_left=None if found.state in ("paused", "stopped") else seconds_left,
+            cost=costs,
+            jobs=jobs,
+            running=_running(live),
+            retired=list(retired.values()),
+            warnings=warnings,
+        )
+
+
+def collect(
+    subject: Subject,
+    on_change: OnChange | None = None,
+    files_found: Iterable[Assessment] | None = None,
+    anywhere: bool = False,
+) -> Status:
+    """Return the status. With `anywhere`, its commands first go to the campaign's folder."""
+    observer = Observer(subject, anywhere)
+    observer.count(assessments(subject, on_change) if files_found is None else files_found)
+    return observer.status()

@@ -1,0 +1,217 @@
+"""One file's whole story, across its stages."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from spineboard.campaign.assess import Assessment, Progress, look, look_at_archived
+from spineboard.campaign.inputs import File
+from spineboard.campaign.status import gather, text
+from spineboard.campaign.status.causes import Cause
+from spineboard.campaign.status.counts import FORMAT, exit_status
+from spineboard.campaign.subject import Subject
+from spineboard.core import words
+from spineboard.core.messages import printable
+from spineboard.core.vocabulary import Unit
+from spineboard.stage.attempt import last_sign_of_life
+from spineboard.store import lease
+from spineboard.supervisor.standing import Standing
+from spineboard.supervisor.unsaved import caught_up
+
+Outcome = Literal["running", "ended", "failed", "killed"]
+
+
+class Try(TypedDict):
+    """An attempt. A killed one's `seconds` run up to its last sign of life."""
+
+    number: int
+    started: float
+    seconds: float
+    node: str
+    gpu: str | None
+    why: str
+    written: int
+    outcome: Outcome
+    headline: str | None
+    entries: list[int]
+    log: str
+
+
+class Lost(TypedDict):
+    """An event that is, or once was, quarantined."""
+
+    id: str
+    entry: int
+    headline: str
+
+
+class Chapter(TypedDict):
+    """The file at one stage."""
+
+    stage: str
+    standing: str
+    changes: list[str]
+    output: str
+    # None at a stage that takes whole files, and before the tool has opened the file.
+    entries: int | None
+    written: int
+    dropped: int
+    quarantined: list[Lost]
+    folded_back: list[Lost]
+    adopted: bool
+    attempts: list[Try]
+    running: gather.Running | None
+
+
+class Story(TypedDict):
+    """`state` is how `status` counts the file, and `stage` the one that it has reached."""
+
+    format: int
+    name: str
+    source: str
+    state: Progress
+    stage: str
+    stages: list[Chapter]
+    cause: Cause | None
+    next: str | None
+
+
+def attempts(standing: Standing) -> list[Try]:
+    """Return every attempt at one stage. The summary lags behind while one is going on."""
+    place, made = standing.place, standing.summary
+    known = made["attempts"] if made else []
+    # During a retry, the summary still calls the file complete.
+    now = caught_up(place, place.blank())["attempts"]
+    known = max(now, known, key=len)
+    held, tries = lease.is_held(place.state), []
+    for each in known:
+        ended, failure = each["ended"], each["failure"]
+        outcome: Outcome = "failed" if failure else "killed" if each.get("killed") else "ended"
+        if ended is None:
+            outcome = "running" if held else "killed"
+            ended = last_sign_of_life(Path(place.state), each["number"], each["started"])
+        tries.append(
+            Try(
+                number=each["number"],
+                started=each["started"],
+                seconds=round(ended - each["started"], 3),
+                node=each["node"],
+                gpu=each["gpu"],
+                why=each["why"],
+                written=each["written"],
+                outcome=outcome,
+                headline=failure["headline"] if failure else None,
+                entries=each["in_flight"]["entries"] if each["in_flight"] else [],
+                log=f"{place.state}/{each['log']}",
+            )
+        )
+    return tries
+
+
+def _chapter(standing: Standing, running: list[gather.Running]) -> Chapter:
+    place = standing.place
+    made = caught_up(place, standing.summary) if standing.summary else place.blank()
+    lost = {
+        key: [Lost(id=e["id"], entry=e["entry"], headline=e["headline"]) for e in events]
+        for key, events in (("now", made["quarantined"]), ("once", made["folded_back"]))
+    }
+    here = (each for each in running if (each["file"], each["stage"]) == (place.name, place.stage))
+    return Chapter(
+        stage=place.stage,
+        standing=standing.state.value,
+        changes=[change.text for change in standing.changes],
+        output=place.output,
+        entries=None if place.unit is Unit.FILE else made["entries"],
+        written=made["written"],
+        dropped=len(made["dropped"]),
+        quarantined=lost["now"],
+        folded_back=lost["once"],
+        adopted=made["adopted"],
+        attempts=attempts(standing),
+        running=next(here, None),
+    )
+
+
+def assess(subject: Subject, file: File) -> Assessment:
+    """Look at one file, which may be archived."""
+    today = subject.settings_today()
+    archived = look_at_archived(subject, file, today) if file in subject.archived() else None
+    return archived or look(subject, file, today)
+
+
+def collect(subject: Subject, file: File) -> tuple[Story, int]:
+    """Return the story, and the exit status that a campaign of this one file would have."""
+    found = assess(subject, file)
+    status, (state, reached) = gather.collect(subject, files_found=[found]), found.progress()
+    cause = next(iter(status["causes"]), None)
+    step = cause["next"] if cause else status["stale_next"]
+    if not step and state == "waiting" and status["controller"] != "running":
+        step = status["next"] and f"`{status['next']}`"
+    story = Story(
+        format=FORMAT,
+        name=found.name,
+        source=found.chain[0].place.source,
+        state=state,
+        stage=reached.place.stage,
+        stages=[_chapter(each, status["running"]) for each in found.chain],
+        cause=cause,
+        next=step,
+    )
+    done = state in ("complete", "with_losses")
+    return story, 0 if done else exit_status(status)
+
+
+def describe_attempt(attempt: Try, timed: bool = True) -> str:
+    """Say when and where an attempt ran."""
+    where = attempt["node"] + (f" GPU {attempt['gpu']}" if attempt["gpu"] else "")
+    took = f"{words.duration(attempt['seconds'])} " if timed else ""
+    return f"attempt {attempt['number']}, {words.moment(attempt['started'])}, {took}on {where}"
+
+
+def _ending(attempt: Try, counts_events: bool) -> str:
+    wrote = f"wrote {attempt['written']:,}" if counts_events else "ran"
+    match attempt["outcome"]:
+        case "failed":
+            on = f" on entries {words.spans(attempt['entries'])}" if attempt["entries"] else ""
+            return f"{wrote}, then failed{on}: {attempt['headline']}"
+        case "killed":
+            return f"{wrote}, then its job ended without warning"
+        case "running":
+            return "going on"
+    return wrote
+
+
+def _lines(chapter: Chapter) -> Iterator[str]:
+    standing = {"current": "finished", "partial": "partly done", "missing": "no product"}.get(
+        chapter["standing"], chapter["standing"]
+    )
+    if running := chapter["running"]:
+        standing = f"running, {text.file_facts(running)}"
+    yield f"{chapter['stage']}: {standing}{' (adopted)' if chapter['adopted'] else ''}"
+    yield from (f"  but {change}" for change in chapter["changes"])
+    yield f"  output   {chapter['output']}"
+    if chapter["entries"] is not None and not running:
+        lost = len(chapter["quarantined"])
+        counts = f"{chapter['written']:,} written, {chapter['dropped']:,} dropped"
+        yield f"  entries  {chapter['entries']:,}: {counts}, {lost:,} quarantined"
+    for attempt in chapter["attempts"]:
+        ending = _ending(attempt, chapter["entries"] is not None)
+        yield f"  {describe_attempt(attempt)} ({attempt['why']}): {ending}"
+    for event in chapter["quarantined"]:
+        yield f"  entry {event['entry']} is quarantined: `spineboard quarantine show {event['id']}`"
+    for event in chapter["folded_back"]:
+        yield f"  entry {event['entry']} was quarantined as {event['id']}, and is folded back"
+
+
+def render(story: Story) -> str:
+    """Return the story as lines of plain text."""
+    state = story["state"].replace("with_losses", "complete, with losses")
+    at = "" if state.startswith("complete") else f" at {story['stage']}"
+    lines = [f"{story['name']}: {state}{at}", f"  input    {story['source']}"]
+    for chapter in story["stages"]:
+        lines += ["", *_lines(chapter)]
+    if cause := story["cause"]:
+        lines += ["", f"why:   {cause['cause']}: {cause['headline']}"]
+    if story["next"]:
+        lines += [*([] if cause else [""]), f"next:  {story['next']}"]
+    return "\n".join(map(printable, lines))

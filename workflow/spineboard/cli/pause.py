@@ -1,0 +1,40 @@
+"""Pause the campaign. Running jobs commit their work and end, and queued ones are cancelled.
+
+Nothing starts, from scrontab or by hand, until `spineboard resume`. Nothing is lost.
+Run it in the campaign's folder, on any node.
+"""
+
+import argparse
+
+from spineboard.campaign import activity, orphans, pause, runs
+from spineboard.campaign.layout import Campaign
+from spineboard.core import words
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    campaign = Campaign.load()
+    seen = runs.read(campaign)
+    if pause.is_paused(campaign):
+        print("The campaign was paused already.")
+    else:
+        pause.pause(campaign)
+        print("Paused.")
+    live = filter(activity.is_alive, activity.Activity(campaign).read())
+    if running := {node["job"] or node["pid"] for node in live}:
+        print(
+            f"{words.count(len(running), 'running job')} will commit and end within a batch or so."
+        )
+    if any(alive for _, alive in seen):
+        print("The controller will cancel its queued jobs, and exit.")
+    left = orphans.in_queue(seen)
+    queued = [job for job in left or () if not job["running"]]
+    if left is None or (queued and not orphans.cancel_pending(queued)):
+        print("Slurm did not answer. Any job that a killed controller left will end as it starts.")
+    elif queued:
+        print(f"Cancelled {words.count(len(queued), 'queued job')} of a killed controller.")
+    print("Nothing starts until `spineboard resume`.")
+    return 0

@@ -1,0 +1,25 @@
+"""End a pause. It starts nothing itself: scrontab's next start continues, or you can.
+
+Run it in the campaign's folder.
+"""
+
+import argparse
+
+from spineboard.campaign import pause
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.layout import Campaign
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    campaign = Campaign.load()
+    if not pause.is_paused(campaign):
+        print("The campaign is not paused. `spineboard status` says how it stands.")
+        return 0
+    pause.resume(campaign)
+    print("Resumed. If scrontab runs this campaign, its next start continues. To continue now:")
+    print(f"  {Commands(campaign).snakemake()}")
+    return 0

@@ -1,0 +1,101 @@
+"""A node's sign of life: it writes what it is doing, and notices when the campaign is paused."""
+
+import contextlib
+import os
+import secrets
+import socket
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from spineboard.campaign import activity, pause, prices
+from spineboard.core.node import node_name
+from spineboard.jobs import spread
+from spineboard.jobs.run import Run
+from spineboard.store import stored
+from spineboard.supervisor import signals
+from spineboard.supervisor.meter import Meter
+
+# The time between two writes grows with the job's age, within these bounds.
+_SHARE, _MOST_SECONDS = 1 / 30, 10.0
+# The rate of events is taken over this many writes.
+_WINDOW = 12
+
+
+class Pulse:
+    """Use it in a `with` block. A write that fails costs the job nothing."""
+
+    def __init__(self, run: Run, stage: str, cpus: int, stop: signals.StopRequest) -> None:
+        self._run, self._stage, self._cpus, self._stop = run, stage, cpus, stop
+        # Our job script sets this. Without it, any Slurm job around us is not ours to pay for.
+        submitted = signals.epoch("SPINEBOARD_BEGAN")
+        self._job = os.environ.get("SLURM_JOB_ID") if submitted else None
+        self._began = psutil.Process().create_time()
+        if submitted:
+            self._began = signals.epoch("SLURM_JOB_START_TIME") or submitted
+        self._deadline = signals.deadline() if submitted else None
+        self.meter, self.gpus = Meter(self._began), 0
+        name = f"{stage}-{self._job or 'local'}-{secrets.token_hex(4)}.json"
+        self._path = Path(activity.folder(run.subject), name)
+        self._counts: deque[tuple[float, int]] = deque(maxlen=_WINDOW)
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._heed_pause()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+        self._write(ended=True)
+
+    def _heed_pause(self) -> None:
+        # A retry is somebody's own request, and is for a few events.
+        if self._run.retry is None and pause.is_paused(self._run.subject):
+            self._stop.ask(pause.WHY)
+
+    def _beat(self) -> None:
+        due = 0.0
+        while True:
+            if (now := time.time()) >= due:
+                self._write(ended=False)
+                due = now + min(_SHARE * (now - self._began), _MOST_SECONDS)
+            if self._over.wait(pause.LOOK_SECONDS):
+                return
+            self._heed_pause()
+
+    def _write(self, ended: bool) -> None:
+        reading, now = self.meter.read(), time.time()
+        self._counts.append((now, reading["events"]))
+        then, before = self._counts[0]
+        nodes = spread.nodes() if self._job else 1
+        qos = os.environ.get("SLURM_JOB_QOS") if self._job else None
+        price = prices.price(qos, nodes, self._cpus, self.gpus)
+        record = activity.NodeRecord(
+            **reading,
+            format=stored.FORMAT,
+            run=self._run.folder.name,
+            stage=self._stage,
+            job=self._job,
+            nodes=nodes,
+            node=node_name(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            gpus=self.gpus,
+            qos=qos,
+            rate=price.rate,
+            least_seconds=price.least_seconds,
+            began=self._began,
+            deadline=self._deadline,
+            seen=now,
+            ended=ended,
+            events_per_second=max(0, reading["events"] - before) / max(now - then, 1),
+        )
+        with contextlib.suppress(OSError):
+            stored.save(self._path, record)

@@ -1,0 +1,77 @@
+"""Narrow a run to some of the campaign's files."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from spineboard.campaign import names
+from spineboard.campaign.assess import look
+from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign.status.causes import reason
+from spineboard.core import words
+from spineboard.core.errors import SetupError
+from spineboard.workflow.plan import Work
+
+
+def unfinished(work: Work) -> set[File]:
+    """Return every file that the work is about."""
+    return {*work.held, *work.to_check}.union(*work.files.values())
+
+
+def named(campaign: Campaign, work: Work, texts: Sequence[str]) -> set[File]:
+    """Return the files that `only` names, or that stopped for a cause that it names."""
+    patterns = names.Patterns(texts, campaign.folder)
+    chosen = set(names.matching(campaign, patterns))
+    others, unused = set(patterns.unused), set(patterns.unused)
+    for file in unfinished(work) if others else ():
+        for why in filter(None, map(reason, look(campaign, file, {}).chain)):
+            if keys := others & {why.id, why.signature}:
+                chosen.add(file)
+                unused -= keys
+    for text in sorted(unused):
+        try:
+            chosen.add(names.find(campaign, text))
+        except SetupError as error:
+            raise SetupError(
+                f"--config only: {error} Nor has any unfinished file stopped for such a cause: "
+                "`spineboard status` lists the causes."
+            ) from None
+    return chosen
+
+
+def of_targets(campaign: Campaign, targets: Collection[str]) -> set[File] | None:
+    """Return the files whose products are asked for, unless anything else is asked for too."""
+    paths = set(map(os.path.abspath, targets))
+    # A rule's name is an identifier.
+    if not paths or any(str(target).isidentifier() for target in targets):
+        return None
+    owners = {
+        place.output: file
+        for file in campaign.files()
+        for place in campaign.places(file)
+        if place.output in paths
+    }
+    return set(owners.values()) if len(owners) == len(paths) else None
+
+
+def narrowed(work: Work, chosen: Collection[File]) -> Work:
+    """Return the part of the work that is for these files."""
+    return replace(
+        work,
+        files={stage: [f for f in files if f in chosen] for stage, files in work.files.items()},
+        to_check=[file for file in work.to_check if file in chosen],
+        held=[file for file in work.held if file in chosen],
+        sizes={file: size for file, size in work.sizes.items() if file in chosen},
+    )
+
+
+def describe(work: Work, total: int) -> str:
+    """Say how many files a run will do."""
+    running = set().union(*work.files.values())
+    stages = ", ".join(f"{len(files):,} to {stage}" for stage, files in work.files.items() if files)
+    text = f"{len(running):,} of {words.count(total, 'file')} to do{stages and f': {stages}'}."
+    if work.to_check:
+        text += f" {words.count(len(work.to_check), 'existing output')} to check."
+    if held := len(set(work.held) - running):
+        text += f" {words.count(held, 'file')} cannot run: see `spineboard status`."
+    return text
