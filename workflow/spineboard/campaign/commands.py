@@ -13,6 +13,7 @@ from spineboard.campaign.subject import Subject
 from spineboard.store import stored
 
 _PROFILE = "nersc"
+_TAKE_STATE = ("status", "log", "verify", "quarantine", "report")
 
 
 class Launch(TypedDict):
@@ -45,7 +46,8 @@ class Commands:
         self._subject = subject
         # Files that were run one by one have no campaign for Snakemake to run.
         self.is_campaign = not isinstance(subject, BareState)
-        self._lead = f"cd {shlex.quote(str(subject.folder))} && " if anywhere else ""
+        goes = anywhere and self.is_campaign
+        self.lead = f"cd {shlex.quote(str(subject.folder))} && " if goes else ""
 
     @cached_property
     def _launch(self) -> Launch:
@@ -69,10 +71,12 @@ class Commands:
         """Return the command that runs the campaign, with these keys set for the one run."""
         given = [*self._launch["config"], *(f"{key}={value}" for key, value in config.items())]
         settings = ["--config", *given] if given else []
-        return self._lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
+        return self.lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
 
     def spineboard(self, *words: str) -> str:
         """Return one of our own commands. A retry gets the profile, since it runs the tools."""
-        if words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
+        if not self.is_campaign and words[0] in _TAKE_STATE:
+            words += ("--state", str(self._subject.state_root))
+        elif words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
             words += ("--profile", self.profile)
-        return self._lead + shlex.join(["spineboard", *words])
+        return self.lead + shlex.join(["spineboard", *words])

@@ -26,6 +26,8 @@ def _first(cause: Cause, commands: Commands) -> str:
     match cause["cause"]:
         case _ if cause["next"]:
             return cause["next"][0].lower() + cause["next"][1:].rstrip(".")
+        case "set-up" if not commands.is_campaign:
+            return "mend the set-up"
         case "set-up":
             # Only a trial loads the weights, and so finds all that a job does.
             check = own("check", "--try", _TRIED_EVENTS)

@@ -10,13 +10,13 @@ from spineboard.core.messages import printable
 _MOST_SHOWN = 8
 _MOST_STALE = 100
 _MOST_NODES = 5
-_WASTE = {"crashes": "crashes", "redone": "redone work", "idle": "idle slots"}
+WASTE = {"crashes": "crashes", "redone": "redone work", "idle": "idle slots"}
 
 
-def _hours(hours: float) -> str:
+def hours(number: float) -> str:
     """Give three figures, but none beyond a third of a second."""
-    places = sum(hours < limit for limit in (100, 10, 1, 0.1))
-    return f"{hours:,.{places}f}" if hours >= 0.00005 else "0"
+    places = sum(number < limit for limit in (100, 10, 1, 0.1))
+    return f"{number:,.{places}f}" if number >= 0.00005 else "0"
 
 
 def stage_facts(stage: StageProgress) -> str:
@@ -34,17 +34,17 @@ def cost_lines(status: Status) -> list[str]:
     cost = status["cost"]
     if not cost["node_hours"]:
         return []
-    used = f"{_hours(cost['node_hours'])} used"
+    used = f"{hours(cost['node_hours'])} used"
     if cost["gpu_hours"]:
-        used += f" ({_hours(cost['gpu_hours'])} GPU-hours)"
+        used += f" ({hours(cost['gpu_hours'])} GPU-hours)"
     if (forecast := cost["forecast_node_hours"]) is None:
         used += ", and no forecast until every stage has done some work"
     elif forecast > cost["node_hours"]:
-        used += f", about {_hours(forecast)} in the end"
+        used += f", about {hours(forecast)} in the end"
     if not cost["complete"]:
         used += "; some earlier jobs left no record"
-    parts = ", ".join(f"{_hours(cost['wasted'][key])} {name}" for key, name in _WASTE.items())
-    return [f"{'Node-hours':15}{used}", f"{'  wasted':15}{_hours(cost['wasted_hours'])} ({parts})"]
+    parts = ", ".join(f"{hours(cost['wasted'][key])} {name}" for key, name in WASTE.items())
+    return [f"{'Node-hours':15}{used}", f"{'  wasted':15}{hours(cost['wasted_hours'])} ({parts})"]
 
 
 def count_lines(status: Status) -> list[str]:
