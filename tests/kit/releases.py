@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 from kit.compare import differences
+from kit.csv_files import ana_files, clean_ana_files, logged_entries
 from kit.faults import ONE_THREAD
 from spineboard.config import Spine
 from spineboard.core.task import standalone
@@ -48,6 +49,8 @@ def write_config(folder, release):
     """Return the config, and the files that it includes."""
     stored = ["run_info", "trigger", "sum", "points", "reco_particles", "reco_interactions"]
     loader = {"batch_size": 4, "shuffle": False, "num_workers": 1, "collate_fn": "all"}
+    save = {"obj_type": "particle", "run_mode": "reco", "match_mode": None}
+    save["particle"] = ["id", "size", "calo_ke"]
     config = {
         "base": {"world_size": 0, "iterations": -1, "seed": 0, "unwrap": True},
         "io": {
@@ -68,6 +71,7 @@ def write_config(folder, release):
             "interactions": True,
         },
         "post": {"calo_ke": {"run_mode": "reco"}},
+        "ana": {"save": save},
     }
     if (release / "spine/geo").is_dir():
         config["geo"] = {"detector": "2x2-single"}
@@ -115,7 +119,7 @@ def run_bare(release, folder, config, source):
 
 
 def recover(release, folder):
-    """Assert that the output is a bare clean run's less the bad event. Return SPINE's version."""
+    """Assert that all files are a bare clean run's less the bad event. Return SPINE's version."""
     config, includes = write_config(folder, release)
     sources = [make_input(folder / "healthy.root", "TT"), make_input(folder / "in.root", PATTERN)]
     clean = run_bare(release, folder, config, sources[1])
@@ -134,7 +138,10 @@ def recover(release, folder):
     assert [event["entry"] for event in result["quarantined"]] == [BAD_ENTRY]
     unlike = differences(task.output, clean, without=[BAD_ENTRY])
     assert not unlike, unlike
+    assert ana_files(task.output) == clean_ana_files(folder / "logs", without=[BAD_ENTRY])
     kept = [entry for entry in range(len(PATTERN)) if entry != BAD_ENTRY]
+    logged = logged_entries(folder / "logs/in_spine_log.csv")
+    assert {0, 4, 6, 8} <= set(logged) and logged == [e for e in kept[:1] + kept[4:] if e in logged]
     stage.validate(task.output, task.source, kept, kept)
     ready = next(record for record in Journal(task.state).records if record["t"] == "ready")
     assert list(ready["includes"]) == list(map(str, includes)), ready["includes"]

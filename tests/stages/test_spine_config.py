@@ -10,6 +10,7 @@ import yaml
 from kit import releases
 from kit.agreement import command
 from kit.compare import differences
+from kit.csv_files import logged_entries
 from kit.spine import SPINE, Rule, clean_run, write_config
 from kit.wrapper import Job
 from spineboard.formats import spine_hdf5
@@ -34,7 +35,7 @@ def test_selection_and_includes_are_honoured_across_a_crash(tmp_path):
     job.run("--log_dir", "my logs")
     assert events_of(job.output) == chosen
     job.assert_equals(clean_run(job.config, job.source, folder / "clean.h5"))
-    assert len(list((folder / "my logs").rglob("*.csv"))) == 2
+    assert logged_entries(folder / "my logs/in_spine_log.csv")[:2] == [0, 3]
 
 
 @pytest.mark.slow
@@ -85,7 +86,6 @@ def test_reader_without_a_loader(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "config", "words"),
     [
-        ([], {"ana": {"save": {"obj_type": "particle"}}}, "`ana` block"),
         ([], {"base.itterations": 1}, "itterations"),
         (["--spine", "no-such-spine"], {}, "no-such-spine"),
         (["--spine", "true"], {}, "before SPINE took any order"),

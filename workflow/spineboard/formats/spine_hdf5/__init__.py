@@ -4,6 +4,7 @@ from spineboard.formats.spine_hdf5.checks import readable_events, verify
 from spineboard.formats.spine_hdf5.content import (
     count_events,
     event_sizes,
+    had_ana,
     read_event,
     read_record,
     read_scalars,
@@ -19,6 +20,7 @@ __all__ = [
     "Slice",
     "count_events",
     "event_sizes",
+    "had_ana",
     "merge",
     "read_event",
     "read_record",

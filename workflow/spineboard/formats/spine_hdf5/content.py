@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import yaml
 
 from spineboard.formats.spine_hdf5.files import editing, reading
 from spineboard.formats.spine_hdf5.tables import (
@@ -58,6 +59,14 @@ def read_record(path: Path) -> dict[str, Any] | None:
     with reading(path) as file:
         text = file["info"].attrs.get(RECORD)
         return None if text is None else dict(json.loads(text))
+
+
+def had_ana(path: Path) -> bool:
+    """Say whether the config that made the file had an `ana` block."""
+    with reading(path) as file:
+        # This loader passes over the tags of Python's types, and gives `null` as text.
+        block = yaml.load(file["info"].attrs["cfg"], yaml.BaseLoader).get("ana")
+    return isinstance(block, dict) and bool(block)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

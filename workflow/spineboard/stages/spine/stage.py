@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.config import PerGpu, Spine
+from spineboard.core import durable
 from spineboard.core.errors import InputError, SetupError, StorageFault
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
@@ -27,10 +28,10 @@ from spineboard.stage.probe import Probe
 from spineboard.stage.process import STOP_SECONDS, Process
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.specimen import Specimen
-from spineboard.stages.spine import probe
+from spineboard.stages.spine import csv_files, probe
 from spineboard.stages.spine.loaded import Loaded
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.shim import protocol
+from spineboard.stages.spine.shim import protocol, rows
 from spineboard.stages.spine.shim.settings import OPERATIONAL
 
 SHIM = Path(protocol.__file__).parent
@@ -40,7 +41,6 @@ GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-_ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
 
 
 class SpineStage(Stage):
@@ -165,9 +165,6 @@ class SpineStage(Stage):
             output=str(task.output),
             stem=str(attempt.folder / attempt.prefix),
             log_dir=task.log_dir and str(task.log_dir),
-            # A log template may give many files one folder.
-            shared_log_dir=task.log is not None,
-            log_subfolder="" if attempt.number == 1 else f"attempt-{attempt.number}",
             resolved_config=str(task.state / RESOLVED_CONFIG),
             checkpoint_seconds=attempt.checkpoint_seconds,
         )
@@ -203,6 +200,9 @@ class SpineStage(Stage):
             usage=attempt.reports_usage,
             threads=[self._threads, threads.variables()] if attempt.reports_usage else None,
         )
+        for step in attempt.steps:
+            if step["t"] == "refused":
+                raise SetupError(f"{self.settings.config}: {step['why']}")
         if ending.failed and self._reused and workers and len(attempt.steps) <= 1:
             self._reuse_has_workers = False
         return ending
@@ -277,6 +277,8 @@ class SpineStage(Stage):
         return SpineSpecimen(self, state, crash, scratch)
 
     def readable(self, part: Path, events: int) -> int:
+        with contextlib.suppress(FileNotFoundError):
+            durable.sync(Path(f"{part}{rows.SUFFIX}"))
         # A torn file can crash or hang libhdf5, so another process reads it.
         argv = [sys.executable, "-m", "spineboard.formats.spine_hdf5", str(part), str(events)]
         try:
@@ -310,9 +312,33 @@ class SpineStage(Stage):
 
         try:
             # Only a whole input is ever renumbered, so its positions are its entries.
-            for key in _ENTRY_KEYS:
+            for key in csv_files.ENTRY_KEYS:
                 if spine_hdf5.read_scalars(path, key) is not None:
                     spine_hdf5.write_scalars(path, key, positions)
+        except spine_hdf5.Damaged as error:
+            raise BadPart(str(error)) from None
+
+    def can_extend(self, task: Task, renumbered: bool) -> bool:
+        from spineboard.formats import spine_hdf5
+
+        try:
+            return csv_files.can_extend(task, renumbered)
+        except (spine_hdf5.Damaged, FileNotFoundError):
+            return False
+
+    def companions(
+        self,
+        task: Task,
+        pieces: Sequence[Piece],
+        product: Path,
+        *,
+        renumbered: Sequence[int] | None,
+        may_grow: bool,
+    ) -> dict[str, Path]:
+        from spineboard.formats import spine_hdf5
+
+        try:
+            return csv_files.Joiner(task, pieces, self.base).write(product, renumbered, may_grow)
         except spine_hdf5.Damaged as error:
             raise BadPart(str(error)) from None
 

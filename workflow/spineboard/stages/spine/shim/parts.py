@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import h5py
 
-from . import releases
+from . import releases, rows
 from .widening import widened
 
 
@@ -40,8 +40,8 @@ class PartWriter:
         """Of the next batch's `size` events, the first `keep` are to be written."""
         self._keep, self._size = keep, size
 
-    def confirm(self) -> None:
-        """Raise unless the part has grown by just the events that were expected."""
+    def confirm(self, heading: dict[str, Any], events: list[dict[str, Any]]) -> None:
+        """Raise unless the part has grown by just the expected events. Store their CSV rows."""
         if not self._keep:
             return
         grown = 0
@@ -50,6 +50,9 @@ class PartWriter:
                 grown = len(file["events"]) - self._events
         if grown != self._keep:
             raise RuntimeError(f"SPINE wrote {grown} events of a batch of {self._keep}")
+        first = [] if self._events else [dict(format=rows.FORMAT, **heading)]
+        with open(self.path + rows.SUFFIX, "ab") as stream:
+            stream.writelines(map(rows.encode, first + events))
         self._events += grown
 
     def _open(self) -> None:
@@ -96,6 +99,7 @@ class PartWriter:
         releases.close_writer(self._writer)
         self._writer = None
         _sync(self.path)
+        _sync(self.path + rows.SUFFIX)
         with contextlib.suppress(OSError):  # some file systems cannot sync a folder
             _sync(os.path.dirname(self.path))
         checksum = 1

@@ -88,10 +88,36 @@ def iterate(driver: Any, iteration: int, epoch: float, **where: int) -> dict[str
     return data
 
 
+def divert_log(driver: Any, on_row: Callable[[dict[str, Any]], None]) -> str | None:
+    """Take the rows that the CSV log would get, and return the path that it would have."""
+    # The log has a manager since 0.13.
+    owner = getattr(driver, "log_manager", None) or driver
+    for writer in vars(owner).values():
+        if hasattr(writer, "append") and hasattr(writer, "file_name"):
+            writer.append = on_row
+            return os.path.abspath(str(writer.file_name))
+    return None
+
+
 def close_log(driver: Any) -> None:
-    """Flush the CSV log, which is buffered since 0.13."""
+    """Close what the log's manager holds open, such as TensorBoard's writer."""
     if getattr(driver, "log_manager", None) is not None:
         driver.log_manager.close()
+
+
+def ana_refusal(driver: Any) -> str | None:
+    """Say why this release's `ana` scripts cannot be followed event by event, if they cannot."""
+    scripts = getattr(getattr(driver, "ana", None), "modules", None)
+    if isinstance(scripts, dict) and all(
+        hasattr(script, "process") and isinstance(getattr(script, "writers", None), dict)
+        for script in scripts.values()
+    ):
+        return None
+    return (
+        f"its `ana` block cannot be run with SPINE {version()}, which lacks `Driver.ana.modules` "
+        "or their `process` and `writers`. Remove the block, and run it with plain SPINE on the "
+        "finished output."
+    )
 
 
 def _writer_class() -> Any:

@@ -49,14 +49,20 @@ def refuse_oversized(cfg: dict[str, Any]) -> None:
             )
 
 
+def _appends(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value.get("append")) or _appends(list(value.values()))
+    return isinstance(value, list) and any(map(_appends, value))
+
+
 def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
     base, io = cfg.get("base") or {}, cfg.get("io") or {}
     writer = io.get("writer")
     weights = (cfg.get("model") or {}).get("weight_path")
-    if cfg.get("ana"):
+    if _appends(cfg.get("ana")):
         raise Refused(
-            "its `ana` block would get escorts and repeated events in its CSV files. Remove it, "
-            "and run it with plain SPINE on the finished output."
+            "a script of its `ana` block has `append`, but each output gets CSV files of its own. "
+            "Remove `append`."
         )
     if cfg.get("train") or base.get("train"):
         raise Refused("it trains. Remove the `train` block, or use plain SPINE.")
@@ -115,6 +121,11 @@ def _essence(value: Any) -> Any:
     return [_essence(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
+def essence_hash(value: Any) -> str:
+    """Hash a config, or a block of it, without the keys that only say how it runs."""
+    return hashlib.sha256(json.dumps(_essence(value), default=str).encode()).hexdigest()
+
+
 def weight_paths(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         if isinstance(value.get("weight_path"), str):
@@ -140,10 +151,9 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
         # Not from the modules: which are imported depends on how far SPINE has got.
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
-    essence = json.dumps(_essence(user), default=str).encode()
     paths = [path for path in weight_paths(user.get("model")) if os.path.isfile(path)]
     return {
         "versions": versions,
-        "config_hash": hashlib.sha256(essence).hexdigest(),
+        "config_hash": essence_hash(user),
         "weights": {os.path.abspath(path): _hash_file(path) for path in paths},
     }

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from . import crashes, includes, neighbours, protocol, releases, settings
+from . import ana, crashes, includes, neighbours, protocol, releases, settings
 from .parts import PartWriter
 
 Order = Any
@@ -44,6 +44,8 @@ class Worker:
         self._stopping = False
         self._meter = neighbours.Meter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
+        self._scripts: ana.Scripts | None = None
+        self._logged: dict[str, Any] = {}
 
     @property
     def _io(self) -> Any:
@@ -52,24 +54,27 @@ class Worker:
     def obey(self, order: Order) -> None:
         """Carry out one order."""
         self._order = order
-        getattr(self, order["do"])(order)
+        try:
+            getattr(self, order["do"])(order)
+        except settings.Refused as refusal:
+            protocol.report(order, "refused", why=str(refusal))
 
     def open(self, order: Order) -> None:
         """Get ready for a file, and report what is to be done in it."""
         if self._driver is None and (why := releases.refusal(rehearse=False)):
             protocol.report(order, "unsupported", why=why)
             return
-        try:
-            cfg = settings.prepare(self._user, order["source"], order["output"])
-        except settings.Refused as refusal:
-            protocol.report(order, "refused", why=str(refusal))
-            return
+        cfg = settings.prepare(self._user, order["source"], order["output"])
         self._cfg, self._stem = cfg, order["stem"]
         self._checkpoint_seconds = order["checkpoint_seconds"]
+        if cfg.get("ana"):
+            os.mkdir(self._ana_folder)
         if self._driver is None:
             self._start()
         else:
+            self._renew_scripts()
             self._set_random_state()
+        self._watch_scripts()
         cfg["base"]["seed"] = self._driver.cfg["base"]["seed"]
         self._parts = None
         self._connect()
@@ -102,7 +107,24 @@ class Worker:
         cfg = copy.deepcopy(self._cfg)
         # SPINE's own writer never runs, but it deletes whatever file it is pointed at.
         releases.parameters(cfg["io"]["writer"])["file_name"] = self._stem + "-unused.h5"
+        if cfg.get("ana"):
+            cfg["base"]["log_dir"] = self._ana_folder
+            cfg["ana"].pop("prefix_output", None)
         return cfg
+
+    @property
+    def _ana_folder(self) -> str:
+        return f"{self._stem}-ana"
+
+    def _renew_scripts(self) -> None:
+        if block := self._scratch_config().get("ana"):
+            self._driver.ana = type(self._driver.ana)(block, log_dir=self._ana_folder)
+
+    def _watch_scripts(self) -> None:
+        if self._cfg.get("ana"):
+            if why := releases.ana_refusal(self._driver):
+                raise settings.Refused(why)
+            self._scripts = ana.Scripts(self._driver.ana, self._ana_folder)
 
     def _start(self) -> None:
         import numpy as np
@@ -153,12 +175,14 @@ class Worker:
             self._connect()
 
     def _open_log(self, order: Order) -> None:
-        folder = order["log_dir"] or self._cfg["base"].get("log_dir", "logs")
-        # A later attempt must not overwrite the first one's CSV log.
-        self._driver.log_dir = os.path.join(folder, order["log_subfolder"])
-        if order["shared_log_dir"]:
-            self._driver.prefix_log = True
+        """The supervisor writes the CSV log, since only it knows which batches count."""
+        self._driver.log_dir = order["log_dir"] or self._cfg["base"].get("log_dir", "logs")
+        self._driver.prefix_log = False
         self._driver.initialize_log()
+        self._heading = {
+            "ana": self._scripts and settings.essence_hash(self._cfg["ana"]),
+            "log": releases.divert_log(self._driver, self._logged.update),
+        }
 
     def _workers_pay(self, batches: list[list[int]]) -> bool:
         """For one batch, or for a small file, a warm process gains less than the forks cost."""
@@ -239,18 +263,26 @@ class Worker:
             own = self._io.reader
             for position in keep + escort:
                 self._io.reader, entry = self._borrowed.get(position, (own, position))
-                self._iterate(int(position in keep), 1, entry=entry)
+                self._iterate([position] if position in keep else [], 1, entry=entry)
             self._io.reader = own
             return None
-        particles = self._iterate(len(keep), len(keep) + len(escort)).get("reco_particles")
+        particles = self._iterate(keep, len(keep) + len(escort)).get("reco_particles")
         return None if particles is None else [len(event) for event in particles[: len(keep)]]
 
-    def _iterate(self, keep: int, size: int, **where: int) -> dict[str, Any]:
+    def _iterate(self, keep: list[int], size: int, **where: int) -> dict[str, Any]:
         assert self._parts is not None
-        self._parts.expect(keep, size)
+        self._parts.expect(len(keep), size)
+        self._logged.clear()
         epoch = (self._iteration + 1) / self._iterations
         data = releases.iterate(self._driver, self._iteration, epoch, **where)
-        self._parts.confirm()
+        tables = self._scripts.take(len(keep)) if self._scripts else [{} for _ in keep]
+        row = {key: str(value) for key, value in self._logged.items()}
+        # A batch's row of the log goes with its first event.
+        events = [
+            {"position": position, "log": None if at else row, "tables": tables[at]}
+            for at, position in enumerate(keep)
+        ]
+        self._parts.confirm(self._heading, events)
         self._iteration += 1
         return data
 

@@ -1,0 +1,77 @@
+"""Real SPINE's command line, with `ana` scripts of a user's own: one sound, and the rest not."""
+
+import collections
+import ctypes
+import os
+
+import numpy as np
+from spine.ana import factories
+from spine.ana.base import AnaBase
+
+from spineboard_demo import launcher
+
+SEEN = []
+
+
+class Charge(AnaBase):
+    """A row for each event, with a value that takes two lines. It adds a key to the data."""
+
+    name = "charge"
+
+    def __init__(self, crash_on=None, **settings):
+        super().__init__(**settings)
+        self.update_keys({"depositions": True})
+        self.crash_on = crash_on
+        self.edges = np.arange(5)
+        self.initialize_writer("sum")
+
+    def process(self, data):
+        charges, event = data["depositions"], data["run_info"].event
+        self.append("sum", entry=data["index"], charge=np.nansum(charges), note="é\n0,0,0")
+        if event == self.crash_on and os.environ.get("SPINEBOARD_DEMO_FIXED") != "all":
+            self.flush_writers()
+            ctypes.string_at(0)
+        return {"voxels_seen": len(charges)}
+
+
+class Histogram(Charge):
+    name = "histogram"
+
+    def process(self, data):
+        self.edges[0] += 1
+
+
+class LateCount(Charge):
+    name = "late_count"
+    counts = collections.Counter()  # noqa: RUF012
+
+    def process(self, data):
+        if data["index"] > 1:
+            self.counts["events"] += 1
+
+
+class Global(Charge):
+    name = "global"
+
+    def process(self, data):
+        SEEN.append(data["index"])
+
+
+class Total(Charge):
+    name = "total"
+
+    def close_writers(self):
+        super().close_writers()
+
+
+class Picture(Charge):
+    name = "picture"
+
+    def process(self, data):
+        np.save(f"{self.log_dir}/picture.npy", data["depositions"])
+
+
+if __name__ == "__main__":
+    for script in Charge, Histogram, LateCount, Global, Total, Picture:
+        factories.ANA_DICT[script.name] = script
+    launcher.main()
