@@ -17,7 +17,7 @@ WORKS = "sh -c 'echo done > out/output.h5'"
 
 def bundle_of(quick, folder, run=False):
     [row] = listing.events(BareState(quick.state))
-    return export.export(BareState(quick.state), row, folder, run=run)
+    return export.export(export.locate(BareState(quick.state), row), folder, run=run)
 
 
 def use_command(quick, line, **settings):
@@ -61,7 +61,7 @@ def test_small_files_are_copied_and_large_ones_borrowed(quick, weights, tmp_path
 
 def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
     moved = BareState(quick.folder.rename(tmp_path / "moved") / "state")
-    export.export(moved, *listing.events(moved), tmp_path / "b", run=False)
+    export.export(export.locate(moved, *listing.events(moved)), tmp_path / "b", run=False)
     assert {path.name for path in (tmp_path / "b/files").iterdir()} == {"gain.csv", weights.name}
     passed = run_script(tmp_path / "b", dict(os.environ), SPINE=WORKS)
     assert (passed.returncode, passed.stderr) == (0, "")

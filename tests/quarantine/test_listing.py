@@ -123,4 +123,4 @@ def test_a_folder_with_no_state_does_not_pass_for_one_with_no_losses(
     monkeypatch.chdir(tmp_path)
     assert main([*command.split(), "--state", folder]) == 2
     shown = capsys.readouterr()
-    assert shown.out == "" and f"{folder} holds no state" in shown.err
+    assert shown.out == "" and f"{tmp_path / folder} holds no state" in shown.err

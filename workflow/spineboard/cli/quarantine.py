@@ -1,32 +1,50 @@
-"""Work with the events that keep crashing: list them, reproduce them, and fold them back.
+"""Work with the events that keep crashing: list, reproduce, reduce and fold them back.
 
 Run it in a campaign's folder, or give the state folder of `infer` or `convert` with --state.
 
   spineboard quarantine list
   spineboard quarantine show q3f2a
   spineboard quarantine export q3f2a bug-report
+  spineboard quarantine reduce q3f2a small-bug
   spineboard quarantine retry --all
   spineboard quarantine veto > veto.csv
 """
 
 import argparse
+import contextlib
 import json
 import logging
 import shlex
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from spineboard.campaign.subject import Subject
 from spineboard.cli import _state
+from spineboard.cli._ticking import ticking
 from spineboard.core import words
 from spineboard.core.errors import SetupError, TryAgain
+from spineboard.core.fingerprint import stamp
 from spineboard.core.messages import printable
-from spineboard.quarantine import listing, outcomes, requests, retry, veto, views
+from spineboard.quarantine import (
+    advice,
+    listing,
+    outcomes,
+    reductions,
+    requests,
+    retry,
+    veto,
+    views,
+)
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.script import anchored
 from spineboard.stages import STAGES
+from spineboard.store import lease, summary
 from spineboard.supervisor.signals import stop_on_signals
 
 logger = logging.getLogger(__name__)
@@ -67,11 +85,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     child = action("show", _show)
     child.add_argument("id", metavar="ID", help="an id from `list`, or its start")
     child.add_argument("--format", choices=("text", "json"), default="text")
+    text = "also the frames of Python, torch, the system and spineboard's shim"
+    child.add_argument("--all-frames", action="store_true", help=text)
 
     child = action("export", _export)
     child.add_argument("id", metavar="ID", help="an id from `list`, or its start")
     child.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     child.add_argument("--no-run", action="store_true", help="do not try run.sh here")
+
+    child = action("reduce", _reduce)
+    add = child.add_argument
+    add("id", metavar="ID", help="an id from `list`, or its start")
+    add("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    text = "start no trial after this long (default: %(default)s)"
+    add("--budget", type=_at_least_one, default=1800, metavar="SECONDS", help=text)
+    text = "how often hits must pass to be cleared (default: 1, or more if the crash proves flaky)"
+    add("--repeats", type=_at_least_one, default=1, metavar="N", help=text)
+    add("--format", choices=("text", "json"), default="text")
 
     child = action("retry", _retry)
     add = child.add_argument
@@ -92,8 +122,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--signature", metavar="S", help="a signature, or its start")
-    parser.add_argument("--file", metavar="NAME", help="part of a file's name, or a glob")
-    parser.add_argument("--stage", choices=STAGES)
+    parser.add_argument("--file", metavar="NAME", help="a file's name or path, a part, or a glob")
+    parser.add_argument("--stage", metavar="NAME", help="one of the campaign's stages")
+
+
+def _at_least_one(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, from 1")
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -113,31 +149,63 @@ def _list(args: argparse.Namespace) -> int:
 
     spineboard quarantine list --stage infer --format csv > lost.csv
     """
-    columns: Sequence[str]
-    read, columns, what = listing.events, listing.EVENT_COLUMNS, "quarantined events"
+    campaign = _state.campaign(args)
+    read: Callable[..., Sequence[object]]
+    read, columns, what = campaign.quarantined, listing.EVENT_COLUMNS, "quarantined events"
     if args.recovered:
-        read, columns, what = listing.recovered_crashes, listing.CRASH_COLUMNS, "recovered crashes"
+        read, columns, what = campaign.recovered, listing.CRASH_COLUMNS, "recovered crashes"
     elif args.folded_back:
-        read, what = listing.folded_back, "folded-back events"
-    everything = read(_state.subject(args, inputs_may_be_gone=True))
-    rows = listing.matching(everything, args.file, args.stage, args.signature)
+        read, what = campaign.folded_back, "folded-back events"
+    filters = {key: getattr(args, key) for key in ("file", "stage", "signature")}
+    rows = [vars(row) for row in read(**filters)]
     if args.format != "table":
         _print_data(rows, columns, args.format)
     elif rows:
         print(views.table(rows))
     else:
-        print(f"No {what} match, of {len(everything):,}." if everything else f"No {what}.")
+        total = len(read()) if any(filters.values()) else 0
+        print(f"No {what} match, of {total:,}." if total else f"No {what}.")
     return 0
+
+
+def _find(args: argparse.Namespace) -> tuple[Subject, Row]:
+    campaign = _state.campaign(args)
+    return campaign.subject(inputs_may_be_gone=True), vars(campaign.find(args.id))
 
 
 def _show(args: argparse.Namespace) -> int:
-    """Show all that is known of one event, or of one recovered crash.
+    """Show one event or recovered crash: its cause, the evidence, and what to do next.
 
     spineboard quarantine show q3f2a
     """
-    row = listing.find(_state.subject(args, inputs_may_be_gone=True), args.id)
-    print(json.dumps(row, indent=2) if args.format == "json" else views.details(row))
+    subject, row = _find(args)
+    if args.format == "json":
+        print(json.dumps(row, indent=2))
+        return 0
+    reduced = reductions.load(row)
+    has_frames = bool(row["python_stack"] or row["native_frames"])
+    steps = advice.steps(subject, row, reduced, more_frames=has_frames and not args.all_frames)
+    print(views.details(row, all_frames=args.all_frames, reduced=reduced, steps=steps))
     return 0
+
+
+@contextlib.contextmanager
+def _clock(doing: str, seconds: int) -> Iterator[None]:
+    """Show the time that is spent. A kill ends the block as Ctrl-C does, so that it tidies up."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # `nohup` ignores SIGHUP on purpose.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    began = time.monotonic()
+    with ticking(doing, "seconds allowed", lambda: (int(time.monotonic() - began), seconds)):
+        yield
+
+
+def _print_bundle(args: argparse.Namespace, verdict: str) -> None:
+    from spineboard.quarantine.export import REPORT
+
+    print(printable(verdict))
+    print(printable(f"Wrote {args.folder}. Its {REPORT} is ready for a bug report."))
 
 
 def _export(args: argparse.Namespace) -> int:
@@ -150,16 +218,42 @@ def _export(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import export
 
-    subject = _state.subject(args, inputs_may_be_gone=True)
-    check = export.export(subject, listing.find(subject, args.id), args.folder, run=not args.no_run)
-    print(printable(check.verdict))
-    print(printable(f"Wrote {args.folder}. Its {export.REPORT} is ready for a bug report."))
+    site = export.locate(*_find(args))
+    with _clock("Exporting", site.seconds):
+        check = export.export(site, args.folder, run=not args.no_run)
+    _print_bundle(args, check.verdict)
+    return 0
+
+
+def _reduce(args: argparse.Namespace) -> int:
+    """Cut a crash down to the fewest hits that give it, and write a bundle of those.
+
+    It runs the tool here, some 25 times for one guilty hit, so use a node like the campaign's.
+    The bundle is like export's, with the hits as CSV and in a picture. If the budget is spent, it
+    holds the fewest hits so far. Whatever stops the search, the same command goes on with it.
+
+      spineboard quarantine reduce q3f2a small-bug
+
+    Exit status: 0 the bundle is written; 3 the crash does not happen here; 2 or 75 as for `infer`.
+    """
+    from spineboard.quarantine import export, reduce
+
+    site = export.locate(*_find(args))
+    with _clock("Reducing", args.budget):
+        result = reduce.reduce(site, args.folder, args.budget, args.repeats)
+    if args.format == "json":
+        print(json.dumps(result, indent=2))
+    else:
+        print(*map(printable, reduce.findings(result, result["hits"])), "", sep="\n")
+        _print_bundle(args, result["check"]["verdict"])
+    if not result["finished"]:
+        logger.warning("spineboard: the budget is spent. The same command goes on from here.")
     return 0
 
 
 def _changes(args: argparse.Namespace, requests: Sequence[Request]) -> dict[str, dict[str, Any]]:
     """Return the flags that change each stage's block of the config."""
-    changes: dict[str, dict[str, Any]] = {stage: {} for stage in STAGES}
+    changes: dict[str, dict[str, Any]] = defaultdict(dict)
     for flag, (stage, key) in _COMMANDS.items():
         if (command := getattr(args, flag)) is not None:
             try:
@@ -171,11 +265,11 @@ def _changes(args: argparse.Namespace, requests: Sequence[Request]) -> dict[str,
             continue
         stages = {event["stage"] for request in requests for event in request.events}
         if len(stages) > 1:
-            raise SetupError(f"--{key} is for one stage, and both have events. Add `--stage`.")
+            raise SetupError(f"--{key} is for one stage, and several have events. Add `--stage`.")
         # A config may also be a name that only the tool can resolve.
         path = Path(value).absolute()
         changes[stages.pop()][key] = str(path) if key == "setup" or path.is_file() else value
-    return changes
+    return dict(changes)
 
 
 def _print_result(result: outcomes.Result) -> None:
@@ -193,6 +287,24 @@ def _print_result(result: outcomes.Result) -> None:
         if copy := change["stale_copy"]:
             print(printable(f"{change['output']} was a link. Its target is stale: {copy}"))
     print("Their catalogue records, and any CAFs made from them, are now stale.")
+
+
+def _files_tried(chosen: Sequence[Request]) -> Callable[[], tuple[int, int]]:
+    """Return a count of the files that have been written to and let go, here or by a job."""
+    folders = [[each.place.state for each in request.found.chain] for request in chosen]
+
+    def stamps(own: list[str]) -> list[object]:
+        return [stamp(Path(folder, summary.NAME)) for folder in own]
+
+    waiting = [(own, stamps(own)) for own in folders]
+
+    def count() -> tuple[int, int]:
+        waiting[:] = [
+            (own, old) for own, old in waiting if stamps(own) == old or any(map(lease.is_held, own))
+        ]
+        return len(chosen) - len(waiting), len(chosen)
+
+    return count
 
 
 def _retry(args: argparse.Namespace) -> int:
@@ -221,7 +333,8 @@ def _retry(args: argparse.Namespace) -> int:
     stop = stop_on_signals()
     errors = []
     if chosen:
-        errors = retry.run(subject, _changes(args, chosen), chosen, args.profile, stop)
+        with ticking("Retrying", "files", _files_tried(chosen)):
+            errors = retry.run(subject, _changes(args, chosen), chosen, args.profile, stop)
     result = outcomes.conclude(subject, chosen)
     if args.format == "json":
         print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))
@@ -244,11 +357,5 @@ def _veto(args: argparse.Namespace) -> int:
 
       spineboard quarantine veto > veto.csv
     """
-    found = veto.read(_state.subject(args))
-    if not found.files:
-        raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
-    _print_data(found.rows, veto.COLUMNS, args.format)
-    if found.unfinished:
-        left = words.count(found.unfinished, "file")
-        logger.warning(f"spineboard: the list is not final: {left} to go.")
+    _print_data([vars(row) for row in _state.campaign(args).veto()], veto.COLUMNS, args.format)
     return 0

@@ -6,7 +6,9 @@ from itertools import takewhile
 
 from spineboard.diagnosis.native_stack import _INTERPRETER, NativeFrame, native_site
 from spineboard.diagnosis.python_stack import _PLUMBING, _WRAPPER
+from spineboard.diagnosis.symbols import without_templates
 
+_BINDING = re.compile(r"pybind11::")
 _INSTALLED = re.compile(r"^.*/(?:site|dist)-packages/")
 
 
@@ -39,4 +41,5 @@ def _native(stack: Sequence[str]) -> list[str]:
     outer = takewhile(
         lambda frame: not any(map(_INTERPRETER.match, frame)), frames[frames.index(site) + 1 :]
     )
-    return [str(site), *(str(f) for f in outer if f.function and native_site([f]))]
+    named = [f for f in outer if f.function and native_site([f]) and not _BINDING.match(f.function)]
+    return [without_templates(str(frame)) for frame in (site, *named)]

@@ -1,7 +1,7 @@
 """Reads LArCV files with uproot, so without ROOT or LArCV."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ MAGIC = b"root"
 _TRIGGER_TREE = "trigger_base_tree"
 # Data has the first and simulation the second. Any other image is a last resort.
 _IMAGE_TREES = ("sparse3d_hits_tree", "sparse3d_pcluster_tree")
+_VOXELS = "_voxel_v"
 _RUN_LEAVES = {"run": "_run", "subrun": "_subrun", "event": "_event"}
 _TRIGGER_LEAVES = {
     "trigger_id": "_id",
@@ -109,6 +110,41 @@ def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
         return np.column_stack([*centres, _leaf(image, "_voxel_v._value", entry)])
 
 
+def image_tree(path: Path) -> str | None:
+    """The name of the tree that `hits` reads."""
+    with _open(path) as file:
+        return None if (image := _image(file)) is None else str(image.name)
+
+
+def has_classes(path: Path) -> bool:
+    """Whether the trees hold LArCV's objects, which only ROOT can write, or only their leaves."""
+    with _open(path) as file:
+        return any(f"{name.removesuffix('tree')}branch" in file[name] for name in _trees(file))
+
+
+def copy_leaves(
+    source: Path, entries: Sequence[int], target: Path, keep: Sequence[Sequence[int]] | None = None
+) -> None:
+    """Copy entries of a file that has no classes. `keep` names the hits that each is left."""
+    import awkward
+    import uproot
+
+    trees = {}
+    with _open(source) as file:
+        for name in _trees(file):
+            leaves = {leaf.name: leaf.array()[list(entries)] for leaf in file[name].values()}
+            # uproot writes the branch of lengths itself.
+            leaves.pop(_VOXELS, None)
+            if keep is not None and name == _image(file).name:
+                rows = awkward.values_astype(awkward.Array(keep), "int64")
+                leaves |= {leaf: each[rows] for leaf, each in leaves.items() if each.ndim > 1}
+            trees[name] = leaves
+    with open(target, "w+b") as stream, uproot.recreate(stream) as copy:
+        for name, leaves in trees.items():
+            types = {leaf: awkward.type(values).content for leaf, values in leaves.items()}
+            copy.mktree(name, types, counter_name=lambda _: _VOXELS).extend(leaves)
+
+
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     with reading(path), _opened(path) as file:
@@ -157,7 +193,7 @@ def _voxel_counts(image: Any, **entries: int) -> list[int]:
     """Read the branch of lengths, which spares reading the voxels themselves."""
     import uproot
 
-    lengths = image["_voxel_v"].array(uproot.AsDtype(">i4"), library="np", **entries)
+    lengths = image[_VOXELS].array(uproot.AsDtype(">i4"), library="np", **entries)
     return [int(length) for length in lengths]
 
 

@@ -3,10 +3,9 @@
 import contextlib
 import json
 import logging
-import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from spineboard import __version__
@@ -14,13 +13,12 @@ from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
 from spineboard.core.errors import FileError, SetupError
-from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.symbols import without_templates
 from spineboard.formats import events
-from spineboard.quarantine import script, views
+from spineboard.quarantine import bug_report, script
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.retry import check_source
 from spineboard.stage import recipe as recipes
@@ -28,6 +26,7 @@ from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
 from spineboard.stage.base import Stage
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import run_tool
+from spineboard.stages import STAGES
 from spineboard.store import stored, summary
 from spineboard.supervisor.facts import relocated
 from spineboard.supervisor.standing import Standing, State
@@ -46,25 +45,84 @@ class Check:
     signature: str | None = None
 
 
-def export(subject: Subject, row: Row, target: Path, run: bool = True) -> Check:
-    """Write the bundle of a quarantined event or a recovered crash. It appears whole."""
+@dataclass(frozen=True)
+class Site:
+    """A crash, and the stage as it was on that day. `seconds` is how long a run may take."""
+
+    row: Row
+    stage: Stage
+    crash: Crash
+    remake: Remake | None
+    patterns: Sequence[SitePattern]
+    seconds: int
+
+    @property
+    def state(self) -> Path:
+        """The state folder of its file."""
+        return Path(self.row["state"])
+
+
+def export(site: Site, target: Path, run: bool = True) -> Check:
+    """Write the bundle of a quarantined event or a recovered crash."""
+    refuse_used(target)
+
+    def fill(bundle: Path) -> Recipe:
+        return site.stage.reproduce(site.state, site.crash, bundle, site.remake)
+
+    return write(
+        site, target, fill, run, what="one batch" if "attempt" in site.row else "one event"
+    )
+
+
+def refuse_used(target: Path) -> None:
+    """Nothing of the user's is overwritten."""
     if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
-    chain = next(found.chain for found in assessments(subject, today={}) if _holds(found, row))
+
+
+def locate(subject: Subject, row: Row) -> Site:
+    """Find what it takes to run a crash again, or say why that cannot be done."""
+    found = next(found for found in assessments(subject, today={}) if _holds(found, row))
+    chain = found.chain
     at = [each.place.state for each in chain].index(row["state"])
-    made, patterns = relocated(chain[at].facts), subject.options().patterns
-    case, stage = _case(row, Path(made["base"])), _stage_that_ran(subject, chain[at])
+    made, name = relocated(chain[at].facts), chain[at].place.stage
+    crash = replace(_case(row, Path(made["base"])), task=subject.task(found.file, name))
+    stage = _stage_that_ran(subject, chain[at])
     check_source(chain[at])
-    target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    bundle = durable.temporary_beside(target)
-    bundle.mkdir()
+    # A stage that the config adds need not read the one before it.
+    remake = _remake(subject, chain[at - 1]) if at and name in STAGES else None
+    return Site(
+        row, stage, crash, remake, subject.options().patterns, _time_limit(row, made, stage)
+    )
+
+
+@contextlib.contextmanager
+def folder_beside(target: Path) -> Iterator[Path]:
+    """Lend a new, hidden folder on the target's file system."""
+    folder = durable.temporary_beside(target.resolve())
+    folder.mkdir(parents=True)
     try:
-        remake = _remake(subject, chain[at - 1]) if at else None
-        recipe = stage.reproduce(Path(row["state"]), case, bundle, remake)
-        seconds = _time_limit(row, made, stage)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write(
+    site: Site,
+    target: Path,
+    fill: Callable[[Path], Recipe],
+    run: bool = True,
+    *,
+    what: str,
+    repeats: int = 1,
+    lead: Sequence[str] = (),
+) -> Check:
+    """Make a bundle of what `fill` puts into a folder. It appears whole."""
+    row, stage = site.row, site.stage
+    with folder_beside(target) as bundle:
+        recipe = fill(bundle)
         _write_evidence(row, recipe, bundle)
-        text = script.text(stage, recipe, bool(row["weights"]), seconds)
+        text = script.text(stage, recipe, bool(row["weights"]), site.seconds, repeats)
         durable.write_text(bundle / script.NAME, text)
         (bundle / script.NAME).chmod(0o755)
         for note in recipe.notes:
@@ -72,13 +130,12 @@ def export(subject: Subject, row: Row, target: Path, run: bool = True) -> Check:
         check = Check(None, "`run.sh` has not been run.")
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
-            check = _check(stage, row, recipe, bundle, patterns, seconds)
+            check = _check(site, recipe, bundle, 2 * repeats * site.seconds)
         record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
         durable.write_text(bundle / RECORD, json.dumps(record, indent=2) + "\n")
-        durable.write_text(bundle / REPORT, _report(stage, row, recipe, check))
-        _place(bundle, target)
-    finally:
-        shutil.rmtree(bundle, ignore_errors=True)
+        report = bug_report.text(stage, row, recipe, check.verdict, what, lead)
+        durable.write_text(bundle / REPORT, report)
+        _place(bundle, target.resolve())
     return check
 
 
@@ -86,9 +143,13 @@ def _place(bundle: Path, target: Path) -> None:
     if not target.exists():
         durable.replace(bundle, target)
         return
-    # The user's shell may be in the empty folder, so it must stay the same one.
-    for path in bundle.iterdir():
-        shutil.move(path, target)
+    # The user's shell may be in the folder, so it must stay the same one.
+    for path in sorted(bundle.rglob("*")):
+        place = target / path.relative_to(bundle)
+        if path.is_dir():
+            place.mkdir(exist_ok=True)
+        else:
+            shutil.move(path, place)
 
 
 def _case(row: Row, base: Path) -> Crash:
@@ -155,28 +216,22 @@ def _write_evidence(row: Row, recipe: Recipe, bundle: Path) -> None:
     recipe.contents[RECORD] = "the facts above, as JSON"
 
 
-def _check(
-    stage: Stage,
-    row: Row,
-    recipe: Recipe,
-    bundle: Path,
-    patterns: Sequence[SitePattern],
-    seconds: int,
-) -> Check:
+def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int) -> Check:
     """Run the script in the tool's container. It sources the set-up script itself."""
+    stage = site.stage
     log, mounts = bundle / CHECK_LOG, [bundle, *(path.parent for path in recipe.borrowed.values())]
     mounts += [(stage.base / stage.settings.setup).parent] if stage.settings.setup else []
     with stage.caches() as caches:
         status = run_tool(
             stage.settings.model_copy(update={"setup": None}),
-            ["env", "-u", recipe.variable, "bash", str(bundle / script.NAME)],
+            ["env", "-u", recipe.variable, "-u", "REPEATS", "bash", str(bundle / script.NAME)],
             stage.base,
-            2 * seconds,
+            seconds,
             log=log,
             mounts=[*mounts, *caches.values()],
             defaults={variable: str(folder) for variable, folder in caches.items()},
             # The script has a time limit of its own, and the whole trace is wanted.
-            banner_seconds=2 * seconds,
+            banner_seconds=seconds,
         ).status
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
     if status == 0:
@@ -184,8 +239,8 @@ def _check(
     elif (bundle / script.STATUS).is_file():
         ended = int((bundle / script.STATUS).read_text())
         hung = ended == script.TIMED_OUT
-        found = diagnose(bundle / recipes.LOG, None if hung else ended, patterns, stalled=hung)
-        check = _compare(row, found)
+        found = diagnose(bundle / recipes.LOG, None if hung else ended, site.patterns, stalled=hung)
+        check = _compare(site.row, found)
     else:
         check = Check(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
     shutil.rmtree(bundle / recipes.SCRATCH, ignore_errors=True)
@@ -209,32 +264,3 @@ def _compare(row: Row, found: Diagnosis) -> Check:
         f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
     )
     return Check(False, verdict, found.signature)
-
-
-def _fenced(text: str) -> str:
-    """Log text may hold backticks of its own."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}text\n{text}\n{fence}"
-
-
-def _report(stage: Stage, row: Row, recipe: Recipe, check: Check) -> str:
-    container = stage.settings.container
-    what = "one batch" if "attempt" in row else "one event"
-    files = [f"{name}: {meaning}" for name, meaning in recipe.contents.items()]
-    files += [f"{name}: left out for its size; it was {at}" for name, at in recipe.borrowed.items()]
-    paragraphs = [
-        f"# {recipe.tool} fails on {what} ({row['kind']}, signature {row['signature']})",
-        _fenced(views.details(row, brief=True)),
-        "## To reproduce",
-        f"Run `./{script.NAME}` in this folder. It needs only {recipe.tool}, fails while the bug "
-        f"lives, and passes once it is fixed. `{recipe.variable}='COMMAND' ./{script.NAME}` tries "
-        "another version.",
-        f"It ran under {container.runtime}, in `{container.image}`. Start the script there."
-        if container.runtime != "none"
-        else "",
-        "When the bundle was made:",
-        _fenced("\n".join(map(printable, [check.verdict, *recipe.notes]))),
-        "## Files",
-        _fenced("\n".join(map(printable, files))),
-    ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"

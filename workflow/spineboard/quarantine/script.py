@@ -22,6 +22,7 @@ _TEMPLATE = """\
 #
 #   {variable}='COMMAND' ./run.sh    tries another version; give its paths in full
 #   TIME_LIMIT=SECONDS ./run.sh    says when to call it a hang (default: {seconds})
+#   REPEATS=N ./run.sh    says how often it must pass, for a flaky crash (default: {repeats})
 here=$(CDPATH= cd -- "$(dirname -- "${{BASH_SOURCE[0]}}")" && pwd) || exit {cannot_run}
 cannot_run() {{ echo "run.sh: cannot run: $*" >&2; exit {cannot_run}; }}
 
@@ -43,17 +44,20 @@ export PYTHONUNBUFFERED=1 PYTHONFAULTHANDLER=1 HDF5_USE_FILE_LOCKING=FALSE
 unset RANK WORLD_SIZE
 ulimit -c 0
 
-rm -rf {scratch} && mkdir {scratch} || cannot_run "this folder is not writable."
-timeout --foreground -k 10 "${{TIME_LIMIT:-{seconds}}}" "${{tool[@]}}" \\
-    {arguments} 2>&1 </dev/null | tee {log}
-status=${{PIPESTATUS[0]}}
-echo "$status" >{status}
-if {passed}; then
-    echo "run.sh: passed"
-else
-    echo "run.sh: failed; {tool} ended with status $status. Its output is in {log}."
-    exit 1
-fi
+repeats=${{REPEATS:-{repeats}}}
+[[ $repeats =~ ^[1-9][0-9]*$ ]] || cannot_run "REPEATS must be a whole number, from 1."
+for ((; repeats > 0; repeats--)); do
+    rm -rf {scratch} && mkdir {scratch} || cannot_run "this folder is not writable."
+    timeout --foreground -k 10 "${{TIME_LIMIT:-{seconds}}}" "${{tool[@]}}" \\
+        {arguments} 2>&1 </dev/null | tee {log}
+    status=${{PIPESTATUS[0]}}
+    echo "$status" >{status}
+    if ! {{ {passed}; }}; then
+        echo "run.sh: failed; {tool} ended with status $status. Its output is in {log}."
+        exit 1
+    fi
+done
+echo "run.sh: passed"
 """
 
 
@@ -69,10 +73,10 @@ def anchored(command: str, folder: Path) -> list[str]:
     ]
 
 
-def _recorded(stage: Stage) -> list[str]:
+def _recorded(stage: Stage, recipe: Recipe) -> list[str]:
     tool, quote = stage.settings, shlex.quote
     folder = runtime.working_folder(tool, stage.base)
-    words = anchored(dict(tool)["command"], folder)
+    words = recipe.command or anchored(dict(tool)["command"], folder)
     needed = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
     needed += [str(stage.base / tool.setup)] if tool.setup else []
     lines = [f"[ -e {quote(path)} ] || return 1" for path in needed]
@@ -98,17 +102,18 @@ def _files(recipe: Recipe, has_weights: bool) -> list[str]:
     return lines
 
 
-def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int) -> str:
-    """Return the script. `seconds` is how long the tool may take."""
+def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int, repeats: int) -> str:
+    """Return the script. `seconds` is how long the tool may take, in each of its repeats."""
     return _TEMPLATE.format(
         tool=recipe.tool,
         variable=recipe.variable,
         usual=recipe.usual_command,
-        recorded="\n".join(f"    {line}" for line in _recorded(stage)),
+        recorded="\n".join(f"    {line}" for line in _recorded(stage, recipe)),
         files="\n".join(_files(recipe, has_weights)),
         arguments=shlex.join(recipe.arguments),
         passed=recipe.passed,
         seconds=seconds,
+        repeats=repeats,
         cannot_run=CANNOT_RUN,
         scratch=SCRATCH,
         log=LOG,

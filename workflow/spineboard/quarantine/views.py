@@ -6,16 +6,20 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from spineboard.core import words
 from spineboard.core.messages import printable
+from spineboard.diagnosis.own_frames import own_frames
 from spineboard.quarantine.listing import Row, by_signature
+from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.verdicts import reasons
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_BRIEF_FRAMES = 12
+_SHOWN_FRAMES, _REPORT_FRAMES = 8, 20
+_WIDTH = 96
 _EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size", "verdict")
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
 
@@ -97,43 +101,101 @@ def _trial(tried: Row) -> str:
     return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
 
 
-def details(row: Row, brief: bool = False) -> str:
-    """Show everything about one row. `brief` leaves out the campaign's paths and outer frames."""
-    facts = {key: row[key] for key in ("id", "file", "stage")}
-    if "attempt" in row:
-        facts |= {"outcome": "recovered, with no event lost"}
-        facts |= {key: row[key] for key in ("attempt", "entries", "remedy")}
+def reduction(found: Mapping[str, Any]) -> list[str]:
+    """Say what a reduction has shown, and what it has not."""
+    after, repeats = found["hits_after"], found["repeats"]
+    trials = words.count(found["trials"], "trial")
+    if not found["finished"]:
+        end = "The search is not finished, so fewer may do."
+    elif after:
+        end = "Without it the crash is gone." if after == 1 else "The crash needs every one."
     else:
-        seconds = row["trigger_time_s"]
-        facts |= {
-            "outcome": "folded back after a retry" if "folded_back" in row else "quarantined",
-            "entry": row["entry"],
-            "flow row": row["flow_row"],
-            "run, subrun, event": ", ".join(_text(row[k]) for k in ("run", "subrun", "event")),
-            "trigger id": row["trigger_id"],
-            "trigger time": None if seconds is None else utc(seconds, row["trigger_time_ns"]),
-            "trigger type": row["trigger_type"],
-            "size": row["size"],
-        }
-    shown = ("kind", "headline", "signature", "signal", "versions", "config_hash", "node")
-    facts |= {key.replace("_", " "): row[key] for key in shown}
+        end = "It needs none of them, so look at what else the entry holds, or at its being empty."
+    before = words.count(found["hits_before"], "hit")
+    lines = [f"Reduced from {before} to {after:,}, in {trials}. {end}"]
+    if repeats > 1:
+        lines += [f"It is taken for flaky, so hits had to pass {repeats} times to be cleared."]
+    return lines + [
+        f"Also met, in {words.count(met['trials'], 'trial')} and with as few as "
+        f"{words.count(met['fewest_hits'], 'hit')}: {met['signature']}, {met['kind']}: "
+        f"{met['headline']}"
+        for met in found["other_signatures"]
+    ]
+
+
+def _title(row: Row) -> str:
+    where = f"of {row['file']} [{row['stage']}]"
+    if "attempt" in row:
+        return f"{row['id']}: attempt {row['attempt']} {where}, recovered, with no event lost"
+    outcome = "folded back after a retry" if "folded_back" in row else "quarantined"
+    return f"{row['id']}: entry {row['entry']} {where}, {outcome}"
+
+
+def _stacks(row: Row, most: int | None) -> dict[str, list[str]]:
+    python, native = row["python_stack"], row["native_frames"]
+    if most is None:
+        return {"Python stack, innermost first": python, "Native frames, innermost first": native}
+    frames = own_frames(python, native)
+    more = [f"and {len(frames) - most} more"] if frames[most:] else []
+    return {"Where, innermost first": frames[:most] + more}
+
+
+def _identity(row: Row) -> Row:
+    if "attempt" in row:
+        return {key: row[key] for key in ("entries", "remedy")}
+    if row.get("trace") == "untraced":
+        return {"trigger": "untraced", "size": row["size"]}
+    seconds = row["trigger_time_s"]
+    return {
+        "flow row": row["flow_row"],
+        "run, subrun, event": ", ".join(_text(row[k]) for k in ("run", "subrun", "event")),
+        "trigger id": row["trigger_id"],
+        "trigger time": None if seconds is None else utc(seconds, row["trigger_time_ns"]),
+        "trigger type": row["trigger_type"],
+        "size": row["size"],
+    }
+
+
+def _facts(row: Row, brief: bool) -> list[str]:
+    facts = _identity(row)
+    facts |= {key.replace("_", " "): row[key] for key in ("versions", "config_hash", "node")}
     facts["time"] = utc(row["time"])
     facts |= {key: row[key] for key in ("source", "output", "log") if not brief}
     if "log" in facts and not os.path.isfile(row["log"]):
         facts["log"] = f"{row['log']} (gone)"
-    lines = [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
-    frames = slice(_BRIEF_FRAMES if brief else None)
+    return [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
+
+
+def details(
+    row: Row,
+    *,
+    brief: bool = False,
+    all_frames: bool = False,
+    reduced: Reduction | None = None,
+    steps: Sequence[tuple[str, str]] = (),
+) -> str:
+    """Show one row, with what matters most first. `brief` leaves out the campaign's paths.
+
+    `steps` are what to do next, each with its command.
+    """
     why = reasons(row["opinions"]) if "opinions" in row else []
+    why += reduction(reduced) if reduced else []
+    kind = ", ".join(filter(None, [row["kind"], row["signal"], f"signature {row['signature']}"]))
     sections = {
-        "Why it was convicted": [line for text in why for line in textwrap.wrap(text, 96)],
+        "Cause": [row["headline"], kind],
+        **_stacks(row, None if all_frames else _REPORT_FRAMES if brief else _SHOWN_FRAMES),
+        "Evidence": [
+            *(line for text in why for line in textwrap.wrap(text, _WIDTH)),
+            *map(_trial, row["settings_tried"]),
+        ],
+        "Next": [line for what, command in steps for line in (f"{what}:", f"  {command}")],
+        "Details": _facts(row, brief),
         "Weights, by SHA-256": [
             f"{digest}  {path.rpartition('/')[2] if brief else path}"
             for path, digest in row["weights"].items()
         ],
-        "Settings that failed": [_trial(tried) for tried in row["settings_tried"]],
-        "Python stack, innermost first": row["python_stack"][frames],
-        "Native frames, innermost first": row["native_frames"][frames],
     }
+    lines = [_title(row)]
     for title, items in sections.items():
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
     return _lines(lines)

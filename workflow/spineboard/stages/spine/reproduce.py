@@ -1,11 +1,10 @@
 """A reproducer for SPINE: the events of one batch, and a config that needs no campaign."""
 
-import functools
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,15 @@ from spineboard.formats import events
 from spineboard.launch import runtime
 from spineboard.stage import recipe
 from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.run import run_tool
+from spineboard.stages.spine import root_copy
 from spineboard.stages.spine.shim import releases, settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
 
 # Larger files that the config names, such as real weights, stay where they are.
 COPY_BYTES = 20 << 20
-_CONFIG, _FILES = "config.yaml", "files"
+CONFIG, _FILES = "config.yaml", "files"
+# SPINE sorts its inputs, and the escort comes last.
+INPUT, ESCORT = "input", "input_escort"
 _OUTPUT = f"{recipe.SCRATCH}/output.h5"
 _SELECTION = (
     *("n_entry", "n_skip", "entry_list", "skip_entry_list", "run_event_list"),
@@ -32,31 +33,26 @@ _SELECTION = (
     *("file_list", "limit_num_files"),
 )
 _FOR_WORKERS = ("prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context")
-# Runs in SPINE's own Python, where LArCV's classes are known.
-_COPY_TREES = """
-import os, sys
-import ROOT
-from larcv import larcv
-source = ROOT.TFile.Open(sys.argv[1])
-os.chdir(sys.argv[2])
-target = ROOT.TFile("copy.root", "CREATE")
-keys = source.GetListOfKeys()
-for name in dict.fromkeys(key.GetName() for key in keys if key.GetClassName() == "TTree"):
-    tree = source.Get(name)
-    copy = tree.CloneTree(0)
-    for entry in sys.argv[3:]:
-        tree.GetEntry(int(entry))
-        copy.Fill()
-    copy.Write()
-target.Close()
-os._exit(0)
-"""
+
+# Is given where the config names a file and where that is now, and returns its new name.
+Placer = Callable[[Path, Path], str]
 
 
 def prepare(
     stage: SpineStage, state: Path, case: Crash, bundle: Path, remake: Remake | None = None
 ) -> Recipe:
     """Put the input, the config and the small files that it names into the bundle."""
+    return recipe_for(stage, state, case, bundle, partial(_extract, stage, case, bundle, remake))
+
+
+def recipe_for(
+    stage: SpineStage,
+    state: Path,
+    case: Crash,
+    bundle: Path,
+    put_inputs: Callable[[Recipe], list[str]],
+) -> Recipe:
+    """Fill the bundle. If `put_inputs` names no files, it gets the crash's input whole."""
     result = Recipe(
         tool="SPINE",
         usual_command=Spine.model_fields["command"].default,
@@ -64,27 +60,31 @@ def prepare(
         arguments=[],
         passed=f'[ "$status" = 0 ] && [ -s {_OUTPUT} ]',
     )
+    config = one_batch_config(stage, state, case, partial(_into_bundle, bundle, result))
+    source = settings.source_block(config)
+    source["file_keys"] = put_inputs(result)
+    if not source["file_keys"]:
+        source["file_keys"] = [_copy_whole(case.source, INPUT, bundle, result)]
+        before = 0
+        if case.lender:
+            source["file_keys"].append(_copy_whole(case.lender, ESCORT, bundle, result))
+            before = events.count(case.source)
+        source["entry_list"] = [*case.entries, *(before + entry for entry in case.escort)]
+    releases.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
+    (bundle / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    result.contents[CONFIG] = "SPINE's resolved config, set to run this input as one batch"
+    result.arguments = ["--config", CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
+    return result
+
+
+def one_batch_config(stage: SpineStage, state: Path, case: Crash, place: Placer) -> dict[str, Any]:
+    """Return the config of the day of the crash, with no input, output or selection of entries."""
     config = _resolved_config(state / RESOLVED_CONFIG)
     folders = [runtime.working_folder(stage.settings, stage.base)]
     folders += map(Path, filter(None, [config["base"].pop("parent_path", None)]))
     folders += [stage.config_path.parent] if stage.config_path else []
     _make_one_batch(config, case)
-    config = _with_own_files(config, stage.base, folders, bundle, result)
-
-    source = settings.source_block(config)
-    source["file_keys"] = _extract(stage, case, bundle, remake, result)
-    if not source["file_keys"]:
-        source["file_keys"] = [_copy_whole(case.source, "input", bundle, result)]
-        before = 0
-        if case.lender:
-            source["file_keys"].append(_copy_whole(case.lender, "input_escort", bundle, result))
-            before = events.count(case.source)
-        source["entry_list"] = [*case.entries, *(before + entry for entry in case.escort)]
-    releases.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
-    (bundle / _CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
-    result.contents[_CONFIG] = "SPINE's resolved config, set to run this input as one batch"
-    result.arguments = ["--config", _CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
-    return result
+    return dict(_with_files_placed(config, stage.base, folders, place))
 
 
 def _resolved_config(path: Path) -> dict[str, Any]:
@@ -111,16 +111,12 @@ def _make_one_batch(config: dict[str, Any], case: Crash) -> None:
         loader.update(batch_size=len(case.entries) + len(case.escort), num_workers=case.workers)
 
 
-def _with_own_files(
-    value: Any, base: Path, folders: list[Path], bundle: Path, result: Recipe
-) -> Any:
-    """Return the config with every file that it names moved into the bundle."""
+def _with_files_placed(value: Any, base: Path, folders: list[Path], place: Placer) -> Any:
+    """Return the config with a new name for every file that it names."""
     if isinstance(value, dict):
-        return {
-            key: _with_own_files(item, base, folders, bundle, result) for key, item in value.items()
-        }
+        return {key: _with_files_placed(item, base, folders, place) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_own_files(item, base, folders, bundle, result) for item in value]
+        return [_with_files_placed(item, base, folders, place) for item in value]
     # A plain word is a setting, even if some file has that name.
     if not isinstance(value, str) or not {".", "/"} & set(value):
         return value
@@ -128,6 +124,10 @@ def _with_own_files(
     named = next(filter(os.path.isfile, found), Path(value))
     if (path := _after_a_move(named, base)) is None:
         return value
+    return place(named, path)
+
+
+def _into_bundle(bundle: Path, result: Recipe, named: Path, path: Path) -> str:
     if named not in result.renamed:
         name = f"{_FILES}/{path.name}"
         if name in result.renamed.values():
@@ -158,13 +158,13 @@ def _extract(
     """Return the input files, named so that SPINE's sorting keeps their order, or none."""
     ways: dict[str, Callable[[Path, Sequence[int], Path], list[Path]]]
     if events.kind(case.source) == "spine":
-        suffix, ways = ".h5", {"cut from": _cut_hdf5}
+        suffix, ways = ".h5", {"cut from": cut_hdf5}
     else:
-        suffix, ways = ".root", {"copied by ROOT from": functools.partial(_copy_trees, stage)}
+        suffix, ways = ".root", {"copied by ROOT from": partial(_copy_trees, stage)}
         if remake and not case.lender:
             ways["converted again, as in"] = lambda _, entries, folder: remake(entries, folder)
-    groups = {"input": case.entries, "input_escort": case.escort}
-    sources = {"input": case.source, "input_escort": case.lender or case.source}
+    groups = {INPUT: case.entries, ESCORT: case.escort}
+    sources = {INPUT: case.source, ESCORT: case.lender or case.source}
     for how, make in ways.items():
         with tempfile.TemporaryDirectory(dir=bundle) as scratch:
             made = {}
@@ -172,7 +172,7 @@ def _extract(
                 if entries:
                     (folder := Path(scratch, stem)).mkdir()
                     made[stem] = make(sources[stem], entries, folder)
-                    if not _holds(made[stem], sources[stem], entries):
+                    if not holds(made[stem], sources[stem], entries):
                         break
             else:
                 names = []
@@ -182,18 +182,19 @@ def _extract(
                         path.rename(bundle / name)
                         names.append(name)
                         entries = groups[stem] if len(paths) == 1 else [groups[stem][number]]
-                        result.contents[name] = _describe(stem, entries, how, sources[stem])
+                        result.contents[name] = describe(stem, entries, how, sources[stem])
                 return names
     return []
 
 
-def _describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
+def describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
+    """Say what one of the bundle's inputs holds."""
     what = f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
     why = ": known to pass, and here because sparse events crash some versions without company"
-    return f"{what}, {how} {source.name}" + why * (stem != "input")
+    return f"{what}, {how} {source.name}" + why * (stem != INPUT)
 
 
-def _holds(paths: list[Path], source: Path, entries: Sequence[int]) -> bool:
+def holds(paths: list[Path], source: Path, entries: Sequence[int]) -> bool:
     """Say whether the files hold just these events of the source, hit for hit."""
     import numpy as np
 
@@ -212,7 +213,8 @@ def _holds(paths: list[Path], source: Path, entries: Sequence[int]) -> bool:
     return len(places) == len(entries) and all(map(same, places, entries))
 
 
-def _cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
+def cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
+    """Copy entries of SPINE's HDF5 into one file, or into none if they do not read back."""
     from spineboard.formats import spine_hdf5
 
     target = folder / "cut.h5"
@@ -226,17 +228,8 @@ def _cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
 def _copy_trees(
     stage: SpineStage, source: Path, entries: Sequence[int], folder: Path
 ) -> list[Path]:
-    tool = stage.settings
-    first = Path(shlex.split(tool.command)[0])
-    python = "python3"
-    if first.name.startswith("python"):
-        python = str(first)
-    elif first.is_absolute() and first.with_name(python).is_file():
-        python = str(first.with_name(python))
-    command = [python, "-c", _COPY_TREES, str(source), str(folder), *map(str, entries)]
-    mounts = [folder, source.parent, source.resolve().parent]
-    ran = run_tool(tool, command, stage.base, stage.recovery.startup_seconds, mounts=mounts)
-    return [folder / "copy.root"] if ran.status == 0 else []
+    ran = root_copy.copy(stage, source, entries, folder)
+    return [folder / root_copy.COPY] if ran.status == 0 else []
 
 
 def _copy_whole(source: Path, stem: str, bundle: Path, result: Recipe) -> str:
