@@ -23,6 +23,32 @@ rule confirm:
         " || ! printf '%s\\n' {params.complaint:q} | tee {log:q} >&2"
 
 
+checkpoint confirm_all:
+    """Fail unless every file has finished a stage, for a rule that takes `wiring.products()`."""
+    input:
+        wiring.in_bulk.jobs,
+    output:
+        receipt=wiring.in_bulk.receipt("{stage}"),
+    log:
+        wiring.log("confirm_all/{stage}"),
+    retries: 0
+    localrule: True
+    conda:
+        wiring.own_environment
+    params:
+        job=wiring.job,
+        run=wiring.run.folder,
+    shell:
+        "exec {params.job} confirm"
+        " --stage {wildcards.stage:q}"
+        " --run {params.run:q}"
+        " --receipt {output.receipt:q}"
+        " --log {log:q}"
+
+
+wiring.in_bulk.checkpoint = checkpoints.confirm_all
+
+
 rule collect:
     """Name a product. With no command to run, Snakemake does not clear its output first."""
     input:

@@ -88,12 +88,13 @@ def agreed(folder):
 
 def _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, dropped):
     """Ask the files themselves, since the commands could all be wrong alike."""
+    of_line = [row for row in veto if row["stage"] in campaign.line]
     for file in campaign.files():
         if file.name in unfinished or not file.source.is_file():
             continue
         given = events.trigger_ids(file.source)
-        kept = events.trigger_ids(Path(campaign.output(file, campaign.stages[-1]))) or []
-        lost = {row["trigger_id"] for row in veto if row["file"] == file.name}
+        kept = events.trigger_ids(Path(campaign.output(file, campaign.line[-1]))) or []
+        lost = {row["trigger_id"] for row in of_line if row["file"] == file.name}
         assert lost.isdisjoint(kept), file.name
         if given is not None and not campaign.config.spine.args:
             dropped -= len(set(given) - set(kept) - lost)

@@ -12,7 +12,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.policy import Batch, Finish, Role, Stop
 
 SIZES = [100 + 7 * event % 50 for event in range(100)]
-BOTH_STAGES = pytest.mark.parametrize("unit", Unit)
+BOTH_STAGES = pytest.mark.parametrize("unit", [Unit.RANGE, Unit.BATCH])
 
 
 def finished(faults, limits=sim.LIMITS):

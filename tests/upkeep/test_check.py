@@ -123,7 +123,7 @@ def test_simulation_configs_are_refused_only_on_data(folder):
 
 
 def test_a_config_that_cannot_be_split_is_refused(folder):
-    path = write_config(folder.path / "spine.yaml", ana={"save": {}})
+    path = write_config(folder.path / "spine.yaml", ana={"save": {"append": True}})
     path.write_text(path.read_text().replace("log_dir: logs", "log_dir: %TMPDIR%/log_trash"))
     [problem] = problems(folder)
     assert "`ana` block" in problem

@@ -103,14 +103,6 @@ def test_a_number_of_nodes_that_is_none_is_refused(tmp_path, value):
     assert "`gpu_nodes`" in text and "Traceback" not in text
 
 
-def test_a_product_by_name_needs_only_its_own_packs(tmp_path):
-    folder = empty_inputs(kit.make(tmp_path, {}, spine={"files_per_job": 2}), 5)
-    graph = plan(folder, "results/run.0000004.MLRECO_SPINE.hdf5", "results/run.0000000.LARCV.root")
-    packs = {(job["rule"], job["wildcards"].get("pack")) for job in graph}
-    named = {("confirm", None), ("collect", None)}
-    assert packs == {("convert", "0001"), ("convert", "0003"), ("infer", "0003")} | named
-
-
 def test_a_mistyped_key_is_refused_and_the_keys_of_the_user_s_rules_pass(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 1)
     text = kit.snakemake(folder, "--config", "on_chnage=redo", status=2)

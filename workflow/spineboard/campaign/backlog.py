@@ -31,7 +31,7 @@ class Backlog:
     to_adopt: list[File] = field(default_factory=list)
     # Files whose summary or catalogue metadata has to be written again.
     to_describe: list[File] = field(default_factory=list)
-    # Unfinished files that no job could help.
+    # Files that no job could finish. Some of their stages may have work all the same.
     held: list[File] = field(default_factory=list)
     # The names of the stale files, under each stage and change.
     stale: dict[tuple[str, Change], list[str]] = field(default_factory=dict)
@@ -64,19 +64,24 @@ class Backlog:
             return
         if not needed:
             return
-        first = needed[0]
-        refused = first.facts.product is Product.FOREIGN and first.state is State.FAILED
-        if found.lacks_input(redo) or ((refused or first.waits_for_input) and not retry_failed):
-            self.held.append(file)
-            return
-        if first.facts.product is Product.FOREIGN:
-            self.to_adopt.append(file)
-            needed = needed[1:]
+        stuck = {each.place.stage for each in found.without_input(redo)}
+        for each in () if retry_failed else found.could_start(redo):
+            if each.waits_for_input or (each.is_foreign and each.state is State.FAILED):
+                stuck.add(each.place.stage)
         for each in needed:
-            self.sizes[file] = (found.chain[0].facts.source_stamp or (0,))[0]
-            self.work[each.place.stage].append(file)
-            if each.state is State.FAILED:
-                self.failed_before[each.place.stage].add(file.name)
+            stage = each.place.stage
+            if stuck and stuck.intersection(s.place.stage for s in [each, *found.reads(each)]):
+                stuck.add(stage)
+            elif each.is_foreign and (each is needed[0] or found.added):
+                if self.to_adopt[-1:] != [file]:
+                    self.to_adopt.append(file)
+            else:
+                self.sizes[file] = (found.chain[0].facts.source_stamp or (0,))[0]
+                self.work[stage].append(file)
+                if each.state is State.FAILED:
+                    self.failed_before[stage].add(file.name)
+        if stuck:
+            self.held.append(file)
 
 
 def needs_mending(standing: Standing) -> bool:
@@ -86,11 +91,12 @@ def needs_mending(standing: Standing) -> bool:
 
 
 def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
-    made = found.last.summary
-    if not made or made["adopted"] or found.last.facts.product is not Product.OURS:
-        return False
-    path = sidecar.path_beside(found.last.place.output, campaign.config.catalogue.extension)
-    return found.last.stands and not os.path.lexists(path)
+    for each in (found.last, *found.added):
+        made = each.summary
+        if made and not made["adopted"] and each.facts.product is Product.OURS and each.stands:  # noqa: SIM102
+            if not os.path.lexists(sidecar.path_for(each, campaign.config)):
+                return True
+    return False
 
 
 def find(
@@ -111,7 +117,7 @@ def find(
         backlog.add(found, retry_failed)
         if any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
             backlog.to_describe.append(found.file)
-        if not found.last.stands:
+        if not found.last.stands or found.added:
             absent = (s.place.output for s in found.needed() if s.facts.product is Product.ABSENT)
             dangling += (path for path in absent if os.access(path, os.F_OK, follow_symlinks=False))
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.

@@ -1,17 +1,26 @@
 """A state folder with no config: each file is what its own records say."""
 
 import copy
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard import config
+from spineboard import stages as registry
+from spineboard.campaign import graph, templates
 from spineboard.campaign.inputs import File
 from spineboard.campaign.subject import Changes, Subject
+from spineboard.config import StageBlock
 from spineboard.core.errors import FileError, SetupError
+from spineboard.core.links import Input, Links
 from spineboard.core.records import Summary
+from spineboard.core.task import companion_path
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.store import summary
 from spineboard.store.journal import Journal
+from spineboard.supervisor import linked
 from spineboard.supervisor.facts import Place
 
 
@@ -25,6 +34,23 @@ def recorded(folder: str) -> Summary | None:
         made = Place(**run["place"]).blank()
         made |= {"tool": run["tool"], "base": run["base"], "state": run["state"]}
     return summary.located(made, folder)
+
+
+def _links(made: Summary, block: StageBlock, outputs: Mapping[str, Sequence[str]]) -> Links:
+    """With no config, the inputs are the files that were read."""
+    inputs = []
+    for key, given in block.inputs.items():
+        seen = made.get("inputs", {}).get(key, [])
+        paths = tuple(os.path.join(made["base"], each["path"]) for each in seen)
+        text = given.path if isinstance(given.path, str) else "*"
+        inputs.append(Input(key, paths, *graph.maker(text, outputs), given.optional, "*" in text))
+    further = tuple(
+        (key, str(companion_path(made["output"], seen["path"])))
+        for key, seen in linked.further_outputs(made).items()
+    )
+    file = File(made["name"], made["source"])
+    words = templates.values(file, block.file_fields, f"stages.{made['stage']}")
+    return Links(tuple(inputs), further, tuple(words.items()))
 
 
 class BareState(Subject):
@@ -49,6 +75,8 @@ class BareState(Subject):
             )
         # After a move, a second run on the same output starts a second folder.
         by_age = sorted(self._recorded.items(), key=lambda item: len(item[1]["attempts"]))
+        added = [(folder, made) for folder, made in by_age if made["stage"] not in STAGES]
+        by_age = [(folder, made) for folder, made in by_age if made["stage"] in STAGES]
         makers = {
             made["output"]: Place(
                 made["name"],
@@ -70,6 +98,33 @@ class BareState(Subject):
             while (before := makers.get(chain[0].source)) and before not in chain:
                 chain.insert(0, before)
             self._chains[chain[-1].state] = chain
+        self._reads: dict[str, Sequence[str]] = {
+            stage: self.stages[:at][-1:] for at, stage in enumerate(self.stages)
+        }
+        self._take_in(added)
+
+    def _take_in(self, added: list[tuple[str, Summary]]) -> None:
+        """Put a campaign's added stages after the built-in ones of the same file."""
+        kinds, places = dict(self.kinds), defaultdict(list)
+        blocks = {made["stage"]: registry.added(made["stage"], made["tool"]) for _, made in added}
+        outputs: dict[str, Sequence[str]] = dict.fromkeys(self.stages, ())
+        outputs |= {stage: list(block.outputs) for stage, (_, block) in blocks.items()}
+        for folder, made in added:
+            stage, (kind, block) = made["stage"], blocks[made["stage"]]
+            links = _links(made, block, outputs)
+            kinds[stage], self._reads[stage] = kind, links.reads
+            paths = made["source"], made["output"], folder
+            places[made["name"]].append(Place(made["name"], stage, kind.unit, *paths, links))
+        self.blocks = {stage: block for stage, (_, block) in blocks.items()}
+        self.stages = tuple(graph.in_order(self._reads))
+        self.kinds = {stage: kinds[stage] for stage in self.stages}
+        for chain in self._chains.values():
+            own = places.pop(chain[-1].name, [])
+            chain += sorted(own, key=lambda place: self.stages.index(place.stage))
+
+    @property
+    def reads(self) -> Mapping[str, Sequence[str]]:
+        return self._reads
 
     def files(self) -> list[File]:
         """One input may have gone to several outputs, so a file's path is its state folder."""
@@ -84,7 +139,7 @@ class BareState(Subject):
         return other
 
     def stage_for(self, place: Place) -> Stage:
-        made, kind = self._recorded[place.state], STAGES[place.stage]
+        made, kind = self._recorded[place.state], self.kinds[place.stage]
         settings = config.validate(
             kind.schema,
             {**made["tool"], **self.changes.get(place.stage, {})},

@@ -3,18 +3,19 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from spineboard import config as configuration
-from spineboard.campaign import earlier, inputs, sidecar
+from spineboard import stages as registry
+from spineboard.campaign import earlier, graph, inputs, sidecar
 from spineboard.campaign.inputs import File
 from spineboard.campaign.names import Patterns
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
-from spineboard.config import Config, OnChange, Tool
+from spineboard.config import Config, OnChange, StageBlock, Tool
 from spineboard.core.errors import SetupError
 from spineboard.core.task import Task, default_state_root
 from spineboard.stage.base import Stage
@@ -36,8 +37,6 @@ class Campaign(Subject):
 
     def __init__(self, config: Config) -> None:
         self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
-        self.stages = tuple(name for name, kind in STAGES.items() if getattr(config, kind.block))
-        self.kinds = {name: STAGES[name] for name in self.stages}
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
             Path(inputs.absolute(config.state_dir, config.folder))
@@ -52,14 +51,45 @@ class Campaign(Subject):
         self.timings: dict[str, Template] = {}
         self.exclusions = Patterns(config.exclude, config.folder)
         self._excluded: list[File] = []
-        for stage in self.stages:
-            tool, block = self.tool(stage), STAGES[stage].block
-            output = tool.output or "{name}" + STAGES[stage].ending
+        self._lay_out_stages()
+        for stage, kind in self.kinds.items():
+            tool, block = self.tool(stage), kind.block
+            output = tool.output or "{name}" + kind.ending
             self.outputs[stage] = Template(output, self.output_dir, f"{block}.output")
             if tool.log:
                 self.logs[stage] = Template(tool.log, self.output_dir, f"{block}.log")
             if tool.timing:
                 self.timings[stage] = Template(tool.timing, self.output_dir, f"{block}.timing")
+
+    def _lay_out_stages(self) -> None:
+        config = self.config
+        kinds = {name: kind for name, kind in STAGES.items() if getattr(config, kind.block)}
+        self._tools: dict[str, Tool] = {n: getattr(config, kind.block) for n, kind in kinds.items()}
+        # The built-in stages, each of which reads the one before.
+        self.line = tuple(kinds)
+        reads: dict[str, Sequence[str]] = {s: self.line[:at][-1:] for at, s in enumerate(self.line)}
+        outputs: dict[str, Sequence[str]] = dict.fromkeys(self.line, ())
+        outputs |= {name: list(block.outputs) for name, block in config.stages.items()}
+        self._nodes: dict[str, graph.Node] = {}
+        for name, block in config.stages.items():
+            kinds[name], settings = registry.added(name, block.model_dump(exclude_unset=True))
+            node = self._nodes[name] = graph.Node(
+                name, settings, outputs, self.folder, self.output_dir
+            )
+            self._tools[name], reads[name] = settings, node.reads
+        self.blocks = {n: tool for n, tool in self._tools.items() if isinstance(tool, StageBlock)}
+        self.stages, self._reads = tuple(graph.in_order(reads)), reads
+        self.kinds = {name: kinds[name] for name in self.stages}
+
+    @property
+    def reads(self) -> Mapping[str, Sequence[str]]:
+        return self._reads
+
+    @property
+    def templates(self) -> list[Template]:
+        """The templates of every output of every stage."""
+        further = (path for node in self._nodes.values() for path in node.outputs.values())
+        return [*self.outputs.values(), *further]
 
     @classmethod
     def load(cls, path: Path = Path("config.yaml")) -> Self:
@@ -68,12 +98,12 @@ class Campaign(Subject):
 
     def tool(self, stage: str) -> Tool:
         """Return a stage's block of the config."""
-        tool: Tool | None = getattr(self.config, STAGES[stage].block)
-        if tool is None:
-            raise SetupError(
-                f"this campaign has no {stage} stage. Add a `{STAGES[stage].block}` block."
-            )
-        return tool
+        if stage not in self._tools:
+            step = f"Its stages are {', '.join(self.stages)}."
+            if stage in STAGES:
+                step = f"Add a `{STAGES[stage].block}` block."
+            raise SetupError(f"this campaign has no {stage} stage. {step}")
+        return self._tools[stage]
 
     def files(self) -> list[File]:
         """Return the inputs in name order. They are listed once for each `Campaign`."""
@@ -114,14 +144,19 @@ class Campaign(Subject):
             others |= {file.name: file.path for file in gone}
         files.sort()
         _refuse_sharing((file, key) for file in files for key in self._claims(file))
+        for file in files if self._nodes else ():
+            for problem in graph.hidden_reads(self.places(file)):
+                raise SetupError(problem)
         return files, sorted(map(File._make, others.items()))
 
     def _claims(self, file: File) -> list[str]:
+        if self._nodes:
+            return [path for place in self.places(file) for path in place.outputs] + [file.name]
         return [place.output for place in self.places(file)] + [file.name]
 
     def _inputs(self) -> list[File]:
         # Inputs and outputs may share a folder, and a product is never an input.
-        endings = tuple(STAGES[stage].ending for stage in self.stages)
+        endings = tuple(STAGES[stage].ending for stage in self.line)
         reads_root = "larcv" in STAGES[self.stages[0]].reads
         found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
         found = self._without_excluded([f for f in found if not f.path.endswith(endings)])
@@ -134,12 +169,12 @@ class Campaign(Subject):
 
     def _earlier(self, files: list[File]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
-        last, folder = self.stages[-1], str(self.folder)
-        outputs = {self.places(file)[-1].output for file in files}
+        last, folder = self.line[-1], str(self.folder)
+        outputs = {self.places(file)[len(self.line) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
         found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder, purged))
         # The first stage's state names the input itself, so it has the last word.
-        for at, stage in reversed(list(enumerate(self.stages))):
+        for at, stage in reversed(list(enumerate(self.line))):
             known = {self.places(file)[at].state for file in files}
             root = f"{self.state_root}/{stage}"
             others = earlier.in_state(root, known, folder, nested=stage == self.stages[0])
@@ -167,9 +202,12 @@ class Campaign(Subject):
     def places(self, file: File) -> list[Place]:
         if (places := self._places.get(file)) is None:
             places, source, root, folder = [], file.path, str(self.state_root), _folder_name(file)
-            for stage in self.stages:
+            for stage, kind in self.kinds.items():
                 output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
-                places.append(Place(file.name, stage, STAGES[stage].unit, source, output, state))
+                links = None
+                if node := self._nodes.get(stage):
+                    source, links = node.links(file, {place.stage: place for place in places})
+                places.append(Place(file.name, stage, kind.unit, source, output, state, links))
                 source = output
             self._places[file] = places
         return places
@@ -189,11 +227,12 @@ class Campaign(Subject):
     def changed(self, changes: Changes) -> "Campaign":
         values = self.config.model_dump(mode="json", exclude_unset=True)
         for stage in self.stages:
-            values[STAGES[stage].block] |= changes.get(stage, {})
+            block = values["stages"][stage] if stage in self._nodes else values[STAGES[stage].block]
+            block |= changes.get(stage, {})
         return Campaign(configuration.parse(values, self.folder / "config.yaml"))
 
     def write_sidecars(self, chain: Sequence[Standing]) -> None:
-        sidecar.write(chain, self.config.catalogue)
+        sidecar.write(chain, self.kinds, self.config)
 
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
         stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
@@ -202,7 +241,8 @@ class Campaign(Subject):
     def stage(self, name: str, gpu: str | None = None) -> Stage:
         """Make a stage. Each `Supervisor` needs its own."""
         config = self.config
-        return STAGES[name](self.tool(name), config.folder, self.state_root, gpu, config.recovery)
+        tool = self.tool(name)
+        return self.kinds[name](tool, config.folder, self.state_root, gpu, config.recovery)
 
     def options(self, **changes: Any) -> Options:
         """Return the supervisor's options as the config has them, but for `changes`."""

@@ -6,17 +6,20 @@ It holds what was measured and what the `catalogue` block says. Any other field 
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard import __version__
+from spineboard.config import Config, StageBlock
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
 from spineboard.core.records import Record, Summary
+from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
+from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.supervisor.facts import Product
-from spineboard.supervisor.standing import Standing
+from spineboard.supervisor.standing import Standing, with_makers
 
 FORMAT = 1
 # What DUNE/MetaCatch's config/keys.yaml requires of every file, and no file can tell.
@@ -27,7 +30,7 @@ _STATED = (
 _STATED_OF_SIMULATION = ("dune_mc.gen_fcl_filename", "dune_mc.geometry_version")
 _RUNS = ("core.runs", "core.runs_subruns")
 _SUBRUNS_IN_A_RUN = 100_000
-_FILE_FORMATS = {"larcv": "root", "spine": "hdf5"}
+_FILE_FORMATS = {"larcv": "root", "spine": "hdf5", ".root": "root", ".hdf5": "hdf5", ".h5": "hdf5"}
 
 
 def path_beside(output: Path | str, extension: str = "append") -> str:
@@ -77,7 +80,9 @@ def published_checksum(standing: Standing) -> str | None:
     return None
 
 
-def write(chain: Sequence[Standing], catalogue: Catalogue | None) -> None:
+def write(
+    chain: Sequence[Standing], kinds: Mapping[str, type[Stage]], config: Config | None
+) -> None:
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
     for at, standing in enumerate(chain):
         made, output = standing.summary, Path(standing.place.output)
@@ -89,18 +94,22 @@ def write(chain: Sequence[Standing], catalogue: Catalogue | None) -> None:
             or standing.facts.product is not Product.OURS
         ):
             continue
-        olds, accounts = ours(output), [s.summary for s in chain[: at + 1] if s.summary]
-        stated = olds
-        if catalogue:
+        olds, accounts = ours(output), [s.summary for s in with_makers(chain, at) if s.summary]
+        stated, kind = olds, kinds[made["stage"]]
+        if config:
             parent = Path(chain[0].place.source)
-            stated = {
-                path_beside(output, catalogue.extension): _stated(
-                    catalogue, made["stage"], output, parent
-                )
-            }
+            record = _stated(config.catalogue, config.stages, kind, output, parent)
+            stated = {path_for(standing, config): record}
         for path, record in stated.items():
-            if (new := _with_measures(record, output, accounts, olds.get(path))) != olds.get(path):
+            new = _with_measures(record, kind, output, accounts, olds.get(path))
+            if new != olds.get(path):
                 durable.write_text(Path(path), json.dumps(new, indent=2) + "\n")
+
+
+def path_for(standing: Standing, config: Config) -> str:
+    """Return where a product's sidecar goes. An added stage's may share its stem with others."""
+    extension = "append" if standing.place.links else config.catalogue.extension
+    return path_beside(standing.place.output, extension)
 
 
 def _known(record: Record) -> Record:
@@ -122,12 +131,19 @@ def _runs(catalogue: Catalogue, parent: Path, given: object) -> Record:
     return {"core.runs": named}
 
 
-def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Record:
+def _stated(
+    catalogue: Catalogue,
+    blocks: Mapping[str, StageBlock],
+    kind: type[Stage],
+    output: Path,
+    parent: Path,
+) -> Record:
     """Return the part that the config gives. The parent of every output is the campaign's input."""
-    given = catalogue.metadata | getattr(catalogue, stage)
+    added = blocks.get(kind.name)
+    given = catalogue.metadata | (added.metadata if added else getattr(catalogue, kind.name))
     metadata: Record = {
-        "core.file_format": _FILE_FORMATS[STAGES[stage].writes],
-        "core.application.name": STAGES[stage].block,
+        "core.file_format": _FILE_FORMATS.get(kind.writes or output.suffix),
+        "core.application.name": kind.name if added else kind.block,
         **_runs(catalogue, parent, given.get("core.runs")),
         **given,
     }
@@ -147,7 +163,7 @@ def _stated(catalogue: Catalogue, stage: str, output: Path, parent: Path) -> Rec
 
 def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
     """Say what DUNE's catalogue would miss or refuse in the sidecar of this input's output."""
-    metadata = _stated(catalogue, stage, parent, parent)["metadata"]
+    metadata = _stated(catalogue, {}, STAGES[stage], parent, parent)["metadata"]
     required = _STATED + (_STATED_OF_SIMULATION if metadata.get("core.file_type") == "mc" else ())
     found = []
     if missing := [key for key in required if key not in metadata]:
@@ -164,18 +180,19 @@ def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
 
 
 def _with_measures(
-    stated: Record, output: Path, accounts: list[Summary], old: Record | None
+    stated: Record, kind: type[Stage], output: Path, accounts: list[Summary], old: Record | None
 ) -> Record:
     made = accounts[-1]
     adler32 = made["publications"][-1]["adler32"] or durable.adler32(output)
-    if old and old["checksums"]["adler32"] == adler32:
+    # A command may give the same bytes again from other inputs.
+    if old and old["checksums"]["adler32"] == adler32 and kind.writes:
         # Nothing is read twice, and what the file lacks is told as of its own making.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}
     else:
-        measures = _measure(output, accounts)
+        measures = _measure(kind, output, accounts)
     metadata = {key: value for key, value in stated["metadata"].items() if not _is_measure(key)}
     if stated is old or "core.application.version" not in metadata:
-        metadata |= _version(made)
+        metadata |= _version(made, kind.block)
     return stated | {
         "size": output.stat().st_size,
         "checksums": {"adler32": adler32},
@@ -187,20 +204,21 @@ def _is_measure(key: str) -> bool:
     return key in MEASURED or key.startswith("spineboard.")
 
 
-def _version(made: Summary) -> Record:
+def _version(made: Summary, tool: str) -> Record:
     """Name every version that made an event, so that a mixed file does not pass for a pure one."""
-    tool = STAGES[made["stage"]].block
     used = made["provenance"] or [event["provenance"] for event in made["quarantined"]]
     versions = dict.fromkeys(provenance["versions"].get(tool) for provenance in used)
     return _known({"core.application.version": "+".join(filter(None, versions)) or None})
 
 
-def _measure(output: Path, accounts: list[Summary]) -> Record:
+def _measure(kind: type[Stage], output: Path, accounts: list[Summary]) -> Record:
     made = accounts[-1]
     count, earlier = made["written"], (old["adler32"] for old in made["publications"][:-1])
     first, last = (events.identify(output, at)["event"] if count else None for at in (0, count - 1))
     measures = {
-        **dict(zip(MEASURED, (count, first, last), strict=True)),
+        **dict(
+            zip(MEASURED, (None if kind.unit is Unit.FILE else count, first, last), strict=True)
+        ),
         "spineboard.format": FORMAT,
         "spineboard.version": __version__,
         "spineboard.events_dropped": sum(len(each["dropped"]) for each in accounts),

@@ -1,5 +1,6 @@
 """What commands work on: a campaign, or the state that single-file commands have left."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.inputs import File
-from spineboard.config import Config, OnChange
+from spineboard.config import Config, OnChange, StageBlock
 from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
 from spineboard.stage.base import Stage
 from spineboard.supervisor.drift import Today
 from spineboard.supervisor.facts import Place
@@ -27,6 +29,8 @@ class Subject(ABC):
     # Each stage comes after those that it reads. Its class has its traits.
     stages: tuple[str, ...]
     kinds: Mapping[str, type[Stage]]
+    # The config of each added stage.
+    blocks: Mapping[str, StageBlock]
     brake_after: int = Config.model_fields["brake_after"].default
 
     @property
@@ -35,9 +39,9 @@ class Subject(ABC):
         return self.state_root / "campaign.d"
 
     @property
+    @abstractmethod
     def reads(self) -> Mapping[str, Sequence[str]]:
         """For each stage, the stages whose products it reads."""
-        return {stage: self.stages[:at][-1:] for at, stage in enumerate(self.stages)}
 
     @abstractmethod
     def files(self) -> list[File]:
@@ -71,7 +75,7 @@ class Subject(ABC):
 
     def write_sidecars(self, chain: Sequence[Standing]) -> None:
         """Make the sidecars of a file's products describe them as they are now."""
-        sidecar.write(chain, None)
+        sidecar.write(chain, self.kinds, None)
 
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
         """Return each stage's settings, where a config says what they should be."""
@@ -83,12 +87,15 @@ class Subject(ABC):
 
     def task(self, file: File, stage: str) -> Task:
         """Describe one file at one stage."""
-        upstream = None
-        for place in self.places(file):
-            state = Path(place.state)
-            if place.stage == stage:
-                return Task(
-                    place.name, Path(place.source), Path(place.output), state, upstream, state
-                )
-            upstream = state
-        raise KeyError(stage)
+        places = self.places(file)
+        place = next(place for place in places if place.stage == stage)
+        makers: list[Task] = []
+        products = {each.output: each for each in places[: places.index(place)]}
+        # A stage that runs whole files says nothing of the events in its product.
+        if (maker := products.get(place.source)) and maker.unit is not Unit.FILE:
+            before = self.task(file, maker.stage)
+            makers = [before, *before.makers]
+        source, output, state = map(Path, (place.source, place.output, place.state))
+        upstream = makers[0].state if makers else None
+        task = Task(place.name, source, output, state, upstream, state)
+        return dataclasses.replace(task, links=place.links, makers=tuple(makers))

@@ -2,19 +2,40 @@
 
 import os
 import string
+from collections.abc import Collection
 from pathlib import Path
 
 from spineboard.campaign.inputs import File, absolute
+from spineboard.config.stages import FILE_FIELDS
 from spineboard.core.errors import SetupError
 
-FIELDS = ("name", "rel", "stem", "index", "sub")
+FIELDS = FILE_FIELDS
 _FILES_PER_FOLDER = 1000
 
 
-class Template:
-    """A path with fields. `key` is its place in the config, for errors."""
+def values(file: File, wanted: Collection[str], key: str) -> dict[str, str]:
+    """Return a file's fields. `index` and `sub`, which not every name gives, only if wanted."""
+    rel, _, stem = file.name.rpartition("/")
+    found = {"name": file.name, "rel": rel, "stem": stem}
+    if "index" in wanted or "sub" in wanted:
+        numbers = [field for field in stem.split(".") if field.isascii() and field.isdigit()]
+        if len(numbers) != 1:
+            raise SetupError(
+                f"{key} needs exactly one all-digit field between the dots of a file's name, "
+                f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
+            )
+        index = found["index"] = numbers[0]
+        found["sub"] = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
+    return found
 
-    def __init__(self, text: str, output_dir: Path, key: str) -> None:
+
+class Template:
+    """A path with fields. `key` is its place in the config, for errors.
+
+    A `shared` one may give the same path for many files.
+    """
+
+    def __init__(self, text: str, output_dir: Path, key: str, shared: bool = False) -> None:
         self._key = key
         known = ", ".join(f"{{{field}}}" for field in FIELDS)
         try:
@@ -24,7 +45,7 @@ class Template:
         self.fields = {field for _, field, _, _ in parsed if field is not None}
         if self.fields - set(FIELDS) or any(spec or flag for _, _, spec, flag in parsed):
             raise SetupError(f"{key}: '{text}' has an unknown field. The fields are {known}.")
-        if not self.fields & {"name", "stem", "index"}:
+        if not (shared or self.fields & {"name", "stem", "index"}):
             raise SetupError(
                 f"{key}: '{text}' is the same for many files. Use {{name}}, {{stem}} or {{index}}."
             )
@@ -33,22 +54,8 @@ class Template:
 
     def fill(self, file: File) -> str:
         """Return the file's absolute path."""
-        rel, _, stem = file.name.rpartition("/")
-        index = sub = ""
-        if "index" in self.fields or "sub" in self.fields:
-            index = self._index(file, stem)
-            sub = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
-        path = self.text.format(name=file.name, rel=rel, stem=stem, index=index, sub=sub)
+        path = self.text.format_map(values(file, self.fields, self._key))
         return os.path.normpath(path) if "//" in path else path
-
-    def _index(self, file: File, stem: str) -> str:
-        numbers = [field for field in stem.split(".") if field.isascii() and field.isdigit()]
-        if len(numbers) != 1:
-            raise SetupError(
-                f"{self._key} needs exactly one all-digit field between the dots of a file's name, "
-                f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
-            )
-        return numbers[0]
 
     def fixed_ends(self) -> tuple[str, str]:
         """Return the folder that every path starts with, and the text that every path ends in."""

@@ -4,9 +4,11 @@ from spineboard.config.blocks import validate
 from spineboard.config.campaign import Config, load, parse
 from spineboard.config.notify import Notify
 from spineboard.config.recovery import OnChange, Recovery
+from spineboard.config.stages import CommandBlock, StageBlock
 from spineboard.config.tools import Flow2supera, PerGpu, Spine, Tool
 
 __all__ = [
+    "CommandBlock",
     "Config",
     "Flow2supera",
     "Notify",
@@ -14,6 +16,7 @@ __all__ = [
     "PerGpu",
     "Recovery",
     "Spine",
+    "StageBlock",
     "Tool",
     "load",
     "parse",

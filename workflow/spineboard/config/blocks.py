@@ -29,19 +29,22 @@ class Block(BaseModel):
     )
 
 
+def _block_in(kind: object) -> type[BaseModel] | None:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind
+    return next(filter(None, map(_block_in, typing.get_args(kind))), None)
+
+
 def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
     for step in location:
         if isinstance(step, str) and step in model.model_fields:
-            kind = model.model_fields[step].annotation
-            for option in (kind, *typing.get_args(kind)):
-                if isinstance(option, type) and issubclass(option, BaseModel):
-                    model = option
+            model = _block_in(model.model_fields[step].annotation) or model
     return list(model.model_fields)
 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     location = problem["loc"]
-    key = ".".join(map(str, location))
+    key = ".".join(str(step) for step in location if step != "[key]")
     if problem["type"] == "extra_forbidden":
         known = _keys_at(model, location[:-1])
         close = difflib.get_close_matches(str(location[-1]), known, n=1)

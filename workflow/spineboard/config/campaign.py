@@ -13,6 +13,7 @@ from spineboard.config.blocks import Block, Texts, validate
 from spineboard.config.catalogue import Catalogue
 from spineboard.config.notify import Notify
 from spineboard.config.recovery import Pattern, Recovery
+from spineboard.config.stages import Stages
 from spineboard.config.tools import Flow2supera, Spine
 from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
@@ -53,6 +54,19 @@ class Config(Block):
         "already converted.",
     )
     spine: Spine = Field(description="The infer stage, which runs SPINE.")
+    stages: Stages = Field(
+        default={},
+        description="More stages by name, such as CAF making. Each runs after those that it reads.",
+        examples=[
+            {
+                "caf": {
+                    "inputs": {"reco": "infer", "flow": "source"},
+                    "command": "./make_caf.sh {reco} {flow} {output}",
+                    "output": "{name}.CAF.root",
+                }
+            }
+        ],
+    )
     notify: Notify | None = Field(
         default=None, description="Tell somebody when the campaign finishes or needs a person."
     )

@@ -146,6 +146,11 @@ class Tool(Block):
         "share of a CPU, its peak memory in kB and the time that it took.",
     )
 
+    @property
+    def wants_gpu(self) -> bool:
+        """Whether the tool uses a GPU."""
+        return False
+
 
 class Flow2supera(Tool):
     """The convert stage."""
@@ -170,3 +175,7 @@ class Spine(Tool):
         default=1,
         description="The SPINE processes on each GPU: 1 to 64, or `auto` to have it measured.",
     )
+
+    @property
+    def wants_gpu(self) -> bool:
+        return True

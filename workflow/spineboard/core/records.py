@@ -107,6 +107,13 @@ class QuarantinedEvent(Failure):
     opinions: NotRequired[list[Opinion]]
 
 
+class Seen(TypedDict):
+    """A file as it was when a product was made."""
+
+    path: str
+    fingerprint: str
+
+
 class Publication(TypedDict):
     """One version of the output. `extends` is the fingerprint of the one that a fold-back kept."""
 
@@ -119,6 +126,8 @@ class Publication(TypedDict):
     extends: NotRequired[str | None]
     # The adler32 of each file that was published with it, by its path from the output's folder.
     companions: NotRequired[dict[str, str]]
+    # Those of them that are an added stage's further outputs, by their names.
+    outputs: NotRequired[dict[str, Seen]]
 
 
 class MadeWith(TypedDict):
@@ -178,5 +187,7 @@ class Summary(TypedDict):
     # This folder as seen from `base`, by which a moved campaign finds its other paths.
     state: NotRequired[str]
     made_with: NotRequired[list[MadeWith]]
+    # Every input of an added stage, by its name. Paths start at `base`.
+    inputs: NotRequired[dict[str, list[Seen]]]
     # While these hold, `source` and `output` need not be read to know their fingerprints.
     stamps: NotRequired[dict[str, Stamp]]

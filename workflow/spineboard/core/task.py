@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from spineboard.core.links import Links
+
 
 class Borrowed(NamedTuple):
     """An event of another file: its position in that file's selection, and its entry."""
@@ -35,6 +37,10 @@ class Task:
     timing: Path | None = None
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
+    # What an added stage reads and writes besides `source` and `output`.
+    links: Links | None = None
+    # The tasks that made its `source`, that one's `source` and so on, by which events are traced.
+    makers: tuple["Task", ...] = ()
 
     @property
     def sources(self) -> list[Path]:
@@ -45,6 +51,11 @@ class Task:
 def companion_path(output: Path | str, name: str) -> Path:
     """Return where a file that is published with a product goes."""
     return Path(os.path.normpath(Path(output).parent / name))
+
+
+def companion_name(output: Path | str, path: Path | str) -> str:
+    """Undo `companion_path`."""
+    return os.path.relpath(path, os.path.dirname(output))
 
 
 def default_state_root(output_dir: Path) -> Path:

@@ -8,7 +8,7 @@ _SPELLINGS = {
     "SIGBUS": "bus error",
     "SIGILL": "illegal instruction(?! was)",
     "SIGFPE": "floating.point exception",
-    "SIGABRT": r"(?:error|signal): aborted|^aborted|\* abort",
+    "SIGABRT": r"(?:error|signal): aborted|^aborted|\* abort|: line \d+: +\d+ aborted",
     "SIGKILL": "signal: killed",
     "SIGTERM": "signal: terminated",
 }

@@ -7,16 +7,19 @@ import time
 from pathlib import Path
 
 from spineboard.campaign import sidecar
-from spineboard.campaign.assess import look
+from spineboard.campaign.assess import Assessment, look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import words
 from spineboard.core.errors import FileError, InputError
 from spineboard.core.fingerprint import fingerprint
-from spineboard.core.records import Publication, Summary
+from spineboard.core.records import Publication, Seen, Summary
+from spineboard.core.task import companion_name
 from spineboard.formats import events, flow
 from spineboard.formats.unreadable import reading
-from spineboard.stages import STAGES
+from spineboard.stage import added
+from spineboard.stage.base import BadPart
 from spineboard.store import lease, summary
+from spineboard.supervisor import linked, product
 from spineboard.supervisor.facts import Place, Product, stamped
 from spineboard.supervisor.standing import Standing
 
@@ -36,7 +39,7 @@ def _untriggered(source: Path) -> list[int]:
         return [row for row, triggers in enumerate(rows["n_ext_trigs"]) if not triggers]
 
 
-def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
+def _dropped(source: Path, output: Path, count: int) -> tuple[int, list[int]]:
     """Return the flow file's rows, and those that seem to have been dropped on purpose."""
     ids = flow.trigger_ids(source)
     if count >= len(ids):
@@ -44,7 +47,7 @@ def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
     if not flow.is_simulation(source):
         return len(ids), _untriggered(source)
     # Rows are converted in order, so a gap was passed over, and only the end can be cut short.
-    present = set(events.trigger_ids(product) or ())
+    present = set(events.trigger_ids(output) or ())
     absent = [row for row, trigger in enumerate(ids) if trigger not in present]
     *gaps, tail = (
         len(list(group))
@@ -57,7 +60,10 @@ def _dropped(source: Path, product: Path, count: int) -> tuple[int, list[int]]:
 
 
 def _summary(campaign: Campaign, place: Place, entries: int | None) -> Summary:
-    return place.blank() | {
+    blank = place.blank()
+    if place.links:
+        blank["inputs"] = linked.see(place.links.files(), str(campaign.folder))
+    return blank | {
         "status": "complete",
         "adopted": True,
         "entries": entries,
@@ -68,14 +74,14 @@ def _summary(campaign: Campaign, place: Place, entries: int | None) -> Summary:
     }
 
 
-def _expected(campaign: Campaign, place: Place, product: Path, count: int) -> Summary:
+def _expected(campaign: Campaign, place: Place, output: Path, count: int) -> Summary:
     """Describe the work on the first input that a product of `count` events should come from."""
     source = Path(place.source)
     # The input of an old product may have been purged, which leaves nothing to compare with.
     if not source.exists():
         return _summary(campaign, place, count)
     if events.kind(source) == "flow":
-        entries, dropped = _dropped(source, product, count)
+        entries, dropped = _dropped(source, output, count)
     else:
         entries, dropped = events.count(source), []
     made = _summary(campaign, place, entries)
@@ -89,7 +95,7 @@ def _expected(campaign: Campaign, place: Place, product: Path, count: int) -> Su
 def _check(campaign: Campaign, standing: Standing, before: Standing | None) -> list[Summary]:
     """Return the product's summary, after that of a stage before which has left nothing else."""
     place, output = standing.place, Path(standing.place.output)
-    if (kind := events.kind(output)) != (wanted := STAGES[place.stage].writes):
+    if (kind := events.kind(output)) != (wanted := campaign.kinds[place.stage].writes):
         raise FileError(f"{output} is a {kind} file, not a {wanted} file.")
     for old in sidecar.ours(output).values():
         lost = old["metadata"].get("spineboard.events_quarantined")
@@ -114,18 +120,54 @@ def _check(campaign: Campaign, standing: Standing, before: Standing | None) -> l
             f"{output} is {'short' if count < result['written'] else 'too long'}: it holds "
             f"{words.count(count, 'event')}, and its input should give {result['written']:,}."
         )
+    return [*results, result | {"publications": [_publication(output, count)]}]
+
+
+def _publication(output: Path, count: int) -> Publication:
     # Its checksum would mean reading all of it, beside the controller.
-    result["publications"] = [
-        Publication(
-            time=round(time.time(), 3),
-            events=count,
-            size=output.stat().st_size,
-            adler32=None,
-            fingerprint=fingerprint(output),
-            extends=None,
+    return Publication(
+        time=round(time.time(), 3),
+        events=count,
+        size=output.stat().st_size,
+        adler32=None,
+        fingerprint=fingerprint(output),
+        extends=None,
+    )
+
+
+def _check_added(campaign: Campaign, found: Assessment, standing: Standing) -> Summary:
+    """Its format is unknown, so go by its stage's own check, and by its age."""
+    place, output = standing.place, Path(standing.place.output)
+    if product.path_beside(output).exists():
+        raise FileError(
+            f"{product.path_beside(output)} is the record of another file of that name."
         )
-    ]
-    return [*results, result]
+    coming = [each.place.stage for each in found.needed()]
+    for maker in found.reads(standing):
+        made, path = maker.summary, maker.place.output
+        if maker.place.stage in coming:
+            raise FileError(f"It should come from {path}, which is not finished.")
+        if (
+            made
+            and not made["adopted"]
+            and made["publications"][-1]["time"] > output.stat().st_mtime
+        ):
+            raise FileError(f"It is older than {path}, which it should come from.")
+    stage, task = campaign.stage(place.stage), campaign.task(found.file, place.stage)
+    # With an input gone there is nothing to count, and nothing to give its check.
+    count = 0 if standing.facts.missing else stage.entries(task)
+    try:
+        if problem := added.fault(added.outputs(task)) if standing.facts.missing else None:
+            raise BadPart(problem)
+        stage.inspect(task, count)
+    except BadPart as error:
+        raise FileError(f"Of {output}, {error}.") from None
+    publication = _publication(output, count)
+    publication["outputs"] = {
+        key: Seen(path=companion_name(output, path), fingerprint=fingerprint(path))
+        for key, path in added.links(task).outputs
+    }
+    return _summary(campaign, place, count) | {"publications": [publication]}
 
 
 def _refusal(campaign: Campaign, place: Place, error: FileError) -> Summary:
@@ -143,17 +185,19 @@ def adopt(campaign: Campaign, file: File) -> None:
             continue
         # Whoever holds the lease is making the product or adopting it.
         with lease.holding([place.state]) as held:
-            chain = look(campaign, file, {}).chain
+            chain = (found := look(campaign, file, {})).chain
             if not held or chain[at].facts.product is not Product.FOREIGN:
                 continue
             try:
-                results = _check(campaign, chain[at], chain[at - 1] if at else None)
+                if place.links:
+                    results = [_check_added(campaign, found, chain[at])]
+                else:
+                    results = _check(campaign, chain[at], chain[at - 1] if at else None)
             except FileError as error:
                 results = [_refusal(campaign, place, error)]
             for result in map(stamped, results):
                 held[0].check()
                 summary.write(Path(campaign.state(file, result["stage"])), result)
-            adopted = (
-                f"{file.name} [{place.stage}]: adopted {words.count(result['written'], 'event')}"
-            )
+            what = place.output if place.links else words.count(result["written"], "event")
+            adopted = f"{file.name} [{place.stage}]: adopted {what}"
             logger.info(result["stopped"]["message"] if result["stopped"] else adopted)

@@ -2,7 +2,8 @@
 
 Files are known by numbers, and the lowest number goes first. The records are:
 
-    open STAGE PACK FILES STEALS BEFORE BLOCKED   the blocked ones await the stage before
+    open STAGE PACK FILES STEALS BEFORE BLOCKED   the blocked ones await the stage BEFORE, and
+                                                  there is such a pair for each stage that it reads
     take STAGE PACK JOB NODE TOKEN                the node gets the next file, if there is one
     done STAGE FILE CPU_SECONDS                   the cost is null if part of the work was older
     held STAGE FILE                               this run has given up on it
@@ -11,7 +12,7 @@ Files are known by numbers, and the lowest number goes first. The records are:
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _COSTS_KEPT = 500
@@ -89,30 +90,28 @@ class Board:
     def __init__(self) -> None:
         self.shelves: dict[str, Shelf] = defaultdict(Shelf)
         self.answers: dict[str, int | None] = {}
-        self._after: dict[str, str] = {}
+        # The stages that read each stage, and those that each blocked file still awaits.
+        self._readers: dict[str, set[str]] = defaultdict(set)
+        self._awaits: dict[tuple[str, int], set[str]] = defaultdict(set)
 
     def apply(self, kind: str, stage: str, *fields: Any) -> None:
         """Replay one record."""
         getattr(self, f"_{kind}")(stage, *fields)
 
-    def _open(
-        self,
-        stage: str,
-        pack: str,
-        files: list[int],
-        steals: bool,
-        before: str | None,
-        blocked: Iterable[int],
-    ) -> None:
-        shelf, waiting = self.shelves[stage], set(blocked)
+    def _open(self, stage: str, pack: str, files: list[int], steals: bool, *pairs: Any) -> None:
+        shelf, waiting, lost = self.shelves[stage], set(), set()
         shelf.steals = steals
-        if before is None:
-            shelf.add(pack, files, set())
-            return
-        self._after[before] = stage
-        upstream = self.shelves[before]
-        shelf.add(pack, files, waiting := waiting - upstream.done)
-        for file in waiting & upstream.held:
+        for before, blocked in zip(pairs[::2], pairs[1::2], strict=True):
+            if before is None:
+                continue
+            self._readers[before].add(stage)
+            upstream = self.shelves[before]
+            waiting |= (own := set(blocked) - upstream.done)
+            lost |= own & upstream.held
+            for file in own:
+                self._awaits[stage, file].add(before)
+        shelf.add(pack, files, waiting)
+        for file in lost:
             self._held(stage, file)
 
     def _take(self, stage: str, pack: str, job: str, node: str, token: str) -> None:
@@ -120,21 +119,24 @@ class Board:
         if token in self.answers:
             self.answers[token] = file
 
-    def _waits(self, stage: str, file: int) -> str | None:
-        after = self._after.get(stage)
-        return after if after and file in self.shelves[after].blocked else None
+    def _waiting_for(self, stage: str, file: int) -> list[str]:
+        blocked = (each for each in self._readers[stage] if file in self.shelves[each].blocked)
+        return [each for each in blocked if stage in self._awaits[each, file]]
 
     def _done(self, stage: str, file: int, cpu_seconds: float | None) -> None:
         shelf = self.shelves[stage]
         shelf.settle(file, done=True)
         if cpu_seconds is not None:
             shelf.costs.append((file, cpu_seconds))
-        if after := self._waits(stage, file):
-            self.shelves[after].release(file)
+        for after in self._waiting_for(stage, file):
+            self._awaits[after, file].remove(stage)
+            if not self._awaits[after, file]:
+                del self._awaits[after, file]
+                self.shelves[after].release(file)
 
     def _held(self, stage: str, file: int) -> None:
         self.shelves[stage].settle(file, done=False)
-        if after := self._waits(stage, file):
+        for after in self._waiting_for(stage, file):
             self._held(after, file)
 
     def _end(self, stage: str, job: str, node: str | None) -> None:

@@ -10,7 +10,6 @@ from spineboard.campaign.layout import File
 from spineboard.core.fingerprint import stamp
 from spineboard.core.node import node_name
 from spineboard.jobs.run import ADOPT, BAD_NODES, Run, note_name
-from spineboard.stages import STAGES
 from spineboard.store import lease
 from spineboard.supervisor.stopping import EscortWanted
 
@@ -101,7 +100,7 @@ class WaitingRoom:
         if name in self._called or self._run.retry is not None:
             return False
         possible = queued or any(file.name != name for file in self._others())
-        if waits := possible and STAGES[self._stage].takes_escorts:
+        if waits := possible and self._run.subject.kinds[self._stage].takes_escorts:
             self._expected.add(name)
         return waits
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from spineboard.config import Spine, Tool
+from spineboard.config import Tool
 from spineboard.launch import containers, threads
 
 # A buffered log blames the wrong event, and CFS has no flock.
@@ -91,7 +91,7 @@ def wrap(
     # A container's first process ignores signals from inside, so the command must not become it.
     lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
     folders = [*named_folders(tool, base), *mounts, *([python_path] if python_path else [])]
-    gpu = isinstance(tool, Spine) if container.gpu is None else container.gpu
+    gpu = tool.wants_gpu if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
     return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from spineboard.core.vocabulary import Unit
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.history import OUTSIDE, History, must_repeat
 from spineboard.policy.odds import far_worse
@@ -23,6 +24,8 @@ from spineboard.policy.plans import (
 LONGEST_STREAK = 5
 # Where controls fail three times in ten, a verdict takes about 30 trials.
 MOST_TRIALS = 100
+# A tool that can only run whole files gets this many tries in a run.
+FILE_TRIES = 2
 ALONE = Around()
 
 
@@ -46,10 +49,29 @@ def wants_loan(history: History) -> bool:
 
 def decide(history: History, limits: Limits, around: Around = ALONE) -> Decision:
     """Say what to do next."""
+    if history.unit is Unit.FILE:
+        return _decide_whole_file(history, limits)
     decision = _decide(history, limits, around)
     if isinstance(decision, Plan) and history.crowded and decision.batches:
         return replace(decision, exclusive=decision.batches[0].role != Role.BULK)
     return decision
+
+
+def _decide_whole_file(history: History, limits: Limits) -> Decision:
+    """With no way to leave an event out, all that can be done is to rule out chance."""
+    if history.ledger.written:
+        return Finish()
+    failures = history.failures_in_a_row - history.startup_failures
+    stop = _brake(history, limits)
+    if stop and not stop.need:
+        return stop
+    # A try that shared the memory may have been a neighbour's fault.
+    if stop or failures >= FILE_TRIES + history.crowded:
+        return Stop("file", "it fails every time")
+    if history.ledger.total is None:
+        return Plan((), "starting")
+    why = "trying again, since it may have been chance" if failures else "running the whole file"
+    return Plan([Batch(Role.BULK, (0,))], why, exclusive=history.crowded)
 
 
 def _decide(history: History, limits: Limits, around: Around) -> Decision:

@@ -11,7 +11,12 @@ from spineboard.policy.plans import REPEATS, Need, Role
 from spineboard.policy.ranges import Ranges
 from spineboard.policy.strategy import Strategy
 
-STRATEGIES: dict[Unit, type[Strategy]] = {Unit.BATCH: Batches, Unit.RANGE: Ranges}
+# A whole file is a range of one entry, which `decide` never puts on trial.
+STRATEGIES: dict[Unit, type[Strategy]] = {
+    Unit.BATCH: Batches,
+    Unit.RANGE: Ranges,
+    Unit.FILE: Ranges,
+}
 # No experiment on events can help with these.
 OUTSIDE = frozenset({"node", "storage", "scheduler", "setup", "input_file"})
 WORKER_KINDS = frozenset({"worker_crash", "worker_cuda_init"})
@@ -28,7 +33,7 @@ class History(Facts):
     """Apply the journal's records in order."""
 
     def __init__(self, unit: Unit = Unit.BATCH) -> None:
-        self._unit, self._attempt = unit, 0
+        self.unit, self._attempt = unit, 0
         super().__init__()
 
     def _forget_evidence(self) -> None:
@@ -36,7 +41,7 @@ class History(Facts):
         place = self.court.here if hasattr(self, "court") else Place()
         super()._forget_evidence()
         self.court.move_to(place)
-        self.strategy = STRATEGIES[self._unit](self)
+        self.strategy = STRATEGIES[self.unit](self)
         self._in_flight: Record | None = None
 
     def apply(self, record: Record) -> None:

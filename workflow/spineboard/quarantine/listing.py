@@ -2,6 +2,7 @@
 
 import fnmatch
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 IDENTITY, EVENT_COLUMNS, CRASH_COLUMNS = columns(Identity), columns(Event), columns(Crash)
+UNTRACED = "untraced"
 _UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 
@@ -35,7 +37,18 @@ def events(subject: Subject) -> list[Row]:
             f"The events of {words.count(len(stale), 'stale file')} ({words.some(stale)}) are "
             "those of an earlier input or other settings. See `spineboard status`."
         )
-    return _collect(lossy, events_of)
+    warn_of_untraced(rows := _collect(lossy, events_of))
+    return rows
+
+
+def warn_of_untraced(rows: Iterable[Row]) -> None:
+    """Say which stages have lost events whose triggers nobody can name."""
+    stages = Counter(row["stage"] for row in rows if row["trace"] == UNTRACED)
+    for stage, count in stages.items():
+        logger.warning(
+            f"{stage} has {words.count(count, 'untraced event')}: the entry is known, but not the "
+            "trigger or the flow row, since the stage's input does not tell them."
+        )
 
 
 def folded_back(subject: Subject) -> list[Row]:
@@ -100,6 +113,7 @@ def _event_row(folder: Path, file: Summary, event: QuarantinedEvent) -> Row:
         "settings_tried": tried,
         "verdict": verdict(event.get("opinions", [])),
         "opinions": event.get("opinions", []),
+        "trace": UNTRACED if event["flow_row"] is event["trigger_id"] is None else "traced",
     }
     return {column: row[column] for column in EVENT_COLUMNS}
 
@@ -147,7 +161,7 @@ def _settings(attempt: AttemptSummary, stage: str) -> Row:
     assert batch is not None and failure is not None
     # A tool that runs ranges names only the row that it had reached, so their length is unknown.
     in_range = (
-        STAGES[stage].unit is Unit.RANGE
+        (stage not in STAGES or STAGES[stage].unit is Unit.RANGE)
         and batch["role"] != Role.TRIAL
         and len(batch["entries"]) == 1
     )

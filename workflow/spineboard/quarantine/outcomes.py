@@ -9,7 +9,6 @@ from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.records import QuarantinedEvent
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.requests import Request, checksum
-from spineboard.stages import STAGES
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing, Why
 
@@ -46,19 +45,33 @@ def _same(lost: QuarantinedEvent, event: Row) -> bool:
     return now["id"] == event["id"] or (alike and event["flow_row"] is None)
 
 
-def _outcome(request: Request, found: Assessment, event: Row) -> tuple[str, str | None]:
+def _same_event(later: QuarantinedEvent, event: Row) -> bool:
+    key = "trigger_id" if event["flow_row"] is None else "flow_row"
+    return event[key] is not None and dict(later)[key] == event[key]
+
+
+def _outcome(
+    subject: Subject, request: Request, found: Assessment, event: Row
+) -> tuple[str, str | None]:
     own = found.at(event["stage"])
     if own is None or own.summary is None or not own.stands:
         return UNFINISHED, None
     for again in (lost for lost in own.summary["quarantined"] if _same(lost, event)):
         return UNFINISHED if again["time"] == event["time"] else STILL_FAILS, again["signature"]
     for later in found.chain[found.chain.index(own) + 1 :]:
+        if own not in found.with_makers(later.place.stage):
+            continue
         if later.place.stage in request.before and lags(later):
             return UNFINISHED, None
         for crash in later.summary["quarantined"] if later.summary else ():
-            if crash["flow_row"] == event["flow_row"]:
-                tool = STAGES[later.place.stage].tool
-                return f"converted, then quarantined by {tool} as {crash['id']}", crash["signature"]
+            if _same_event(crash, event):
+                tool = subject.kinds[later.place.stage].tool
+                passed = "converted" if own is found.line[0] and own is not found.last else "passed"
+                return f"{passed}, then quarantined by {tool} as {crash['id']}", crash["signature"]
+    recovered = event["id"] in (back["id"] for back in own.summary["folded_back"])
+    if own.place.links and not recovered and (lost := own.summary["quarantined"]):  # noqa: SIM102
+        if event["flow_row"] is event["trigger_id"] is None:
+            return "untraced: its file ran again whole, and lost events", lost[0]["signature"]
     return "dropped on purpose" if event["entry"] in own.summary["dropped"] else FOLDED_BACK, None
 
 
@@ -69,7 +82,7 @@ def conclude(subject: Subject, requests: Sequence[Request]) -> Result:
         found, settled = look(subject, request.found.file, {}), True
         subject.write_sidecars(found.chain)
         for event in request.events:
-            outcome, signature = _outcome(request, found, event)
+            outcome, signature = _outcome(subject, request, found, event)
             row = {key: event[key] for key in ("id", "file", "stage", "entry")}
             result.events.append(row | {"outcome": outcome, "signature": signature})
             settled &= outcome != UNFINISHED

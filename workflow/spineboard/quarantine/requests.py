@@ -15,6 +15,7 @@ from spineboard.campaign.subject import Subject
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
 from spineboard.quarantine import listing
+from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.listing import Row
 from spineboard.store import stored
 from spineboard.supervisor.facts import Product
@@ -88,17 +89,19 @@ def _before(standing: Standing) -> Before:
     return Before(adler32=checksum(standing) if output.is_file() else None, archived=archived)
 
 
-def _was_finished(found: Assessment, standing: Standing) -> bool:
+def can_retry(found: Assessment, standing: Standing) -> bool:
     """An intermediate that is gone can be made again. An archived output cannot."""
     if standing.facts.product is not Product.ABSENT:
         return standing.stands
+    if standing.place.links:
+        return False
     made, last = standing.summary, found.last
     return bool(made and made["status"] == "complete" and last.facts.product is Product.OURS)
 
 
 def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
     """Return the requests, which are not stored yet, and a line for each event that cannot run."""
-    files = []
+    files, filtered = [], Filter(subject, choice.file, choice.stage, choice.signature)
     for found in assessments(subject):
         accounts = list(listing.accounts([found]))
         rows = [row for each in accounts for row in listing.events_of(*each)]
@@ -109,14 +112,13 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
     ids = {listing.with_id(known, wanted)[0]["id"] for wanted in choice.ids}
 
     def chosen(rows: list[Row]) -> list[Row]:
-        rows = listing.matching(rows, choice.file, choice.stage, choice.signature)
-        return [row for row in rows if not ids or row["id"] in ids]
+        return [row for row in filtered(rows) if not ids or row["id"] in ids]
 
     requests, notes = [], []
     for found, rows, past in files:
         earlier = _earlier(found)
         unfinished = {event["id"]: event for event in earlier["events"]} if earlier else {}
-        standing = {each.place.stage: each for each in found.chain if _was_finished(found, each)}
+        standing = {each.place.stage: each for each in found.chain if can_retry(found, each)}
         events = []
         for row in chosen(rows):
             if row["stage"] in standing:

@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from spineboard.campaign.assess import look
 from spineboard.campaign.inputs import File
@@ -20,29 +19,34 @@ from spineboard.supervisor.standing import Standing, Why
 def check_source(standing: Standing, remade: bool = False) -> None:
     """Refuse an input other than the one whose entries the state counts, unless `remade`."""
     place = standing.place
-    if not Path(place.source).is_file():
-        raise InputError(f"{place.source} is gone, and it holds the events. Put it back.")
+    if gone := standing.missing_input:
+        raise InputError(f"{gone} is gone, and it holds the events. Put it back.")
     if standing.has(Why.INPUT) and not remade:
+        what = "an input" if place.links else place.source
         raise InputError(
-            f"{place.source} has changed since {place.output} was made from it, so its entries may "
+            f"{what} has changed since {place.output} was made from it, so its entries may "
             "be other events. Put the old input back, or delete the output to make it again."
         )
 
 
 def _has_work(subject: Subject, request: Request, stage: str) -> bool:
     """Say whether a stage has anything to run for the request, as things stand."""
-    chain = look(subject, request.found.file, {}).chain
+    chain = (found := look(subject, request.found.file, {})).chain
     at = next((n for n, each in enumerate(chain) if each.place.stage == stage), None)
     if at is None or stage not in request.before or not (made := chain[at].summary):
         return False
+    asked = {(event["id"], event["time"]) for event in request.events}
+    untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
+    if chain[at].place.links:
+        if work := found.is_ready(stage) and (untried or chain[at] in found.needed()):
+            check_source(chain[at])
+        return work
     before = chain[at - 1] if at else None
     old = before and request.before.get(before.place.stage)
     if before and old and not before.stands:
         return False
     remade = bool(before and old and checksum(before) != old["adler32"])
-    asked = {(event["id"], event["time"]) for event in request.events}
-    untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
-    onward = [each.place.stage for each in chain[at:]]
+    onward = [each.place.stage for each in found.line[at:]]
     begun = not chain[at].stands and any(event["stage"] in onward for event in request.events)
     if (
         work := untried

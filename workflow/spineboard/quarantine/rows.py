@@ -60,6 +60,8 @@ class Event(Identity, _File, _Id):
     state: str
     verdict: str
     opinions: list[Opinion]
+    # `untraced` if neither its flow row nor its trigger is known, and otherwise `traced`.
+    trace: str
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Vetoed(Identity, _File):
 
     id: str
     signature: str
+    trace: str
 
 
 def columns(row: type[Identity | Crash]) -> tuple[str, ...]:

@@ -35,11 +35,14 @@ def _lacking(found: Assessment) -> list[Row]:
         if last.facts.product is Product.OURS and (record := product.read(last.place.output)):
             own = product.own_summary(record, last.place.blank())
             rows += listing.events_of(Path(last.place.state), own | {"name": last.place.name})
-            for before in found.chain[-2:-1]:
+            for before in found.line[-2:-1]:
                 upstream = product.upstream_summary(record, before.place.blank())
                 past = listing.events_of(Path(before.place.state), upstream) if upstream else []
                 dropped = before.summary["dropped"] if before.summary else []
                 rows += [row for row in past if row["entry"] not in dropped]
+    for each in found.added:
+        if made := product.made_beside(each.place.output):
+            rows += listing.events_of(Path(each.place.state), made | {"name": each.place.name})
     return rows
 
 
@@ -57,4 +60,5 @@ def read(subject: Subject) -> VetoList:
         rows.values(),
         key=lambda r: (r["file"], r["entry"] if r["flow_row"] is None else r["flow_row"]),
     )
+    listing.warn_of_untraced(result.rows)
     return result

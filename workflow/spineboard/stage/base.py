@@ -27,7 +27,6 @@ from spineboard.stage.specimen import Specimen
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
-_REQUEST: dict[str, Any] = {"command": True, "args": True, "container": {"image"}}
 
 
 class BadPart(Exception):
@@ -57,10 +56,10 @@ class Stage(ABC):
     block: ClassVar[str]
     schema: ClassVar[type[Tool]]
     tool: ClassVar[str]
-    # The formats that it reads and writes, and its products' usual ending.
-    reads: ClassVar[tuple[Kind, ...]]
-    writes: ClassVar[Kind]
-    ending: ClassVar[str]
+    # The formats that it reads and writes, if spineboard knows them, and its products' ending.
+    reads: ClassVar[tuple[Kind, ...]] = ()
+    writes: ClassVar[Kind | None] = None
+    ending: ClassVar[str] = ""
     unit: ClassVar[Unit]
     # Parts that cannot be cut are kept for as long as a fold-back may need them.
     cuts_parts: ClassVar[bool] = False
@@ -82,6 +81,16 @@ class Stage(ABC):
         self.settings, self.base, self.root, self.gpu = settings, base, root, gpu
         self.recovery = recovery or Recovery()
 
+    @classmethod
+    def traits(cls, settings: Any) -> dict[str, object]:
+        """Return the class attributes that depend on an added stage's block of the config."""
+        return {}
+
+    @property
+    def deciding_keys(self) -> list[str]:
+        """The keys of its block whose change makes a product stale, beside the image and config."""
+        return [key for key in ("command", "args") if key in type(self.settings).model_fields]
+
     @property
     def config_path(self) -> Path | None:
         """The tool's config as a file, unless it is a name that only the tool can resolve."""
@@ -100,8 +109,12 @@ class Stage(ABC):
         config = path.read_bytes() if path else self.settings.config.encode()
         if path and not verbatim:
             config = self.digest(config).encode()
-        chosen = self.settings.model_dump(mode="json", include=_REQUEST)
-        return hashlib.sha256(config + json.dumps(chosen).encode()).hexdigest()
+        return hashlib.sha256(config + json.dumps(self.deciding()).encode()).hexdigest()
+
+    def deciding(self) -> dict[str, Any]:
+        """Return what `request` hashes of the block."""
+        keys: dict[str, Any] = dict.fromkeys(self.deciding_keys, True) | {"container": {"image"}}
+        return self.settings.model_dump(mode="json", include=keys)
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         """Find what would stop a launch, with no GPU. Stop at the first layer that lacks something.
@@ -154,6 +167,10 @@ class Stage(ABC):
     def count(self, source: Path) -> int:
         """Count the input's entries, or raise FileError if the tool cannot take it."""
 
+    def entries(self, task: Task) -> int:
+        """Count a file's entries. A stage whose unit is the file says 1."""
+        return self.count(task.source)
+
     @abstractmethod
     def open(self, task: Task, attempt: Attempt) -> Ending:
         """Get ready for the file."""
@@ -178,7 +195,11 @@ class Stage(ABC):
 
     @abstractmethod
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
-        """Write the pieces, of which there may be none, to a new file. May raise BadPart."""
+        """Write the pieces to a new file. May raise BadPart."""
+
+    def write_empty(self, task: Task, target: Path) -> None:
+        """Write a product with no events."""
+        self.merge([], target)
 
     def renumber(self, path: Path, positions: Sequence[int]) -> None:  # noqa: B027
         """Correct the entries that a product stores, after a fold-back has shifted its input's."""
@@ -227,6 +248,9 @@ class Stage(ABC):
             if max(entries) >= len(ids):
                 raise BadPart(f"{path} should hold entry {max(entries)}, which {source} lacks")
             compare(path, "trigger id", found, [ids[entry] for entry in entries])
+
+    def inspect(self, task: Task, events: int) -> None:  # noqa: B027
+        """Raise BadPart unless an added stage's outputs, which something else made, are sound."""
 
     @contextlib.contextmanager
     def caches(self) -> Iterator[dict[str, Path]]:

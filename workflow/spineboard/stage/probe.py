@@ -105,17 +105,22 @@ def missing_around(tool: Tool, base: Path, seconds: float, visible: Sequence[Pat
     return list(_missing_on_host(tool, base)) or _missing_before_setup(tool, base, seconds, visible)
 
 
-def _command_test(command: str) -> str:
+def _command_test(command: str, by_shell: bool) -> str:
     program, *rest = shlex.split(command)
+    if by_shell and "/" not in program:
+        return f"command -v -- {shlex.quote(program)} >/dev/null"
     scripts = [f"[ -r {shlex.quote(word)} ]" for word in rest[:1] if word.endswith(".py")]
     return " && ".join([f'[ -x "$(type -P -- {shlex.quote(program)})" ]', *scripts])
 
 
 def missing_commands(
-    tool: Tool, base: Path, seconds: float, commands: Mapping[str, str]
+    tool: Tool, base: Path, seconds: float, commands: Mapping[str, str], by_shell: bool = False
 ) -> list[str]:
-    """Say which commands cannot be run after the set-up. Each is given under its config key."""
-    tests = {key: _command_test(text) for key, text in commands.items()}
+    """Say which commands cannot be run after the set-up. Each is given under its config key.
+
+    `by_shell` says that a shell runs them, so that its own words count too.
+    """
+    tests = {key: _command_test(text, by_shell) for key, text in commands.items()}
     ran = _failed_tests(tests, tool, base, seconds)
     if not answers(ran):
         what = "hangs" if ran.stalled else "ends the shell"

@@ -78,6 +78,7 @@ class SourceRecord(TypedDict):
     rows: list[int] | None
     moved: list[int] | None
     total: NotRequired[int]
+    inputs: NotRequired[dict[str, list[records.Seen]]]
 
 
 class RestoredRecord(TypedDict):

@@ -172,7 +172,7 @@ class Today:
         now = self.stage.settings.model_dump(mode="json")
         changes = [
             f"{block}.{key} went from {then[key]!r} to {now[key]!r}"
-            for key in ("command", "args", "config", "container")
+            for key in dict.fromkeys([*self.stage.deciding_keys, "config", "container"])
             if key in then and then[key] != now[key]
         ]
         return "; ".join(changes) or f"{now['config']} has been edited"

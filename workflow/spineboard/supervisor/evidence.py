@@ -6,11 +6,12 @@ from dataclasses import asdict
 from typing import cast
 
 from spineboard.core.fingerprint import token
-from spineboard.core.records import Failure, Opinion, QuarantinedEvent
+from spineboard.core.records import Failure, Opinion, QuarantinedEvent, Record
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.supervisor import tracing
 from spineboard.supervisor.state import FileState
 
 
@@ -48,12 +49,15 @@ def describe_event(
     telling = (escorted or failed)[-1]
     rows = timeline.source["rows"]
     flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
+    known: Record = {"flow_row": flow_row, **events.identify(task.source, entry)}
+    if task.links:
+        known = tracing.trace(task, entry, state.history.ledger.total or 0)
+        flow_row = known["flow_row"]
     identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
     event = {
         "id": token("q", identity),
         "entry": entry,
-        "flow_row": flow_row,
-        **events.identify(task.source, entry),
+        **known,
         **(telling["failure"] or {}),
         "attempts": [attempt["number"] for attempt in failed],
         "provenance": timeline.ready["provenance"],

@@ -10,11 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from spineboard.core import words
-from spineboard.core.errors import FileError, SetupError, SpineboardError
-from spineboard.core.fingerprint import stamp
+from spineboard.core.errors import FileError, InputError, SetupError, SpineboardError
 from spineboard.core.node import boot_id, node_name
 from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
+from spineboard.core.vocabulary import Unit
 from spineboard.policy.decide import REPEATS, loss_limit
 from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.base import Stage
@@ -198,18 +198,20 @@ class Supervisor:
 
     def _attempt(self, state: FileState, retry: Retry) -> None:
         """Run the file, and trust the work only if nothing wrote to the input meanwhile."""
-        source = state.task.source
-        state.source_stamp = stamp(source)
+        state.source_stamp = state.stamp_of_inputs()
         try:
             self._run_attempts(state, retry)
         finally:
-            if stamp(source) not in (state.source_stamp, None):
+            if state.stamp_of_inputs() not in (state.source_stamp, None):
                 resume.start_over(state)
                 raise publish.PartsLost(state.task, "the input changed while it was being read")
 
     def _run_attempts(self, state: FileState, retry: Retry) -> None:
         task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
-        entries = stage.count(task.source)
+        for each in task.links.inputs if task.links else ():
+            if missing := each.look()[1]:
+                raise InputError(f"{missing} is missing. Check the path, or restore the file.")
+        entries = stage.entries(task)
         resume.follow_source(state)
         remedies = Remedies(stage.root, stage.name, stage.request())
         if remembered := remedies.recall():
@@ -224,7 +226,7 @@ class Supervisor:
             tool=stage.settings.model_dump(mode="json"),
             base=str(stage.base),
             state=summary.within(str(task.state), str(stage.base)),
-            place=state.place._asdict(),
+            place={key: value for key, value in state.place._asdict().items() if key != "links"},
             stamp=state.source_stamp,
             **remembered,
         )
@@ -267,7 +269,7 @@ class Supervisor:
                 drift.note_published(self._stage, state.timeline.provenance[-1])
             state.remove_unused_parts()
             result = state.save()
-            state.log.info(_describe(result))
+            state.log.info(_describe(result, self._stage.unit))
             return result
         except (SpineboardError, OSError) as error:
             return self._give_up(state, error)
@@ -288,8 +290,8 @@ def _asked(event: QuarantinedEvent, retry: Retry) -> bool:
     return (event["id"], event["time"]) in (retry or ())
 
 
-def _describe(result: Summary) -> str:
-    counts = [f"{words.count(result['written'], 'event')} written"]
+def _describe(result: Summary, unit: Unit) -> str:
+    counts = ["made" if unit is Unit.FILE else f"{words.count(result['written'], 'event')} written"]
     if result["dropped"]:
         counts.append(f"{len(result['dropped'])} dropped on purpose")
     if result["quarantined"]:

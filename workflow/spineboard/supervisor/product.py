@@ -34,6 +34,17 @@ class ProductRecord(TypedDict):
     upstream: NotRequired[Summary | None]
 
 
+class RecordBeside(TypedDict):
+    """An added stage's format is its own, so its record is a hidden file beside the product.
+
+    It has the latest summary, after that of the product which that one is to replace.
+    """
+
+    format: int
+    spineboard: str
+    summaries: list[Summary]
+
+
 def _brief(made: Summary | None) -> list[dict[str, Any]]:
     return [
         {"stage": made["stage"], "reason": "quarantined"} | {k: dict(event)[k] for k in _BRIEF}
@@ -70,6 +81,26 @@ def read(path: Path | str) -> ProductRecord | None:
     """Return the product's record, or None if it has none. Raise `FileError` if it is damaged."""
     text = record.read(Path(path))
     return None if text is None else stored.parse(text, ProductRecord, f"the record in {path}")
+
+
+def path_beside(output: Path | str) -> Path:
+    """Return where an added stage's record is."""
+    return Path(output).with_name(f".{os.path.basename(output)}.spineboard")
+
+
+def made_beside(output: Path | str) -> Summary | None:
+    """Return the summary of this very product of an added stage, if its record has one."""
+    found = stored.load_cache(path_beside(output), RecordBeside)
+    if not (found and os.path.isfile(output)):
+        return None
+    by_content = {made["publications"][-1]["fingerprint"]: made for made in found["summaries"]}
+    return by_content.get(fingerprint(output))
+
+
+def write_beside(output: Path, made: Summary) -> None:
+    """Record a product that is about to be published. The standing one's record stays."""
+    summaries = [*filter(None, [made_beside(output)]), _public(made)]
+    stored.save(path_beside(output), {"spineboard": __version__, "summaries": summaries})
 
 
 def _convicted(brief: dict[str, Any], source: str) -> QuarantinedEvent:

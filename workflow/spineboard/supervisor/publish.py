@@ -13,8 +13,8 @@ from spineboard.core import durable
 from spineboard.core.errors import StorageFault
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.node import boot_id
-from spineboard.core.records import Record
-from spineboard.core.task import Task, companion_path
+from spineboard.core.records import Record, Seen, Summary
+from spineboard.core.task import Task, companion_name, companion_path
 from spineboard.formats import record
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.unreadable import Unreadable
@@ -51,11 +51,11 @@ def _pieces(state: FileState) -> list[Piece]:
     return [(state.part_path(part), start, stop) for part, start, stop in runs]
 
 
-def _record(state: FileState, facts: Record) -> Record:
-    """Return the output's own record: its summary as it will be, but for its checksums."""
+def _as_it_will_be(state: FileState, facts: Record) -> Summary:
+    """Return the summary after this publication. A product cannot hold its own checksums."""
     after = copy.deepcopy(state.timeline)
     after.apply({"t": "published", "size": 0, "adler32": None, "fingerprint": "", **facts})
-    return dict(product.describe(state.summarise(after), state.upstream))
+    return state.summarise(after)
 
 
 def _move(path: Path, output: Path) -> None:
@@ -87,7 +87,10 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
     target = state.task.state / PARTS / f"merged-{secrets.token_hex(3)}{state.task.output.suffix}"
     target.parent.mkdir(exist_ok=True)
     try:
-        state.stage.merge(pieces, target)
+        if pieces:
+            state.stage.merge(pieces, target)
+        else:
+            state.stage.write_empty(state.task, target)
     except BaseException:
         target.unlink(missing_ok=True)
         raise
@@ -117,11 +120,11 @@ def publish(state: FileState) -> None:
         "parts_kept": parts_kept,
     }
     try:
-        path, values = _assemble(state, parts_kept), _record(state, facts)
-        positions = sorted(ledger.written)
+        path, positions = _assemble(state, parts_kept), sorted(ledger.written)
         if timeline.renumbered:
             state.stage.renumber(path, positions)
-        record.write(path, values)
+        if not task.links:
+            record.write(path, product.describe(_as_it_will_be(state, facts), state.upstream))
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
         companions = state.stage.companions(
@@ -144,6 +147,13 @@ def publish(state: FileState) -> None:
     if companions:
         facts["companions"] = {name: durable.adler32(made) for name, made in companions.items()}
     state.check_lease()
+    if task.links:
+        further = {key: companion_name(task.output, output) for key, output in task.links.outputs}
+        facts["outputs"] = {
+            key: Seen(path=name, fingerprint=fingerprint(companions[name]))
+            for key, name in further.items()
+        }
+        product.write_beside(task.output, _as_it_will_be(state, facts))
     _remove_outdated_companions(state, companions)
     state.record("publishing", **facts)
     # The product comes last, so that none is newer than its companions.

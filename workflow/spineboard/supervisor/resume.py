@@ -1,13 +1,16 @@
 """Pick up where the last run of a file ended, and notice what has changed since."""
 
+from pathlib import Path
+
 from spineboard.config import OnChange
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import fingerprint, stamp
+from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Record, Summary
+from spineboard.core.task import companion_path
 from spineboard.stage.attempt import PARTS, last_sign_of_life, read_steps
 from spineboard.store import summary
-from spineboard.supervisor import product
+from spineboard.supervisor import linked, product
 from spineboard.supervisor.drift import differences
 from spineboard.supervisor.state import FileState
 
@@ -22,8 +25,15 @@ def finish_interrupted_records(state: FileState) -> None:
         died = last_sign_of_life(task.state, last["number"], last["started"])
         state.record("end", failure=None, interrupted=True, killed=True, time=died)
     promised = timeline.open_publication
-    if promised and task.output.is_file() and durable.adler32(task.output) == promised["adler32"]:
+    if promised and _was_kept(promised, task.output):
         state.record("published", **{key: value for key, value in promised.items() if key != "t"})
+
+
+def _was_kept(promised: Record, output: Path) -> bool:
+    """The new product may be just like the old one, so its companions must have arrived too."""
+    checksums = {output.name: promised["adler32"], **promised.get("companions", {})}
+    paths = {companion_path(output, name): checksum for name, checksum in checksums.items()}
+    return all(path.is_file() and durable.adler32(path) == paths[path] for path in paths)
 
 
 def restore(state: FileState, made: Summary) -> None:
@@ -37,7 +47,7 @@ def restore(state: FileState, made: Summary) -> None:
     output, rows = state.task.output, None
     if output.is_file() and fingerprint(output) == last["fingerprint"]:
         last = last | {"adler32": last["adler32"] or durable.adler32(output)}
-        found = product.read(output)
+        found = None if state.task.links else product.read(output)
         if found and (upstream := product.upstream_summary(found, state.place.blank())):
             rows = summary.written_entries(upstream) if state.upstream else None
     places = {
@@ -64,20 +74,30 @@ def _flow_rows(state: FileState) -> list[int] | None:
     return rows if len(rows) == upstream["written"] else None
 
 
+def _fingerprint(source: Path) -> str | None:
+    return fingerprint(source) if source.is_file() else None
+
+
+def _inputs(state: FileState) -> Record:
+    links = state.task.links
+    return {"inputs": linked.see(links.files(), str(state.stage.base))} if links else {}
+
+
 def start_over(state: FileState) -> None:
     """Forget all work on the file. A standing output stays until a new one replaces it."""
-    source = state.task.source
-    now = fingerprint(source) if source.is_file() else None
-    state.record("source", fingerprint=now, rows=_flow_rows(state), moved=None)
+    now = _fingerprint(state.task.source)
+    state.record("source", fingerprint=now, rows=_flow_rows(state), moved=None, **_inputs(state))
 
 
 def follow_source(state: FileState) -> None:
     """Record the input. Work on an earlier one is kept only across a fold-back."""
     timeline, source = state.timeline, state.task.source
-    known, now = timeline.source.get("fingerprint"), fingerprint(source)
+    known, now = timeline.source.get("fingerprint"), _fingerprint(source)
     # A killed run never saw whether the input was written to as it read. A move is harmless.
-    doubtful = timeline.unchecked and tuple(timeline.unchecked[:2]) != (stamp(source) or ())[:2]
-    if known == now and not doubtful:
+    seen = state.stamp_of_inputs() or ()
+    doubtful = timeline.unchecked and tuple(timeline.unchecked[:2]) != seen[:2]
+    then, today = (linked.contents(r.get("inputs", {})) for r in (timeline.source, _inputs(state)))
+    if known == now and then == today and not doubtful:
         return
     old, rows = timeline.source.get("rows"), _flow_rows(state)
     extended = state.upstream and known != now and known in summary.lineage(state.upstream)

@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from spineboard.core.fingerprint import Stamp
+from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.links import joint_stamp
 from spineboard.core.records import Summary
 from spineboard.core.task import Task
 from spineboard.policy.ledger import OUTPUT
@@ -39,8 +40,8 @@ class FileState:
     def __init__(self, task: Task, stage: Stage, lease: Lease) -> None:
         self.task, self.stage, self.lease = task, stage, lease
         self.log = FileLog(task, stage)
-        paths = map(str, (task.source, task.output, task.state))
-        self.place = Place(task.name, stage.name, stage.unit, *paths)
+        source, output, folder = map(str, (task.source, task.output, task.state))
+        self.place = Place(task.name, stage.name, stage.unit, source, output, folder, task.links)
         self.journal = Journal(task.state)
         self.timeline = Timeline(stage.unit, self.journal.records)
         self.history = self.timeline.history
@@ -48,7 +49,12 @@ class FileState:
         self.source_stamp: Stamp | None = None
         self.lost_before = 0
         # The summary of the stage that made the input, if spineboard did.
-        self.upstream = product.maker(task.source, task.upstream)
+        self.upstream = None if task.links else product.maker(task.source, task.upstream)
+
+    def stamp_of_inputs(self) -> Stamp | None:
+        """Return what any write to any of its inputs changes."""
+        links = self.task.links
+        return joint_stamp(links.files()) if links else stamp(self.task.source)
 
     @property
     def lenders(self) -> Lenders | None:

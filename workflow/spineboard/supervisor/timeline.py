@@ -218,6 +218,8 @@ class Timeline:
         self.publications = list(made["publications"])
         self._note_companions(dict(self.publications[-1]))
         self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
+        if "inputs" in made:
+            self.source["inputs"] = made["inputs"]
         self.ready = {"selection": made["selection"]}
         self._working_run = dict(made) if made["tool"] else {}
         self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
@@ -284,6 +286,8 @@ class Timeline:
             "base": run.get("base", blank["base"]),
             "state": run.get("state", ""),
         }
+        if "inputs" in self.source:
+            result["inputs"] = self.source["inputs"]
         if published:
             return cast(Summary, result | self._as_published | {"status": "complete"})
         if stopped:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from pathlib import Path
 
 from spineboard.campaign import sidecar
@@ -16,7 +15,6 @@ from spineboard.formats import events, larcv, truth
 from spineboard.formats.events import Kind
 from spineboard.stage.base import Stage
 from spineboard.stage.probe import Probe
-from spineboard.stages import STAGES
 from spineboard.upkeep.check_folders import cache_problem, nearest_existing, why_unwritable
 from spineboard.upkeep.check_state import Findings, check_changes, plan
 
@@ -58,10 +56,25 @@ def _check_inputs(stage: Stage, sources: list[Path], findings: Findings) -> None
     findings.problems += faults[:1]
 
 
+def _missing_of_added(tasks: dict[str, list[Task]]) -> Iterator[str]:
+    """Say which of the added stages' inputs are neither there nor to come."""
+    coming = {(stage, task.name) for stage, planned in tasks.items() for task in planned}
+    missing: dict[str, list[Path]] = {}
+    for stage, planned in tasks.items():
+        for task in planned:
+            for each in task.links.inputs if task.links else ():
+                if (each.stage, task.name) not in coming and (path := each.look()[1]):
+                    missing.setdefault(f"stages.{stage}.inputs.{each.key}", []).append(Path(path))
+    for key, paths in missing.items():
+        yield f"the input {_and_more(paths)} does not exist. Restore it, or mend `{key}`."
+
+
 def _unwritable(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[str]:
     folders = {campaign.config.folder / ".snakemake": "Snakemake's", campaign.state_root: "state"}
     for task in tasks:
-        folders |= {task.output.parent: "output"} | ({task.log.parent: "log"} if task.log else {})
+        further = (Path(path) for _, path in (task.links.outputs if task.links else ()))
+        folders |= {path.parent: "output" for path in (task.output, *further)}
+        folders |= {task.log.parent: "log"} if task.log else {}
     places: dict[Path, set[str]] = {}
     for folder, what in folders.items():
         places.setdefault(nearest_existing(folder), set()).add(what)
@@ -107,12 +120,12 @@ def _sample_products(stage: Stage, tasks: list[Task], upstream: list[Task]) -> l
     return _sample(stage, [task.source for task in tasks if task.source not in coming])[0]
 
 
-def _once_each(probes: dict[str, Probe]) -> Iterator[str]:
+def _once_each(campaign: Campaign, probes: dict[str, Probe]) -> Iterator[str]:
     """Stages often share an image or a set-up script."""
     blocks: dict[str, list[str]] = {}
     for stage, probe in probes.items():
         for problem in probe.problems:
-            blocks.setdefault(problem, []).append(STAGES[stage].block)
+            blocks.setdefault(problem, []).append(campaign.kinds[stage].block)
     return (f"{' and '.join(names)}: {problem}" for problem, names in blocks.items())
 
 
@@ -123,10 +136,12 @@ def check(campaign: Campaign) -> Findings:
     findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
     stages = {name: campaign.stage(name) for name in campaign.stages}
     first, samples = campaign.stages[0], findings.samples
-    before = {later: earlier for earlier, later in pairwise(campaign.stages)}
+    before = {later: earlier for later in campaign.line for earlier in campaign.reads[later]}
     _check_inputs(stages[first], [task.source for task in tasks[first]], findings)
     for name, earlier in before.items():
         samples[name] = _sample_products(stages[name], tasks[name], tasks[earlier])
+    samples |= {name: [] for name in campaign.stages if name not in campaign.line}
+    findings.problems += _missing_of_added(tasks)
     every = [path for paths in samples.values() for path in paths]
     findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
 
@@ -136,7 +151,7 @@ def check(campaign: Campaign) -> Findings:
 
     with ThreadPoolExecutor() as pool:
         probes = dict(zip(stages, pool.map(ask, stages), strict=True))
-    findings.problems += _once_each(probes)
+    findings.problems += _once_each(campaign, probes)
     for name, probe in probes.items():
         gets = stages[before[name]].writes if name in before else None
         if problem := _unfit_for_input(stages[name], probe, gets, samples[name], every):
@@ -144,7 +159,7 @@ def check(campaign: Campaign) -> Findings:
         findings.notes += [f"{stages[name].block}: {note}" for note in probe.notes]
     if findings.files and "catalogue" in campaign.config.model_fields_set:
         source = campaign.files()[0].source
-        findings.notes += sidecar.objections(campaign.config.catalogue, campaign.stages[-1], source)
+        findings.notes += sidecar.objections(campaign.config.catalogue, campaign.line[-1], source)
     if campaign.state_root.is_dir():
         check_changes(campaign, probes, findings)
     return findings

@@ -38,7 +38,10 @@ def plan(campaign: Campaign, findings: Findings) -> dict[str, list[Task]]:
         )
     stale = {name for names in left.stale.values() for name in names}
     lacking = [file for file in left.held if file.name not in stale]
-    return {s: [campaign.task(f, s) for f in files + lacking] for s, files in left.work.items()}
+    return {
+        stage: [campaign.task(file, stage) for file in dict.fromkeys(files + lacking)]
+        for stage, files in left.work.items()
+    }
 
 
 def check_changes(campaign: Campaign, probes: dict[str, Probe], findings: Findings) -> None:

@@ -102,7 +102,7 @@ def try_events(campaign: Campaign, findings: Findings, start: str, number: int) 
     number = min(number, length := events.count(source))
     yield "The trial's outputs, and any event that it quarantines, stay out of the campaign."
     yield f"Trying {number:,} of the {words.count(length, 'event')} in {source}"
-    for name in campaign.stages[campaign.stages.index(start) :]:
+    for name in campaign.line[campaign.line.index(start) :]:
         stage = campaign.stage(name)
         stage.root = scratch
         if name == start:
@@ -119,6 +119,8 @@ def try_events(campaign: Campaign, findings: Findings, start: str, number: int) 
             loads[name] = Load(findings.to_do[name], per_file, cost, _per_gpu(stage, cost))
         # The next stage gets only the events that this one keeps.
         per_file, number = per_file * min(1, written / max(1, number)), written
+    if others := campaign.stages[len(campaign.line) :]:
+        yield f"A trial leaves out {', '.join(others)}. Run one file with `--config only=NAME`."
     if loads:
         yield from _forecast(loads)
     shutil.rmtree(scratch)

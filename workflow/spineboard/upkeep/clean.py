@@ -13,6 +13,7 @@ from spineboard.core.records import Summary
 from spineboard.stage.attempt import PARTS
 from spineboard.store import journal, lease, summary
 from spineboard.supervisor.facts import Product, relocated, stamped
+from spineboard.supervisor.standing import Standing
 
 # Any other folder in a file's state is the state of another file.
 _OWN_FOLDER = re.compile(rf"{PARTS}|attempt-\d+")
@@ -39,6 +40,12 @@ def _spare_state(folder: Path, made: Summary) -> list[Path]:
     return sorted(spare, key=lambda path: (path.name != journal.NAME, path))
 
 
+def _is_intermediate(found: Assessment, standing: Standing) -> bool:
+    """What an added stage reads is kept, since making it again would make the line's end stale."""
+    read = [each for later in found.added for each in found.reads(later)]
+    return standing in found.line[:-1] and standing not in read
+
+
 def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
     for each in found.chain:
         if (made := each.summary) and made["status"] == "complete":
@@ -48,7 +55,7 @@ def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
             if (
                 intermediates
                 and ours
-                and each is not found.last
+                and _is_intermediate(found, each)
                 and os.path.isfile(found.chain[0].place.source)
             ):
                 yield Path(each.place.output)

@@ -139,7 +139,7 @@ def _check_chain(subject: Subject, found: Assessment, caveats: list[str]) -> Ite
     else:
         caveats.append("its input is gone, so it was checked only against its own records")
     upstream = None
-    for each in found.chain:
+    for each in found.line:
         made = each.summary
         if made is None or made["status"] != "complete":
             caveats.append(f"it has no record of {each.place.stage}, so dropped rows are unknown")
@@ -160,9 +160,36 @@ def _check_chain(subject: Subject, found: Assessment, caveats: list[str]) -> Ite
         upstream, available = made, made["written"]
 
 
+def _check_added(each: Standing, caveats: list[str]) -> Iterator[str]:
+    """Its outputs are the very ones that passed its own check, and its account adds up."""
+    made, output, name = each.summary, Path(each.place.output), each.place.stage
+    if not (made and each.stands):
+        caveats.append(f"it has no output of {name}, and no input to make one from")
+        return
+    published = sidecar.published_checksum(each)
+    if published and published != (checksum := durable.adler32(output)):
+        yield f"{output} has checksum {checksum}, but was published with {published}"
+        return
+    yield from _check_companions(output, made)
+    if not made["adopted"]:
+        own = product.made_beside(output)
+        if own is None:
+            caveats.append(f"the record beside its output of {name} is gone")
+        elif _missing(own) != _missing(made) or own["entries"] != made["entries"]:
+            yield f"{product.path_beside(output)} gives another account of it than the state"
+    yield from _check_sums(made, None, None)
+    if made["adopted"]:
+        caveats.append(f"its output of {name} was adopted, so only that it is unchanged is known")
+
+
 def _in_order(output: Path, triggers: list[int] | None) -> bool:
     rest = iter(triggers or ())
     return triggers is None or all(found in rest for found in events.trigger_ids(output) or ())
+
+
+def _was_deleted(standing: Standing) -> bool:
+    made = standing.summary
+    return bool(made and made["status"] == "complete" and standing.state is State.MISSING)
 
 
 def _verdict(subject: Subject, found: Assessment) -> Verdict:
@@ -170,7 +197,7 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
     if stale := found.stale:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif made and found.finished:
-        verdict.written = made["written"]
+        verdict.written = found.written if found.last.stands else made["written"]
         verdict.dropped = sum(len(each["dropped"]) for each in found.summaries)
         verdict.quarantined = sum(len(each["quarantined"]) for each in found.summaries)
         if found.last.facts.product is Product.ABSENT:
@@ -179,12 +206,14 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
             verdict.caveats.append("its checksum was lost with the state")
         try:
             verdict.problems += _check_chain(subject, found, verdict.caveats)
+            for each in found.added:
+                problems = _check_added(each, verdict.caveats)
+                verdict.problems += (f"{each.place.stage}: {problem}" for problem in problems)
         except (FileError, OSError) as error:
             verdict.problems.append(str(error))
-    elif made and made["status"] == "complete" and found.last.state is State.MISSING:
-        verdict.problems.append(
-            f"{found.last.place.output} is missing. The next run makes it again."
-        )
+    elif gone := [each for each in (found.last, *found.added) if _was_deleted(each)]:
+        paths = (path for each in gone for path in each.place.outputs if not Path(path).is_file())
+        verdict.problems += (f"{path} is missing. The next run makes it again." for path in paths)
     elif found.next.state is State.FOREIGN:
         verdict.unfinished = "its output has no record yet; a run adopts it"
     else:

@@ -5,9 +5,12 @@ import re
 from functools import cached_property
 from typing import Any
 
+from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign, File
+from spineboard.config import OnChange
 from spineboard.core import messages
 from spineboard.jobs.run import Run, receipt_line
+from spineboard.supervisor.drift import Today
 from spineboard.workflow.controller import Controller
 
 
@@ -36,7 +39,7 @@ class ByName:
     @property
     def pattern(self) -> str:
         """What matches any product of any stage, with the one wildcard `product`."""
-        ends = (template.fixed_ends() for template in self._campaign.outputs.values())
+        ends = (template.fixed_ends() for template in self._campaign.templates)
         forms = (f"{_literal(self.as_typed(start))}(?s:.+){_literal(end)}" for start, end in ends)
         return f"{{product,(?:{'|'.join(forms)})}}"
 
@@ -46,16 +49,32 @@ class ByName:
 
     @cached_property
     def _products(self) -> dict[str, tuple[str, File]]:
-        campaign = self._campaign
         return {
-            self.as_typed(campaign.output(file, stage)): (stage, file)
-            for stage in campaign.stages
-            for file in campaign.files()
+            self.as_typed(path): (place.stage, file)
+            for file in self._campaign.files()
+            for place in self._campaign.places(file)
+            for path in place.outputs
         }
 
     @cached_property
     def _held(self) -> set[File]:
         return set(self._controller.plan().work.held) if self._controller else set()
+
+    @cached_property
+    def _today(self) -> dict[str, Today]:
+        return self._campaign.settings_today(self._on_change)
+
+    @property
+    def _on_change(self) -> OnChange:
+        assert self._controller
+        return self._controller._chosen.on_change
+
+    def is_held(self, file: File, stage: str) -> bool:
+        """Say whether the run leaves a file's product unfinished. It may hold only another one."""
+        if file not in self._held:
+            return False
+        found = look(self._campaign, file, self._today)
+        return not found.is_done(stage, redo=self._on_change == "redo")
 
     def collect_inputs(self, wildcards: Any) -> list[str]:
         """Return the inputs of `collect`. With one that nothing makes, the rule does not apply."""
@@ -67,12 +86,12 @@ class ByName:
         if path not in self._products:
             return plain_file
         stage, file = self._products[path]
-        pack, held = plan.pack_of(stage, file), file in self._held
+        pack, held = plan.pack_of(stage, file), self.is_held(file, stage)
         if os.path.isfile(path):
             # What is no rule's output is safe from `--forceall` and `--delete-all-output`.
             if not workflow.executor_plugin:
                 return plain_file
-            if not pack and not (held and stage == self._campaign.stages[-1]):
+            if not pack and not held:
                 return [] if path in workflow.dag.targetfiles else plain_file
             # This is what `--forcerun` does, whose setting is read before a workflow can reach it.
             # Short of it, Snakemake remakes an existing file only by dates or by its own records,

@@ -9,10 +9,11 @@ from typing import Any
 
 from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard import WORKFLOW_DIR
+from spineboard.campaign.subject import Subject
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import BAD_NODES, Run, pack_name
 from spineboard.jobs.waiting import node_to_avoid
-from spineboard.stages import STAGES
+from spineboard.workflow.resources import share_out
 
 Inputs = Callable[[Any], list[str]]
 
@@ -20,10 +21,12 @@ Inputs = Callable[[Any], list[str]]
 class Packs:
     """As it stands, this serves a run whose manifests are all written, such as a retry."""
 
-    def __init__(self, workflow: Any, run: Run | str) -> None:
+    def __init__(self, workflow: Any, run: Run | str, subject: Subject | None = None) -> None:
         self._workflow = workflow
         self.run = run if isinstance(run, Run) else Run(Path(run))
-        self.stages = tuple(STAGES)
+        subject = subject or self.run.subject
+        self.stages, self._kinds = subject.stages, subject.kinds
+        share_out(workflow, subject)
         self.receipt, self.log = self.run.receipt, self.run.log
         self.job = f"{shlex.quote(sys.executable)} -m spineboard job"
         released_profiles.take_over()
@@ -102,8 +105,7 @@ class Packs:
     def own_environment(_: Any) -> None:
         """Keep a rule in the controller's environment, even with Snakemake's conda support."""
 
-    @classmethod
-    def environment(cls, stage: str) -> str | Callable[[Any], None]:
+    def environment(self, stage: str) -> str | Callable[[Any], None]:
         """Return the conda environment that is shipped for the stage's tool, if one is."""
-        path = WORKFLOW_DIR / "envs" / f"{STAGES[stage].block}-cpu.yaml"
-        return str(path) if path.is_file() else cls.own_environment
+        path = WORKFLOW_DIR / "envs" / f"{self._kinds[stage].block}-cpu.yaml"
+        return str(path) if path.is_file() else self.own_environment

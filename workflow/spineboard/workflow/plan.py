@@ -72,6 +72,10 @@ class Plan:
     ) -> None:
         self.work, self.sizes = work, sizes
         self._stages = list(work.files)
+        self._reads = {
+            stage: work.reads.get(stage, self._stages[:at][-1:])
+            for at, stage in enumerate(self._stages)
+        }
         self._to_check = set(work.to_check)
         self._packs: dict[str, list[File]] = {}
         self._pack_of: dict[str, dict[File, str]] = {stage: {} for stage in self._stages}
@@ -125,7 +129,7 @@ class Plan:
         """
         files, jobs = self._packs[pack], set()
         by_pool = file_by_file and pack in self._pooled and self.sizes[stage] == BY_WORK
-        for other in self._stages[: self._stages.index(stage)]:
+        for other in self._reads[stage]:
             for job in filter(None, set(map(self._pack_of[other].get, files))):
                 if by_pool and job in self._pooled:
                     jobs.update(self.waits_for(other, job, file_by_file))
@@ -146,7 +150,7 @@ class Plan:
 
         def visit(stage: str, pack: str) -> None:
             if pack not in order:
-                for other in self._stages[: self._stages.index(stage)]:
+                for other in self._reads[stage]:
                     makers = set(map(self._pack_of[other].get, self._packs[pack]))
                     for maker in sorted(filter(None, makers)):
                         visit(other, maker)
@@ -160,16 +164,18 @@ class Plan:
     def lacks_every_input(
         self, stage: str, pack: str, finished: Callable[[str], Collection[str] | None]
     ) -> bool:
-        """Say whether the stage before has left all of a pack's files. See `Run.finished`."""
-        if not (at := self._stages.index(stage)):
-            return False
-        before, read = self._stages[at - 1], functools.cache(finished)
-        for file in self._packs[pack]:
-            job = self.pack_of(before, file)
-            lines = read(job) if job else None
-            if lines is None or receipt_line(before, file.name) in lines:
-                return False
-        return True
+        """Say whether the stages that it reads have left all of a pack's files.
+
+        See `Run.finished`.
+        """
+        read = functools.cache(finished)
+
+        def was_left(before: str, file: File) -> bool:
+            lines = read(job) if (job := self.pack_of(before, file)) else None
+            return lines is not None and receipt_line(before, file.name) not in lines
+
+        reads, files = self._reads[stage], self._packs[pack]
+        return bool(reads) and all(any(was_left(s, file) for s in reads) for file in files)
 
     def manifest(self, stage: str, pack: str) -> Manifest:
         """Return a pack's manifest."""

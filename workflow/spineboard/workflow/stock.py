@@ -61,13 +61,11 @@ class Stock:
 
     def _opening(self, pack: str, numbers: list[int]) -> list[Any]:
         stage = self.packs[pack]
-        at = self._campaign.stages.index(stage)
-        before = self._campaign.stages[at - 1] if at else None
+        record = ["open", stage, pack, numbers, self._steals[stage]]
         # Snakemake has waited for a stage that is not pooled.
-        if before not in self._at:
-            return ["open", stage, pack, numbers, self._steals[stage], None, []]
-        blocked = [number for number in numbers if number in self._at[before]]
-        return ["open", stage, pack, numbers, self._steals[stage], before, blocked]
+        for before in filter(self._at.__contains__, self._campaign.reads[stage]):
+            record += [before, [number for number in numbers if number in self._at[before]]]
+        return record
 
     def open(self, packs: Sequence[str]) -> None:
         """Let the jobs have the files of these packs, and read the log."""

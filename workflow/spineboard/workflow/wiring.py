@@ -17,6 +17,7 @@ from spineboard.campaign.layout import Campaign
 from spineboard.jobs.run import CLOSE, Run, note_name
 from spineboard.workflow.by_name import ByName
 from spineboard.workflow.controller import Controller, plain_errors
+from spineboard.workflow.in_bulk import InBulk, Products
 from spineboard.workflow.packs import Inputs, Packs
 
 _PAGE = Path(".snakemake/spineboard.html")
@@ -38,16 +39,17 @@ class Wiring(Packs):
             else:
                 self._controller = Controller(workflow, path, config, variable)
                 run, self.campaign = self._controller.run, self._controller.campaign
-        super().__init__(workflow, run)
+            super().__init__(workflow, run, self.campaign)
         self.by_name = ByName(workflow, self.campaign, self.run, self._controller)
-        self.stages = self.campaign.stages
+        self.in_bulk = InBulk(workflow, self.run, self._controller, self.by_name)
 
     def products(self, stage: str | None = None) -> list[str]:
         """Return all of a stage's products, by default the last stage's, for a rule of your own."""
         campaign, stage = self.campaign, stage or self.stages[-1]
         with plain_errors():
             campaign.tool(stage)
-            return [self.by_name.as_typed(campaign.output(f, stage)) for f in campaign.files()]
+            paths = (self.by_name.as_typed(campaign.output(f, stage)) for f in campaign.files())
+            return Products(paths, stage, self.in_bulk)
 
     def targets(self, _: Any) -> list[str]:
         """Return the inputs of `all`."""

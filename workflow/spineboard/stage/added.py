@@ -1,0 +1,163 @@
+"""What a stage from the config's `stages` starts with. It has only to `run`."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from spineboard.config import StageBlock, Tool
+from spineboard.core import durable
+from spineboard.core.links import Links
+from spineboard.core.records import Provenance
+from spineboard.core.task import Task, companion_name
+from spineboard.core.vocabulary import Unit
+from spineboard.formats import closed
+from spineboard.policy import Batch
+from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.base import BadPart, Piece, Stage
+from spineboard.stage.probe import Probe
+
+# The key of the product among a stage's outputs.
+PRODUCT = "output"
+
+
+def links(task: Task) -> Links:
+    """Return what an added stage's task reads and writes."""
+    assert task.links is not None
+    return task.links
+
+
+def outputs(task: Task) -> dict[str, Path]:
+    """Return where each output is published, the product first."""
+    return {PRODUCT: task.output} | {key: Path(path) for key, path in links(task).outputs}
+
+
+def beside(part: Path, key: str, output: Path) -> Path:
+    """Return where a part keeps its share of an output."""
+    return part if key == PRODUCT else part.with_name(f"{part.name}.{key}{output.suffix}")
+
+
+def fault(files: Mapping[str, Path]) -> str | None:
+    """Say why these outputs are not whole. The words name no file, so that alike faults group."""
+    for key, path in files.items():
+        if not path.is_file():
+            return f"{{{key}}} was not written"
+        if not path.stat().st_size:
+            return f"{{{key}}} is empty"
+        if cause := closed.fault(path):
+            return f"{{{key}}} {cause}"
+    return None
+
+
+class AddedStage(Stage):
+    """Its unit is the file. One that takes ranges overrides `entries` and `merge` as well."""
+
+    schema: ClassVar[type[Tool]] = StageBlock
+    unit = Unit.FILE
+    commands: ClassVar[tuple[str, ...]] = ()
+    settings: StageBlock
+
+    @property
+    def deciding_keys(self) -> list[str]:
+        own = [
+            key for key in type(self.settings).model_fields if key not in StageBlock.model_fields
+        ]
+        return [*own, "type", "inputs", "outputs"]
+
+    def deciding(self) -> dict[str, Any]:
+        # Files may move, and their content is compared anyway.
+        names = {key: sorted(getattr(self.settings, key)) for key in ("inputs", "outputs")}
+        return super().deciding() | names
+
+    def versions(self) -> dict[str, str]:
+        """Return the versions of what it runs. A campaign mixes them only if the user agrees."""
+        return {}
+
+    def provenance(self) -> Provenance:
+        settings = self.request() + json.dumps(self.settings.env, sort_keys=True)
+        digest = hashlib.sha256(settings.encode()).hexdigest()
+        return {"versions": self.versions(), "config_hash": digest, "weights": {}}
+
+    def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
+        return Probe(provenance=self.provenance())
+
+    def count(self, source: Path) -> int:
+        return 1
+
+    def open(self, task: Task, attempt: Attempt) -> Ending:
+        total = self.entries(task)
+        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
+        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
+        return Ending()
+
+    def begin(self, attempt: Attempt, batch: Batch) -> None:
+        """Say that the set-up is over, so that a failure from now on may be the file's."""
+        step = {"role": batch.role, "keep": batch.keep, "escort": batch.escort}
+        attempt.report({"t": "batch", **step, "workers": 0, "first": True})
+
+    def finish(
+        self, task: Task, attempt: Attempt, batch: Batch, made: Mapping[str, Path]
+    ) -> Ending:
+        """Take the files that a batch has made, one for each of `outputs`, and end the attempt."""
+        if problem := fault(made):
+            return Ending(over=True, failed=True, status=0, problem=problem)
+        if not batch.keep:
+            attempt.report({"t": "done", "part": None, "events": 0})
+            return Ending(over=True, status=0)
+        part = attempt.folder / f"{attempt.prefix}{task.output.suffix}"
+        for key, output in outputs(task).items():
+            if made[key].is_symlink():
+                shutil.copyfile(made[key], copy := durable.temporary_beside(made[key]))
+                os.replace(copy, made[key])
+            durable.replace(made[key], beside(part, key, output))
+        attempt.report({"t": "done", "part": part.name, "events": len(batch.keep)})
+        attempt.report({"t": "part", "part": part.name, "adler32": durable.adler32(part)})
+        return Ending(over=True, status=0)
+
+    def readable(self, part: Path, events: int) -> int:
+        # A part gets its name only when it is whole.
+        return events
+
+    def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        ((part, _, _),) = pieces
+        shutil.copyfile(part, target)
+
+    def can_extend(self, task: Task, renumbered: bool) -> bool:
+        return False
+
+    def companions(
+        self,
+        task: Task,
+        pieces: Sequence[Piece],
+        product: Path,
+        *,
+        renumbered: Sequence[int] | None,
+        may_grow: bool,
+    ) -> dict[str, Path]:
+        made = {}
+        for key, path in links(task).outputs:
+            output = Path(path)
+            # Never the part's own, which a publication that is cut short would need again.
+            target = beside(product.with_name(f"joined-{product.name}"), key, output)
+            shares = [(beside(part, key, output), start, stop) for part, start, stop in pieces]
+            if not all(share.is_file() for share, _, _ in shares):
+                raise BadPart(f"a part of {{{key}}} is missing")
+            if shares:
+                self.merge(shares, target)
+            else:
+                os.replace(beside(product, key, output), target)
+            made[companion_name(task.output, output)] = target
+        return made
+
+    def validate(
+        self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
+    ) -> None:
+        if entries and (problem := fault({PRODUCT: path})):
+            raise BadPart(problem)
+
+    def inspect(self, task: Task, events: int) -> None:
+        if events and (problem := fault(outputs(task))):
+            raise BadPart(problem)

@@ -1,0 +1,1 @@
+"""Guard any command, as a block under `stages` describes it."""

@@ -1,0 +1,98 @@
+"""A reproducer for a command: its inputs, its scripts, and the line that ran the one range."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from spineboard.core.errors import SetupError
+from spineboard.stage import recipe
+from spineboard.stage.added import links, outputs
+from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stages.command import script
+from spineboard.stages.command.stage import CommandStage
+
+# Its formats are unknown, so an event cannot be cut out. Larger inputs are linked to.
+MOST_BYTES = 64 << 20
+_SCRIPT, _COPIES, _WORK = "command.sh", "scripts", f"{recipe.SCRATCH}/work"
+
+
+def _take(path: Path, name: str, bundle: Path, made: Recipe, what: str) -> str:
+    (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+    taken = sum((bundle / other).stat().st_size for other in made.contents)
+    if taken + path.stat().st_size > MOST_BYTES:
+        made.borrowed[name] = path
+    else:
+        shutil.copy(path, bundle / name)
+        made.contents[name] = what
+    return name
+
+
+def _assignment(field: str, names: str | list[str]) -> str:
+    """These paths start at the bundle, wherever it is."""
+    words = [f'"$PWD"/{shlex.quote(n)}' for n in ([names] if isinstance(names, str) else names)]
+    value = words[0] if isinstance(names, str) else f"({' '.join(words)})"
+    return f"{script.variable(field)}={value}"
+
+
+def prepare(stage: CommandStage, case: Crash, bundle: Path) -> Recipe:
+    """Put the inputs and the scripts into the bundle."""
+    task, settings = case.task, stage.settings
+    assert task is not None
+    written = {key: f"{_WORK}/{key}/{path.name}" for key, path in outputs(task).items()}
+    if len({path.name for path in outputs(task).values()}) == len(written):
+        written = {key: f"{_WORK}/{path.name}" for key, path in outputs(task).items()}
+    made = Recipe(
+        tool=stage.tool,
+        usual_command=f"bash {_SCRIPT}",
+        variable="COMMAND",
+        arguments=[],
+        passed=" && ".join(
+            ["[ $status = 0 ]", *(f"[ -s {shlex.quote(n)} ]" for n in written.values())]
+        ),
+        command=["bash", _SCRIPT],
+    )
+    commands = "\n".join(filter(None, [settings.command.strip(), settings.check]))
+    for word in script.programs(commands, stage.base):
+        if not (name := os.path.normpath(word)).startswith(".."):
+            _take(
+                stage.base / word,
+                f"{_COPIES}/{name}",
+                bundle,
+                made,
+                "a copy, used if the campaign's folder is not there",
+            )
+    values = stage.values(task, {}, first=min(case.entries), count=len(case.entries))
+    local: dict[str, str | list[str]] = dict(written)
+    if config := stage.config_path:
+        local["config"] = _take(config, f"config/{config.name}", bundle, made, "its `config`")
+    for each in links(task).inputs:
+        files, missing = each.look()
+        if missing:
+            raise SetupError(f"{missing} is gone, and the command reads it. Put it back.")
+        what = f"the whole of the input {{{each.key}}}"
+        names = [
+            _take(
+                Path(path),
+                f"inputs/{each.key}{f'-{n}' if each.is_list else ''}/{os.path.basename(path)}",
+                bundle,
+                made,
+                what,
+            )
+            for n, path in enumerate(files)
+        ]
+        if names:
+            local[each.key] = names if each.is_list else names[0]
+    base, folders = script.variable(script.BASE), sorted(map(os.path.dirname, written.values()))
+    lines = [
+        script.STRICT,
+        *script.assignments({script.BASE: str(stage.base)}),
+        f'[ -d "${base}" ] || {base}="$PWD"/{_COPIES}',
+        *script.assignments({key: value for key, value in values.items() if key not in local}),
+        *(_assignment(key, names) for key, names in local.items()),
+        f"mkdir -p -- {shlex.join(folders)} && cd {_WORK}",
+        script.code(commands, values | local),
+    ]
+    (bundle / _SCRIPT).write_bytes(os.fsencode("\n".join([*lines, ""])))
+    made.contents[_SCRIPT] = "the stage's command, on the entries that failed"
+    return made

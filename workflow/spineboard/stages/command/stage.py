@@ -1,0 +1,254 @@
+"""Run a command on a whole file, or on one range of its entries, in a fresh folder."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from spineboard.config import CommandBlock
+from spineboard.core.errors import FileError, SetupError, SpineboardError
+from spineboard.core.fingerprint import fingerprint
+from spineboard.core.links import joint_stamp
+from spineboard.core.task import Task, companion_name
+from spineboard.core.vocabulary import Unit
+from spineboard.launch import runtime
+from spineboard.policy import Plan
+from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
+from spineboard.stage.attempt import PARTS, Attempt, Ending
+from spineboard.stage.base import BadPart, Piece
+from spineboard.stage.probe import Probe
+from spineboard.stage.recipe import Crash, Recipe, Remake
+from spineboard.stage.run import Ran, blamed, run_tool
+from spineboard.stages.command import probe, script
+from spineboard.stages.command.folder import Folder, fresh
+from spineboard.stages.command.script import Values
+from spineboard.stages.command.watch import Watched
+
+MOST_ENTRIES = 1_000_000
+
+
+class CommandStage(AddedStage):
+    """Its block says what to run. With `entries` and `join` its unit is a range."""
+
+    schema = CommandBlock
+    commands = CommandBlock.COMMANDS
+    settings: CommandBlock
+    # The last count, under the stamp of the inputs that it is of.
+    _counted: tuple[object, int] = (None, 0)
+
+    @classmethod
+    def traits(cls, settings: Any) -> dict[str, object]:
+        if not settings.entries:
+            return {}
+        # Another file can lend an event only if nothing else has to come along with it.
+        alone = len(settings.inputs) == 1 and not settings.file_fields
+        return {"unit": Unit.RANGE, "takes_escorts": alone}
+
+    @property
+    def deciding_keys(self) -> list[str]:
+        return [key for key in super().deciding_keys if key not in ("check", "progress")]
+
+    def versions(self) -> dict[str, str]:
+        words = script.programs(f"{self.settings.command}\n{self.settings.join or ''}", self.base)
+        return {os.path.normpath(word): fingerprint(self.base / word)[:12] for word in words}
+
+    def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
+        return probe.ask(self, visible)
+
+    def _own_values(self) -> dict[str, Any]:
+        own = self.settings.model_dump(mode="json", include=set(self.settings.own_keys))
+        values: dict[str, Any] = {
+            key: list(map(str, value)) if isinstance(value, list) else str(value)
+            for key, value in own.items()
+        }
+        return values | {"config": str(self.config_path or self.settings.config)}
+
+    def values(self, task: Task, made: Mapping[str, Path], **numbers: int) -> dict[str, Any]:
+        """Return the value of each field. An optional input that is absent is an empty text."""
+        values = self._own_values() | dict(links(task).words)
+        for each in links(task).inputs:
+            files = each.look()[0]
+            values[each.key] = files if each.is_list else "".join(files)
+        return values | {key: str(value) for key, value in {**made, **numbers}.items()}
+
+    def _prepare(
+        self, key: str, values: Values, folder: Folder, stdout: Path | None = None
+    ) -> tuple[list[str], list[Path]]:
+        """Write the script of one of the commands. Return how to run it, and what it must see."""
+        path = folder.path / f"{key}.sh"
+        text = script.text(getattr(self.settings, key), values, self.base, folder.work, stdout)
+        path.write_bytes(os.fsencode(text))
+        words = [
+            w for value in values.values() for w in ([value] if isinstance(value, str) else value)
+        ]
+        files = [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
+        folders = {each.parent for file in files for each in (file, file.resolve())}
+        return ["bash", str(path)], [folder.path, *folders]
+
+    def _follow(
+        self,
+        key: str,
+        values: Values,
+        folder: Folder,
+        attempt: Attempt,
+        on_start: Callable[[], None],
+    ) -> Ending:
+        """Run a command as part of an attempt."""
+        words, mounts = self._prepare(key, values, folder)
+        shown = script.shown(getattr(self.settings, key), values)
+        attempt.write_log(f"RUNNING {shown}\n".encode(errors="replace"))
+        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
+        settings = self.settings.model_copy(update={"env": self.settings.env | device})
+        argv = runtime.wrap(settings, words, self.base, mounts=mounts, ends_with_input=True)
+        pattern = self.settings.progress if key == "command" else None
+        process = Watched(argv, attempt, folder, pattern, self.settings.stall_seconds)
+        return replace(process.run(on_start), at=process.entry)
+
+    def _call(
+        self, key: str, values: Values, folder: Folder, log: Path, stdout: Path | None = None
+    ) -> Ran:
+        """Run a command outside any attempt. Its log stays only if it fails."""
+        words, mounts = self._prepare(key, values, folder, stdout)
+        seconds = self.recovery.startup_seconds
+        ran = run_tool(
+            self.settings, words, self.base, seconds, log=log, mounts=mounts, progress=folder.size
+        )
+        if ran.status == 0:
+            log.unlink()
+        return ran
+
+    def _failed(
+        self, key: str, what: str, ran: Ran, log: Path, otherwise: type[SpineboardError]
+    ) -> SpineboardError:
+        return blamed(ran.diagnosis, otherwise)(
+            f"`{self.block}.{key}` failed on {what} ({_why(ran)}; see {log}). Finished work is "
+            "kept. Mend that, then run the same command."
+        )
+
+    def entries(self, task: Task) -> int:
+        if self.unit is Unit.FILE:
+            return 1
+        key = (task.state, joint_stamp(links(task).files()))
+        if self._counted[0] != key:
+            self._counted = key, self._count(task)
+        return self._counted[1]
+
+    def _count(self, task: Task) -> int:
+        with fresh(task.state / PARTS) as folder:
+            log, stdout = task.state / "entries.log", folder.path / "entries.txt"
+            ran = self._call("entries", self.values(task, {}), folder, log, stdout)
+            if ran.status != 0:
+                raise self._failed("entries", task.name, ran, log, FileError)
+            printed = stdout.read_text(errors="replace") if stdout.exists() else ""
+        last = printed.strip().rpartition("\n")[2].strip()
+        if not re.fullmatch("[0-9]{1,9}", last) or int(last) > MOST_ENTRIES:
+            raise SetupError(
+                f"`{self.block}.entries` printed {last[:80]!r} last for {task.name}. Make it print "
+                f"the number of events, at most {MOST_ENTRIES:,}, alone on its last line."
+            )
+        return int(last)
+
+    def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
+        (batch,) = plan.batches
+        rows = batch.keep or batch.escort
+        with fresh(attempt.folder) as folder:
+            made = folder.places(outputs(task))
+            values = self.values(task, made, first=rows[0], count=len(rows))
+            if lent := task.borrowed.get(rows[0]):
+                values |= {links(task).inputs[0].key: str(lent.source), "first": str(lent.entry)}
+            ending = self._follow(
+                "command", values, folder, attempt, lambda: self.begin(attempt, batch)
+            )
+            if ending.failed:
+                return replace(ending, at=ending.at if ending.at in batch.keep else None)
+            if not attempt.started:
+                return replace(ending, failed=True, problem="the set-up ended the shell")
+            if self.settings.check and not fault(made):
+                attempt.touch(self.recovery.startup_seconds)
+                ending = self._follow("check", values, folder, attempt, attempt.clock.expect)
+                if ending.failed:
+                    return _failed_check(ending)
+            return self.finish(task, attempt, batch, made)
+
+    def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        if len(pieces) == 1:
+            super().merge(pieces, target)
+            return
+        log = target.parent.parent / "join.log"
+        with fresh(target.parent) as folder:
+            made = folder.places({PRODUCT: target})
+            parts = [str(part) for part, _, _ in pieces]
+            values = self._own_values() | {PRODUCT: str(made[PRODUCT]), "parts": parts}
+            if (ran := self._call("join", values, folder, log)).status != 0:
+                raise self._failed("join", f"the parts in {target.parent}", ran, log, SetupError)
+            if problem := fault(made):
+                raise SetupError(
+                    f"`{self.block}.join` ended well, but {problem}. Finished work is kept. "
+                    "Mend it, then run the same command."
+                )
+            os.replace(made[PRODUCT], target)
+
+    def write_empty(self, task: Task, target: Path) -> None:
+        """Only the tool knows its format, so it is run on no events. It may then write nothing."""
+        with fresh(target.parent) as folder:
+            made, log = folder.places(outputs(task)), task.state / "empty.log"
+            ran = self._call("command", self.values(task, made, first=0, count=0), folder, log)
+            if ran.status != 0:
+                raise self._failed("command", f"no events of {task.name}", ran, log, FileError)
+            for key, output in outputs(task).items():
+                made[key].touch()
+                os.replace(made[key], beside(target, key, output))
+
+    def companions(
+        self,
+        task: Task,
+        pieces: Sequence[Piece],
+        product: Path,
+        *,
+        renumbered: Sequence[int] | None,
+        may_grow: bool,
+    ) -> dict[str, Path]:
+        made = super().companions(task, pieces, product, renumbered=renumbered, may_grow=may_grow)
+        # Each part has been checked, so only what was joined needs it.
+        if pieces[1:]:
+            files = {key: made[companion_name(task.output, at)] for key, at in links(task).outputs}
+            events = sum(stop - start for _, start, stop in pieces)
+            if problem := self._check(task, {PRODUCT: product, **files}, events):
+                raise FileError(
+                    f"{task.name}: its parts passed, but once they were joined {problem}. "
+                    "Finished work is kept. Mend `join` or `check`, then run the same command."
+                )
+        return made
+
+    def _check(self, task: Task, files: Mapping[str, Path], events: int) -> str | None:
+        if not self.settings.check:
+            return None
+        with fresh(task.state / PARTS) as folder:
+            log = task.state / "check.log"
+            ran = self._call("check", self.values(task, files, count=events), folder, log)
+        if ran.status != 0 and (error := blamed(ran.diagnosis, FileError)) is not FileError:
+            raise self._failed("check", task.name, ran, log, error)
+        return None if ran.status == 0 else f"`check` failed ({_why(ran)}; see {log})"
+
+    def inspect(self, task: Task, events: int) -> None:
+        super().inspect(task, events)
+        if events and (problem := self._check(task, outputs(task), events)):
+            raise BadPart(problem)
+
+    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+        from spineboard.stages.command import reproduce
+
+        return reproduce.prepare(self, crash, bundle)
+
+
+def _why(ran: Ran) -> str:
+    return replace(ran, text=ran.text.replace(script.STARTED, "")).why
+
+
+def _failed_check(ending: Ending) -> Ending:
+    """A check says no with any status but those by which a shell says that it cannot run it."""
+    if ending.status is None or ending.status > 125 or ending.status < 0:
+        return ending
+    return replace(ending, status=0, problem="the outputs failed `check`")

@@ -1,0 +1,43 @@
+"""Give the added stages' rules their resources, though no profile knows their names."""
+
+import re
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.resources import Resources
+
+from spineboard.campaign.subject import Subject
+from spineboard.config import StageBlock
+from spineboard.core.errors import SetupError
+from spineboard.stages import STAGES
+
+_BARE = re.compile(r"[0-9.]+[A-Za-z]*|auto")
+
+
+def _own(stage: str, block: StageBlock) -> dict[str, Any]:
+    """Snakemake takes a value for an expression, so a text is quoted."""
+    words = [
+        f"{name}={value if _BARE.fullmatch(str(value)) else repr(value)}"
+        for name, value in block.resources.items()
+    ]
+    try:
+        return dict(Resources.parse(words, allow_expressions=True).items())
+    except WorkflowError as error:
+        raise SetupError(f"stages.{stage}.resources: {error}") from None
+
+
+def share_out(workflow: Any, subject: Subject) -> None:
+    """Call this before the rules are read.
+
+    A stage starts from the built-in one that is like it in wanting a GPU or not. Its own block
+    outranks that, and what the profile or the command line sets for it by name outranks both.
+    """
+    settings = workflow.resource_settings
+    given = dict(settings.overwrite_resources)
+    for stage, block in subject.blocks.items():
+        model = next(name for name, kind in STAGES.items() if kind.wants_gpu == block.wants_gpu)
+        layers = (given.get(model, {}), _own(stage, block), given.get(stage, {}))
+        given[stage] = Resources({name: v for layer in layers for name, v in layer.items()})
+    settings.overwrite_resources = given
+    # Snakemake has read them once already if these rules are included after others.
+    vars(settings).pop("_parsed_overwrite_resources", None)
