@@ -57,6 +57,30 @@ class Global(Charge):
         SEEN.append(data["index"])
 
 
+class Tally:
+    count = 0
+
+    def __call__(self):
+        self.count += 1
+
+
+class Helped(Charge):
+    name = "helped"
+    tally = Tally()
+
+    def process(self, data):
+        self.tally()
+
+
+class Ragged(Charge):
+    """Bare SPINE fails on it: the columns change after the second event."""
+
+    name = "ragged"
+
+    def process(self, data):
+        self.append("sum", **{"early" if data["index"] < 2 else "late": 1})
+
+
 class Total(Charge):
     name = "total"
 
@@ -72,6 +96,6 @@ class Picture(Charge):
 
 
 if __name__ == "__main__":
-    for script in Charge, Histogram, LateCount, Global, Total, Picture:
+    for script in Charge, Histogram, LateCount, Global, Helped, Ragged, Total, Picture:
         factories.ANA_DICT[script.name] = script
     launcher.main()

@@ -1,7 +1,11 @@
 """SPINE's CSV log and its `ana` files, against a clean run of bare SPINE."""
 
+import itertools
+import json
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,13 +16,16 @@ from kit import campaign
 from kit.agreement import command
 from kit.csv_files import ana_files, clean_ana_files, logged_entries
 from kit.spine import Faults, Rule, clean_run, write_config
+from kit.state import summaries
 from kit.wrapper import Job, kill_tree, wait_for
 from quarantine.scenes import Scene
 from spineboard.core.task import Task
+from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.csv_files import log_path
 
+KIT = Path(campaign.__file__).parent
 # Without -P, the kit's own `spine.py` would hide SPINE.
-LAUNCHER = [sys.executable, "-P", str(Path(campaign.__file__).with_name("ana_scripts.py"))]
+LAUNCHER = [sys.executable, "-P", str(KIT / "ana_scripts.py")]
 SPINE = ["--spine", shlex.join(LAUNCHER)]
 SAVE = {
     "obj_type": ["particle", "interaction"],
@@ -27,6 +34,7 @@ SAVE = {
     "particle": ["id", "size", "calo_ke", "start_point"],
     "interaction": ["id", "size"],
 }
+EXTENDED = pytest.mark.extended
 ANA = {"save": SAVE, "charge": {}}
 # An event that crashes the network, one that crashes a script, and a sparse last batch.
 PATTERN, IN_NETWORK, IN_SCRIPT = "TTTT" + "TPTE" + "TTTT" + "LL", 5, 9
@@ -46,6 +54,20 @@ def finished(tmp_path_factory):
 def assert_like_clean(job, clean, lost):
     job.assert_equals(clean, lost)
     assert ana_files(job.output) == clean_ana_files(Path(f"{clean}.logs"), without=lost)
+
+
+def stop_at_publication(job, scene):
+    """Retry an event while a folder is in the way of every `ana` file."""
+    saved = {path: path.read_bytes() for path in job.folder.glob("out.h5.*.csv")}
+    for path in saved:
+        path.unlink()
+        path.mkdir()
+    job.faults.set(fixed="P")
+    [row] = [row for row in scene.data("list") if row["entry"] == IN_NETWORK]
+    assert "Is a directory" in scene.quarantine("retry", row["id"], status=2).stderr
+    for path, content in saved.items():
+        path.rmdir()
+        path.write_bytes(content)
 
 
 def the_log(job):
@@ -98,6 +120,16 @@ class TestOneFile:
         entries = logged_entries(the_log(job))
         assert entries == sorted(set(entries))
 
+    @EXTENDED
+    def test_a_fold_back_whose_rows_are_gone_runs_the_file_again(self, finished):
+        job, clean, scene = finished
+        scene.restore()
+        for path in [*job.state.rglob("*.rows"), *job.state.rglob("journal.jsonl")]:
+            path.unlink()
+        job.faults.set(fixed="all")
+        scene.quarantine("retry", "--all", env={"SPINEBOARD_DEMO_FIXED": "all"})
+        assert_like_clean(job, clean, [])
+
     def test_a_fold_back_with_another_ana_block_is_refused(self, finished):
         job, clean, scene = finished
         scene.restore()
@@ -116,6 +148,46 @@ class TestOneFile:
         path.write_bytes(path.read_bytes()[:-1])
         status, said = command(job.folder, "verify", "--state", job.state)[:2]
         assert status == 3 and path.name in said
+
+    @EXTENDED
+    def test_a_kill_at_every_write_of_a_fold_backs_publication(self, finished, tmp_path):
+        job, clean, scene = finished
+        scene.restore()
+        before, old = logged_entries(the_log(job)), ana_files(job.output)
+        new = clean_ana_files(Path(f"{clean}.logs"), [IN_SCRIPT])
+        stop_at_publication(job, scene)
+        held = shutil.copytree(job.folder, tmp_path / "held")
+        paths = ["-c", job.config, "-s", job.source, "-o", job.output, "--state", job.state]
+        argv = ["infer", *map(str, paths), *SPINE, "--log-dir", str(job.folder / "my logs")]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-P", KIT / "sweep.py"], **pipes) as server:
+
+            def run(nth):
+                print(json.dumps([argv, nth, "kill"]), file=server.stdin, flush=True)
+                return int(server.stdout.readline())
+
+            for nth in itertools.count(1):
+                shutil.rmtree(job.folder)
+                shutil.copytree(held, job.folder)
+                if (status := run(nth)) == 0:
+                    break
+                assert status == -signal.SIGKILL
+                found = ana_files(job.output)
+                assert all(found[name] in (old[name], new[name]) for name in new)
+                assert found == new or spine_hdf5.count_events(job.output) == len(PATTERN) - 2
+                assert run(0) == 0
+                assert_like_clean(job, clean, [IN_SCRIPT])
+                assert logged_entries(the_log(job)) == sorted([*before, IN_NETWORK])
+        assert nth > 15
+
+    def test_a_part_whose_rows_are_damaged_is_made_again(self, finished):
+        job, clean, scene = finished
+        scene.restore()
+        stop_at_publication(job, scene)
+        [rows] = job.state.rglob("parts/*.rows")
+        rows.write_bytes(rows.read_bytes()[:-2])
+        assert "`ana` rows" in job.run(*SPINE, "--log-dir", "my logs")
+        assert_like_clean(job, clean, [IN_SCRIPT])
 
     def test_a_kill_between_a_script_and_the_writer_repeats_no_row(self, finished, tmp_path):
         _, clean, scene = finished
@@ -143,6 +215,10 @@ def test_a_pack_with_borrowed_escorts_and_a_row_folded_back_before_it(tmp_path):
     write_config(folder / "spine.yaml", 4, 0, "larcv", ana=ANA | {"prefix_output": True})
     faults = Faults(folder / "faults")
     campaign.run_here(folder, faults.env)
+    attempts = [
+        a for _, made in summaries(folder / "results/tmp/spineboard") for a in made["attempts"]
+    ]
+    assert any(attempt["warm"] and attempt["written"] for attempt in attempts)
     assert any(b'"borrowed"' in p.read_bytes() for p in folder.rglob("sparse/journal.jsonl"))
     Scene(folder, env=faults.env).quarantine("retry", "--all", env={"SPINEBOARD_DEMO_FIXED": "X"})
 
@@ -160,7 +236,7 @@ def test_a_pack_with_borrowed_escorts_and_a_row_folded_back_before_it(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("state_lost", [False, True])
+@pytest.mark.parametrize("state_lost", [False, pytest.param(True, marks=EXTENDED)])
 def test_the_log_follows_a_row_that_is_folded_back_before_it(tmp_path, state_lost):
     folder = campaign.make(tmp_path, {"a": "TTXTTTTT"}, spine={"log": "logs/{name}.log"})
     write_config(folder / "spine.yaml", 4, 0, "larcv")
@@ -180,17 +256,47 @@ def test_the_log_follows_a_row_that_is_folded_back_before_it(tmp_path, state_los
     [
         ({"histogram": {}}, "`histogram` carries `self.edges` from event to event"),
         ({"late_count": {}}, "`late_count` carries `self.counts`"),
-        ({"global": {}}, "`global` carries `SEEN`"),
+        pytest.param({"global": {}}, "`global` carries `SEEN`", marks=EXTENDED),
+        pytest.param({"helped": {}}, "`helped` carries `self.tally`", marks=EXTENDED),
         ({"total": {}}, "`total` acts after the last event"),
         ({"picture": {}}, "writes picture.npy"),
         ({"one": {"name": "charge"}, "two": {"name": "charge"}}, "both write charge_sum.csv"),
-        ({"charge": {"append": True}}, "Remove `append`"),
+        pytest.param({"charge": {"append": True}}, "Remove `append`", marks=EXTENDED),
     ],
 )
 def test_scripts_that_cannot_be_made_right_are_refused(tmp_path, ana, words):
     job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana=ana)
     assert words in job.run(*SPINE, status=2)
     assert not list(tmp_path.glob("out.h5*"))
+
+
+@pytest.mark.slow
+@EXTENDED
+def test_rows_of_unlike_columns_are_never_joined(tmp_path):
+    job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana={"ragged": {}})
+    assert "ragged_sum.csv other columns" in job.run(*SPINE, status=3)
+    assert not list(tmp_path.glob("out.h5*"))
+
+
+@pytest.mark.slow
+@EXTENDED
+def test_a_script_that_fails_on_every_event_convicts_none(tmp_path):
+    job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana={"save": {"obj_type": "particle"}})
+    assert "missing an essential input" in job.run(status=3)
+    assert job.lost == [] and not list(tmp_path.glob("out.h5*"))
+
+
+@pytest.mark.slow
+@EXTENDED
+def test_spines_own_diagnostics_are_not_taken_to_accumulate(tmp_path):
+    ana = {
+        "save": {"obj_type": "particle", "run_mode": "reco", "match_mode": None},
+        "track_completeness": {"run_mode": "reco", "include_pids": None, "length_threshold": None},
+    }
+    job = Job(tmp_path, "TTPTTT", batch_size=2, ana=ana)
+    job.run()
+    assert_like_clean(job, clean_run(job.config, job.source, tmp_path / "clean/out.h5"), [2])
+    assert len(ana_files(job.output)) == 2
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 After a crash it resumes from the last good batch. An event is quarantined only if it keeps
 crashing. Run the same command again to continue after any interruption. Other flags, such as
--n, --nskip and --set, go to SPINE.
+-n, --nskip and --set, go to SPINE. The CSV files of an `ana` block go beside the output.
 
   spineboard infer --config full_chain.yaml --source in.root --output out.hdf5
 

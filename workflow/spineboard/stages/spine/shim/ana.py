@@ -22,9 +22,10 @@ _PER_EVENT = ("writers", "base_dict")
 
 def _is_fixed(value: Any) -> bool:
     """Code, and SPINE's geometry and the like, fill caches as they are used and gather nothing."""
-    if callable(value) or inspect.ismodule(value) or isinstance(value, logging.Logger):
-        return True
     home = type(value).__module__
+    is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+    if is_code or home.startswith("numba.") or isinstance(value, logging.Logger):
+        return True
     is_writer = hasattr(type(value), "append")
     return home.startswith("spine.") and not home.startswith("spine.ana.") and not is_writer
 
