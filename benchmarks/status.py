@@ -7,15 +7,27 @@ Needs 1 GB and 450,000 inodes in TMPDIR. On a disk, making and deleting those ta
 TMPDIR=/dev/shm spares.
 """
 
+import io
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import large_campaign
 from figures import REPEATS, combined, cost_of
+from rich.console import Console
+
+from spineboard.campaign import activity
+from spineboard.campaign.assess import assessments
+from spineboard.campaign.layout import Campaign
+from spineboard.campaign.status.gather import Observer
+from spineboard.cli._watch import view
+from spineboard.store import stored
+from spineboard.supervisor.meter import Meter
 
 SIZES = (5_000, 50_000)
+LIVE_NODES, ENDED_NODES, SLOTS = 128, 2_000, 12
 
 
 def measure(folder: Path) -> dict:
@@ -23,7 +35,28 @@ def measure(folder: Path) -> dict:
     said, figures = cost_of(argv, folder)
     found = json.loads(said)
     assert found["files"]["complete"] == found["total"], found
-    return {"files": found["total"], **figures}
+    return {"files": found["total"], **figures, "redraw_ms": redraw(folder)}
+
+
+def redraw(folder: Path) -> float:
+    """Return the CPU time of one look of `--watch`, with made-up records of nodes."""
+    campaign = Campaign.load(folder / "config.yaml")
+    (jobs := Path(activity.folder(campaign))).mkdir(parents=True, exist_ok=True)
+    for number in range(ENDED_NODES + LIVE_NODES):
+        meter, live, now = Meter(), number < LIVE_NODES, time.time()
+        for slot in range(SLOTS if live else 0):
+            meter.begin(f"{number}-{slot}", 1)
+        record = dict.fromkeys(activity.NodeRecord.__annotations__, 1) | meter.read()
+        record |= dict.fromkeys(("run", "job", "node", "host", "qos"), str(number))
+        record |= {"stage": "infer", "began": now - 1, "seen": now, "ended": not live}
+        stored.save(jobs / f"{number}.json", record, synced=False)
+    observer = Observer(campaign)
+    observer.count(assessments(campaign))
+    observer.status()
+    began = time.process_time()
+    Console(file=io.StringIO()).print(view(found := observer.status(), 50))
+    assert len(found["running"]) == LIVE_NODES * SLOTS
+    return 1000 * (time.process_time() - began)
 
 
 def run() -> list[dict]:

@@ -10,9 +10,13 @@ from pydantic import BaseModel
 
 from spineboard import cli
 from spineboard.campaign import status, templates
+from spineboard.campaign.status import gather, story
+from spineboard.campaign.status.condition import Job
+from spineboard.campaign.status.cost import Cost
 from spineboard.config import Config
 from spineboard.diagnosis import Diagnosis
 from spineboard.quarantine import listing
+from spineboard.upkeep.config_text import with_tables
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,8 +47,13 @@ def keys(kind):
 
 def test_every_config_key_is_in_the_reference():
     assert {"inputs", "hadd", "prelude", "blame"} < set(keys(Config))
-    assert missing(keys(Config)) == set()
+    assert missing(keys(Config), "containers.md", "recovery.md", "stages.md") == set()
     assert missing(f"{{{field}}}" for field in templates.FIELDS) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_tables_of_keys_are_the_schema_s(page):
+    assert page.read_text() == with_tables(page.read_text()), "run scripts/update-docs"
 
 
 def usage(capsys, *words):
@@ -69,7 +78,9 @@ def test_every_rule_is_in_the_reference():
 
 
 def test_every_json_field_is_in_the_manual():
-    assert missing([*status.Status.__annotations__, *status.Cause.__annotations__]) == set()
+    parts = (status.Status, status.Cause, gather.StageProgress, gather.Running, Cost, Job)
+    parts += (story.Story, story.Chapter, story.Try)
+    assert missing(name for part in parts for name in part.__annotations__) == set()
     assert missing(field.name for field in dataclasses.fields(Diagnosis)) == set()
     assert missing(listing.EVENT_COLUMNS + listing.CRASH_COLUMNS, "experts.md") == set()
 

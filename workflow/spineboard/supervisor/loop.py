@@ -208,8 +208,9 @@ class RecoveryLoop:
     def _timing(self) -> Timing | None:
         if not self._task.timing:
             return None
-        command = getattr(self._stage.settings, "command", self._stage.name)
-        return Timing(self._task.timing, shlex.split(command)[0])
+        # An added stage's command is a shell script.
+        command = None if self._task.links else getattr(self._stage.settings, "command", None)
+        return Timing(self._task.timing, shlex.split(command)[0] if command else self._stage.name)
 
     def _should_end_order(self) -> bool:
         # With a new share, the next order starts the loader with its new number of workers.

@@ -1,5 +1,7 @@
 """The schema's descriptions as text: the comments of a new config, and the manual's tables."""
 
+import pkgutil
+import re
 import textwrap
 import typing
 from collections.abc import Collection, Iterator, Mapping
@@ -85,11 +87,25 @@ def _default(field: FieldInfo) -> str:
     return "" if _block(field) or value in (None, "", [], {}) else f"`{value}`"
 
 
-def table(model: type[BaseModel], only: Collection[str] | None = None) -> str:
-    """Return a Markdown table of a block's keys."""
+def _table(model: type[BaseModel], left_out: Collection[str]) -> str:
     rows = [
         f"| `{name}` | {_default(field)} | {field.description} |".replace("|  |", "| |")
         for name, field in model.model_fields.items()
-        if only is None or name in only
+        if name not in left_out
     ]
     return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
+
+
+def with_tables(page: str) -> str:
+    """Fill in each table of a Markdown page that is marked as a block's keys.
+
+    `<!-- keys: tools.Spine less tools.Tool -->` opens one, and `<!-- end -->` closes it.
+    """
+
+    def fill(match: re.Match[str]) -> str:
+        names = [name.replace(".", ":") for name in match[2].split(" less ")]
+        model, *bases = (pkgutil.resolve_name(f"spineboard.config.{name}") for name in names)
+        left_out = {name for base in bases for name in base.model_fields}
+        return f"{match[1]}\n{_table(model, left_out)}\n<!-- end -->"
+
+    return re.sub(r"(?s)(<!-- keys: (.*?) -->).*?<!-- end -->", fill, page)

@@ -70,7 +70,7 @@ class Controller:
             raise
         self._workflow, self._chosen, self._variable = workflow, chosen, variable
         self.campaign, self.run = chosen.campaign, Run.new()
-        self._path = path
+        self._path, self.on_change = path, chosen.on_change
         self._attendant: Attendant | None = None
         self._plan: Plan | None = None
         # The files that get no job, and fail the run.

@@ -1,0 +1,126 @@
+"""Each cause's advice is pasted into a shell, and must move just its own files on."""
+
+import re
+import shutil
+
+import pytest
+
+from kit import campaign as kit
+from kit.agreement import command
+
+pytestmark = pytest.mark.slow
+
+FAULTS = {
+    "memory": "raise MemoryError('CUDA out of memory. Tried to allocate 2.00 GiB')",
+    "node": "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')",
+    "storage": "raise OSError(28, 'No space left on device')",
+    "time": "tell_supervisor(signal.SIGURG)",
+    "asked to stop": "tell_supervisor(signal.SIGUSR1)",
+    "killed": "tell_supervisor(signal.SIGKILL)",
+}
+
+
+def commands_in(text):
+    return re.findall(r"`((?:snakemake|spineboard)\b[^`]*)`", text)
+
+
+def with_profile(campaign):
+    (campaign.folder / "my site").mkdir()
+    (campaign.folder / "my site/profile.yaml").write_text("cores: 2\n")
+    return "--profile", "my site"
+
+
+def follow(campaign, cause):
+    """Paste each command of the cause's advice, and return the files that it finished."""
+    before = campaign.finished()
+    *looks, last = commands_in(cause["next"])
+    assert last == cause["command"] and "--profile 'my site'" in last
+    for look in looks:
+        status, said = campaign.paste(look)
+        assert status == 0, said
+    status, said = campaign.paste(last)
+    assert status == 0, said
+    return campaign.finished() - before
+
+
+def test_the_advice_for_each_cause_finishes_just_its_files(make):
+    names = [name.replace(" ", "-") for name in (*FAULTS, "input", "missing input")]
+    campaign = make(dict.fromkeys(names, 4), recovery={"max_attempts_without_progress": 1})
+    folder = campaign.folder
+    (folder / "list.txt").write_text("".join(f"in/{name}.h5\n" for name in names))
+    kit.edit(folder, inputs=["list.txt"], input_root="in")
+    shutil.copytree(folder / "in", folder / "good")
+    (folder / "in/input.h5").write_bytes((folder / "in/input.h5").read_bytes()[:3000])
+    (folder / "in/missing-input.h5").unlink()
+    for name, code in FAULTS.items():
+        campaign.fault(name.replace(" ", "-"), code)
+    campaign.run(*with_profile(campaign), status=1)
+
+    found = campaign.status()
+    causes = {cause["cause"].replace(" ", "-"): cause for cause in found["causes"]}
+    assert {name: cause["files"] for name, cause in causes.items()} == {n: [n] for n in names}
+    assert found["state"] == "stopped" and "--profile 'my site'" in found["next"]
+    campaign.mend(*names)
+    for name in ("input", "missing-input"):
+        shutil.copy(folder / f"good/{name}.h5", folder / "in")
+    for name, cause in causes.items():
+        assert "same command" not in cause["headline"] + cause["next"]
+        assert follow(campaign, cause) == {name}
+    assert campaign.status()["state"] == "finished"
+
+
+def test_the_loss_limit_gives_its_count_and_its_limit(make):
+    campaign = make({"lossy": 6, "sound": 2}, recovery={"max_lost_events": 0})
+    config = campaign.folder / "c.yaml"
+    config.write_text(config.read_text().replace("crash_on: null", "crash_on: 4"))
+    campaign.run(*with_profile(campaign), status=1)
+    [cause] = campaign.status()["causes"]
+    assert "at least 1 of its 6 events always crash, and it may lose 0" in cause["headline"]
+    kit.edit(campaign.folder, recovery={"max_lost_events": 1})
+    assert follow(campaign, cause) == {"lossy"}
+
+
+def test_a_file_with_no_good_event_finishes_once_the_tool_is_fixed(make):
+    campaign = make({"lonely": 1, "other": 4})
+    config = campaign.folder / "c.yaml"
+    config.write_text(config.read_text().replace("crash_on: null", "crash_on: 0"))
+    profile = with_profile(campaign)
+    campaign.run(*profile, "--config", "only=lonely", status=1)
+    [cause] = campaign.status()["causes"]
+    assert cause["cause"] == "no good event"
+    config.write_text(config.read_text().replace("crash_on: 0", "crash_on: null"))
+    assert follow(campaign, cause) == {"lonely"}
+
+
+def test_a_refusal_shows_in_status_with_the_command_that_ends_it(make):
+    campaign = make({"a": 2})
+    profile = with_profile(campaign)
+    campaign.run(*profile)
+    kit.edit(campaign.folder, spine={"args": ["-n", "1"]})
+    refusal = campaign.run(*profile, status=2)
+    assert "snakemake --profile 'my site' --config on_change=keep" in refusal
+    found = campaign.status()
+    assert found["headline"].startswith("Stopped: it refused to start, with 1 file stale: spine.")
+    assert found["controller"] == "none" and "stale" in found["stopped_because"]
+    assert commands_in(found["headline"]) == [found["next"]]
+    assert campaign.paste(found["next"])[0] == 0
+    assert campaign.status()["events"]["written"] == 1
+    # A choice for one run is not suggested again.
+    (campaign.folder / "results/a.MLRECO_SPINE.hdf5").unlink()
+    assert campaign.status()["next"] == "snakemake --profile 'my site'"
+
+
+def test_bad_weights_are_found_by_the_check_that_is_advised(tmp_path):
+    folder = kit.make(tmp_path, {"a": "TT"})
+    (folder / "weights.ckpt").write_text("not weights")
+    text = (folder / "spine.yaml").read_text()
+    (folder / "spine.yaml").write_text(
+        text.replace("model:\n", "model:\n  weight_path: weights.ckpt\n")
+    )
+    kit.snakemake(folder, status=1, agree=False)
+    found = command(folder, "status")[1]
+    assert "failed at infer: set-up" in found
+    check = commands_in(found.partition("next:")[2])[0]
+    assert command(folder, "check")[0] == 0
+    status, out, err = command(folder, *check.split()[1:])
+    assert status == 2 and "weights" in out + err

@@ -1,0 +1,27 @@
+"""The config that `init` writes teaches every key, and the manual says the same."""
+
+import re
+
+import pytest
+import yaml
+
+from spineboard import config
+from spineboard.campaign.layout import Campaign
+from spineboard.config import presets
+from spineboard.upkeep import config_text, folder
+from test_docs import keys
+
+
+@pytest.mark.parametrize("values", [folder.BLANK, *map(presets.config_for, presets.NAMES)])
+def test_comments_change_no_value(tmp_path, values):
+    folder.make(tmp_path, values)
+    path = tmp_path / "config.yaml"
+    assert config.load(path) == config.parse(dict(values), path)
+
+
+def test_every_key_is_there_and_works_once_its_comment_mark_is_removed(tmp_path):
+    text = config_text.commented(folder.BLANK)
+    assert set(keys(config.Config)) <= set(re.findall(r"(\w+):", text))
+    values = yaml.safe_load(re.sub(r"(?m)^( *)# ", r"\1", text))
+    assert values.keys() == config.Config.model_fields.keys()
+    Campaign(config.parse(values, tmp_path / "config.yaml"))
