@@ -92,6 +92,21 @@ def test_a_file_with_no_good_event_finishes_once_the_tool_is_fixed(make):
     assert follow(campaign, cause) == {"lonely"}
 
 
+def test_a_crash_of_an_added_stage_is_diagnosed_and_run_again(make):
+    command = "[ -e ./mended ] || kill -SEGV $$; cp {reco} {output}"
+    stage = {"inputs": {"reco": "infer"}, "command": command, "output": "{name}.copy"}
+    campaign = make({"a": 1}, stages={"copy": stage})
+    campaign.run(*with_profile(campaign), status=1)
+    found = campaign.status()
+    [cause] = found["causes"]
+    assert (cause["cause"], cause["stage"]) == ("crash", "copy")
+    assert [(s["done"], s["events"]) for s in found["stages"].values()] == [(1, 1), (0, 0)]
+    assert "==> copy, attempt 2" in campaign.command("log", "a.copy")
+    (campaign.folder / "mended").touch()
+    follow(campaign, cause)
+    assert campaign.status()["state"] == "finished"
+
+
 def test_a_refusal_shows_in_status_with_the_command_that_ends_it(make):
     campaign = make({"a": 2})
     profile = with_profile(campaign)

@@ -47,7 +47,7 @@ class Patterns:
 def paths_of(subject: Subject, file: File) -> list[str]:
     """Return the paths of a file's input and of its products."""
     places = subject.places(file)
-    return [places[0].source, *(place.output for place in places)]
+    return [places[0].source, *(path for place in places for path in place.outputs)]
 
 
 def matching(subject: Subject, patterns: Patterns) -> list[File]:

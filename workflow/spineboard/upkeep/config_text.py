@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from spineboard.config import Config
+from spineboard.config.stages import CommandBlock
 from spineboard.stages import STAGES
 
 _WIDTH = 100
@@ -45,11 +46,11 @@ def _dump(name: str, value: object) -> list[str]:
 
 
 def _example(name: str, field: FieldInfo, within: str) -> object:
-    kind = next((kind for kind in STAGES.values() if kind.block == within), None)
-    if kind and name in _PATHS:
-        return _PATHS[name].format(ending=kind.ending, stage=kind.name)
     if field.examples:
         return field.examples[0]
+    if name in _PATHS:
+        kind = next((kind for kind in STAGES.values() if kind.block == within), None)
+        return _PATHS[name].format(ending=kind and kind.ending, stage=kind.name if kind else within)
     return "NAME" if field.is_required() else field.get_default(call_default_factory=True)
 
 
@@ -57,15 +58,21 @@ def _lines(
     model: type[BaseModel], values: Mapping[str, Any], indent: str = "", within: str = ""
 ) -> Iterator[str]:
     """Yield each key of a block under its description, as a comment if `values` lacks it."""
-    # What is set comes first, so that it is seen.
-    for name in sorted(model.model_fields, key=lambda name: name not in values):
-        field, off = model.model_fields[name], "" if name in values else "# "
+    fields = model.model_fields
+    # What is set comes first, so that it is seen, and then what must be.
+    for name in sorted(
+        fields, key=lambda name: (name not in values, not fields[name].is_required())
+    ):
+        field, off = fields[name], "" if name in values else "# "
         if not indent:
             yield ""
         about = field.description or ""
         yield from (f"{indent}## {line}" for line in textwrap.wrap(about, _WIDTH - len(indent) - 3))
         block, is_list = _block(field), typing.get_origin(field.annotation) is list
-        if block and not (is_list and name in values):
+        if model is Config and name == "stages" and name not in values:
+            yield from ("# stages:", "  ## A stage's name.", "  # caf:")
+            yield from _lines(CommandBlock, {}, "    ", "caf")
+        elif block and not (is_list and name in values):
             yield f"{indent}{off}{name}:"
             if is_list:
                 yield f"{indent}# -"

@@ -46,10 +46,11 @@ def of_targets(campaign: Campaign, targets: Collection[str]) -> set[File] | None
     if not paths or any(str(target).isidentifier() for target in targets):
         return None
     owners = {
-        place.output: file
+        path: file
         for file in campaign.files()
         for place in campaign.places(file)
-        if place.output in paths
+        for path in place.outputs
+        if path in paths
     }
     return set(owners.values()) if len(owners) == len(paths) else None
 
