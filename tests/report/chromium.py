@@ -24,7 +24,7 @@ def chromium():
         browser.close()
 
 
-def open_report(page, path):
+def open_report(page, path, view=""):
     """Load a report and wait until its lists are drawn."""
-    page.goto(path.as_uri())
+    page.goto(path.as_uri() + view)
     page.locator("main[aria-busy=false]").wait_for()

@@ -154,6 +154,9 @@ class MadeUp:
         # Not summary.write, whose syncs would make a large campaign slow to set up.
         folder = self.state / "infer" / name
         folder.mkdir(parents=True)
+        for each in attempts:
+            if each["failure"]:
+                (folder / each["log"]).touch()
         if not stopped:
             output.touch()
         result["stamps"] = {"source": stamp(source), "output": stamp(output)}

@@ -35,6 +35,10 @@ def test_snakemakes_report_opens_the_page_of_a_failed_campaign_with_large_events
         frame = page.frame_locator("iframe")
         frame.locator("#groups .tile").first.click()
         expect(frame.locator("dialog")).to_contain_text("of 20,000 hits drawn")
+        frame.locator("dialog").get_by_role("link", name="lossy").click()
+        expect(frame.locator("dialog h2")).to_have_text("lossy")
+        page.evaluate("history.back()")
+        expect(frame.locator("dialog h2")).to_contain_text("Quarantined event")
 
 
 def test_a_dry_run_writes_no_page(made):

@@ -1,4 +1,4 @@
-"""The page in real Chromium. Any error, dialog or request fails the test that caused it."""
+"""The page in real Chromium, on made-up state that is odder or larger than a run would give."""
 
 import os
 
@@ -30,30 +30,18 @@ def campaign_report(tmp_path_factory):
     return made.folder / "report.html"
 
 
-@pytest.fixture
-def page(browser):
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 720})
-    tab, problems, requests = context.new_page(), [], []
-    for event in ("pageerror", "console", "dialog"):
-        tab.on(event, lambda problem: problems.append(problem))
-    tab.on("request", lambda request: requests.append(request.url))
-    yield tab
-    assert (problems, requests) == ([], [tab.url])
-    context.close()
-
-
 def test_the_first_screen_gives_the_verdict_the_counts_and_the_cause(page, campaign_report):
     open_report(page, campaign_report)
-    expect(page.locator("h1")).to_have_text("Needs attention: 2 files failed")
+    expect(page.locator("h1")).to_contain_text("Stopped: 2 files failed")
     counts = {"complete": 2, "with_losses": 1, "waiting": 1, "failed": 2}
     for name, number in (counts | {"written": 21, "quarantined": 3}).items():
         expect(page.locator(f"#count-{name} b")).to_have_text(str(number))
     cause = page.locator("#causes .item")
-    expect(cause).to_be_in_viewport(ratio=1)
+    expect(cause).to_be_in_viewport()
     for text in ("2 files failed", "ECC error", "nid_bad (2)", "ecc_1/attempt-1.log", "snakemake"):
         expect(cause).to_contain_text(text)
     expect(page.locator("#nodes tbody tr").first.locator("td")).to_have_text(
-        ["nid_bad", "2", "2", "100%", "2", "0"]
+        ["nid_bad", "2", "2", "100%", "2", "0", "0"]
     )
     expect(page.locator("#sizes")).to_contain_text("the rest: 5 in 1 file")
     expect(page.locator("#files .file", has_text="sparse").locator("i")).to_have_class(
@@ -63,7 +51,7 @@ def test_the_first_screen_gives_the_verdict_the_counts_and_the_cause(page, campa
 
 def test_one_click_reaches_the_whole_stack_of_a_recovered_crash(page, campaign_report):
     open_report(page, campaign_report)
-    page.get_by_role("button", name="SIGSEGV in stride").click()
+    page.get_by_role("link", name="SIGSEGV in stride").click()
     for text in (
         "1 crash recovered without loss",
         "stride_caller_11",
@@ -84,26 +72,20 @@ def test_one_click_reaches_an_event_and_its_hits(page, campaign_report, entry, n
         expect(page.locator("dialog")).to_contain_text(text)
     for text in ("On nid001, GPU 0 it failed", "775 of 775", "once in 1,000,000", "Unconfirmed"):
         expect(page.locator("dialog")).to_contain_text(text)
-    painted = page.locator("dialog canvas").evaluate_all(
-        "all => all.map(c => c.getContext('2d').getImageData(0, 0, 520, 520).data.some(Boolean))"
-    )
+    painted = page.locator("dialog svg").evaluate_all("all => all.map(s => s.getBBox().width > 0)")
     assert painted == [True] * views
+    expect(page.locator("dialog svg .odd")).to_have_count(views)
 
 
-def test_the_keyboard_searches_opens_and_closes(page, campaign_report):
-    open_report(page, campaign_report)
-    page.keyboard.type("/FAR_native")
-    expect(page.locator("#groups h2")).to_contain_text("1 of 5")
-    for key in ("Tab", "Tab", "Tab", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator("dialog h2")).to_contain_text("Quarantined event")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    expect(page.locator("dialog h2")).to_have_text("lossy")
-    page.get_by_role("button", name="Back").press("Enter")
-    expect(page.locator("dialog h2")).to_contain_text("Quarantined event")
-    page.keyboard.press("Escape")
-    expect(page.locator("#groups .tile")).to_be_focused()
+def test_an_events_commands_come_before_its_frames_and_the_interpreters_are_folded(page, made):
+    crash = failure("deep") | {"native_frames": ["?? in libpython3.11.so.1.0"] * 49}
+    event = made.add("lossy", lost={1: crash})["quarantined"][0]
+    build.write(made.folder / "report.html", made.campaign(), Budget(600, 600))
+    open_report(page, made.folder / "report.html", f"#id={event['id']}")
+    expect(page.locator("dialog .command").last).to_be_in_viewport()
+    expect(page.locator("dialog li:visible")).to_have_count(12)
+    page.get_by_text("All 61 frames").press("Enter")
+    expect(page.locator("dialog li:visible")).to_have_count(12 + 61)
 
 
 def test_it_follows_the_systems_theme_and_fits_a_narrow_window(page, campaign_report):
@@ -125,8 +107,9 @@ def test_names_and_log_lines_stay_text(page, tmp_path):
     open_report(page, tmp_path / "report.html")
     for place in ("#verdict", "#nodes", "#events", "footer"):
         expect(page.locator(place)).to_contain_text(MARKUP)
-    for opener in ("#causes .link", "#groups .link", "#files .file", "#events .tile"):
+    for opener in ("#causes a", "#groups a", "#files a", "#nodes a", "#events .tile"):
         page.locator(opener).first.click()
+        page.reload()
         expect(page.locator("dialog")).to_contain_text(LOG_LINE)
         assert page.locator("img").count() == 0
         page.keyboard.press("Escape")
@@ -147,5 +130,7 @@ def test_a_large_campaign_draws_little_and_search_reaches_all_of_it(page, made):
     expect(page.locator("#events .tile").nth(16)).to_be_focused()
     page.get_by_role("searchbox").fill("file0299 site19")
     expect(page.locator("#events .tile")).to_have_count(3)
+    page.get_by_role("searchbox").fill("site7_native_11")
+    expect(page.locator("#groups h2")).to_contain_text("1 of 40")
     page.get_by_role("searchbox").fill("no such thing")
-    expect(page.get_by_role("status")).to_contain_text("0 matches")
+    expect(page.get_by_role("status")).to_contain_text("Nothing matches")

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
-from report.made_up import failure
+from report.made_up import MadeUp, failure
 from spineboard import cli
+from spineboard.campaign import status
 from spineboard.campaign.bare_state import BareState
 from spineboard.report import build
 from spineboard.report.pictures import Budget
@@ -18,21 +20,37 @@ def of_state(made):
     return build.write(made.folder / "report.html", BareState(made.state), Budget(0))
 
 
-def test_the_verdict_is_the_worst_news(made):
+def verdict(made):
+    tone, text, _ = report(made).overview.verdict()
+    assert status.collect(made.campaign())["headline"].startswith(text)
+    return tone, text.partition(":")[0]
+
+
+def test_the_verdict_is_the_state_line_in_the_colour_of_the_worst_news(made):
     made.add("healthy", recovered=[failure("sparse")])
-    assert report(made).overview.verdict() == ("good", "Finished, with no event lost")
+    assert verdict(made) == ("good", "Finished")
     made.add("lossy", lost={1: failure("nan")})
-    assert report(made).overview.verdict() == ("loss", "Finished, with 1 event quarantined")
+    assert verdict(made) == ("loss", "Finished")
     made.waiting("new")
-    assert report(made).overview.verdict().text.startswith("Waiting: 2 of 3 files finished")
+    assert verdict(made) == ("idle", "Stopped")
     lease = Lease(made.state / "infer/new")
     assert lease.take()
     try:
-        assert report(made).overview.verdict() == ("busy", "In progress: 2 of 3 files finished")
+        assert verdict(made) == ("busy", "Running")
         made.add("broken", stopped=failure("everywhere"))
-        assert report(made).overview.verdict() == ("bad", "Needs attention: 1 file failed")
+        assert verdict(made) == ("bad", "Running")
     finally:
         lease.release()
+
+
+@pytest.mark.slow
+def test_the_pictures_give_way_so_that_the_page_keeps_its_size(tmp_path):
+    cloud = np.random.default_rng(0).uniform(1, 500, (20_000, 4))
+    made = MadeUp(tmp_path / "campaign", [cloud[start:] for start in range(0, 11_000, 1000)])
+    made.add("lossy", lost=dict.fromkeys(range(1, 11), failure("large")))
+    output = made.folder / "report.html"
+    build.write(output, made.campaign(), Budget(600, 600, page_bytes=400_000))
+    assert 250_000 < output.stat().st_size <= 400_000
 
 
 def test_a_state_folder_alone_gives_the_campaigns_counts(made):
@@ -41,15 +59,15 @@ def test_a_state_folder_alone_gives_the_campaigns_counts(made):
     made.add("broken", stopped=failure("no image", "setup_error", "setup"))
     alone, whole = of_state(made).overview, report(made).overview
     assert (alone.files, alone.events) == (whole.files, whole.events)
-    assert [cause["files"] for cause in alone.causes] == [["broken"]]
-    assert "snakemake" not in alone.causes[0]["next"]
+    assert [cause["files"] for cause in alone.status["causes"]] == [["broken"]]
+    assert "snakemake" not in alone.status["causes"][0]["next"]
 
 
 def test_a_standalone_file_that_went_through_both_stages_counts_once(made):
     infer = made.add("larcv")
     made.add("flow", lost={1: failure("row")}, stage="convert", output=infer["source"], dropped=[2])
     counted = of_state(made).overview
-    assert (counted.total, counted.files["with_losses"]) == (1, 1)
+    assert (counted.status["total"], counted.files["with_losses"]) == (1, 1)
     assert counted.events == {"written": 8, "dropped": 1, "quarantined": 1, "checkpointed": 0}
 
 
@@ -102,6 +120,6 @@ def test_bad_usage_is_explained(tmp_path, monkeypatch, capsys, flags, message):
 def test_a_converters_row_in_flight_is_not_called_a_batch_of_one(made):
     for stage in ("convert", "infer"):
         made.add(stage, lost={1: failure("row")}, stage=stage)
-    convert, infer = of_state(made).evidence.files
+    (convert,), (infer,) = (file["stages"] for file in of_state(made).evidence.files)
     assert convert["attempts"][2]["batch"] == "entry 1"
     assert infer["attempts"][2]["batch"].startswith("entry 1; alone; 0 loader workers")

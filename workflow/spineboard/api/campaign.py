@@ -15,6 +15,7 @@ from spineboard.core import words
 from spineboard.core.errors import FileError, SetupError
 from spineboard.formats import events
 from spineboard.quarantine import listing, veto
+from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.retry import check_source
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
 from spineboard.store import summary
@@ -74,24 +75,27 @@ class Campaign:
     ) -> list[Event]:
         """Return the quarantined events, with the largest group of one signature first.
 
-        `file` is part of a name or a glob, and `signature` may be the start of one.
+        `file` is a name, part of one, a glob or a path, and `signature` may be the start of one.
         """
-        rows = listing.events(self.subject(inputs_may_be_gone=True))
-        return [Event(**row) for row in listing.matching(rows, file, stage, signature)]
+        subject = self.subject(inputs_may_be_gone=True)
+        chosen = Filter(subject, file, stage, signature)
+        return [Event(**row) for row in chosen(listing.events(subject))]
 
     def folded_back(
         self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
     ) -> list[Event]:
         """Return the events that were quarantined once, and passed a retry."""
-        rows = listing.folded_back(self.subject(inputs_may_be_gone=True))
-        return [Event(**row) for row in listing.matching(rows, file, stage, signature)]
+        subject = self.subject(inputs_may_be_gone=True)
+        chosen = Filter(subject, file, stage, signature)
+        return [Event(**row) for row in chosen(listing.folded_back(subject))]
 
     def recovered(
         self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
     ) -> list[Crash]:
         """Return the crashes of finished files that cost no event."""
-        rows = listing.recovered_crashes(self.subject(inputs_may_be_gone=True))
-        return [Crash(**row) for row in listing.matching(rows, file, stage, signature)]
+        subject = self.subject(inputs_may_be_gone=True)
+        chosen = Filter(subject, file, stage, signature)
+        return [Crash(**row) for row in chosen(listing.recovered_crashes(subject))]
 
     def find(self, id: str) -> Event | Crash:
         """Return the event or the recovered crash that has this id, or the only one to start so."""

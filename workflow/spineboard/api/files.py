@@ -8,6 +8,7 @@ from spineboard.campaign.assess import Assessment, Progress
 from spineboard.core.records import Summary
 from spineboard.quarantine import listing
 from spineboard.quarantine.rows import Crash, Event
+from spineboard.supervisor.standing import Standing
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ def account(found: Assessment, seen: set[str]) -> Account:
         state=state,
         stage=reached.place.stage,
         stages={each.place.stage: each.state.value for each in found.chain},
-        why=_why(found, reached.summary) if state in ("waiting", "failed") else None,
+        why=_why(found, reached) if state in ("waiting", "failed") else None,
         stale=bool(found.stale),
         archived=found.archived,
-        written=last.summary["written"] if last.summary and last.stands else 0,
+        written=found.written,
         dropped=sum(len(made["dropped"]) for made in summaries.values()),
         quarantined=len(lost),
         folded_back=len(back),
@@ -69,10 +70,10 @@ def account(found: Assessment, seen: set[str]) -> Account:
     return Account(file, lost, back, crashes, summaries, found)
 
 
-def _why(found: Assessment, reached: Summary | None) -> str | None:
+def _why(found: Assessment, reached: Standing) -> str | None:
     if stale := found.stale:
         return "; ".join(change.text for _, change in stale)
     if found.lacks_input():
-        return f"{found.chain[0].place.source} does not exist."
-    stopped = reached["stopped"] if reached else None
+        return f"{reached.missing_input} does not exist."
+    stopped = reached.summary["stopped"] if reached.summary else None
     return stopped["message"] if stopped else None

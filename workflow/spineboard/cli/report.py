@@ -1,7 +1,7 @@
 """Write the campaign's report: one HTML file that opens without a network.
 
-It shows progress, why files stopped, crash groups with their stacks, attempts, nodes and a
-picture of each quarantined event. It only reads the state, so it is safe while jobs run.
+It shows progress and cost, why files stopped, crash groups with their stacks, attempts, nodes and
+a picture of each quarantined event. It only reads the state, so it is safe while jobs run.
 
     spineboard report --output report.html
     spineboard report --output report.html --state out/tmp/spineboard
@@ -13,6 +13,7 @@ from pathlib import Path
 from spineboard.cli import _state
 from spineboard.core import words
 from spineboard.core.errors import SetupError
+from spineboard.core.messages import printable
 from spineboard.report.pictures import Budget
 
 
@@ -44,9 +45,7 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
     subject = _state.subject(args)
     report = build.write(args.output, subject, Budget(args.picture_seconds))
-    print(f"{report.overview.verdict().text}. The report is {args.output}")
-    if blank := [e for e in report.evidence.events if isinstance(e["picture"], str)]:
-        print(
-            f"No picture of {words.count(len(blank), 'event')}; the first: {blank[0]['picture']}."
-        )
+    print(printable(f"{report.overview.verdict().text}. The report is {args.output}"))
+    if blank := [why for why in report.pictures if isinstance(why, str)]:
+        print(f"No picture of {words.count(len(blank), 'event')}; the first: {blank[0]}.")
     return 0

@@ -6,7 +6,6 @@ from spineboard.campaign.layout import Campaign
 
 # Snakemake embeds the page as a URL, and Chromium opens none above 2 MB of base64.
 _LARGEST_EMBEDDED = 1_570_000
-_HITS = 120_000
 _TOO_LARGE = "Too large for Chromium, except in `snakemake --report FILE.zip`"
 
 
@@ -15,7 +14,7 @@ def write_page(path: Path, campaign: Campaign) -> dict[str, str]:
     # Every job parses the rule file that imports this module.
     from spineboard.report import build, pictures
 
-    made = build.write(path, campaign, pictures.Budget(hits=_HITS))
+    made = build.write(path, campaign, pictures.Budget(page_bytes=_LARGEST_EMBEDDED))
     labels = {"verdict": made.overview.verdict().text}
     if path.stat().st_size > _LARGEST_EMBEDDED:
         labels["note"] = _TOO_LARGE

@@ -1,41 +1,53 @@
 """Gather a report from a campaign or from a state folder, and write it. The state is only read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from spineboard.api.campaign import accounts
 from spineboard.campaign import status
-from spineboard.campaign.assess import Assessment, assessments
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.assess import Assessment
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
-from spineboard.quarantine import listing
-from spineboard.report import page, pictures
+from spineboard.report import lists, page, pictures
 from spineboard.report.evidence import Evidence
 from spineboard.report.overview import Overview
+from spineboard.report.picture import Picture
+
+# What the page's frame, each picture and each drawn hit take of it at most, once packed.
+_FRAME_BYTES, _PICTURE_BYTES, _HIT_BYTES = 100_000, 100, 5.6
 
 
 def write(output: Path, subject: Subject, budget: pictures.Budget) -> page.Report:
     """Write the report, from one look at each file."""
-    evidence, seen = Evidence(), set[str]()
+    evidence, counted = Evidence(subject), set[str]()
 
     def gathered() -> Iterator[Assessment]:
-        for found in assessments(subject):
-            for state, made in listing.accounts([found], seen):
-                evidence.add(state, made)
-            yield found
+        for account in accounts(subject):
+            evidence.add(account)
+            counted.add(account.found.file.path)
+            yield account.found
 
-    is_campaign = isinstance(subject, Campaign)
-    overview = Overview.of(status.count(subject.stages, gathered()), is_campaign)
-    _add_pictures(evidence, budget)
-    report = page.Report(subject.folder, is_campaign, overview, evidence)
-    durable.write_text(output, page.render(report))
+    overview = Overview(status.collect(subject, files_found=gathered(), anywhere=True))
+    for file in subject.excluded():
+        if file.path not in counted:
+            evidence.add_excluded(file)
+    packed = page.pack(lists.of(subject, overview, evidence))
+    room = budget.page_bytes - len(packed) - _FRAME_BYTES - _PICTURE_BYTES * len(evidence.events)
+    drawn = _pictures(evidence, budget._replace(hits=min(budget.hits, int(room / _HIT_BYTES))))
+    report = page.Report(subject, overview, evidence, drawn)
+    durable.write_text(output, page.render(report, packed))
     return report
 
 
-def _add_pictures(evidence: Evidence, budget: pictures.Budget) -> None:
+def _pictures(evidence: Evidence, budget: pictures.Budget) -> list[Picture | str]:
     """Take the crash groups in turn, so that each has pictures if the time runs out."""
-    turns = [turn for group in evidence.groups.values() for turn in enumerate(group.events)]
-    places = [place for _, place in sorted(turns)]
-    answers = pictures.fetch([evidence.requests[place] for place in places], budget)
-    for place, answer in zip(places, answers, strict=True):
-        evidence.events[place]["picture"] = answer
+    seen, turns = Counter[str](), []
+    for event in evidence.events:
+        signature = evidence.failures[event["failure"]]["signature"]
+        turns.append(0 if "reduced" in event else seen[signature])
+        seen[signature] += 1
+    order = sorted(range(len(turns)), key=turns.__getitem__)
+    answers = pictures.fetch([evidence.requests[at] for at in order], budget)
+    by_place = dict(zip(order, answers, strict=True))
+    return [by_place[at] for at in range(len(order))]

@@ -1,148 +1,250 @@
-"""One pass over the state: troubled files, crash groups, nodes and sizes.
+"""One pass over the files: a short row for each, and the whole story of those that had trouble.
 
-Each failure and each file is kept once, and referred to by its place in a list.
+Each failure and each file is kept once, and referred to by its place in a list. Paths inside the
+campaign are kept from its folder, and a fact that is false or unknown is left out.
 """
 
 import json
+import os
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from spineboard.api import Crash, Event
+from spineboard.api.files import Account
+from spineboard.campaign import inputs
+from spineboard.campaign.status.causes import reason
+from spineboard.campaign.subject import Subject
 from spineboard.core import words
-from spineboard.core.records import AttemptSummary, Failure, InFlight, QuarantinedEvent, Summary
+from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
 from spineboard.core.vocabulary import Unit
-from spineboard.quarantine import listing
+from spineboard.diagnosis.own_frames import own_frames
+from spineboard.quarantine import listing, reductions, views
 from spineboard.quarantine.verdicts import reasons
-from spineboard.report.pictures import Subject
+from spineboard.report.offers import Offers
+from spineboard.report.pictures import Request
 from spineboard.report.sizes import Sizes
-from spineboard.stages import STAGES
+from spineboard.stage.attempt import last_sign_of_life
+from spineboard.store.lease import is_held
+from spineboard.store.summary import within
+from spineboard.supervisor.standing import Standing
+from spineboard.supervisor.unsaved import caught_up
 
 Item = dict[str, Any]
 
 
-@dataclass
-class Group:
-    """The failures with one signature. `recovered` counts crashes, and `stopped` files."""
-
-    failure: int
-    events: list[int] = field(default_factory=list)
-    recovered: int = 0
-    stopped: int = 0
-    files: set[int] = field(default_factory=set)
-    nodes: set[str] = field(default_factory=set)
-
-
 class Evidence:
-    """Grows with the trouble in a campaign, not with its healthy files."""
+    """The lists that the page's script draws, and the tallies that `status` does not keep."""
 
-    def __init__(self) -> None:
-        self.failures: list[Failure] = []
+    def __init__(self, subject: Subject) -> None:
+        self.offers, self._base = Offers(subject), str(subject.folder)
+        self.failures: list[Item] = []
         self.files: list[Item] = []
         self.events: list[Item] = []
-        self.requests: list[Subject] = []
-        self.groups: dict[str, Group] = {}
+        self.folded_back: list[Item] = []
+        self.crashes: list[Item] = []
+        # One for each of `events`.
+        self.requests: list[Request] = []
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in subject.stages}
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
-        self.folded_back = 0
+        # Events that a stage has passed on or saved, and that no finished output holds yet.
+        self.on_the_way = 0
         self._places: dict[str, int] = {}
 
-    def add(self, folder: Path, file: Summary) -> None:
-        """Take one file at one stage into account."""
-        attempts = file["attempts"]
-        failures = [(a["failure"], a["node"]) for a in attempts if a["failure"]]
-        for attempt in attempts:
-            self.nodes[attempt["node"]]["attempts"] += 1
-        self.folded_back += len(file["folded_back"])
-        if not (failures or file["quarantined"] or file["stopped"]):
-            return
+    def add(self, account: Account) -> None:
+        """Take one file into account."""
+        file, chain = account.file, account.found.chain
+        latest = [each.summary and caught_up(each.place, each.summary) for each in chain]
+        troubled = any(_had_trouble(made, _runs(account, made)) for made in latest if made)
+        on_the_way = 0
+        if file.state not in ("complete", "with_losses") and (
+            first := next(filter(None, latest), None)
+        ):
+            read = first["written"] + len(first["dropped"]) + len(first["quarantined"])
+            on_the_way = max(0, read - file.written - file.dropped - file.quarantined)
+        self.on_the_way += on_the_way
+        item = _pick(vars(file), "name", "state", "stage", "why", "stale", "archived", "written")
+        item |= {
+            "dropped": file.dropped,
+            "on_the_way": on_the_way,
+            "troubled": troubled,
+            "source": within(file.source, self._base),
+            "source_gone": not chain[0].facts.source_stamp,
+            "stages": [
+                self._stage(account, each, made, troubled or file.state == "running")
+                for each, made in zip(chain, latest, strict=True)
+            ],
+        }
+        for each, made in zip(chain, latest, strict=True):
+            if made and each.place.stage == file.stage and file.state in ("failed", "waiting"):
+                item |= self._stop(each, made)
+            if made and Path(each.place.state) in account.summaries:
+                self._tally(account, made)
+        self._add_rows(account)
+        self.files.append(_known(item))
 
-        for event in file["quarantined"]:
-            self._add_event(file, event)
-        if file["quarantined"]:
-            self.sizes[file["stage"]].add(file)
-        for failure, node in failures:
-            self._group(failure, node)
-            self.nodes[node].update(failed=1, blamed=int(failure["blame"] == "node"))
-        for crash in listing.crashes_of(folder, file):
-            self.groups[crash["signature"]].recovered += 1
-        stopped = file["stopped"]
-        if stopped and stopped["failure"] and file["status"] != "complete":
-            self._group(stopped["failure"], stopped["node"]).stopped += 1
-        self.files.append(
-            {
-                "name": file["name"],
-                "stage": file["stage"],
-                "status": file["status"],
-                "folder": str(folder),
-                "source": file["source"],
-                "output": file["output"],
-                "entries": file["entries"],
-                "written": file["written"],
-                "dropped": len(file["dropped"]),
-                "message": stopped and stopped["message"],
-                "failure": self._place(stopped["failure"])
-                if stopped and stopped["failure"]
-                else None,
-                "attempts": [self._attempt(attempt, file["stage"]) for attempt in attempts],
-            }
-        )
+    def add_excluded(self, file: inputs.File) -> None:
+        """List an input that is never run."""
+        item = {"name": file.name, "state": "excluded", "source": within(file.path, self._base)}
+        self.files.append(item | {"stages": [], "written": 0, "dropped": 0, "on_the_way": 0})
 
-    def _add_event(self, file: Summary, event: QuarantinedEvent) -> None:
-        self._group(event, event["node"]).events.append(len(self.events))
-        self.nodes[event["node"]]["lost"] += 1
-        self.requests.append(Subject(file["source"], file["source_fingerprint"], event["entry"]))
-        self.events.append(
-            _pick(event, "id", *listing.IDENTITY, "attempts", "node", "log")
-            | {
-                "file": len(self.files),
-                "failure": self._place(event),
-                "versions": event["provenance"]["versions"],
-                "why": reasons(event.get("opinions", [])),
-            }
-        )
+    def _tally(self, account: Account, made: Summary) -> None:
+        stage = self.stages[made["stage"]]
+        stage["dropped"] += len(made["dropped"])
+        stage["quarantined"] += len(made["quarantined"])
+        if made["quarantined"]:
+            self.sizes[made["stage"]].add(made)
+        for attempt in made["attempts"]:
+            node = self.nodes[attempt["node"]]
+            node["attempts"] += 1
+            if failure := attempt["failure"]:
+                node["failed"] += 1
+                node["blamed"] += failure["blame"] == "node"
+            elif _was_killed(attempt, _runs(account, made)):
+                node["killed"] += 1
 
-    def _attempt(self, attempt: AttemptSummary, stage: str) -> Item:
+    def _stage(
+        self, account: Account, standing: Standing, made: Summary | None, whole: bool
+    ) -> Item:
+        place = standing.place
+        item: Item = {"stage": place.stage, "standing": standing.state.value}
+        item["output"] = within(place.output, self._base)
+        if not made:
+            return item
+        counts = standing.events is not None
+        if counts:
+            item |= _pick(made, "entries", "written") | {"dropped": len(made["dropped"])}
+        item["running"] = running = _runs(account, made)
+        item["saved"] = made["status"] != "complete"
+        item["gone"] = made["status"] == "complete" and not standing.stands
+        item["node"] = made["attempts"][-1]["node"] if made["attempts"] else None
+        if whole:
+            item["folder"] = within(place.state, self._base)
+            item["attempts"] = [
+                self._attempt(a, standing, running, counts) for a in made["attempts"]
+            ]
+        return _known(item)
+
+    def _attempt(
+        self, attempt: AttemptSummary, standing: Standing, running: bool, counts: bool
+    ) -> Item:
+        folder, started = Path(standing.place.state), attempt["started"]
+        ended = attempt["ended"] or last_sign_of_life(folder, attempt["number"], started)
         failure, batch = attempt["failure"], attempt["in_flight"]
-        kept = _pick(attempt, "number", "started", "ended", "node", "gpu", "why", "written", "log")
-        return kept | {
+        item = _pick(attempt, "number", "node", "gpu", "why", "log") | {
+            "started": int(started),
+            "seconds": round(max(0, ended - started), 1),
+            "written": attempt["written"] if counts else None,
+            "running": running and attempt["ended"] is None,
+            "killed": _was_killed(attempt, running),
+            "log_gone": not os.path.isfile(folder / attempt["log"]),
             "failure": self._place(failure) if failure else None,
-            "batch": _describe(batch, stage) if batch else None,
+            "batch": _describe(batch, standing.place.unit) if batch else None,
+        }
+        return _known(item)
+
+    def _stop(self, standing: Standing, made: Summary) -> Item:
+        """Return this file's own share of the cause that `status` groups it under."""
+        stopped, why = made["stopped"], reason(standing)
+        last = stopped or next(reversed(made["attempts"]), None)
+        if not why or not last:
+            return {}
+        log = f"{standing.place.state}/{last['log']}"
+        return {
+            "headline": why.headline,
+            "node": last["node"],
+            "log": within(log, self._base) if last["log"] and os.path.isfile(log) else None,
+            "failure": self._place(stopped["failure"]) if stopped and stopped["failure"] else None,
         }
 
-    def _group(self, failure: Failure, node: str) -> Group:
-        """Return the failure's group, which now includes the file being added."""
-        group = self.groups.get(failure["signature"])
-        if group is None:
-            group = self.groups[failure["signature"]] = Group(self._place(failure))
-        group.files.add(len(self.files))
-        group.nodes.add(node)
-        return group
+    def _add_rows(self, account: Account) -> None:
+        for event in account.quarantined:
+            item, guilty = self._open_row(event, account)
+            self.events.append(item | _about_event(event))
+            self.nodes[event.node]["lost"] += 1
+            fingerprint = account.summaries[Path(event.state)]["source_fingerprint"]
+            self.requests.append(Request(event.source, fingerprint, event.entry, guilty))
+        for event in account.folded_back:
+            self.folded_back.append(self._row(event) | _about_event(event))
+        for crash in account.recovered:
+            item, _ = self._open_row(crash, account)
+            self.crashes.append(item | _pick(vars(crash), "attempt", "remedy"))
+            self.stages[crash.stage]["recovered"] += 1
 
-    def _place(self, failure: Failure) -> int:
-        fields: Any = _pick(failure, *Failure.__annotations__)
+    def _row(self, row: Event | Crash) -> Item:
+        item = _pick(vars(row), "id", "stage", "node", "versions") | {
+            "file": len(self.files),
+            "failure": self._place(vars(row)),
+            "log": within(row.log, row.state),
+            "log_gone": not os.path.isfile(row.log),
+        }
+        return _known(item)
+
+    def _open_row(self, row: Event | Crash, account: Account) -> tuple[Item, list[int]]:
+        """Describe a crash that can still be looked into, and return its guilty hits too."""
+        standing = next(each for each in account.found.chain if each.place.state == row.state)
+        item = self._row(row) | {"offers": self.offers.of_row(row, account.found, standing)}
+        if reduced := reductions.load(vars(row)):
+            told = {"hits_after": reduced["hits_after"], "lines": views.reduction(reduced)}
+            return item | {"reduced": told}, reduced["hits"]
+        return item, []
+
+    def _place(self, failure: Any) -> int:
+        fields = _pick(failure, *Failure.__annotations__)
         place = self._places.setdefault(json.dumps(fields), len(self.failures))
         if place == len(self.failures):
-            self.failures.append(fields)
+            own = own_frames(fields["python_stack"], fields["native_frames"])
+            self.failures.append(fields | {"own": own})
         return place
+
+
+def _runs(account: Account, made: Summary) -> bool:
+    """Stages that do not read each other may run at once, so each one's lease is asked."""
+    standing = account.found.at(made["stage"])
+    return account.file.state == "running" and bool(standing and is_held(standing.place.state))
+
+
+def _was_killed(attempt: AttemptSummary, running: bool) -> bool:
+    return bool(attempt.get("killed")) or (attempt["ended"] is None and not running)
+
+
+def _had_trouble(made: Summary, running: bool) -> bool:
+    if made["quarantined"] or made["folded_back"] or made["stopped"]:
+        return True
+    return any(attempt["failure"] or _was_killed(attempt, running) for attempt in made["attempts"])
+
+
+def _about_event(event: Event) -> Item:
+    return _pick(vars(event), *listing.IDENTITY, "trace") | {
+        "attempts": [tried["attempt"] for tried in event.settings_tried],
+        "why": reasons(event.opinions),
+    }
 
 
 def _pick(record: Any, *keys: str) -> Item:
     return {key: record[key] for key in keys}
 
 
-def _describe(batch: InFlight, stage: str) -> str:
+def _known(item: Item) -> Item:
+    return {key: value for key, value in item.items() if value is not None and value is not False}
+
+
+def _describe(batch: InFlight, unit: Unit) -> str:
     entries, escort = batch["entries"], batch["escort"]
-    noun = "entry" if len(entries) == 1 else "entries"
-    pieces = [f"{noun} {words.spans(entries)}"] * bool(entries)
+    pieces = []
+    if entries and unit is not Unit.FILE:
+        pieces.append(f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}")
     # A tool that runs ranges has no batches: it names the row that it had reached.
-    if STAGES[stage].unit is Unit.RANGE:
+    if unit is not Unit.BATCH:
         return "".join(pieces)
-    pieces += [f"escort {words.spans(escort)}"] * bool(escort)
+    if escort:
+        pieces.append(f"escort {words.spans(escort)}")
     if borrowed := batch.get("borrowed"):
         pieces.append(f"escort borrowed from {', '.join(borrowed)}")
     elif len(entries) + len(escort) == 1:
         pieces.append("alone")
-    pieces += [words.count(batch["workers"], "loader worker")]
-    pieces += ["first in a fresh process"] * batch["first_in_process"]
+    pieces.append(words.count(batch["workers"], "loader worker"))
+    if batch["first_in_process"]:
+        pieces.append("first in a fresh process")
     return "; ".join(pieces)

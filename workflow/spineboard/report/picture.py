@@ -1,19 +1,19 @@
 """Reduce an event's hits, however odd, to a few bytes that the page can draw."""
 
 import base64
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
+
+from spineboard.formats.framing import frame
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-# A drawn hit is four bytes: x, y, z and a shade. The last two shades mark odd hits.
-BAD_CHARGE, FAR = 254, 255
+# A drawn hit is four bytes: x, y, z and a shade. The last three shades are marks.
+GUILTY, BAD_CHARGE, FAR = 253, 254, 255
 _STEPS = 255
-# Hits beyond a gap this many times the size of the rest would shrink the rest to a dot.
-_GAP = 10
-# Keeps differences of coordinates finite.
-_LARGEST = 1e30
+_MOST_GUILTY = 20
 
 
 class Picture(TypedDict):
@@ -26,13 +26,16 @@ class Picture(TypedDict):
     low: list[float]
     span: float
     points: str
+    # The first guilty hits: each one's number, x, y, z and charge. As text, since JSON has no NaN.
+    guilty: list[list[str]]
 
 
-def reduce(hits: "NDArray[np.float64]", most: int) -> Picture:
-    """Keep at most `most` of the (x, y, z, charge) rows, the odd ones first."""
+def reduce(hits: "NDArray[np.float64]", most: int, guilty: Sequence[int] = ()) -> Picture:
+    """Keep at most `most` of the (x, y, z, charge) rows, the odd ones first. Mark the guilty."""
     import numpy as np
 
-    placed = hits[np.isfinite(hits[:, :3]).all(axis=1)]
+    has_place = np.isfinite(hits[:, :3]).all(axis=1)
+    placed, guilty = hits[has_place], [row for row in guilty[:_MOST_GUILTY] if row < len(hits)]
     picture = Picture(
         hits=len(hits),
         no_position=len(hits) - len(placed),
@@ -41,43 +44,29 @@ def reduce(hits: "NDArray[np.float64]", most: int) -> Picture:
         low=[0.0, 0.0, 0.0],
         span=1.0,
         points="",
+        guilty=[[str(row), *(f"{value:.6g}" for value in hits[row])] for row in guilty],
     )
     if not len(placed):
         return picture
 
-    places, charges = placed[:, :3].clip(-_LARGEST, _LARGEST), placed[:, 3]
-    far = _far(places)
-    lowest, highest = places[~far].min(axis=0), places[~far].max(axis=0)
-    # The margin sets far hits, which are drawn on the edge, apart from the others.
-    span = 1.15 * float((highest - lowest).max()) or 1.0
-    low = (lowest + highest - span) / 2
-
+    (low, span, places, far), charges = frame(placed[:, :3]), placed[:, 3]
     odd = far | ~np.isfinite(charges)
     marked = _spread(np.flatnonzero(odd), max(most // 2, most - int((~odd).sum())))
     plain = _spread(np.flatnonzero(~odd), most - len(marked))
+    crossed = np.flatnonzero(np.isin(np.flatnonzero(has_place), guilty))
     # Shading by rank keeps one enormous charge from washing out the others.
     ranks = np.searchsorted(np.sort(charges[plain]), charges[plain], side="right")
     shades = [
-        ranks * (BAD_CHARGE - 1) // max(len(plain), 1),
+        ranks * (GUILTY - 1) // max(len(plain), 1),
         np.where(far[marked], FAR, BAD_CHARGE),
+        np.full(len(crossed), GUILTY),
     ]
-    cells = (places[np.concatenate([plain, marked])] - low).clip(0, span) / span * _STEPS
+    cells = places[np.concatenate([plain, marked, crossed])] * _STEPS
     points = np.column_stack([cells.round(), np.concatenate(shades)]).astype(np.uint8)
 
-    picture["far"], picture["low"], picture["span"] = int(far.sum()), low.tolist(), span
+    picture["far"], picture["low"], picture["span"] = int(far.sum()), low, span
     picture["points"] = base64.b64encode(points.tobytes()).decode()
     return picture
-
-
-def _far(places: "NDArray[np.float64]") -> "NDArray[np.bool_]":
-    """Mark the minority that lies beyond the first wide gap, going out from the median."""
-    import numpy as np
-
-    distances = np.abs(places - np.median(places, axis=0)).max(axis=1)
-    outer = np.sort(distances)[len(distances) // 2 :]
-    gaps = np.flatnonzero((outer[:-1] > 0) & (outer[1:] > _GAP * outer[:-1]))
-    far: NDArray[np.bool_] = distances > (outer[gaps[0]] if len(gaps) else np.inf)
-    return far
 
 
 def _spread(rows: "NDArray[np.intp]", most: int) -> "NDArray[np.intp]":

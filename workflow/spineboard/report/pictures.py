@@ -21,19 +21,22 @@ _HITS_EACH = (20, 20_000)
 
 
 class Budget(NamedTuple):
-    """What the pictures may cost. The events share `hits`, which bounds the size of the page."""
+    """What the pictures may cost. The events share `hits`, or what fits in `page_bytes`."""
 
     seconds: float = 300
     seconds_each: float = 30
     hits: int = 1_500_000
+    page_bytes: int = 14_500_000
 
 
-class Subject(NamedTuple):
+class Request(NamedTuple):
     """An entry, and the fingerprint that its file had when the entry was quarantined."""
 
     source: str
     fingerprint: str | None
     entry: int
+    # The hits that a reduction kept.
+    guilty: Sequence[int] = ()
 
 
 class _Reader:
@@ -42,7 +45,7 @@ class _Reader:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, request: Subject, most: int, seconds: float) -> Picture | str:
+    def ask(self, request: Request, most: int, seconds: float) -> Picture | str:
         self._process = process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-m", "spineboard.report.reader"],
             stdin=subprocess.PIPE,
@@ -78,7 +81,7 @@ class _Reader:
                 process.wait(5)
 
 
-def fetch(requests: Sequence[Subject], budget: Budget) -> list[Picture | str]:
+def fetch(requests: Sequence[Request], budget: Budget) -> list[Picture | str]:
     """Return a picture for each request, or why there is none. Earlier requests are read first."""
     answers: list[Picture | str] = [OUT_OF_TIME] * len(requests)
     if not requests:

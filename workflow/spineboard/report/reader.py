@@ -20,13 +20,15 @@ _MEMORY_BYTES = 4 << 30
 _fingerprint = functools.lru_cache(maxsize=1)(fingerprint)
 
 
-def _read(source: Path, expected: str | None, entry: int, most: int) -> Picture | str:
+def _read(
+    source: Path, expected: str | None, entry: int, guilty: list[int], most: int
+) -> Picture | str:
     if not source.is_file():
         return "its input file is gone"
     if expected and _fingerprint(source) != expected:
         return "its input file has changed, so the entry may be another event now"
     hits = events.hits(source, entry)
-    return "its hits could not be read" if hits is None else reduce(hits, most)
+    return "its hits could not be read" if hits is None else reduce(hits, most, guilty)
 
 
 def main() -> None:
@@ -39,11 +41,11 @@ def main() -> None:
     with os.fdopen(os.dup(1), "w") as answers:
         os.dup2(2, 1)
         for line in sys.stdin:
-            source, expected, entry, most, seconds = json.loads(line)
+            source, expected, entry, guilty, most, seconds = json.loads(line)
             # Ends a hung reader even if the report has been killed.
             signal.alarm(int(seconds) + 10)
             try:
-                answer = _read(Path(source), expected, entry, most)
+                answer = _read(Path(source), expected, entry, guilty, most)
             except (OSError, MemoryError) as error:
                 answer = f"its hits could not be read ({type(error).__name__})"
             signal.alarm(0)

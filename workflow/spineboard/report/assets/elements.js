@@ -4,6 +4,8 @@ const number = (value) => value.toLocaleString("en-US");
 const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
 const spaced = (name) => name.replaceAll("_", " ");
 const known = (value) => value !== null && value !== undefined && value !== false && value !== "";
+const listed = (...pieces) => pieces.filter(known).join(", ");
+const distinct = (values) => [...new Set(values)];
 
 // el("p.soft", {title: "..."}, "text", [more, children]). Unknown children are left out.
 function el(name, ...rest) {
@@ -11,11 +13,13 @@ function el(name, ...rest) {
   const node = document.createElement(tag);
   node.classList.add(...classes);
   if (rest[0]?.constructor === Object) Object.assign(node, rest.shift());
-  node.append(...rest.flat(Infinity).filter(known));
+  for (const child of rest.flat(Infinity).filter(known)) node.append(child);
   return node;
 }
 
-const link = (text, onclick) => el("button.link", { onclick }, text);
+const tag = (tone, text) => el(`span.tag.${tone}`, text);
+const part = (title, ...content) => el("section.stack.tight", el("h3", title), content);
+const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? el("code.typed", piece) : piece));
 
 function facts(rows) {
   const filled = Object.entries(rows).filter(([, value]) => known(value));
@@ -34,26 +38,33 @@ function duration(seconds) {
 
 // Selecting the text also serves where the clipboard is out of reach, as in a frame.
 function copyable(text) {
-  const code = el("code", text);
-  const onclick = async ({ target }) => {
+  const code = el("code", text), button = el("button.button", { ariaLive: "polite" }, "Copy");
+  let timer;
+  const reset = () => (button.textContent = "Copy");
+  button.onblur = reset;
+  button.onclick = async () => {
     getSelection().selectAllChildren(code);
     try {
       await navigator.clipboard.writeText(text);
-      target.textContent = "Copied";
+      button.textContent = "Copied";
     } catch {
-      target.textContent = "Selected";
+      button.textContent = "Selected";
     }
+    clearTimeout(timer);
+    timer = setTimeout(reset, 1500);
   };
-  return el("div.command", code, el("button.button", { onclick }, "Copy"));
+  return el("div.command", code, button);
 }
+
+const offer = ({ text, command }) => el("div.stack.tight", el("p", withCode(text)), command && copyable(command));
 
 // Draws `step` items into the holder, and more on request. Returns the button that asks.
 function paged(holder, items, draw, step) {
   let shown = 0;
-  const more = el("button.link");
+  const more = el("button.link.more");
+  const append = (end) => items.slice(shown, end).map((item) => holder.appendChild(draw(item)));
   const extend = (size) => {
-    const nodes = items.slice(shown, shown + size).map(draw);
-    holder.append(...nodes);
+    const nodes = append(shown + size);
     shown += nodes.length;
     more.textContent = `Show more (${number(items.length - shown)} left)`;
     more.hidden = shown === items.length;
@@ -61,8 +72,10 @@ function paged(holder, items, draw, step) {
   };
   more.onclick = () => {
     const first = extend(Math.min(2 * shown, 200));
-    (first.querySelector("button") ?? first).focus();
+    const target = first.matches("a") ? first : first.querySelector("a") ?? Object.assign(first, { tabIndex: -1 });
+    target.focus();
   };
+  more.drawTheRest = () => append(items.length);
   holder.replaceChildren();
   extend(step);
   return more;
@@ -71,4 +84,22 @@ function paged(holder, items, draw, step) {
 function list(name, items, draw, step) {
   const holder = el(name);
   return [holder, paged(holder, items, draw, step)];
+}
+
+// Paper has no buttons, so all that waits behind one is drawn. Returns a function that undoes it.
+function unfold(scope) {
+  const added = [], unfolded = new Set();
+  // What is drawn may hold lists of its own.
+  for (let left; (left = [...scope.querySelectorAll(".more")].filter((more) => !unfolded.has(more))).length; ) {
+    for (const more of left) {
+      unfolded.add(more);
+      added.push(more.drawTheRest());
+    }
+  }
+  const closed = [...scope.querySelectorAll("details:not([open])")];
+  for (const details of closed) details.open = true;
+  return () => {
+    for (const node of added.flat()) node.remove();
+    for (const details of closed) details.open = false;
+  };
 }

@@ -1,38 +1,42 @@
 // Draws the pictures that picture.py makes: four bytes a hit, for x, y, z and a shade.
+// They are SVG, so that they print sharp, and thousands of them fit in memory.
 
-const BAD_CHARGE = 254, FAR = 255;
+const GUILTY = 253, BAD_CHARGE = 254, FAR = 255;
 const AXES = "xyz";
 const VIEWS = [[2, 1], [2, 0], [0, 1]];
+const SHADE_STEP = 32;
+// Each mark's class, and its outline from the hit's place.
+const MARKS = {
+  [GUILTY]: ["guilty", "m-18 0h12m12 0h12m-18-18v12m0 12v12"],
+  [BAD_CHARGE]: ["odd", "m-7 0a7 7 0 1 0 14 0a7 7 0 1 0-14 0"],
+  [FAR]: ["odd", "m-6-6h12v12h-12z"],
+};
 
-function drawHits(picture, [across, up], pixels) {
-  const canvas = el("canvas.picture", { width: pixels, height: pixels, role: "img" });
-  canvas.ariaLabel = `${count(picture.hits, "hit")}, ${AXES[up]} against ${AXES[across]}`;
-  const pen = canvas.getContext("2d");
-  const bytes = atob(picture.points);
-  const mark = pixels / 30, scale = (pixels - 2 * mark) / 255;
-  const dot = Math.max(pixels / (bytes.length > 8000 ? 250 : 110), 4);
-  pen.lineWidth = Math.max(pixels / 170, 2);
+function svg(name, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
+  return node;
+}
+
+function drawHits(picture, [across, up], dot) {
+  const bytes = atob(picture.points), layers = [];
   for (let at = 0; at < bytes.length; at += 4) {
-    const x = mark + scale * bytes.charCodeAt(at + across);
-    const y = pixels - mark - scale * bytes.charCodeAt(at + up);
     const shade = bytes.charCodeAt(at + 3);
-    pen.strokeStyle = "#ff6b9d";
-    if (shade === FAR) {
-      pen.strokeRect(x - 0.7 * mark, y - 0.7 * mark, 1.4 * mark, 1.4 * mark);
-    } else if (shade === BAD_CHARGE) {
-      pen.beginPath();
-      pen.arc(x, y, 0.8 * mark, 0, 2 * Math.PI);
-      pen.stroke();
-    } else {
-      pen.fillStyle = `hsl(${215 - 0.64 * shade} 90% 62%)`;
-      pen.fillRect(x - dot / 2, y - dot / 2, dot, dot);
-    }
+    const layer = shade >= GUILTY ? shade : shade - (shade % SHADE_STEP);
+    const place = `M${bytes.charCodeAt(at + across)} ${255 - bytes.charCodeAt(at + up)}`;
+    (layers[layer] ??= new Set()).add(place + (MARKS[layer]?.[1] ?? "h0"));
   }
-  return canvas;
+  const label = `${count(picture.hits, "hit")}, ${AXES[up]} against ${AXES[across]}`;
+  const image = svg("svg", { class: "picture", viewBox: "-12 -12 279 279", role: "img", "aria-label": label });
+  layers.forEach((outlines, shade) => {
+    const style = `--hue: ${215 - 0.72 * shade}; stroke-width: ${bytes.length > 8000 ? dot / 2 : dot}`;
+    image.append(svg("path", { d: [...outlines].join(""), ...(MARKS[shade] ? { class: MARKS[shade][0] } : { style }) }));
+  });
+  return image;
 }
 
 function thumbnail({ picture }) {
-  if (picture.points) return drawHits(picture, VIEWS[0], 264);
+  if (picture.points) return drawHits(picture, VIEWS[0], 4.5);
   return el("div.picture", picture.hits === 0 ? "no hits" : "no picture");
 }
 
@@ -51,13 +55,25 @@ function projections({ picture }) {
   const range = (axis) =>
     `${AXES[axis]} ${rounded(picture.low[axis])} to ${rounded(picture.low[axis] + picture.span)}`;
   const view = ([across, up]) =>
-    el("figure", drawHits(picture, [across, up], 520),
+    el("figure", drawHits(picture, [across, up], 2.8),
       el("figcaption.soft", `→ ${range(across)}`, el("br"), `↑ ${range(up)}`));
-  const drawn = atob(picture.points).length / 4;
+  const drawn = [...atob(picture.points)].filter((byte, at) => at % 4 === 3 && byte.charCodeAt() !== GUILTY).length;
   return [
     drawn > 0 && el("div.views", VIEWS.map(view)),
     el("p.row",
       el("span.soft", `${number(drawn)} of ${count(picture.hits, "hit")} drawn. Charge rises from blue to yellow.`),
-      oddities(picture).map((text) => el("span.tag.bad", text))),
+      oddities(picture).map((text) => tag("bad", text))),
   ];
+}
+
+function reduction({ reduced, picture }) {
+  if (!reduced) return null;
+  const { hits_after, lines: [first, ...more] } = reduced;
+  const guilty = picture?.guilty ?? [];
+  const row = (kind, cells) => el("tr", cells.map((cell) => el(kind, cell)));
+  return part("Reduced",
+    el("p", first, guilty.length > 0 && " Crosshairs mark the guilty hits."),
+    guilty.length > 0 && el("table.guilty-hits", el("thead", row("th", ["Hit", ...AXES, "Charge"])), el("tbody", guilty.map((hit) => row("td", hit)))),
+    guilty.length > 0 && guilty.length < hits_after && el("p.soft", `These are the first ${guilty.length}. The bundle lists them all.`),
+    more.map((line) => el("p.soft", line)));
 }

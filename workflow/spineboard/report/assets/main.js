@@ -1,104 +1,155 @@
-// Unpacks the report's data, fills the lists and answers the search box.
+// Makes the page show what its address says, and turns what the reader does into addresses.
 
 const box = document.querySelector("input");
-const data = {};
+const main = document.querySelector("main");
+const panel = document.querySelector("dialog");
+const byId = (id) => document.getElementById(id);
+const PAGE_TITLE = document.title;
 
-const failureText = (f) => f && [f.headline, f.signature, f.kind, spaced(f.kind), f.signal];
-const stackText = (f) => [failureText(f), f.python_stack, f.native_frames];
-const fileText = (f) => [f.name, f.stage, f.status, f.attempts.map((a) => [a.node, failureText(a.failure)])];
-
-// For each list: how an item is drawn, how many come first, and the text that a search looks in.
+// For each list: how an item is drawn, and how many come first.
 const LISTS = {
-  causes: [causeItem, 4, (c) => [c.cause, c.headline, c.nodes, c.names]],
-  groups: [groupItem, 5, (g) => [stackText(g.failure), g.files.map((f) => f.name), g.nodes, g.events.map((e) => e.id)]],
-  events: [eventTile, 16, (e) => [e.id, e.file.name, e.file.stage, e.node, failureText(e.failure)]],
-  files: [fileItem, 10, (f) => [fileText(f), f.events.map((e) => e.id)]],
-  nodes: [nodeItem, 10, (n) => [n.name]],
+  causes: [causeItem, 4],
+  groups: [groupItem, 5],
+  events: [eventTile, 16],
+  folded: [rowItem, 5],
+  crashes: [rowItem, 5],
+  files: [fileItem, 10],
+  nodes: [nodeItem, 10],
 };
+const SEARCH_ORDER = ["files", "events", "folded", "crashes", "causes", "groups", "nodes"];
 
-async function unpack() {
-  const text = atob(document.getElementById("data").textContent);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+const shown = { search: null, view: null };
+
+function withoutSearch() {
+  const files = data.files.filter((file) => file.troubled || file.stale || ["failed", "running"].includes(file.state));
+  const nodes = data.nodes.filter((node) => node.failed + node.killed + node.retired.length > 0);
+  return { ...data, files, nodes, crashes: [] };
 }
 
-// The data refers to failures, files and events by their places in its lists.
-function resolve({ failures, files, events, groups, causes }) {
-  for (const file of files) {
-    file.events = [];
-    for (const item of [file, ...file.attempts]) item.failure = failures[item.failure];
-  }
-  for (const event of events) {
-    Object.assign(event, { file: files[event.file], failure: failures[event.failure] });
-    event.file.events.push(event);
-  }
-  for (const item of [...groups, ...causes]) item.files = item.files.map((place) => files[place]);
-  for (const group of groups) {
-    group.failure = failures[group.failure];
-    group.events = group.events.map((place) => events[place]);
-  }
-  const urgency = (file) => (file.status === "failed" ? 2 : file.events.length ? 1 : 0);
-  files.sort((one, other) => urgency(other) - urgency(one));
-  const bySignature = new Map(groups.map((group) => [group.failure.signature, group]));
-  for (const failure of failures) failure.group = bySignature.get(failure.signature);
-}
-
-function search(query) {
-  box.value = query;
-  const terms = query.toLowerCase().split(/\s+/).filter(known);
-  document.getElementById("overview").hidden = terms.length > 0;
+function showLists(query) {
+  const searching = query.trim() !== "", found = searching ? find(query) : withoutSearch();
+  document.body.classList.toggle("searching", searching);
   let total = 0;
-  for (const [name, [draw, step, text]] of Object.entries(LISTS)) {
-    const section = document.getElementById(name);
-    const matches = (item) => {
-      item.text ??= text(item).flat(Infinity).join("\n").toLowerCase();
-      return terms.every((term) => item.text.includes(term));
-    };
-    const all = data[name], found = terms.length ? all.filter(matches) : all;
-    total += found.length;
-    section.hidden = found.length === 0;
-    document.querySelector(`nav [value=${name}]`).hidden = section.hidden;
-    section.querySelector("h2 span").textContent = (terms.length ? `${number(found.length)} of ` : "") + number(all.length);
-    section.querySelector(".more").replaceChildren(paged(section.querySelector(".items"), found, draw, step));
+  for (const name of searching ? SEARCH_ORDER : Object.keys(LISTS)) {
+    const section = byId(name), items = found[name], all = data[name].length;
+    total += items.length;
+    section.hidden = items.length === 0;
+    section.querySelector("h2 .tag").textContent = (items.length < all ? `${number(items.length)} of ` : "") + number(all);
+    section.querySelector(".pager").replaceChildren(paged(section.querySelector(".items"), items, ...LISTS[name]));
+    byId("lists").append(section);
   }
-  document.getElementById("found").textContent = terms.length
-    ? `${count(total, "match", "matches")} for “${query}”. Files that never had trouble are not listed.` : "";
-  const sizes = document.getElementById("sizes");
-  if (sizes) document.querySelector("nav [value=sizes]").hidden = sizes.hidden = terms.length > 0;
-  scrollTo(0, 0);
+  for (const entry of document.querySelectorAll("nav a")) {
+    entry.href = address({ section: entry.dataset.section });
+    entry.hidden = !byId(entry.dataset.section)?.checkVisibility();
+  }
+  const one = searching && meant(query, found);
+  const summary = total ? `${count(total, "match", "matches")} for “${query}”.`
+    : `Nothing matches “${query}”. This report knows all ${count(data.files.length, "file")} and every id, so it is none of them.`;
+  byId("found").replaceChildren(...(searching ? [one && el("p.row.card", answer(one)), el("p.soft", summary)].filter(known) : []));
+}
+
+function showPanel(kind, key) {
+  const item = data.views[kind].get(key);
+  const [title, ...content] = item ? PANELS[kind](item) : missingPanel(kind, key);
+  const heading = el("h2", { tabIndex: -1 }, title);
+  panel.replaceChildren(
+    el("header", heading, el("button.button", { onclick: () => go(address({})) }, "Close")),
+    el("div.stack", el("p.soft.on-paper", byId("origin").textContent), content));
+  panel.ariaLabel = title;
+  document.title = `${title} · ${PAGE_TITLE}`;
+  if (!panel.open) panel.showModal();
+  panel.scrollTop = 0;
+  heading.focus();
+}
+
+const linkTo = (href, scope) => [...scope.querySelectorAll("a")].find((a) => a.getAttribute("href") === href);
+
+function closePanel() {
+  panel.close();
+  document.title = PAGE_TITLE;
+  // The dialog gives the focus back to its opener, but a shared address has none.
+  if (!main.contains(document.activeElement) && document.activeElement !== box) (linkTo(shown.view, main) ?? main).focus();
+}
+
+// An entry of the history has a state once it has been shown: the link that it was left by.
+function route() {
+  const now = here(), query = now.search ?? "", visited = history.state;
+  if (box.value !== query) box.value = query;
+  if (query !== shown.search) {
+    showLists((shown.search = query));
+    scrollTo(0, 0);
+  }
+  const kind = Object.keys(PANELS).find((name) => name in now);
+  if (kind) showPanel(kind, now[kind]);
+  else if (shown.view) closePanel();
+  shown.view = kind && address({ [kind]: now[kind] });
+
+  const scope = kind ? panel : main, section = byId(now.section);
+  if (visited?.leftBy) {
+    if (document.activeElement.getAttribute("href") !== visited.leftBy) linkTo(visited.leftBy, scope)?.focus({ preventScroll: !kind });
+  } else if (!visited && section?.matches("main section")) {
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
+  }
+  // What had the focus may have been hidden or redrawn.
+  const lost = document.activeElement === document.body || !document.activeElement.checkVisibility();
+  if (lost && main.ariaBusy === "false") main.focus({ preventScroll: true });
+  if (!visited) history.replaceState({}, "");
+}
+
+function go(href, leftBy) {
+  const same = href === (location.hash || "#");
+  history.replaceState({ leftBy }, "");
+  history[same ? "replaceState" : "pushState"](null, "", href);
+  route();
 }
 
 function listen() {
-  box.oninput = () => search(box.value);
-  for (const button of document.querySelectorAll("nav button")) {
-    button.onclick = () => {
-      const section = document.getElementById(button.value);
-      section.scrollIntoView();
-      section.focus();
-    };
-  }
-  document.getElementById("theme").onclick = () => {
+  onpopstate = route;
+  document.onclick = (click) => {
+    const href = click.target.closest("a")?.getAttribute("href");
+    if (!href || click.ctrlKey || click.metaKey || click.shiftKey) return;
+    click.preventDefault();
+    go(href, href);
+  };
+  // One search is one step of the history, however many keys it takes.
+  box.oninput = () => {
+    const href = address({ search: box.value });
+    if (!shown.search) return go(href);
+    history.replaceState({}, "", href);
+    route();
+  };
+  box.onkeydown = ({ key }) => {
+    if (key !== "Enter" || !box.value) return;
+    const one = byId("found").querySelector("a");
+    if (one) one.click();
+    else document.querySelector("#lists > :not([hidden]) a")?.focus();
+  };
+  panel.onclose = () => shown.view && !panel.open && go(address({}));
+  panel.onclick = ({ target, clientX }) => {
+    if (target === panel && clientX < panel.offsetLeft) go(address({}));
+  };
+  document.onkeydown = (press) => {
+    if (press.key === "/" && press.target !== box && !panel.open) {
+      press.preventDefault();
+      box.select();
+      box.focus();
+    }
+  };
+  byId("theme").onclick = () => {
     const { style } = document.documentElement;
     const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     style.colorScheme = dark ? "light" : "dark";
   };
-  panel.onclick = ({ target, clientX }) => {
-    if (target === panel && clientX < panel.offsetLeft) panel.close();
-  };
-  document.onkeydown = (key) => {
-    if (key.key === "/" && key.target !== box && !panel.open) {
-      key.preventDefault();
-      box.select();
-    }
-  };
+  onbeforeprint = () => addEventListener("afterprint", unfold(panel.open ? panel : main), { once: true });
 }
 
-unpack().then((unpacked) => {
-  resolve(Object.assign(data, unpacked));
+Promise.all([unpack("lists-data"), unpack("pictures-data")]).then((unpacked) => {
+  resolve(...unpacked);
+  byId("next").replaceChildren(...data.next.map(offer));
   listen();
-  search(box.value);
-  document.querySelector("main").ariaBusy = false;
+  route();
+  main.ariaBusy = false;
 }, () => {
-  document.getElementById("found").textContent = "The lists could not be read. Copy the whole file again, or use a newer browser.";
+  byId("found").textContent = "The lists could not be read. Copy the whole file again, or use a newer browser.";
 });
