@@ -108,3 +108,23 @@ def test_roots_trace_is_matched_by_its_innermost_frame(quick, tmp_path, function
     use_command(quick, f"echo ' *** Break *** segmentation violation'; echo '{frame}'; exit 129")
     check = bundle_of(quick, tmp_path, run=True)
     assert (check.reproduced, "same place" in check.verdict) == (reproduced, reproduced), check
+
+
+def test_a_flaky_crash_must_stay_away_in_every_repeat(quick, tmp_path):
+    bundle_of(quick, tmp_path)
+    third_fails = "sh -c 'echo >> runs; echo done > out/output.h5; [ $(wc -l < runs) != 3 ]'"
+    for repeats, status, runs in ("2", 0, 2), ("5", 1, 3), ("0", 125, 0), ("x", 125, 0):
+        (tmp_path / "runs").write_text("")
+        done = run_script(tmp_path, dict(os.environ), SPINE=third_fails, REPEATS=repeats)
+        assert (done.returncode, len((tmp_path / "runs").read_text())) == (status, runs)
+
+
+def test_a_trial_in_a_container_sees_the_files_that_the_config_names(quick, weights, tmp_path):
+    quick.edit(
+        lambda found: found["tool"].update(container={"runtime": "podman-hpc", "image": "i"})
+    )
+    site = export.locate(BareState(quick.state), *listing.events(BareState(quick.state)))
+    settings = site.stage.specimen(site.state, site.crash, tmp_path).settings
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert config["model"]["weight_path"] == str(weights) and "n_skip" not in config["io"]["reader"]
+    assert settings.container.mounts == [str(weights.parent)]

@@ -117,6 +117,7 @@ def test_a_stopped_search_goes_on_and_tells_of_other_crashes(finished, scene, ro
     assert len(events.hits(tmp_path / "b/input.h5", 0)) == 1
 
 
+@pytest.mark.extended
 def test_a_crash_that_was_fixed_meanwhile_is_not_reduced(scene, rows, tmp_path):
     row, fixed = rows[SOMETIMES], {"SPINEBOARD_DEMO_FIXED": "3"}
     scene.quarantine("reduce", row["id"], tmp_path / "a", "--budget", 1)

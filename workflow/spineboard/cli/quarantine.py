@@ -23,6 +23,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
 from spineboard.cli import _state
 from spineboard.cli._ticking import ticking
@@ -183,8 +184,8 @@ def _show(args: argparse.Namespace) -> int:
         print(json.dumps(row, indent=2))
         return 0
     reduced = reductions.load(row)
-    has_frames = bool(row["python_stack"] or row["native_frames"])
-    steps = advice.steps(subject, row, reduced, more_frames=has_frames and not args.all_frames)
+    more_frames = bool(row["python_stack"] or row["native_frames"]) and not args.all_frames
+    steps = advice.steps(subject, Commands(subject), row, reduced, more_frames)
     print(views.details(row, all_frames=args.all_frames, reduced=reduced, steps=steps))
     return 0
 

@@ -1,0 +1,83 @@
+"""`quarantine show` leads with what matters, and the filters take what users type."""
+
+import shlex
+
+import pytest
+
+from kit import toy as toys
+from spineboard.campaign import commands
+from spineboard.campaign.layout import Campaign
+from spineboard.diagnosis.own_frames import own_frames
+
+
+def offered(text):
+    return [shlex.split(line) for line in text.splitlines() if line.startswith("    spineboard ")]
+
+
+def test_the_cause_comes_first_and_the_shim_only_on_request(quick):
+    [row] = quick.data("list")
+    text = quick.quarantine("show", row["id"]).stdout
+    titles = [line for line in text.splitlines()[1:] if line and not line.startswith(" ")]
+    assert titles[:4] == ["Cause:", "Where, innermost first:", "Evidence:", "Next:"]
+    lines = text.splitlines()
+    assert lines[3].strip() == row["headline"] and lines[7].endswith(" in process")
+    assert "/shim/" not in text and "??" not in text and "libpython" not in text
+
+    actions = {words[2]: words for words in offered(text)}
+    assert list(actions) == ["reduce", "export", "retry", "show"]
+    everything = quick.spineboard(*actions["show"][1:]).stdout
+    assert all(frame in everything for frame in row["python_stack"] + row["native_frames"])
+    assert "/shim/" in everything
+    assert "still fails" in quick.spineboard(*actions["retry"][1:]).stdout
+
+
+def test_a_stack_keeps_only_the_tools_own_frames():
+    native = ["?? in libc.so.6", "raise in libc.so.6", "me::stride<int> in _C.so", "?? in _C.so"]
+    native += ["me::forward in _C.so", "pybind11::dispatcher in _C.so"]
+    native += ["_PyEval_EvalFrameDefault in libpython3.11.so.1.0", "main in python3"]
+    python = [
+        "/env/site-packages/Minkowski/conv.py:72 in forward",
+        "/env/site-packages/torch/nn/modules/module.py:1 in _call_impl",
+        "/my files in use/spine/driver.py:7 in process",
+        "/env/spineboard/stages/spine/shim/worker.py:3 in run",
+        "/env/bin/spine:6 in <module>",
+    ]
+    assert own_frames(python, native) == [
+        "me::stride in _C.so",
+        "me::forward in _C.so",
+        "Minkowski/conv.py:72 in forward",
+        python[2],
+    ]
+    assert own_frames(python[3:], native[:2]) == python[3:4]
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    toys.install(monkeypatch)
+    made = toys.ToyCampaign.make(tmp_path, {"night/a": "TXTPT", "b": "TTPT"})
+    made.run()
+    return made
+
+
+def listed(toy, *flags):
+    lines = toy.command("quarantine", "list", "--format=csv", *flags).splitlines()[1:]
+    return sorted(tuple(line.replace('"', "").split(",")[1:3]) for line in lines)
+
+
+def test_a_file_is_known_by_any_of_its_paths(toy):
+    both = [("night/a", "convert"), ("night/a", "infer")]
+    for name in "night/a", "./flow/night/a.FLOW.hdf5", "a.LARCV.root", toy.output("night/a"):
+        assert listed(toy, f"--file={name}") == both
+    assert listed(toy, "--file=flow/night/a.FLOW.hdf5", "--stage=infer") == both[1:]
+    for action in ["list"], ["retry", "--all"]:
+        said = toy.command("quarantine", *action, "--stage=inferr", status=2)
+        assert "The stages are convert, infer" in said
+
+
+def test_the_offered_retry_keeps_the_profile_and_only_spine_is_reduced(toy):
+    commands.remember(Campaign.load(toy.path / "config.yaml"), ["--profile", "my site"], [])
+    for stage, actions in ("convert", ["export"]), ("infer", ["reduce", "export"]):
+        csv = toy.command("quarantine", "list", "--format=csv", f"--stage={stage}")
+        found = offered(toy.command("quarantine", "show", csv.splitlines()[1].split('"')[1]))
+        assert [words[2] for words in found][: len(actions) + 1] == [*actions, "retry"]
+        assert found[len(actions)][-2:] == ["--profile", "my site"]
