@@ -8,6 +8,8 @@ from kit import campaign as kit
 from kit import toy as toys
 from report.chromium import open_report
 from spineboard import open_campaign
+from spineboard.jobs.job import Job
+from spineboard.jobs.pulse import Pulse
 from spineboard.report import build
 from spineboard.report.pictures import Budget
 
@@ -25,6 +27,18 @@ def show(page, toy, view=""):
     """Write the campaign's report as it is now, and open it."""
     page.goto("about:blank")
     open_report(page, write(toy.path), view)
+
+
+class PulsingJob(Job):
+    """In place of the kit's job, one that says what it is doing, as a submitted job does."""
+
+    def __init__(self, run, stage, manifest, stop):
+        self._pulse = Pulse(run, stage, 1, stop)
+        super().__init__(run, stage, manifest, stop, 1, f"{stage}-1", self._pulse.meter)
+
+    def work(self, cpus):
+        with self._pulse:
+            super().work(cpus)
 
 
 def crashing_once():

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from kit import campaign as kit
 from kit import toy as toys
+from kit.commands import BOTH, Chain, write_hits
 from report import scenes
 from report.chromium import open_report
 from report.scenes import show
@@ -171,6 +172,7 @@ def test_a_running_campaign_shows_its_time_left_and_a_finished_one_its_cost(
             scenes.write(toy.path)
 
     monkeypatch.setattr(toys.ToyNetwork, "meddle", staticmethod(report_from_the_second_file))
+    monkeypatch.setattr(kit, "Job", scenes.PulsingJob)
     cost = toy.run().status["cost"]
     open_report(page, toy.path / "report.html")
     expect(page.locator("h1")).to_contain_text("Running: 1 of 2 files finished, 1 job, about")
@@ -201,3 +203,26 @@ def test_a_retired_gpu_is_named_first_and_its_node_lists_what_ran_there(page, ma
     page.locator("#nodes").get_by_role("link", name=node, exact=True).click()
     for text in ("GPU 2 retired", "2 files that ran on it"):
         expect(page.locator("dialog")).to_contain_text(text)
+
+
+def test_added_stages_have_their_rows_and_an_untraced_event_is_called_so(page, tmp_path):
+    chain = Chain.of(tmp_path / "campaign", {"a": "TTTT"}, BOTH)
+    write_hits(chain.path, "a", ["e0", "bad", "e2", "e3"])
+    (event,) = chain.run().quarantined
+    show(page, chain)
+    rows = {
+        row.locator("td").first.inner_text(): row for row in page.locator("#stages tbody tr").all()
+    }
+    assert list(rows) == ["convert", "infer", "pandora", "caf"]
+    expect(rows["pandora"].locator("td")).to_have_text(["pandora", "1 of 1", "3", "0", "1", "0"])
+    expect(rows["caf"].locator("td")).to_have_text(["caf", "1 of 1", *"\N{EN DASH}" * 3, "0"])
+    page.get_by_role("searchbox").fill("a.CAF.txt")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog .stage").last).not_to_contain_text("written")
+    page.locator("dialog .tile").click()
+    expect(page.locator("dialog .tag.loss").last).to_have_text("untraced")
+    commands = offered(page.locator("dialog"))
+    assert "reduce" not in [words[2] for _, words in commands]
+    (chain.path / "mended").touch()
+    assert toys.command(commands[-1][0], *commands[-1][1][1:])[0] == 0
+    assert [row.id for row in open_campaign(chain.path).folded_back()] == [event["id"]]
