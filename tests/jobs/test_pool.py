@@ -43,6 +43,24 @@ def test_a_file_is_free_as_soon_as_the_stage_before_has_done_it(opened_at):
     assert shelf.unsettled["i"] == {0, 1}
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_file_is_free_only_when_every_stage_that_it_reads_has_done_it(seed):
+    files = [0, 1, 2, 3]
+    records = [
+        ["open", "caf", "c", files, True, "infer", files, "pandora", [0, 1, 2]],
+        ["open", "flat", "f", files, True, "caf", files],
+        ["open", "other", "o", files, True, "infer", files],
+        *(["done", "infer", file, None] for file in files),
+        ["done", "pandora", 0, None],
+        ["held", "pandora", 1],
+    ]
+    random.Random(seed).shuffle(records)
+    shelves = board(*records).shelves
+    assert (shelves["caf"].free, shelves["caf"].held, shelves["caf"].blocked) == ({0, 3}, {1}, {2})
+    assert (shelves["flat"].free, shelves["flat"].held) == (set(), {1})
+    assert shelves["other"].free == set(files)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_every_file_is_settled_once_however_nodes_come_and_go(seed):
     chance, made = random.Random(seed), board(*(opening(str(p), range(p, 60, 3)) for p in range(3)))

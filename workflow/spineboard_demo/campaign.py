@@ -26,8 +26,21 @@ CONFIG_NOTE = """\
 
 
 def command(script: str) -> str:
-    """The shell command that runs a stand-in: `converter`, `hadd` or `launcher`."""
+    """The shell command that runs a stand-in: `converter`, `hadd`, `launcher` or `caf_maker`."""
     return shlex.join([sys.executable, str(Path(__file__).with_name(f"{script}.py"))])
+
+
+def stand_in_stage() -> dict[str, Any]:
+    """The demo's `stages`."""
+    maker = command("caf_maker").replace("{", "{{").replace("}", "}}")
+    return {
+        "stand_in_caf": {
+            "inputs": {"reco": "infer", "flow": "source"},
+            "command": f"{maker} {{reco}} {{flow}} {{output}}",
+            "output": "{name}.STAND_IN_CAF.csv",
+            "resources": {"qos": "shared", "cpus_per_task": 4, "runtime": 30},
+        }
+    }
 
 
 def write(folder: Path, files: int = 4) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Run a small campaign through Snakemake. It crashes, recovers and finishes.
 
-SPINE and the segfaults are real; the events, flow2supera and the network are stand-ins.
+SPINE and the segfaults are real. The events, flow2supera, the network and the CAF maker are
+stand-ins.
 Run it again and it continues, or finds nothing left to do.
 
 Example:

@@ -3,6 +3,7 @@
 Examples:
   spineboard init run7                      a config to fill in
   spineboard init run7 --preset nd_data     ND_Production's layout for data
+  spineboard init run7 --preset nd_data_caf   the same, on through Pandora and CAF making
   spineboard init run7 --from-fireworks spec.yaml
   spineboard init try --demo --files 12     made-up inputs, with stand-ins for the tools
 """
@@ -12,13 +13,14 @@ import shlex
 import sys
 from pathlib import Path
 
+from spineboard.config import presets
 from spineboard.core.errors import SetupError
 from spineboard.upkeep import folder
 
 DEMO_FILES, MOST_DEMO_FILES = 4, 10_000
 STAND_INS = """\
 SPINE and the crashes are real. These are stand-ins: the events, flow2supera and hadd,
-SPINE's LArCV reader, and its network.
+SPINE's LArCV reader, its network, and the third stage, which plays a CAF maker.
 """
 
 
@@ -26,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to make")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
-    add("--preset", choices=("nd_simulation", "nd_data"), help="use a layout of ND_Production")
+    add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
     add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
     parser.add_argument(
         "--files", type=int, metavar="N", help=f"inputs of the demo (default: {DEMO_FILES})"
@@ -35,14 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def make_demo(target: Path, files: int = DEMO_FILES) -> None:
     """Make the demo's folder."""
-    from spineboard_demo.campaign import write
+    from spineboard_demo.campaign import stand_in_stage, write
 
     if not 1 <= files <= MOST_DEMO_FILES:
         raise SetupError(f"`--files` must be from 1 to {MOST_DEMO_FILES:,}.")
     folder.refuse_existing(target)
     target.mkdir(parents=True, exist_ok=True)
     note = "".join(f"# {line}\n" for line in STAND_INS.splitlines())
-    folder.make(target, write(target, files), note)
+    folder.make(target, write(target, files) | {"stages": stand_in_stage()}, note)
 
 
 def _warn(text: str) -> None:
@@ -56,13 +58,11 @@ def run(args: argparse.Namespace) -> int:
         make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
         print(STAND_INS)
     elif args.preset:
-        from spineboard.config import presets
-
         folder.make(args.folder, presets.config_for(args.preset))
     elif args.from_fireworks:
         from spineboard.config import fireworks
 
-        folder.make(args.folder, fireworks.config_from(args.from_fireworks, _warn))
+        folder.make(args.folder, fireworks.config_from(args.from_fireworks, _warn, _warn))
     else:
         folder.make(args.folder, folder.BLANK)
     print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")

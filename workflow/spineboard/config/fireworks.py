@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from spineboard.config import presets
+from spineboard.config import later_presets, presets
 from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 
@@ -39,20 +39,23 @@ def _environments(path: Path) -> dict[str, dict[str, str]]:
     }
 
 
-def _read(name: str, env: dict[str, str], warn: Warn) -> tuple[dict[str, str], dict[str, str]]:
+def _read(
+    name: str, env: dict[str, str], warn: Warn, step: str | None = None
+) -> tuple[dict[str, str], dict[str, str]]:
     """Return production's variables, and the others, which go to the tool as they are."""
-    others = {}
+    others, known = {}, _KNOWN + later_presets.STEPS.get(step or "", ())
     for key, value in env.items():
         prefix = next((p for p in presets.PREFIXES if key.startswith(p)), None)
-        if prefix and key.removeprefix(prefix) in _KNOWN:
+        if prefix and key.removeprefix(prefix) in known:
             continue
         start = prefix or presets.PREFIXES[0]
-        whole = [p + known for p in presets.PREFIXES for known in _KNOWN]
-        close = difflib.get_close_matches(key.removeprefix(start), _KNOWN, 1, 0.6 if prefix else 1)
-        close = [start + known for known in close] or difflib.get_close_matches(key, whole, 1, 0.92)
+        whole = [p + each for p in presets.PREFIXES for each in known]
+        close = difflib.get_close_matches(key.removeprefix(start), known, 1, 0.6 if prefix else 1)
+        close = [start + each for each in close] or difflib.get_close_matches(key, whole, 1, 0.92)
         if prefix or close:
             hint = f" Did you mean {close[0]}?" if close else ""
-            warn(f"{name}: {key} is not read by flow2supera's or SPINE's script.{hint}")
+            unread = "is not read by flow2supera's or SPINE's script"
+            warn(f"{name}: {key} {f'has no part in the {step} stage' if step else unread}.{hint}")
         else:
             others[key] = value
     return presets.strip_prefixes(env), others
@@ -69,13 +72,42 @@ def _named(tool: str, names: Collection[str]) -> list[str]:
     ]
 
 
-def config_from(path: Path, warn: Warn) -> dict[str, Any]:
-    """Return the config that gives the spec's paths and commands."""
+def _later_step(name: str) -> str | None:
+    """Go by the first step in the name, since `RUN.caf.pandora` makes CAFs."""
+    parts = name.lower().split(".")
+    words = [word for part in parts[1:] or parts for word in re.split("[_-]", part)]
+    steps = {"cafmaker": "caf", **{step: step for step in later_presets.STEPS}}
+    first = next((word for word in words if word in steps or word in BLOCKS.values()), "")
+    return steps.get(first)
+
+
+def _later_stages(
+    environments: dict[str, dict[str, str]], data: bool, warn: Warn, note: Warn
+) -> dict[str, tuple[dict[str, str], dict[str, str]]]:
+    """Return production's variables and the others, for each step after SPINE that can run."""
+    found: dict[str, tuple[dict[str, str], dict[str, str]]] = {}
+    names: dict[str, str] = {}
+    for name, env in environments.items():
+        if not (step := _later_step(name)):
+            continue
+        if lacking := later_presets.lacking(step, presets.strip_prefixes(env), data):
+            note(f"{name} is left out, since it does not set {'; '.join(lacking)}.")
+        elif step in found:
+            warn(f"using {names[step]} and not {name}. Give each its own spec.")
+        else:
+            names[step], found[step] = name, _read(name, env, warn, step)
+            found[step][0].setdefault("OUT_NAME", name)
+    return found
+
+
+def config_from(path: Path, warn: Warn, note: Warn = lambda _: None) -> dict[str, Any]:
+    """Return the config that gives the spec's paths and commands. `note` hears what is left out."""
     environments = _environments(path)
+    earlier = [name for name in environments if not _later_step(name)]
     given: dict[str, dict[str, str]] = {}
     names, others = {}, {}
     for stage, block in BLOCKS.items():
-        found = _named(block, environments)
+        found = _named(block, earlier)
         if found[1:]:
             warn(
                 f"{path}: using {found[0]} and not {', '.join(found[1:])}. Give each its own spec."
@@ -109,16 +141,23 @@ def config_from(path: Path, warn: Warn) -> dict[str, Any]:
             "To convert too, add that environment to the spec."
         )
     checkout = (infer | (convert or {})).get("DIR") or presets.strip_prefixes(os.environ).get("DIR")
+    later = _later_stages(environments, data, warn, note)
+    steps = {step: variables for step, (variables, _) in later.items()}
     if checkout:
-        for variables in given.values():
+        for variables in (*given.values(), *steps.values()):
             variables.setdefault("DIR", checkout)
     try:
         config = presets.build(convert, infer, data)
+        if steps:
+            config["stages"] = later_presets.blocks(steps, convert, config, data)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
     for stage, block in BLOCKS.items():
         if others.get(stage):
             config[block]["env"] = others[stage] | config[block].get("env", {})
+    for step, (_, env) in later.items():
+        if env:
+            config["stages"][step]["env"] = env | config["stages"][step].get("env", {})
     return config
 
 

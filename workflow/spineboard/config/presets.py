@@ -1,18 +1,18 @@
 """ND_Production's paths and commands as a config. Variables are named without their prefix."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from spineboard.config import later_presets, production
+from spineboard.config.production import Variables
 from spineboard.core.errors import SetupError
 
-NAMES = ("nd_simulation", "nd_data")
+# With this ending a preset goes on through flow2root, Pandora and CAF making.
+_TO_CAF = "_caf"
+NAMES = ("nd_simulation", "nd_data", "nd_simulation_caf", "nd_data_caf")
 PREFIXES = ("ND_PRODUCTION_", "ARCUBE_")
 
-Variables = Mapping[str, str]
-
-_IMAGE = "deeplearnphysics/larcv2:ub2204-cu124-torch251-larndsim"
 _SETUP = "load_mlreco.inc.sh"
 _THREADS = ("NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # flow2supera's config and SPINE's, for simulation and for data.
@@ -32,66 +32,14 @@ def strip_prefixes(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _checkout(given: Variables) -> str:
-    return given.get("DIR", "ND_Production")
-
-
-def _base(given: Variables, name: str) -> str:
-    """Production's scripts fall back on their checkout."""
-    return os.path.normpath(given.get(name, _checkout(given)))
-
-
-def _cuda_libraries(root: str) -> str:
-    folders = f"{root}/math_libs/12.2/targets/x86_64-linux/lib:{root}/cuda/12.2/lib64"
-    return f"export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
-
-
-def _container(given: Variables) -> dict[str, Any]:
-    image, checkout = given.get("CONTAINER", _IMAGE), _checkout(given)
-    match given.get("RUNTIME", "SHIFTER").upper():
-        case "SHIFTER":
-            return {
-                "runtime": "shifter",
-                "image": image,
-                "options": ["--module=cvmfs,gpu"],
-                "prelude": [
-                    "[ ! -e /environment ] || source /environment",
-                    _cuda_libraries("/global/common/software/dune/cuda-23.9"),
-                ],
-            }
-        case "PODMAN-HPC":
-            sdk = "/opt/nvidia/hpc_sdk/Linux_x86_64/23.9:/opt/cuda"
-            return {
-                "runtime": "podman-hpc",
-                "image": image,
-                "mounts": [checkout, "$SCRATCH", "/dvs_ro/cfs", sdk],
-                "prelude": [_cuda_libraries("/opt/cuda")],
-            }
-        case "SINGULARITY":
-            own = shlex.quote(f"../admin/container_env.{image}.sh")
-            return {
-                "runtime": "apptainer",
-                "image": os.path.join(given.get("CONTAINER_DIR", ""), image),
-                "mounts": ["/cvmfs", checkout],
-                "prelude": [
-                    f'for f in {own} /opt/environment; do [ -e "$f" ] && source "$f" && break; done'
-                ],
-            }
-        case "NONE":
-            return {"runtime": "none"}
-    raise SetupError(
-        f"RUNTIME is '{given['RUNTIME']}'. Choose SHIFTER, SINGULARITY, PODMAN-HPC or NONE."
-    )
-
-
 def _tool(given: Variables, command: str, config: str) -> dict[str, Any]:
-    workdir = f"{_checkout(given)}/run-mlreco"
+    workdir = f"{production.checkout(given)}/run-mlreco"
     return {
         "command": command,
         "config": config,
         "workdir": workdir,
         "setup": f"{workdir}/{_SETUP}",
-        "container": _container(given),
+        "container": production.container(given),
     }
 
 
@@ -111,36 +59,16 @@ def _spine(given: Variables, default_config: str) -> dict[str, Any]:
     return tool | {"per_gpu": "auto"}
 
 
-def _literal(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
 def _places(
     given: Variables, tier: str, ending: str, data: bool, output_dir: str
 ) -> dict[str, str]:
     """Return a stage's templates. Relative ones start at `output_dir`."""
-
-    def base(name: str) -> str:
-        folder = _base(given, name)
-        if folder == output_dir:
-            return ""
-        return (
-            _literal(folder if os.path.isabs(folder) else os.path.relpath(folder, output_dir)) + "/"
-        )
-
-    outputs, logs = base("OUTDIR_BASE"), base("LOGDIR_BASE")
-    if data:
-        return {
-            "output": f"{outputs}{{name}}.{tier}{ending}",
-            "log": f"{logs}LOGS/{{name}}.h5.log",
-            "timing": f"{logs}TIMING/{{name}}.h5.time",
-        }
-    name = _literal(given["OUT_NAME"])
-    return {
-        "output": f"{outputs}run-mlreco/{name}/{tier}/{{sub}}/{name}.{{index}}.{tier}{ending}",
-        "log": f"{logs}run-mlreco/{name}/LOGS/{{sub}}/{name}.{{index}}.log",
-        "timing": f"{logs}run-mlreco/{name}/TIMING/{{sub}}/{name}.{{index}}.time",
-    }
+    rest = f"{{name}}.{tier}{ending}"
+    if not data:
+        name = production.literal(given["OUT_NAME"])
+        rest = f"run-mlreco/{name}/{tier}/{{sub}}/{name}.{{index}}.{tier}{ending}"
+    output = production.start(given, "OUTDIR_BASE", output_dir) + rest
+    return {"output": output, **production.logs(given, "run-mlreco", data, output_dir)}
 
 
 def _inputs(convert: Variables | None, infer: Variables, data: bool) -> str:
@@ -151,12 +79,13 @@ def _inputs(convert: Variables | None, infer: Variables, data: bool) -> str:
     step, tier, ending = (
         ("run-ndlar-flow", "FLOW", "hdf5") if convert else ("run-mlreco", "LARCV", "root")
     )
-    return f"{_base(first, 'OUTDIR_BASE')}/{step}/{first['IN_NAME']}/{tier}/*/*.{tier}.{ending}"
+    base = production.base(first, "OUTDIR_BASE")
+    return f"{base}/{step}/{first['IN_NAME']}/{tier}/*/*.{tier}.{ending}"
 
 
 def build(convert: Variables | None, infer: Variables, data: bool) -> dict[str, Any]:
     """Return the config that does what production's scripts do with each stage's variables."""
-    output_dir = _base(infer, "OUTDIR_BASE")
+    output_dir = production.base(infer, "OUTDIR_BASE")
     config: dict[str, Any] = {"inputs": [_inputs(convert, infer, data)], "output_dir": output_dir}
     if not data:
         # Several campaigns share one base folder.
@@ -172,20 +101,52 @@ def build(convert: Variables | None, infer: Variables, data: bool) -> dict[str, 
     return config
 
 
+def _of_data(given: Variables) -> dict[str, Variables]:
+    infer = {"OUTDIR_BASE": "output/spine", "LOGDIR_BASE": "logs/spine", **given}
+    outputs, logs = (
+        os.path.dirname(production.base(infer, f"{n}DIR_BASE")) for n in ("OUT", "LOG")
+    )
+    shared = {"FLOW_DIR_BASE": "output/flow", **given, "SPINE_DIR_BASE": infer["OUTDIR_BASE"]}
+    shared |= {f"{s.upper()}_DIR_BASE": os.path.join(outputs, s) for s in ("flow2root", "pandora")}
+    steps: dict[str, Variables] = {
+        step: shared
+        | {"OUTDIR_BASE": os.path.join(outputs, step), "LOGDIR_BASE": os.path.join(logs, step)}
+        for step in ("flow2supera", *later_presets.STEPS)
+    }
+    converted = given.get("SUPERA_DIR_BASE", "output/flow2supera")
+    return steps | {
+        "flow2supera": {**steps["flow2supera"], "OUTDIR_BASE": converted},
+        "spine": infer,
+    }
+
+
+def _of_simulation(given: Variables) -> dict[str, Variables]:
+    infer = {"OUTDIR_BASE": "output", "LOGDIR_BASE": "logs", "OUT_NAME": "NAME.spine", **given}
+    converted = given.get("IN_NAME", "NAME.flow2supera")
+    flow, name = converted.replace("flow2supera", "flow"), infer["OUT_NAME"].rsplit(".spine", 1)[0]
+    caf = {"GHEP_NU_NAME": f"{name}.genie.nu", "SPILL_NAME": f"{name}.spill", **infer}
+    caf |= {"SPINE_NAME": infer["OUT_NAME"], "PANDORA_NAME": f"{name}.pandora"}
+    return {
+        "flow2supera": infer | {"IN_NAME": flow, "OUT_NAME": converted},
+        "spine": infer,
+        "flow2root": infer | {"IN_NAME": flow, "OUT_NAME": f"{name}.flow2root"},
+        "pandora": infer | {"IN_NAME": f"{name}.flow2root", "OUT_NAME": f"{name}.pandora"},
+        "caf": caf | {"OUT_NAME": f"{name}.caf"},
+    }
+
+
 def config_for(name: str) -> dict[str, Any]:
     """Return a preset. Production's variables fill it where they are set, as for its SPINE step."""
     if name not in NAMES:
-        raise SetupError(f"there is no preset '{name}'. Choose {' or '.join(NAMES)}.")
-    given = strip_prefixes(os.environ)
-    if name == "nd_data":
-        infer = {"OUTDIR_BASE": "output/spine", "LOGDIR_BASE": "logs/spine", **given}
-        convert = {"FLOW_DIR_BASE": "output/flow", **given}
-        convert["OUTDIR_BASE"] = given.get("SUPERA_DIR_BASE", "output/flow2supera")
-        convert["LOGDIR_BASE"] = os.path.join(
-            os.path.dirname(_base(infer, "LOGDIR_BASE")), "flow2supera"
+        raise SetupError(
+            f"there is no preset '{name}'. Choose {' or '.join(NAMES[:2])}, with or without "
+            f"{_TO_CAF} after it."
         )
-        return build(convert, infer, data=True)
-    infer = {"OUTDIR_BASE": "output", "LOGDIR_BASE": "logs", "OUT_NAME": "NAME.spine", **given}
-    converted = given.get("IN_NAME", "NAME.flow2supera")
-    flow = converted.replace("flow2supera", "flow")
-    return build(infer | {"IN_NAME": flow, "OUT_NAME": converted}, infer, data=False)
+    data = name.startswith("nd_data")
+    steps = (_of_data if data else _of_simulation)(strip_prefixes(os.environ))
+    config = build(steps["flow2supera"], steps["spine"], data)
+    if name.endswith(_TO_CAF):
+        # The image that is set is SPINE's.
+        later = {s: {k: v for k, v in steps[s].items() if k != "CONTAINER"} for s in steps}
+        config["stages"] = later_presets.blocks(later, steps["flow2supera"], config, data)
+    return config

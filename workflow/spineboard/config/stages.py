@@ -226,6 +226,7 @@ class CommandBlock(StageBlock):
             allowed = self._allowed(key)
             for field in (field for field in self._used(key) if field not in allowed):
                 hint = f"Its fields are {', '.join(f'{{{name}}}' for name in allowed)}"
+                hint += ". Write a brace that is the command's own twice"
                 if close := difflib.get_close_matches(field, allowed, n=1):
                     hint = f"Did you mean {{{close[0]}}}? {hint}"
                 if key == "command" and field in ("first", "count"):

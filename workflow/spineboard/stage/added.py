@@ -77,7 +77,8 @@ class AddedStage(Stage):
         return {}
 
     def provenance(self) -> Provenance:
-        settings = self.request() + json.dumps(self.settings.env, sort_keys=True)
+        around = [self.settings.env, self.settings.container.prelude]
+        settings = self.request() + json.dumps(around, sort_keys=True)
         digest = hashlib.sha256(settings.encode()).hexdigest()
         return {"versions": self.versions(), "config_hash": digest, "weights": {}}
 

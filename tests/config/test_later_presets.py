@@ -1,0 +1,225 @@
+"""The flow2root, Pandora and CAF stages that a FireWorks spec or a preset gives.
+
+The tools are stand-ins that note how they were called. With SPINEBOARD_TEST_PRODUCTION set to a
+checkout of ND_Production, its own scripts are run on them too, and the two are compared.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from spineboard import config
+from spineboard.campaign.layout import Campaign
+from spineboard.config import fireworks, presets
+from spineboard.supervisor.files import Supervisor
+
+STEPS = ("flow2root", "pandora", "caf")
+_INSTALL = "run-pandora/install"
+_NOTE = """#!/bin/bash
+{ echo "$(basename "$0") threads=$OMP_NUM_THREADS"; printf '  %s\\n' "$@"; } >>"$CALLS"
+"""
+TOOLS = {
+    f"{_INSTALL}/pandora.venv/bin/python3": _NOTE + 'echo first >"${@: -1}"',
+    f"{_INSTALL}/LArRecoND/bin/PandoraInterface": _NOTE
+    + "cat LArRecoNDInput.root | tee LArRecoND.root MCHierarchy.root >EventHierarchy.root",
+    f"{_INSTALL}/LArRecoND/bin/PandoraOuterface": _NOTE + 'cp "$2" "$6"',
+    "bin/root": _NOTE + 'cp "$(cut -d\\" -f2 <<<"$3")" "$(cut -d\\" -f4 <<<"$3")"',
+    "bin/makeCAF": _NOTE
+    + """cat "${1#*=}" >>"$CALLS"; caf=$(grep OutputFile "${1#*=}" | cut -d\\" -f2)
+echo caf | tee "$caf" >"${caf%root}flat.root" """,
+    f"{_INSTALL}/pandora.venv/bin/activate": "before=$PATH; deactivate() { PATH=$before; }\n"
+    'PATH=$(dirname "$BASH_SOURCE"):$PATH',
+    "run-cafmaker/install/ND_CAFMaker/install/bin/ndcaf_setup.sh": 'echo "set-up $1" >>"$CALLS"',
+    "run-cafmaker/install/ND_CAFMaker/ndcaf_setup.sh": 'echo "set-up in ${PWD##*/}" >>"$CALLS"',
+    "tmp_bin/time": '#!/bin/bash\nshift 5; exec "$@"',
+}
+_GENERATOR = (
+    _NOTE + """while [ "$1" != --caf-path ]; do shift; done; echo "OutputFile: \\"$2\\"" >"$4" """
+)
+# What stands in for production's own files, when there is no checkout.
+SCRIPTS = {
+    "run-pandora/setup_pandora.sh": "export ND_PRODUCTION_PANDORA_INSTALL=$PWD/install",
+    "run-cafmaker/gen_cafmaker_cfg.py": _GENERATOR,
+    "run-cafmaker/gen_cafmaker_cfg.data.py": _GENERATOR,
+}
+
+
+def simulated(step, name, tier, ending, index=1003):
+    return f"{step}/{name}/{tier}/{index // 1000 * 1000:07}/{name}.{index:07}.{ending}"
+
+
+def simulation(out):
+    caf = {"SPINE_NAME": "R.spine", "PANDORA_NAME": "R.pandora", "SPILL_NAME": "R.spill"}
+    caf |= {"GHEP_NU_NAME": "R.nu", "MINERVA_NAME": "R.mnv", "HADD_FACTOR": "2"}
+    steps = {
+        "flow2supera": {"IN_NAME": "R.flow"},
+        "spine": {"IN_NAME": "R.flow2supera"},
+        "flow2root": {"IN_NAME": "R.flow", "USE_FINAL_HITS": "1"},
+        "pandora": {"IN_NAME": "R.flow2root", "GEOM": "geometry/nd.gdml"},
+        "caf": caf | {"EXTRA_LINES": "a.b: {c: 'd'};e: \"$f\""},
+    }
+    inputs = [
+        simulated("run-ndlar-flow", "R.flow", "FLOW", "FLOW.hdf5"),
+        simulated("run-mlreco", "R.spine", "MLRECO_SPINE", "MLRECO_SPINE.hdf5"),
+        simulated("run-spill-build", "R.spill", "EDEPSIM_SPILLS", "EDEPSIM_SPILLS.root"),
+        simulated("run-minerva", "R.mnv", "DST", "dst.root"),
+        *(simulated("run-genie", "R.nu", "GHEP", "GHEP.root", n) for n in (2006, 2007)),
+    ]
+    outputs = [
+        simulated("run-pandora", "R.flow2root", "FLOW", "FLOW.hdf5_hits.root"),
+        *(
+            simulated("run-pandora", "R.pandora", t, f"{t}.root")
+            for t in ("LAR_RECO_ND", "MC_HIER", "EVT_HIER")
+        ),
+        *(simulated("run-cafmaker", "R.caf", t, f"{t}.root") for t in ("CAF", "CAF.flat")),
+    ]
+    return {s: env | {"OUTDIR_BASE": out} for s, env in steps.items()}, inputs, outputs
+
+
+def data(out):
+    steps = {
+        "flow2supera": {"FLOW_DIR_BASE": f"{out}/flow"},
+        "spine": {"SUPERA_DIR_BASE": f"{out}/flow2supera"},
+        "flow2root": {"FLOW_DIR_BASE": f"{out}/flow"},
+        "pandora": {"FLOW2ROOT_DIR_BASE": f"{out}/flow2root"},
+        "caf": {"SPINE_DIR_BASE": f"{out}/spine", "PANDORA_DIR_BASE": f"{out}/pandora"},
+    }
+    steps["caf"]["CAFMAKER_DISABLE_IFBEAM"] = "1"
+    inputs = ["flow/july/p.FLOW.hdf5", "spine/july/p.MLRECO_SPINE.hdf5"]
+    outputs = [
+        "flow2root/july/p.FLOW.hdf5_hits.root",
+        "pandora/july/LAR_RECO_ND/p.LAR_RECO_ND.root",
+    ]
+    outputs += ["caf/july/p.CAF.root", "caf.flat/july/p.CAF.flat.root"]
+    return {s: env | {"OUTDIR_BASE": f"{out}/{s}"} for s, env in steps.items()}, inputs, outputs
+
+
+class Site:
+    def __init__(self, folder, kind, monkeypatch, checkout=None):
+        self.folder, self.out, self.nd = folder, folder / "out", folder / "nd"
+        if checkout:
+            for part in ("util", "run-pandora", "run-cafmaker"):
+                shutil.copytree(Path(checkout, part), self.nd / part)
+        for name, text in (TOOLS if checkout else TOOLS | SCRIPTS).items():
+            self.write(self.nd / name, text).chmod(0o755)
+        steps, inputs, self.outputs = kind(str(self.out))
+        for name in inputs:
+            self.write(self.out / name, name)
+        self.inputs = set(inputs)
+        shared = {"RUNTIME": "NONE", "DIR": str(self.nd), "LOGDIR_BASE": str(folder / "logs")}
+        self.envs = {
+            f"R.{step}": {f"ND_PRODUCTION_{key}": value for key, value in (shared | env).items()}
+            for step, env in steps.items()
+        }
+        monkeypatch.setenv("PATH", f"{self.nd}/bin:{os.environ['PATH']}")
+        monkeypatch.setenv("CALLS", str(folder / "calls"))
+        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+    @staticmethod
+    def write(path, text):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+        return path
+
+    def campaign(self):
+        spec = {"base_envs": [{"name": name, "env": env} for name, env in self.envs.items()]}
+        self.said = []
+        path = self.write(self.folder / "spec.yaml", yaml.safe_dump(spec))
+        values = fireworks.config_from(path, self.said.append, self.said.append)
+        return Campaign(config.parse(values, self.folder / "config.yaml"))
+
+    def run_ours(self):
+        campaign = self.campaign()
+        for step in STEPS:
+            with Supervisor(campaign.stage(step)) as supervisor:
+                supervisor.run(campaign.task(campaign.files()[0], step))
+
+    def run_productions(self, ending):
+        of_file = {"INDEX": "1003", "INDIR_BASE": "/raw", "CHARGE_FILE": "/raw/july/p.h5"}
+        for step, name in zip(STEPS, ("flow2root", "pandora", "cafmaker"), strict=True):
+            own = {
+                f"ND_PRODUCTION_{k}": v for k, v in (of_file | {"OUT_NAME": f"R.{step}"}).items()
+            }
+            folder = self.nd / ("run-cafmaker" if step == "caf" else "run-pandora")
+            env = os.environ | self.envs[f"R.{step}"] | own
+            subprocess.run([f"./run_{name}{ending}"], cwd=folder, env=env, check=True)
+
+    def made(self):
+        found = (str(path.relative_to(self.out)) for path in self.out.rglob("[!.]*.root"))
+        return {name for name in found if "tmp/" not in name} - self.inputs
+
+    def logs(self):
+        return {str(path.relative_to(self.folder)) for path in self.folder.glob("logs/**/*.log")}
+
+    def calls(self):
+        """Each side has its own names for the files that do not last."""
+        text = (self.folder / "calls").read_text().replace(f"{self.folder}/", "")
+        text = re.sub(r"/(?:\.?/)+", "/", text)
+        text = re.sub(r'[^\s"]*(tmp|firstStep)\.root|first\.root', "FIRST", text)
+        text = re.sub(r'(FIRST",")[^"]*', r"\1HITS", text)
+        text = re.sub(r"--fcl=.*", "--fcl=CONFIG", text)
+        return re.sub(
+            r'(?m)(OutputFile: "|^  ).*/(?=LArRecoND\w*\.root|.*\.CAF\.root)', r"\1", text
+        )
+
+
+@pytest.fixture(autouse=True)
+def no_production_variables(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(presets.PREFIXES)]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize("kind", [simulation, data])
+def test_a_spec_gives_stages_that_run_and_write_to_productions_paths(tmp_path, monkeypatch, kind):
+    site = Site(tmp_path / "a {b} c", kind, monkeypatch)
+    reads = site.campaign().reads
+    assert [sorted(reads[step]) for step in STEPS] == [[], ["flow2root"], ["infer", "pandora"]]
+    site.run_ours()
+    assert (site.made(), site.said) == (set(site.outputs), [])
+    word = "a.b: {c: 'd'};e: \"$f\"" if kind is simulation else "--disable-ifbeam"
+    assert f"  {word}" in site.calls().splitlines()
+
+
+@pytest.mark.parametrize(("kind", "ending"), [(simulation, ".sh"), (data, ".data.sh")])
+def test_the_tools_are_called_as_productions_scripts_call_them(tmp_path, monkeypatch, kind, ending):
+    if not (checkout := os.environ.get("SPINEBOARD_TEST_PRODUCTION")):
+        pytest.skip("opt-in: set SPINEBOARD_TEST_PRODUCTION to a checkout of ND_Production")
+    theirs = Site(tmp_path / "theirs", kind, monkeypatch, checkout)
+    theirs.run_productions(ending)
+    ours = Site(tmp_path / "ours", kind, monkeypatch, checkout)
+    ours.run_ours()
+    assert ours.calls() == theirs.calls() and "PandoraOuterface" in ours.calls()
+    assert ours.made() == theirs.made() == set(ours.outputs)
+    assert ours.logs() == theirs.logs()
+
+
+def test_a_step_reads_another_campaigns_files_by_their_path(tmp_path, monkeypatch):
+    site = Site(tmp_path, simulation, monkeypatch)
+    site.envs["R.caf.spine"] = site.envs.pop("R.caf") | {"ND_PRODUCTION_SPINE_NAME": "Old.spine"}
+    del site.envs["R.pandora"]["ND_PRODUCTION_IN_NAME"]
+    campaign = site.campaign()
+    assert (campaign.stages[2:], campaign.reads["caf"]) == (("flow2root", "caf"), [])
+    assert "/Old.spine/" in campaign.config.stages["caf"].inputs["reco"].path
+    assert site.said == ["R.pandora is left out, since it does not set IN_NAME."]
+
+
+def test_minervas_matching_is_said_to_be_missing(tmp_path, monkeypatch):
+    site = Site(tmp_path, data, monkeypatch)
+    site.envs["R.caf"]["ND_PRODUCTION_MINERVA_FILES"] = "a b"
+    site.campaign()
+    (said,) = site.said
+    assert "MINERVA_FILES has no part in the caf stage" in said
+
+
+@pytest.mark.parametrize("name", ["nd_simulation_caf", "nd_data_caf"])
+def test_a_preset_chains_its_steps(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("ND_PRODUCTION_CONTAINER", "spine:1")
+    campaign = Campaign(config.parse(presets.config_for(name), tmp_path / "config.yaml"))
+    assert [sorted(campaign.reads[s]) for s in STEPS] == [[], ["flow2root"], ["infer", "pandora"]]
+    assert campaign.config.stages["flow2root"].inputs["flow"].path == "source"
+    assert campaign.tool("caf").container.image == "fermilab/fnal-wn-sl7:latest"

@@ -1,0 +1,229 @@
+"""ND_Production's flow2root, Pandora and CAF steps as blocks of `stages`.
+
+Its own scripts move their outputs into place, so the commands start the tools as they do.
+"""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from spineboard.config import production
+from spineboard.config.production import Variables
+from spineboard.config.stages import SOURCE
+
+Block = dict[str, Any]
+
+# In the order of the chain, each with the variables that its scripts read.
+STEPS = {
+    "flow2root": ("USE_FINAL_HITS", "OMP_NUM_THREADS", "GEOM", "PANDORA_GEOM"),
+    "pandora": (
+        *("GEOM", "PANDORA_GEOM", "PANDORA_LAR_RECO_ND_XML_NAME", "OMP_NUM_THREADS"),
+        "FLOW2ROOT_DIR_BASE",
+    ),
+    "caf": (
+        *("SPINE_NAME", "PANDORA_NAME", "GHEP_NU_NAME", "GHEP_ROCK_NAME", "HADD_ROCK_NAME"),
+        *("SPILL_NAME", "MINERVA_NAME", "TMSRECO_NAME", "HADD_FACTOR", "EXTRA_LINES"),
+        *("INDEX_OFFSET", "REUSE_ROCK", "SPINE_DIR_BASE", "PANDORA_DIR_BASE"),
+        "CAFMAKER_DISABLE_IFBEAM",
+    ),
+}
+_IMAGE = "fermilab/fnal-wn-sl7:latest"
+_FOLDERS = {"flow2root": "run-pandora", "pandora": "run-pandora", "caf": "run-cafmaker"}
+_LAR_RECO = '"$ND_PRODUCTION_PANDORA_INSTALL"/LArRecoND'
+# Each variable of a simulation's CAF step that becomes a flag, in the script's order.
+_CAF_FLAGS = {
+    "GHEP_NU_NAME": "ghep-nu-name",
+    "GHEP_ROCK_NAME": "ghep-rock-name",
+    "HADD_ROCK_NAME": "hadd-rock-name",
+    "SPILL_NAME": "edepsim-name",
+    "MINERVA_NAME": "minerva-name",
+    "TMSRECO_NAME": "tmsreco-name",
+    "HADD_FACTOR": "hadd-factor",
+    "EXTRA_LINES": "extra-lines",
+    "INDEX_OFFSET": "index-offset",
+}
+# Where the generator of that step's config looks for each input: folder, tier and ending.
+_CAF_INPUTS = {
+    "reco": ("SPINE_NAME", "run-mlreco", "MLRECO_SPINE", "MLRECO_SPINE.hdf5"),
+    "pandora": ("PANDORA_NAME", "run-pandora", "LAR_RECO_ND", "LAR_RECO_ND.root"),
+    "spills": ("SPILL_NAME", "run-spill-build", "EDEPSIM_SPILLS", "EDEPSIM_SPILLS.root"),
+    "minerva": ("MINERVA_NAME", "run-minerva", "DST", "dst.root"),
+    "tms": ("TMSRECO_NAME", "run-tms-reco", "TMSRECO", "TMSRECO.root"),
+}
+
+
+def lacking(step: str, given: Variables, data: bool) -> list[str]:
+    """Return the variables that a step cannot do without. `A or B` is one item."""
+    of_simulation = ["GHEP_NU_NAME or GHEP_ROCK_NAME", "SPILL_NAME", "SPINE_NAME or PANDORA_NAME"]
+    needs = {
+        "flow2root": ["FLOW_DIR_BASE" if data else "IN_NAME"],
+        "pandora": ["FLOW2ROOT_DIR_BASE" if data else "IN_NAME"],
+        "caf": ["SPINE_DIR_BASE", "PANDORA_DIR_BASE"] if data else of_simulation,
+    }
+    return [need for need in needs[step] if given.keys().isdisjoint(need.split(" or "))]
+
+
+def _word(text: str) -> str:
+    """Return text as one word of a command, with no field in it and no path of the campaign's."""
+    return production.literal(shlex.quote(text))
+
+
+def _path(path: str) -> str:
+    return _word(path if path.startswith(("/", "../")) else f"./{path}")
+
+
+def _under(given: Variables, base: str, rest: str) -> str:
+    return os.path.normpath(f"{production.literal(production.base(given, base))}/{rest}")
+
+
+def _simulated(given: Variables, folder: str, variable: str, tier: str, ending: str) -> str:
+    name = production.literal(given[variable])
+    rest = f"{folder}/{name}/{tier}/{{sub}}/{name}.{{index}}.{ending}"
+    return _under(given, "OUTDIR_BASE", rest)
+
+
+def _pandora_set_up(given: Variables) -> list[str]:
+    names = [name for name in STEPS["pandora"] if name in given and "DIR_BASE" not in name]
+    exports = [f"export ND_PRODUCTION_{name}={shlex.quote(given[name])}" for name in names]
+    return ['export ND_PRODUCTION_DIR="$(realpath ..)"', *exports, "source setup_pandora.sh"]
+
+
+def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
+    ending, hits = "FLOW.hdf5_hits.root", _word(given.get("USE_FINAL_HITS", "2"))
+    if data:
+        flow = _under(given, "FLOW_DIR_BASE", "{name}.FLOW.hdf5")
+        output = _under(given, "OUTDIR_BASE", f"{{name}}.{ending}")
+    else:
+        flow = _simulated(given, "run-ndlar-flow", "IN_NAME", "FLOW", "FLOW.hdf5")
+        output = _simulated(given, "run-pandora", "OUT_NAME", "FLOW", ending)
+    # ROOT reads a macro's arguments as C++, so they are fixed names.
+    arguments = f'({"false" if data else "true"},"first.root","hits.root")'
+    lines = [
+        'source "$ND_PRODUCTION_PANDORA_INSTALL"/pandora.venv/bin/activate',
+        f"python3 {_LAR_RECO}/ndlarflow/h5_to_root_ndlarflow.py {{flow}} {int(data)} {hits} 0 "
+        "first.root",
+        f"root -l -q {_LAR_RECO}/ndlarflow/rootToRootConversion.C+'{arguments}'",
+        "mv hits.root {output}",
+    ]
+    block: Block = {"inputs": {"flow": flow}, "command": "\n".join(lines), "output": output}
+    return block | ({"env": {"OMP_NUM_THREADS": "1"}} if data else {}), _pandora_set_up(given)
+
+
+def _pandora(given: Variables, data: bool) -> tuple[Block, list[str]]:
+    geometry = '-g "$ND_PRODUCTION_PANDORA_GEOM"'
+    lines = [
+        "ln -s {hits} LArRecoNDInput.root",
+        f'{_LAR_RECO}/bin/PandoraInterface -i "$ND_PRODUCTION_PANDORA_LAR_RECO_ND_XML" '
+        f'-r "$ND_PRODUCTION_PANDORA_LAR_RECO_ND_RUN_OPTION" -f {"SP" if data else "SPMC"} '
+        f'{geometry} -e {{hits}} -j "$ND_PRODUCTION_PANDORA_LAR_RECO_ND_VIEW_OPTION" -M -N',
+        "mv LArRecoND.root LArRecoNDHierarchy.root",
+        f"{_LAR_RECO}/bin/PandoraOuterface -f LArRecoNDHierarchy.root "
+        f'-x "$ND_PRODUCTION_PANDORA_OUTERFACE_XML" -o LArRecoND.root {geometry}',
+        "mv LArRecoND.root {output}",
+    ]
+    if data:
+        hits = _under(given, "FLOW2ROOT_DIR_BASE", "{name}.FLOW.hdf5_hits.root")
+        paths: Block = {"output": _pandora_of_data(given, "OUTDIR_BASE")}
+    else:
+        hits = _simulated(given, "run-pandora", "IN_NAME", "FLOW", "FLOW.hdf5_hits.root")
+        reco, truth, events = (
+            _simulated(given, "run-pandora", "OUT_NAME", tier, f"{tier}.root")
+            for tier in ("LAR_RECO_ND", "MC_HIER", "EVT_HIER")
+        )
+        paths = {"output": reco, "outputs": {"mc_hier": truth, "evt_hier": events}}
+        lines += ["mv MCHierarchy.root {mc_hier}", "mv EventHierarchy.root {evt_hier}"]
+    return {"inputs": {"hits": hits}, "command": "\n".join(lines), **paths}, _pandora_set_up(given)
+
+
+def _pandora_of_data(given: Variables, base: str) -> str:
+    return _under(given, base, "{rel}/LAR_RECO_ND/{stem}.LAR_RECO_ND.root")
+
+
+def _caf_block(inputs: Block, generate: list[str], output: str, flat: str) -> Block:
+    """makeCAF names the flat file after the other one, and puts it in the same folder."""
+    command = f"{' '.join(generate)}\nmakeCAF --fcl=caf.fcl"
+    paths = {"output": output, "outputs": {"flat": flat}}
+    return {"inputs": inputs, "command": command, **paths, "env": {"OMP_NUM_THREADS": "1"}}
+
+
+def _caf_of_data(given: Variables) -> tuple[Block, list[str]]:
+    inputs = {
+        "reco": _under(given, "SPINE_DIR_BASE", "{name}.MLRECO_SPINE.hdf5"),
+        "pandora": _pandora_of_data(given, "PANDORA_DIR_BASE"),
+    }
+    generate = [
+        _path(f"{production.checkout(given)}/run-cafmaker/gen_cafmaker_cfg.data.py"),
+        "--caf-path {output} --cfg-file caf.fcl --spine-path {reco} --pandora-path {pandora}",
+    ]
+    if given.get("CAFMAKER_DISABLE_IFBEAM") == "1":
+        generate.append("--disable-ifbeam")
+    output = _under(given, "OUTDIR_BASE", "{name}.CAF.root")
+    flat = f"/{output}".replace("/caf/", "/caf.flat/", 1)[1:].removesuffix("root") + "flat.root"
+    set_up = ["cd install/ND_CAFMaker", "source ndcaf_setup.sh", "cd ../.."]
+    return _caf_block(inputs, generate, output, flat), set_up
+
+
+def _caf(given: Variables, data: bool) -> tuple[Block, list[str]]:
+    if data:
+        return _caf_of_data(given)
+    inputs = {
+        key: _simulated(given, folder, variable, tier, ending)
+        for key, (variable, folder, tier, ending) in _CAF_INPUTS.items()
+        if variable in given
+    }
+    generate = [
+        _path(f"{production.checkout(given)}/run-cafmaker/gen_cafmaker_cfg.py"),
+        f"--base-dir {_path(production.base(given, 'OUTDIR_BASE'))}",
+        f"--spine-name {_word(given.get('SPINE_NAME', ''))}",
+        f"--pandora-name {_word(given.get('PANDORA_NAME', ''))}",
+        "--caf-path {output} --cfg-file caf.fcl --file-id {index}",
+        *(f"--{flag} {_word(given[name])}" for name, flag in _CAF_FLAGS.items() if name in given),
+    ]
+    if given.get("REUSE_ROCK") == "1":
+        generate.append("--reuse-rock")
+    output, flat = (
+        _simulated(given, "run-cafmaker", "OUT_NAME", tier, f"{tier}.root")
+        for tier in ("CAF", "CAF.flat")
+    )
+    set_up = ["source install/ND_CAFMaker/install/bin/ndcaf_setup.sh prof"]
+    return _caf_block(inputs, generate, output, flat), set_up
+
+
+def blocks(
+    steps: Mapping[str, Variables], convert: Variables | None, config: Block, data: bool
+) -> dict[str, Block]:
+    """Return `stages` for a config of flow2supera and SPINE, given each later step's variables.
+
+    A step reads a stage where production's path is that stage's, and otherwise the path.
+    """
+    output_dir = config["output_dir"]
+    start = production.literal(output_dir)
+    made = {os.path.normpath(os.path.join(start, config["spine"]["output"])): "infer"}
+    if convert:
+        made[_flow2root({**convert, "OUT_NAME": ""}, data)[0]["inputs"]["flow"]] = SOURCE
+    found = {}
+    for step, make in {"flow2root": _flow2root, "pandora": _pandora, "caf": _caf}.items():
+        if (given := steps.get(step)) is None:
+            continue
+        block, set_up = make(given, data)
+        block["inputs"] = {key: made.get(path, path) for key, path in block["inputs"].items()}
+        made[block["output"]] = step
+        block["output"] = _from(start, block["output"])
+        if "outputs" in block:
+            block["outputs"] = {key: _from(start, path) for key, path in block["outputs"].items()}
+        container = production.container({"CONTAINER": _IMAGE, **given})
+        container["prelude"] = [*container.get("prelude", []), *set_up]
+        if "mounts" in container:
+            # The CAF step finds GENIE's files by itself.
+            container["mounts"].append(production.base(given, "OUTDIR_BASE"))
+        block |= production.logs(given, _FOLDERS[step], data, output_dir)
+        workdir = f"{production.checkout(given)}/{_FOLDERS[step]}"
+        found[step] = block | {"workdir": workdir, "container": container}
+    return found
+
+
+def _from(output_dir: str, path: str) -> str:
+    if os.path.isabs(path) and not path.startswith(f"{output_dir}/"):
+        return path
+    return os.path.relpath(path, output_dir)

@@ -1,0 +1,88 @@
+"""What all of ND_Production's steps share. Variables are named without their prefix."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from spineboard.core.errors import SetupError
+
+Variables = Mapping[str, str]
+
+_IMAGE = "deeplearnphysics/larcv2:ub2204-cu124-torch251-larndsim"
+
+
+def checkout(given: Variables) -> str:
+    """Return where ND_Production is."""
+    return given.get("DIR", "ND_Production")
+
+
+def base(given: Variables, name: str) -> str:
+    """Production's scripts fall back on their checkout."""
+    return os.path.normpath(given.get(name, checkout(given)))
+
+
+def _cuda_libraries(root: str) -> str:
+    folders = f"{root}/math_libs/12.2/targets/x86_64-linux/lib:{root}/cuda/12.2/lib64"
+    return f"export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
+
+
+def container(given: Variables) -> dict[str, Any]:
+    """Return the block that enters the image as the scripts do."""
+    image = given.get("CONTAINER", _IMAGE)
+    match given.get("RUNTIME", "SHIFTER").upper():
+        case "SHIFTER":
+            return {
+                "runtime": "shifter",
+                "image": image,
+                "options": ["--module=cvmfs,gpu"],
+                "prelude": [
+                    "[ ! -e /environment ] || source /environment",
+                    _cuda_libraries("/global/common/software/dune/cuda-23.9"),
+                ],
+            }
+        case "PODMAN-HPC":
+            sdk = "/opt/nvidia/hpc_sdk/Linux_x86_64/23.9:/opt/cuda"
+            return {
+                "runtime": "podman-hpc",
+                "image": image,
+                "mounts": [checkout(given), "$SCRATCH", "/dvs_ro/cfs", sdk],
+                "prelude": [_cuda_libraries("/opt/cuda")],
+            }
+        case "SINGULARITY":
+            own = shlex.quote(f"../admin/container_env.{image}.sh")
+            return {
+                "runtime": "apptainer",
+                "image": os.path.join(given.get("CONTAINER_DIR", ""), image),
+                "mounts": ["/cvmfs", checkout(given)],
+                "prelude": [
+                    f'for f in {own} /opt/environment; do [ -e "$f" ] && source "$f" && break; done'
+                ],
+            }
+        case "NONE":
+            return {"runtime": "none"}
+    raise SetupError(
+        f"RUNTIME is '{given['RUNTIME']}'. Choose SHIFTER, SINGULARITY, PODMAN-HPC or NONE."
+    )
+
+
+def literal(text: str) -> str:
+    """Escape text for a template."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def start(given: Variables, name: str, output_dir: str) -> str:
+    """Return how a template begins that lies in one of the base folders."""
+    folder = base(given, name)
+    if folder == output_dir:
+        return ""
+    return literal(folder if os.path.isabs(folder) else os.path.relpath(folder, output_dir)) + "/"
+
+
+def logs(given: Variables, step: str, data: bool, output_dir: str) -> dict[str, str]:
+    """Return the templates of a step's log and timing file. `step` is its folder."""
+    folder, stem = start(given, "LOGDIR_BASE", output_dir), "{name}.h5"
+    if not data:
+        name = literal(given["OUT_NAME"])
+        folder, stem = f"{folder}{step}/{name}/", f"{{sub}}/{name}.{{index}}"
+    return {"log": f"{folder}LOGS/{stem}.log", "timing": f"{folder}TIMING/{stem}.time"}

@@ -1,0 +1,25 @@
+"""A stand-in for a CAF maker: it lists a flow file's triggers, and whether SPINE has each.
+
+caf_maker.py SPINE_OUTPUT FLOW_FILE OUTPUT
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+from spineboard.formats import events
+
+
+def main(reco: Path, flow: Path, output: Path) -> None:
+    print("This is spineboard's stand-in for a CAF maker. It writes a CSV file, and no CAF.")
+    reconstructed = set(events.trigger_ids(reco) or ())
+    with output.open("w", newline="") as stream:
+        table = csv.writer(stream)
+        table.writerow(["trigger_id", "reconstructed"])
+        table.writerows(
+            [each, int(each in reconstructed)] for each in events.trigger_ids(flow) or ()
+        )
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
