@@ -1,4 +1,4 @@
-"""An example stage. It tidies a file of JSON lines, and a line that does not parse is a bad event."""
+"""An example stage. It tidies JSON lines, and one that does not parse is a bad event."""
 
 from pydantic import Field
 

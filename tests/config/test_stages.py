@@ -85,11 +85,13 @@ ODD = "a  'b' \"c\" $(d) `e` * \\ \n-f"
         ("{x} {none} {empty} {two}", [ODD, "", ODD, "2"]),
         ("--a={x}.b \"({x})\" '({x})'", [f"--a={ODD}.b", f"({ODD})", f"({ODD})"]),
         ('"$(printf %s {x})" "$(printf %s "{x}")"', [ODD, ODD]),
-        ("{{x}} ${x-u} {} {1..2} '{ a }' '{\"a\":{\"b\":1}}'", ["{x}", "u", "{}", "1", "2", "{ a }", '{"a":{"b":1}}']),
-        ("./a './b c' \"../d\" e=./f 's/ ./g/'", ["/b a/./a", "/b a/./b c", "/b a/../d", "e=./f", "s/ ./g/"]),
+        ("{{x}} ${x-u} {} {1..2} '{ a }'", ["{x}", "u", "{}", "1", "2", "{ a }"]),
+        ('\'{"a":{"b":1}}\'', ['{"a":{"b":1}}']),
+        ("./a './b c' \"../d\"", ["/b a/./a", "/b a/./b c", "/b a/../d"]),
+        ("e=./f 's/ ./g/'", ["e=./f", "s/ ./g/"]),
         ("\\' {x} # it's {no} field", ["'", ODD]),
     ],
-)  # fmt: skip
+)
 def test_a_field_is_one_argument_wherever_it_stands(tmp_path, words, expected):
     values = {"x": ODD, "empty": "", "none": [], "two": [ODD, "2"]}
     text = script.text(f"printf '%s\\0' {words}", values, "/b a", tmp_path, tmp_path / "out")

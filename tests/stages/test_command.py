@@ -12,6 +12,7 @@ import pytest
 from kit import campaign as kit
 from kit import toy
 from kit.commands import CAF, Chain
+from spineboard.campaign.assess import assessments
 from spineboard.core.errors import SetupError
 
 TWO = CAF | {
@@ -32,6 +33,10 @@ def make(tmp_path, monkeypatch):
 
 def sums(*paths):
     return "".join(subprocess.check_output("cksum", input=p.read_bytes()).decode() for p in paths)
+
+
+def is_finished(chain):
+    return all(found.finished for found in assessments(kit.load(chain.path)))
 
 
 def attempts(chain, name="a"):
@@ -117,8 +122,8 @@ def test_the_brake_stops_a_command_that_always_fails(make):
 
 def test_a_missing_program_is_the_set_ups_fault_and_check_finds_it(make):
     chain = make(CAF | {"command": "./absent.sh {output}", "check": "cd . && true"})
-    (cause,) = chain.run().status["causes"]
-    assert cause["blame"] == "setup"
+    assert chain.run().code == 3
+    assert [attempt["failure"]["blame"] for attempt in attempts(chain)] == ["setup"]
     (problem,) = kit.load(chain.path).stage("caf").probe().problems
     assert "absent.sh" in problem
 
@@ -186,13 +191,12 @@ def test_a_kill_at_any_write_never_passes_off_a_mixed_pair(make, tmp_path):
     (start.path / "hits/a.txt").write_text("new")
     for nth in range(1, 100):
         chain = Chain(shutil.copytree(start.path, tmp_path / str(nth)))
-        killed = chain.killed_at(
-            nth, partial(kit.run_here, chain.path, on_change="redo", agree=False)
-        )
+        redo = partial(kit.run_here, chain.path, on_change="redo", stages=["caf"], agree=False)
+        killed = chain.killed_at(nth, redo)
         wanted, flat = sums(chain.output("a"), chain.path / "hits/a.txt"), "flat/a.flat.txt"
-        assert chain.account().code != 0 or chain.result(flat).read_text() == wanted, nth
-        assert chain.run(on_change="redo").code == 0
-        assert chain.result(flat).read_text() == wanted
+        assert not is_finished(chain) or chain.result(flat).read_text() == wanted, nth
+        redo()
+        assert is_finished(chain) and chain.result(flat).read_text() == wanted, nth
         if not killed:
             break
     assert 8 < nth < 99
@@ -260,9 +264,9 @@ def test_adoption(make):
     for name, text in {"a": "sound", "b": "torn", "c": "sound", "d": ""}.items():
         chain.result(f"{name}.CAF.txt").write_text(text)
     os.utime(chain.result("c.CAF.txt"), (0, time.time() - 3600))
-    for _ in range(2):
-        assert chain.run().unfinished == {"b", "c", "d"} and chain.calls() == []
-    said = chain.command("status", "--format", "json", status=3)
+    chain.run()
+    said = chain.said
+    assert chain.run().unfinished == {"b", "c", "d"} and chain.calls() == []
     assert "`check` failed" in said and "older than" in said and "is empty" in said
     assert chain.result("b.CAF.txt").read_text() == "torn"
     chain.output("a").unlink()

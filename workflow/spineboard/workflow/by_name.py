@@ -67,7 +67,7 @@ class ByName:
     @property
     def _on_change(self) -> OnChange:
         assert self._controller
-        return self._controller._chosen.on_change
+        return self._controller.on_change
 
     def is_held(self, file: File, stage: str) -> bool:
         """Say whether the run leaves a file's product unfinished. It may hold only another one."""

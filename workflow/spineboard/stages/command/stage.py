@@ -13,6 +13,7 @@ from spineboard.core.fingerprint import fingerprint
 from spineboard.core.links import joint_stamp
 from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import diagnose
 from spineboard.launch import runtime
 from spineboard.policy import Plan
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
@@ -27,6 +28,8 @@ from spineboard.stages.command.script import Values
 from spineboard.stages.command.watch import Watched
 
 MOST_ENTRIES = 1_000_000
+# The statuses of a check that has run. With higher ones a shell says that it could not, or crashed.
+_SAYS_NO = range(1, 126)
 
 
 class CommandStage(AddedStage):
@@ -104,7 +107,10 @@ class CommandStage(AddedStage):
         argv = runtime.wrap(settings, words, self.base, mounts=mounts, ends_with_input=True)
         pattern = self.settings.progress if key == "command" else None
         process = Watched(argv, attempt, folder, pattern, self.settings.stall_seconds)
-        return replace(process.run(on_start), at=process.entry)
+        ending = replace(process.run(on_start), at=process.entry)
+        if process.started:
+            return ending
+        return replace(ending, failed=True, problem="the set-up ended the shell")
 
     def _call(
         self, key: str, values: Values, folder: Folder, log: Path, stdout: Path | None = None
@@ -117,6 +123,11 @@ class CommandStage(AddedStage):
         )
         if ran.status == 0:
             log.unlink()
+        elif script.STARTED in ran.text:
+            # A command that fails in silence does not show the set-up to be at fault.
+            return replace(
+                ran, diagnosis=diagnose(log, ran.status, stalled=ran.stalled, started=True)
+            )
         return ran
 
     def _failed(
@@ -163,13 +174,13 @@ class CommandStage(AddedStage):
             )
             if ending.failed:
                 return replace(ending, at=ending.at if ending.at in batch.keep else None)
-            if not attempt.started:
-                return replace(ending, failed=True, problem="the set-up ended the shell")
             if self.settings.check and not fault(made):
                 attempt.touch(self.recovery.startup_seconds)
                 ending = self._follow("check", values, folder, attempt, attempt.clock.expect)
+                if ending.status in _SAYS_NO and not ending.problem:
+                    return replace(ending, status=0, problem="the outputs failed `check`")
                 if ending.failed:
-                    return _failed_check(ending)
+                    return ending
             return self.finish(task, attempt, batch, made)
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
@@ -228,9 +239,12 @@ class CommandStage(AddedStage):
         with fresh(task.state / PARTS) as folder:
             log = task.state / "check.log"
             ran = self._call("check", self.values(task, files, count=events), folder, log)
-        if ran.status != 0 and (error := blamed(ran.diagnosis, FileError)) is not FileError:
+        if ran.status == 0:
+            return None
+        said_no = ran.status in _SAYS_NO and script.STARTED in ran.text
+        if not said_no and (error := blamed(ran.diagnosis, FileError)) is not FileError:
             raise self._failed("check", task.name, ran, log, error)
-        return None if ran.status == 0 else f"`check` failed ({_why(ran)}; see {log})"
+        return f"`check` failed ({_why(ran)}; see {log})"
 
     def inspect(self, task: Task, events: int) -> None:
         super().inspect(task, events)
@@ -245,10 +259,3 @@ class CommandStage(AddedStage):
 
 def _why(ran: Ran) -> str:
     return replace(ran, text=ran.text.replace(script.STARTED, "")).why
-
-
-def _failed_check(ending: Ending) -> Ending:
-    """A check says no with any status but those by which a shell says that it cannot run it."""
-    if ending.status is None or ending.status > 125 or ending.status < 0:
-        return ending
-    return replace(ending, status=0, problem="the outputs failed `check`")

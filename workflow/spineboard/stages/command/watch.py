@@ -30,7 +30,7 @@ class Watched(Process):
         super().__init__(argv)
         self._attempt, self._folder = attempt, folder
         self._pattern = re.compile(pattern) if pattern else None
-        self._started = False
+        self.started = False
         self._printed = self._size = 0
         self._looked_at = time.monotonic()
         self._look_seconds = min(_LOOK_SECONDS, (limit or math.inf) / 4)
@@ -40,7 +40,7 @@ class Watched(Process):
         data = super().read(seconds)
         self._printed += len(data)
         # A tool in a loop may print for ever.
-        if not self._started or self._pattern or self._printed > LOG_LIMIT:
+        if not self.started or self._pattern or self._printed > LOG_LIMIT:
             return data
         if data or self._has_written():
             self._attempt.clock.expect()
@@ -56,9 +56,9 @@ class Watched(Process):
         """Follow it to its end. `on_start` is called when the set-up is over."""
 
         def on_line(line: bytes) -> None:
-            if not self._started:
+            if not self.started:
                 if line == _STARTED:
-                    self._started = True
+                    self.started = True
                     on_start()
             elif self._pattern:
                 self._match(self._pattern, line.decode(errors="replace"))
