@@ -58,8 +58,8 @@ def browse(path: Path) -> dict:
         open_report(page, path)
         opened = time.perf_counter()
         metrics = {m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]}
-        page.get_by_role("searchbox").fill("nid000007 site7")
-        page.locator("#found").get_by_text("matches").wait_for()
+        page.get_by_role("searchbox").fill("MiniProd.spine.0049998.MLRECO_SPINE.hdf5")
+        page.locator("#found").get_by_text("complete").wait_for()
         return {
             "open_s": round(opened - started, 2),
             "open_cpu_s": round(metrics["ProcessTime"], 2),

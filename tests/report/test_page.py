@@ -32,7 +32,8 @@ def campaign_report(tmp_path_factory):
 
 def test_the_first_screen_gives_the_verdict_the_counts_and_the_cause(page, campaign_report):
     open_report(page, campaign_report)
-    expect(page.locator("h1")).to_contain_text("Stopped: 2 files failed")
+    expect(page.locator("h1")).to_have_text("Stopped: 2 files failed")
+    expect(page.locator("#verdict .lines")).to_have_text("node: ECC error")
     counts = {"complete": 2, "with_losses": 1, "waiting": 1, "failed": 2}
     for name, number in (counts | {"written": 21, "quarantined": 3}).items():
         expect(page.locator(f"#count-{name} b")).to_have_text(str(number))

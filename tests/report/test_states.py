@@ -93,7 +93,7 @@ def test_an_offered_retry_works_from_any_folder(page, make, bare):
     of_group = offered(page.locator("dialog"))
     open_report(page, report, f"#id={event['id']}")
     of_event = offered(page.locator("dialog"))
-    assert [words[2] for _, words in of_event + of_group] == ["export", "reduce", "retry", "retry"]
+    assert [words[2] for _, words in of_event + of_group] == ["reduce", "export", "retry", "retry"]
     assert len({folder for folder, _ in of_event + of_group}) == 1
     folder, words = of_event[-1]
     assert toys.command(folder, *words[1:])[0] == 0
@@ -110,6 +110,14 @@ def test_a_held_files_event_is_offered_a_run_and_not_a_retry_that_does_nothing(p
     show(page, toy, f"#group={event['signature']}")
     expect(page.locator("dialog")).to_contain_text("held")
     assert offered(page.locator("dialog")) == []
+
+
+def test_an_event_of_a_deleted_output_is_offered_a_run_too(page, make):
+    toy = make(lossy="TTPTT")
+    (event,) = toy.run().quarantined
+    toy.output("lossy").unlink()
+    show(page, toy, f"#id={event['id']}")
+    assert offered(page.locator("dialog"))[-1][1] == ["snakemake", "--config", "only=lossy"]
 
 
 def test_changed_settings_are_offered_a_redo_and_a_changed_input_no_export(page, make):

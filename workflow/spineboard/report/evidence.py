@@ -64,11 +64,12 @@ class Evidence:
             read = first["written"] + len(first["dropped"]) + len(first["quarantined"])
             on_the_way = max(0, read - file.written - file.dropped - file.quarantined)
         self.on_the_way += on_the_way
-        item = _pick(vars(file), "name", "state", "stage", "why", "stale", "archived", "written")
+        item = _pick(vars(file), "name", "state", "stage", "stale", "archived", "written")
         item |= {
             "dropped": file.dropped,
             "on_the_way": on_the_way,
             "troubled": troubled,
+            "why": file.why and self._short(file.why),
             "source": within(file.source, self._base),
             "source_gone": not chain[0].facts.source_stamp,
             "stages": [
@@ -88,6 +89,9 @@ class Evidence:
         """List an input that is never run."""
         item = {"name": file.name, "state": "excluded", "source": within(file.path, self._base)}
         self.files.append(item | {"stages": [], "written": 0, "dropped": 0, "on_the_way": 0})
+
+    def _short(self, message: str) -> str:
+        return message.replace(f"{self._base}/", "")
 
     def _tally(self, account: Account, made: Summary) -> None:
         stage = self.stages[made["stage"]]
@@ -152,7 +156,7 @@ class Evidence:
             return {}
         log = f"{standing.place.state}/{last['log']}"
         return {
-            "headline": why.headline,
+            "headline": self._short(why.headline),
             "node": last["node"],
             "log": within(log, self._base) if last["log"] and os.path.isfile(log) else None,
             "failure": self._place(stopped["failure"]) if stopped and stopped["failure"] else None,
@@ -183,9 +187,9 @@ class Evidence:
 
     def _open_row(self, row: Event | Crash, account: Account) -> tuple[Item, list[int]]:
         """Describe a crash that can still be looked into, and return its guilty hits too."""
-        standing = next(each for each in account.found.chain if each.place.state == row.state)
-        item = self._row(row) | {"offers": self.offers.of_row(row, account.found, standing)}
-        if reduced := reductions.load(vars(row)):
+        reduced = reductions.load(vars(row))
+        item = self._row(row) | {"offers": self.offers.of_row(row, account.found, reduced)}
+        if reduced:
             told = {"hits_after": reduced["hits_after"], "lines": views.reduction(reduced)}
             return item | {"reduced": told}, reduced["hits"]
         return item, []

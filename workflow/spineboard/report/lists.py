@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from spineboard.campaign.commands import Commands
 from spineboard.campaign.status.advice import advise
 from spineboard.campaign.status.causes import stale_causes
 from spineboard.campaign.subject import Subject
@@ -24,14 +23,14 @@ def of(subject: Subject, overview: Overview, evidence: Evidence) -> Item:
         "events": evidence.events,
         "folded": evidence.folded_back,
         "crashes": evidence.crashes,
-        "causes": _causes(subject, overview, evidence),
+        "causes": _causes(overview, evidence),
         "nodes": _nodes(overview, evidence),
     }
 
 
-def _causes(subject: Subject, overview: Overview, evidence: Evidence) -> list[Item]:
+def _causes(overview: Overview, evidence: Evidence) -> list[Item]:
     stale = stale_causes(overview.status["stale"])
-    advise(stale, Commands(subject, anywhere=True), overview.status["controller"])
+    advise(stale, evidence.offers.commands, overview.status["controller"])
     # Outside a campaign, one name may stand for several outputs.
     unfinished = defaultdict(list)
     for at, file in enumerate(evidence.files):

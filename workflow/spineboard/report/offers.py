@@ -7,10 +7,10 @@ from spineboard.campaign.assess import Assessment
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
 from spineboard.core.errors import InputError
+from spineboard.quarantine.advice import steps
+from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.requests import can_retry
 from spineboard.quarantine.retry import check_source
-from spineboard.stage.base import Stage
-from spineboard.supervisor.standing import Standing
 
 
 class Offer(TypedDict):
@@ -21,40 +21,32 @@ class Offer(TypedDict):
 
 
 class Offers:
+    """The steps of `status` and of `quarantine show`, each with its command apart."""
+
     def __init__(self, subject: Subject) -> None:
-        self._kinds, self._commands = subject.kinds, Commands(subject, anywhere=True)
+        self._subject, self.commands = subject, Commands(subject, anywhere=True)
         # For each signature, the retry of all its events, if that would run any.
         self.retries: dict[str, str] = {}
 
-    def _quarantine(self, text: str, *words: str) -> Offer:
-        return Offer(text=text, command=self._commands.spineboard("quarantine", *words))
-
-    def of_row(self, row: Event | Crash, found: Assessment, standing: Standing) -> list[Offer]:
+    def of_row(
+        self, row: Event | Crash, found: Assessment, reduced: Reduction | None
+    ) -> list[Offer]:
         """Return what an expert can do with a quarantined event or a recovered crash."""
+        standing = next(each for each in found.chain if each.place.state == row.state)
         try:
             check_source(standing)
         except InputError as error:
             return [Offer(text=f"It cannot be run again as it is: {error}", command=None)]
-        offers = [
-            self._quarantine("Reproduce it in a folder of its own:", "export", row.id, row.id)
-        ]
-        if self._kinds[row.stage].specimen is not Stage.specimen:
-            text = "Cut it down to the hits that matter:"
-            offers.append(self._quarantine(text, "reduce", row.id, f"{row.id}-reduced"))
-        if isinstance(row, Crash):
-            return offers
-        if not can_retry(found, standing):
-            text = "Its file is unfinished. After a fix, run that again, which tries the event too"
-            if not self._commands.is_campaign:
-                return [*offers, Offer(text=f"{text}.", command=None)]
-            return [
-                *offers,
-                Offer(text=f"{text}:", command=self._commands.snakemake(only=row.file)),
-            ]
-        if row.signature not in self.retries:
+        # A product that has since been deleted has nothing to fold an event into.
+        finished = can_retry(found, standing)
+        today = vars(row) | {"file_status": "complete" if finished else "interrupted"}
+        if finished and isinstance(row, Event) and row.signature not in self.retries:
             words = "quarantine", "retry", "--signature", row.signature
-            self.retries[row.signature] = self._commands.spineboard(*words)
-        return [*offers, self._quarantine("After a fix, fold it back:", "retry", row.id)]
+            self.retries[row.signature] = self.commands.spineboard(*words)
+        return [
+            Offer(text=f"{text}:", command=command)
+            for text, command in steps(self._subject, self.commands, today, reduced)
+        ]
 
     def of_advice(self, advice: str, command: str | None) -> list[Offer]:
         """Turn an instruction of `status` into steps. `command` is the one that it may end with."""
@@ -64,9 +56,10 @@ class Offers:
             if not advice.endswith(", then "):
                 return [Offer(text=_sentence(advice or "run", ":"), command=command)]
             advice, last = advice.removesuffix(", then "), [Offer(text="Then:", command=command)]
-        before, opening, rest = advice.partition(f"`{self._commands.lead}spineboard ")
+        before, opening, rest = advice.partition(f"`{self.commands.lead}spineboard ")
         if not opening:
-            return [Offer(text=_sentence(advice, "."), command=None), *last]
+            text = _sentence(advice, ", then:" if last else ".")
+            return [Offer(text=text, command=command if last else None)]
         words, _, after = rest.rpartition("`")
         text = f"{before}this command{after}" if before else "run"
         return [Offer(text=_sentence(text, ":"), command=opening[1:] + words), *last]

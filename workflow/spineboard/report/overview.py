@@ -1,5 +1,6 @@
 """What an operator reads first: the state line, the next step, and the counts behind them."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,15 @@ class Overview:
     @property
     def finished(self) -> int:
         return self.files["complete"] + self.files["with_losses"]
+
+    def heading(self) -> tuple[str, str]:
+        """Return the state line. Why a campaign stopped is cut short, and the rest returned too."""
+        if self.status["state"] != "stopped":
+            return self.verdict().text, ""
+        because = self.status["stopped_because"] or ""
+        lead = re.split(r": | \(|\. |\n", because, maxsplit=1)[0]
+        rest = because.removeprefix(lead).lstrip(":. \n")
+        return f"Stopped: {lead.rstrip('.')}", re.sub(r"(?s)^\((.*)\)$", r"\1", rest)
 
     def verdict(self) -> Headline:
         """Return the state line, in the colour of its worst news."""

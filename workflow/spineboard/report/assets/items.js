@@ -105,12 +105,11 @@ function causeFacts({ files, offers }) {
   const nodes = [...Map.groupBy(files.filter((file) => file.node), (file) => file.node)].sort((a, b) => b[1].length - a[1].length);
   const node = ([name, own]) => el("span", nodeLink(name), ` (${number(own.length)})`);
   const logged = files.find((file) => file.log);
-  return facts({
+  return [facts({
     [files.length > 1 ? "Files" : "File"]: fileLinks(files),
     Nodes: nodes.length > 0 && list("span.names", nodes, node, 6),
     [files.length > 1 ? "One log" : "Log"]: logged && el("code", fullPath(logged.log)),
-    Next: el("div.stack.tight", offers.map(offer)),
-  });
+  }), offers.map(offer)];
 }
 
 const causeHeadline = ({ files: [first], cause, headline }) => (cause !== "stale" && first.headline) || first.why || headline;
