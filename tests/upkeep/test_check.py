@@ -37,6 +37,7 @@ def both(**settings):
     return {"flow2supera": settings, "spine": settings}
 
 
+ADDED = {"inputs": {"reco": "infer", "flow": "absent/{name}"}, "output": "{name}.caf"}
 MISTAKES = {
     "flow2supera and spine: /no/shifter is not installed": both(
         container={"runtime": "shifter", "image": "x", "program": "/no/shifter"}
@@ -65,6 +66,11 @@ MISTAKES = {
     "the config fsd_dta is neither": {"flow2supera": {"config": "fsd_dta"}},
     "the config no.yaml does not exist": {"spine": {"config": "no.yaml"}},
     "the config fsd_sim is for simulation": {"flow2supera": {"config": "fsd_sim"}},
+    "Mend `notify.command`": {"notify": {"command": "./tell.sh now"}},
+    "mend `stages.caf.inputs.flow`": {"stages": {"caf": ADDED | {"command": "true"}}},
+    "stages.caf: the command `no-caf`": {
+        "stages": {"caf": ADDED | {"inputs": {"reco": "infer"}, "command": "no-caf {output}"}}
+    },
     "no input matches": {"inputs": ["flow/*.h5"]},
     "nowhere does not exist": {"inputs": ["nowhere"]},
     "log folders cannot be written": both(log="../spine.yaml/{name}.log"),
@@ -242,3 +248,23 @@ def test_a_failed_trial_names_its_log(folder):
     [log] = folder.path.rglob("convert.log")
     assert str(log) in said and "segmentation violation" in log.read_text()
     assert "Give 1 or more" in folder.command("check", "--try", 0, status=2)
+
+
+def test_an_exclusion_that_matches_nothing_is_noted(folder):
+    folder.configure(exclude=["b", "night/*"])
+    notes = [line for line in folder.command("check").splitlines() if "`exclude`" in line]
+    assert notes == ["note: `exclude` has 'night/*', which matches no input."]
+
+
+@pytest.mark.parametrize(("error", "unsupported"), [("OSError", False), ("TypeError", True)])
+def test_a_release_is_unsupported_only_if_its_interface_differs(folder, error, unsupported):
+    launcher = folder.path / "launcher.py"
+    launcher.write_text(
+        "import h5py, runpy\n"
+        f"def fail(*_, **__): raise {error}('no luck')\n"
+        "h5py.File = fail\n"
+        "runpy.run_module('spineboard_demo.launcher', run_name='__main__')\n"
+    )
+    folder.configure(spine={"command": shlex.join([sys.executable, str(launcher)])})
+    (problem,) = problems(folder)
+    assert "no luck" in problem and ("is not supported" in problem) == unsupported

@@ -2,13 +2,15 @@
 
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from kit import campaign as kit
-from kit import commands, graph, toy
+from kit import commands, graph
 from kit.agreement import agreed
 from kit.cluster import OnSlurm, slurm
 from kit.faults import ONE_THREAD
@@ -95,10 +97,13 @@ def test_resources_come_from_the_like_stage_then_the_block_then_the_profile(fold
     assert {"qos=preempt", "gpu=4", "runtime=120", "constraint=gpu&hbm80g"} < found["pandora"]
 
 
+@pytest.mark.extended
 @pytest.mark.needs_slurm
 @pytest.mark.xdist_group("slurm")
 def test_the_examples_on_slurm_and_a_retry_under_the_profile(folder, tmp_path):
     kit.edit(folder, flow2supera={"parallel": 2}, spine={"parallel": 1})
+    profile = folder / "nersc/profile.yaml"
+    profile.write_text(profile.read_text().replace("status-checks: 30", "status-checks: 1"))
     campaign = OnSlurm(folder, tmp_path / "controller.log", dict(os.environ))
     try:
         campaign.start()
@@ -115,8 +120,7 @@ def test_the_examples_on_slurm_and_a_retry_under_the_profile(folder, tmp_path):
     }
     assert asked == {"pandora": {"regular|256|02:00:00"}, "caf": {"shared|16|01:00:00"}}
     (folder / "mended").touch()
-    profile = folder / "nersc/profile.yaml"
-    profile.write_text(profile.read_text().replace("status-checks: 30", "status-checks: 1"))
-    toy.ToyCampaign(folder).command("quarantine", "retry", "--all", "--profile", "nersc")
+    retry = [sys.executable, "-m", "spineboard", "quarantine", "retry", "--all", "--profile=nersc"]
+    assert b"b.CAF.root" in subprocess.check_output(retry, cwd=folder)
     account = agreed(folder)
     assert (account.code, account.quarantined) == (0, [])

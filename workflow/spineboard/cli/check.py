@@ -14,6 +14,7 @@ Exit status: 0 no problems; 2 something must be mended; 3 or 75 the trial failed
 
 import argparse
 
+from spineboard.cli._progress import Progress
 from spineboard.core.errors import SetupError
 
 
@@ -23,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="trial",
         type=int,
         metavar="N",
-        help="then run one input's first N events through every stage, in a scratch folder, "
-        "and estimate the time, memory and node-hours "
+        help="then run one input's first N events through flow2supera and SPINE, in a scratch "
+        "folder, and estimate the time, memory and node-hours "
         "(on a converted file, older versions of SPINE take N batches)",
     )
 
@@ -36,14 +37,18 @@ def run(args: argparse.Namespace) -> int:
     if args.trial is not None and args.trial < 1:
         raise SetupError(f"--try {args.trial} would run nothing. Give 1 or more events.")
     campaign = Campaign.load()
-    findings = check.check(campaign)
+    with Progress("Starting the tools", "stages") as progress:
+        findings = check.check(campaign, progress.update)
     print(check.render(findings), flush=True)
     if findings.problems:
         return SetupError.exit_status
     start = next((stage for stage, paths in findings.samples.items() if paths), None)
     if args.trial and start:
-        for line in check_trial.try_events(campaign, findings, start, args.trial):
-            print(line, flush=True)
+        with Progress("Trying", "stages") as progress:
+            trial = check_trial.try_events(campaign, findings, start, args.trial, progress.update)
+            for line in trial:
+                progress.clear()
+                print(line, flush=True)
     elif args.trial:
         print("Nothing to try: no input with events is waiting.")
     return 0

@@ -9,6 +9,7 @@ working. A file that is unfinished, or has a quarantined event, keeps everything
 import argparse
 
 from spineboard.campaign.layout import Campaign
+from spineboard.cli._progress import Progress
 from spineboard.core import words
 from spineboard.upkeep.clean import clean
 
@@ -17,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--intermediates",
         action="store_true",
-        help="also delete their LArCV files, unless adopted or their flow file is gone",
+        help="also delete their LArCV files, unless adopted, read by an added stage, or their flow "
+        "file is gone",
     )
     parser.add_argument("-n", "--dry-run", action="store_true", help="only list what would go")
 
 
 def run(args: argparse.Namespace) -> int:
-    done = clean(Campaign.load(), args.intermediates, args.dry_run)
+    with Progress("Cleaning", "files") as progress:
+        done = clean(Campaign.load(), args.intermediates, args.dry_run, progress.update)
     if args.dry_run:
         for path in done.paths:
             print(path)

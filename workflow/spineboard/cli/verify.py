@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    verdicts, unfinished = [], 0
+    verdicts, unfinished, subject = [], 0, _state.subject(args)
     with (
         Progress("Verifying", "files") as progress,
-        contextlib.closing(verify.verdicts(_state.subject(args), progress.update)) as found,
+        contextlib.closing(verify.verdicts(subject, progress.update)) as found,
     ):
         for verdict in found:
             verdicts.append(verdict)
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
                 print(*verify.describe(verdict), sep="\n", flush=True)
     if not verdicts:
         raise SetupError("no file matches `inputs`. Check the config.")
-    print(verify.conclude(verdicts))
+    print(verify.conclude(verdicts, subject))
     if any(verdict.problems for verdict in verdicts):
         return FileError.exit_status
     return TryAgain.exit_status if unfinished else 0

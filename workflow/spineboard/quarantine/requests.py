@@ -11,6 +11,8 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
@@ -124,9 +126,12 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
             if row["stage"] in standing:
                 events.append({key: row[key] for key in _KEPT})
             elif row["id"] not in unfinished:
+                again = f"the campaign, or the `{row['stage']}` command, again"
+                if isinstance(subject, Campaign):
+                    again = f"`{Commands(subject).snakemake(only=found.name)}`"
                 notes.append(
-                    f"{row['id']}: {row['output']} is not finished. Run the campaign, or the "
-                    f"`{row['stage']}` command, again: that tries a held file's events too."
+                    f"{row['id']}: {row['output']} is not finished. Run {again}: that tries a "
+                    "held file's events too."
                 )
         if ids:
             done = {row["id"] for row in chosen(past)} - {row["id"] for row in rows}

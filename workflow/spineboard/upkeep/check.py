@@ -1,8 +1,10 @@
 """Find what would stop a campaign, before anything is queued. It changes nothing."""
 
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import shlex
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from spineboard.campaign import sidecar
@@ -20,6 +22,7 @@ from spineboard.upkeep.check_state import Findings, check_changes, plan
 
 # Only this many inputs are opened, spread over those that are left to do.
 SAMPLE = 10
+_LOOK_SECONDS = 0.25
 _FORMATS = {"flow": "flow files", "larcv": "LArCV files", "spine": "SPINE's HDF5 files"}
 
 
@@ -129,10 +132,27 @@ def _once_each(campaign: Campaign, probes: dict[str, Probe]) -> Iterator[str]:
     return (f"{' and '.join(names)}: {problem}" for problem, names in blocks.items())
 
 
-def check(campaign: Campaign) -> Findings:
-    """Return one message for each thing to mend, and how much there is to do."""
+def _of_the_config(campaign: Campaign, findings: Findings) -> None:
+    findings.notes += [
+        f"`exclude` has '{text}', which matches no input." for text in campaign.exclusions.unused
+    ]
+    if notify := campaign.config.notify:
+        program = shlex.split(notify.command)[0]
+        if not shutil.which(campaign.folder / program if "/" in program else program):
+            findings.problems.append(
+                f"the command `{program}` cannot be found or run. Mend `notify.command`."
+            )
+
+
+def check(campaign: Campaign, progress: Callable[[int, int], None] = lambda *_: None) -> Findings:
+    """Return one message for each thing to mend, and how much there is to do.
+
+    `progress` is told how many of the stages' tools have answered, and of how many.
+    """
     findings = Findings()
     tasks = plan(campaign, findings)
+    if findings.left:
+        _of_the_config(campaign, findings)
     findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
     stages = {name: campaign.stage(name) for name in campaign.stages}
     first, samples = campaign.stages[0], findings.samples
@@ -150,7 +170,10 @@ def check(campaign: Campaign) -> Findings:
         return stages[name].probe(visible, next(iter(samples[name]), None))
 
     with ThreadPoolExecutor() as pool:
-        probes = dict(zip(stages, pool.map(ask, stages), strict=True))
+        asked = {name: pool.submit(ask, name) for name in stages}
+        while (answers := wait(asked.values(), _LOOK_SECONDS)).not_done:
+            progress(len(answers.done), len(asked))
+    probes = {name: answer.result() for name, answer in asked.items()}
     findings.problems += _once_each(campaign, probes)
     for name, probe in probes.items():
         gets = stages[before[name]].writes if name in before else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard.campaign import backlog, consent
+from spineboard.campaign.assess import look
 from spineboard.campaign.backlog import Backlog
 from spineboard.campaign.layout import Campaign
 from spineboard.core.errors import SetupError
@@ -37,11 +38,11 @@ def plan(campaign: Campaign, findings: Findings) -> dict[str, list[Task]]:
             f"no input matches {', '.join(campaign.config.inputs)}. Mend `inputs`."
         )
     stale = {name for names in left.stale.values() for name in names}
-    lacking = [file for file in left.held if file.name not in stale]
-    return {
-        stage: [campaign.task(file, stage) for file in dict.fromkeys(files + lacking)]
-        for stage, files in left.work.items()
-    }
+    work = {stage: dict.fromkeys(files) for stage, files in left.work.items()}
+    for file in (file for file in left.held if file.name not in stale):
+        for each in look(campaign, file, {}).needed():
+            work[each.place.stage][file] = None
+    return {stage: [campaign.task(file, stage) for file in files] for stage, files in work.items()}
 
 
 def check_changes(campaign: Campaign, probes: dict[str, Probe], findings: Findings) -> None:

@@ -1,15 +1,17 @@
-"""Run a few events through every stage, away from the campaign's outputs and state."""
+"""Run a few events through the built-in stages, away from the campaign's outputs and state."""
 
 import contextlib
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tabulate import tabulate
 
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
+from spineboard.campaign.prices import GPUS_PER_NODE, PREEMPT_HOURS
 from spineboard.core import task, words
 from spineboard.core.errors import SpineboardError
 from spineboard.formats import events
@@ -17,7 +19,7 @@ from spineboard.jobs import slots
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
-from spineboard.upkeep.charges import GPUS_PER_NODE, PREEMPT_HOURS, Load
+from spineboard.upkeep.charges import Load
 from spineboard.upkeep.check_state import Findings
 from spineboard.upkeep.trial_cost import Cost, TimedSeat, time_and_memory
 
@@ -90,7 +92,13 @@ def _per_gpu(stage: Stage, cost: Cost) -> int | None:
     return cost.per_gpu if stage.per_gpu == "auto" else stage.per_gpu
 
 
-def try_events(campaign: Campaign, findings: Findings, start: str, number: int) -> Iterator[str]:
+def try_events(
+    campaign: Campaign,
+    findings: Findings,
+    start: str,
+    number: int,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> Iterator[str]:
     """Yield a line for each step, and raise unless a file's first events get through.
 
     The file is a sample of the stage `start`. The scratch folder stays if they do not.
@@ -102,7 +110,9 @@ def try_events(campaign: Campaign, findings: Findings, start: str, number: int) 
     number = min(number, length := events.count(source))
     yield "The trial's outputs, and any event that it quarantines, stay out of the campaign."
     yield f"Trying {number:,} of the {words.count(length, 'event')} in {source}"
-    for name in campaign.line[campaign.line.index(start) :]:
+    names = campaign.line[campaign.line.index(start) :]
+    for done, name in enumerate(names):
+        progress(done, len(names))
         stage = campaign.stage(name)
         stage.root = scratch
         if name == start:
@@ -119,8 +129,9 @@ def try_events(campaign: Campaign, findings: Findings, start: str, number: int) 
             loads[name] = Load(findings.to_do[name], per_file, cost, _per_gpu(stage, cost))
         # The next stage gets only the events that this one keeps.
         per_file, number = per_file * min(1, written / max(1, number)), written
+    one_file = Commands(campaign).snakemake(only=campaign.files()[0].name)
     if others := campaign.stages[len(campaign.line) :]:
-        yield f"A trial leaves out {', '.join(others)}. Run one file with `--config only=NAME`."
+        yield f"A trial leaves out {', '.join(others)}. To run one file: {one_file}"
     if loads:
         yield from _forecast(loads)
     shutil.rmtree(scratch)

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -86,13 +86,19 @@ def _remove(campaign: Campaign, found: Assessment, paths: list[Path]) -> bool:
     return True
 
 
-def clean(campaign: Campaign, intermediates: bool = False, dry_run: bool = False) -> Cleaned:
+def clean(
+    campaign: Campaign,
+    intermediates: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> Cleaned:
     """Leave each finished file its summaries and the logs of its crashes.
 
     A file with a quarantined event at any stage keeps everything, for a retry or an export.
     """
-    done = Cleaned()
-    for found in assessments(campaign):
+    done, total = Cleaned(), len(campaign.files()) + len(campaign.archived())
+    for seen, found in enumerate(assessments(campaign)):
+        progress(seen, total)
         if found.stale:
             done.changed += 1
         elif not found.finished:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.assess import Assessment, look, look_at_archived
+from spineboard.campaign.commands import Commands
+from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError
@@ -252,7 +254,7 @@ def describe(verdict: Verdict) -> list[str]:
     return [f"{verdict.name}: {text}" for text in verdict.problems + unfinished]
 
 
-def conclude(found: list[Verdict]) -> str:
+def conclude(found: list[Verdict], subject: Subject | None = None) -> str:
     """Return the closing lines: the sum over the sound files, and how many others there are."""
     sound = [verdict for verdict in found if not describe(verdict)]
     written = sum(verdict.written for verdict in sound)
@@ -272,7 +274,8 @@ def conclude(found: list[Verdict]) -> str:
     if unfinished := sum(bool(verdict.unfinished) for verdict in found):
         lines.append(f"Not finished: {words.count(unfinished, 'file')}.")
     if wrong := sum(bool(verdict.problems) for verdict in found):
-        lines.append(
-            f"Wrong: {words.count(wrong, 'file')}. Delete a wrong output, or redo a stale one."
-        )
+        step = "Delete a wrong output, or redo a stale one."
+        if isinstance(subject, Campaign):
+            step = f"{step[:-1]}: {Commands(subject).snakemake(on_change='redo')}"
+        lines.append(f"Wrong: {words.count(wrong, 'file')}. {step}")
     return "\n".join(lines)

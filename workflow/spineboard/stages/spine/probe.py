@@ -78,6 +78,11 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
         )
     if "unsupported" in facts:
         probe.problems.append(facts["unsupported"])
+    if "untried" in facts:
+        probe.problems.append(
+            f"SPINE could not be tried on an empty event ({facts['untried']}). Mend that, or the "
+            "set-up, and check again."
+        )
     if "refused" in facts:
         probe.problems.append(f"{config} cannot be run in pieces: {facts['refused']}")
     if not probe.problems:

@@ -86,8 +86,11 @@ def _describe(cfg: dict[str, Any]) -> None:
             facts.update(_needs(user, facts["reader"]))
     except settings.Refused as refusal:
         facts["refused"] = str(refusal)
-    if refusal_of_release := releases.refusal():
-        facts["unsupported"] = refusal_of_release
+    try:
+        if refusal_of_release := releases.refusal():
+            facts["unsupported"] = refusal_of_release
+    except Exception as error:
+        facts["untried"] = f"{type(error).__name__}: {error}"
     print(f"\nspineboard-check {json.dumps(facts)}", flush=True)
     os._exit(0)
 

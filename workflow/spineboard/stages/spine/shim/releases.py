@@ -210,6 +210,17 @@ def _rehearse(folder: str) -> None:
     assert written == [1], "the driver does not use the writer that it is given"
 
 
+# Any other error is of the machine or of the installation, and says nothing about the release.
+_OF_ANOTHER_INTERFACE = (
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
+
+
 def lacking(rehearse: bool = True) -> list[str]:
     """Name what the shim needs and this release lacks. It takes no GPU, model or input.
 
@@ -221,7 +232,7 @@ def lacking(rehearse: bool = True) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="spineboard-") as folder:
         try:
             _rehearse(folder)
-        except Exception as error:
+        except _OF_ANOTHER_INTERFACE as error:
             return [f"a driver that runs one entry ({type(error).__name__}: {error})"]
     return []
 
