@@ -9,7 +9,7 @@ import pytest
 
 from spineboard.core.fingerprint import fingerprint
 from spineboard.report import pictures
-from spineboard.report.picture import BAD_CHARGE, FAR, reduce
+from spineboard.report.picture import BAD_CHARGE, FAR, GUILTY, reduce
 from spineboard.report.pictures import Budget, Request
 from spineboard_demo.flow_file import HITS, write_flow
 
@@ -30,7 +30,7 @@ def test_drawn_hits_lie_where_the_event_has_them():
     picture = reduce(hits, 500)
     drawn = picture["low"] + points(picture)[:, :3] / 255 * picture["span"]
     assert np.abs(drawn - hits[:, :3]).max() <= picture["span"] / 510 * 1.001
-    assert points(picture)[hits[:, 3].argmax(), 3] == BAD_CHARGE - 1
+    assert points(picture)[hits[:, 3].argmax(), 3] == GUILTY - 1
 
 
 def test_a_far_hit_is_marked_and_does_not_shrink_the_rest():
@@ -117,3 +117,14 @@ def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
 def test_nothing_is_read_when_the_time_is_up(events):
     requests = [Request("unread.root", None, 0)] * events
     assert pictures.fetch(requests, Budget(0)) == [pictures.OUT_OF_TIME] * events
+
+
+def test_guilty_hits_are_marked_even_when_few_are_drawn_and_listed_even_with_no_position():
+    hits = np.random.default_rng(0).uniform(0, 100, (1000, 4))
+    hits[3, 0], hits[701] = np.nan, (0, 100, 0, np.inf)
+    picture = reduce(hits, 20, guilty=[3, 701, 777])
+    assert [row[0] for row in picture["guilty"]] == ["3", "701", "777"]
+    assert picture["guilty"][0][1] == "nan" and picture["guilty"][1][1:] == ["0", "100", "0", "inf"]
+    marked = points(picture)[points(picture)[:, 3] == GUILTY, :3]
+    places = picture["low"] + marked / 255 * picture["span"]
+    assert np.allclose(places, hits[[701, 777], :3], atol=0.5)

@@ -14,7 +14,7 @@ from kit.commands import BOTH, Chain, write_hits
 from report import scenes
 from report.chromium import open_report
 from report.scenes import show
-from spineboard import open_campaign
+from spineboard import SpineboardError, open_campaign
 from spineboard.campaign import runs
 from spineboard.campaign.status.text import hours
 
@@ -228,6 +228,9 @@ def test_added_stages_have_their_rows_and_an_untraced_event_is_called_so(page, t
     page.keyboard.press("Enter")
     expect(page.locator("dialog .stage").last).not_to_contain_text("written")
     page.locator("dialog .tile").click()
+    expect(page.locator("dialog")).to_contain_text("No picture: only its stage's own tool")
+    with pytest.raises(SpineboardError, match="only its own tool can read"):
+        open_campaign(chain.path).hits(event["id"])
     expect(page.locator("dialog .tag.loss").last).to_have_text("untraced")
     commands = offered(page.locator("dialog"))
     assert "reduce" not in [words[2] for _, words in commands]

@@ -118,6 +118,12 @@ class Campaign:
         """
         subject = self.subject(inputs_may_be_gone=True)
         row = _typed(listing.find(subject, id))
+        # Even in a file that we can read, such a stage may count its entries in its own way.
+        if not subject.kinds[row.stage].reads:
+            raise SetupError(
+                f"{row.id} is of the stage {row.stage}, whose entries only its own tool can read. "
+                f"Open {row.source} with that."
+            )
         if entry is None:
             if isinstance(row, Crash):
                 raise SetupError(

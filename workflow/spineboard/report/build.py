@@ -16,6 +16,7 @@ from spineboard.report.picture import Picture
 
 # What the page's frame, each picture and each drawn hit take of it at most, once packed.
 _FRAME_BYTES, _PICTURE_BYTES, _HIT_BYTES = 100_000, 100, 5.6
+_OWN_ENTRIES = "only its stage's own tool can read its entries"
 
 
 def write(output: Path, subject: Subject, budget: pictures.Budget) -> page.Report:
@@ -47,7 +48,7 @@ def _pictures(evidence: Evidence, budget: pictures.Budget) -> list[Picture | str
         signature = evidence.failures[event["failure"]]["signature"]
         turns.append(0 if "reduced" in event else seen[signature])
         seen[signature] += 1
-    order = sorted(range(len(turns)), key=turns.__getitem__)
+    order = sorted(evidence.requests, key=turns.__getitem__)
     answers = pictures.fetch([evidence.requests[at] for at in order], budget)
     by_place = dict(zip(order, answers, strict=True))
-    return [by_place[at] for at in range(len(order))]
+    return [by_place.get(at, _OWN_ENTRIES) for at in range(len(turns))]

@@ -38,13 +38,14 @@ class Evidence:
 
     def __init__(self, subject: Subject) -> None:
         self.offers, self._base = Offers(subject), str(subject.folder)
+        self._kinds = subject.kinds
         self.failures: list[Item] = []
         self.files: list[Item] = []
         self.events: list[Item] = []
         self.folded_back: list[Item] = []
         self.crashes: list[Item] = []
-        # One for each of `events`.
-        self.requests: list[Request] = []
+        # For each of `events` that can be drawn, by its place.
+        self.requests: dict[int, Request] = {}
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in subject.stages}
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
@@ -165,10 +166,12 @@ class Evidence:
     def _add_rows(self, account: Account) -> None:
         for event in account.quarantined:
             item, guilty = self._open_row(event, account)
-            self.events.append(item | _about_event(event))
             self.nodes[event.node]["lost"] += 1
             fingerprint = account.summaries[Path(event.state)]["source_fingerprint"]
-            self.requests.append(Request(event.source, fingerprint, event.entry, guilty))
+            if self._kinds[event.stage].reads:
+                request = Request(event.source, fingerprint, event.entry, guilty)
+                self.requests[len(self.events)] = request
+            self.events.append(item | _about_event(event))
         for event in account.folded_back:
             self.folded_back.append(self._row(event) | _about_event(event))
         for crash in account.recovered:

@@ -1,6 +1,7 @@
 """Put a report into HTML. The overview is markup, and the lists are data for the page's script."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import json
@@ -42,18 +43,7 @@ def render(report: Report, lists: str) -> str:
     """Return the whole page. `lists` is packed."""
     subject = report.subject
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {
-        "number": "{:,}".format,
-        "count": words.count,
-        "duration": words.duration,
-        "hours": status_text.hours,
-        "job": status_text.describe_job,
-        "median": sizes.median,
-        "share": _share,
-        "short": _short,
-    }
-    text = environment.from_string(_asset("page.html")).render(
+    text = _template().render(
         **report._asdict(),
         inputs=subject.config.inputs if isinstance(subject, Campaign) else None,
         waste=status_text.WASTE,
@@ -67,6 +57,22 @@ def render(report: Report, lists: str) -> str:
     )
     # A folder's name need not be UTF-8.
     return text.encode(errors="replace").decode()
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {
+        "number": "{:,}".format,
+        "count": words.count,
+        "duration": words.duration,
+        "hours": status_text.hours,
+        "job": status_text.describe_job,
+        "median": sizes.median,
+        "share": _share,
+        "short": _short,
+    }
+    return environment.from_string(_asset("page.html"))
 
 
 def _asset(name: str) -> str:

@@ -59,7 +59,7 @@ function resolve(lists, pictures) {
   };
   const urgency = (file) =>
     [file.state === "failed", file.stale, file.events.length, file.troubled, file.state === "running", true].findIndex(Boolean);
-  data.files = files.toSorted((a, b) => urgency(a) - urgency(b));
+  data.files = Object.values(Object.groupBy(files, urgency)).flat();
 }
 
 // A trace is one sign of a failure: an attempt, an event, a recovered crash or a stopped file.
