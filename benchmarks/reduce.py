@@ -1,9 +1,8 @@
 """How many trials `quarantine reduce` needs for an event of 10,000 hits. The tool is simulated.
 
-    python benchmarks/reduce.py [--every]
+    python benchmarks/reduce.py
 
-Guilty hits are placed at random, in each of five layouts of clusters. With --every, a single hit
-takes each of the 10,000 places instead, which takes some minutes.
+Guilty hits take 200 seeded places, in each of five layouts of clusters.
 """
 
 import statistics
@@ -47,8 +46,7 @@ def at_random(guilty: int) -> list[list[int]]:
 
 
 if __name__ == "__main__":
-    measure("one hit", [[hit] for hit in range(HITS)] if "--every" in sys.argv else at_random(1))
+    measure("one hit", at_random(1))
     measure("two hits", at_random(2))
-    measure("five hits", at_random(5))
     for chance in (0.9, 0.5):
         measure(f"one hit that crashes {chance:.0%} of the time", at_random(1), chance)

@@ -137,7 +137,7 @@ class Search:
             rate = (tally.crashes - 1) / tally.runs
             needed = math.ceil(math.log(_MISS) / math.log(1 - rate))
             if needed > self.repeats:
-                self.repeats = needed
+                self.repeats, self._patience = needed, max(self._patience, _BELIEVED * needed)
                 raise _StartAgain
 
     def _narrow(self, groups: list[Hits]) -> None:
@@ -178,5 +178,5 @@ class Search:
         """Bisection takes for granted that more hits crash no less. This takes nothing so."""
         best = self._crashed[-1]
         for at in range(len(best)):
-            if self._crashes(np.delete(best, at), self.repeats + 1):
+            if self._crashes(np.delete(best, at), 2 * self.repeats):
                 raise _StartAgain
