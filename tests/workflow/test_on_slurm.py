@@ -14,6 +14,8 @@ from spineboard import cli
 
 pytestmark = [pytest.mark.needs_slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
+WHOLE_DEMO = 12
+
 
 class Cluster(OnSlurm):
     """The demo campaign, with a plan of faults."""
@@ -23,6 +25,8 @@ class Cluster(OnSlurm):
         folder = tmp_path / 'it\'s "$é" [1] {x}'
         super().__init__(folder, tmp_path / "controller.log", self.faults.env)
         assert cli.main(["init", str(self.folder), "--demo", "--files", str(files)]) == 0
+        if files < WHOLE_DEMO:
+            kit.edit(self.folder, stages=None)
 
     def start_and_pause(self):
         """Return the GPU job once SPINE is in the middle of a file, where it waits for the gate."""
@@ -47,8 +51,8 @@ def cluster(tmp_path, request):
     cluster.stop()
 
 
-@pytest.mark.parametrize("cluster", [12], indirect=True)
-def test_the_unedited_demo_finishes_in_two_jobs_on_four_gpus(cluster):
+@pytest.mark.parametrize("cluster", [WHOLE_DEMO], indirect=True)
+def test_the_unedited_demo_finishes_in_three_jobs_on_four_gpus(cluster):
     cluster.start()
     cluster.finishes(quarantined=2)
     assert {start["gpu"] for start in cluster.faults.starts} == {"0", "1", "2", "3"}
@@ -56,11 +60,13 @@ def test_the_unedited_demo_finishes_in_two_jobs_on_four_gpus(cluster):
     assert [slurm("sacct", "-nXP", fields, "-j", job) for job in cluster.jobs()] == [
         "dune|regular|cpu|cpu1|256|02:00:00",
         "dune|regular|gpu|gpu1|128|04:00:00",
+        "dune|shared|cpu|cpu1|4|00:30:00",
     ]
     names = [slurm("sacct", "-nXP", "--format=JobName", "-j", job) for job in cluster.jobs()]
     assert [name.split(".")[:2] for name in names] == [
         ["it_s_1_x_", "convert-0001"],
         ["it_s_1_x_", "infer-0001"],
+        ["it_s_1_x_", "stand_in_caf-0001"],
     ]
     assert "Nothing to be done" in kit.snakemake(cluster.folder, *NERSC)
 
