@@ -9,7 +9,7 @@ from policy import simulation as sim
 from policy.simulation import Faults, Simulation
 from spineboard.config import Recovery
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Batch, Finish, Role, Stop
+from spineboard.policy import Batch, Finish, History, Plan, Role, Stop, decide
 
 SIZES = [100 + 7 * event % 50 for event in range(100)]
 BOTH_STAGES = pytest.mark.parametrize("unit", [Unit.RANGE, Unit.BATCH])
@@ -199,3 +199,17 @@ def test_a_gpu_that_crashes_one_batch_in_five_costs_only_launches(guilty, launch
     files = [settled(faults, seed) for seed in range(400)]
     assert all(lost(simulation) == guilty for simulation in files)
     assert median(simulation.launches for simulation in files) == launches
+
+
+@pytest.mark.parametrize(
+    ("crowded", "exclusive"), [(False, [False] * 2), (True, [False, True, True])]
+)
+def test_a_whole_file_gets_a_second_try_and_then_one_more_if_it_was_crowded(crowded, exclusive):
+    history, plans = History(Unit.FILE), []
+    history.apply({"t": "ready", "total": 1, "batch_size": 1, "workers": 0})
+    while isinstance(decision := decide(history, Recovery()), Plan):
+        plans.append(decision.exclusive)
+        history.apply({"t": "batch", "role": "bulk", "keep": [0], "escort": [], "workers": 0})
+        failure = {"kind": "host_oom", "blame": "workers"}
+        history.apply({"t": "end", "failure": failure, "crowded": crowded and not plans[-1]})
+    assert (plans, decision.blame, history.ledger.quarantined) == (exclusive, "file", set())

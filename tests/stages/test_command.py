@@ -284,3 +284,17 @@ def test_an_archived_file_gets_a_new_stage_only_if_it_has_its_inputs(make):
     chain.change("caf", inputs={"reco": "infer"}, command="./caf.sh {reco} {output}")
     assert chain.run(on_change="redo").code == 0
     assert chain.result("a.CAF.txt").read_text() == sums(chain.output("a"))
+
+
+def test_it_is_not_made_again_unasked_without_an_optional_input_that_it_had(make):
+    optional = {"path": "hits/{name}.txt", "optional": True}
+    chain = make(CAF | {"inputs": {"reco": "infer", "flow": optional}})
+    chain.run()
+    before = chain.result("a.CAF.txt").read_text()
+    (chain.path / "hits/a.txt").unlink()
+    assert chain.account().code == 0
+    chain.output("a").unlink()
+    assert "`flow` is gone" in chain.run().stale["a"]
+    assert chain.result("a.CAF.txt").read_text() == before
+    assert chain.run(on_change="redo").code == 0
+    assert chain.result("a.CAF.txt").read_text() == sums(chain.output("a"))

@@ -82,6 +82,32 @@ class TestCommandOnFiles(TestCommandOnRanges):
     }
 
 
+_IN_PROCESS = """
+from spineboard.stage.added import AddedStage, outputs
+
+class Copy(AddedStage):
+    def run(self, task, plan, attempt):
+        (batch,) = plan.batches
+        self.begin(attempt, batch)
+        made = {key: attempt.folder / f"{attempt.prefix}-{key}" for key in outputs(task)}
+        if "bad" not in (text := task.source.read_text()) or (self.base / "mended").exists():
+            made["output"].write_text(text)
+        return self.finish(task, attempt, batch, made)
+"""
+
+
+class TestAStageThatHasOnlyRun(TestCommandOnRanges):
+    block = {"type": "copy", "inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.txt"}  # noqa: RUF012
+
+    @pytest.fixture(autouse=True)
+    def installed(self, tmp_path, monkeypatch):
+        (info := tmp_path / "site/copy_stage-1.dist-info").mkdir(parents=True)
+        (info / "entry_points.txt").write_text("[spineboard.stages]\ncopy = copy_stage:Copy\n")
+        (info / "METADATA").write_text("Name: copy_stage\nVersion: 1\n")
+        (info.parent / "copy_stage.py").write_text(_IN_PROCESS)
+        monkeypatch.syspath_prepend(info.parent)
+
+
 def python(*words, **options):
     command = [sys.executable, "-m", *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, **options)

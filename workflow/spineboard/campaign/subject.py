@@ -1,15 +1,14 @@
 """What commands work on: a campaign, or the state that single-file commands have left."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.inputs import File
 from spineboard.config import Config, OnChange, StageBlock
-from spineboard.core.task import Task
+from spineboard.core.task import Maker, Task
 from spineboard.core.vocabulary import Unit
 from spineboard.stage.base import Stage
 from spineboard.supervisor.drift import Today
@@ -89,13 +88,26 @@ class Subject(ABC):
         """Describe one file at one stage."""
         places = self.places(file)
         place = next(place for place in places if place.stage == stage)
-        makers: list[Task] = []
-        products = {each.output: each for each in places[: places.index(place)]}
-        # A stage that runs whole files says nothing of the events in its product.
-        if (maker := products.get(place.source)) and maker.unit is not Unit.FILE:
-            before = self.task(file, maker.stage)
-            makers = [before, *before.makers]
+        makers = list(_makers(places[: places.index(place)], place))
         source, output, state = map(Path, (place.source, place.output, place.state))
-        upstream = makers[0].state if makers else None
-        task = Task(place.name, source, output, state, upstream, state)
-        return dataclasses.replace(task, links=place.links, makers=tuple(makers))
+        upstream = Path(makers[0].state) if makers else None
+        traced = [Maker(*map(Path, (m.source, m.output, m.state))) for m in makers if place.links]
+        return Task(
+            place.name,
+            source,
+            output,
+            state,
+            upstream,
+            state,
+            links=place.links,
+            makers=tuple(traced),
+        )
+
+
+def _makers(earlier: Sequence[Place], place: Place) -> Iterator[Place]:
+    """A stage that runs whole files says nothing of the events in its product, so stop there."""
+    for each in reversed(earlier):
+        if each.output == place.source:
+            if each.unit is Unit.FILE:
+                return
+            yield (place := each)

@@ -19,6 +19,14 @@ class Borrowed(NamedTuple):
     entry: int
 
 
+class Maker(NamedTuple):
+    """The same file at an earlier stage."""
+
+    source: Path
+    output: Path
+    state: Path
+
+
 @dataclass(frozen=True)
 class Task:
     """All paths are absolute. `state` is this file's own folder for this stage."""
@@ -39,8 +47,8 @@ class Task:
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
     # What an added stage reads and writes besides `source` and `output`.
     links: Links | None = None
-    # The tasks that made its `source`, that one's `source` and so on, by which events are traced.
-    makers: tuple["Task", ...] = ()
+    # The stages that made its `source`, that one's `source` and so on, by which events are traced.
+    makers: tuple[Maker, ...] = ()
 
     @property
     def sources(self) -> list[Path]:

@@ -97,7 +97,7 @@ def follow_source(state: FileState) -> None:
     seen = state.stamp_of_inputs() or ()
     doubtful = timeline.unchecked and tuple(timeline.unchecked[:2]) != seen[:2]
     then, today = (linked.contents(r.get("inputs", {})) for r in (timeline.source, _inputs(state)))
-    if known == now and then == today and not doubtful:
+    if timeline.source and known == now and then == today and not doubtful:
         return
     old, rows = timeline.source.get("rows"), _flow_rows(state)
     extended = state.upstream and known != now and known in summary.lineage(state.upstream)

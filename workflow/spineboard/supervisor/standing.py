@@ -164,6 +164,10 @@ def _link_changes(facts: Facts, made: Summary, makers: Mapping[str, Summary]) ->
             yield Change(Why.INPUT, f"{what or f'its input {path} has'} changed")
     if facts.torn:
         yield Change(Why.FOLD_BACK, "the publication of its outputs was cut short")
+    # It would be made again unasked, and lose what that input gave it.
+    for each in facts.place.links.inputs if changed else ():
+        if each.optional and then.get(each.key) and not now[each.key]:
+            yield Change(Why.INPUT, f"its input `{each.key}` is gone, and another has changed")
 
 
 def _gone_and_other(each: Input, facts: Facts, then: linked.Inputs, maker: Summary | None) -> bool:

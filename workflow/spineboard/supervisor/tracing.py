@@ -9,7 +9,7 @@ from pathlib import Path
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Record, Summary
-from spineboard.core.task import Task
+from spineboard.core.task import Maker, Task
 from spineboard.formats import events
 from spineboard.store import summary
 from spineboard.supervisor import product
@@ -21,7 +21,7 @@ def _holds(path: Path, count: int) -> bool:
     return False
 
 
-def _account(maker: Task, used: str | None) -> Summary | None:
+def _account(maker: Maker, used: str | None) -> Summary | None:
     """Return the summary of the product with this fingerprint."""
     if made := product.maker(maker.output, maker.state) or summary.read(maker.state):
         published = [publication["fingerprint"] for publication in made["publications"][-1:]]
