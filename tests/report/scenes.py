@@ -29,6 +29,12 @@ def show(page, toy, view=""):
     open_report(page, write(toy.path), view)
 
 
+def every_view(page):
+    """Return the address of each panel that the open report has."""
+    script = "Object.values(data.views).flatMap(all => [...all.values()].map(x => address(x.view)))"
+    return page.evaluate(script)
+
+
 class PulsingJob(Job):
     """In place of the kit's job, one that says what it is doing, as a submitted job does."""
 

@@ -180,16 +180,8 @@ OVERFLOWING = """() => [...document.querySelectorAll("body *")].filter((node) =>
 }).map((node) => node.outerHTML.slice(0, 100))"""
 
 
-def test_no_view_overflows_a_phones_width(page, scene, rows):
-    page.set_viewport_size({"width": 390, "height": 800})
-    views = [f"#id={row.id}" for row in rows.values()]
-    views += [
-        "",
-        "#search=state:",
-        "#file=night/mixed",
-        "#file=torn_a",
-        f"#node={rows['row'].node}",
-    ]
-    for view in [*views, f"#group={rows['event'].signature}"]:
-        open_report(page, scene[2], view)
-        assert page.evaluate(OVERFLOWING) == [], view
+def test_no_view_overflows_a_phones_width(opened, scene):
+    opened.set_viewport_size({"width": 390, "height": 800})
+    for view in ["#", "#search=state:", *scenes.every_view(opened)]:
+        open_report(opened, scene[2], view)
+        assert opened.evaluate(OVERFLOWING) == [], view

@@ -147,6 +147,20 @@ def test_advice_of_two_steps_gives_both_commands_in_order(page, make):
     assert {folder for folder, _ in commands} == {str(toy.path)}
 
 
+def test_every_view_opens_after_the_state_was_purged(page, make):
+    toy = make(lossy="TDTXTPT")
+    lost = toy.run().quarantined
+    shutil.rmtree(toy.path / "results/tmp")
+    show(page, toy)
+    views = scenes.every_view(page)
+    assert {f"#id={event['id']}" for event in lost} < set(views)
+    for view in views:
+        open_report(page, toy.path / "report.html", view)
+        expect(page.locator("dialog")).to_contain_text(
+            "is no longer on disk" if "#id" in view else "uarantined"
+        )
+
+
 def test_no_path_leads_to_what_was_cleaned_away(page, make):
     toy = make(flaky="TTPTTT")
     with scenes.crashing_once():
