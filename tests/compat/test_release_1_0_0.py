@@ -157,7 +157,7 @@ def test_the_veto_list_has_a_row_that_has_not_reached_the_output(campaign, ask):
 
 def test_the_report_has_the_losses(campaign, ask):
     ask(campaign, "report", "--picture-seconds", "0")
-    assert " of 8 files" in (campaign / "report.html").read_text()
+    assert "5 of 8 finished" in (campaign / "report.html").read_text()
     assert {lost[0] for lost in LOST} <= {event["id"] for event in report_data(campaign)["events"]}
 
 
