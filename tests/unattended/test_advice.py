@@ -1,12 +1,16 @@
 """Each cause's advice is pasted into a shell, and must move just its own files on."""
 
+import os
 import re
 import shutil
+import signal
 
 import pytest
 
 from kit import campaign as kit
 from kit.agreement import command
+from kit.wrapper import wait_for
+from spineboard.workflow import launch
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +143,44 @@ def test_bad_weights_are_found_by_the_check_that_is_advised(tmp_path):
     assert command(folder, "check")[0] == 0
     status, out, err = command(folder, *check.split()[1:])
     assert status == 2 and "weights" in out + err
+
+
+def test_one_run_without_the_profile_does_not_take_it_out_of_the_advice(make):
+    campaign = make({"a": 1, "b": 1, "c": 1})
+    campaign.run(*with_profile(campaign), "--config", "only=a")
+    campaign.run("--config", "only=b")
+    assert campaign.status()["next"] == "snakemake --profile 'my site'"
+
+
+def test_a_choice_that_an_interrupted_run_did_not_carry_out_is_advised_again(make):
+    campaign = make({"a": 3})
+    campaign.fault("a", "tell_supervisor(signal.SIGUSR1)")
+    campaign.run(status=1)
+    campaign.mend("a")
+    config = campaign.folder / "c.yaml"
+    config.write_text(config.read_text().replace("crash_on: null", "crash_on: 9"))
+    tool = campaign.folder / "tool.py"
+    sound = tool.read_text()
+    tool.write_text(f"import time; open('started', 'w'); time.sleep(600)\n{sound}")
+    controller = campaign.start("--config", "on_change=keep", held=[])
+    wait_for((campaign.folder / "started").exists, "the tool")
+    os.killpg(controller.pid, signal.SIGINT)
+    controller.communicate()
+    tool.write_text(sound)
+    assert campaign.paste(campaign.status()["next"])[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "flags", "config"),
+    [
+        ("all --cores all -pF -Rinfer", "--cores all -p", ""),
+        ("--cores all all", "--cores all", ""),
+        ("--profile=nersc -Conly=x mine=1 -k", "--profile nersc -k", "mine=1"),
+        ("-j 4 --until convert --config on_change=redo -- all", "-j 4", ""),
+        ("--profile tmp -d run7", "--profile /tmp", ""),
+    ],
+)
+def test_what_was_for_one_run_is_not_repeated(monkeypatch, typed, flags, config):
+    monkeypatch.setenv("PWD", "/")
+    monkeypatch.setattr("sys.argv", ["snakemake", *typed.split()])
+    assert launch.read({"all"} & set(typed.split())) == (flags.split(), config.split())

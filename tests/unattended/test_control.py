@@ -5,15 +5,23 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from kit import campaign as kit
 from kit.agreement import command
 from kit.wrapper import wait_for
+from spineboard.campaign import pause
 from spineboard.supervisor import loop
 
 pytestmark = pytest.mark.slow
+
+# Planning waits until somebody has written to the pipe `list.txt`.
+SLOW_PLAN = """
+from spineboard.campaign import consent
+consent.plan = lambda *args, plan=consent.plan: [Path("list.txt").read_text(), plan(*args)][1]
+"""
 
 
 def start_command(campaign, *words, **options):
@@ -160,3 +168,37 @@ def test_convert_reports_its_rows_as_they_pass(tmp_path, monkeypatch):
     words = ["convert", "-c", "fsd_data", "-s", "flow/a.FLOW.hdf5", "-o", "a.root"]
     status, _, said = command(folder, *words, "--flow2supera", tool)
     assert status == 0 and "[convert]: 3 of 6 entries done" in said
+
+
+def test_a_pause_reaches_a_run_whatever_the_config_now_says(make):
+    campaign = make({"a": 40})
+    campaign.fault("a", "Path('slow').touch(); time.sleep(0.5)")
+    controller = campaign.start("--config", "output_dir=elsewhere", held=[])
+    wait_for((campaign.folder / "slow").exists, "the first file")
+    found = campaign.status()
+    assert "`--config output_dir=elsewhere`" in found["warnings"][0]
+    assert found["next"] == "snakemake"
+    kit.edit(campaign.folder, brake_aftr=3)
+    assert "Paused." in campaign.command("pause")
+    assert "Paused" in controller.communicate()[0] and controller.returncode == 75
+    assert len(campaign.events()) < 40
+
+
+@pytest.mark.parametrize("by_pause", [True, False])
+def test_a_run_that_is_stopped_as_it_plans_ends_with_one_line(make, by_pause):
+    campaign = make({"a": 1})
+
+    os.mkfifo(campaign.folder / "list.txt")
+    with (campaign.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(SLOW_PLAN)
+    controller = campaign.start(held=[])
+    with (campaign.folder / "list.txt").open("w"):
+        if by_pause:
+            campaign.command("pause")
+            time.sleep(2 * pause.LOOK_SECONDS)
+        else:
+            controller.send_signal(signal.SIGINT)
+            controller.wait()
+    said = controller.communicate()[0]
+    assert controller.returncode == 75 and "Traceback" not in said, said
+    assert campaign.finished() == set() and campaign.told() == []

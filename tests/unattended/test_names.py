@@ -62,3 +62,10 @@ def test_one_file_s_story_is_found_by_any_of_its_names(toy):
     assert "Segmentation fault" in only_infer and "convert" not in only_infer
     campaign.command("clean")
     assert "this log is gone" in campaign.command("log", "bad_1")
+
+
+def test_a_name_that_looks_like_a_number_is_excluded_as_typed(toy):
+    campaign = toy({"0001234": "T", "2024_07": "T", "1.10": "T", "1234": "T"})
+    with (campaign.path / "config.yaml").open("a") as config:
+        config.write("exclude: [0001234, 2024_07, 1.10]\n")
+    assert [file.name for file in kit.load(campaign.path).files()] == ["1234"]

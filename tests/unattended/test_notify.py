@@ -108,3 +108,16 @@ def test_the_manual_s_recipes_pass_the_text_on(tmp_path):
             message = json.dumps({"event": "finished", "text": text}).encode()
             subprocess.run(["sh", "-c", recipe], input=message, cwd=tmp_path, env=env, check=True)
     assert (tmp_path / "mailed").read_text() == f"{text}\n" and received == [{"text": text}]
+
+
+def test_a_redo_s_finish_and_an_unreadable_config_are_told(make):
+    campaign = make({"a": 1})
+    campaign.run()
+    config = campaign.folder / "c.yaml"
+    config.write_text(config.read_text().replace("crash_on: null", "crash_on: 9"))
+    campaign.run("--config", "on_change=redo")
+    campaign.run("--config", "only=mistyped", status=2)
+    with (campaign.folder / "config.yaml").open("a") as text:
+        text.write("exclude: [a\n")
+    campaign.run(status=2)
+    assert events(campaign) == ["finished", "finished", "refused"]

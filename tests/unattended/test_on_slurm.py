@@ -51,7 +51,7 @@ def test_a_time_limit_a_pause_and_a_dead_controller(campaign, monkeypatch):
     assert campaign.says(first, "stopped ahead of its time limit")
 
     command(folder, "pause")
-    assert campaign.controllers[-1].wait() == 1
+    assert campaign.controllers[-1].wait() == 75
     found = status()
     assert (found["state"], found["jobs"], found["files"]["running"]) == ("paused", [], 0)
     assert campaign.start().wait() == 75 and campaign.jobs() == seen
@@ -98,3 +98,15 @@ def test_a_time_limit_a_pause_and_a_dead_controller(campaign, monkeypatch):
     # Slurm's clock also runs while a job starts and ends.
     assert 0.7 < 3600 * cost["gpu_hours"] / sum(map(int, elapsed)) < 1.05
     assert cost["node_hours"] == pytest.approx(cost["gpu_hours"] / 4, abs=1e-5) and cost["complete"]
+
+
+def test_each_refusal_of_slurm_s_is_shown_and_told(campaign):
+    (campaign.folder / "in/b.h5").write_text("damaged")
+    kit.snakemake(campaign.folder, "--config", "only=b", status=1, agree=False)
+    for fault in ({"gpu_account": "nosuch"}, {"gpu_account": "dune", "gpu_constraint": "nosuch"}):
+        campaign.set(**fault)
+        assert campaign.start().wait() == 1
+    told = map(json.loads, (campaign.folder / "told.jsonl").read_text().splitlines())
+    _, account, feature = (message["text"] for message in told)
+    assert "Invalid account" in account and "Invalid feature" in feature
+    assert "Stopped: Slurm refused" in feature and "Next: mend the profile" in feature

@@ -75,8 +75,8 @@ class Watcher(Protocol):
     def sees(self, jobs: Sequence[Standing]) -> None:
         """Take in all the jobs that Slurm now has."""
 
-    def failed(self, why: str) -> None:
-        """Take in why a job, or the run, has failed."""
+    def failed(self, why: str, turned_down: bool) -> None:
+        """Take in why a job or the run has failed, or why Slurm would not take a job."""
 
 
 # Snakemake makes the executor, so a workflow has no other way to reach it.

@@ -89,9 +89,9 @@ def _show(jobs: list[Any]) -> None:
         watcher.sees(standing)
 
 
-def _tell_of_failure(why: str) -> None:
+def _tell_of_failure(why: str, turned_down: bool = False) -> None:
     for watcher in WATCHERS:
-        watcher.failed(why)
+        watcher.failed(why, turned_down)
 
 
 class Executor(official.Executor):  # type: ignore[misc]
@@ -203,7 +203,7 @@ class Executor(official.Executor):  # type: ignore[misc]
     def _refuse(self, info: Any, message: str) -> None:
         # Every retry would be refused alike.
         info.job.attempt = info.job.restart_times + 1
-        _tell_of_failure(message)
+        _tell_of_failure(message, turned_down=True)
         self.report_job_error(info, msg=message)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:

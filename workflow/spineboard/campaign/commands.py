@@ -5,27 +5,38 @@ import shlex
 import shutil
 from functools import cached_property
 from pathlib import Path
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign.bare_state import BareState
+from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
+from spineboard.config import Config
+from spineboard.core.fingerprint import token
 from spineboard.store import stored
 
+# What is known of the campaign as a whole, wherever its config puts the state.
+OWN = ".spineboard"
 _PROFILE = "nersc"
 _TAKE_STATE = ("status", "log", "verify", "quarantine", "report")
 
 
 class Launch(TypedDict):
-    """Snakemake's flags, and the `KEY=VALUE` words of its `--config` that outlast one run."""
+    """Snakemake's flags, and the `KEY=VALUE` words of its `--config` that are worth repeating."""
 
     format: int
     flags: list[str]
     config: list[str]
+    # The settings that those words gave.
+    settings: NotRequired[str]
 
 
 def _path(subject: Subject) -> Path:
-    return subject.records / "launch.json"
+    return subject.folder / OWN / "launch.json"
+
+
+def _settings(subject: Subject) -> str:
+    return token("c", repr(subject.config)) if isinstance(subject, Campaign) else ""
 
 
 def last_launch(subject: Subject) -> Launch | None:
@@ -33,10 +44,16 @@ def last_launch(subject: Subject) -> Launch | None:
     return stored.load_cache(_path(subject), Launch)
 
 
-def remember(subject: Subject, flags: list[str], config: list[str]) -> None:
-    """Record how a run was started."""
+def remember(subject: Subject, flags: list[str], config: list[str] | None) -> None:
+    """Record how a run was started. With no `config`, that of the run before stays."""
+    launch = last_launch(subject) or Launch(format=stored.FORMAT, flags=flags, config=[])
+    # One trial by hand must not send all later work to the login node.
+    if "--profile" in flags or "--profile" not in launch["flags"]:
+        launch["flags"] = flags
+    if config is not None:
+        launch |= {"config": config, "settings": _settings(subject)}
     with contextlib.suppress(OSError):
-        stored.save(_path(subject), {"flags": flags, "config": config})
+        stored.save(_path(subject), launch)
 
 
 class Commands:
@@ -45,7 +62,7 @@ class Commands:
     def __init__(self, subject: Subject, anywhere: bool = False) -> None:
         self._subject = subject
         # Files that were run one by one have no campaign for Snakemake to run.
-        self.is_campaign = not isinstance(subject, BareState)
+        self.is_campaign = isinstance(subject, Campaign)
         goes = anywhere and self.is_campaign
         self.lead = f"cd {shlex.quote(str(subject.folder))} && " if goes else ""
 
@@ -67,9 +84,18 @@ class Commands:
         flags = self._launch["flags"]
         return flags[flags.index("--profile") + 1] if "--profile" in flags[:-1] else None
 
+    @cached_property
+    def unseen(self) -> list[str]:
+        """The words by which the last run had other settings than this campaign has."""
+        if self._launch.get("settings") == _settings(self._subject):
+            return []
+        ours = {"spineboard", *Config.model_fields} - {"on_change"}
+        return [word for word in self._launch["config"] if word.partition("=")[0] in ours]
+
     def snakemake(self, **config: str) -> str:
         """Return the command that runs the campaign, with these keys set for the one run."""
-        given = [*self._launch["config"], *(f"{key}={value}" for key, value in config.items())]
+        before = (word.split("=", 1) for word in self._launch["config"] if word not in self.unseen)
+        given = [f"{key}={value}" for key, value in (dict(before) | config).items()]
         settings = ["--config", *given] if given else []
         return self.lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
 

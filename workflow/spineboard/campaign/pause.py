@@ -1,18 +1,22 @@
-"""The mark by which a campaign is paused. Controllers and jobs look for it every second."""
+"""The mark by which a campaign is paused. Controllers and jobs look for it every second.
+
+It lies in the campaign's folder, so that no config has to be read, or to agree, to find it.
+"""
 
 import getpass
 import os
 import time
+from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.commands import OWN
 from spineboard.core import durable
 from spineboard.store import stored
 
 LOOK_SECONDS = 1.0
 WHY = "the campaign is paused"
-_NAME = "paused.json"
+_NAME = f"{OWN}/paused.json"
 
 
 class Mark(TypedDict):
@@ -23,22 +27,22 @@ class Mark(TypedDict):
     time: float
 
 
-def is_paused(subject: Subject) -> bool:
+def is_paused(folder: Path) -> bool:
     """Say whether the mark is there, readable or not."""
-    return os.path.exists(subject.records / _NAME)
+    return os.path.exists(folder / _NAME)
 
 
-def mark(subject: Subject) -> Mark | None:
+def mark(folder: Path) -> Mark | None:
     """Return the mark, if it can be read."""
-    return stored.load_cache(subject.records / _NAME, Mark)
+    return stored.load_cache(folder / _NAME, Mark)
 
 
-def pause(subject: Subject) -> None:
+def pause(folder: Path) -> None:
     """Set the mark."""
-    stored.save(subject.records / _NAME, {"user": getpass.getuser(), "time": time.time()})
+    stored.save(folder / _NAME, {"user": getpass.getuser(), "time": time.time()})
 
 
-def resume(subject: Subject) -> None:
+def resume(folder: Path) -> None:
     """Remove the mark."""
-    (subject.records / _NAME).unlink(missing_ok=True)
-    durable.sync(subject.records)
+    (folder / _NAME).unlink(missing_ok=True)
+    durable.sync(folder / OWN)

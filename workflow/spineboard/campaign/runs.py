@@ -45,6 +45,8 @@ class RunRecord(TypedDict):
     whole: bool
     outcome: Outcome | None
     why: str | None
+    # Why Slurm would not take a job.
+    turned_down: str | None
     brake: str | None
     jobs: list[Submitted]
     retired: list[Retired]
@@ -79,6 +81,7 @@ class Recorder:
             whole=False,
             outcome=None,
             why=None,
+            turned_down=None,
             brake=None,
             jobs=[],
             retired=[],
@@ -101,6 +104,12 @@ class Recorder:
                 return
             self.record |= facts  # type: ignore[typeddict-item]
             stored.save(self._folder / _NAME, self.record)
+
+    def discard(self) -> None:
+        """Leave no trace of a run that says nothing about the campaign."""
+        with self._lock, contextlib.suppress(OSError):
+            self._lease.release()
+            shutil.rmtree(self._folder)
 
     def end(self, outcome: Outcome) -> None:
         """Save how the run ended."""

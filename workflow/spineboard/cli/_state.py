@@ -1,6 +1,7 @@
 """The `--state` flag, which takes the place of a campaign for files run one by one."""
 
 import argparse
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,25 @@ def add_argument(parser: argparse.ArgumentParser, default: str | None = None) ->
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def _names(**_: object) -> list[str]:
-    try:
-        return [file.name for file in Campaign(Path.cwd()).subject().files()]
-    except (SpineboardError, OSError):
-        return []
+def _completes(action: argparse.Action, offer: Callable[[Subject], Iterable[str]]) -> None:
+    def complete(**_: object) -> list[str]:
+        try:
+            return list(offer(Campaign(Path.cwd()).subject()))
+        except (SpineboardError, OSError):
+            return []
+
+    action.completer = complete  # type: ignore[attr-defined]
 
 
 def add_name(parser: argparse.ArgumentParser, **options: Any) -> None:
     """Add the argument NAME, which the shell completes from the campaign's files."""
-    parser.add_argument("name", metavar="NAME", **options).completer = _names  # type: ignore[attr-defined]
+    action = parser.add_argument("name", metavar="NAME", **options)
+    _completes(action, lambda subject: (file.name for file in subject.files()))
+
+
+def add_stage(parser: argparse.ArgumentParser, **options: Any) -> None:
+    """Add the flag `--stage`, which the shell completes from the campaign's stages."""
+    _completes(parser.add_argument("--stage", metavar="S", **options), lambda found: found.stages)
 
 
 def campaign(args: argparse.Namespace) -> Campaign:

@@ -71,7 +71,7 @@ def view(status: Status, height: int) -> RenderableType:
     stages = [
         (name, s["done"], s["total"], text.stage_facts(s)) for name, s in status["stages"].items()
     ]
-    room = max(0, height - len(lines) - len(stages) - len(failed) - 8)
+    room = max(0, height - len(lines) - len(stages) - len(failed) - 5 - bool(failed))
     running = [
         (f"{f['file']} [{f['stage']}]", f["done"], f["entries"], text.file_facts(f))
         for f in status["running"]
@@ -86,6 +86,8 @@ def view(status: Status, height: int) -> RenderableType:
     if failed:
         parts.append("")
     parts += [_plain(f"{text.describe_cause(c)[0]}: {c['headline']}", "red") for c in failed]
+    if status["state"] not in _GOING:
+        parts += ["", _plain("Waiting for it to start. Ctrl-C ends this view.", "dim")]
     return Group(*parts)
 
 

@@ -15,7 +15,7 @@ from spineboard.core.errors import SetupError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _state.add_name(parser, help="the file")
-    parser.add_argument("--stage", metavar="S", help="only this stage")
+    _state.add_stage(parser, help="only this stage")
     parser.add_argument(
         "-f", "--follow", action="store_true", help="go on printing until the file stops"
     )

@@ -5,10 +5,13 @@ Run it in the campaign's folder, on any node.
 """
 
 import argparse
+import contextlib
 
 from spineboard.campaign import activity, orphans, pause, runs
 from spineboard.campaign.layout import Campaign
+from spineboard.cli import _state
 from spineboard.core import words
+from spineboard.core.errors import SetupError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,13 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    campaign = Campaign.load()
-    seen = runs.read(campaign)
-    if pause.is_paused(campaign):
+    folder = _state.campaign(argparse.Namespace(state=None)).folder
+    if pause.is_paused(folder):
         print("The campaign was paused already.")
     else:
-        pause.pause(campaign)
+        pause.pause(folder)
         print("Paused.")
+    # A run has its own copy of the config, so one that is wrong now must not keep it going.
+    with contextlib.suppress(SetupError):
+        _see_to_the_jobs(Campaign.load())
+    print("Nothing starts until `spineboard resume`.")
+    return 0
+
+
+def _see_to_the_jobs(campaign: Campaign) -> None:
+    seen = runs.read(campaign)
     live = filter(activity.is_alive, activity.Activity(campaign).read())
     if running := {node["job"] or node["pid"] for node in live}:
         print(
@@ -36,5 +47,3 @@ def run(args: argparse.Namespace) -> int:
         print("Slurm did not answer. Any job that a killed controller left will end as it starts.")
     elif queued:
         print(f"Cancelled {words.count(len(queued), 'queued job')} of a killed controller.")
-    print("Nothing starts until `spineboard resume`.")
-    return 0

@@ -16,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     campaign = Campaign.load()
-    if not pause.is_paused(campaign):
+    if not pause.is_paused(campaign.folder):
         print("The campaign is not paused. `spineboard status` says how it stands.")
         return 0
-    pause.resume(campaign)
+    pause.resume(campaign.folder)
     print("Resumed. If scrontab runs this campaign, its next start continues. To continue now:")
     print(f"  {Commands(campaign).snakemake()}")
     return 0

@@ -127,7 +127,10 @@ class _StrictLoader(_BoundedLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         self.flatten_mapping(node)
+        node.value = [(k, _as_typed(v) if k.value == "exclude" else v) for k, v in node.value]
         for key, block in node.value:
+            if key.value == "exclude" and isinstance(block, yaml.SequenceNode):
+                block.value = list(map(_as_typed, block.value))
             if key.value == "env" and isinstance(block, yaml.MappingNode):
                 self.flatten_mapping(block)
                 block.value = [(name, _as_typed(value)) for name, value in block.value]

@@ -57,7 +57,7 @@ class Pulse:
 
     def _heed_pause(self) -> None:
         # A retry is somebody's own request, and is for a few events.
-        if self._run.retry is None and pause.is_paused(self._run.subject):
+        if self._run.retry is None and pause.is_paused(self._run.subject.folder):
             self._stop.ask(pause.WHY)
 
     def _beat(self) -> None:

@@ -7,8 +7,10 @@ and a user's own would replace ours.
 import atexit
 import contextlib
 import logging
+import os
 import re
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -20,8 +22,9 @@ from spineboard import config
 from spineboard.campaign import activity, pause, runs, status
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
+from spineboard.campaign.status.text import describe_cause
 from spineboard.core import messages, words
-from spineboard.core.errors import SpineboardError
+from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.fingerprint import token
 from spineboard.core.textfile import read_yaml
 from spineboard.jobs.brake import Brake
@@ -35,41 +38,53 @@ logger = logging.getLogger(__name__)
 _NOTES_SECONDS = 5.0
 # Slurm gives a cancelled job 30 seconds to end.
 _ENDING_SECONDS = 40.0
+_MOST_CAUSES = 5
 
 
 def _key(kind: str, text: str) -> str:
-    """Counts may change while the trouble stays the same."""
-    return f"{kind} {token('t', re.sub(r'[0-9,]+', '', text))}"
+    """Counts, and the ids and names of jobs, may change while the trouble stays the same."""
+    gist = re.sub(r"[0-9,]+|\(\S+\)", "", text.partition("\n")[0].partition(" Its log ends")[0])
+    return f"{kind} {token('t', gist)}"
+
+
+def _is_the_finish(key: str) -> bool:
+    return key.startswith("finished")
 
 
 def _refused(notices: Notices, why: str, status_now: Callable[[], status.Status | None]) -> None:
-    key = _key("refused", why.partition("\n")[0])
-    notices.tell("refused", [key], f"Refused to start: {why}", status_now)
+    notices.tell("refused", [_key("refused", why)], f"Refused to start: {why}", status_now)
+    notices.forget(_is_the_finish)
 
 
 def refused_config(path: Path, why: str) -> None:
-    """Tell of a config that is wrong, if its `notify` block is not."""
+    """Tell of a config that is wrong, by its `notify` block or else by the last run's."""
     with contextlib.suppress(SpineboardError, OSError), messages.shown():
-        values = read_yaml(path)
-        if isinstance(values, dict):
-            notify = config.validate(config.Notify, values.get("notify"), str(path))
-            _refused(Notices(notify, path), why, lambda: None)
+        try:
+            values = read_yaml(path)
+            block = values.get("notify") if isinstance(values, dict) else {}
+            notify = None if block is None else config.validate(config.Notify, block, str(path))
+            notices = Notices(notify, path)
+        except SpineboardError:
+            notices = Notices.as_before(path)
+        _refused(notices, why, lambda: None)
 
 
 class Attendant:
     """It is also the executor's `advice.Watcher`."""
 
-    def __init__(self, campaign: Campaign, path: Path, run: Run, shows_summary: bool) -> None:
-        self._campaign, self._run, self._shows_summary = campaign, run, shows_summary
+    def __init__(self, workflow: Any, campaign: Campaign, path: Path, run: Run) -> None:
+        self._workflow, self._campaign, self._run = workflow, campaign, run
         self._recorder = runs.Recorder(campaign, run.folder.name)
         self._notices = Notices(campaign.config.notify, path)
         self._over, self._telling = threading.Event(), threading.Lock()
-        # Whether the run has any job.
+        # Whether the run has any job, and what to do if it is for every file and ends by itself.
         self.has_work = False
+        self.on_whole_run: Callable[[], None] = lambda: None
 
     def begin(self) -> None:
         """Start to attend. Call it from the thread that runs Snakemake."""
         self._recorder.begin()
+        self._notices.note_whom()
         WATCHERS.append(self)
         atexit.register(self._end)
         if threading.current_thread() is threading.main_thread():
@@ -87,7 +102,8 @@ class Attendant:
     def _heed_pause(self) -> None:
         main = threading.main_thread()
         while not self._over.wait(pause.LOOK_SECONDS):
-            if pause.is_paused(self._campaign):
+            # Until it runs jobs, Snakemake would answer the signal with a traceback.
+            if self._workflow.scheduler and pause.is_paused(self._campaign.folder):
                 if main.is_alive() and main.ident and not self._recorder.record["outcome"]:
                     self._recorder.update(outcome="paused")
                     # Snakemake takes this for Ctrl-C, and cancels its jobs.
@@ -97,8 +113,18 @@ class Attendant:
     def sees(self, jobs: Sequence[Standing]) -> None:
         self._recorder.update(jobs=[job._asdict() for job in jobs])
 
-    def failed(self, why: str) -> None:
-        self._recorder.update(why=why.strip())
+    def failed(self, why: str, turned_down: bool) -> None:
+        self._recorder.update(**{"turned_down" if turned_down else "why": why.strip()})
+
+    def runs_files(self) -> None:
+        """Note that the campaign is not finished, whatever was told before."""
+        self._notices.forget(_is_the_finish)
+
+    def withdraws(self) -> None:
+        """Note that the run did not start, for a reason that is not the campaign's."""
+        atexit.unregister(self._end)
+        self._over.set()
+        self._recorder.discard()
 
     def is_whole(self) -> None:
         """Note that the run is for every file."""
@@ -159,22 +185,36 @@ class Attendant:
         if outcome == "paused":
             return f"Paused: {did}, and finished work is kept."
         return (
-            f"Interrupted: {did}, and finished work is kept. `{commands.snakemake()}` continues, "
-            f"and so does scrontab, unless you run `{commands.spineboard('pause')}`."
+            f"Interrupted: {did}, and finished work is kept. `{commands.snakemake()}` continues. "
+            f"To keep scrontab from starting it again, run `{commands.spineboard('pause')}`."
         )
+
+    def _key_of(self, cause: status.Cause) -> str:
+        """The cause that tripped the brake was told with it."""
+        if (
+            self._recorder.record["brake"]
+            and not cause["signature"]
+            and "input" not in cause["cause"]
+        ):
+            return "brake"
+        return f"cause {cause['signature'] or cause['id']}"
 
     def _tell_the_end(self, now: status.Status) -> None:
         record, notices = self._recorder.record, self._notices
         causes = [cause for cause in now["causes"] if cause["state"] == "failed"]
-        keys = {f"cause {cause['signature'] or cause['id']}" for cause in causes}
+        keys = {self._key_of(cause) for cause in causes}
         keys |= {"stale"} if now["stale"] else set()
-        keys |= {"brake"} if record["brake"] else set()
+        keys |= {_key("turned down", why)} if (why := record["turned_down"]) else set()
         if now["state"] == "finished":
             keys = {f"finished {now['total']} {now['events']['written']}"}
             notices.tell("finished", keys, now["headline"], lambda: now)
-        elif now["state"] == "stopped" and not record["brake"] and (record["whole"] or keys):
-            keys = keys or {"unfinished"}
-            notices.tell("stopped", keys, now["headline"], lambda: now)
+        elif now["state"] == "stopped":
+            if record["whole"] and not (keys or record["brake"]):
+                keys = {_key("unfinished", record["why"] or "")}
+            lines = [f"{describe_cause(c)[0]}: {c['headline']}" for c in causes[:_MOST_CAUSES]]
+            text = "\n".join([now["headline"], *(lines if causes[1:] else ())])
+            notices.tell("stopped", keys, text, lambda: now)
+        keys |= {"brake"} if record["brake"] else set()
         if record["whole"] and now["state"] in ("finished", "stopped"):
             notices.forget(lambda key: key not in keys and not key.startswith("retired"))
 
@@ -182,7 +222,7 @@ class Attendant:
         self._over.set()
         with contextlib.suppress(KeyboardInterrupt), messages.shown():
             outcome = self._recorder.record["outcome"] or "ended"
-            if outcome == "ended" and pause.is_paused(self._campaign):
+            if outcome == "ended" and pause.is_paused(self._campaign.folder):
                 outcome = "paused"
             with contextlib.suppress(OSError, SpineboardError):
                 self._read_notes()
@@ -191,12 +231,18 @@ class Attendant:
                 _refused(self._notices, self._recorder.record["why"] or "", self._status)
                 return
             cut_short = self._say_cut_short(outcome) if outcome != "ended" else None
-            shows = self._shows_summary and self.has_work
-            if not (now := (shows or self._campaign.config.notify) and self._status()):
-                return
-            if shows:
-                parts = [status.render(now), self._recorder.record["brake"], cut_short]
-                for line in ("\n" + "\n\n".join(filter(None, parts)) + "\n").split("\n"):
+            if outcome == "ended" and self._recorder.record["whole"]:
+                self.on_whole_run()
+            shows = self.has_work and not self._workflow.execution_settings.no_hooks
+            now = self._status() if shows or self._campaign.config.notify else None
+            parts = [status.render(now), self._recorder.record["brake"]] if now and shows else []
+            if text := "\n\n".join(filter(None, [*parts, cut_short])):
+                for line in f"\n{text}\n".split("\n"):
                     logger.warning(line)
-            if outcome == "ended":
+            if now and outcome == "ended":
                 self._tell_the_end(now)
+            if outcome == "paused" and not (now and now["state"] == "finished"):
+                # Snakemake has chosen 1, by which a script could not tell a pause from a failure.
+                logging.shutdown()
+                sys.stdout.flush()
+                os._exit(TryAgain.exit_status)

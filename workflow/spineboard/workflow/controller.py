@@ -27,6 +27,9 @@ from spineboard.workflow.stock import Stock
 
 logger = logging.getLogger(__name__)
 
+# Our own rule, and that of the Snakefile which `init` writes.
+_WHOLE = {"all", "campaign"}
+
 
 def _show(text: str) -> None:
     with messages.shown():
@@ -92,8 +95,11 @@ class Controller:
             work = only.narrowed(work, asked)
         if self._is_real:
             consent.begin(campaign, left)
-        if self._workflow.executor_plugin:
-            _show(f"spineboard: {only.describe(work, len(campaign.files()))}")
+        graph = self._workflow.dag_settings
+        # What a rule of the user's will ask for is not known yet.
+        if self._workflow.executor_plugin and (asked or set(graph.targets) <= _WHOLE):
+            every_stage = not (asked or graph.until or graph.omit_from)
+            _show(f"spineboard: {only.describe(work, len(campaign.files()), every_stage)}")
         self._failing = work.held
         if work is whole:
             return work
@@ -101,26 +107,46 @@ class Controller:
         left_out = set(whole.held).union(*whole.files.values()) - only.unfinished(work)
         return replace(work, held=[*work.held, *sorted(left_out)])
 
-    def _remember_launch(self, began: bool) -> None:
+    def _remember_launch(self, began: bool, is_over: bool = False) -> None:
         """A `--config` that was refused is not to be suggested."""
         if now := launch.read(set(map(str, self._workflow.dag_settings.targets))):
-            before = commands.last_launch(self.campaign)
-            kept = before["config"] if before else []
-            commands.remember(self.campaign, now.flags, now.config if began else kept)
+            # Partly done files are changed only as the run reaches them.
+            pending = not is_over and "on_change" in self._workflow.config_settings.config
+            if pending and self.on_change in ("keep", "mix"):
+                now.config.append(f"on_change={self.on_change}")
+            commands.remember(self.campaign, now.flags, now.config if began else None)
 
-    def _attend(self) -> None:
-        """Refuse if the campaign is paused, and else put a real run on record."""
-        if pause.is_paused(self.campaign):
+    def _refuse_if_paused(self) -> None:
+        if pause.is_paused(self.campaign.folder):
             resume = commands.Commands(self.campaign).spineboard("resume")
             text = f"{pause.WHY}, so nothing is started until `{resume}`."
             if self._is_real:
                 raise Interrupted(text)
             _show(f"spineboard: {text}")
-        if self._is_real:
-            shows_summary = not self._workflow.execution_settings.no_hooks
-            self._attendant = Attendant(self.campaign, self._path, self.run, shows_summary)
-            self._attendant.begin()
+
+    def _plan_attended(self) -> Plan:
+        """Plan a real run, and put it on record."""
+        attendant = self._attendant = Attendant(self._workflow, self.campaign, self._path, self.run)
+        attendant.begin()
+        try:
             self._remember_launch(began=False)
+            plan = self._check_and_plan()
+            self._refuse_if_paused()
+        except KeyboardInterrupt:
+            attendant.withdraws()
+            raise Interrupted("interrupted before any job was started.") from None
+        except (SpineboardError, OSError) as error:
+            # Somebody who types `only` is there to read the answer.
+            if isinstance(error, Interrupted) or self._chosen.only:
+                attendant.withdraws()
+            else:
+                attendant.refuses(str(error))
+            raise
+        self._remember_launch(began=True)
+        attendant.on_whole_run = lambda: self._remember_launch(began=True, is_over=True)
+        if any(plan.work.files.values()):
+            attendant.runs_files()
+        return plan
 
     @property
     def _is_real(self) -> bool:
@@ -201,15 +227,8 @@ class Controller:
         """Return the plan. The first call, as Snakemake builds its graph, begins a real run."""
         if self._plan is None:
             with plain_errors(), _without_collecting():
-                self._attend()
-                try:
-                    self._plan = self._check_and_plan()
-                except (SpineboardError, OSError) as error:
-                    if self._attendant:
-                        self._attendant.refuses(str(error))
-                    raise
-                if self._attendant:
-                    self._remember_launch(began=True)
+                self._refuse_if_paused()
+                self._plan = self._plan_attended() if self._is_real else self._check_and_plan()
         return self._plan
 
     def add(self, stage: str, file: File) -> str:

@@ -10,10 +10,11 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from spineboard.campaign.commands import OWN
 from spineboard.campaign.status import Status
 from spineboard.config import Notify
 from spineboard.core.fingerprint import token
@@ -28,6 +29,7 @@ _SAID_BYTES = 300
 class _Told(TypedDict):
     format: int
     keys: list[str]
+    notify: dict[str, Any] | None
 
 
 def _send(notify: Notify, folder: Path, message: object) -> str | None:
@@ -56,9 +58,15 @@ class Notices:
 
     def __init__(self, notify: Notify | None, config: Path) -> None:
         self._notify, self._folder = notify, config.absolute().parent
-        self._path = self._folder / f".snakemake/spineboard-told-{token('c', config.name)}.json"
+        self._path = self._folder / OWN / f"told-{token('c', config.name)}.json"
         # One that failed is tried again by the next run, and not by this one.
         self._tried: set[str] = set()
+
+    @classmethod
+    def as_before(cls, config: Path) -> "Notices":
+        """Tell whom the last run would have told."""
+        kept = stored.load_cache(cls(None, config)._path, _Told)
+        return cls(Notify(**kept["notify"]) if kept and kept["notify"] else None, config)
 
     def _told(self) -> set[str]:
         kept = stored.load_cache(self._path, _Told)
@@ -66,7 +74,13 @@ class Notices:
 
     def _save(self, keys: set[str]) -> None:
         with contextlib.suppress(OSError):
-            stored.save(self._path, {"keys": sorted(keys)})
+            notify = self._notify and self._notify.model_dump()
+            stored.save(self._path, {"keys": sorted(keys), "notify": notify})
+
+    def note_whom(self) -> None:
+        """Keep the `notify` block, for the day when the config cannot be read."""
+        if self._notify or self._path.exists():
+            self._save(self._told())
 
     def tell(
         self, event: Event, keys: Collection[str], text: str, status: Callable[[], Status | None]

@@ -66,11 +66,12 @@ def narrowed(work: Work, chosen: Collection[File]) -> Work:
     )
 
 
-def describe(work: Work, total: int) -> str:
+def describe(work: Work, total: int, every_stage: bool) -> str:
     """Say how many files a run will do."""
     running = set().union(*work.files.values())
     stages = ", ".join(f"{len(files):,} to {stage}" for stage, files in work.files.items() if files)
-    text = f"{len(running):,} of {words.count(total, 'file')} to do{stages and f': {stages}'}."
+    text = f"{len(running):,} of {words.count(total, 'file')} to do"
+    text += f": {stages}." if stages and every_stage else "."
     if work.to_check:
         text += f" {words.count(len(work.to_check), 'existing output')} to check."
     if held := len(set(work.held) - running):

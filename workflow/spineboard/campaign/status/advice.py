@@ -13,11 +13,11 @@ _TRIED_EVENTS = "8"
 # What to do before the files are run again.
 _FIRST = {
     "input": "make the input again",
-    "missing input": "restore the input, or add it to `exclude` in the config",
+    "missing input": "restore the input",
     "memory": "give the tool more memory, with a larger GPU or a lower `parallel` in the config",
     "stale": "undo the change, or else make the files again",
     "storage": "free space or mend the storage",
-    "no good event": "wait until another file has finished, to lend an escort, or fix the tool",
+    "no good event": "fix the tool, or finish or add a healthy file to lend an escort",
 }
 
 
@@ -63,8 +63,10 @@ def for_stale(commands: Commands) -> str:
     return f"undo the change, or make them again with `{commands.snakemake(on_change='redo')}`"
 
 
-def advise(causes: Sequence[Cause], commands: Commands, controller: str = "none") -> None:
-    """Fill in each cause's `next` and `command`. `controller` is as in the status."""
+def advise(
+    causes: Sequence[Cause], commands: Commands, controller: str = "none", held_up: bool = False
+) -> None:
+    """Fill in each cause's `next` and `command`. `held_up` says that stale files stop any run."""
     signatures = Counter(cause["signature"] for cause in causes)
     for cause in causes:
         first = _first(cause, commands)
@@ -81,4 +83,7 @@ def advise(causes: Sequence[Cause], commands: Commands, controller: str = "none"
         elif cause["cause"] == "stale":
             cause["next"] = f"{first} with `{command}`"
         else:
-            cause["next"] = f"{first}, then `{command}`" if first else f"`{command}`"
+            steps = ["see to the stale files" if held_up else "", first, f"`{command}`"]
+            cause["next"] = ", then ".join(filter(None, steps))
+            if cause["cause"] == "missing input":
+                cause["next"] += ". To do without it, add it to `exclude` in the config"

@@ -1,5 +1,6 @@
 """Whether a campaign is going, and if not why, and what mends it. It is pure."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
@@ -37,7 +38,7 @@ class Condition(NamedTuple):
 
 def _short(text: str) -> str:
     line = text.strip().partition("\n")[0].rstrip(".")
-    return line if len(line) <= _LONGEST else f"{line[: _LONGEST - 3]}..."
+    return textwrap.shorten(line, _LONGEST, placeholder=" ..") or line[:_LONGEST]
 
 
 def finished(counts: Counts) -> Condition | None:
@@ -116,10 +117,13 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
         step = advice.for_stale(commands)
     elif last and last["outcome"] == "refused":
         because, step = of_run or "", f"mend that, then {step}"
+    elif last and last["turned_down"]:
+        because, step = last["turned_down"], f"mend the profile, then {step}"
     elif failed and (not of_run or (last and last["outcome"] == "ended")):
         worst = failed[0]
         because = of_run or f"{words.count(counts['files']['failed'], 'file')} failed"
-        because += f" ({worst['cause']}: {worst['headline'].rstrip('.')})"
+        some = f"{worst['count']:,} for " if failed[1:] and not of_run else ""
+        because += f" ({some}{worst['cause']}: {worst['headline'].rstrip('.')})"
         step = worst["next"]
         if worst["command"] and counts["files"]["waiting"]:
             # The files that were never started are to run too.

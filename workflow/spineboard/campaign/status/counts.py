@@ -28,6 +28,8 @@ class StageTally:
     to_begin: int = 0
     size_left: float = 0
     largest_left: float = 0
+    # Whether some files were made with other settings, for which any run would refuse to start.
+    has_other_settings: bool = False
     # When its earliest attempt on record began.
     first_attempt: float = float("inf")
 
@@ -130,6 +132,8 @@ def count(
             continue
         if changes := found.stale:
             of_which["stale"] += 1
+            for stage, _ in found.changes(Why.SETTINGS):
+                tallies[stage].has_other_settings = True
             stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
             if progress == "failed":
                 causes.add(reached)

@@ -174,10 +174,11 @@ class Observer:
         self._fresh = False
         subject, counted, tallies = self._subject, self._counts, self._tallies_now()
         commands, seen = Commands(subject, self._anywhere), runs.read(subject)
-        is_paused, steering = pause.is_paused(subject), [run for run, alive in seen if alive]
+        is_paused, steering = pause.is_paused(subject.folder), [run for run, alive in seen if alive]
         controller: Controller = "paused" if is_paused else "running" if steering else "none"
         counted = counted | {"causes": [copy.copy(cause) for cause in counted["causes"]]}
-        advice.advise(counted["causes"], commands, controller)
+        is_held_up = any(tally.has_other_settings for tally in tallies.values())
+        advice.advise(counted["causes"], commands, controller, is_held_up)
 
         live = list(filter(activity.is_alive, self._records))
         spent = cost.spending(self._records, set(map(id, live)))
@@ -188,7 +189,7 @@ class Observer:
         jobs = _jobs(live, submitted, {node["job"] or "" for node in self._records})
         found = (
             finished
-            or (condition.paused(pause.mark(subject), jobs, commands) if is_paused else None)
+            or (condition.paused(pause.mark(subject.folder), jobs, commands) if is_paused else None)
             or condition.going(counted, jobs, bool(steering), seconds_left, commands)
             or condition.stopped(counted, seen, commands)
         )
@@ -209,6 +210,11 @@ class Observer:
         }
         unused = sorted(subject.exclusions.unused) if isinstance(subject, Campaign) else []
         warnings = [f"`exclude` has '{text}', which matches no input" for text in unused]
+        if unseen := " ".join(commands.unseen):
+            warnings.append(
+                f"the last run had `--config {unseen}`, which this status does not take into "
+                "account. Put that in config.yaml"
+            )
         if left is None:
             warnings.append(
                 "Slurm did not answer, so a killed controller's queued jobs are not shown"

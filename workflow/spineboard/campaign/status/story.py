@@ -211,7 +211,7 @@ def render(story: Story) -> str:
     for chapter in story["stages"]:
         lines += ["", *_lines(chapter)]
     if cause := story["cause"]:
-        lines += ["", f"why:   {cause['cause']}: {cause['headline']}"]
+        lines += ["", f"why:   {cause['headline']}"]
     if story["next"]:
         lines += [*([] if cause else [""]), f"next:  {story['next']}"]
     return "\n".join(map(printable, lines))
