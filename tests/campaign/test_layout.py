@@ -86,3 +86,21 @@ def test_templates_give_production_s_layout(campaign, tmp_path):
 def test_a_bad_template_is_explained(campaign, template, said):
     with pytest.raises(SetupError, match=said):
         campaign("in/a.hdf5", inputs="in", spine={"output": template}).files()
+
+
+@pytest.mark.parametrize("key", ["log", "timing"])
+@pytest.mark.parametrize(
+    "template", ["{name}.LARCV.root", "../{name}.FLOW.hdf5", "{stem}.flat", "../hits/{name}", None]
+)
+def test_a_log_may_be_shared_but_is_never_a_product_or_an_input(tmp_path, key, template):
+    (tmp_path / "a.FLOW.hdf5").touch()
+    caf = {"inputs": {"hits": "hits/{name}"}, "command": "true", "output": "{name}.caf"}
+    tool = {"config": "c", key: template or "{name}.log"}
+    values = {"inputs": "*.hdf5", "flow2supera": tool, "spine": tool}
+    values["stages"] = {"caf": caf | {"outputs": {"flat": "{name}.flat"}}}
+    campaign = Campaign(config.parse(values, tmp_path / "config.yaml"))
+    if template is None:
+        assert len(campaign.files()) == 1
+        return
+    with pytest.raises(SetupError, match=f"flow2supera.{key} gives .* an input or a product"):
+        campaign.files()

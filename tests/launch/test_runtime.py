@@ -11,8 +11,10 @@ import pytest
 import kit
 from kit.finished import Folder
 from spineboard import config
+from spineboard.campaign.layout import Campaign
 from spineboard.core.errors import SetupError
 from spineboard.launch import runtime
+from spineboard.supervisor.files import Supervisor
 
 RUNTIMES = ("shifter", "podman-hpc", "apptainer")
 ODD = "it's {a} [földer] $HOME"
@@ -159,3 +161,26 @@ def test_a_real_conda_environment_gives_its_python_and_the_commands_signal(tmp_p
     assert subprocess.run(crash, stdin=subprocess.DEVNULL).returncode == -6
     absent = runtime.wrap(tool("conda", container={"image": "no-such-name"}), ["true"], tmp_path)
     assert subprocess.run(absent, capture_output=True).returncode == 127
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_a_command_stage_sees_its_inputs_and_gets_a_gpu_only_if_it_asks(stand_ins, tmp_path, gpu):
+    (hits := tmp_path / "elsewhere/a.txt").parent.mkdir()
+    hits.write_text("hits")
+    (base := tmp_path / "campaign").mkdir()
+    (base / "a.root").touch()
+    block = {
+        "inputs": {"hits": "../elsewhere/{name}.txt"},
+        "command": "cp {hits} {output}",
+        "output": "{name}.copy",
+        "container": {"runtime": "podman-hpc", "image": "image:1"},
+        "gpu": gpu,
+    }
+    values = {"inputs": "a.root", "spine": {"config": "c"}, "stages": {"copy": block}}
+    campaign = Campaign(config.parse(values, base / "config.yaml"))
+    with Supervisor(campaign.stage("copy")) as supervisor:
+        supervisor.run(task := campaign.task(campaign.files()[0], "copy"))
+    assert task.output.read_text() == "hits"
+    words = stand_ins("podman-hpc")
+    assert {f"--volume={folder}:{folder}" for folder in (base, hits.parent)} < set(words)
+    assert ("--gpu" in words) == gpu

@@ -11,6 +11,7 @@ import kit
 from kit.finished import Folder, finished_copy
 from kit.spine import make_input, write_config
 from spineboard.campaign import consent
+from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 from spineboard_demo.spine_config import spine_config
 
@@ -268,3 +269,12 @@ def test_a_release_is_unsupported_only_if_its_interface_differs(folder, error, u
     folder.configure(spine={"command": shlex.join([sys.executable, str(launcher)])})
     (problem,) = problems(folder)
     assert "no luck" in problem and ("is not supported" in problem) == unsupported
+
+
+def test_one_bad_input_does_not_stop_a_trial_and_a_skipped_one_is_said(folder):
+    (folder.path / "flow/a.FLOW.hdf5").write_text("torn")
+    folder.configure(spine={"command": demo.command("launcher")})
+    said = folder.command("check", "--try", "1", status=2)
+    assert "a.FLOW.hdf5 is" in said and "infer: 1 event written" in said
+    folder.configure(spine={"command": "no-spine"})
+    assert "No trial was run" in folder.command("check", "--try", "1", status=2)

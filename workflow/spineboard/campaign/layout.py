@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -147,7 +147,29 @@ class Campaign(Subject):
         for file in files if self._nodes else ():
             for problem in graph.hidden_reads(self.places(file)):
                 raise SetupError(problem)
+        self._refuse_logs_into_data(files)
         return files, sorted(map(File._make, others.items()))
+
+    def _refuse_logs_into_data(self, files: list[File]) -> None:
+        """Logs are appended to. Stages may share one."""
+        logs = {
+            f"{self.kinds[stage].block}.{key}": template
+            for key, templates in {"log": self.logs, "timing": self.timings}.items()
+            for stage, template in templates.items()
+        }
+        # Filling every template would slow planning, and hardly any path ends as a log's does.
+        endings = tuple(template.fixed_ends()[1] for template in logs.values())
+        alike = {p for file in files if logs for p in self._data(file) if p.endswith(endings)}
+        for key, template in logs.items() if alike else ():
+            for path in filter(alike.__contains__, map(template.fill, files)):
+                raise SetupError(f"{key} gives {path}, which is an input or a product. Change it.")
+
+    def _data(self, file: File) -> Iterator[str]:
+        yield file.path
+        for place in self.places(file):
+            yield from place.outputs
+            for each in place.links.inputs if place.links else ():
+                yield from (path for path in each.paths if isinstance(path, str))
 
     def _claims(self, file: File) -> list[str]:
         if self._nodes:

@@ -40,8 +40,11 @@ def run(args: argparse.Namespace) -> int:
     with Progress("Starting the tools", "stages") as progress:
         findings = check.check(campaign, progress.update)
     print(check.render(findings), flush=True)
-    if findings.problems:
-        return SetupError.exit_status
+    status = SetupError.exit_status if findings.problems else 0
+    if len(findings.problems) > findings.of_inputs:
+        if args.trial:
+            print("No trial was run. Mend that first.")
+        return status
     start = next((stage for stage, paths in findings.samples.items() if paths), None)
     if args.trial and start:
         with Progress("Trying", "stages") as progress:
@@ -51,4 +54,4 @@ def run(args: argparse.Namespace) -> int:
                 print(line, flush=True)
     elif args.trial:
         print("Nothing to try: no input with events is waiting.")
-    return 0
+    return status

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from spineboard.campaign.assess import look
-from spineboard.core import durable, words
+from spineboard.core import durable
 from spineboard.core.errors import FileError
 from spineboard.jobs.run import Run
 
@@ -23,10 +23,11 @@ def confirm(run: Run, stage: str, receipt: Path) -> int:
     campaign = run.campaign
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
     files = (look(campaign, file, today) for file in run.manifest(manifest_name(stage)).files)
-    if left := [found.name for found in files if not found.is_done(stage, redo)]:
+    if left := [found.file for found in files if not found.is_done(stage, redo)]:
+        others = f", nor were {len(left) - 1:,} more" if left[1:] else ""
         logger.info(
-            f"{words.count(len(left), 'file')} did not finish {stage} ({words.some(left)}), so no "
-            "rule gets its products. `spineboard status` says why."
+            f"{campaign.output(left[0], stage)} was not finished{others}, so no rule gets the "
+            f"products of {stage}. `spineboard status` says why."
         )
         return FileError.exit_status
     durable.write_text(receipt, "")

@@ -157,11 +157,13 @@ def check(campaign: Campaign, progress: Callable[[int, int], None] = lambda *_: 
     stages = {name: campaign.stage(name) for name in campaign.stages}
     first, samples = campaign.stages[0], findings.samples
     before = {later: earlier for later in campaign.line for earlier in campaign.reads[later]}
+    others = len(findings.problems)
     _check_inputs(stages[first], [task.source for task in tasks[first]], findings)
     for name, earlier in before.items():
         samples[name] = _sample_products(stages[name], tasks[name], tasks[earlier])
     samples |= {name: [] for name in campaign.stages if name not in campaign.line}
     findings.problems += _missing_of_added(tasks)
+    findings.of_inputs = len(findings.problems) - others
     every = [path for paths in samples.values() for path in paths]
     findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
 

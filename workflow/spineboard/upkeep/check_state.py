@@ -18,6 +18,8 @@ class Findings:
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # How many of the problems are only those of some inputs.
+    of_inputs: int = 0
     advice: str = ""
     files: int = 0
     to_do: dict[str, int] = field(default_factory=dict)

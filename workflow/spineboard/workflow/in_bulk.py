@@ -53,6 +53,13 @@ class InBulk:
                 self._run.write_manifest(confirmation.manifest_name(stage), Manifest(files))
         return self._waits[stage]
 
+    def _force_those_waiting(self, stage: str) -> None:
+        """Snakemake would now go by dates, and another file system's clock may be ahead."""
+        dag, receipt = self._workflow.dag, self.receipt(stage)
+        for checkpoint in (job for job in dag.jobs if job.is_checkpoint and receipt in job.output):
+            for job in dag.depending[checkpoint]:
+                dag.forcefiles.update(job.output)
+
     def inputs(self, stage: str, paths: list[str]) -> list[str]:
         """Return the products once they are finished. Until then, tell Snakemake to ask again."""
         if not (controller := self._controller):
@@ -61,6 +68,8 @@ class InBulk:
             # Snakemake would skip it for a rule whose output exists.
             self._workflow.dag.forcefiles.add(self.receipt(stage))
             self.checkpoint.get(stage=stage)
+            if controller.plan().work.files[stage]:
+                self._force_those_waiting(stage)
         # With this flag Snakemake seeks no rule for it. One that was cleaned away goes by name.
         return [before_update(path) if os.path.isfile(path) else path for path in paths]
 
