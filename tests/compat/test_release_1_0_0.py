@@ -78,8 +78,9 @@ def named(text):
     return sorted((e["id"], e["file"], e["stage"], e["flow_row"]) for e in json.loads(text))
 
 
-def report_data(folder):
-    packed = re.search(r"H4sI[\w+/=]+", (folder / "report.html").read_text())[0]
+def report_data(folder, part="lists"):
+    page = (folder / "report.html").read_text()
+    packed = re.search(rf'id="{part}-data"[^>]*>([\w+/=]+)', page)[1]
     return json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
@@ -164,8 +165,9 @@ def test_the_report_has_the_losses(campaign, ask):
 @pytest.mark.slow
 def test_the_report_draws_the_lost_events(campaign, ask):
     ask(campaign, "report")
-    pictures = {event["id"]: event.get("picture") for event in report_data(campaign)["events"]}
-    assert all("points" in pictures[lost[0]] for lost in LOST), pictures
+    ids = [event["id"] for event in report_data(campaign)["events"]]
+    pictures = dict(zip(ids, report_data(campaign, "pictures"), strict=True))
+    assert all(pictures[lost[0]]["points"] for lost in LOST), pictures
 
 
 def test_verify_finds_nothing_wrong_before_the_campaign_goes_on(campaign, ask):
