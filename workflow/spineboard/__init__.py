@@ -6,7 +6,7 @@
 from importlib import import_module
 from pathlib import Path
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 _HERE = Path(__file__).resolve().parent
 # A wheel carries the workflow inside the package; a clone has it at the top.

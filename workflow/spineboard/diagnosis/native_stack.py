@@ -33,7 +33,7 @@ _MACHINERY = re.compile(
 )
 _MACHINERY_LIBRARY = re.compile(r"lib(?:c|pthread|stdc\+\+|gcc_s)[.-]|linux-vdso")
 # Beyond these lies the interpreter, which is the same for every crash.
-_INTERPRETER = re.compile(r"_?Py[A-Z_]|ffi_|libffi|_ctypes|(?:lib)?python[\d.]*(?:$|\.so)")
+INTERPRETER = re.compile(r"_?Py[A-Z_]|ffi_|libffi|_ctypes|(?:lib)?python[\d.]*(?:$|\.so)")
 _EXITING = re.compile(r"Py_Finalize|EndOfProcessCleanups|__run_exit_handlers|__cxa_finalize|exit$")
 
 
@@ -78,7 +78,7 @@ def native_site(frames: Sequence[NativeFrame]) -> NativeFrame | None:
     for frame in frames:
         if _MACHINERY.match(frame.function) or _MACHINERY_LIBRARY.match(frame.library):
             continue
-        if _INTERPRETER.match(frame.function) or _INTERPRETER.match(frame.library):
+        if INTERPRETER.match(frame.function) or INTERPRETER.match(frame.library):
             # A handler inside the interpreter stands above the crash, and has no symbol.
             if frame.function or unnamed or "python" not in frame.library.split(".")[0]:
                 break

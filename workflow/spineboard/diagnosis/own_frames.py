@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from spineboard.diagnosis.native_stack import _INTERPRETER, NativeFrame, native_site
-from spineboard.diagnosis.python_stack import _PLUMBING, _WRAPPER
+from spineboard.diagnosis.native_stack import INTERPRETER, NativeFrame, native_site
+from spineboard.diagnosis.python_stack import PLUMBING, WRAPPER
 from spineboard.diagnosis.symbols import without_templates
 
 _BINDING = re.compile(r"pybind11::")
@@ -25,9 +25,9 @@ def _python(stack: Sequence[str]) -> list[str]:
     def is_in(pattern: re.Pattern[str], frame: str) -> bool:
         return bool(pattern.search(frame.rpartition(" in ")[0].rpartition(":")[0]))
 
-    inner = list(takewhile(lambda frame: not is_in(_WRAPPER, frame), stack))
+    inner = list(takewhile(lambda frame: not is_in(WRAPPER, frame), stack))
     # A failure in the shim or in the plumbing has no better frames to show.
-    telling = [frame for frame in inner if not is_in(_PLUMBING, frame)] or inner or stack[:1]
+    telling = [frame for frame in inner if not is_in(PLUMBING, frame)] or inner or stack[:1]
     return [_INSTALLED.sub("", frame) for frame in telling]
 
 
@@ -39,7 +39,7 @@ def _native(stack: Sequence[str]) -> list[str]:
     if (site := native_site(frames)) is None:
         return []
     outer = takewhile(
-        lambda frame: not any(map(_INTERPRETER.match, frame)), frames[frames.index(site) + 1 :]
+        lambda frame: not any(map(INTERPRETER.match, frame)), frames[frames.index(site) + 1 :]
     )
     named = [f for f in outer if f.function and native_site([f]) and not _BINDING.match(f.function)]
     return [without_templates(str(frame)) for frame in (site, *named)]

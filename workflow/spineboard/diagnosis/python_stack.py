@@ -11,9 +11,9 @@ _FRAME = re.compile(r'\s*File "(.+?)", line (\d+|\?+)(?:,? in (.+))?')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z_]\w*|(?<=\.)\w+)(?::(?: .*)?)?$")
 _IMPORT = re.compile(r"\s+(?:from \S+ )?import [\w(*]")
 _CHAINED = ("During handling of the above", "The above exception was", "Original Traceback")
-_WRAPPER = re.compile(r"(?:^|/)spine/shim/|(?:^|/)runpy\.py$|^<frozen runpy>$")
+WRAPPER = re.compile(r"(?:^|/)spine/shim/|(?:^|/)runpy\.py$|^<frozen runpy>$")
 # Frames that every call passes through, which tell no crash from another.
-_PLUMBING = re.compile(
+PLUMBING = re.compile(
     r"/torch/(?:nn/modules/(?:module|container)|autograd/function|_ops|_utils|utils/_contextlib)\.py"
     r"|/torch/utils/data/|/ctypes/|/multiprocessing/|^<frozen "
 )
@@ -98,8 +98,8 @@ def read_dump(lines: Sequence[Line]) -> list[Frame]:
 
 def crash_site(frames: Sequence[Frame]) -> list[Frame]:
     """The innermost two functions that say where a crash happened."""
-    own = [frame for frame in frames if not _WRAPPER.search(frame.file)]
-    telling = [frame for frame in own if not _PLUMBING.search(frame.file)] or own
+    own = [frame for frame in frames if not WRAPPER.search(frame.file)]
+    telling = [frame for frame in own if not PLUMBING.search(frame.file)] or own
     distinct: dict[tuple[str, str], Frame] = {}
     for frame in telling:
         distinct.setdefault((frame.module, frame.function), frame)

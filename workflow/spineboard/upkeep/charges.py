@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-from spineboard.campaign.prices import CPUS_PER_NODE, price
-from spineboard.campaign.prices import GPUS_PER_NODE as GPUS_PER_NODE
-from spineboard.campaign.prices import PREEMPT_HOURS as PREEMPT_HOURS
+from spineboard.campaign.prices import CPUS_PER_NODE, GPUS_PER_NODE, price
 from spineboard.jobs.slots import CPUS_PER_SLOT
 from spineboard.policy import sharing
 from spineboard.upkeep.trial_cost import Cost

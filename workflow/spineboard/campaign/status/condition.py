@@ -112,7 +112,8 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
     elif counts["stale"]:
         stale = words.count(counts["of_which"]["stale"], "file")
         refused = "it refused to start, with " if last and last["outcome"] == "refused" else ""
-        because = f"{refused}{stale} stale: {counts['stale'][0]['why']}"
+        first, *others = {row["why"]: None for row in counts["stale"]}
+        because = f"{refused}{stale} stale{', among other reasons' if others else ''}: {first}"
         command = commands.snakemake(on_change="redo")
         step = advice.for_stale(commands)
     elif last and last["outcome"] == "refused":
