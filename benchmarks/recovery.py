@@ -31,7 +31,7 @@ class Case:
     """One letter per event: T has tracks, L and E are sparse, and P always crashes."""
 
     patterns: list[str]
-    # Whether the network waits, so that a full batch takes as long as in the motivating log.
+    # Whether the network waits, so that a full batch takes as long as in the production log.
     paced: bool = True
 
     @property
@@ -43,7 +43,7 @@ SECONDS_PER_BATCH = 0.4
 SCATTERED = "".join("P" if entry in (103, 408, 745) else "T" for entry in range(1000))
 CASES = {
     "healthy": Case(["T" * 1989]),
-    "motivating": Case(["T" * 1984 + "LELEL"]),
+    "sparse ending": Case(["T" * 1984 + "LELEL"]),
     "scattered": Case([SCATTERED]),
     "small files": Case(["T" * 32] * 12, paced=False),
 }

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from kit.simulated_site import Site
 
 FILES, CHARGED_MINUTES = 50_000, 120
-# A file of the motivating log among three on a GPU, and one of ten minutes.
+# A file of the production log among three on a GPU, and one of ten minutes.
 MEAN_SECONDS = (66, 600)
 MOST_NODES = (128, 4, 1)
 

@@ -22,7 +22,7 @@ from figures import REPEATS, combined
 from kit.faults import Faults, SimulatedGpu
 from kit.spine import make_input, write_config
 
-# The motivating log: 124 batches, of which the first takes 8.4 s. The others have a mean of
+# The production log: 124 batches, of which the first takes 8.4 s. The others have a mean of
 # 0.436 s, 0.179 s of it in the model, and scatter as here.
 BATCHES, BATCH_SECONDS = 124, 0.436
 LOGGED = SimulatedGpu(
@@ -41,7 +41,7 @@ class Load:
 
 
 LOADS = {
-    "motivating": Load(LOGGED, 24, ("bare SPINE", "Beam", ONE, AUTO)),
+    "production log": Load(LOGGED, 24, ("bare SPINE", "Beam", ONE, AUTO)),
     "fills the GPU": Load(replace(LOGGED, model_seconds=BATCH_SECONDS), 4),
     "fills its memory": Load(replace(LOGGED, batch=30), 4),
 }

@@ -15,7 +15,7 @@ from spineboard.campaign.inputs import File
 from spineboard.campaign.names import Patterns
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
-from spineboard.config import Config, OnChange, StageBlock, Tool
+from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
 from spineboard.core.errors import SetupError
 from spineboard.core.task import Task, default_state_root
 from spineboard.stage.base import Stage
@@ -92,7 +92,7 @@ class Campaign(Subject):
         return [*self.outputs.values(), *further]
 
     @classmethod
-    def load(cls, path: Path = Path("config.yaml")) -> Self:
+    def load(cls, path: Path = Path(FILE_NAME)) -> Self:
         """Read the campaign's config."""
         return cls(configuration.load(path))
 
@@ -251,7 +251,7 @@ class Campaign(Subject):
         for stage in self.stages:
             block = values["stages"][stage] if stage in self._nodes else values[STAGES[stage].block]
             block |= changes.get(stage, {})
-        return Campaign(configuration.parse(values, self.folder / "config.yaml"))
+        return Campaign(configuration.parse(values, self.folder / FILE_NAME))
 
     def write_sidecars(self, chain: Sequence[Standing]) -> None:
         sidecar.write(chain, self.kinds, self.config)

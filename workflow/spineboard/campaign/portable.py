@@ -6,6 +6,7 @@ from spineboard import config
 from spineboard.campaign.bare_state import BareState
 from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
+from spineboard.config import FILE_NAME
 from spineboard.core.records import Record
 
 
@@ -21,5 +22,5 @@ def pack(subject: Subject) -> Record:
 def unpack(values: Record) -> Subject:
     """Undo `pack`."""
     if "config" in values:
-        return Campaign(config.parse(values["config"], Path(values["folder"], "config.yaml")))
+        return Campaign(config.parse(values["config"], Path(values["folder"], FILE_NAME)))
     return BareState(Path(values["folder"])).changed(values["changes"])

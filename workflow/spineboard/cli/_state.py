@@ -7,6 +7,7 @@ from typing import Any
 
 from spineboard.api import Campaign
 from spineboard.campaign.subject import Subject
+from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError, SpineboardError
 
 
@@ -41,7 +42,7 @@ def campaign(args: argparse.Namespace) -> Campaign:
     """Return the state that the flag names, or else the campaign in this folder."""
     if args.state:
         return Campaign(args.state, bare=True)
-    if not (config := Path("config.yaml")).exists():
+    if not (config := Path(FILE_NAME)).exists():
         raise SetupError(
             f"{config.absolute()} does not exist. Go to the campaign's folder, make one with "
             "`spineboard init DIR`, or give the state folder of a stage's own command with "

@@ -19,9 +19,9 @@ from pathlib import Path
 from spineboard.campaign import status
 from spineboard.campaign.layout import Campaign
 from spineboard.cli.init import STAND_INS, make_demo
+from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.upkeep.check_folders import CACHE_VARIABLE, cache_problem
-from spineboard.upkeep.folder import CONFIG
 
 _MOST_CORES = 4
 
@@ -40,10 +40,10 @@ def _python(folder: Path, *words: str) -> int:
 def run(args: argparse.Namespace) -> int:
     folder: Path = args.folder
     if not all(map(importlib.util.find_spec, ("spine", "torch"))):
-        raise SetupError("the demo needs SPINE and torch. Install spineboard with `[demo]`.")
-    if not (folder / CONFIG).exists():
+        raise SetupError("the demo needs SPINE and torch. In a clone, run `pip install '.[demo]'`.")
+    if not (folder / FILE_NAME).exists():
         make_demo(folder)
-    campaign = Campaign.load(folder / CONFIG)
+    campaign = Campaign.load(folder / FILE_NAME)
     if "spineboard_demo" not in campaign.config.spine.command:
         raise SetupError(f"{folder} holds a campaign that is not the demo. Name another folder.")
     print(f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n")

@@ -12,6 +12,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose, next_step
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _site_patterns() -> list[SitePattern]:
-    path = Path("config.yaml")
+    path = Path(FILE_NAME)
     if not path.is_file():
         return []
     from spineboard import config

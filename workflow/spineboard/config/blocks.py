@@ -1,6 +1,7 @@
 """What every block of the config shares, and errors that say what to mend."""
 
 import difflib
+import re
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -15,6 +16,14 @@ from pydantic import (
 from spineboard.core.errors import SetupError
 
 Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+def groups_in(expression: str) -> int:
+    """Count the groups of a regular expression, or raise what a validator raises."""
+    try:
+        return re.compile(expression).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error})") from None
 
 
 class Block(BaseModel):

@@ -19,6 +19,8 @@ from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 from spineboard.core.vocabulary import SitePattern
 
+FILE_NAME = "config.yaml"
+
 
 class Config(Block):
     """A campaign. Relative paths start at the folder of the config file."""
@@ -106,7 +108,7 @@ def parse(values: object, path: Path) -> Config:
     return config
 
 
-def load(path: Path = Path("config.yaml")) -> Config:
+def load(path: Path = Path(FILE_NAME)) -> Config:
     """Read and check a campaign's config."""
     if not path.exists():
         raise SetupError(

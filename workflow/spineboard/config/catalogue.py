@@ -1,11 +1,10 @@
 """The block that fills the catalogue metadata."""
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from spineboard.config.blocks import Block
+from spineboard.config.blocks import Block, groups_in
 
 # Read from the output or the state. A typed value could only be wrong.
 MEASURED = ("core.event_count", "core.first_event_number", "core.last_event_number")
@@ -21,10 +20,7 @@ def _fields(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 
 def _one_group(text: str) -> str:
-    try:
-        groups = re.compile(text).groups
-    except re.error as error:
-        raise ValueError(f"not a regular expression ({error})") from None
+    groups = groups_in(text)
     if groups != 1:
         raise ValueError(r"needs one group around the digits, as in '\.(\d+)\.FLOW'")
     return text

@@ -11,7 +11,7 @@ class Notify(Block):
 
     command: Command = Field(
         description="Runs in the campaign's folder, and gets one JSON object on its standard "
-        "input: `event`, `text` and `status`.",
+        "input: `event`, `text`, `folder` and `status`.",
         examples=["./tell.sh"],
     )
     timeout_seconds: PositiveFloat = Field(

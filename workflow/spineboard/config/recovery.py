@@ -1,6 +1,5 @@
 """The blocks that steer recovery."""
 
-import re
 import typing
 from typing import Annotated, Literal
 
@@ -11,17 +10,14 @@ from pydantic import (
     PositiveInt,
 )
 
-from spineboard.config.blocks import Block
+from spineboard.config.blocks import Block, groups_in
 from spineboard.core.vocabulary import BLAMES, KINDS
 
 OnChange = Literal["stop", "keep", "mix", "redo"]
 
 
 def _expression(text: str) -> str:
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise ValueError(f"not a regular expression ({error})") from None
+    groups_in(text)
     return text
 
 

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from spineboard.config import shell
-from spineboard.config.blocks import Block
+from spineboard.config.blocks import Block, groups_in
 from spineboard.config.catalogue import Metadata
 from spineboard.config.tools import Tool
 
@@ -57,10 +57,7 @@ def _shell_line(text: str) -> str:
 
 
 def _progress(text: str) -> str:
-    try:
-        groups = re.compile(text).groups
-    except re.error as error:
-        raise ValueError(f"not a regular expression ({error})") from None
+    groups = groups_in(text)
     if groups > 1:
         raise ValueError(r"it may have one group, around the entry's number, as in 'EVENT (\d+)'")
     return text

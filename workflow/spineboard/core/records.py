@@ -18,6 +18,9 @@ class Provenance(TypedDict):
     weights: dict[str, str]
 
 
+UNKNOWN_PROVENANCE = Provenance(versions={}, config_hash="", weights={})
+
+
 class Failure(TypedDict):
     """The diagnosis of an attempt that ended badly."""
 

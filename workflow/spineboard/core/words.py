@@ -17,6 +17,11 @@ def spans(numbers: Iterable[int], most: int = 6) -> str:
     return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
 
 
+def entries(numbers: Sequence[int]) -> str:
+    """Return `entry 3` or `entries 3, 7-9`."""
+    return f"{'entry' if len(numbers) == 1 else 'entries'} {spans(numbers)}"
+
+
 def duration(seconds: float) -> str:
     """Return `40 s`, `12 min`, `3 h 10 min` or `2 days 4 h`."""
     if seconds < 90:

@@ -8,11 +8,16 @@ _ROOT, _HDF5 = b"root\0", b"\x89HDF\r\n\x1a\n"
 _LARGE_FILE = 1_000_000
 
 
+def end_of_root(header: bytes) -> int:
+    """Return where a ROOT file says that it ends, from its first 20 bytes."""
+    (version,) = struct.unpack_from(">i", header, 4)
+    return int(struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12)[0])
+
+
 def _fault_of_root(path: Path, header: bytes) -> str | None:
     import uproot
 
-    (version,) = struct.unpack_from(">i", header, 4)
-    (end,) = struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12)
+    end = end_of_root(header)
     if (size := path.stat().st_size) < end:
         return f"is truncated ({size} of {end} bytes)"
     with path.open("rb") as stream, uproot.ReadOnlyFile(stream, use_threads=False) as file:

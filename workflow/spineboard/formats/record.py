@@ -5,23 +5,19 @@ where ROOT never reads: scripts take every key of a LArCV file for a tree.
 """
 
 import json
-import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from spineboard.formats import events
+from spineboard.formats.closed import end_of_root
 from spineboard.formats.unreadable import reading
 
 _MARK = b"\nspineboard record\n"
-# From this version of the header on, ROOT's offsets have 64 bits.
-_LARGE_FILE = 1_000_000
 
 
 def _seek_end_of_root(stream: BinaryIO) -> None:
-    header = stream.read(20)
-    (version,) = struct.unpack_from(">i", header, 4)
-    stream.seek(*struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12))
+    stream.seek(end_of_root(stream.read(20)))
 
 
 def read(path: Path) -> str | None:

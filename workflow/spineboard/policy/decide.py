@@ -7,8 +7,8 @@ from spineboard.core.vocabulary import Unit
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.history import OUTSIDE, History, must_repeat
 from spineboard.policy.odds import far_worse
-from spineboard.policy.plans import REPEATS as REPEATS
 from spineboard.policy.plans import (
+    REPEATS,
     Around,
     Batch,
     Decision,

@@ -15,8 +15,9 @@ from spineboard.core.node import boot_id, node_name
 from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
-from spineboard.policy.decide import REPEATS, loss_limit
+from spineboard.policy.decide import loss_limit
 from spineboard.policy.ledger import OUTPUT
+from spineboard.policy.plans import REPEATS
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.lease import Lease, is_held

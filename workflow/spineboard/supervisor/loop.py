@@ -269,7 +269,7 @@ class RecoveryLoop:
         if in_flight:
             where = "on borrowed events"
         if entries := in_flight and (in_flight["entries"] or in_flight["escort"]):
-            where = f"on {'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
+            where = f"on {words.entries(entries)}"
         if self._stage.unit is Unit.FILE:
             where = "as it ran" if in_flight else "as it started"
         cause = f"{failure['kind']}: {failure['headline'][:120]}"

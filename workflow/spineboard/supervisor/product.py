@@ -9,12 +9,18 @@ from typing_extensions import TypedDict
 from spineboard import __version__
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import fingerprint
-from spineboard.core.records import Provenance, Publication, QuarantinedEvent, Record, Summary
+from spineboard.core.records import (
+    UNKNOWN_PROVENANCE,
+    Provenance,
+    Publication,
+    QuarantinedEvent,
+    Record,
+    Summary,
+)
 from spineboard.formats import events, record
 from spineboard.store import stored, summary
 
 _BRIEF = ("id", "entry", "flow_row", "trigger_id", "kind", "signature", "headline")
-_UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 
 class ProductRecord(TypedDict):
@@ -109,7 +115,7 @@ def _convicted(brief: dict[str, Any], source: str) -> QuarantinedEvent:
     if identity["trigger_id"] != brief["trigger_id"]:
         identity = dict.fromkeys(identity)
     unknown: Record = {"blame": "event", "signal": None, "python_stack": [], "native_frames": []}
-    unknown |= {"attempts": [], "provenance": _UNKNOWN, "node": "", "log": "", "time": 0}
+    unknown |= {"attempts": [], "provenance": UNKNOWN_PROVENANCE, "node": "", "log": "", "time": 0}
     return cast(QuarantinedEvent, identity | unknown | {key: brief[key] for key in _BRIEF})
 
 

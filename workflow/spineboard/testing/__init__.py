@@ -11,6 +11,7 @@ import pytest
 from spineboard import config
 from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign
+from spineboard.config import FILE_NAME
 from spineboard.core.errors import FileError, InputError, Interrupted
 from spineboard.core.records import Summary
 from spineboard.core.task import Task
@@ -29,7 +30,7 @@ class _Bench:
         self.folder, self._stage = folder / "it's a $folder", contract.stage
         self.folder.mkdir(parents=True)
         values = {"spine": {"config": "unused"}} | contract.prepare(self.folder, EVENTS, bad)
-        self.campaign = Campaign(config.parse(values, self.folder / "config.yaml"))
+        self.campaign = Campaign(config.parse(values, self.folder / FILE_NAME))
         (self._file,) = self.campaign.files()
         self.task: Task = self.campaign.task(self._file, self._stage)
 

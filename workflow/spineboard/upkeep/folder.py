@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import WORKFLOW_DIR, config
+from spineboard.config import FILE_NAME
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
 from spineboard.upkeep import config_text
 from spineboard.workflow import scrontab
 
-CONFIG = "config.yaml"
 BLANK = {
     "inputs": ["flow/**/*.FLOW.hdf5"],
     "output_dir": "results",
@@ -39,14 +39,14 @@ def refuse_existing(folder: Path) -> None:
     """Raise unless a campaign can be made in the folder."""
     if folder.exists() and not folder.is_dir():
         raise SetupError(f"{folder} is a file. Name a folder.")
-    if (folder / CONFIG).exists():
-        raise SetupError(f"{folder / CONFIG} exists, and is left as it is. Name another folder.")
+    if (folder / FILE_NAME).exists():
+        raise SetupError(f"{folder / FILE_NAME} exists, and is left as it is. Name another folder.")
 
 
 def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
     """Write the config, a Snakefile and the profiles. No existing file is replaced."""
     refuse_existing(folder)
-    config.parse(dict(values), folder / CONFIG)
+    config.parse(dict(values), folder / FILE_NAME)
     texts = {folder / "Snakefile": _SNAKEFILE}
     for name, place in _PROFILES.items():
         for path in (WORKFLOW_DIR / "profiles" / name).iterdir():
@@ -54,7 +54,7 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
     crontab = folder / "nersc/scrontab"
     texts[crontab] = scrontab.fill_in(texts[crontab], folder)
     # The config comes last, so that an interrupted `init` can be repeated.
-    texts[folder / CONFIG] = note + config_text.commented(values)
+    texts[folder / FILE_NAME] = note + config_text.commented(values)
     for path, text in texts.items():
         if not path.exists():
             durable.write_text(path, text)

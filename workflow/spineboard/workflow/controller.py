@@ -14,7 +14,7 @@ from snakemake_executor_plugin_spineboard import Executor
 from snakemake_executor_plugin_spineboard.advice import ADVISERS
 from spineboard.campaign import backlog, commands, consent, pause
 from spineboard.campaign.layout import File
-from spineboard.core import messages
+from spineboard.core import messages, words
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError, TryAgain
 from spineboard.jobs.run import HELD, Manifest, Run
 from spineboard.workflow import launch, only, settings, sizing
@@ -218,7 +218,8 @@ class Controller:
         if not campaign.files():
             if campaign.excluded():
                 raise SetupError("`exclude` leaves out every input. Check it in the config.")
-            raise SetupError(f"no file matches {campaign.config.inputs}. Check `inputs`.")
+            given = words.some(campaign.config.inputs)
+            raise SetupError(f"no file matches {given}. Check `inputs`.")
         for text in sorted(campaign.exclusions.unused):
             _show(f"spineboard: `exclude` has '{text}', which matches no input.")
         return self._make_plan()

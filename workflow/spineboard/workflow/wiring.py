@@ -14,6 +14,7 @@ from snakemake.io import ancient, report
 
 from spineboard import SNAKEFILE
 from spineboard.campaign.layout import Campaign
+from spineboard.config import FILE_NAME
 from spineboard.jobs.run import CLOSE, Run, note_name
 from spineboard.workflow.by_name import ByName
 from spineboard.workflow.controller import Controller, plain_errors
@@ -27,7 +28,7 @@ class Wiring(Packs):
     """`workflow` and `config` are Snakemake's. `config["spineboard"]` may name the config file."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        given = workflow.overwrite_configfiles or ["config.yaml"]
+        given = workflow.overwrite_configfiles or [FILE_NAME]
         path = Path(config.get("spineboard") or given[-1])
         # The controller's environment reaches its jobs, and tells them their run.
         variable = f"SPINEBOARD_RUN_{note_name(os.path.abspath(path))}"

@@ -69,7 +69,8 @@ def going(
     if state == "running":
         facts = [f"{done} finished", *([words.count(len(running), "job")] if running else [])]
         facts += [f"{queued:,} more queued"] if queued else []
-        facts += [f"about {words.duration(left)} left"] if left else []
+        if left:
+            facts.append(f"about {words.duration(left)} left{' on these nodes' if queued else ''}")
     elif queued:
         facts = [f"{words.count(queued, 'job')} waiting for nodes", f"{done} finished"]
     elif steered:

@@ -172,7 +172,7 @@ def _ending(attempt: Try, counts_events: bool) -> str:
     wrote = f"wrote {attempt['written']:,}" if counts_events else "ran"
     match attempt["outcome"]:
         case "failed":
-            on = f" on entries {words.spans(attempt['entries'])}" if attempt["entries"] else ""
+            on = f" on {words.entries(attempt['entries'])}" if attempt["entries"] else ""
             return f"{wrote}, then failed{on}: {attempt['headline']}"
         case "killed":
             return f"{wrote}, then its job ended without warning"
