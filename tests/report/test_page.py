@@ -114,7 +114,7 @@ def test_names_and_log_lines_stay_text(page, tmp_path):
         expect(page.locator("dialog")).to_contain_text(LOG_LINE)
         assert page.locator("img").count() == 0
         page.keyboard.press("Escape")
-    expect(page.locator("dialog")).to_contain_text("No picture: the time for pictures ran out")
+    expect(page.locator("dialog")).to_contain_text("No picture: --picture-seconds was 0")
     expect(page.locator("dialog .command").first).to_contain_text("--state '")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 

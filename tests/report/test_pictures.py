@@ -116,7 +116,8 @@ def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize("events", [0, 2])
 def test_nothing_is_read_when_the_time_is_up(events):
     requests = [Request("unread.root", None, 0)] * events
-    assert pictures.fetch(requests, Budget(0)) == [pictures.OUT_OF_TIME] * events
+    assert pictures.fetch(requests, Budget(0)) == [pictures.NOT_ASKED] * events
+    assert pictures.fetch(requests, Budget(1e-9)) == [pictures.OUT_OF_TIME] * events
 
 
 def test_guilty_hits_are_marked_even_when_few_are_drawn_and_listed_even_with_no_position():

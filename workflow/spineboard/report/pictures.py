@@ -15,6 +15,7 @@ from typing import NamedTuple
 from spineboard.report.picture import Picture
 
 OUT_OF_TIME = "the time for pictures ran out (see --picture-seconds)"
+NOT_ASKED = "--picture-seconds was 0"
 _HUNG = "reading its input file hung"
 _MOST_READERS = 8
 _HITS_EACH = (20, 20_000)
@@ -83,7 +84,7 @@ class _Reader:
 
 def fetch(requests: Sequence[Request], budget: Budget) -> list[Picture | str]:
     """Return a picture for each request, or why there is none. Earlier requests are read first."""
-    answers: list[Picture | str] = [OUT_OF_TIME] * len(requests)
+    answers: list[Picture | str] = [OUT_OF_TIME if budget.seconds else NOT_ASKED] * len(requests)
     if not requests:
         return answers
     fewest, most = _HITS_EACH

@@ -27,7 +27,7 @@ function withoutSearch() {
 }
 
 function showLists(query) {
-  const searching = query.trim() !== "", found = searching ? find(query) : withoutSearch();
+  const searching = query.trim() !== "", { reading, found } = searching ? search(query) : { found: withoutSearch() };
   document.body.classList.toggle("searching", searching);
   let total = 0;
   for (const name of searching ? SEARCH_ORDER : Object.keys(LISTS)) {
@@ -42,14 +42,22 @@ function showLists(query) {
     entry.href = address({ section: entry.dataset.section });
     entry.hidden = !byId(entry.dataset.section)?.checkVisibility();
   }
-  const one = searching && meant(query, found);
-  const summary = total ? `${count(total, "match", "matches")} for “${query}”.`
+  const one = searching && meant(reading, found);
+  const sought = reading === normal(query) ? `“${query}”` : `“${reading}”, and none for the whole of “${query}”`;
+  const summary = total ? `${count(total, "match", "matches")} for ${sought}.`
     : `Nothing matches “${query}”. This report knows all ${count(data.files.length, "file")} and every id, so it is none of them.`;
   byId("found").replaceChildren(...(searching ? [one && el("p.row.card", answer(one)), el("p.soft", summary)].filter(known) : []));
 }
 
+// As in the commands, the start of an id or a signature will do if only one starts so.
+function viewed(kind, key) {
+  const all = data.views[kind], isToken = key && ["id", "group", "cause"].includes(kind);
+  const started = isToken ? [...all.keys()].filter((whole) => whole.startsWith(key.toLowerCase())) : [];
+  return all.get(started.length === 1 ? started[0] : key);
+}
+
 function showPanel(kind, key) {
-  const item = data.views[kind].get(key);
+  const item = viewed(kind, key);
   const [title, ...content] = item ? PANELS[kind](item) : missingPanel(kind, key);
   const heading = el("h2", { tabIndex: -1 }, title);
   panel.replaceChildren(

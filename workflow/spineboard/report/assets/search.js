@@ -1,5 +1,6 @@
 // Finds the items whose text holds every word of a query.
 
+const MOST_FOLDERS = 6;
 const pathsOf = (file) => [file.source, ...file.stages.map((place) => place.output)];
 const idsOf = (file) => [file.events, file.folded, file.crashes].flat().map((row) => row.id);
 const failureText = (f) => f && [f.headline, f.signature, f.kind, spaced(f.kind), f.signal];
@@ -27,9 +28,42 @@ function narrowed(group, test) {
 // Paths are known from the campaign's folder, which would otherwise match every file.
 const normal = (query) => query.trim().replaceAll(`${data.folder.toWellFormed()}/`, "").replace(/(^|\s)\.\//g, "$1").toLowerCase();
 
+// A word that looks like a glob also means itself. Its pieces are sought in turn, within a line.
+function matcher(word) {
+  const term = /^trigger:\d+$/.test(word) ? `${word};` : word;
+  if (!/[*?[]/.test(term)) return (text) => text.includes(term);
+  const ordered = (set) => set.replace(/(\w)-(\w)/g, (_, ...ends) => ends.slice(0, 2).sort().join("-"));
+  const plain = (sign) => (sign === "?" ? "." : sign.length > 1 ? ordered(sign).replace("[!", "[^") : `\\${sign}`);
+  const pieces = term.split("*").map((piece) => new RegExp(piece.replace(/\[!?(?:\w-\w|[\w.])+\]|[^\w]/g, plain)));
+  const fits = (line) => pieces.every((piece) => {
+    const match = piece.exec(line);
+    if (match) line = line.slice(match.index + match[0].length);
+    return match;
+  });
+  return (text) => text.includes(term) || (pieces.every((piece) => piece.test(text)) && text.split("\n").some(fits));
+}
+
+// A query may come with the punctuation around it. A path may lead through links or "..", which
+// the page cannot follow, so ever shorter ends of it are tried.
+function readings(query) {
+  const bare = normal(query.replace(/\/+/g, "/")).replace(/^["'`(]+|["'`):,.;/]+$/g, "");
+  const folders = bare.split("/").slice(-MOST_FOLDERS);
+  return distinct([normal(query), ...[bare, ...folders.map((_, at) => folders.slice(at).join("/"))].filter(known)]);
+}
+
+// Returns the first reading of the query that finds anything, and what it finds.
+function search(query) {
+  let found;
+  for (const reading of readings(query)) {
+    found = find(reading);
+    if (Object.values(found).some((items) => items.length)) return { reading, found };
+  }
+  return { reading: normal(query), found };
+}
+
 function find(query) {
-  const terms = normal(query).split(/\s+/).filter(known).map((term) => (/^trigger:\d+$/.test(term) ? `${term};` : term));
-  const holds = (...texts) => terms.every((term) => texts.some((text) => text.includes(term)));
+  const terms = query.split(/\s+/).filter(known).map(matcher);
+  const holds = (...texts) => terms.every((term) => texts.some(term));
   const trace = (item) => holds(textOf(item, traceText), textOf(item.failure, stackText));
   const cause = (whole) => {
     const own = textOf(whole, () => [whole.cause, whole.stage]);
@@ -48,8 +82,8 @@ function find(query) {
 }
 
 // Returns the one thing that the query names, if there is one: by its name, a path, or an id's start.
-function meant(query, found) {
-  const text = normal(query), last = (path) => path.slice(path.lastIndexOf("/") + 1);
+function meant(text, found) {
+  const last = (path) => path.slice(path.lastIndexOf("/") + 1);
   const among = (names) => found.files.filter((file) => names(file).some((name) => name.toLowerCase() === text));
   const choices = [
     () => among((file) => [file.name, ...pathsOf(file)]),
