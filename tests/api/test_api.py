@@ -55,7 +55,7 @@ def test_a_recovered_crash_gives_the_hits_of_its_batch(real):
     crash, *later = campaign.recovered(file="sparse")
     listed = real.command("quarantine", "list", "--recovered", "--file=sparse", "--format=json")
     assert list(map(vars, [crash, *later])) == json.loads(listed)
-    assert campaign.find(crash.id[:6]) == crash
+    assert {campaign.find(crash.id[:6])} == {crash}
     with pytest.raises(SpineboardError, match=r"in flight \(4-5\) with `entry=`"):
         campaign.hits(crash.id)
     entries = larcv_file.read(Path(crash.source))[1]
@@ -82,6 +82,10 @@ def test_rows_are_those_of_the_commands_and_load_into_pandas(toy):
         assert pd.DataFrame(rows).to_json() == pd.DataFrame(expected).to_json()
     assert campaign.status()["events"] == printed(toy, "status")["events"]
     assert [event.flow_row for event in campaign.quarantined(stage="infer", file="los")] == [5]
+    assert campaign.quarantined(file=toy.source("lossy")) == campaign.quarantined()
+    assert len({*campaign.files(), *campaign.quarantined(), *campaign.veto()}) == 6
+    (event,) = campaign.quarantined(stage="convert")
+    assert len(campaign.hits(event)) == event.size and campaign.find(event) == event
 
 
 def test_the_files_add_up_to_the_status_and_each_call_looks_afresh(toy):
@@ -108,7 +112,8 @@ def test_a_folded_back_event_leaves_the_quarantine_and_keeps_its_id(toy):
     assert campaign.quarantined(stage="infer") == []
     assert [row.id for row in campaign.folded_back()] == [event.id]
     found = campaign.find(event.id)
-    assert isinstance(found, spineboard.FoldedBack)
+    assert isinstance(found, spineboard.FoldedBack) and {found} == set(campaign.folded_back())
+    assert "would tell" not in toy.command("quarantine", "show", event.id)
     assert vars(found) == printed(toy, "quarantine", "show", event.id)
 
 

@@ -4,10 +4,13 @@ import shlex
 
 import pytest
 
+from kit import campaign as kit
 from kit import toy as toys
+from spineboard import open_campaign
 from spineboard.campaign import commands
 from spineboard.campaign.layout import Campaign
 from spineboard.diagnosis.own_frames import own_frames
+from spineboard.quarantine import views
 
 
 def offered(text):
@@ -81,3 +84,31 @@ def test_the_offered_retry_keeps_the_profile_and_only_spine_is_reduced(toy):
         found = offered(toy.command("quarantine", "show", csv.splitlines()[1].split('"')[1]))
         assert [words[2] for words in found][: len(actions) + 1] == [*actions, "retry"]
         assert found[len(actions)][-2:] == ["--profile", "my site"]
+
+
+def test_no_command_is_offered_that_could_not_work(toy):
+    campaign = open_campaign(toy.path)
+    (row,), (entry,) = (campaign.quarantined(file="night", stage=s) for s in ("convert", "infer"))
+    said = toy.command("quarantine", "reduce", row.id, "small", status=2)
+    assert f"`spineboard quarantine export {row.id} small`" in said
+
+    toy.larcv("night/a").unlink()
+    shown = toy.command("quarantine", "show", entry.id)
+    assert offered(shown) == []
+    for said in shown, toy.command("quarantine", "export", entry.id, "bug", status=3):
+        assert "is gone" in said and "`snakemake --config only=night/a`" in said
+        assert f"delete {toy.output('night/a')} " in said
+    toy.output("night/a").unlink()
+    toy.run()
+    assert len(offered(toy.command("quarantine", "show", entry.id))) >= 3
+
+    kit.add_inputs(toy.path, {"night/a": "TTTTTT"})
+    shown = toy.command("quarantine", "show", row.id)
+    assert offered(shown) == [] and "has changed" in shown
+
+
+def test_one_frame_is_not_hidden_behind_a_line_that_counts_it(toy):
+    row = vars(open_campaign(toy.path).quarantined()[0]) | {"native_frames": []}
+    for count, last in (9, "tool.py:8 in f"), (10, "and 2 more"):
+        stack = [f"tool.py:{line} in f" for line in range(count)]
+        assert f"  {last}\n\n" in views.details(row | {"python_stack": stack})

@@ -74,6 +74,9 @@ def test_a_shared_address_opens_its_view_and_a_dead_one_says_so(page, scene, row
     assert page.url.endswith("#file=night/mixed")
     page.go_back()
     expect(page.locator("dialog").get_by_role("link", name="night/mixed")).to_be_focused()
+    open_report(page, scene[2], f"#id={rows['folded'].id[:6]}")
+    expect(title).to_have_text(f"Folded-back event {rows['folded'].id}")
+    expect(page.locator("dialog")).not_to_contain_text("would tell")
     open_report(page, scene[2], "#file=run%")
     expect(title).to_have_text("Not in this report")
     open_report(page, scene[2], "#section=nodes")
@@ -106,6 +109,10 @@ def test_search_knows_every_file_and_id_and_says_where_each_stands(opened, scene
         "mixed.MLRECO_SPINE.hdf5": "night/mixed with losses 1 quarantined 1 crash recovered",
         str(toy.source("late")): "late waiting for convert",
         "torn_b": "torn_b failed at convert",
+        "/a link/to it/flow/run10.FLOW.hdf5": "run10 complete",
+        "../campaign/flow/night/mixed.FLOW.hdf5": "night/mixed with losses",
+        "results//run1.LARCV.root": "run1 complete",
+        f"{rows['folded'].id}:": f"{rows['folded'].id} folded back",
         "unwanted.FLOW.hdf5": "unwanted excluded",
         rows["event"].id: f"{rows['event'].id} quarantined entry 2 of lossy, at infer",
         rows["folded"].id[:6]: f"{rows['folded'].id} folded back entry 3 of mended, at infer",
@@ -119,6 +126,9 @@ def test_search_knows_every_file_and_id_and_says_where_each_stands(opened, scene
     expect(search(opened, "run11")).to_contain_text(
         "Nothing matches “run11”. This report knows all 10"
     )
+    for pattern, names in ("night/*", ["night/mixed"]), ("torn_[ab].*.hdf?", ["torn_a", "torn_b"]):
+        search(opened, pattern)
+        expect(opened.locator("#files .file > a")).to_have_text(names)
     search(opened, "trigger:3")
     expect(opened.locator("#events .tile")).to_have_attribute("title", "night/mixed, entry 3")
 

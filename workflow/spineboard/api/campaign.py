@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from spineboard.api.files import Account, File, account
 from spineboard.campaign import layout, status
-from spineboard.campaign.assess import assessments, look
+from spineboard.campaign.assess import assessments
 from spineboard.campaign.bare_state import BareState, recorded
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
 from spineboard.core import words
 from spineboard.core.errors import FileError, SetupError
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _CONFIG = "config.yaml"
+_Id = str | Event | Crash | Vetoed
+_Name = str | os.PathLike[str] | None
 
 
 def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
@@ -71,7 +74,7 @@ class Campaign:
         return [each.file for each in accounts(self.subject())]
 
     def quarantined(
-        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
+        self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[Event]:
         """Return the quarantined events, with the largest group of one signature first.
 
@@ -82,24 +85,24 @@ class Campaign:
         return [Event(**row) for row in chosen(listing.events(subject))]
 
     def folded_back(
-        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
-    ) -> list[Event]:
+        self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
+    ) -> list[FoldedBack]:
         """Return the events that were quarantined once, and passed a retry."""
         subject = self.subject(inputs_may_be_gone=True)
         chosen = Filter(subject, file, stage, signature)
-        return [Event(**row) for row in chosen(listing.folded_back(subject))]
+        return [FoldedBack(**row) for row in chosen(listing.folded_back(subject))]
 
     def recovered(
-        self, *, file: str | None = None, stage: str | None = None, signature: str | None = None
+        self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[Crash]:
         """Return the crashes of finished files that cost no event."""
         subject = self.subject(inputs_may_be_gone=True)
         chosen = Filter(subject, file, stage, signature)
         return [Crash(**row) for row in chosen(listing.recovered_crashes(subject))]
 
-    def find(self, id: str) -> Event | Crash:
+    def find(self, id: _Id) -> Event | Crash:
         """Return the event or the recovered crash that has this id, or the only one to start so."""
-        return _typed(listing.find(self.subject(inputs_may_be_gone=True), id))
+        return _typed(listing.find(self.subject(inputs_may_be_gone=True), _text(id)))
 
     def veto(self) -> list[Vetoed]:
         """Return the triggers that the outputs lack. It warns while any file is unfinished."""
@@ -111,13 +114,13 @@ class Campaign:
             logger.warning(f"spineboard: the list is not final: {left} to go.")
         return [Vetoed(**row) for row in found.rows]
 
-    def hits(self, id: str, entry: int | None = None) -> "NDArray[np.float64]":
+    def hits(self, id: _Id, entry: int | None = None) -> "NDArray[np.float64]":
         """Return an event's hits as its stage read them: a row of x, y, z and charge for each.
 
         `entry` names another event of the same input, such as one of a recovered crash's batch.
         """
         subject = self.subject(inputs_may_be_gone=True)
-        row = _typed(listing.find(subject, id))
+        row = _typed(listing.find(subject, _text(id)))
         # Even in a file that we can read, such a stage may count its entries in its own way.
         if not subject.kinds[row.stage].reads:
             raise SetupError(
@@ -131,12 +134,8 @@ class Campaign:
                     f"were in flight ({words.spans(row.entries) or 'none'}) with `entry=`."
                 )
             entry = row.entry
-        file = next(
-            file
-            for file in (*subject.files(), *subject.archived())
-            if any(place.state == row.state for place in subject.places(file))
-        )
-        check_source(next(s for s in look(subject, file, {}).chain if s.place.state == row.state))
+        found = listing.file_of(subject, vars(row))
+        check_source(Commands(subject), found, listing.standing_of(found, vars(row)))
         source = Path(row.source)
         count = events.count(source)
         if not 0 <= entry < count:
@@ -163,6 +162,10 @@ def accounts(subject: Subject) -> Iterator[Account]:
     """Look at each file once."""
     seen: set[str] = set()
     return (account(found, seen) for found in assessments(subject))
+
+
+def _text(id: _Id) -> str:
+    return id if isinstance(id, str) else id.id
 
 
 def _typed(row: listing.Row) -> Event | Crash:

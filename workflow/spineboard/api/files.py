@@ -1,13 +1,13 @@
 """One file's row, and all else that one look at it tells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.campaign.assess import Assessment, Progress
 from spineboard.core.records import Summary
 from spineboard.quarantine import listing
-from spineboard.quarantine.rows import Crash, Event
+from spineboard.quarantine.rows import Crash, Event, FoldedBack
 from spineboard.supervisor.standing import Standing
 
 
@@ -19,7 +19,7 @@ class File:
     state: Progress
     # The stage that it has reached, and its standing at each.
     stage: str
-    stages: dict[str, str]
+    stages: dict[str, str] = field(hash=False)
     # Why it is stale, or why its last run stopped.
     why: str | None
     stale: bool
@@ -30,6 +30,7 @@ class File:
     folded_back: int
     recovered: int
     source: str
+    # Of the last built-in stage, which is SPINE in a campaign. Added stages do not change it.
     output: str
 
 
@@ -38,7 +39,7 @@ class Account(NamedTuple):
 
     file: File
     quarantined: list[Event]
-    folded_back: list[Event]
+    folded_back: list[FoldedBack]
     recovered: list[Crash]
     summaries: dict[Path, Summary]
     found: Assessment
@@ -48,7 +49,9 @@ def account(found: Assessment, seen: set[str]) -> Account:
     """Describe a file. A state folder that several files share counts for the first of them."""
     summaries = dict(listing.accounts([found], seen))
     lost = [Event(**row) for each in summaries.items() for row in listing.events_of(*each)]
-    back = [Event(**row) for each in summaries.items() for row in listing.folded_back_of(*each)]
+    back = [
+        FoldedBack(**row) for each in summaries.items() for row in listing.folded_back_of(*each)
+    ]
     crashes = [Crash(**row) for each in summaries.items() for row in listing.crashes_of(*each)]
     (state, reached), last = found.progress(), found.last
     file = File(

@@ -44,6 +44,7 @@ from spineboard.quarantine import (
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.requests import Request
 from spineboard.quarantine.script import anchored
+from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.store import lease, summary
 from spineboard.supervisor.signals import stop_on_signals
@@ -185,7 +186,11 @@ def _show(args: argparse.Namespace) -> int:
         return 0
     reduced = reductions.load(row)
     more_frames = bool(row["python_stack"] or row["native_frames"]) and not args.all_frames
-    steps = advice.steps(subject, Commands(subject), row, reduced, more_frames)
+    commands, file = Commands(subject), listing.file_of(subject, row)
+    obstacle = advice.obstacle(commands, row, file)
+    steps = [obstacle] if obstacle else []
+    for what, command in advice.steps(subject, commands, row, file, reduced, more_frames):
+        steps += [f"{what}:", f"  {command}"]
     print(views.details(row, all_frames=args.all_frames, reduced=reduced, steps=steps))
     return 0
 
@@ -198,7 +203,12 @@ def _clock(doing: str, seconds: int) -> Iterator[None]:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     began = time.monotonic()
-    with ticking(doing, "seconds allowed", lambda: (int(time.monotonic() - began), seconds)):
+
+    def spent() -> tuple[int, int]:
+        # The last trial, and the bundle's own run, go on past the limit.
+        return min(int(time.monotonic() - began), seconds), seconds
+
+    with ticking(doing, "seconds allowed", spent):
         yield
 
 
@@ -239,7 +249,13 @@ def _reduce(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import export, reduce
 
-    site = export.locate(*_find(args))
+    subject, row = _find(args)
+    site = export.locate(subject, row)
+    if type(site.stage).specimen is Stage.specimen:
+        whole = Commands(subject).spineboard("quarantine", "export", row["id"], str(args.folder))
+        raise SetupError(
+            f"a crash of {site.stage.tool} cannot be reduced. `{whole}` gives the whole event."
+        )
     with _clock("Reducing", args.budget):
         result = reduce.reduce(site, args.folder, args.budget, args.repeats)
     if args.format == "json":

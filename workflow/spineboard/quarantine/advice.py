@@ -1,23 +1,39 @@
 """What to do next about a crash, as commands that can be pasted."""
 
+from spineboard.campaign.assess import Assessment
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
-from spineboard.quarantine.listing import Row
+from spineboard.core.errors import InputError
+from spineboard.quarantine.listing import Row, standing_of
 from spineboard.quarantine.reductions import Reduction
+from spineboard.quarantine.requests import can_retry
+from spineboard.quarantine.retry import check_source
 from spineboard.stage.base import Stage
+
+
+def obstacle(commands: Commands, row: Row, found: Assessment) -> str | None:
+    """Return why a crash cannot be run again, and what to do about that."""
+    try:
+        if "folded_back" not in row:
+            check_source(commands, found, standing_of(found, row))
+    except InputError as error:
+        return f"It cannot be run again as it is: {error}"
+    return None
 
 
 def steps(
     subject: Subject,
     commands: Commands,
     row: Row,
+    file: Assessment,
     reduced: Reduction | None,
     more_frames: bool = False,
 ) -> list[tuple[str, str]]:
-    """Return only those that the row and its stage allow, each after what it does."""
+    """Return only those that the row, its stage and its file allow, each after what it does."""
     kind, id_ = subject.kinds.get(row["stage"], Stage), row["id"]
     found: list[tuple[str, list[str]]] = []
-    can_run = "folded_back" not in row and row.get("entries") != []
+    is_open = "folded_back" not in row and not obstacle(commands, row, file)
+    can_run = is_open and row.get("entries") != []
     if can_run and kind.specimen is not Stage.specimen:
         what = "Find the hits that cause it"
         if reduced:
@@ -25,14 +41,15 @@ def steps(
         found.append((f"{what} (runs {kind.tool} here)", ["reduce", id_, f"reduced-{id_}"]))
     if can_run and kind.reproduce is not Stage.reproduce:
         found.append(("Write a bundle that reproduces it", ["export", id_, f"bug-{id_}"]))
-    is_lost = "folded_back" not in row and "attempt" not in row
-    if is_lost and row["file_status"] == "complete":
+    # A product that has since been deleted has nothing to fold an event into.
+    is_lost, finished = is_open and "attempt" not in row, can_retry(file, standing_of(file, row))
+    if is_lost and finished:
         what = "After a fix, fold back every event with this signature"
         found.append((what, ["retry", "--signature", row["signature"]]))
     if more_frames:
         found.append(("See every frame", ["show", id_, "--all-frames"]))
     offered = [(what, commands.spineboard("quarantine", *words)) for what, words in found]
-    if is_lost and row["file_status"] != "complete" and commands.is_campaign:
+    if is_lost and not finished and commands.is_campaign:
         what = "The file is not finished. After a fix, this tries its events again"
         offered.append((what, commands.snakemake(only=row["file"])))
     return offered

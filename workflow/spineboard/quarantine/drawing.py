@@ -27,13 +27,15 @@ def _dots(pixels: NDArray[np.int64], colour: str, width: int) -> str:
     return f'<path d="{path}" stroke="{colour}" stroke-width="{width}" stroke-linecap="round"/>'
 
 
-def _view(box: Frame, guilty: NDArray[np.bool_], across: int, up: int) -> Iterator[str]:
+def _view(
+    box: Frame, guilty: NDArray[np.bool_], ringed: bool, across: int, up: int
+) -> Iterator[str]:
     places = np.column_stack([box.places[:, across], 1 - box.places[:, up]])
     pixels = (places * _SIDE).round().astype(np.int64)
     yield f'<rect width="{_SIDE}" height="{_SIDE}" fill="none" stroke="#c8d0d8"/>'
     yield _dots(pixels[~guilty], _PLAIN, 2)
     yield _dots(pixels[guilty], _GUILTY, 4)
-    if guilty.sum() <= _MOST_RINGS:
+    if ringed and guilty.sum() <= _MOST_RINGS:
         for x, y in pixels[guilty].tolist():
             yield f'<circle cx="{x}" cy="{y}" r="8" fill="none" stroke="{_GUILTY}"/>'
     labels = [
@@ -44,7 +46,7 @@ def _view(box: Frame, guilty: NDArray[np.bool_], across: int, up: int) -> Iterat
     yield _text(-_SIDE / 2, -12, labels[1], 'text-anchor="middle" transform="rotate(-90)"')
 
 
-def svg(hits: NDArray[np.float64], rows: Sequence[int], title: str) -> str:
+def svg(hits: NDArray[np.float64], rows: Sequence[int], title: str, ringed: bool = True) -> str:
     """Draw (x, y, z, charge) hits in grey, and these rows of them in red."""
     guilty = np.zeros(len(hits), bool)
     guilty[list(rows)] = True
@@ -56,7 +58,7 @@ def svg(hits: NDArray[np.float64], rows: Sequence[int], title: str) -> str:
             key.append(f"On the edge, for lying far outside: {far:,}.")
         for at, axes in enumerate(_VIEWS):
             start = f'<g transform="translate({_GAP + at * (_SIDE + _GAP)} {_TOP})">'
-            views += [start, *_view(box, guilty[placed], *axes), "</g>"]
+            views += [start, *_view(box, guilty[placed], ringed, *axes), "</g>"]
     if not placed.all():
         key.append(f"Not drawn, for having no position: {int((~placed).sum()):,}.")
     width, height = len(_VIEWS) * (_SIDE + _GAP) + _GAP, _TOP + _SIDE + _GAP

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from spineboard import __version__
-from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
 from spineboard.core.errors import FileError, SetupError
@@ -19,7 +19,7 @@ from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.symbols import without_templates
 from spineboard.formats import events
 from spineboard.quarantine import bug_report, script
-from spineboard.quarantine.listing import Row
+from spineboard.quarantine.listing import Row, file_of
 from spineboard.quarantine.retry import check_source
 from spineboard.stage import recipe as recipes
 from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
@@ -82,13 +82,13 @@ def refuse_used(target: Path) -> None:
 
 def locate(subject: Subject, row: Row) -> Site:
     """Find what it takes to run a crash again, or say why that cannot be done."""
-    found = next(found for found in assessments(subject, today={}) if _holds(found, row))
+    found = file_of(subject, row)
     chain = found.chain
     at = [each.place.state for each in chain].index(row["state"])
     made, name = relocated(chain[at].facts), chain[at].place.stage
     crash = replace(_case(row, Path(made["base"])), task=subject.task(found.file, name))
     stage = _stage_that_ran(subject, chain[at])
-    check_source(chain[at])
+    check_source(Commands(subject), found, chain[at])
     # A stage that the config adds need not read the one before it.
     remake = _remake(subject, chain[at - 1]) if at and name in STAGES else None
     return Site(
@@ -173,10 +173,6 @@ def _case(row: Row, base: Path) -> Crash:
     if not row["entries"]:
         raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
     return Crash(source, row["entries"], workers=tried[0]["workers"])
-
-
-def _holds(found: Assessment, row: Row) -> bool:
-    return any(each.place.state == row["state"] for each in found.chain)
 
 
 def _stage_that_ran(subject: Subject, standing: Standing) -> Stage:

@@ -1,6 +1,7 @@
 """What `--file`, `--stage` and `--signature` choose."""
 
 import contextlib
+import os
 from collections.abc import Iterable
 
 from spineboard.campaign import names
@@ -14,11 +15,16 @@ class Filter:
     """`file` is part of a name, a glob, or any name or path of a file's input or products."""
 
     def __init__(
-        self, subject: Subject, file: str | None, stage: str | None, signature: str | None
+        self,
+        subject: Subject,
+        file: str | os.PathLike[str] | None,
+        stage: str | None,
+        signature: str | None,
     ) -> None:
         if stage is not None and stage not in (*STAGES, *subject.stages):
             known = ", ".join(subject.stages)
             raise SetupError(f"there is no stage '{stage}'. The stages are {known}.")
+        file = None if file is None else os.fspath(file)
         self._file, self._stage, self._signature = file, stage, signature
         self._outputs: set[str] = set()
         if file:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spineboard.campaign.assess import Assessment, assessments
+from spineboard.campaign.assess import Assessment, assessments, look
 from spineboard.campaign.subject import Subject
 from spineboard.core import words
 from spineboard.core.errors import SetupError
@@ -19,6 +19,7 @@ from spineboard.quarantine.rows import Crash, Event, Identity, columns
 from spineboard.quarantine.verdicts import verdict
 from spineboard.stages import STAGES
 from spineboard.supervisor.facts import relocated
+from spineboard.supervisor.standing import Standing
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +95,9 @@ def events_of(folder: Path, file: Summary) -> list[Row]:
 
 def folded_back_of(folder: Path, file: Summary) -> list[Row]:
     """Return one file's folded-back events at one stage."""
-    return [_event_row(folder, file, event) for event in file["folded_back"]]
+    return [
+        _event_row(folder, file, event) | {"folded_back": True} for event in file["folded_back"]
+    ]
 
 
 def crashes_of(folder: Path, file: Summary) -> list[Row]:
@@ -218,12 +221,25 @@ def with_id(rows: Iterable[Row], wanted: str) -> list[Row]:
     return found
 
 
+def file_of(subject: Subject, row: Row) -> Assessment:
+    """Return where a row's file stands, whatever today's settings."""
+    for files, archived in (subject.files(), False), (subject.archived(), True):
+        for file in files:
+            if any(place.state == row["state"] for place in subject.places(file)):
+                return look(subject, file, {}, archived)
+    raise SetupError(f"{row['file']} has just left the inputs. See `spineboard status`.")
+
+
+def standing_of(found: Assessment, row: Row) -> Standing:
+    """Return the file's standing at the row's stage."""
+    return next(each for each in found.chain if each.place.state == row["state"])
+
+
 def find(subject: Subject, wanted: str) -> Row:
     """Return a quarantined event, or else a folded-back one or a recovered crash."""
 
     def everything(folder: Path, file: Summary) -> list[Row]:
-        past = [row | {"folded_back": True} for row in folded_back_of(folder, file)]
-        return events_of(folder, file) + past + crashes_of(folder, file)
+        return events_of(folder, file) + folded_back_of(folder, file) + crashes_of(folder, file)
 
     return min(
         with_id(_collect(assessments(subject), everything), wanted),

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 TABLE, PICTURE, RECORD = "hits.csv", "hits.svg", "reduction.json"
 _COLUMNS = ("entry", "hit", "x", "y", "z", "charge")
 _MOST_SHOWN = 10
+_INTERNAL = ("format", "time", "origin", "log")
 _ESCORT_ALONE = "escort"
 
 
@@ -57,11 +58,14 @@ class _Reducer:
         for name, crashed in self._log:
             self._made[name].append(crashed)
         self._count = earlier["trials"] if earlier else 0
+        self._earlier, self._origin = earlier, reductions.origin(row)
         self._has_run = self._cannot_save = False
 
     def run(self, deadline: float, has_escort: bool) -> Reduction:
         """Search until the deadline has passed, and for at least one new trial."""
-        self._deadline, self._is_resumed = deadline, bool(self._log)
+        self._deadline = deadline
+        if self._earlier:
+            self._check_that_it_lives(self._earlier)
         try:
             self._search.run()
         except _OutOfTime:
@@ -78,7 +82,7 @@ class _Reducer:
                 f"trials here{self._instead()}. If it is fixed, `spineboard quarantine retry` "
                 "folds it back. Otherwise try where it crashed, or for a rare crash `--repeats 50`."
             ) from None
-        self._has_run, self._is_resumed = False, False
+        self._has_run = False
         if has_escort and not len(self._best()) and self._trial(None):
             raise self._refusal(
                 f"the escort of {self._row['id']} gives the same crash by itself here, so no hit "
@@ -97,7 +101,7 @@ class _Reducer:
     def _refusal(self, message: str) -> FileError:
         """The trials must not be replayed, or mending the cause would change nothing."""
         with contextlib.suppress(OSError):
-            reductions.path_of(self._row).unlink()
+            reductions.forget_unfinished(self._row)
         return FileError(message)
 
     def _trial(self, hits: Hits | None) -> bool:
@@ -107,17 +111,16 @@ class _Reducer:
         if self._has_run and time.monotonic() > self._deadline:
             raise _OutOfTime
         if self._search.best is not None:
-            if self._is_resumed:
-                self._check_that_it_lives()
             self._save(finished=False)
-        self._has_run, self._is_resumed = True, False
+        self._has_run = True
         self._log.append((name, crashed := self._run(hits)))
         return crashed
 
-    def _check_that_it_lives(self) -> None:
+    def _check_that_it_lives(self, earlier: Reduction) -> None:
         """After a fix every trial would pass, and every hit that is left would seem needed."""
         logger.info(f"resuming after {words.count(self._count, 'trial')}")
-        if not any(self._run(self._best()) for _ in range(self._search.repeats + 2)):
+        hits, tries = np.array(earlier["hits"]), max(earlier["repeats"], self._search.repeats) + 2
+        if earlier["hits_before"] != self._total or not any(self._run(hits) for _ in range(tries)):
             raise _Outdated
 
     def _run(self, hits: Hits | None) -> bool:
@@ -145,17 +148,19 @@ class _Reducer:
             id=self._row["id"],
             signature=self._row["signature"],
             time=self._row["time"],
+            origin=self._origin,
             finished=finished,
             hits_before=self._total,
             hits_after=len(self._best()),
             hits=self._best().tolist(),
             trials=self._count,
             repeats=self._search.repeats,
+            flaky=len(set(self._log)) > len(dict(self._log)),
             other_signatures=list(self._met.values()),
             log=self._log,
         )
         try:
-            stored.save(reductions.path_of(self._row), record)
+            reductions.save(self._row, record)
         except OSError as error:
             # An expert may only be able to read the operator's campaign.
             if not self._cannot_save:
@@ -170,7 +175,7 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
     in_bundle = reductions.load(row, target / RECORD)
     if not in_bundle or in_bundle["finished"]:
         export.refuse_used(target)
-    known = filter(None, [reductions.load(row), in_bundle])
+    known = filter(None, [reductions.latest(row), in_bundle])
     earlier = max(known, key=lambda record: record["trials"], default=None)
     site = replace(site, crash=replace(site.crash, workers=_workers(row)))
     stage, crash, patterns = site.stage, site.crash, site.patterns
@@ -179,13 +184,8 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
         groups = _clusters(specimen)
         size = words.count(sum(map(len, groups)), "hit")
         logger.info(f"{row['id']} has {size} in {words.count(len(groups), 'cluster')}")
-        has_escort = bool(specimen.escort)
         with contextlib.closing(Trials(stage, specimen, crash, scratch, patterns)) as trials:
-            try:
-                found = _Reducer(row, groups, trials, earlier, repeats).run(deadline, has_escort)
-            except _Outdated:
-                logger.warning("what crashed in the earlier run no longer does, so it starts anew")
-                found = _Reducer(row, groups, trials, None, repeats).run(deadline, has_escort)
+            found = _search(row, groups, trials, earlier, repeats, deadline, bool(specimen.escort))
         guilty = _guilty(specimen, crash, found["hits"])
         check = export.write(
             site,
@@ -195,7 +195,7 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
             what=_what(found),
             lead=[fenced(findings(found, guilty)), f"![The hits within the event]({PICTURE})"],
         )
-    result = {key: value for key, value in found.items() if key not in ("format", "time", "log")}
+    result = {key: value for key, value in found.items() if key not in _INTERNAL}
     return result | {
         "hits": guilty,
         "labels_consistent": specimen.labels_consistent,
@@ -203,6 +203,22 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
         "check": vars(check),
         "bundle": str(target.absolute()),
     }
+
+
+def _search(
+    row: Row,
+    groups: list[Hits],
+    trials: Trials,
+    earlier: Reduction | None,
+    repeats: int,
+    deadline: float,
+    has_escort: bool,
+) -> Reduction:
+    try:
+        return _Reducer(row, groups, trials, earlier, repeats).run(deadline, has_escort)
+    except _Outdated:
+        logger.warning("what crashed in the earlier run no longer does, so it starts anew")
+        return _Reducer(row, groups, trials, None, repeats).run(deadline, has_escort)
 
 
 def _workers(row: Row) -> int:
@@ -241,6 +257,8 @@ def _what(found: Reduction) -> str:
 
 def findings(found: Mapping[str, Any], guilty: list[Row]) -> list[str]:
     """Say what was found, and show the first of the guilty hits."""
+    if not found["finished"]:
+        return [*views.reduction(found), f"{TABLE} has the hits that are left to try."]
     shown = [
         {key: f"{value:.7g}" if isinstance(value, float) else value for key, value in hit.items()}
         for hit in guilty[:_MOST_SHOWN]
@@ -257,7 +275,9 @@ def _fill(bundle: Path, specimen: Specimen, found: Reduction, guilty: list[Row])
         writer.writeheader()
         writer.writerows(guilty)
     title = f"{found['id']}: the hits that give the crash {found['signature']}"
-    picture = drawing.svg(np.concatenate(specimen.hits), found["hits"], title)
+    if not found["finished"]:
+        title = f"{found['id']}: the hits that are left to try. The search is not finished."
+    picture = drawing.svg(np.concatenate(specimen.hits), found["hits"], title, found["finished"])
     durable.write_text(bundle / PICTURE, picture)
     stored.save(bundle / RECORD, found)
     recipe.contents[TABLE] = "the hits that are left; `hit` is a row of the original entry"

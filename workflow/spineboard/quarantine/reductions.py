@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from spineboard.store import stored
+from spineboard.store import stored, summary
+
+PREFIX = "reduction-"
 
 
 class Met(TypedDict):
@@ -24,9 +26,11 @@ class Reduction(TypedDict):
 
     format: int
     id: str
-    # Of the crash that was reduced. A retry that fails again is another crash.
+    # Of the crash that was reduced. A finished result also holds for a retry that fails alike.
     signature: str
     time: float
+    # What tells that a later crash is of the same hits: see `origin`.
+    origin: NotRequired[list[str]]
     finished: bool
     hits_before: int
     hits_after: int
@@ -35,6 +39,8 @@ class Reduction(TypedDict):
     trials: int
     # How often an input had to pass to be called harmless: more than once if the crash is flaky.
     repeats: int
+    # Whether the same hits have both crashed and passed.
+    flaky: NotRequired[bool]
     other_signatures: list[Met]
     # What a resumed search needs: a hash of each trial's hits, and whether they gave the crash.
     log: list[tuple[str, bool]]
@@ -42,12 +48,59 @@ class Reduction(TypedDict):
 
 def path_of(row: Mapping[str, Any]) -> Path:
     """Return where the record of a listed event or crash is kept."""
-    return Path(row["state"], f"reduction-{row['id']}.json")
+    return Path(row["state"], f"{PREFIX}{row['id']}.json")
+
+
+def _next_of(row: Mapping[str, Any]) -> Path:
+    """A search that follows a finished one is kept apart until it ends."""
+    return path_of(row).with_suffix(".next.json")
 
 
 def load(row: Mapping[str, Any], path: Path | None = None) -> Reduction | None:
     """Return the reduction of a row with a `state`, `id`, `signature` and `time`, if it has one."""
     found = stored.load_cache(path or path_of(row), Reduction)
-    if found and (found["id"], found["signature"]) == (row["id"], row["signature"]):
-        return found if found["time"] == row["time"] else None
-    return None
+    if not found or (found["id"], found["signature"]) != (row["id"], row["signature"]):
+        return None
+    if found["time"] == row["time"]:
+        return found
+    return found if found["finished"] and {*found.get("origin", [])} & {*origin(row)} else None
+
+
+def origin(row: Mapping[str, Any]) -> list[str]:
+    """Return marks of which a retry keeps at least one. A file made from another input keeps none.
+
+    A row that is folded back changes the next stage's input, but only extends its output.
+    """
+    made = summary.read(row["state"])
+    events = made["quarantined"] + made["folded_back"] if made else []
+    if not made or not any(event["time"] == row["time"] for event in events):
+        return []
+    marks = [f"input {made['source_fingerprint']}"] if made["source_fingerprint"] else []
+    whole = [each for each in made["publications"] if not each.get("extends")]
+    if whole and made["status"] == "complete":
+        marks.append(f"output {whole[-1]['fingerprint']} at {whole[-1]['time']}")
+    return marks
+
+
+def latest(row: Mapping[str, Any]) -> Reduction | None:
+    """Return the search to go on from."""
+    return load(row, _next_of(row)) or load(row)
+
+
+def save(row: Mapping[str, Any], record: Reduction) -> None:
+    """Keep a search. A finished one gives way only to another that is finished, and says more."""
+    old = load(row)
+    if old and old["finished"] and not record["finished"]:
+        stored.save(_next_of(row), record)
+        return
+    same = old and old["finished"] and old["hits"] == record["hits"]
+    if not (old and same and old["repeats"] > record["repeats"]):
+        stored.save(path_of(row), record)
+    _next_of(row).unlink(missing_ok=True)
+
+
+def forget_unfinished(row: Mapping[str, Any]) -> None:
+    """Remove the trials of a search that has come to nothing."""
+    _next_of(row).unlink(missing_ok=True)
+    if (old := load(row)) and not old["finished"]:
+        path_of(row).unlink()

@@ -1,10 +1,12 @@
 """Run quarantined events again after a fix. The supervisor folds back those that pass."""
 
+import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from spineboard.campaign.assess import look
+from spineboard.campaign.assess import Assessment, look
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.inputs import File
 from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Changes, Subject
@@ -16,11 +18,20 @@ from spineboard.quarantine.requests import Request, checksum
 from spineboard.supervisor.standing import Standing, Why
 
 
-def check_source(standing: Standing, remade: bool = False) -> None:
+def check_source(
+    commands: Commands, found: Assessment, standing: Standing, remade: bool = False
+) -> None:
     """Refuse an input other than the one whose entries the state counts, unless `remade`."""
     place = standing.place
     if gone := standing.missing_input:
-        raise InputError(f"{gone} is gone, and it holds the events. Put it back.")
+        remedy = "Put it back."
+        if any(gone == each.place.output for each in found.line[:-1]):
+            # One that is made again is another input, so what came from the old one must go.
+            made = f"delete {place.output} and " if os.path.lexists(place.output) else ""
+            run = f"run `{commands.snakemake(only=found.name)}`"
+            again = run if commands.is_campaign else "run each stage's command again"
+            remedy = f"If no copy is left to put back, {made}{again}. That makes both anew."
+        raise InputError(f"{gone} is gone, and it holds the events. {remedy}")
     if standing.has(Why.INPUT) and not remade:
         what = "an input" if place.links else place.source
         raise InputError(
@@ -39,7 +50,7 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
     untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
     if chain[at].place.links:
         if work := found.is_ready(stage) and (untried or chain[at] in found.needed()):
-            check_source(chain[at])
+            check_source(Commands(subject), found, chain[at])
         return work
     before = chain[at - 1] if at else None
     old = before and request.before.get(before.place.stage)
@@ -54,7 +65,7 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
         or bool(chain[at].has(Why.FOLD_BACK))
         or (remade and lags(chain[at]))
     ):
-        check_source(chain[at], remade)
+        check_source(Commands(subject), found, chain[at], remade)
     return work
 
 

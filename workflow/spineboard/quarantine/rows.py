@@ -1,6 +1,6 @@
 """The fields of a listed event, crash or vetoed trigger, in the order of the JSON and the CSV."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from spineboard.core.records import Opinion
@@ -44,13 +44,13 @@ class Event(Identity, _File, _Id):
     blame: str
     headline: str
     signal: str | None
-    python_stack: list[str]
-    native_frames: list[str]
+    python_stack: list[str] = field(hash=False)
+    native_frames: list[str] = field(hash=False)
     fails_alone: bool
-    settings_tried: list[dict[str, Any]]
-    versions: dict[str, str]
+    settings_tried: list[dict[str, Any]] = field(hash=False)
+    versions: dict[str, str] = field(hash=False)
     config_hash: str
-    weights: dict[str, str]
+    weights: dict[str, str] = field(hash=False)
     node: str
     log: str
     time: float
@@ -59,14 +59,14 @@ class Event(Identity, _File, _Id):
     output: str
     state: str
     verdict: str
-    opinions: list[Opinion]
+    opinions: list[Opinion] = field(hash=False)
     # `untraced` if neither its flow row nor its trigger is known, and otherwise `traced`.
     trace: str
 
 
 @dataclass(frozen=True)
 class FoldedBack(Event):
-    """An event that was looked up by its id, and has passed a retry."""
+    """An event that has passed a retry."""
 
     folded_back: bool
 
@@ -76,19 +76,19 @@ class Crash(_File, _Id):
     """A failed attempt that cost no event. `entries` were in flight."""
 
     attempt: int
-    entries: list[int]
+    entries: list[int] = field(hash=False)
     signature: str
     kind: str
     blame: str
     headline: str
     signal: str | None
-    python_stack: list[str]
-    native_frames: list[str]
+    python_stack: list[str] = field(hash=False)
+    native_frames: list[str] = field(hash=False)
     remedy: str | None
-    settings_tried: list[dict[str, Any]]
-    versions: dict[str, str]
+    settings_tried: list[dict[str, Any]] = field(hash=False)
+    versions: dict[str, str] = field(hash=False)
     config_hash: str
-    weights: dict[str, str]
+    weights: dict[str, str] = field(hash=False)
     node: str
     log: str
     time: float
@@ -109,4 +109,4 @@ class Vetoed(Identity, _File):
 
 def columns(row: type[Identity | Crash]) -> tuple[str, ...]:
     """Return the names of a row's fields."""
-    return tuple(field.name for field in fields(row))
+    return tuple(each.name for each in fields(row))

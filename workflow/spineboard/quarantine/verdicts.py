@@ -45,7 +45,7 @@ def _about(chance: float) -> str:
     return f"{int(exact[0].ljust(len(exact), '0')):,}"
 
 
-def reasons(opinions: Sequence[Opinion]) -> list[str]:
+def reasons(opinions: Sequence[Opinion], retried: bool = False) -> list[str]:
     """Return a few sentences for each place that gave evidence, and what they add up to."""
     if not opinions:
         return ["Unconfirmed: the release that convicted it did not weigh its trials."]
@@ -54,5 +54,6 @@ def reasons(opinions: Sequence[Opinion]) -> list[str]:
     elif len(opinions) > 1:
         last = "Confirmed on another GPU of the same node."
     else:
-        last = "Unconfirmed: no other GPU or node was at hand. A retry elsewhere would tell."
+        last = "Unconfirmed: no other GPU or node was at hand."
+        last += "" if retried else " A retry elsewhere would tell."
     return [*map(_opinion, opinions), last]

@@ -114,7 +114,8 @@ def reduction(found: Mapping[str, Any]) -> list[str]:
     before = words.count(found["hits_before"], "hit")
     lines = [f"Reduced from {before} to {after:,}, in {trials}. {end}"]
     if repeats > 1:
-        lines += [f"It is taken for flaky, so hits had to pass {repeats} times to be cleared."]
+        why = "It is taken for flaky, so" if found.get("flaky") else "As asked,"
+        lines += [f"{why} hits had to pass {repeats} times to be cleared."]
     return lines + [
         f"Also met, in {words.count(met['trials'], 'trial')} and with as few as "
         f"{words.count(met['fewest_hits'], 'hit')}: {met['signature']}, {met['kind']}: "
@@ -136,8 +137,9 @@ def _stacks(row: Row, most: int | None) -> dict[str, list[str]]:
     if most is None:
         return {"Python stack, innermost first": python, "Native frames, innermost first": native}
     frames = own_frames(python, native)
-    more = [f"and {len(frames) - most} more"] if frames[most:] else []
-    return {"Where, innermost first": frames[:most] + more}
+    if len(frames) > most + 1:
+        frames = [*frames[:most], f"and {len(frames) - most} more"]
+    return {"Where, innermost first": frames}
 
 
 def _identity(row: Row) -> Row:
@@ -172,13 +174,13 @@ def details(
     brief: bool = False,
     all_frames: bool = False,
     reduced: Reduction | None = None,
-    steps: Sequence[tuple[str, str]] = (),
+    steps: Sequence[str] = (),
 ) -> str:
     """Show one row, with what matters most first. `brief` leaves out the campaign's paths.
 
-    `steps` are what to do next, each with its command.
+    `steps` are the lines that say what to do next.
     """
-    why = reasons(row["opinions"]) if "opinions" in row else []
+    why = reasons(row["opinions"], "folded_back" in row) if "opinions" in row else []
     why += reduction(reduced) if reduced else []
     kind = ", ".join(filter(None, [row["kind"], row["signal"], f"signature {row['signature']}"]))
     sections = {
@@ -188,7 +190,7 @@ def details(
             *(line for text in why for line in textwrap.wrap(text, _WIDTH)),
             *map(_trial, row["settings_tried"]),
         ],
-        "Next": [line for what, command in steps for line in (f"{what}:", f"  {command}")],
+        "Next": list(steps),
         "Details": _facts(row, brief),
         "Weights, by SHA-256": [
             f"{digest}  {path.rpartition('/')[2] if brief else path}"

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from spineboard.api import Crash, Event
+from spineboard.api import Crash, Event, FoldedBack
 from spineboard.api.files import Account
 from spineboard.campaign import inputs
 from spineboard.campaign.status.causes import reason
@@ -22,6 +22,7 @@ from spineboard.diagnosis.own_frames import own_frames
 from spineboard.quarantine import listing, reductions, views
 from spineboard.quarantine.verdicts import reasons
 from spineboard.report.offers import Offers
+from spineboard.report.picture import MOST_GUILTY
 from spineboard.report.pictures import Request
 from spineboard.report.sizes import Sizes
 from spineboard.stage.attempt import last_sign_of_life
@@ -165,7 +166,7 @@ class Evidence:
 
     def _add_rows(self, account: Account) -> None:
         for event in account.quarantined:
-            item, guilty = self._open_row(event, account)
+            item, guilty = self._told(event, account)
             self.nodes[event.node]["lost"] += 1
             fingerprint = account.summaries[Path(event.state)]["source_fingerprint"]
             if self._kinds[event.stage].reads:
@@ -173,9 +174,9 @@ class Evidence:
                 self.requests[len(self.events)] = request
             self.events.append(item | _about_event(event))
         for event in account.folded_back:
-            self.folded_back.append(self._row(event) | _about_event(event))
+            self.folded_back.append(self._told(event, account)[0] | _about_event(event))
         for crash in account.recovered:
-            item, _ = self._open_row(crash, account)
+            item, _ = self._told(crash, account)
             self.crashes.append(item | _pick(vars(crash), "attempt", "remedy"))
             self.stages[crash.stage]["recovered"] += 1
 
@@ -188,14 +189,18 @@ class Evidence:
         }
         return _known(item)
 
-    def _open_row(self, row: Event | Crash, account: Account) -> tuple[Item, list[int]]:
-        """Describe a crash that can still be looked into, and return its guilty hits too."""
-        reduced = reductions.load(vars(row))
-        item = self._row(row) | {"offers": self.offers.of_row(row, account.found, reduced)}
-        if reduced:
-            told = {"hits_after": reduced["hits_after"], "lines": views.reduction(reduced)}
-            return item | {"reduced": told}, reduced["hits"]
-        return item, []
+    def _told(self, row: Event | Crash, account: Account) -> tuple[Item, list[int]]:
+        """Describe a crash, and return its guilty hits too. None is that until the search ends."""
+        item, reduced = self._row(row), reductions.load(vars(row))
+        if not isinstance(row, FoldedBack):
+            item["offers"] = self.offers.of_row(row, account.found, reduced)
+        if not reduced:
+            return item, []
+        guilty = reduced["hits"] if reduced["finished"] else []
+        told = _pick(reduced, "hits_after", "finished") | {"lines": views.reduction(reduced)}
+        # The hits of a batch count on from entry to entry, so they are no entry's rows.
+        told["rows"] = guilty[:MOST_GUILTY] if isinstance(row, Event) else []
+        return item | {"reduced": told}, guilty
 
     def _place(self, failure: Any) -> int:
         fields = _pick(failure, *Failure.__annotations__)
@@ -225,7 +230,7 @@ def _had_trouble(made: Summary, running: bool) -> bool:
 def _about_event(event: Event) -> Item:
     return _pick(vars(event), *listing.IDENTITY, "trace") | {
         "attempts": [tried["attempt"] for tried in event.settings_tried],
-        "why": reasons(event.opinions),
+        "why": reasons(event.opinions, isinstance(event, FoldedBack)),
     }
 
 

@@ -13,10 +13,9 @@ _NODE_COUNTS = ("attempts", "failed", "blamed", "killed", "lost")
 
 def of(subject: Subject, overview: Overview, evidence: Evidence) -> Item:
     """Return the data, ready for JSON."""
-    advice = overview.verdict().advice
     return {
         "folder": str(subject.folder),
-        "next": evidence.offers.of_advice(advice, overview.status["next"]) if advice else [],
+        "next": evidence.offers.of_advice(overview.verdict().advice),
         "retries": evidence.offers.retries,
         "failures": evidence.failures,
         "files": evidence.files,
@@ -40,7 +39,7 @@ def _causes(overview: Overview, evidence: Evidence) -> list[Item]:
         {
             **{key: cause[key] for key in ("id", "state", "stage", "cause", "headline")},
             "files": [at for name in dict.fromkeys(cause["files"]) for at in unfinished[name]],
-            "offers": evidence.offers.of_advice(cause["next"], cause["command"]),
+            "offers": evidence.offers.of_advice(cause["next"]),
         }
         for cause in (*stale, *overview.status["causes"])
         # A job may have taken its files up since they were listed.

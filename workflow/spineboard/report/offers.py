@@ -1,16 +1,20 @@
 """The commands that the page offers. Each works from any folder, and only where it would work."""
 
+import re
 from typing import TypedDict
 
 from spineboard.api import Crash, Event
 from spineboard.campaign.assess import Assessment
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
-from spineboard.core.errors import InputError
-from spineboard.quarantine.advice import steps
+from spineboard.quarantine import advice, listing
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.requests import can_retry
-from spineboard.quarantine.retry import check_source
+
+# As `shlex.join` writes one: a backtick in a path is inside quotes, and so does not end it.
+_COMMAND = r"""(?:spineboard|snakemake)\b(?:'[^']*'|"'"|[^`'"])*"""
+# With a NUL for each command, a step goes on to the end of its command's clause.
+_STEP = re.compile(r"[^\0]*\0(?:[^\0]*?(?=, then |\. |\.?$))?|[^\0]+")
 
 
 class Offer(TypedDict):
@@ -32,37 +36,31 @@ class Offers:
         self, row: Event | Crash, found: Assessment, reduced: Reduction | None
     ) -> list[Offer]:
         """Return what an expert can do with a quarantined event or a recovered crash."""
-        standing = next(each for each in found.chain if each.place.state == row.state)
-        try:
-            check_source(standing)
-        except InputError as error:
-            return [Offer(text=f"It cannot be run again as it is: {error}", command=None)]
-        # A product that has since been deleted has nothing to fold an event into.
-        finished = can_retry(found, standing)
-        today = vars(row) | {"file_status": "complete" if finished else "interrupted"}
+        if why := advice.obstacle(self.commands, vars(row), found):
+            return self.of_advice(why)
+        finished = can_retry(found, listing.standing_of(found, vars(row)))
         if finished and isinstance(row, Event) and row.signature not in self.retries:
             words = "quarantine", "retry", "--signature", row.signature
             self.retries[row.signature] = self.commands.spineboard(*words)
         return [
             Offer(text=f"{text}:", command=command)
-            for text, command in steps(self._subject, self.commands, today, reduced)
+            for text, command in advice.steps(
+                self._subject, self.commands, vars(row), found, reduced
+            )
         ]
 
-    def of_advice(self, advice: str, command: str | None) -> list[Offer]:
-        """Turn an instruction of `status` into steps. `command` is the one that it may end with."""
-        last: list[Offer] = []
-        if command and advice.endswith(f"`{command}`"):
-            advice = advice.removesuffix(f"`{command}`")
-            if not advice.endswith(", then "):
-                return [Offer(text=_sentence(advice or "run", ":"), command=command)]
-            advice, last = advice.removesuffix(", then "), [Offer(text="Then:", command=command)]
-        before, opening, rest = advice.partition(f"`{self.commands.lead}spineboard ")
-        if not opening:
-            text = _sentence(advice, ", then:" if last else ".")
-            return [Offer(text=text, command=command if last else None)]
-        words, _, after = rest.rpartition("`")
-        text = f"{before}this command{after}" if before else "run"
-        return [Offer(text=_sentence(text, ":"), command=opening[1:] + words), *last]
+    def of_advice(self, text: str) -> list[Offer]:
+        """Turn an instruction into steps, each with at most one of the commands that it names."""
+        span = re.compile(f"`({re.escape(self.commands.lead)}{_COMMAND})`")
+        commands, offers = iter(span.findall(text)), []
+        for step in _STEP.findall(span.sub("\0", text)):
+            before, named, after = step.lstrip(",. ").partition("\0")
+            if named:
+                words = f"{before or 'run '}this command{after}" if after else before or "run"
+                offers.append(Offer(text=_sentence(words, ":"), command=next(commands)))
+            elif before:
+                offers.append(Offer(text=_sentence(before, "."), command=None))
+        return offers
 
 
 def _sentence(text: str, end: str) -> str:

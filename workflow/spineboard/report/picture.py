@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # A drawn hit is four bytes: x, y, z and a shade. The last three shades are marks.
 GUILTY, BAD_CHARGE, FAR = 253, 254, 255
 _STEPS = 255
-_MOST_GUILTY = 20
+MOST_GUILTY = 20
 
 
 class Picture(TypedDict):
@@ -35,7 +35,7 @@ def reduce(hits: "NDArray[np.float64]", most: int, guilty: Sequence[int] = ()) -
     import numpy as np
 
     has_place = np.isfinite(hits[:, :3]).all(axis=1)
-    placed, guilty = hits[has_place], [row for row in guilty[:_MOST_GUILTY] if row < len(hits)]
+    placed, guilty = hits[has_place], [row for row in guilty[:MOST_GUILTY] if row < len(hits)]
     picture = Picture(
         hits=len(hits),
         no_position=len(hits) - len(placed),

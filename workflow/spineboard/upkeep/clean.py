@@ -10,6 +10,7 @@ from pathlib import Path
 from spineboard.campaign.assess import Assessment, assessments, look
 from spineboard.campaign.layout import Campaign
 from spineboard.core.records import Summary
+from spineboard.quarantine.reductions import PREFIX
 from spineboard.stage.attempt import PARTS
 from spineboard.store import journal, lease, summary
 from spineboard.supervisor.facts import Product, relocated, stamped
@@ -36,7 +37,7 @@ def _spare_state(folder: Path, made: Summary) -> list[Path]:
     kept |= {attempt["log"] for attempt in made["attempts"] if attempt["failure"]}
     own = (p for p in folder.glob("*") if not _is_folder(p) or _OWN_FOLDER.fullmatch(p.name))
     # The journal goes first, so that it never points at what is gone.
-    spare = [path for path in own if path.name not in kept]
+    spare = [path for path in own if path.name not in kept and not path.name.startswith(PREFIX)]
     return sorted(spare, key=lambda path: (path.name != journal.NAME, path))
 
 
@@ -92,7 +93,7 @@ def clean(
     dry_run: bool = False,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Cleaned:
-    """Leave each finished file its summaries and the logs of its crashes.
+    """Leave each finished file its summaries, and the logs and reductions of its crashes.
 
     A file with a quarantined event at any stage keeps everything, for a retry or an export.
     """

@@ -68,12 +68,13 @@ function projections({ picture }) {
 
 function reduction({ reduced, picture }) {
   if (!reduced) return null;
-  const { hits_after, lines: [first, ...more] } = reduced;
+  const { hits_after, rows, lines: [first, ...more] } = reduced;
   const guilty = picture?.guilty ?? [];
   const row = (kind, cells) => el("tr", cells.map((cell) => el(kind, cell)));
   return part("Reduced",
     el("p", first, guilty.length > 0 && " Crosshairs mark the guilty hits."),
     guilty.length > 0 && el("table.guilty-hits", el("thead", row("th", ["Hit", ...AXES, "Charge"])), el("tbody", guilty.map((hit) => row("td", hit)))),
-    guilty.length > 0 && guilty.length < hits_after && el("p.soft", `These are the first ${guilty.length}. The bundle lists them all.`),
+    guilty.length === 0 && rows.length > 0 && el("p", `Guilty, by their rows in the entry: ${rows.join(", ")}.`),
+    rows.length > 0 && rows.length < hits_after && el("p.soft", `These are the first ${rows.length}. The bundle lists them all.`),
     more.map((line) => el("p.soft", line)));
 }

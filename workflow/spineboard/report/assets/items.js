@@ -63,7 +63,7 @@ function eventTile(event) {
   const tile = anchor("a.tile", event.view, thumbnail(event),
     el("span.link", `entry ${event.entry}`), el("span.soft.ending", el("bdi", event.file.name)),
     event.trace === "untraced" && el("span.soft.aside", `${event.stage}, untraced`),
-    event.reduced && el("span.soft.aside", `reduced to ${count(event.reduced.hits_after, "hit")}`));
+    event.reduced && el("span.soft.aside", `reduced to ${count(event.reduced.hits_after, "hit")}${event.reduced.finished ? "" : " so far"}`));
   return Object.assign(tile, { title: `${event.file.name}, entry ${event.entry}` });
 }
 
