@@ -2,8 +2,8 @@
 
     python benchmarks/own_rule.py
 
-It times `snakemake --profile nersc --dry-run` on large_campaign.py's campaign, with the rules of
-docs/stages.md added to its Snakefile.
+It times `snakemake --dry-run`, with and without the `nersc` profile, on large_campaign.py's campaign
+with the rules of docs/stages.md added to its Snakefile.
 """
 
 import re
@@ -18,8 +18,8 @@ FILES = 6_400
 PAGE = Path(__file__).resolve().parents[1] / "docs/stages.md"
 
 
-def plan(folder: Path) -> dict:
-    command = [sys.executable, "-m", "snakemake", "--profile", "nersc", "--dry-run"]
+def plan(folder: Path, profile: str) -> dict:
+    command = [sys.executable, "-m", "snakemake", "--profile", profile, "--dry-run"]
     said, figures = cost_of(command, folder)
     assert re.search(r"(?m)^rule sizes:$", said), said
     return figures
@@ -36,8 +36,9 @@ def run(files: int = FILES) -> list[dict]:
             stream.write(f"\n\n{rules}")
         for name, step in {"new": files, "half finished": 2, "finished": 1}.items():
             large_campaign.finish_every(folder, step)
-            figures = combined([plan(folder) for _ in range(REPEATS)])
-            rows.append({"files": files, "campaign": name, **figures})
+            for profile in ("nersc", "none"):
+                figures = combined([plan(folder, profile) for _ in range(REPEATS)])
+                rows.append({"files": files, "campaign": name, "profile": profile, **figures})
     return rows
 
 

@@ -119,3 +119,8 @@ def test_a_dry_run_for_nersc_is_quiet(tmp_path, released):
     if released:
         shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), folder / "nersc/profile.yaml")
     assert "warning" not in kit.snakemake(folder, "--profile", "nersc", "--dry-run").lower()
+
+
+def test_a_large_campaign_on_this_machine_runs_in_packs(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1001)
+    assert jobs(folder) == {"convert": 11, "infer": 11, "close": 1, "campaign": 1}

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 # Our own rule, and that of the Snakefile which `init` writes.
 _WHOLE = {"all", "campaign"}
+_MANY_FILES, _LOCAL_PACK = 1000, 100
 
 
 def _show(text: str) -> None:
@@ -161,7 +162,12 @@ class Controller:
     @cached_property
     def _sizes(self) -> dict[str, int]:
         of_profile = {s: self._resources(s).get("files_per_job") for s in self.campaign.stages}
-        return pack_sizes(self.campaign, of_profile)
+        sizes = pack_sizes(self.campaign, of_profile)
+        is_open = not sizes and all(size is None for size in of_profile.values())
+        # Snakemake takes about 2 ms to plan a job. On a cluster, a job's wall time may be a file's.
+        if is_open and self._workflow.local_exec and len(self.campaign.files()) > _MANY_FILES:
+            return dict.fromkeys(self.campaign.stages, _LOCAL_PACK)
+        return sizes
 
     @cached_property
     def pooled(self) -> dict[str, bool]:
