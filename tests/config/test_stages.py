@@ -45,6 +45,15 @@ def reading(value):
         ({"a": CAF | {"command": "x {first}"}}, "It comes with `entries` and `join`"),
         ({"a": CAF | {"command": "x {index}"}}, "stages.a needs exactly one all-digit field"),
         ({"a": CAF | {"command": "x 'y"}}, "stages.a.command: a quote is never closed"),
+        ({"a": CAF | {"command": "x >./tmp"}}, "would change ./tmp in the campaign's folder"),
+        ({"a": CAF | {"check": "x 2>> '../a b'"}}, "would change ../a b"),
+        ({"a": CAF | {"command": "x; if y; then rm -f z ./notes; fi"}}, "would change ./notes"),
+        ({"a": CAF | {"command": "x | tee ./log"}}, "would change ./log"),
+        ({"a": CAF | {"command": 'x "./a"*.root'}}, "./a*.root may mean either"),
+        ({"a": CAF | {"command": "x ./{name}.xml"}}, "./{name}.xml may mean either"),
+        ({"a": CAF | {"command": "cp x ./"}}, "Write `.` to start from the fresh one"),
+        ({"a": CAF | {"output": "{name}.MLRECO_SPINE.hdf5.json"}}, "keeps its record of"),
+        ({"a": CAF | {"outputs": {"x": "{name}.CAF.txt.json"}}}, "keeps its record of"),
         ({"a": CAF | {"command": "x" * 20_001}}, "more than 20,000 characters"),
         ({"a": CAF | {"comand": "x"}}, "unknown key 'stages.a.comand'. Did you mean 'command'?"),
         ({"a": CAF | {"output": "same.root"}}, "is the same for many files"),
@@ -87,13 +96,19 @@ ODD = "a  'b' \"c\" $(d) `e` * \\ \n-f"
         ('"$(printf %s {x})" "$(printf %s "{x}")"', [ODD, ODD]),
         ("{{x}} ${x-u} {} {1..2} '{ a }'", ["{x}", "u", "{}", "1", "2", "{ a }"]),
         ('\'{"a":{"b":1}}\'', ['{"a":{"b":1}}']),
-        ("./a './b c' \"../d\"", ["/b a/./a", "/b a/./b c", "/b a/../d"]),
+        ("./a './b c' \"../d\"", ["@/./a", "@/./b c", "@/../d"]),
+        ("./'b c' ./b\\ c ./new './*' ./${x-a}", ["@/./b c", "@/./b c", "./new", "./*", "./a"]),
+        ("./. ./sub/${x-a}", ["@/./.", "@/./sub/a"]),
         ("e=./f 's/ ./g/'", ["e=./f", "s/ ./g/"]),
         ("\\' {x} # it's {no} field", ["'", ODD]),
     ],
 )
 def test_a_field_is_one_argument_wherever_it_stands(tmp_path, words, expected):
     values = {"x": ODD, "empty": "", "none": [], "two": [ODD, "2"]}
-    text = script.text(f"printf '%s\\0' {words}", values, "/b a", tmp_path, tmp_path / "out")
+    (base := tmp_path / "b a").mkdir()
+    for name in ("a", "b c", "../d", "sub"):
+        (base / name).touch()
+    expected = [word.replace("@", str(base)) for word in expected]
+    text = script.text(f"printf '%s\\0' {words}", values, base, tmp_path, tmp_path / "out")
     subprocess.run(["bash", "-c", text], check=True, capture_output=True)
     assert (tmp_path / "out").read_text().split("\0")[:-1] == expected

@@ -104,7 +104,7 @@ def test_a_failure_publishes_nothing_and_quarantines_nothing(make, before, keys,
     assert account.status["stages"]["infer"]["done"] == 1
 
 
-@pytest.mark.parametrize("work", ["echo working", "echo more >>scratch"])
+@pytest.mark.parametrize("work", ["echo working", "mkdir -p a/b; echo more >>a/b/scratch"])
 def test_a_tool_that_prints_or_writes_has_not_stalled(make, work):
     chain = make(CAF | {"stall_seconds": 1.5})
     chain.before_caf(f"for _ in $(seq 25); do {work}; sleep 0.1; done")
@@ -214,6 +214,40 @@ def test_a_changed_command_waits_for_the_users_choice(make):
     assert chain.run(on_change="redo").code == 0
     assert chain.result("a.CAF.txt").read_text() == sums(chain.source("a"))
     assert chain.output("a").read_bytes() == before
+
+
+def test_a_local_word_that_names_nothing_stays_in_the_fresh_folder(make):
+    chain = make(CAF | {"command": "./caf.sh {reco} ./tmp.txt; cp ./tmp.txt {output}"})
+    assert chain.run().code == 0 and not (chain.path / "tmp.txt").exists()
+
+
+def test_a_command_that_writes_to_a_file_of_the_campaigns_publishes_nothing(make):
+    chain = make(CAF | {"command": "./caf.sh {reco} ./tmp.txt; cp ./tmp.txt {output}"})
+    (chain.path / "tmp.txt").write_text("left by a trial")
+    assert chain.run().code == 3 and not chain.result("a.CAF.txt").exists()
+    assert "tmp.txt changed as the command ran" in chain.command("status", status=3)
+
+
+@pytest.mark.parametrize("name", ["geo.gdml", "up.sh"])
+def test_an_edited_data_file_or_set_up_is_a_new_version(make, name):
+    chain = make(CAF | {"setup": "up.sh", "command": "{ cat ./geo.gdml; echo A=$A; } >{output}"})
+    for each in ("geo.gdml", "up.sh"):
+        (chain.path / each).write_text("export A=1\n")
+    chain.run()
+    (chain.path / name).write_text("export A=2\n")
+    assert chain.run(on_change="redo").code == 0
+    assert "A=2" in chain.result("a.CAF.txt").read_text()
+
+
+@pytest.mark.parametrize("value", ["source", "hits/{name}.txt"])
+def test_an_output_that_is_older_than_any_input_is_not_adopted(make, value):
+    chain = make(CAF | {"inputs": {"reco": value, "flow": value}})
+    chain.run(stages=["convert", "infer"])
+    (output := chain.result("a.CAF.txt")).write_text("old")
+    os.utime(output, (0, time.time() - 3600))
+    assert chain.run().unfinished == {"a"} and "`touch`" in chain.said
+    output.touch()
+    assert chain.run().code == 0 and chain.calls() == []
 
 
 def test_an_edited_script_is_a_new_version(make):

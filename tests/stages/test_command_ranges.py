@@ -67,7 +67,7 @@ def test_a_progress_pattern_finds_it_sooner(make):
 
 
 def test_a_crash_by_chance_costs_no_event(make):
-    once = "[ -e ./once ] || { touch ./once; kill -SEGV $$; }; " + PANDORA["command"]
+    once = "cd ./.; [ -e once ] || { touch once; kill -SEGV $$; }; " + PANDORA["command"]
     chain = make({"pandora": PANDORA | {"command": once}})
     assert chain.run().quarantined == [] and held(chain) == LINES
 

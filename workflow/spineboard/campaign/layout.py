@@ -147,8 +147,20 @@ class Campaign(Subject):
         for file in files if self._nodes else ():
             for problem in graph.hidden_reads(self.places(file)):
                 raise SetupError(problem)
+            self._refuse_outputs_as_sidecars(file)
         self._refuse_logs_into_data(files)
         return files, sorted(map(File._make, others.items()))
+
+    def _refuse_outputs_as_sidecars(self, file: File) -> None:
+        outputs = [(place, path) for place in self.places(file) for path in place.outputs]
+        for writer, path in (pair for pair in outputs if pair[1].endswith(".json")):
+            for place, other in outputs:
+                extension = "append" if place.links else self.config.catalogue.extension
+                if path == sidecar.path_beside(other, extension):
+                    raise SetupError(
+                        f"stages.{writer.stage} would write {path}, where the catalogue keeps its "
+                        f"record of {other}. Give that output another name."
+                    )
 
     def _refuse_logs_into_data(self, files: list[File]) -> None:
         """Logs are appended to. Stages may share one."""

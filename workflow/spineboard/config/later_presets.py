@@ -70,6 +70,7 @@ def _word(text: str) -> str:
 
 
 def _path(path: str) -> str:
+    path = os.path.normpath(path)
     return _word(path if path.startswith(("/", "../")) else f"./{path}")
 
 

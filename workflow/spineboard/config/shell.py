@@ -9,11 +9,13 @@ Quote = Literal["", "'", '"']
 # What is not shaped like this is the shell's or awk's own brace.
 _FIELD = re.compile(r"\{(\w[\w.:!\[\]-]*)\}")
 _RANGE = re.compile(r"\w+\.\.\w+")
-_LOCAL = {
-    "": re.compile(r"\.\.?/[^\s;&|()<>\"'`]*"),
-    "'": re.compile(r"\.\.?/[^']*"),
-    '"': re.compile(r'\.\.?/[^"]*'),
-}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""", re.DOTALL)
+_WORD = re.compile(rf"""(?:{_QUOTED.pattern}|[^\s;&|()<>"'`\\])*""", re.DOTALL)
+# What comes before a word that is plainly written to, or deleted.
+_WRITES = re.compile(
+    r"(?:>[|&]?|(?:^|[;&|({\n]|\b(?:then|do|else) )\s*"
+    r"(?:rm|rmdir|mv|mkdir|touch|tee|truncate) [^;&|()<`\n]*)\s*\Z"
+)
 _BETWEEN_WORDS = " \t\n;&|(<>`"
 
 
@@ -21,12 +23,37 @@ class Piece(NamedTuple):
     """`quote` is the one that is open there.
 
     A `local` piece takes no room. It comes just before a word that starts with `./` or `../`, and
-    its text is that word.
+    its text is that word, less its quotes. `problem` says why it cannot be the campaign's.
     """
 
     kind: Literal["text", "field", "local"]
     text: str
     quote: Quote
+    problem: str = ""
+
+
+def _local(command: str, start: int, quote: Quote) -> Piece:
+    """`start` is where the word starts, or the quote that opens it."""
+    typed = word[0] if (word := _WORD.match(command, start)) else ""
+    text = _QUOTED.sub(lambda m: m[0][1:] if m[0][0] == "\\" else m[0][1:-1], typed)
+    has_field = _FIELD.search(re.sub(r"\{\{|\$\{", "", text))
+    text, problem = text.replace("{{", "{").replace("}}", "}"), ""
+    if _WRITES.search(command[:start].replace("\\\n", " ")):
+        problem = (
+            f"it would change {text} in the campaign's folder, which all files share. Give a bare "
+            "name, which is in the fresh folder, or else an absolute path"
+        )
+    elif text in ("./", "../"):
+        problem = (
+            f"{text} may mean either folder. Write `{text[:-1]}` to start from the fresh one, or "
+            f"`{text}.` from the campaign's"
+        )
+    elif has_field or re.search(r"[*?\[]", _QUOTED.sub("", typed)):
+        problem = (
+            f"{text} may mean either folder. For files of the fresh one, leave out the `./`. "
+            "Name the campaign's files under `inputs`, where a path may have fields and `*`"
+        )
+    return Piece("local", text, quote, problem)
 
 
 def pieces(command: str) -> Iterator[Piece]:
@@ -37,8 +64,8 @@ def pieces(command: str) -> Iterator[Piece]:
     while at < len(command):
         quote, rest = quotes[-1], command[at:]
         text, size = rest[0], 1
-        if starts_word and (local := _LOCAL[quote].match(rest)):
-            yield Piece("local", local[0], quote)
+        if starts_word and rest.startswith(("./", "../")):
+            yield _local(command, at - len(quote), quote)
         if rest.startswith("{{") or (doubled and rest.startswith("}}")):
             size, doubled = 2, doubled + (1 if text == "{" else -1)
         elif (field := _FIELD.match(rest)) and not _RANGE.fullmatch(field[1]):

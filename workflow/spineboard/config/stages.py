@@ -52,7 +52,9 @@ def _shell_line(text: str) -> str:
         raise ValueError("the command is empty")
     if len(text) > LONGEST_COMMAND:
         raise ValueError(f"it has more than {LONGEST_COMMAND:,} characters. Put it in a script")
-    shell.fields(text)
+    for piece in shell.pieces(text):
+        if piece.problem:
+            raise ValueError(piece.problem)
     return text
 
 

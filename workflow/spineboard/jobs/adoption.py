@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from spineboard.campaign import sidecar
@@ -135,6 +136,18 @@ def _publication(output: Path, count: int) -> Publication:
     )
 
 
+def _ages(found: Assessment, standing: Standing) -> Iterator[tuple[str, float]]:
+    """Yield each of an added stage's input files, and when it was made."""
+    ours = {}
+    for maker in found.reads(standing):
+        if (made := maker.summary) and not made["adopted"]:
+            ours[maker.place.stage] = made
+            yield maker.place.output, made["publications"][-1]["time"]
+    for each in standing.place.links.inputs if standing.place.links else ():
+        for path in () if each.stage in ours else each.look()[0]:
+            yield path, os.path.getmtime(path)
+
+
 def _check_added(campaign: Campaign, found: Assessment, standing: Standing) -> Summary:
     """Its format is unknown, so go by its stage's own check, and by its age."""
     place, output = standing.place, Path(standing.place.output)
@@ -142,18 +155,18 @@ def _check_added(campaign: Campaign, found: Assessment, standing: Standing) -> S
         raise FileError(
             f"{product.path_beside(output)} is the record of another file of that name."
         )
-    coming = [each.place.stage for each in found.needed()]
-    for maker in found.reads(standing):
-        made, path = maker.summary, maker.place.output
-        if maker.place.stage in coming:
-            raise FileError(f"It should come from {path}, which is not finished.")
-        if (
-            made
-            and not made["adopted"]
-            and made["publications"][-1]["time"] > output.stat().st_mtime
-        ):
-            raise FileError(f"It is older than {path}, which it should come from.")
     stage, task = campaign.stage(place.stage), campaign.task(found.file, place.stage)
+    coming = [each.place.stage for each in found.needed()]
+    for maker in (each for each in found.reads(standing) if each.place.stage in coming):
+        raise FileError(f"It should come from {maker.place.output}, which is not finished.")
+    outputs = [path for path in added.outputs(task).values() if path.is_file()]
+    oldest = min(outputs, key=os.path.getmtime, default=output)
+    for path, made_at in _ages(found, standing):
+        if made_at > oldest.stat().st_mtime:
+            raise FileError(
+                f"{oldest} is older than {path}, which it should come from. If only a copy has "
+                "made it seem so, `touch` the outputs, and they are adopted."
+            )
     # With an input gone there is nothing to count, and nothing to give its check.
     count = 0 if standing.facts.missing else stage.entries(task)
     try:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from spineboard.config import StageBlock, Tool
 from spineboard.core import durable
+from spineboard.core.fingerprint import fingerprint
 from spineboard.core.links import Links
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task, companion_name
@@ -43,6 +44,8 @@ def beside(part: Path, key: str, output: Path) -> Path:
 def fault(files: Mapping[str, Path]) -> str | None:
     """Say why these outputs are not whole. The words name no file, so that alike faults group."""
     for key, path in files.items():
+        if path.is_dir():
+            return f"{{{key}}} is a folder, not a file"
         if not path.is_file():
             return f"{{{key}}} was not written"
         if not path.stat().st_size:
@@ -80,7 +83,10 @@ class AddedStage(Stage):
         around = [self.settings.env, self.settings.container.prelude]
         settings = self.request() + json.dumps(around, sort_keys=True)
         digest = hashlib.sha256(settings.encode()).hexdigest()
-        return {"versions": self.versions(), "config_hash": digest, "weights": {}}
+        versions = self.versions()
+        if self.settings.setup and (setup := self.base / self.settings.setup).is_file():
+            versions = versions | {"the `setup` script": fingerprint(setup)[:12]}
+        return {"versions": versions, "config_hash": digest, "weights": {}}
 
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
         return Probe(provenance=self.provenance())

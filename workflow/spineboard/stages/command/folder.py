@@ -1,6 +1,7 @@
 """The fresh folder in which a command runs."""
 
 import contextlib
+import os
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
@@ -25,10 +26,13 @@ class Folder:
         return found
 
     def size(self) -> int:
-        """Return the bytes of the files that lie directly in the working folder."""
-        with contextlib.suppress(OSError):
-            return sum(path.lstat().st_size for path in self.work.iterdir())
-        return 0
+        """Return the bytes of the files in and below the working folder. Links are not followed."""
+        total = 0
+        for folder, _, names in os.walk(self.work):
+            for name in names:
+                with contextlib.suppress(OSError):
+                    total += os.lstat(os.path.join(folder, name)).st_size
+        return total
 
 
 @contextlib.contextmanager

@@ -53,7 +53,7 @@ def prepare(stage: CommandStage, case: Crash, bundle: Path) -> Recipe:
         command=["bash", _SCRIPT],
     )
     commands = "\n".join(filter(None, [settings.command.strip(), settings.check]))
-    for word in script.programs(commands, stage.base):
+    for word in script.local_files(commands, stage.base):
         if not (name := os.path.normpath(word)).startswith(".."):
             _take(
                 stage.base / word,
@@ -91,7 +91,7 @@ def prepare(stage: CommandStage, case: Crash, bundle: Path) -> Recipe:
         *script.assignments({key: value for key, value in values.items() if key not in local}),
         *(_assignment(key, names) for key, names in local.items()),
         f"mkdir -p -- {shlex.join(folders)} && cd {_WORK}",
-        script.code(commands, values | local),
+        script.code(commands, values | local, stage.base),
     ]
     (bundle / _SCRIPT).write_bytes(os.fsencode("\n".join([*lines, ""])))
     made.contents[_SCRIPT] = "the stage's command, on the entries that failed"

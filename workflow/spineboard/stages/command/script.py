@@ -1,5 +1,6 @@
 """Turn a command with fields into a bash script, in which a field's value is never code."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ BASE = "_base"
 # Printed once the container and the set-up have done their part.
 STARTED = "[spineboard] started"
 STRICT = "set -o errexit -o pipefail"
-_SCRIPTS = (".sh", ".py", ".pl", ".C")
 
 
 def variable(field: str) -> str:
@@ -26,14 +26,23 @@ def _reference(field: str, quote: shell.Quote, is_list: bool) -> str:
     return {"": f'"{text}"', '"': text, "'": f"'\"{text}\"'"}[quote]
 
 
-def code(command: str, values: Values) -> str:
+def _is_in(base: Path, word: str) -> bool:
+    """Say whether a `./` word names something of the campaign's. Any other is the command's own."""
+    if "$" not in word or os.path.lexists(base / word):
+        return os.path.lexists(base / word)
+    # Only the folder before a variable is known.
+    folder = os.path.dirname(word.partition("$")[0])
+    return folder != "." and os.path.lexists(base / folder)
+
+
+def code(command: str, values: Values, base: Path) -> str:
     """Return the command with a variable in place of each field."""
     texts = []
-    for kind, text, quote in shell.pieces(command):
+    for kind, text, quote, _ in shell.pieces(command):
         if kind == "field":
             text = _reference(text, quote, not isinstance(values[text], str))
         elif kind == "local":
-            text = _reference(BASE, quote, False) + "/"
+            text = _reference(BASE, quote, False) + "/" if _is_in(base, text) else ""
         texts.append(text)
     return "".join(texts)
 
@@ -52,13 +61,13 @@ def text(command: str, values: Values, base: Path, folder: Path, stdout: Path | 
     lines = [STRICT, *assignments({BASE: str(base), **values})]
     lines += [f"cd -- {shlex.quote(str(folder))}", f"printf '\\n%s\\n' '{STARTED}'"]
     lines += [f"exec >{shlex.quote(str(stdout))}"] if stdout else []
-    return "\n".join([*lines, code(command, values), ""])
+    return "\n".join([*lines, code(command, values, base), ""])
 
 
 def shown(command: str, values: Values) -> str:
     """Return the command on one line, with its fields filled in, for a log."""
     texts = []
-    for kind, text, _ in shell.pieces(command.strip()):
+    for kind, text, *_ in shell.pieces(command.strip()):
         if kind == "field":
             value = values[text]
             text = shlex.join([value] if isinstance(value, str) else value)
@@ -67,8 +76,7 @@ def shown(command: str, values: Values) -> str:
     return "".join(texts).replace("\n", "; ")
 
 
-def programs(command: str, base: Path) -> list[str]:
-    """Return the words that name a script or a program from the campaign's folder."""
+def local_files(command: str, base: Path) -> list[str]:
+    """Return the words that name a file from the campaign's folder: a script, or its data."""
     words = [piece.text for piece in shell.pieces(command) if piece.kind == "local"]
-    files = [word for word in dict.fromkeys(words) if (base / word).is_file()]
-    return [w for w in files if w.endswith(_SCRIPTS) or (base / w).stat().st_mode & 0o111]
+    return [word for word in dict.fromkeys(words) if os.path.isfile(base / word)]

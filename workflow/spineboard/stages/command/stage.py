@@ -9,7 +9,7 @@ from typing import Any
 
 from spineboard.config import CommandBlock
 from spineboard.core.errors import FileError, SetupError, SpineboardError
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.links import joint_stamp
 from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
@@ -53,9 +53,17 @@ class CommandStage(AddedStage):
     def deciding_keys(self) -> list[str]:
         return [key for key in super().deciding_keys if key not in ("check", "progress")]
 
+    def _local_files(self) -> dict[str, Path]:
+        commands = (self.settings.command, self.settings.join or "")
+        words = [word for each in commands for word in script.local_files(each, self.base)]
+        return {os.path.normpath(word): self.base / word for word in words}
+
     def versions(self) -> dict[str, str]:
-        words = script.programs(f"{self.settings.command}\n{self.settings.join or ''}", self.base)
-        return {os.path.normpath(word): fingerprint(self.base / word)[:12] for word in words}
+        return {name: fingerprint(path)[:12] for name, path in self._local_files().items()}
+
+    def _written(self) -> dict[str, tuple[int, ...]]:
+        """Return the size and the time of each of the campaign's files that the commands name."""
+        return {name: (stamp(path) or ())[:2] for name, path in self._local_files().items()}
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         return probe.ask(self, visible)
@@ -169,11 +177,16 @@ class CommandStage(AddedStage):
             values = self.values(task, made, first=rows[0], count=len(rows))
             if lent := task.borrowed.get(rows[0]):
                 values |= {links(task).inputs[0].key: str(lent.source), "first": str(lent.entry)}
+            before = self._written()
             ending = self._follow(
                 "command", values, folder, attempt, lambda: self.begin(attempt, batch)
             )
             if ending.failed:
                 return replace(ending, at=ending.at if ending.at in batch.keep else None)
+            # It was edited, or the command writes to it, as another slot's may have done.
+            for name, _ in sorted(before.items() - self._written().items()):
+                problem = f"the campaign's own ./{name} changed as the command ran"
+                return Ending(over=True, failed=True, status=0, problem=problem)
             if self.settings.check and not fault(made):
                 attempt.touch(self.recovery.startup_seconds)
                 ending = self._follow("check", values, folder, attempt, attempt.clock.expect)
