@@ -98,6 +98,11 @@ def test_no_command_is_offered_that_could_not_work(toy):
     for said in shown, toy.command("quarantine", "export", entry.id, "bug", status=3):
         assert "is gone" in said and "`snakemake --config only=night/a`" in said
         assert f"delete {toy.output('night/a')} " in said
+    # With the flow file gone too, the output is all that is left.
+    aside = toy.source("night/a").rename(toy.path / "aside")
+    shown = toy.command("quarantine", "show", entry.id)
+    assert "Put it back" in shown and "delete " not in shown
+    aside.rename(toy.source("night/a"))
     toy.output("night/a").unlink()
     toy.run()
     assert len(offered(toy.command("quarantine", "show", entry.id))) >= 3

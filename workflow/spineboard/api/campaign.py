@@ -12,6 +12,7 @@ from spineboard.campaign.assess import assessments
 from spineboard.campaign.bare_state import BareState, recorded
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
+from spineboard.config import FILE_NAME
 from spineboard.core import words
 from spineboard.core.errors import FileError, SetupError
 from spineboard.formats import events
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_CONFIG = "config.yaml"
 _Id = str | Event | Crash | Vetoed
 _Name = str | os.PathLike[str] | None
 
@@ -35,14 +35,14 @@ _Name = str | os.PathLike[str] | None
 def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
     """Open a campaign's folder, or the state folder that `infer` or `convert` used."""
     path = Path(folder).expanduser().absolute()
-    if (path / _CONFIG).exists():
+    if (path / FILE_NAME).exists():
         # A wrong config is told now, and not at the first question.
-        layout.Campaign.load(path / _CONFIG)
+        layout.Campaign.load(path / FILE_NAME)
         return Campaign(path)
     if _is_state(path):
         return Campaign(path, bare=True)
     raise SetupError(
-        f"{path} holds neither a {_CONFIG} nor state. Give the campaign's folder, or the state "
+        f"{path} holds neither a {FILE_NAME} nor state. Give the campaign's folder, or the state "
         "folder of a stage's own command: by default tmp/spineboard, beside the output."
     )
 
@@ -153,7 +153,7 @@ class Campaign:
         """Return the files and their stages as they are now. This is for spineboard's own use."""
         if self.bare:
             return BareState(self.folder)
-        campaign = layout.Campaign.load(self.folder / _CONFIG)
+        campaign = layout.Campaign.load(self.folder / FILE_NAME)
         campaign.inputs_may_be_gone = inputs_may_be_gone
         return campaign
 

@@ -303,7 +303,10 @@ def _print_result(result: outcomes.Result) -> None:
     for change in result.changed:
         if copy := change["stale_copy"]:
             print(printable(f"{change['output']} was a link. Its target is stale: {copy}"))
-    print("Their catalogue records, and any CAFs made from them, are now stale.")
+    print(
+        "Any catalogue entry for them, and anything made from them outside this campaign, "
+        "is now stale."
+    )
 
 
 def _files_tried(chosen: Sequence[Request]) -> Callable[[], tuple[int, int]]:

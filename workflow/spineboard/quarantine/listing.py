@@ -12,7 +12,14 @@ from spineboard.campaign.subject import Subject
 from spineboard.core import words
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import token
-from spineboard.core.records import AttemptSummary, Failure, Provenance, QuarantinedEvent, Summary
+from spineboard.core.records import (
+    UNKNOWN_PROVENANCE,
+    AttemptSummary,
+    Failure,
+    Provenance,
+    QuarantinedEvent,
+    Summary,
+)
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Role
 from spineboard.quarantine.rows import Crash, Event, Identity, columns
@@ -27,7 +34,6 @@ Row = dict[str, Any]
 
 IDENTITY, EVENT_COLUMNS, CRASH_COLUMNS = columns(Identity), columns(Event), columns(Crash)
 UNTRACED = "untraced"
-_UNKNOWN = Provenance(versions={}, config_hash="", weights={})
 
 
 def events(subject: Subject) -> list[Row]:
@@ -134,7 +140,9 @@ def _crash_rows(folder: Path, file: Summary) -> Iterator[Row]:
         identity = f"{file['name']}\0{file['stage']}\0attempt {attempt['number']}"
         row = {
             **failure,
-            **_shared(folder, file, next(iter(file["provenance"]), _UNKNOWN), attempt["log"]),
+            **_shared(
+                folder, file, next(iter(file["provenance"]), UNKNOWN_PROVENANCE), attempt["log"]
+            ),
             "id": token("c", identity),
             "attempt": attempt["number"],
             "entries": batch["entries"] + batch["escort"] if batch else [],

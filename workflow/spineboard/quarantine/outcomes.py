@@ -28,7 +28,7 @@ class Result:
         """An event that still fails is a loss like any other, and no failure of the command."""
         if errors:
             return min(error.exit_status for error in errors)
-        unfinished = any(event["outcome"] == UNFINISHED for event in self.events)
+        unfinished = any(event["outcome"].endswith(UNFINISHED) for event in self.events)
         return TryAgain.exit_status if unfinished else 0
 
 
@@ -62,7 +62,8 @@ def _outcome(
         if own not in found.with_makers(later.place.stage):
             continue
         if later.place.stage in request.before and lags(later):
-            return UNFINISHED, None
+            behind = f"{FOLDED_BACK}, but {later.place.stage} is {UNFINISHED}"
+            return behind if later.place.links else UNFINISHED, None
         for crash in later.summary["quarantined"] if later.summary else ():
             if _same_event(crash, event):
                 tool = subject.kinds[later.place.stage].tool
@@ -85,7 +86,7 @@ def conclude(subject: Subject, requests: Sequence[Request]) -> Result:
             outcome, signature = _outcome(subject, request, found, event)
             row = {key: event[key] for key in ("id", "file", "stage", "entry")}
             result.events.append(row | {"outcome": outcome, "signature": signature})
-            settled &= outcome != UNFINISHED
+            settled &= not outcome.endswith(UNFINISHED)
         for each in found.chain:
             before = request.before.get(each.place.stage)
             if not (before and each.summary and each.facts.product is Product.OURS):
@@ -96,7 +97,7 @@ def conclude(subject: Subject, requests: Sequence[Request]) -> Result:
                         "output": each.place.output,
                         "old_adler32": before["adler32"],
                         "new_adler32": adler32,
-                        "events": each.summary["written"],
+                        "events": each.events,
                         "stale_copy": before["archived"],
                     }
                 )

@@ -25,19 +25,24 @@ def check_source(
     place = standing.place
     if gone := standing.missing_input:
         remedy = "Put it back."
-        if any(gone == each.place.output for each in found.line[:-1]):
+        can_remake = found.line[0].facts.source_stamp and not found.archived
+        if can_remake and any(gone == each.place.output for each in found.line[:-1]):
             # One that is made again is another input, so what came from the old one must go.
             made = f"delete {place.output} and " if os.path.lexists(place.output) else ""
-            run = f"run `{commands.snakemake(only=found.name)}`"
+            redo = {"on_change": "redo"} if place.links else {}
+            run = f"run `{commands.snakemake(only=found.name, **redo)}`"
             again = run if commands.is_campaign else "run each stage's command again"
             remedy = f"If no copy is left to put back, {made}{again}. That makes both anew."
-        raise InputError(f"{gone} is gone, and it holds the events. {remedy}")
-    if standing.has(Why.INPUT) and not remade:
-        what = "an input" if place.links else place.source
-        raise InputError(
-            f"{what} has changed since {place.output} was made from it, so its entries may "
-            "be other events. Put the old input back, or delete the output to make it again."
+        use = f"{place.stage} reads it" if place.links else "it holds the events"
+        raise InputError(f"{gone} is gone, and {use}. {remedy}")
+    if (changes := standing.has(Why.INPUT)) and not remade:
+        why = (
+            f"{place.source} has changed since {place.output} was made from it, so its entries "
+            "may be other events"
         )
+        if place.links:
+            why = f"{place.output} is stale: {'; '.join(change.text for change in changes)}"
+        raise InputError(f"{why}. Put the old input back, or delete the output to make it again.")
 
 
 def _has_work(subject: Subject, request: Request, stage: str) -> bool:
