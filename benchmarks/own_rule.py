@@ -2,8 +2,8 @@
 
     python benchmarks/own_rule.py
 
-It times `snakemake --dry-run`, with and without the `nersc` profile, on large_campaign.py's campaign
-with the rules of docs/stages.md added to its Snakefile.
+It times a dry run, with and without the `nersc` profile, of large_campaign.py's campaign with the
+rules of docs/stages.md added to its Snakefile.
 """
 
 import re
