@@ -63,6 +63,8 @@ def reading(value):
         ({"a": CAF | {"type": "comand"}}, "no installed package offers the type 'comand'"),
         ({"a": CAF | {"progress": "("}}, "stages.a.progress: not a regular expression"),
         ({"a": CAF | {"resources": {"runtime": -1}}}, "give a whole number or a text"),
+        ({"a": CAF | {"resources": {"cpus_per_tsak": 1}}}, "Did you mean 'cpus_per_task'?"),
+        ({"a": CAF | {"resources": {"partition": "x"}}}, "Did you mean 'slurm_partition'?"),
         ({"a": PANDORA | {"join": None}}, "`entries` and `join` go together"),
         ({"a": PANDORA | {"command": "x {first}"}}, "`command` must use {count}"),
         ({"a": CAF, "b": CAF}, "both stages would write"),

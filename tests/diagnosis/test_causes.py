@@ -229,7 +229,7 @@ def test_entries_in_flight(read, text, iteration, entries):
 
 
 def test_the_rules_use_the_whole_vocabulary_and_no_more():
-    assert {rule.kind for rule in RULES} == set(KINDS) - {"none"}
+    assert {rule.kind for rule in RULES} == set(KINDS) - {"none", "tool_error"}
     assert {rule.blame for rule in RULES} == set(BLAMES) - {"none"}
 
 

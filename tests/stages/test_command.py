@@ -43,6 +43,10 @@ def attempts(chain, name="a"):
     return json.loads((chain.state / f"caf/{name}/summary.json").read_text())["attempts"]
 
 
+def log(chain, attempt):
+    return str(chain.state / "caf/a" / attempt["log"])
+
+
 def test_it_runs_once_on_its_named_inputs(make):
     chain = make(patterns={"a": "TTT", "night/b": "TT"})
     account = chain.run()
@@ -84,6 +88,7 @@ def test_a_second_try_starts_in_a_fresh_folder(make):
     ("before", "keys", "said"),
     [
         ("exit 0", {}, "{output} was not written"),
+        ('mkdir "$3"; exit 0', {}, "{output} is a folder"),
         ('touch "$3"; exit 0', {}, "{output} is empty"),
         ('echo half >"$3"; exit 1', {}, "Exit status 1"),
         ('head -c 999 "$1" >"$3"; exit 0', {}, "{output} is damaged or truncated"),
@@ -99,7 +104,12 @@ def test_a_failure_publishes_nothing_and_quarantines_nothing(make, before, keys,
     account = chain.run()
     assert (account.code, account.quarantined) == (3, [])
     assert said in chain.command("status", status=3)
-    assert len(attempts(chain)) == 2
+    _, last = attempts(chain)
+    found = json.loads(chain.command("diagnose", "--format", "json", log(chain, last)))
+    assert found["signature"] == last["failure"]["signature"] and said in found["headline"]
+    assert found["kind"] == ("hang" if "stall_seconds" in keys else "tool_error")
+    assert "[spineboard]" not in found["headline"]
+    assert "on entry" not in chain.command("status", "a", status=3)
     assert [path.name for path in chain.result("").iterdir() if "CAF" in path.name] == []
     assert account.status["stages"]["infer"]["done"] == 1
 
@@ -236,6 +246,7 @@ def test_an_edited_data_file_or_set_up_is_a_new_version(make, name):
     chain.run()
     (chain.path / name).write_text("export A=2\n")
     assert chain.run(on_change="redo").code == 0
+    assert "made, in 1 attempt:" in chain.said and "2 attempts" not in chain.said
     assert "A=2" in chain.result("a.CAF.txt").read_text()
 
 
@@ -246,8 +257,21 @@ def test_an_output_that_is_older_than_any_input_is_not_adopted(make, value):
     (output := chain.result("a.CAF.txt")).write_text("old")
     os.utime(output, (0, time.time() - 3600))
     assert chain.run().unfinished == {"a"} and "`touch`" in chain.said
+    (cause,) = chain.account().status["causes"]
+    assert "is older than" in cause["headline"] and "`touch`" in cause["next"]
+    assert f"move or delete {output}" in cause["next"]
     output.touch()
     assert chain.run().code == 0 and chain.calls() == []
+
+
+def test_status_names_a_built_in_stages_refused_output(make):
+    chain = make()
+    chain.output("a").parent.mkdir(exist_ok=True, parents=True)
+    chain.output("a").write_text("torn")
+    (cause,) = chain.run().status["causes"]
+    assert cause["next"].startswith(f"move or delete {chain.output('a')}, then")
+    chain.output("a").unlink()
+    assert chain.run().code == 0
 
 
 def test_an_edited_script_is_a_new_version(make):
@@ -332,3 +356,17 @@ def test_it_is_not_made_again_unasked_without_an_optional_input_that_it_had(make
     assert chain.result("a.CAF.txt").read_text() == before
     assert chain.run(on_change="redo").code == 0
     assert chain.result("a.CAF.txt").read_text() == sums(chain.output("a"))
+
+
+def test_status_has_a_cause_for_each_stage_that_failed(tmp_path, monkeypatch):
+    toy.install(monkeypatch)
+    keys = {
+        "one": {"command": "exit 1"},
+        "two": {"command": "true"},
+        "three": {"inputs": {"reco": "absent/{name}.txt", "flow": "source"}},
+        "after": {"inputs": {"reco": "one", "flow": "source"}},
+    }
+    stages = {name: CAF | own | {"output": f"{{name}}.{name}"} for name, own in keys.items()}
+    status = Chain.of(tmp_path / "c", {"a": "T"}, stages).run().status
+    assert sorted(cause["stage"] for cause in status["causes"]) == ["one", "three", "two"]
+    assert status["files"]["failed"] == 1

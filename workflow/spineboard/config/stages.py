@@ -34,6 +34,14 @@ _TAKEN = (
     *("all", "campaign", "adopt", "close", "confirm", "collect", "attach_report"),
     *("confirm_all", "held", "files"),
 )
+# What Snakemake, its Slurm plugin and our own executor read.
+_RESOURCES = (
+    *("runtime", "qos", "constraint", "nodes", "tasks", "tasks_per_node", "tasks_per_gpu", "mpi"),
+    *("cpus_per_task", "cpus_per_gpu", "gpu", "gpu_model", "gpu_manufacturer", "gres", "tmpdir"),
+    *("mem", "mem_mb", "mem_mib", "mem_mb_per_cpu", "disk", "disk_mb", "disk_mib"),
+    *("slurm_account", "slurm_partition", "slurm_extra", "slurm_cluster", "cluster", "clusters"),
+    *("files_per_job", "most_nodes", "charged_minutes"),
+)
 
 
 def _word(taken: Collection[str]) -> AfterValidator:
@@ -81,7 +89,17 @@ def _resource(value: Any) -> Any:
     return value
 
 
+def _resource_name(name: str) -> str:
+    """Snakemake takes any name, so a slip would leave the job with the profile's value."""
+    meant = [known for known in _RESOURCES if known == f"slurm_{name}"]
+    meant += difflib.get_close_matches(name, _RESOURCES, n=1, cutoff=0.85)
+    if meant and name not in _RESOURCES:
+        raise ValueError(f"no job reads the resource '{name}'. Did you mean '{meant[0]}'?")
+    return name
+
+
 Name = Annotated[str, _word(_TAKEN)]
+ResourceName = Annotated[str, _word(()), AfterValidator(_resource_name)]
 Key = Annotated[str, _word(_OWN_FIELDS)]
 ShellLine = Annotated[str, AfterValidator(_shell_line)]
 
@@ -126,13 +144,11 @@ class StageBlock(Tool):
         examples=["caf.fcl"],
     )
     gpu: bool = Field(default=False, description="Whether each of its processes is given a GPU.")
-    resources: dict[Annotated[str, _word(())], Annotated[int | str, BeforeValidator(_resource)]] = (
-        Field(
-            default={},
-            description="Snakemake resources of its jobs. It takes the others from the profile's "
-            "`convert`, or with `gpu` from its `infer`.",
-            examples=[{"runtime": 60, "qos": "shared", "cpus_per_task": 16}],
-        )
+    resources: dict[ResourceName, Annotated[int | str, BeforeValidator(_resource)]] = Field(
+        default={},
+        description="Snakemake resources of its jobs. It takes the others from the profile's "
+        "`convert`, or with `gpu` from its `infer`.",
+        examples=[{"runtime": 60, "qos": "shared", "cpus_per_task": 16}],
     )
     metadata: Metadata = Field(
         default={},

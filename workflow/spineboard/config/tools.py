@@ -121,7 +121,8 @@ class Tool(Block):
     files_per_job: Annotated[PositiveInt | None, BeforeValidator(_files_per_job)] = Field(
         default=None,
         description="Give each job this many files. By default the `nersc` profile fits them to "
-        "the wall time, and other profiles start a job for each file.",
+        "the wall time, and other profiles start a job for each file, unless more than 1,000 "
+        "files run on this machine.",
         examples=[100],
     )
     parallel: PositiveInt | None = Field(

@@ -6,7 +6,7 @@ from enum import StrEnum
 KINDS = (
     *("native_crash", "worker_crash", "worker_cuda_init", "gpu_oom", "host_oom"),
     *("gpu_kernel_fault", "node_fault", "storage_fault", "corrupt_input", "python_exception"),
-    *("setup_error", "scheduler_stop", "hang", "none"),
+    *("setup_error", "scheduler_stop", "hang", "tool_error", "none"),
 )
 BLAMES = (
     *("event", "workers", "batch_size", "node", "storage", "input_file", "setup", "scheduler"),

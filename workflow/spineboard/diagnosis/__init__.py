@@ -3,6 +3,15 @@
 from spineboard.diagnosis.banner import crash_banner
 from spineboard.diagnosis.describe import diagnose
 from spineboard.diagnosis.logfile import without_colour
+from spineboard.diagnosis.verdict import STARTED, Verdict
 from spineboard.diagnosis.vocabulary import Diagnosis, next_step
 
-__all__ = ["Diagnosis", "crash_banner", "diagnose", "next_step", "without_colour"]
+__all__ = [
+    "STARTED",
+    "Diagnosis",
+    "Verdict",
+    "crash_banner",
+    "diagnose",
+    "next_step",
+    "without_colour",
+]

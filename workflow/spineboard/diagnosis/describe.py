@@ -20,6 +20,7 @@ from spineboard.diagnosis.rules import DEAD_WORKER, NATIVE, NATIVE_EXIT, TRACEBA
 from spineboard.diagnosis.search import Hit
 from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
 from spineboard.diagnosis.symbols import without_templates
+from spineboard.diagnosis.verdict import STARTED, has_started, take_verdict
 from spineboard.diagnosis.vocabulary import Diagnosis
 
 _MOST_FRAMES = 40
@@ -116,7 +117,9 @@ def _silent(log: LogFile, status: int | None, progress: Progress, stalled: bool)
     if signal := status_signal(status):
         blame = "none" if kind == "native_crash" and progress.finished else blame
         return Fault(kind, blame, f"{strsignal(Signals[signal])} ({signal})", signal, signal)
-    last = log.lines(log.size - LINE_LIMIT, log.size)[-1:]
+    last = [
+        line for line in log.lines(log.size - LINE_LIMIT, log.size)[-1:] if line.text != STARTED
+    ]
     message = " after: ".join([f"Exit status {status}", *(line.text.strip() for line in last)])
     return Fault(kind, blame, message, str(status))
 
@@ -158,6 +161,9 @@ def _diagnose(
     stalled: bool,
     started: bool | None,
 ) -> Diagnosis:
+    if verdict := take_verdict(log):
+        status, stalled = verdict.status if status is None else status, stalled or verdict.stalled
+        started = started or has_started(log) or None
     progress = read_progress(log)
     hit = find_cause(log, progress, status, patterns, stalled)
     if hit is None:
@@ -171,6 +177,10 @@ def _diagnose(
     if hit is None or hit.rule.phrases:  # a site's pattern has the last word
         exited = status is not None and not stalled
         failure = acquit(log, failure, hit, progress.offset, exited=exited, started=started)
+    if verdict and verdict.problem and failure.kind == "none":
+        failure = Fault("tool_error", "event", verdict.problem, verdict.problem)
+    elif verdict and started and hit is None and failure.kind == "python_exception":
+        failure.kind = "tool_error"
     return Diagnosis(
         kind=failure.kind,
         blame=failure.blame,

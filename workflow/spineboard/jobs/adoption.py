@@ -165,7 +165,7 @@ def _check_added(campaign: Campaign, found: Assessment, standing: Standing) -> S
         if made_at > oldest.stat().st_mtime:
             raise FileError(
                 f"{oldest} is older than {path}, which it should come from. If only a copy has "
-                "made it seem so, `touch` the outputs, and they are adopted."
+                "made it seem so, `touch` the outputs to have them adopted."
             )
     # With an input gone there is nothing to count, and nothing to give its check.
     count = 0 if standing.facts.missing else stage.entries(task)

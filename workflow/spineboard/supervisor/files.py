@@ -270,7 +270,9 @@ class Supervisor:
                 drift.note_published(self._stage, state.timeline.provenance[-1])
             state.remove_unused_parts()
             result = state.save()
-            state.log.info(_describe(result, self._stage.unit))
+            state.log.info(
+                _describe(result, self._stage.unit, len(state.timeline.current_attempts))
+            )
             return result
         except (SpineboardError, OSError) as error:
             return self._give_up(state, error)
@@ -291,11 +293,11 @@ def _asked(event: QuarantinedEvent, retry: Retry) -> bool:
     return (event["id"], event["time"]) in (retry or ())
 
 
-def _describe(result: Summary, unit: Unit) -> str:
+def _describe(result: Summary, unit: Unit, tries: int) -> str:
     counts = ["made" if unit is Unit.FILE else f"{words.count(result['written'], 'event')} written"]
     if result["dropped"]:
         counts.append(f"{len(result['dropped'])} dropped on purpose")
     if result["quarantined"]:
         counts.append(f"{len(result['quarantined'])} quarantined")
-    attempts = words.count(len(result["attempts"]), "attempt")
+    attempts = words.count(tries, "attempt")
     return f"{', '.join(counts)}, in {attempts}: {result['output']}"

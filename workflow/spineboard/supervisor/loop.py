@@ -14,6 +14,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.records import Failure, Record
 from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import Verdict
 from spineboard.formats import events
 from spineboard.policy import Around, Decision, Plan, Quarantine, Refer, Stop, Tally, decide
 from spineboard.policy.court import MEMORY_KINDS
@@ -251,6 +252,8 @@ class RecoveryLoop:
             self._end(attempt, Ending())
 
     def _end(self, attempt: Attempt, ending: Ending) -> None:
+        if ending.failed and self._task.links and not self._options.stop.is_set():
+            attempt.write_log(Verdict(ending.status, ending.stalled, ending.problem).line)
         attempt.close_log()
         self._attempt = None
         # A scheduler's signal reaches the tool too, and may reach it first.

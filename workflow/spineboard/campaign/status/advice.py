@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from spineboard.campaign.commands import Commands
-from spineboard.campaign.status.causes import Cause
+from spineboard.campaign.status.causes import NOT_ADOPTED, Cause
 
 # With more files than this, a command that names each is not worth reading.
 _MOST_NAMED = 10
@@ -24,6 +24,8 @@ _FIRST = {
 def _first(cause: Cause, commands: Commands) -> str:
     own = commands.spineboard
     match cause["cause"]:
+        case _ if cause["headline"].startswith(NOT_ADOPTED) and cause["count"] > 1:
+            return f"{cause['next']}, and do likewise for the other files"
         case _ if cause["next"]:
             return cause["next"][0].lower() + cause["next"][1:].rstrip(".")
         case "set-up" if not commands.is_campaign:

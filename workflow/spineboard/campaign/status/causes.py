@@ -17,6 +17,8 @@ _BY_BLAME = {
     "storage": "storage",
     "loss_limit": "loss limit",
 }
+NOT_ADOPTED = "The existing output was not adopted. "
+_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If (only .*)\.)? Move or delete ", re.DOTALL)
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 
@@ -97,6 +99,11 @@ def reason(standing: Standing) -> Reason | None:
         count = f"{said.partition(' (')[0]}: " if cause == "loss limit" else ""
         signature = failure["signature"]
         return Reason(place.stage, cause, count + failure["headline"], signature, signature)
+    if made["adopted"] and (refusal := _REFUSAL.search(stopped["message"])):
+        why, other_way = refusal.groups()
+        remedy = f"move or delete {place.output}" + (f" (or, if {other_way})" if other_way else "")
+        gist = _gist(why, place).replace(place.name, "")
+        return Reason(place.stage, cause, f"{NOT_ADOPTED}{why}", gist, remedy=remedy)
     remedy = "" if "same command" in stopped["message"] else " ".join(rest)
     return Reason(place.stage, cause, said, _gist(said, place), remedy=remedy)
 

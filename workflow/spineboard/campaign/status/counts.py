@@ -135,14 +135,18 @@ def count(
             for stage, _ in found.changes(Why.SETTINGS):
                 tallies[stage].has_other_settings = True
             stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
-            if progress == "failed":
-                causes.add(reached)
-        elif found.lacks_input():
-            of_which["missing_input"] += 1
-            causes.add_missing(reached)
-        else:
-            of_which["unchecked"] += reached.state is State.FOREIGN
-            causes.add(reached)
+            for each in (each for each in found.chain if each.state is State.FAILED):
+                causes.add(each)
+            continue
+        lacking = found.without_input()
+        of_which["missing_input"] += bool(lacking)
+        of_which["unchecked"] += not lacking and reached.state is State.FOREIGN
+        # Several stages may lack one path. The earliest of them stands for all.
+        for each in {each.missing_input: each for each in reversed(lacking)}.values():
+            causes.add_missing(each)
+        failed = [s for s in found.could_start() if s.state is State.FAILED and s is not reached]
+        for each in (each for each in (reached, *failed) if each not in lacking):
+            causes.add(each)
     counts = Counts(
         format=FORMAT,
         total=sum(files.values()),

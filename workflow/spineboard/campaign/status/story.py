@@ -84,6 +84,7 @@ def attempts(standing: Standing) -> list[Try]:
     now = caught_up(place, place.blank())["attempts"]
     known = max(now, known, key=len)
     held, tries = lease.is_held(place.state), []
+    counts = place.unit is not Unit.FILE
     for each in known:
         ended, failure = each["ended"], each["failure"]
         outcome: Outcome = "failed" if failure else "killed" if each.get("killed") else "ended"
@@ -101,7 +102,7 @@ def attempts(standing: Standing) -> list[Try]:
                 written=each["written"],
                 outcome=outcome,
                 headline=failure["headline"] if failure else None,
-                entries=each["in_flight"]["entries"] if each["in_flight"] else [],
+                entries=each["in_flight"]["entries"] if each["in_flight"] and counts else [],
                 log=f"{place.state}/{each['log']}",
             )
         )

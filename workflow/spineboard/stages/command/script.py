@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard.config import shell
+from spineboard.diagnosis import STARTED
 
 Values = Mapping[str, str | Sequence[str]]
 
 # No field can have this name, since a field's starts with a letter.
 BASE = "_base"
-# Printed once the container and the set-up have done their part.
-STARTED = "[spineboard] started"
 STRICT = "set -o errexit -o pipefail"
 
 

@@ -13,7 +13,7 @@ from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.links import joint_stamp
 from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
-from spineboard.diagnosis import diagnose
+from spineboard.diagnosis import STARTED, diagnose
 from spineboard.launch import runtime
 from spineboard.policy import Plan
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
@@ -131,7 +131,7 @@ class CommandStage(AddedStage):
         )
         if ran.status == 0:
             log.unlink()
-        elif script.STARTED in ran.text:
+        elif STARTED in ran.text:
             # A command that fails in silence does not show the set-up to be at fault.
             return replace(
                 ran, diagnosis=diagnose(log, ran.status, stalled=ran.stalled, started=True)
@@ -254,7 +254,7 @@ class CommandStage(AddedStage):
             ran = self._call("check", self.values(task, files, count=events), folder, log)
         if ran.status == 0:
             return None
-        said_no = ran.status in _SAYS_NO and script.STARTED in ran.text
+        said_no = ran.status in _SAYS_NO and STARTED in ran.text
         if not said_no and (error := blamed(ran.diagnosis, FileError)) is not FileError:
             raise self._failed("check", task.name, ran, log, error)
         return f"`check` failed ({_why(ran)}; see {log})"
@@ -271,4 +271,4 @@ class CommandStage(AddedStage):
 
 
 def _why(ran: Ran) -> str:
-    return replace(ran, text=ran.text.replace(script.STARTED, "")).why
+    return replace(ran, text=ran.text.replace(STARTED, "")).why

@@ -5,10 +5,10 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
+from spineboard.diagnosis import STARTED
 from spineboard.stage.attempt import LOG_LIMIT, Attempt, Ending
 from spineboard.stage.process import Process
 from spineboard.stages.command.folder import Folder
-from spineboard.stages.command.script import STARTED
 
 # How often the working folder is looked at. Hundreds of slots share the file system.
 _LOOK_SECONDS = 5.0
