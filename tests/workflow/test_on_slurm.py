@@ -52,18 +52,18 @@ def cluster(tmp_path, request):
 
 
 @pytest.mark.parametrize("cluster", [WHOLE_DEMO], indirect=True)
-def test_the_unedited_demo_finishes_in_three_jobs_on_four_gpus(cluster):
+def test_the_unedited_demo_finishes_in_one_gpu_job_on_four_gpus(cluster):
     cluster.start()
     cluster.finishes(quarantined=2)
     assert {start["gpu"] for start in cluster.faults.starts} == {"0", "1", "2", "3"}
     fields = "--format=Account,QOS,Constraints,NodeList,ReqCPUS,Timelimit"
-    assert [slurm("sacct", "-nXP", fields, "-j", job) for job in cluster.jobs()] == [
-        "dune|regular|cpu|cpu1|256|02:00:00",
-        "dune|regular|gpu|gpu1|128|04:00:00",
-        "dune|shared|cpu|cpu1|4|00:30:00",
-    ]
+    convert, infer, *later = (slurm("sacct", "-nXP", fields, "-j", job) for job in cluster.jobs())
+    assert convert == "dune|regular|cpu|cpu1|256|02:00:00"
+    assert infer == "dune|regular|gpu|gpu1|128|04:00:00"
+    # The third stage starts on the first outputs, and its job may end before the last is there.
+    assert set(later) == {"dune|shared|cpu|cpu1|4|00:30:00"}
     names = [slurm("sacct", "-nXP", "--format=JobName", "-j", job) for job in cluster.jobs()]
-    assert [name.split(".")[:2] for name in names] == [
+    assert [name.split(".")[:2] for name in names[:3]] == [
         ["it_s_1_x_", "convert-0001"],
         ["it_s_1_x_", "infer-0001"],
         ["it_s_1_x_", "stand_in_caf-0001"],
