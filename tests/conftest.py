@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -21,6 +22,11 @@ NEEDS = {
     "needs_browser": (lambda: shutil.which("chromium"), "no chromium on PATH"),
     "needs_strace": (lambda: shutil.which("strace"), "no strace on PATH"),
 }
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

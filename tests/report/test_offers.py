@@ -29,6 +29,7 @@ def test_every_command_of_any_advice_is_offered_whole_and_in_order(tmp_path, mon
         for controller in "none", "running", "paused":
             cause = {"id": "k1", "cause": kind, "state": "failed", "signature": "s1", "next": ""}
             cause |= {"files": [odd], "log": f"{odd}.log", "command": None}
+            cause |= {"headline": odd, "count": 1}
             given.clear()
             advice.advise([cause], offers.commands, controller, held_up=controller == "none")
             said, steps = cause["next"], offers.of_advice(cause["next"])
