@@ -88,7 +88,11 @@ def test_a_search_is_one_step_of_the_history_and_part_of_the_address(opened):
     page.keyboard.type("/night mix")
     page.locator("#files a").first.click()
     page.reload()
+    # The page unpacks its data before it opens the view, and learns of a close a moment after it.
+    expect(page.locator("dialog")).to_be_visible()
+    address = page.url
     page.keyboard.press("Escape")
+    expect(page).not_to_have_url(address)
     expect(page.get_by_role("searchbox")).to_have_value("night mix")
     expect(page.locator("#files .file")).to_have_count(1)
     for _ in range(3):
