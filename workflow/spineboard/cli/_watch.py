@@ -64,9 +64,8 @@ def view(status: Status, height: int) -> RenderableType:
     lines += text.cost_lines(status)
     if jobs := status["jobs"]:
         lines += ["", *map(text.describe_job, jobs[:_MOST_JOBS])]
-        lines += [f"and {words.count(len(jobs) - _MOST_JOBS, 'more job')}"] * bool(
-            jobs[_MOST_JOBS:]
-        )
+        if more := len(jobs[_MOST_JOBS:]):
+            lines.append(f"and {words.count(more, 'more job')}")
     failed = [cause for cause in status["causes"] if cause["state"] == "failed"][:_MOST_CAUSES]
     stages = [
         (name, s["done"], s["total"], text.stage_facts(s)) for name, s in status["stages"].items()
@@ -85,7 +84,7 @@ def view(status: Status, height: int) -> RenderableType:
         parts.append(_plain(f"and {words.count(len(running) - room, 'more running file')}"))
     if failed:
         parts.append("")
-    parts += [_plain(f"{text.describe_cause(c)[0]}: {c['headline']}", "red") for c in failed]
+    parts += [_plain(text.cause_line(cause), "red") for cause in failed]
     if status["state"] not in _GOING:
         parts += ["", _plain("Waiting for it to start. Ctrl-C ends this view.", "dim")]
     return Group(*parts)

@@ -22,7 +22,7 @@ from spineboard import config
 from spineboard.campaign import activity, pause, runs, status
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
-from spineboard.campaign.status.text import describe_cause
+from spineboard.campaign.status.text import cause_line, describe_retired
 from spineboard.core import messages, words
 from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.fingerprint import token
@@ -156,7 +156,7 @@ class Attendant:
             ]
             self._recorder.update(retired=retired)
             for each in retired:
-                what = f"GPU {each['gpu']} of {each['node']}" if each["gpu"] else each["node"]
+                what = describe_retired(each)
                 text = f"{what} fails where others work, so this run no longer uses it."
                 self._notices.tell("retired", [f"retired {what}"], text, self._status)
             for brake in (Brake(run, stage) for stage in self._campaign.stages):
@@ -211,7 +211,7 @@ class Attendant:
         elif now["state"] == "stopped":
             if record["whole"] and not (keys or record["brake"]):
                 keys = {_key("unfinished", record["why"] or "")}
-            lines = [f"{describe_cause(c)[0]}: {c['headline']}" for c in causes[:_MOST_CAUSES]]
+            lines = list(map(cause_line, causes[:_MOST_CAUSES]))
             text = "\n".join([now["headline"], *(lines if causes[1:] else ())])
             notices.tell("stopped", keys, text, lambda: now)
         keys |= {"brake"} if record["brake"] else set()

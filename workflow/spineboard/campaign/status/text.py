@@ -1,5 +1,6 @@
 """The status as lines of plain text."""
 
+from spineboard.campaign.runs import Retired
 from spineboard.campaign.status.causes import Cause
 from spineboard.campaign.status.condition import Job
 from spineboard.campaign.status.counts import Origin, has_no_inputs
@@ -96,6 +97,16 @@ def _section(title: str, lines: list[str]) -> list[str]:
     return ["", title, *(f"  {line}" for line in lines[:_MOST_SHOWN] + more)] if lines else []
 
 
+def describe_retired(each: Retired) -> str:
+    """Name a retired GPU or node."""
+    return f"GPU {each['gpu']} of {each['node']}" if each["gpu"] else each["node"]
+
+
+def cause_line(group: Cause) -> str:
+    """Describe a group in one line."""
+    return f"{describe_cause(group)[0]}: {group['headline']}"
+
+
 def describe_cause(group: Cause) -> list[str]:
     """Return a few lines about one group."""
     verb = "failed" if group["state"] == "failed" else "interrupted"
@@ -131,10 +142,7 @@ def trouble_lines(status: Status) -> list[str]:
         lines += ["", *describe_cause(cause)]
     if (more := len(status["causes"]) - _MOST_SHOWN) > 0:
         lines += ["", f"{words.count(more, 'more cause')}: see `spineboard status --format json`."]
-    retired = [
-        f"GPU {each['gpu']} of {each['node']}" if each["gpu"] else each["node"]
-        for each in status["retired"]
-    ]
+    retired = list(map(describe_retired, status["retired"]))
     lines += _section("Retired for the run that found them bad", retired)
     return lines + [line for text in status["warnings"] for line in ("", f"Note: {text}.")]
 
