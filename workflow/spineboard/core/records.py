@@ -85,6 +85,8 @@ class Opinion(TypedDict):
     controls_passed: int
     controls_failed: int
     chance: float
+    # The bug had been convicted before, so this event needed only its own failures.
+    known_bug: NotRequired[bool]
 
 
 class QuarantinedEvent(Failure):
@@ -141,6 +143,16 @@ class MadeWith(TypedDict):
     weights: dict[str, str]
 
 
+class Loading(TypedDict):
+    """How all of a file's events were loaded, where that may change their results.
+
+    `differences` names the fields that depend on it, and is empty if that could not be tested.
+    """
+
+    workers: bool
+    differences: list[str]
+
+
 class Stopped(TypedDict):
     """Why the last run did not finish. `failure`, `log` are None when the tool was not at fault."""
 
@@ -190,6 +202,7 @@ class Summary(TypedDict):
     # This folder as seen from `base`, by which a moved campaign finds its other paths.
     state: NotRequired[str]
     made_with: NotRequired[list[MadeWith]]
+    loading: NotRequired[Loading]
     # Every input of an added stage, by its name. Paths start at `base`.
     inputs: NotRequired[dict[str, list[Seen]]]
     # While these hold, `source` and `output` need not be read to know their fingerprints.

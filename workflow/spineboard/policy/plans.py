@@ -61,6 +61,7 @@ class Role(StrEnum):
     PROOF = "proof"  # an escort, alone
     TRIAL = "trial"  # suspects
     CONTROL = "control"  # known good work, to test the node
+    WITNESS = "witness"  # known good work, with loader workers and without, to compare the results
 
 
 @dataclass(frozen=True)

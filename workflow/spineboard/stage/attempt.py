@@ -34,6 +34,8 @@ class Ending:
     at: int | None = None
     # What was wrong, when the tool itself saw nothing wrong.
     problem: str | None = None
+    # The attempt failed with an exception, and its process is alive for the next attempt.
+    survived: bool = False
 
 
 def log_name(number: int) -> str:
@@ -90,12 +92,13 @@ class Attempt:
         on_row: Callable[[], None] = lambda: None,
         log_copy: Path | None = None,
         timing: Timing | None = None,
+        gpu: str | None = None,
     ) -> None:
         """`in_the_way` says whether the order should end early, for the sake of other slots.
 
         The tool's output is appended to `log_copy` too, as it comes.
         """
-        self.number = number
+        self.number, self.gpu = number, gpu
         self.state = state
         self.folder = state / PARTS
         self.prefix = f"{number}-{secrets.token_hex(3)}"

@@ -17,6 +17,8 @@ class BatchStep(TypedDict):
     escort: list[int]
     workers: int
     first: bool
+    # Whether the events were loaded as in a run with no crash, with or without workers.
+    as_configured: NotRequired[bool]
 
 
 class DoneStep(TypedDict):
@@ -25,6 +27,8 @@ class DoneStep(TypedDict):
     events: NotRequired[int]
     yields: NotRequired[list[int | None] | None]
     seconds: NotRequired[float]
+    # Of a witness: the stored fields that depend on whether loader workers are used.
+    differences: NotRequired[list[str]]
 
 
 class PartStep(TypedDict):

@@ -186,6 +186,7 @@ class RecoveryLoop:
             on_row=self._on_row,
             log_copy=self._task.log,
             timing=self._timing(),
+            gpu=self._stage.gpu,
         )
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)
