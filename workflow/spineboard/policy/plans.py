@@ -78,7 +78,7 @@ class Plan:
     """Run these in order until one fails.
 
     `fresh` needs a process that has run nothing yet. `exclusive` needs the memory to itself: no
-    other slot of the job may use it meanwhile.
+    other slot of the job may use it meanwhile. `survive` lets the process outlive an exception.
     """
 
     batches: Sequence[Batch]
@@ -86,6 +86,7 @@ class Plan:
     workers: int = 0
     fresh: bool = False
     exclusive: bool = False
+    survive: bool = False
 
 
 @dataclass(frozen=True)
