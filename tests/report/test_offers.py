@@ -36,5 +36,5 @@ def test_every_command_of_any_advice_is_offered_whole_and_in_order(tmp_path, mon
             named = sorted({each for each in given if f"`{each}`" in said}, key=said.index)
             assert [step["command"] for step in steps if step["command"]] == named, said
             text = " ".join(step["text"] for step in steps)
-            for words in "`recovery.max_lost_events`", "`exclude`", "run the same command":
+            for words in "`recovery.raised_limits`", "`exclude`", "run the same command":
                 assert (words in text.lower()) == (words in said), text

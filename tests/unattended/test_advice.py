@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+import yaml
 
 from kit import campaign as kit
 from kit.agreement import command
@@ -80,7 +81,8 @@ def test_the_loss_limit_gives_its_count_and_its_limit(make):
     campaign.run(*with_profile(campaign), status=1)
     [cause] = campaign.status()["causes"]
     assert "at least 1 of its 6 events always crash, and it may lose 0" in cause["headline"]
-    kit.edit(campaign.folder, recovery={"max_lost_events": 1})
+    offered = yaml.safe_load(re.findall(r"`({.*})`", cause["next"])[0])
+    kit.edit(campaign.folder, recovery={"raised_limits": [offered]})
     assert follow(campaign, cause) == {"lossy"}
 
 

@@ -12,7 +12,7 @@ from spineboard import config as configuration
 from spineboard import stages as registry
 from spineboard.campaign import earlier, graph, inputs, sidecar
 from spineboard.campaign.inputs import File
-from spineboard.campaign.names import Patterns
+from spineboard.campaign.names import Patterns, paths_of
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
@@ -51,6 +51,7 @@ class Campaign(Subject):
         self.timings: dict[str, Template] = {}
         self.exclusions = Patterns(config.exclude, config.folder)
         self._excluded: list[File] = []
+        self._raised = [(Patterns(r.files, self.folder), r) for r in config.recovery.raised_limits]
         self._lay_out_stages()
         for stage, kind in self.kinds.items():
             tool, block = self.tool(stage), kind.block
@@ -245,6 +246,21 @@ class Campaign(Subject):
                 source = output
             self._places[file] = places
         return places
+
+    def raised_limit(self, file: File) -> tuple[int, float]:
+        own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]
+        return (
+            max((each.max_lost_events for each in own), default=0),
+            max((each.max_lost_fraction for each in own), default=0),
+        )
+
+    def unmatched_patterns(self) -> list[str]:
+        """Return a warning for each name in the config that matches no input."""
+        for file in (*self.files(), *self.excluded()) if self._raised else ():
+            self.raised_limit(file)
+        unused = [("exclude", text) for text in self.exclusions.unused]
+        unused += [("raised_limits", text) for named, _ in self._raised for text in named.unused]
+        return [f"`{key}` has '{text}', which matches no input" for key, text in sorted(unused)]
 
     def task(self, file: File, stage: str) -> Task:
         task = super().task(file, stage)

@@ -84,6 +84,10 @@ class Subject(ABC):
         """Return the supervisor's options."""
         return Options()
 
+    def raised_limit(self, file: File) -> tuple[int, float]:
+        """Return the events, and the share of them, that the user lets this one file lose."""
+        return 0, 0
+
     def task(self, file: File, stage: str) -> Task:
         """Describe one file at one stage."""
         places = self.places(file)
@@ -101,6 +105,7 @@ class Subject(ABC):
             state,
             links=place.links,
             makers=tuple(traced),
+            raised_limit=self.raised_limit(file),
         )
 
 

@@ -30,8 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="limit for a batch (default: 600 or more)",
     )
     add("--setup", type=Path, metavar="SCRIPT", help="a script to source before the tool starts")
-    add("--max-lost-events", metavar="N", help="events that the file may lose (default: 3)")
-    add("--max-lost-fraction", metavar="F", help="or this share, if it is more (default: 0.02)")
+    add(
+        "--max-lost-events",
+        metavar="N",
+        help="events that the file may lose (default: 5, or 3 if only F is given)",
+    )
+    add(
+        "--max-lost-fraction",
+        metavar="F",
+        help="or this share, if it is more (default: 0.2, or 0.02 if only N is given)",
+    )
     add(
         "--on-change",
         choices=typing.get_args(config.OnChange),

@@ -49,6 +49,8 @@ class Task:
     links: Links | None = None
     # The stages that made its `source`, that one's `source` and so on, by which events are traced.
     makers: tuple[Maker, ...] = ()
+    # The events, and the share of them, that this file may lose even where others may not.
+    raised_limit: tuple[int, float] = (0, 0)
 
     @property
     def sources(self) -> list[Path]:

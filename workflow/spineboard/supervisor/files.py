@@ -10,12 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from spineboard.core import words
-from spineboard.core.errors import FileError, InputError, SetupError, SpineboardError
+from spineboard.core.errors import FileError, InputError, LossLimit, SetupError, SpineboardError
 from spineboard.core.node import boot_id, node_name
 from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
-from spineboard.policy.decide import loss_limit
 from spineboard.policy.ledger import OUTPUT
 from spineboard.policy.plans import REPEATS
 from spineboard.stage.base import Stage
@@ -214,6 +213,7 @@ class Supervisor:
                 raise InputError(f"{missing} is missing. Check the path, or restore the file.")
         entries = stage.entries(task)
         resume.follow_source(state)
+        stopped = None if timeline.published else timeline.stopped
         remedies = Remedies(stage.root, stage.name, stage.request())
         if remembered := remedies.recall():
             state.log.info(f"starting as earlier files needed to; see {remedies.path}")
@@ -233,7 +233,7 @@ class Supervisor:
         )
         lost = history.ledger.quarantined
         # A held file tries its lost events again, since their cause may have been mended.
-        held = len(lost) > loss_limit(history, self._options.recovery) and not timeline.published
+        held = stopped and stopped["blame"] == LossLimit.blame
         if chosen := [p for p in sorted(lost) if held or _asked(timeline.convictions[p], retry)]:
             state.record("release", positions=chosen)
             if OUTPUT in history.ledger.parts and not stage.cuts_parts:
@@ -249,13 +249,12 @@ class Supervisor:
         state.save()
 
         before = len(timeline.attempts)
-        options = self._options
+        recovery = self._options.recovery.at_least(*task.raised_limit)
         if retry is not None or timeline.published:
             # The file was published with its losses, so they must not hold it now.
             recovered = len(state.upstream["folded_back"]) if state.upstream else 0
-            limit = max(options.recovery.max_lost_events, state.lost_before + recovered)
-            recovery = options.recovery.model_copy(update={"max_lost_events": limit})
-            options = dataclasses.replace(options, recovery=recovery)
+            recovery = recovery.at_least(state.lost_before + recovered)
+        options = dataclasses.replace(self._options, recovery=recovery)
         stop = RecoveryLoop(state, options).run()
         if stop:
             raise stopping.from_policy(state, stop)

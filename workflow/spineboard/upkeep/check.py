@@ -133,9 +133,7 @@ def _once_each(campaign: Campaign, probes: dict[str, Probe]) -> Iterator[str]:
 
 
 def _of_the_config(campaign: Campaign, findings: Findings) -> None:
-    findings.notes += [
-        f"`exclude` has '{text}', which matches no input." for text in campaign.exclusions.unused
-    ]
+    findings.notes += [f"{warning}." for warning in campaign.unmatched_patterns()]
     if notify := campaign.config.notify:
         program = shlex.split(notify.command)[0]
         if not shutil.which(campaign.folder / program if "/" in program else program):

@@ -226,8 +226,8 @@ class Controller:
                 raise SetupError("`exclude` leaves out every input. Check it in the config.")
             given = words.some(campaign.config.inputs)
             raise SetupError(f"no file matches {given}. Check `inputs`.")
-        for text in sorted(campaign.exclusions.unused):
-            _show(f"spineboard: `exclude` has '{text}', which matches no input.")
+        for warning in campaign.unmatched_patterns():
+            _show(f"spineboard: {warning}.")
         return self._make_plan()
 
     def plan(self) -> Plan:

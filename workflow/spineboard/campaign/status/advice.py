@@ -21,6 +21,15 @@ _FIRST = {
 }
 
 
+def _raise_the_limit(cause: Cause, commands: Commands) -> str:
+    if not commands.is_campaign:
+        return "raise `--max-lost-fraction`"
+    if cause["files"][_MOST_NAMED:]:
+        return "raise `recovery.max_lost_fraction` in the config"
+    entry = f"{{files: {json.dumps(cause['files'], ensure_ascii=False)}, max_lost_fraction: 1}}"
+    return f"accept the losses by adding `{entry}` to the config's list `recovery.raised_limits`"
+
+
 def _first(cause: Cause, commands: Commands) -> str:
     own = commands.spineboard
     match cause["cause"]:
@@ -36,7 +45,7 @@ def _first(cause: Cause, commands: Commands) -> str:
             return f"mend what `{check}` finds, on a node like the job's"
         case "loss limit":
             shown = own("quarantine", "list", "--signature", cause["signature"] or "")
-            return f"fix the tool (see `{shown}`) or raise `recovery.max_lost_events` in the config"
+            return f"fix the tool (see `{shown}`) or {_raise_the_limit(cause, commands)}"
         case "crash" if cause["log"]:
             return f"fix the tool (see `{own('diagnose', cause['log'])}`)"
         case "crash":

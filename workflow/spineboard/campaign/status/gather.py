@@ -133,6 +133,7 @@ class Observer:
         """Count the files, perhaps of a newer listing of the same campaign."""
         self._subject = subject = subject or self._subject
         excluded = {file.path for file in subject.excluded()}
+        self._unmatched = subject.unmatched_patterns() if isinstance(subject, Campaign) else []
 
         def each() -> Iterable[Assessment]:
             for found in files_found:
@@ -208,8 +209,7 @@ class Observer:
             )
             for stage, tally in tallies.items()
         }
-        unused = sorted(subject.exclusions.unused) if isinstance(subject, Campaign) else []
-        warnings = [f"`exclude` has '{text}', which matches no input" for text in unused]
+        warnings = list(self._unmatched)
         if unseen := " ".join(commands.unseen):
             warnings.append(
                 f"the last run had `--config {unseen}`, which this status does not take into "
