@@ -28,6 +28,9 @@ ACTIONS = (
     "exit",  # status 0, at once
     "leak",  # keeps `megabytes` more memory, and goes on
     "skip",  # in the writer: leaves out the batch's first event, and goes on
+    "double",  # in the dataset: doubles every charge, and goes on
+    "jitter",  # in the model: moves each end point at random, as a GPU might, and goes on
+    "spoil",  # in the model: moves each end point by one voxel, from now on in this process
     "wait",  # until the file `until` exists, and goes on
 )
 PLACES = (

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 from spine.io.dataset import HDF5Dataset
@@ -26,7 +27,7 @@ from spineboard_demo.network import Network
 FOLDER = Path(os.environ[FOLDER_VARIABLE])
 FIXED_FROM_OUTSIDE = os.environ.get(FIXED_VARIABLE, "")
 visits = Counter()
-leaked, after_model = [], []
+leaked, after_model, spoiled = [], [], []
 
 
 def read_plan():
@@ -96,6 +97,8 @@ def act(rule):
             os._exit(0)
         case "leak":
             leaked.append(b"x" * (rule.megabytes << 20))
+        case "spoil":
+            spoiled.append(rule)
         case "wait":
             while not os.path.exists(rule.until):
                 time.sleep(0.02)
@@ -112,9 +115,12 @@ def event_numbers(run_infos):
 
 def visit_loader(samples):
     events = event_numbers(sample["run_info"] for sample in samples)
-    visit("loader", events)
+    taken = visit("loader", events)
     if get_worker_info() is not None:
-        visit("worker", events)
+        taken += visit("worker", events)
+    if "double" in taken:
+        for sample in samples:
+            sample["data"].features[:] *= 2
     return samples
 
 
@@ -151,7 +157,7 @@ class FaultyNetwork(Network):
         record(FOLDER, "batch", events=events, share={"workers": workers, "threads": threads})
         plan = read_plan()
         os.environ[FIXED_VARIABLE] = plan["fixed"] or FIXED_FROM_OUTSIDE
-        visit("model", events)
+        taken = visit("model", events)
         if plan["gpu"]:
             self.device = self.device or Device(FOLDER, SimulatedGpu(**plan["gpu"]))
             self.device.run(events)
@@ -159,5 +165,10 @@ class FaultyNetwork(Network):
         else:
             time.sleep(plan["seconds_per_batch"])
         result = super().forward(state)
+        ends = result.outputs["particle_end_points"].tensor
+        ends += len(spoiled)
+        if "jitter" in taken:
+            # The process's own generators are restored between the runs of a witness.
+            ends += np.random.default_rng().normal(0, 1e-4, ends.shape)
         record(FOLDER, "finished")
         return result

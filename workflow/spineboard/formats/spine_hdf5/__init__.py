@@ -2,10 +2,12 @@
 
 from spineboard.formats.spine_hdf5.checks import readable_events, verify
 from spineboard.formats.spine_hdf5.content import (
+    Field,
     count_events,
     event_sizes,
     had_ana,
     read_event,
+    read_fields,
     read_record,
     read_scalars,
     write_record,
@@ -16,6 +18,7 @@ from spineboard.formats.spine_hdf5.merging import Slice, merge
 
 __all__ = [
     "Damaged",
+    "Field",
     "Mismatch",
     "Slice",
     "count_events",
@@ -23,6 +26,7 @@ __all__ = [
     "had_ana",
     "merge",
     "read_event",
+    "read_fields",
     "read_record",
     "read_scalars",
     "readable_events",

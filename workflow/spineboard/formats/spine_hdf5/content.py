@@ -1,9 +1,10 @@
 """Read and edit small things in an output: counts, one event, scalars and spineboard's record."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,6 +14,8 @@ from spineboard.formats.spine_hdf5.files import editing, reading
 from spineboard.formats.spine_hdf5.tables import (
     POOL_OFFSETS,
     Objects,
+    Offsets,
+    References,
     Rows,
     Spans,
     Table,
@@ -23,6 +26,13 @@ from spineboard.formats.spine_hdf5.tables import (
 
 # An attribute of `info`: SPINE's readers take only the ones they know, and ND_CAFMaker takes none.
 RECORD = "spineboard"
+
+
+class Field(NamedTuple):
+    """What one event stores of one field. `form` is its type, and the shape of each piece."""
+
+    form: str
+    values: Rows
 
 
 def count_events(path: Path) -> int:
@@ -91,6 +101,60 @@ def read_event(path: Path, entry: int) -> dict[str, Rows]:
                 if _is_array(table := root.children[child]) or _is_objects(table)
             }
     raise IndexError(f"{path} holds {count} events, so it has no entry {entry}")
+
+
+def read_fields(path: Path) -> list[dict[str, Field]]:
+    """Return all that a small file stores of each event, under names such as `meta.lower`."""
+    events = []
+    with reading(path) as file:
+        tables = roots(file)
+        for entry in range(tables[0].length):
+            pieces = defaultdict(list)
+            for key, (root, child) in keys(tables).items():
+                [span] = _spans(root, child, entry, entry + 1).tolist()
+                for name, kind, values in _pieces(key, root.children[child], *span):
+                    pieces[name].append((kind, values))
+            events.append({name: _joined(found) for name, found in pieces.items()})
+    return events
+
+
+def _pieces(key: str, table: Table, start: int, stop: int) -> Iterator[tuple[str, str, Rows]]:
+    """Yield the name, the type and the values of each array in these rows, and below them."""
+    rows = table.read(start, stop)
+    if isinstance(table, References | Offsets):
+        for number, child in enumerate(table.children):
+            yield key, "list", np.empty(0)
+            for span in table.spans(rows, number).tolist():
+                yield from _pieces(key, child, *span)
+        return
+    for field in rows.dtype.names or ("",):
+        if field.startswith(POOL_OFFSETS):
+            continue
+        name, values = (f"{key}.{field}", rows[field]) if field else (key, rows)
+        dtype = table.dtype[field] if field else table.dtype
+        if isinstance(cell := h5py.check_vlen_dtype(dtype), np.dtype):
+            yield from _cells(name, cell, values)
+        else:
+            yield name, f"{dtype} {h5py.check_enum_dtype(dtype.base) or ''}", values
+    if isinstance(table, Objects):
+        for field, (number, place) in table.places.items():
+            pool, spans = table.children[number], rows[f"{POOL_OFFSETS}{number}"][:, place:]
+            cells = [pool.read(*span[:2]) for span in spans.tolist()]
+            yield from _cells(f"{key}.{field}", pool.dtype, cells)
+
+
+def _cells(
+    name: str, dtype: np.dtype[Any], cells: Iterable[Rows]
+) -> Iterator[tuple[str, str, Rows]]:
+    # The empty piece gives the type even where the event has no object.
+    for cell in (np.empty(0, dtype), *cells):
+        yield name, f"variable {dtype}", cell
+
+
+def _joined(pieces: list[tuple[str, Rows]]) -> Field:
+    form = str([(kind, values.shape) for kind, values in pieces])
+    filled = [values for _, values in pieces if values.size]
+    return Field(form, np.concatenate(filled or [np.empty(0)], axis=None))
 
 
 def event_sizes(path: Path) -> list[int]:

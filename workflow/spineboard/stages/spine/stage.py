@@ -18,9 +18,11 @@ from spineboard.core import durable
 from spineboard.core.errors import InputError, SetupError, StorageFault
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import diagnose
 from spineboard.formats import events
 from spineboard.launch import runtime, threads
 from spineboard.policy import Plan
+from spineboard.policy.plans import Role
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
 from spineboard.stage.essence import essence
@@ -41,6 +43,10 @@ GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+# A witness runs this often with a worker, and up to this often without, to tell noise apart.
+_WITNESS_RUNS = 3
+# How a worker fails that was forked after an inference, where that is not safe.
+_OF_A_LATE_FORK = ("hang", "worker_crash", "worker_cuda_init")
 
 
 class SpineStage(Stage):
@@ -66,8 +72,12 @@ class SpineStage(Stage):
         self._warm = False
         self._first_memory: int | None = None
         self._reused = False
-        # Forking a loader worker after an inference is not safe with every OpenMP.
-        self._reuse_has_workers = True
+        # Forking a loader worker after an inference is not safe with every OpenMP. This is the
+        # input on which that seemed so. From then on a file with workers has its own process.
+        self._late_fork_failed: Path | None = None
+        self._had_workers = False
+        # The process has outlived an exception, and has yet to show that it is not broken.
+        self._survived = False
 
     @property
     def per_gpu(self) -> PerGpu:
@@ -151,6 +161,8 @@ class SpineStage(Stage):
         if task.log_dir:
             task.log_dir.mkdir(parents=True, exist_ok=True)
         self._reused = self.warm
+        self._had_workers &= self._reused
+        survived, self._survived = self._survived and self.warm, False
         launched = self._keeper is None
         self._keeper = self._keeper or self._launch(task, attempt)
         loaded = self._loaded
@@ -168,6 +180,11 @@ class SpineStage(Stage):
             resolved_config=str(task.state / RESOLVED_CONFIG),
             checkpoint_seconds=attempt.checkpoint_seconds,
         )
+        if survived and (ending.over or not self._repeats_result(attempt)):
+            attempt.write_log(b"[spineboard] after the exception this process is not trusted\n")
+            attempt.steps.clear()
+            self.retire()
+            return Ending(over=True)
         if launched and ending.status in (0, 2) and self._keeper is None:
             raise SetupError(
                 f"`{self.settings.command}` ended with status {ending.status} before SPINE took "
@@ -185,27 +202,89 @@ class SpineStage(Stage):
                 step["includes"] = loaded.includes
         return ending
 
+    def _repeats_result(self, attempt: Attempt) -> bool:
+        """Say whether events that passed before an exception still give the same result."""
+        from spineboard.stages.spine import comparison
+
+        if attempt.steps[-1]["t"] != "ready":
+            # The config is refused, so nothing will run.
+            return True
+        before, after = (attempt.folder / f"{attempt.prefix}-{w}.h5" for w in ("before", "after"))
+        attempt.clock.expect(attempt.steps[-1]["batch_size"])
+        ending = self._order(attempt, "repeat", before=str(before), after=str(after))
+        try:
+            if ending.over or attempt.steps[-1]["t"] == "refused":
+                return False
+            changed = comparison.changed_fields(comparison.read(before), comparison.read(after))
+        finally:
+            comparison.remove([before, after])
+        if changed:
+            attempt.write_log(f"[spineboard] a known result has changed: {changed}\n".encode())
+        return not changed
+
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
-        workers = plan.workers if self._reuse_has_workers or not self._reused else 0
-        batches = [asdict(batch) for batch in plan.batches]
         lent = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
         borrowed = [(p, str(event.source), event.position) for p, event in lent.items()]
-        ending = self._order(
-            attempt,
-            "run",
-            batches=batches,
-            workers=workers,
-            borrowed=borrowed,
-            exclusive=plan.exclusive,
-            usage=attempt.reports_usage,
-            threads=[self._threads, threads.variables()] if attempt.reports_usage else None,
-        )
+        self._had_workers |= plan.workers > 0
+        if plan.batches[0].role is Role.WITNESS:
+            ending = self._witness(plan, attempt, borrowed)
+        else:
+            ending = self._order(
+                attempt,
+                "run",
+                batches=[asdict(batch) for batch in plan.batches],
+                workers=plan.workers,
+                borrowed=borrowed,
+                exclusive=plan.exclusive,
+                survive=plan.survive and not self._late_fork_failed,
+                usage=attempt.reports_usage,
+                threads=[self._threads, threads.variables()] if attempt.reports_usage else None,
+            )
         for step in attempt.steps:
             if step["t"] == "refused":
                 raise SetupError(f"{self.settings.config}: {step['why']}")
-        if ending.failed and self._reused and workers and len(attempt.steps) <= 1:
-            self._reuse_has_workers = False
+        if ending.failed:
+            self._judge_late_fork(task, plan, attempt, ending)
         return ending
+
+    def _judge_late_fork(self, task: Task, plan: Plan, attempt: Attempt, ending: Ending) -> None:
+        """Suspect the fork if a reused process's workers fail at once, until the file is blamed."""
+        if not plan.workers:
+            if self._late_fork_failed == task.source:
+                self._late_fork_failed = None
+        elif self._reused and not ending.survived and all(s["t"] != "done" for s in attempt.steps):
+            found = diagnose(attempt.log, ending.status, stalled=ending.stalled)
+            if found.kind in _OF_A_LATE_FORK:
+                self._late_fork_failed = task.source
+
+    def _witness(self, plan: Plan, attempt: Attempt, borrowed: Sequence[object]) -> Ending:
+        """Run known good events with a worker and without, and report the fields that differ.
+
+        Those with a worker come first, since a process that has loaded an event may be changed.
+        """
+        from spineboard.stages.spine import comparison
+
+        [batch], samples, differences, seconds = plan.batches, [], [], 0.0
+        for number, workers in enumerate([1] * _WITNESS_RUNS + [0] * _WITNESS_RUNS):
+            path, began = attempt.folder / f"{attempt.prefix}-witness.h5", time.monotonic()
+            # Each run has a batch's time. Parsers may compile when they first run with no worker.
+            attempt.clock.expect(len(batch.escort), compiling=True)
+            how = {"number": number, "workers": workers, "borrowed": borrowed}
+            try:
+                ending = self._order(attempt, "sample", batch=asdict(batch), path=str(path), **how)
+                if ending.over or attempt.steps[-1]["t"] == "refused":
+                    return ending
+                seconds = max(seconds, round(time.monotonic() - began, 3))
+                samples.append(comparison.read(path))
+            finally:
+                comparison.remove([path])
+            if not workers:
+                with_worker, without = samples[:_WITNESS_RUNS], samples[_WITNESS_RUNS:]
+                if not (differences := comparison.fields_that_follow(with_worker, without)):
+                    break
+        step = {"t": "done", "part": "", "yields": [], "seconds": seconds}
+        attempt.report(step | {"differences": differences})
+        return Ending()
 
     def close(self, attempt: Attempt) -> Ending:
         ending = self._order(attempt, "close")
@@ -214,7 +293,8 @@ class SpineStage(Stage):
             first = self._first_memory = self._first_memory or memory
             if self._cache:
                 self._cache.share()
-            if memory - first > max(GROWTH_SHARE * first, GROWTH_BYTES):
+            has_grown = memory - first > max(GROWTH_SHARE * first, GROWTH_BYTES)
+            if has_grown or (self._late_fork_failed and self._had_workers):
                 self.retire()
         return ending
 
@@ -225,10 +305,12 @@ class SpineStage(Stage):
         path.write_text(json.dumps({"do": do, "progress": str(attempt.progress), **fields}))
         keeper.send(json.dumps(str(path)).encode())
         stop_file = Path(f"{attempt.progress}{protocol.STOP_SUFFIX}")
-        ending = keeper.follow(attempt, _read_marker, None if do == "open" else stop_file.touch)
+        # The other orders have no work to save, so a stop need not wait for them.
+        on_stop = stop_file.touch if do in ("run", "close") else None
+        ending = keeper.follow(attempt, _read_marker, on_stop)
         attempt.poll()
-        self._warm = not ending.over
-        if not ending.over:
+        self._warm, self._survived = not ending.over or ending.survived, ending.survived
+        if self._warm:
             return ending
         self._first_memory = None
         if not keeper.alive:
@@ -385,6 +467,8 @@ def _right_indexes(
 def _read_marker(line: bytes) -> Ending | None:
     if line.startswith(protocol.WAITING.encode()):
         return Ending()
+    if line.startswith(protocol.SURVIVED.encode()):
+        return Ending(over=True, failed=True, status=1, survived=True)
     if line.startswith(protocol.ENDED.encode()):
         return Ending(over=True, status=int(line.removeprefix(protocol.ENDED.encode())))
     return None

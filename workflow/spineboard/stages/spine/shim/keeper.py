@@ -1,4 +1,4 @@
-"""Keep SPINE's imports warm, and give every attempt a process of its own.
+"""Keep SPINE's imports warm, and start a new process from them whenever one is needed.
 
 The keeper never runs a batch: a fork after an inference can hang in OpenMP.
 """
@@ -60,8 +60,16 @@ def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
         crashes.trace()
         worker = Worker(cfg)
         while order is not None and order["do"] != protocol.QUIT:
-            worker.obey(order)
-            protocol.announce(protocol.WAITING)
+            try:
+                worker.obey(order)
+                protocol.announce(protocol.WAITING)
+            except Exception as error:
+                if not worker.recover(error):
+                    raise
+                traceback.print_exc()
+                # Or else the failed batch's memory would wait for the collector.
+                traceback.clear_frames(error.__traceback__)
+                protocol.announce(protocol.SURVIVED)
             order = protocol.next_order()
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else 1

@@ -22,6 +22,31 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
+def cut(data: dict[str, Any], size: int, events: slice) -> dict[str, Any]:
+    """Return some of the events of a batch of `size`."""
+
+    def has_events(value: Any) -> bool:
+        is_sequence = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+        return is_sequence and len(value) == size
+
+    return {key: value[events] if has_events(value) else value for key, value in data.items()}
+
+
+def new_writer(block: dict[str, Any], path: str, io: Any) -> Any:
+    """Return SPINE's writer for one file, with types that hold all of its first batch."""
+    lite = bool(releases.parameters(block).get("lite"))
+
+    def widen(chosen: Any, batch: Any) -> None:
+        wider = widened(chosen.dtype, batch, lite)
+        if isinstance(wider, list):
+            # In place, because old writers keep this list in a second place.
+            chosen.dtype[:] = wider
+        elif wider is not None:
+            chosen.dtype = wider
+
+    return releases.new_writer(block, path, io, widen)
+
+
 class PartWriter:
     """Call `expect` before each batch. `cfg` is what the output will say made it."""
 
@@ -35,6 +60,8 @@ class PartWriter:
         self._count = self._events = self._keep = self._size = 0
         self.path = ""
         self.opened_at = 0.0
+        # What each call was given, escorts included, until the caller clears it.
+        self.given: list[dict[str, Any]] = []
 
     def expect(self, keep: int, size: int) -> None:
         """Of the next batch's `size` events, the first `keep` are to be written."""
@@ -58,16 +85,7 @@ class PartWriter:
     def _open(self) -> None:
         self._count, self._events = self._count + 1, 0
         self.path, self.opened_at = f"{self._stem}-{self._count}.h5", time.monotonic()
-        block = self._cfg["io"]["writer"]
-        self._writer = releases.new_writer(block, self.path, self._io, self._widen)
-
-    def _widen(self, chosen: Any, batch: Any) -> None:
-        wider = widened(chosen.dtype, batch, self._lite)
-        if isinstance(wider, list):
-            # In place, because old writers keep this list in a second place.
-            chosen.dtype[:] = wider
-        elif wider is not None:
-            chosen.dtype = wider
+        self._writer = new_writer(self._cfg["io"]["writer"], self.path, self._io)
 
     def _would_round(self, data: dict[str, Any]) -> bool:
         return any(
@@ -77,20 +95,17 @@ class PartWriter:
         )
 
     def __call__(self, data: dict[str, Any], _: Any = None) -> None:
+        self.given.append(dict(data))
         if not self._keep:
             return
         if self._keep < self._size:
-            data = {key: self._cut(value) for key, value in data.items()}
+            data = cut(data, self._size, slice(self._keep))
         if self._writer is not None and self._would_round(data):
             # A part's types are fixed, but a merge widens them.
             self.seal()
         if self._writer is None:
             self._open()
         self._writer(data, self._cfg)
-
-    def _cut(self, value: Any) -> Any:
-        per_event = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
-        return value[: self._keep] if per_event and len(value) == self._size else value
 
     def seal(self) -> None:
         """Close and sync the open part, if there is one."""

@@ -1,7 +1,7 @@
 """How the supervisor and the shim talk.
 
 The supervisor writes an order to a file and sends its path, as a JSON string, on standard input.
-The shim appends steps to the order's progress file, and prints one of two lines when it is done.
+The shim appends steps to the order's progress file, and prints one of three lines when done.
 """
 
 from __future__ import annotations
@@ -12,10 +12,13 @@ import sys
 from typing import Any
 
 WAITING = "[spineboard] waiting for the next order"
+SURVIVED = "[spineboard] the batch has failed, and the process waits for the next order"
 ENDED = "[spineboard] the process ended with status "
 STARTING = "[spineboard] starting entries "
 # A file with this ending beside the progress file asks the shim to stop after its batch.
 STOP_SUFFIX = ".stop"
+# A file with this ending beside a sample has its `ana` rows.
+TABLES_SUFFIX = ".json"
 QUIT = "quit"
 
 

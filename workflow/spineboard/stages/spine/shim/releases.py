@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import gc
 import importlib
 import inspect
 import os
@@ -79,13 +80,22 @@ def reopen_io(driver: Any, block: dict[str, Any]) -> None:
         io_of(driver).set_post_processors(driver.post.module_names)
 
 
-def iterate(driver: Any, iteration: int, epoch: float, **where: int) -> dict[str, Any]:
+def iterate(driver: Any, iteration: int, epoch: float, log: bool = True, **where: int) -> None:
     """Do one turn of SPINE's own loop: process a batch, and log it."""
     stamp = datetime.now().strftime("%Y-%m-%d %H:%M:%S")
     when = {"epoch": epoch} if _takes(driver.process, "epoch") else {}
-    data: dict[str, Any] = driver.process(iteration=iteration, **where, **when)
-    driver.log(data, stamp, iteration, epoch)
-    return data
+    data = driver.process(iteration=iteration, **where, **when)
+    if log:
+        driver.log(data, stamp, iteration, epoch)
+
+
+def reset_stopwatches() -> None:
+    """Older releases refuse to start a stopwatch that an exception has left running."""
+    kind = getattr(sys.modules.get("spine.utils.stopwatch"), "Stopwatch", None)
+    # They lie at any depth: a calibration inside a post-processor has its own.
+    for found in gc.get_objects():
+        if type(found) is kind:
+            found.__init__()
 
 
 def divert_log(driver: Any, on_row: Callable[[dict[str, Any]], None]) -> str | None:

@@ -1,4 +1,7 @@
-"""Drive SPINE's own driver batch by batch. `open`, `run` and `close` are the orders."""
+"""Drive SPINE's own driver batch by batch.
+
+The orders are `open`, `run` and `close`, and `sample` and `repeat`, which write no part.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,15 @@ import copy
 import glob
 import math
 import os
-import random
 import signal
 import time
 from typing import Any
 
 import yaml
 
-from . import ana, crashes, includes, neighbours, protocol, releases, settings
+from . import ana, crashes, includes, neighbours, protocol, releases, samples, settings, survival
 from .parts import PartWriter
+from .random_state import RandomState
 
 Order = Any
 
@@ -33,7 +36,10 @@ class _WithBorrowed:
 
 
 class Worker:
-    """One process. It loads the model once, and may go on from file to file."""
+    """One process. It loads the model once, and may go on from file to file.
+
+    Loader workers are used whenever an order asks for them, since results can depend on them.
+    """
 
     def __init__(self, cfg: dict[str, Any]) -> None:
         self._user = releases.normalized(cfg)
@@ -45,7 +51,15 @@ class Worker:
         self._meter = neighbours.Meter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
         self._scripts: ana.Scripts | None = None
+        self._parts: PartWriter | None = None
         self._logged: dict[str, Any] = {}
+        # On some releases, making one of SPINE's objects here changes how those from workers
+        # behave. So a process that has loaded an event itself is never again like a bare run.
+        self._has_loaded = False
+        # Whether the latest batches had workers, and whether they were loaded as configured.
+        self._loading: tuple[bool, bool] | None = None
+        self._in_batch = False
+        self._reference: samples.Reference | None = None
 
     @property
     def _io(self) -> Any:
@@ -65,7 +79,7 @@ class Worker:
             protocol.report(order, "unsupported", why=why)
             return
         cfg = settings.prepare(self._user, order["source"], order["output"])
-        self._cfg, self._stem = cfg, order["stem"]
+        self._cfg, self._stem, self._source = cfg, order["stem"], order["source"]
         self._checkpoint_seconds = order["checkpoint_seconds"]
         if cfg.get("ana"):
             os.mkdir(self._ana_folder)
@@ -73,7 +87,9 @@ class Worker:
             self._start()
         else:
             self._renew_scripts()
-            self._set_random_state()
+            # Each file gets the random numbers that a process of its own would.
+            self._first_random_state.restore()
+            self._connected = False
         self._watch_scripts()
         cfg["base"]["seed"] = self._driver.cfg["base"]["seed"]
         self._parts = None
@@ -88,6 +104,7 @@ class Worker:
         batch_size = loader.batch_size if loader is not None else 1
         selection = self._selection = [int(entry) for entry in reader.entry_index]
         del selection[settings.entries_allowed(self._user, len(selection), batch_size) :]
+        self._configured_workers = loader.num_workers if loader is not None else 0
         self._iteration, self._iterations = 0, max(1, -(-len(selection) // batch_size))
         protocol.report(
             order,
@@ -95,7 +112,7 @@ class Worker:
             total=len(selection),
             selection=None if selection == list(range(reader.num_entries)) else selection,
             batch_size=batch_size,
-            workers=loader.num_workers if loader is not None else 0,
+            workers=self._configured_workers,
             provenance=self._provenance,
             includes=includes.texts if order["tell_includes"] else {},
         )
@@ -127,30 +144,13 @@ class Worker:
             self._scripts = ana.Scripts(self._driver.ana, self._ana_folder)
 
     def _start(self) -> None:
-        import numpy as np
         from spine.driver import Driver
 
         # In this order, weights that are replaced in between make the output stale, not wrong.
         self._provenance = settings.provenance(self._user)
         self._driver = Driver(self._scratch_config())
         self._connected = True
-        self._python_state, self._numpy_state = random.getstate(), np.random.get_state()
-        if self._driver.model is not None:
-            import torch
-
-            self._torch_state = torch.get_rng_state()
-
-    def _set_random_state(self) -> None:
-        """Give each file the random numbers that a process of its own would."""
-        import numpy as np
-
-        random.setstate(self._python_state)
-        np.random.set_state(self._numpy_state)
-        if self._driver.model is not None:
-            import torch
-
-            torch.set_rng_state(self._torch_state)
-        self._connected = False
+        self._first_random_state: RandomState = RandomState()
 
     def _connect(self) -> None:
         """Make sure of a reader that this process has not read from yet."""
@@ -184,38 +184,59 @@ class Worker:
             "log": releases.divert_log(self._driver, self._logged.update),
         }
 
-    def _workers_pay(self, batches: list[list[int]]) -> bool:
-        """For one batch, or for a small file, a warm process gains less than the forks cost."""
-        if not self._batches:
-            return True
+    def _workers_for(self, wanted: int, batches: list[list[int]]) -> int:
+        """Return how many workers are worth their forks. It is 0 only if none are wanted."""
+        if self._loader is None:
+            return 0
         is_whole_file = (events := sum(map(len, batches))) == len(self._selection)
         is_small = is_whole_file and events * self._seconds_per_event < _SMALL_FILE_SECONDS
-        return len(batches) > 1 and not is_small
+        return min(wanted, 1 if is_small else len(batches))
 
-    def _load_in_order(self, batches: list[list[int]], workers: int) -> None:
-        from torch.utils.data import DataLoader
+    def _is_as_configured(self, workers: int) -> bool:
+        return not self._configured_workers or (workers > 0 and not self._has_loaded)
 
-        workers = min(workers, len(batches)) if self._workers_pay(batches) else 0
+    def _load_in_order(
+        self, batches: list[list[int]], workers: int, borrowed: list[Any], seed: int | None = None
+    ) -> None:
+        """Get ready to load these batches. `seed` seeds the workers, in place of torch's state."""
+        self._open_lenders(borrowed)
+        if self._loader is None:
+            return
+        import torch
+
         if workers:
             # Workers must not inherit open files from this process: they would share offsets.
             self._connect()
         else:
-            self._connected = False
+            self._connected, self._has_loaded = False, True
         like = self._loader
         extra = {}
         if workers:
             extra = {key: getattr(like, key) for key in ("multiprocessing_context", "timeout")}
         self._io.loader_iter = iter(
-            DataLoader(
+            torch.utils.data.DataLoader(
                 _WithBorrowed(like.dataset, self._borrowed) if self._borrowed else like.dataset,
                 batch_sampler=batches,
                 num_workers=workers,
                 collate_fn=like.collate_fn,
                 worker_init_fn=like.worker_init_fn,
                 pin_memory=like.pin_memory,
+                generator=None if seed is None else torch.Generator().manual_seed(seed),
                 **extra,
             )
         )
+
+    def _begin_batch(self, order: Order, batch: dict[str, Any], workers: int) -> None:
+        assert self._parts is not None
+        as_configured = self._is_as_configured(workers)
+        if self._loading != (loading := (workers > 0, as_configured)):
+            # Their results may differ, even in type, so no part holds both.
+            self._parts.seal()
+            self._loading = loading
+        how = {"workers": workers, "as_configured": as_configured, "first": not self._batches}
+        protocol.report(order, "batch", **how, **batch)
+        entries = [self._selection[p] for p in batch["keep"] + batch["escort"] if p >= 0]
+        protocol.announce(protocol.STARTING + " ".join(map(str, entries)))
 
     def run(self, order: Order) -> None:
         """Run the batches, reporting each before it starts and after it is written."""
@@ -223,26 +244,21 @@ class Worker:
         assert parts is not None
         if order["usage"]:
             self._meter.time_model(self._driver.model)
+        positions = [batch["keep"] + batch["escort"] for batch in batches]
+        workers = self._workers_for(order["workers"], positions)
         began, events = time.monotonic(), 0
         for at, batch in enumerate(batches):
             if self._stopping or os.path.exists(order["progress"] + protocol.STOP_SUFFIX):
                 break
-            protocol.report(
-                order, "batch", workers=order["workers"], first=not self._batches, **batch
-            )
-            entries = [self._selection[p] for p in batch["keep"] + batch["escort"] if p >= 0]
-            protocol.announce(protocol.STARTING + " ".join(map(str, entries)))
+            self._begin_batch(order, batch, workers)
             if order["threads"]:
                 neighbours.resize_pools(*order["threads"])
             started = time.monotonic()
             if at == 0:
-                self._open_lenders(order["borrowed"])
-            if at == 0 and self._loader is not None:
-                self._load_in_order([b["keep"] + b["escort"] for b in batches], order["workers"])
-            yields = self._process(batch["keep"], batch["escort"])
-            self._batches += 1
+                self._load_in_order(positions, workers, order["borrowed"])
+            yields = self._run_batch(batch["keep"], batch["escort"], workers)
             seconds = round(time.monotonic() - started, 3)
-            events += len(batch["keep"]) + len(batch["escort"])
+            events += len(positions[at])
             self._seconds_per_event = (time.monotonic() - began) / events
             name = os.path.basename(parts.path)
             usage = {"usage": self._meter.usage(seconds)} if order["usage"] else {}
@@ -257,25 +273,45 @@ class Worker:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def _process(self, keep: list[int], escort: list[int]) -> list[int] | None:
+    def _run_batch(self, keep: list[int], escort: list[int], workers: int) -> list[int] | None:
         """Run one batch, and return how many particles each kept event yielded."""
+        result = self._process(keep, escort)[-1]
+        lent = {position: (source, at) for position, source, at in self._order["borrowed"]}
+        events = [lent.get(p, (self._source, p)) for p in (keep + escort)[-len(result.tables) :]]
+        stored = releases.parameters(self._cfg["io"]["writer"]).get("keys")
+        reference = samples.smallest_reference(events, result, min(workers, 1), stored)
+        if self._reference is None or len(reference.events) <= len(self._reference.events):
+            self._reference = reference
+        counts = None if self._loader is None else samples.particle_counts(result)
+        return None if counts is None else counts[: len(keep)]
+
+    def _process(
+        self, keep: list[int], escort: list[int], log: bool = True
+    ) -> list[samples.Result]:
+        """Put a batch through SPINE: all at once if it has a loader, and else event by event."""
+        assert self._parts is not None
+        self._in_batch = True
         if self._loader is None:
-            own = self._io.reader
+            own, results = self._io.reader, []
             for position in keep + escort:
                 self._io.reader, entry = self._borrowed.get(position, (own, position))
-                self._iterate([position] if position in keep else [], 1, entry=entry)
+                kept = [position] if position in keep else []
+                results.append(self._iterate(kept, 1, log, entry=entry))
             self._io.reader = own
-            return None
-        particles = self._iterate(keep, len(keep) + len(escort)).get("reco_particles")
-        return None if particles is None else [len(event) for event in particles[: len(keep)]]
+        else:
+            results = [self._iterate(keep, len(keep) + len(escort), log)]
+        self._in_batch = False
+        self._parts.given.clear()
+        self._batches += 1
+        return results
 
-    def _iterate(self, keep: list[int], size: int, **where: int) -> dict[str, Any]:
+    def _iterate(self, keep: list[int], size: int, log: bool, **where: int) -> samples.Result:
         assert self._parts is not None
         self._parts.expect(len(keep), size)
         self._logged.clear()
         epoch = (self._iteration + 1) / self._iterations
-        data = releases.iterate(self._driver, self._iteration, epoch, **where)
-        tables = self._scripts.take(len(keep)) if self._scripts else [{} for _ in keep]
+        releases.iterate(self._driver, self._iteration, epoch, log, **where)
+        tables = self._scripts.take(size) if self._scripts else [{} for _ in range(size)]
         row = {key: str(value) for key, value in self._logged.items()}
         # A batch's row of the log goes with its first event.
         events = [
@@ -283,8 +319,70 @@ class Worker:
             for at, position in enumerate(keep)
         ]
         self._parts.confirm(self._heading, events)
-        self._iteration += 1
-        return data
+        if log:
+            self._iteration += 1
+        return samples.Result(self._parts.given[-1], tables)
+
+    def sample(self, order: Order) -> None:
+        """Run a witness once, into a file of its own. Its first run reports the batch."""
+        batch, number = order["batch"], order["number"]
+        workers = self._workers_for(order["workers"], [batch["escort"]])
+        if number == 0:
+            self._begin_batch(order, batch, workers)
+        if workers and self._has_loaded:
+            raise RuntimeError("a witness needs a process that has never loaded an event itself")
+        self._write_sample(order["path"], batch["escort"], workers, order["borrowed"], number)
+
+    def repeat(self, order: Order) -> None:
+        """Write the result of events that passed before an exception, and what they give now."""
+        assert self._reference is not None
+        events, result, workers = self._reference
+        samples.write(order["before"], [result], self._cfg["io"]["writer"], self._io)
+        positions: list[int] = []
+        borrowed: list[Any] = []
+        for source, position in events:
+            if source != self._source:
+                borrowed.append((-1 - len(borrowed), source, position))
+            positions.append(position if source == self._source else -len(borrowed))
+        self._write_sample(order["after"], positions, workers, borrowed, seed=0)
+
+    def _write_sample(
+        self, path: str, positions: list[int], workers: int, borrowed: list[Any], seed: int
+    ) -> None:
+        """It leaves the random state as it was, so every sample starts from the same one."""
+        state = RandomState()
+        self._load_in_order([positions], workers, borrowed, seed)
+        results = self._process([], positions, log=False)
+        self._io.loader_iter = None
+        samples.write(path, results, self._cfg["io"]["writer"], self._io)
+        state.restore()
+
+    def recover(self, error: Exception) -> bool:
+        """End the attempt after an exception, and say whether this process may have another.
+
+        It may if the batch had not reached the writer, and there is a result to test it against.
+        """
+        parts, order = self._parts, self._order
+        in_batch, self._in_batch = self._in_batch, False
+        if not (order.get("survive") and in_batch and self._reference) or self._stopping:
+            return False
+        assert parts is not None
+        if parts.given or survival.is_grave(error):
+            return False
+        try:
+            survival.ask_device()
+            # The exception's frames may hold the loader, so its workers must be told to end.
+            getattr(getattr(self._io, "loader_iter", None), "_shutdown_workers", lambda: None)()
+            self._io.loader_iter = None
+            parts.seal()
+            releases.close_log(self._driver)
+            releases.reset_stopwatches()
+            if order["exclusive"]:
+                neighbours.give_back_memory()
+        except Exception:
+            # The first error is the one to report.
+            return False
+        return True
 
     def _on_seal(self, name: str, checksum: str) -> None:
         protocol.report(self._order, "part", part=name, adler32=checksum)
