@@ -38,6 +38,37 @@ def differences(output, clean, without=()):
         return found[:MOST_DIFFERENCES]
 
 
+def unlike_types(output, clean):
+    """List the keys and fields whose types differ between two files."""
+    ours, theirs = _types(output), _types(clean)
+    return [
+        f"{name} is {ours.get(name)}, expected {theirs.get(name)}"
+        for name in sorted(ours.keys() | theirs.keys())
+        if ours.get(name) != theirs.get(name)
+    ]
+
+
+def _types(path):
+    found = {}
+
+    def visit(name, member):
+        if not isinstance(member, h5py.Dataset):
+            return
+        if "/variables/" in name:
+            key = name.partition("/variables/")[0]
+            fields = yaml.safe_load(member.parent.attrs["fields"])
+            found.update({f"{key}.{field}[]": str(member.dtype) for field in fields})
+            return
+        for field in member.dtype.names or ("",):
+            dtype = member.dtype[field] if field else member.dtype
+            if not field.startswith("_var_offsets_"):
+                found[f"{name}.{field}"] = f"{dtype} {h5py.check_vlen_dtype(dtype) or ''}".strip()
+
+    with h5py.File(path, "r", locking=False) as file:
+        file.visititems(visit)
+    return found
+
+
 def _keys(file):
     """Map each key to its attributes and its value in each event."""
     if "products" not in file:

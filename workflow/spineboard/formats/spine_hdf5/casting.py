@@ -90,7 +90,8 @@ def _cast_values(values: Rows, dtype: Type, field: str) -> Rows:
         raise Unlike(f"{field or 'the values'}: type {values.dtype}, not {dtype}")
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-        if kinds == {"f"}:
+        # SPINE's writer rounds any number to a float32 that it has chosen.
+        if kinds == {"f"} or dtype == np.float32:
             kept = np.isfinite(result) == np.isfinite(values)
         else:
             kept = (result == values) & (result.astype(values.dtype) == values)

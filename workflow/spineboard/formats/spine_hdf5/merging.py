@@ -1,7 +1,7 @@
 """Join chosen events of several parts into the file that one uninterrupted run would write."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,12 @@ from spineboard.formats.spine_hdf5.output import Output, Widened, Wider, copy_at
 from spineboard.formats.spine_hdf5.tables import (
     POOL_OFFSETS,
     Objects,
+    Offsets,
+    References,
     Table,
     between,
     descend,
+    keys,
     roots,
 )
 
@@ -33,22 +36,41 @@ class Slice:
     stop: int
 
 
-def merge(slices: Sequence[Slice], target: Path) -> None:
+def merge(
+    slices: Sequence[Slice], target: Path, floats: Mapping[str, Mapping[str, str]] | None = None
+) -> None:
     """Write the slices' events, in order, to a new file. A failure leaves no file.
 
-    Types and `info` come from the first slice's part. Raises `Damaged` for a part that does not
-    read back, `Mismatch` for one with other content, and `OSError` for a fault of the storage.
+    Types and `info` come from the first slice's part, except for the `floats`: types to round to,
+    by key and field. Raises `Damaged` for a part that does not read back, `Mismatch` for one with
+    other content, and `OSError` for a fault of the storage.
     """
     if not slices:
         raise ValueError(f"there are no events to merge into {target}")
     if target.resolve() in {path.resolve() for path in {piece.path for piece in slices}}:
         raise ValueError(f"{target} cannot be both a part and the result of a merge")
-    wider: Wider = defaultdict(dict)
+    wider = _by_table(slices[0].path, floats) if floats else defaultdict(dict)
     while True:
         # Types are rarely too narrow, and finding that out beforehand would read everything twice.
         with suppress(Widened), creating(target) as (file, shield), closing(_Parts()) as parts:
             _write(list(_joined(slices)), parts, Output(file, shield, wider))
             return
+
+
+def _by_table(part: Path, floats: Mapping[str, Mapping[str, str]]) -> Wider:
+    """Find the tables that hold these keys, and give each field its type there."""
+    types: Wider = defaultdict(dict)
+    with blaming(part), open_to_read(part) as file:
+        for key, (root, child) in keys(roots(file)).items():
+            top = root.children[child]
+            for table in [top] if isinstance(top, Objects) else descend([top]):
+                if isinstance(table, References | Offsets):
+                    continue
+                for field, name in floats.get(key, {}).items():
+                    has_cells = field in (table.dtype.names or ()) and table.dtype[field].hasobject
+                    dtype = np.dtype(name)
+                    types[table.name][field] = h5py.vlen_dtype(dtype) if has_cells else dtype
+    return types
 
 
 def _joined(slices: Sequence[Slice]) -> Iterator[Slice]:

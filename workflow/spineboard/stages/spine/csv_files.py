@@ -65,6 +65,14 @@ class _Rows:
         yield from [None] * (stop - start - whole)
 
 
+def float_types(part: Path) -> dict[str, dict[str, str]]:
+    """Return the float types that SPINE chose for a part and the shim widened, by key and field."""
+    with contextlib.suppress(FileNotFoundError), open(f"{part}{rows.SUFFIX}", "rb") as stream:
+        if rows.is_whole(heading := stream.readline()):
+            return rows.decode(heading).get("floats") or {}
+    return {}
+
+
 def can_extend(task: Task, renumbered: bool) -> bool:
     """Say whether the standing output's events still have their `ana` rows, and right ones."""
     from spineboard.formats import spine_hdf5

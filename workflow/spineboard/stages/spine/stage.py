@@ -378,7 +378,8 @@ class SpineStage(Stage):
 
         try:
             if pieces:
-                spine_hdf5.merge([spine_hdf5.Slice(*piece) for piece in pieces], target)
+                slices = [spine_hdf5.Slice(*piece) for piece in pieces]
+                spine_hdf5.merge(slices, target, csv_files.float_types(slices[0].path))
             else:
                 _write_empty(target)
         except spine_hdf5.Mismatch as error:

@@ -11,7 +11,7 @@ from typing import Any, Callable
 import h5py
 
 from . import releases, rows
-from .widening import widened
+from .widening import narrow_floats, widened
 
 
 def _sync(path: str) -> None:
@@ -32,12 +32,19 @@ def cut(data: dict[str, Any], size: int, events: slice) -> dict[str, Any]:
     return {key: value[events] if has_events(value) else value for key, value in data.items()}
 
 
-def new_writer(block: dict[str, Any], path: str, io: Any) -> Any:
-    """Return SPINE's writer for one file, with types that hold all of its first batch."""
+def new_writer(
+    block: dict[str, Any], path: str, io: Any, floats: dict[str, dict[str, str]] | None = None
+) -> Any:
+    """Return SPINE's writer for one file, with types that hold all of its first batch.
+
+    Given `floats`, it rounds none, and notes there the types that SPINE would have rounded to.
+    """
     lite = bool(releases.parameters(block).get("lite"))
 
-    def widen(chosen: Any, batch: Any) -> None:
-        wider = widened(chosen.dtype, batch, lite)
+    def widen(key: str, chosen: Any, batch: Any) -> None:
+        wider = widened(chosen.dtype, batch, lite, exact=floats is not None)
+        if floats is not None and wider is not None:
+            floats[key] = narrow_floats(chosen.dtype, wider)
         if isinstance(wider, list):
             # In place, because old writers keep this list in a second place.
             chosen.dtype[:] = wider
@@ -58,14 +65,17 @@ class PartWriter:
         self._writer: Any = None
         self._lite = bool(releases.parameters(cfg["io"]["writer"]).get("lite"))
         self._count = self._events = self._keep = self._size = 0
+        # The position that the open part starts with, and the next batch.
+        self._first = self._next = 0
+        self._floats: dict[str, dict[str, str]] | None = None
         self.path = ""
         self.opened_at = 0.0
         # What each call was given, escorts included, until the caller clears it.
         self.given: list[dict[str, Any]] = []
 
-    def expect(self, keep: int, size: int) -> None:
-        """Of the next batch's `size` events, the first `keep` are to be written."""
-        self._keep, self._size = keep, size
+    def expect(self, keep: list[int], size: int) -> None:
+        """The next batch has `size` events, and starts with those to `keep`, by position."""
+        self._keep, self._size, self._next = len(keep), size, keep[0] if keep else 0
 
     def confirm(self, heading: dict[str, Any], events: list[dict[str, Any]]) -> None:
         """Raise unless the part has grown by just the expected events. Store their CSV rows."""
@@ -77,7 +87,7 @@ class PartWriter:
                 grown = len(file["events"]) - self._events
         if grown != self._keep:
             raise RuntimeError(f"SPINE wrote {grown} events of a batch of {self._keep}")
-        first = [] if self._events else [dict(format=rows.FORMAT, **heading)]
+        first = [] if self._events else [dict(format=rows.FORMAT, floats=self._floats, **heading)]
         with open(self.path + rows.SUFFIX, "ab") as stream:
             stream.writelines(map(rows.encode, first + events))
         self._events += grown
@@ -85,11 +95,12 @@ class PartWriter:
     def _open(self) -> None:
         self._count, self._events = self._count + 1, 0
         self.path, self.opened_at = f"{self._stem}-{self._count}.h5", time.monotonic()
-        self._writer = new_writer(self._cfg["io"]["writer"], self.path, self._io)
+        self._first, self._floats = self._next, {} if self._next else None
+        self._writer = new_writer(self._cfg["io"]["writer"], self.path, self._io, self._floats)
 
     def _would_round(self, data: dict[str, Any]) -> bool:
         return any(
-            widened(chosen.dtype, data[key], self._lite) is not None
+            widened(chosen.dtype, data[key], self._lite, self._floats is not None) is not None
             for key, chosen in self._writer.type_dict.items()
             if key in data
         )
@@ -100,8 +111,9 @@ class PartWriter:
             return
         if self._keep < self._size:
             data = cut(data, self._size, slice(self._keep))
-        if self._writer is not None and self._would_round(data):
-            # A part's types are fixed, but a merge widens them.
+        # A part's types are fixed, but a merge widens them. They follow its first event, and the
+        # output's follow the file's, so an event that may be the file's first starts a part.
+        if self._writer is not None and (self._next < self._first or self._would_round(data)):
             self.seal()
         if self._writer is None:
             self._open()

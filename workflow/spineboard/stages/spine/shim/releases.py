@@ -141,11 +141,11 @@ def _writer_class() -> Any:
 
 
 def new_writer(
-    block: dict[str, Any], path: str, io: Any, on_type: Callable[[Any, Any], None]
+    block: dict[str, Any], path: str, io: Any, on_type: Callable[[str, Any, Any], None]
 ) -> Any:
     """Return SPINE's writer for one file.
 
-    `on_type` gets the format that it has chosen for a key, which it may change, and the key's data.
+    `on_type` gets a key, the format chosen for it, which it may change, and the key's data.
     """
     from spine.io import writer_factory
 
@@ -163,7 +163,7 @@ def new_writer(
 
     def choose_and_tell(data: dict[str, Any], key: str) -> Any:
         chosen = choose(data, key) or writer.type_dict[key]
-        on_type(chosen, data[key])
+        on_type(key, chosen, data[key])
         return chosen
 
     setattr(writer, name, choose_and_tell)

@@ -1,14 +1,16 @@
 """Find types that hold a batch's values.
 
 SPINE's writer takes each type from the first event of a file, or from a default object, and
-cuts later values down to it: a sum over no depositions is an integer. Rounding to another float
-is left to it, as in a bare run.
+cuts later values down to it: a sum over no depositions is an integer.
+
+It rounds floats too. Only the part that starts a file may do so, since it rounds as a bare run
+does. Any other keeps every digit, and the merge rounds to the type that a bare run would have.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import h5py
 import numpy as np
@@ -22,11 +24,16 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _wider(dtype: Any, values: list[Any]) -> Any:
-    """Return the type itself if it holds these numbers and arrays, or else one that does."""
+def _base(dtype: Any) -> Any:
     cell = h5py.check_vlen_dtype(np.dtype(dtype))
-    needed = held = np.dtype(dtype if cell is None else cell)
-    if held.kind not in "biu" or h5py.check_enum_dtype(held):
+    return np.dtype(dtype if cell is None else cell)
+
+
+def _wider(dtype: Any, values: Iterable[Any], exact: bool) -> Any:
+    """Return the type itself if it holds these numbers and arrays, or else one that does."""
+    needed = held = _base(dtype)
+    may_round = exact and held.kind == "f" and held.itemsize < 8
+    if not (held.kind in "biuS" or may_round) or h5py.check_enum_dtype(held):
         return dtype
     by_type = defaultdict(list)
     for value in values:
@@ -34,29 +41,46 @@ def _wider(dtype: Any, values: list[Any]) -> Any:
     for alike in by_type.values():
         # Other things than numbers, such as SPINE's wrapped tensors, come out as objects.
         given = np.asarray(alike[0]).dtype
-        if given == held or given.kind not in "biuf":
+        if given == held or given.kind not in ("S" if held.kind == "S" else "biuf"):
             continue
         numbers = np.concatenate(alike, axis=None)
         with np.errstate(all="ignore"):
-            if not (numbers.astype(held) == numbers).all():
+            stored = numbers.astype(held)
+            if not ((stored == numbers) | (stored != stored)).all():
                 needed = np.promote_types(needed, given)
     if needed == held:
         return dtype
-    return needed if cell is None else h5py.vlen_dtype(needed)
+    return h5py.vlen_dtype(needed) if np.dtype(dtype).hasobject else needed
 
 
-def widened(dtype: Any, batch: Any, lite: bool) -> Any:
+def widened(dtype: Any, batch: Any, lite: bool, exact: bool = False) -> Any:
     """Return a wider type for one key's data, or None if the writer's `dtype` holds it all.
 
-    The type of objects is a list of fields: a name, a type and perhaps a length.
+    The type of objects is a list of fields: a name, a type and perhaps a length. If `exact`,
+    a float that would be rounded is not held.
     """
     leaves = list(_leaves(batch))
     if not isinstance(dtype, list):
-        wider = _wider(dtype, leaves)
+        wider = _wider(dtype, leaves, exact)
         return None if wider is dtype else wider
     objects = [leaf.as_dict(lite) for leaf in leaves if hasattr(leaf, "as_dict")]
-    fields = [
-        (name, _wider(kind, [values[name] for values in objects]), *length)
-        for name, kind, *length in dtype
-    ]
+    fields = []
+    for name, kind, *length in dtype:
+        if exact and not length and np.dtype(kind) == np.float32:
+            # Such a field changes its type from object to object, so a later batch would need it.
+            wider = np.dtype(np.float64)
+        else:
+            wider = _wider(kind, (values[name] for values in objects), exact)
+        fields.append((name, wider, *length))
     return None if all(new[1] is old[1] for new, old in zip(fields, dtype)) else fields
+
+
+def narrow_floats(chosen: Any, wider: Any) -> dict[str, str]:
+    """Return the float types that SPINE chose and `widened` replaced, by field or else under ""."""
+    if not isinstance(chosen, list):
+        chosen, wider = [("", chosen)], [("", wider)]
+    return {
+        old[0]: _base(old[1]).name
+        for old, new in zip(chosen, wider)
+        if new[1] is not old[1] and _base(old[1]).kind == "f"
+    }

@@ -307,7 +307,7 @@ class Worker:
 
     def _iterate(self, keep: list[int], size: int, log: bool, **where: int) -> samples.Result:
         assert self._parts is not None
-        self._parts.expect(len(keep), size)
+        self._parts.expect(keep, size)
         self._logged.clear()
         epoch = (self._iteration + 1) / self._iterations
         releases.iterate(self._driver, self._iteration, epoch, log, **where)
