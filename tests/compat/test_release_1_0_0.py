@@ -1,20 +1,13 @@
 """Today's code opens and finishes what release 1.0.0 left. released.py lists the states."""
 
-import base64
-import contextlib
 import csv
-import gzip
 import json
-import re
-import subprocess
-import sys
 
 import h5py
 import pytest
 
-from compat.released import environment, unpack
+from compat.released import environment, output, products, report_data, retry, unpack
 from kit.campaign import snakemake
-from spineboard.cli import main
 from spineboard.store import journal, journal_records
 from spineboard_demo import flow_file
 from spineboard_demo.detector import FIRST_TRIGGER_TIME
@@ -47,45 +40,8 @@ def standalone(tmp_path):
     return unpack(tmp_path, "standalone")
 
 
-@pytest.fixture
-def ask(capsys):
-    """Run a command that launches no tool, and return its standard output."""
-
-    def run(folder, *words, status=0):
-        capsys.readouterr()
-        with contextlib.chdir(folder):
-            found = main(list(words))
-        said = capsys.readouterr()
-        assert status in (found, None), said
-        return said.out
-
-    return run
-
-
-def launch(folder, *words, **env):
-    command = [sys.executable, "-m", "spineboard", *words]
-    done = subprocess.run(
-        command, cwd=folder, env=environment(**env), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def retry(folder, *words):
-    launch(folder, "quarantine", "retry", *words, SPINEBOARD_DEMO_FIXED="all")
-
-
 def named(text):
     return sorted((e["id"], e["file"], e["stage"], e["flow_row"]) for e in json.loads(text))
-
-
-def report_data(folder, part="lists"):
-    page = (folder / "report.html").read_text()
-    packed = re.search(rf'id="{part}-data"[^>]*>([\w+/=]+)', page)[1]
-    return json.loads(gzip.decompress(base64.b64decode(packed)))
-
-
-def output(folder, name):
-    return folder / f"results/{name}.MLRECO_SPINE.hdf5"
 
 
 def rows_in(path, seed):
@@ -106,14 +62,6 @@ def assert_holds(folder, name, rows):
     with h5py.File(output(folder, name)) as file:
         found = [len(file["depositions"][event["depositions"]]) for event in file["events"]]
     assert found == hits, name
-
-
-def products(folder, names):
-    """What would show that a product was written again, even with the same bytes."""
-    patterns = [f"{name}.{kind}" for name in names for kind in ("LARCV.root", "MLRECO_SPINE.hdf5")]
-    paths = [path for pattern in patterns for path in (folder / "results").glob(pattern)]
-    assert len(paths) >= len(names)
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
 def test_status_counts_the_campaign(campaign, ask):
