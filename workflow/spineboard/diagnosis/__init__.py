@@ -3,6 +3,7 @@
 from spineboard.diagnosis.banner import crash_banner
 from spineboard.diagnosis.describe import diagnose
 from spineboard.diagnosis.logfile import without_colour
+from spineboard.diagnosis.signature import sign_problem
 from spineboard.diagnosis.verdict import STARTED, Verdict
 from spineboard.diagnosis.vocabulary import Diagnosis, next_step
 
@@ -13,5 +14,6 @@ __all__ = [
     "crash_banner",
     "diagnose",
     "next_step",
+    "sign_problem",
     "without_colour",
 ]

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from spineboard.diagnosis.fault import Fault, constant_part
+from spineboard.diagnosis.last_words import complaint
 from spineboard.diagnosis.logfile import LINE_LIMIT, LogFile
 from spineboard.diagnosis.omens import find_omen
 from spineboard.diagnosis.origin import (
@@ -21,6 +22,10 @@ from spineboard.diagnosis.rules import NATIVE_EXIT
 from spineboard.diagnosis.search import Hit
 
 _COMPLAINT = re.compile(r"(?i)^(?!.*warn).*(?:\b(?:fatal|error|failed|cannot|unable)\b|_init\b)")
+_LACKS = re.compile(
+    r"(?i)(?:file|directory|variable|library|\.(?:dat|xml|gdml|fcl|mac|yaml)\b)"
+    r".*\b(?:not (?:be )?(?:found|set|defined|opened)|does ?n[o']t exist)"
+)
 
 
 def _caused_by(failure: Fault, verdict: KindAndBlame, line: str) -> Fault:
@@ -88,6 +93,14 @@ def _by_silence(
     return None
 
 
+def _by_lack(log: LogFile, failure: Fault, alive: int, stop: int) -> Fault | None:
+    """The verdict on a tool that aborts for want of a file or a variable, before any progress."""
+    if failure.blame != "event" or failure.identity != "SIGABRT" or alive:
+        return None
+    said = complaint(log, 0, stop)
+    return _caused_by(failure, SETUP, said) if _LACKS.search(said) else None
+
+
 def acquit(
     log: LogFile, failure: Fault, hit: Hit | None, alive: int, *, exited: bool, started: bool | None
 ) -> Fault:
@@ -101,5 +114,6 @@ def acquit(
         or _by_machinery(failure, hit, exited)
         or _by_start_up(log, failure, alive, stop, started)
         or (not started and _by_silence(log, failure, hit, alive, stop))
+        or (not started and _by_lack(log, failure, alive, stop))
         or failure
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spineboard.diagnosis.logfile import Line
-from spineboard.diagnosis.symbols import function_name
+from spineboard.diagnosis.symbols import function_name, without_templates
 
 _FORMATS = [
     re.compile(pattern)
@@ -45,6 +45,12 @@ class NativeFrame(NamedTuple):
 
     def __str__(self) -> str:
         return (self.function or "??") + (f" in {self.library}" if self.library else "")
+
+    @classmethod
+    def parse(cls, text: str) -> "NativeFrame":
+        """Read a frame of a stored stack."""
+        function, _, library = text.partition(" in ")
+        return cls("" if function == "??" else function, library)
 
 
 def _frame(text: str) -> tuple[NativeFrame, bool] | None:
@@ -87,6 +93,12 @@ def native_site(frames: Sequence[NativeFrame]) -> NativeFrame | None:
         elif frame.library:
             unnamed = unnamed or frame
     return unnamed
+
+
+def site_name(frames: Sequence[NativeFrame]) -> str:
+    """The function that crashed, or else its library, spelled alike by every form of trace."""
+    site = native_site(frames)
+    return without_templates(site.function) or site.library.partition(".")[0] if site else ""
 
 
 def exiting(frames: Sequence[NativeFrame]) -> bool:

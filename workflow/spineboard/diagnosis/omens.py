@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from spineboard.diagnosis.last_words import BARE_STATUS
 from spineboard.diagnosis.logfile import WINDOW, LogFile
 from spineboard.diagnosis.origin import NODE, SETUP, KindAndBlame
 
@@ -15,7 +16,7 @@ class _Omen(NamedTuple):
 
 
 _NO_GPU = r"(?i)visible devices|world.size|number of GPUs|\bcuda\b.* (?:is False|available)|no GPU"
-_BARE_STATUS = r"^\w+: Exit status "
+_BARE_STATUS = rf"^\w+: {BARE_STATUS}"
 _WORDLESS = rf"^native_crash|{_BARE_STATUS}"
 _CONTAINER = "image|container|mount|storage|overlay|OCI|namespace|runtime|cgroup|podman|layer"
 

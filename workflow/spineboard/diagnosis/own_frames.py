@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from spineboard.diagnosis.native_stack import INTERPRETER, NativeFrame, native_site
-from spineboard.diagnosis.python_stack import PLUMBING, WRAPPER
+from spineboard.diagnosis.python_stack import PLUMBING, WRAPPER, Frame
 from spineboard.diagnosis.symbols import without_templates
 
 _BINDING = re.compile(r"pybind11::")
@@ -23,7 +23,7 @@ def own_frames(python_stack: Sequence[str], native_frames: Sequence[str]) -> lis
 
 def _python(stack: Sequence[str]) -> list[str]:
     def is_in(pattern: re.Pattern[str], frame: str) -> bool:
-        return bool(pattern.search(frame.rpartition(" in ")[0].rpartition(":")[0]))
+        return bool(pattern.search(Frame.parse(frame).file))
 
     inner = list(takewhile(lambda frame: not is_in(WRAPPER, frame), stack))
     # A failure in the shim or in the plumbing has no better frames to show.
@@ -32,10 +32,7 @@ def _python(stack: Sequence[str]) -> list[str]:
 
 
 def _native(stack: Sequence[str]) -> list[str]:
-    frames = []
-    for text in stack:
-        function, _, library = text.partition(" in ")
-        frames.append(NativeFrame("" if function == "??" else function, library))
+    frames = [NativeFrame.parse(text) for text in stack]
     if (site := native_site(frames)) is None:
         return []
     outer = takewhile(

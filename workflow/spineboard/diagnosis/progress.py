@@ -11,7 +11,12 @@ _SELECTED = rb"Total number of entries selected: (\d{1,12})"
 _SHIM_BATCH = rb"\[spineboard\] starting entries ([\d ]{1,16000})"
 _FLOW_ENTRY = rb"\] Processing Entry \d"
 _FLOW_DONE = rb"\[run_sup?era\] finished"
-_ANY_STEP = rb"\n(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
+_ANY_STEP = (
+    rb"\n(?:(?:Processing )?(?:[Ee]ntry|[Ee]vent|[Bb]atch|[Ii]teration) \d"
+    rb"|[ %*=>-]{0,12}(?i:(?:begin|start(?:ing)?|processing|reading|generating) (?:of )?"
+    rb"(?:entry|event|batch|spill|trigger|record)(?: number)?[ :#=]{1,4}\d)"
+    rb"|Begin processing the \d)"
+)
 # The lines of a start-up. The last one in a log says what the tool was busy with.
 _START_UP = (
     rb"(?P<setup>Release version: |(?m:^SPINE \d[\d.]+ ?$)|\nConfiguration: "
@@ -58,15 +63,16 @@ def read_progress(log: LogFile) -> Progress:
     opened = log.last(_SELECTED, 0, log.size)
     if opened and step and step[0] < opened[0]:
         step = None
-    if not step and not opened:
+    batch = log.last(_SHIM_BATCH, 0, log.size)
+    if not (step or opened or batch):
         if entry := log.last(_FLOW_ENTRY, 0, log.size):
             return Progress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
         other = log.last(_ANY_STEP, 0, log.size)
-        return Progress(other[0] if other else 0)
+        return Progress(other[0] + 1 if other else 0)
     offset, iteration, epoch = 0, None, 0.0
     if step:
         offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
-    if batch := log.last(_SHIM_BATCH, 0, log.size):
+    if batch:
         # Under the shim batches come in any order, and the log names each one.
         running = [int(entry) for entry in batch[1][1].split()] if batch[0] > offset else None
         return Progress(max(offset, batch[0]), False, iteration, running)
@@ -78,6 +84,12 @@ def read_progress(log: LogFile) -> Progress:
     # The epoch is rounded, so it is trusted only where there is no count of entries.
     finished = not entries if entries is not None else epoch == 1
     return Progress(offset, finished, iteration, entries or None)
+
+
+def is_progress(text: str) -> bool:
+    """Say whether a line only tells which entry the tool has reached."""
+    line = f"\n{text}".encode(errors="replace")
+    return any(re.search(step, line) for step in (_ITERATION, _FLOW_ENTRY, _ANY_STEP))
 
 
 def start_up_blame(log: LogFile, stop: int) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from spineboard.diagnosis.logfile import Line
@@ -11,23 +12,60 @@ _FRAME = re.compile(r'\s*File "(.+?)", line (\d+|\?+)(?:,? in (.+))?')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z_]\w*|(?<=\.)\w+)(?::(?: .*)?)?$")
 _IMPORT = re.compile(r"\s+(?:from \S+ )?import [\w(*]")
 _CHAINED = ("During handling of the above", "The above exception was", "Original Traceback")
-WRAPPER = re.compile(r"(?:^|/)spine/shim/|(?:^|/)runpy\.py$|^<frozen runpy>$")
+WRAPPER = re.compile(r"(?:^|/)spine/shim/|/launch/boot/|(?:^|/)runpy\.py$|^<frozen runpy>$")
 # Frames that every call passes through, which tell no crash from another.
 PLUMBING = re.compile(
     r"/torch/(?:nn/modules/(?:module|container)|autograd/function|_ops|_utils|utils/_contextlib)\.py"
     r"|/torch/utils/data/|/ctypes/|/multiprocessing/|^<frozen "
 )
+# Code that the tools call, and Python's own. A library that is not listed passes for the tool.
+_LIBRARY = re.compile(
+    r"/(?:torch(?:_\w+)?|MinkowskiEngine\w*|numpy|scipy|sklearn|pandas|numba|llvmlite|cupyx?|triton"
+    r"|h5py|uproot|awkward|networkx|joblib|yaml|ROOT|cppyy\w*|tensorflow|keras|fire|click)/"
+    r"|/lib(?:64)?/python[\d.]+t?/(?!site-packages|dist-packages)"
+    r"|^<__array_function__|^[\w/]+\.pyx$"
+)
+# Where the work on an event begins. What lies further out differs between a loader worker and the
+# main process, and between the shim and SPINE's own loop.
+_START_OF_WORK = re.compile(
+    r"/torch/utils/data/|/multiprocessing/process\.py|/threading\.py _bootstrap"
+    r"|spine/(?:shim/keeper\.py|main\.py|bin/|driver\.py (?:process|run)$)"
+)
+_ENTRY_POINTS = ("<module>", "main")
+# Python 3.12 gives most of these no frame.
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+# Enough to get from a shared layer to the network that used it. A stored stack holds this many.
+_PATH_LENGTH = 6
+_MOST_MESSAGE_LINES = 200
 
 
 class Frame(NamedTuple):
-    """One Python call."""
+    """One Python call. Only a traceback gives its `source`, the text of its line."""
 
     file: str
     line: str
     function: str
+    source: str = ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line} in {self.function}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Frame":
+        """Read a frame of a stored stack."""
+        place, _, function = text.rpartition(" in ")
+        file, _, line = place.rpartition(":")
+        return cls(file, line, function)
+
+    @property
+    def name(self) -> str:
+        """The function, wherever it is installed and whichever of its lines is running."""
+        return f"{self.module} {self.function}"
+
+    @property
+    def is_library(self) -> bool:
+        """Whether it is code that many tools call, and so says little about which bug this is."""
+        return bool(_LIBRARY.search(self.file) or PLUMBING.search(self.file))
 
     @property
     def module(self) -> str:
@@ -51,6 +89,28 @@ def _frame(text: str) -> Frame | None:
     return Frame(match[1], match[2], match[3] or "<module>") if match else None
 
 
+def _whole_message(text: str, later: Sequence[Line]) -> str:
+    """An exception's line, joined with those that it cannot be understood without."""
+    if "overloaded methods" in text or "Template method resolution failed" in text:
+        # cppyy gives each C++ prototype, and on the next line why it was not called.
+        details = [line.text.strip() for line in takewhile(lambda each: each.text[0] == " ", later)]
+        return " | ".join([text, *details]).replace("=> | ", "=> ")
+    if text.endswith(("=>", ":")) and later:
+        return f"{text} {later[0].text.strip()}"
+    # An array takes more lines or fewer, by its size.
+    for line in later:
+        if text.count("[") <= text.count("]") or line.text[0] != " ":
+            break
+        text = f"{text} {line.text.strip()}"
+    return text
+
+
+def _callers(catcher: Frame, frames: Sequence[Frame]) -> list[Frame]:
+    """The calls that led to a function which caught an exception and then raised another."""
+    names = [frame.name for frame in frames]
+    return list(frames[: names.index(catcher.name)])[::-1] if catcher.name in names else []
+
+
 def read_traceback(lines: Sequence[Line]) -> Traceback:
     """The traceback whose title is the first line. Other writers' lines may be mixed in."""
     found = Traceback()
@@ -66,15 +126,16 @@ def read_traceback(lines: Sequence[Line]) -> Traceback:
             elif after > 8 or text.startswith("Traceback"):
                 break
         elif frame := _frame(text):
-            frames.append(frame)
+            below = "".join(line.text for line in lines[index + 1 : index + 2])
+            frames.append(frame._replace(source=below.strip() if below[:4] == "    " else ""))
         elif not found.exception and _IMPORT.match(text):
             found.importing = True
         elif frames and _EXCEPTION.match(text):
-            # cppyy gives the C++ prototype first, and the message on the next line.
-            if text.endswith(("=>", ":")) and index + 1 < len(lines):
-                text = f"{text} {lines[index + 1].text.strip()}"
-            if not found.exception:
-                found.frames, found.exception = frames[::-1], text
+            if found.exception:
+                found.frames += _callers(found.frames[-1], frames)
+            else:
+                later = lines[index + 1 : index + _MOST_MESSAGE_LINES]
+                found.frames, found.exception = frames[::-1], _whole_message(text, later)
             found.end, after = offset, 0
     found.frames = found.frames or frames[::-1]
     return found
@@ -88,7 +149,7 @@ def read_dump(lines: Sequence[Line]) -> list[Frame]:
         if "(most recent call first)" in text:
             if current:
                 break
-            frames, started, current = [], True, "Current thread" in text
+            frames, started, current = [], True, not text.startswith("Thread")
         elif started and text.startswith(("Traceback", "Extension modules", "Fatal Python")):
             break
         elif started and (frame := _frame(text)):
@@ -96,11 +157,37 @@ def read_dump(lines: Sequence[Line]) -> list[Frame]:
     return frames
 
 
+def read_dumps(lines: Sequence[Line]) -> list[list[Frame]]:
+    """One stack for each time that a process was asked, or that its own watchdog fired."""
+    starts = [at for at, line in enumerate(lines) if line.text.startswith(("Stack (", "Timeout ("))]
+    stacks = (read_dump(lines[start:stop]) for start, stop in pairwise([0, *starts, len(lines)]))
+    return [stack for stack in stacks if stack]
+
+
+def in_loader_worker(frames: Sequence[Frame]) -> bool:
+    """Say whether this is the stack of one of torch's loader workers."""
+    return any(frame.function == "_worker_loop" for frame in frames)
+
+
+def call_path(frames: Sequence[Frame]) -> list[Frame]:
+    """The tool's own calls that led to a failure, innermost first, however the tool was started."""
+    path: dict[str, Frame] = {}
+    for frame in frames:
+        starts_work = _START_OF_WORK.search(f"{frame.file} {frame.function}")
+        is_outer = path and (starts_work or frame.function in _ENTRY_POINTS)
+        is_own = not (frame.is_library or WRAPPER.search(frame.file))
+        if is_own and not is_outer and frame.function not in _COMPREHENSIONS:
+            path.setdefault(frame.name, frame)
+        if starts_work:
+            break
+    return list(path.values())[:_PATH_LENGTH]
+
+
 def crash_site(frames: Sequence[Frame]) -> list[Frame]:
     """The innermost two functions that say where a crash happened."""
     own = [frame for frame in frames if not WRAPPER.search(frame.file)]
     telling = [frame for frame in own if not PLUMBING.search(frame.file)] or own
-    distinct: dict[tuple[str, str], Frame] = {}
+    distinct: dict[str, Frame] = {}
     for frame in telling:
-        distinct.setdefault((frame.module, frame.function), frame)
+        distinct.setdefault(frame.name, frame)
     return list(distinct.values())[:2]

@@ -2,6 +2,7 @@
 
 from spineboard.diagnosis.rule import Rank, Rule, listed
 from spineboard.diagnosis.site_rules import OTHER_ERRNO, SCHEDULER, SETUP, STORAGE
+from spineboard.diagnosis.step_rules import STEPS
 
 _CUDA_INIT = listed("CUDA ... initialization error | cudaErrorInitializationError")
 
@@ -24,6 +25,7 @@ _WORKERS = (
         Unexpected floating-point exception encountered in worker
         DataLoader worker ... signal: Segmentation fault | DataLoader worker ... signal: Aborted
         DataLoader worker ... signal: Floating point | DataLoader worker ... signal: Illegal
+        [spineboard] a loader worker crashed
     """)),
     Rule("worker_cuda_init", "workers", ("Cannot re-initialize CUDA in forked subprocess",)),
     Rule("worker_cuda_init", "workers", _CUDA_INIT, near="dataloader worker"),
@@ -52,6 +54,7 @@ _GPU = (
         ncclSystemError | ncclRemoteError | NCCL ... unhandled system error
         cuda runtime error ... unknown error | CUDA driver error: unknown error
         CUDA error: operation not supported | device < num_gpus INTERNAL ASSERT
+        CudaAPIError: [214] | CudaAPIError: [999] | CudaSupportError: Error at driver init
     """)),
     Rule("node_fault", "node", ("NCCL ... unhandled cuda error",), Rank.SYMPTOM),
     Rule("gpu_oom", "batch_size", listed("""
@@ -61,7 +64,7 @@ _GPU = (
         CUFFT_ALLOC_FAILED | CUDNN_STATUS ... ALLOCATION_FAILED | get_temporary_buffer failed
         Unable to find a valid cuDNN algorithm | OOM when allocating tensor
         CUSPARSE_STATUS_INSUFFICIENT_RESOURCES | RESOURCE_EXHAUSTED: Out of memory
-        NVML_SUCCESS == r INTERNAL ASSERT
+        NVML_SUCCESS == r INTERNAL ASSERT | CudaAPIError: [2]
     """)),
     Rule("setup_error", "setup", listed("""
         no kernel image is available | cudaErrorNoKernelImageForDevice | invalid device function
@@ -73,6 +76,7 @@ _GPU = (
         CUBLAS_STATUS_ARCH_MISMATCH | CUSPARSE_STATUS_ARCH_MISMATCH | CUDNN_STATUS_ARCH_MISMATCH
         CUDNN_STATUS_SUBLIBRARY_ | CUDNN_STATUS_VERSION_MISMATCH | cuDNN version incompatibility
         device kernel image is invalid | nvrtc: error | ncclInvalidUsage | Duplicate GPU detected
+        CUDA_ERROR_UNSUPPORTED_PTX_VERSION | CUDA_ERROR_NO_BINARY_FOR_GPU | NvvmSupportError:
     """)),
     Rule("gpu_kernel_fault", "event", listed("""
         illegal memory access | cudaErrorIllegalAddress | CUDA_ERROR_ILLEGAL_ADDRESS
@@ -80,7 +84,8 @@ _GPU = (
         device-side assert triggered | cudaErrorAssert | block: ... thread: ... Assertion
         unspecified launch failure | cudaErrorLaunchFailure | CUDA_ERROR_LAUNCH_FAILED
         an illegal instruction was encountered | too many resources requested for launch
-        the launch timed out and was terminated
+        the launch timed out and was terminated | CudaAPIError: [700] | CudaAPIError: [710]
+        CudaAPIError: [714] | CudaAPIError: [715] | CudaAPIError: [716] | CudaAPIError: [719]
     """)),
     Rule("gpu_oom", "batch_size", rank=Rank.HINT, phrases=listed("""
         CUBLAS_STATUS_NOT_INITIALIZED | CUDNN_STATUS_NOT_INITIALIZED | unable to find an engine
@@ -88,7 +93,8 @@ _GPU = (
     """)),
     Rule("gpu_kernel_fault", "event", rank=Rank.HINT, phrases=listed("""
         CUDA error: | cuDNN error: | cuda runtime error | CUBLAS_STATUS_ | CUSPARSE_STATUS_
-        thrust::system::system_error | THCudaCheck FAIL | CUDA kernel failed
+        thrust::system::system_error | THCudaCheck FAIL | CUDA kernel failed | CudaAPIError:
+        CUDARuntimeError: | CUDADriverError:
     """)),
 )  # fmt: skip
 
@@ -157,6 +163,7 @@ RULES = (
     *STORAGE,
     *SCHEDULER,
     *SETUP,
+    *STEPS,
     OTHER_ERRNO,
     *_WATCHDOGS,
     *ENDED,

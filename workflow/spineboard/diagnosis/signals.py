@@ -46,4 +46,4 @@ def status_verdict(status: int) -> tuple[str, str]:
         return "hang", "event"
     if status in (2, 125, 126, 127):  # bad usage; a container or a command that cannot start
         return "setup_error", "setup"
-    return "python_exception", "event"
+    return "tool_error", "event"

@@ -12,6 +12,8 @@ STORAGE = (
         error reading from file ... Input/output error | error reading from file ... Stale
         SysError in <TFile::ReadBuffer> | SysError in <TFile::Seek>
         Error in <TNetXNGFile::ReadBuffer> | Error in <TNetXNGFile::ReadBuffers>
+        Failed filling branch | Error in <TBranch::WriteBasketImpl> | SysError in <TFile::Flush>
+        SysError in <TFile::WriteBuffer> | Error in <TTree::FlushBaskets>
     """)),
     Rule("storage_fault", "storage", listed("""
         No space left on device | Disk quota exceeded | Input/output error | Remote I/O error

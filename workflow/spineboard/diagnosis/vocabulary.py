@@ -13,7 +13,7 @@ _NEXT_STEPS = {
     "storage_fault": "Check free space, quota and the mount, then rerun. Distrust the output.",
     "corrupt_input": "Retry once, since read errors can pass. Then remake or drop the input.",
     "python_exception": "Read the stack. `spineboard infer` or `convert` finds the event at fault.",
-    "tool_error": "Read the log: its RUNNING lines have the commands, to try in an empty folder.",
+    "tool_error": "Read the end of the log. Any RUNNING lines have the commands, to try again.",
     "setup_error": "Mend the command, config or environment: every file will fail alike.",
     "scheduler_stop": "Run the same command again, with more time if the limit was reached.",
     "hang": "Rerun with num_workers=0. If it hangs again, test the events in flight.",

@@ -15,6 +15,9 @@ _ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 # Every descendant of the tool inherits this variable, even one that leaves the session.
 MARK = "SPINEBOARD_PROCESS"
+# With this folder on its path, any Python prints its stack when it gets one of these signals.
+_BOOT = Path(__file__).parent / "boot"
+LAST_LOOK, LOOK = 59, 60
 
 
 class Command(list[str]):
@@ -55,7 +58,8 @@ def wrap(
 
     `base` anchors relative paths. `mounts` are folders that the command must see. `defaults` are
     variables that the user's own outrank. Standard input reaches the command, unless
-    `ends_with_input` spends it on killing the command when the supervisor is gone.
+    `ends_with_input` spends it on killing the command when the supervisor is gone. A command that
+    is watched in that way, or through a `python_path`, can be asked for its Python stack.
     """
     quote, container = shlex.quote, tool.container
     defaults, variables, mark = dict(defaults or {}), dict(_ALWAYS), secrets.token_hex(8)
@@ -79,18 +83,23 @@ def wrap(
         # podman-hpc passes no variables, and an image's own outrank the job's.
         if _DEVICES in os.environ:
             variables[_DEVICES] = os.environ[_DEVICES]
+    paths = [python_path] if python_path else []
+    if python_path or ends_with_input:
+        paths.append(_BOOT)
+        defaults["PYTHONFAULTHANDLER"] = "1"
     for name, value in defaults.items():
         lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
     lines += [f"export {name}={quote(value)}" for name, value in (variables | tool.env).items()]
-    if python_path:
-        lines += [f'export PYTHONPATH={quote(str(python_path))}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+    if paths:
+        first = quote(os.pathsep.join(map(str, paths)))
+        lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
     if ends_with_input:
         lines += ["{ read -r _; kill -KILL 0; } <&0 >/dev/null 2>&1 &", "exec </dev/null"]
     # With both set, SPINE would take itself for one rank of a training run.
     lines += ["unset RANK WORLD_SIZE"]
     # A container's first process ignores signals from inside, so the command must not become it.
     lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
-    folders = [*named_folders(tool, base), *mounts, *([python_path] if python_path else [])]
+    folders = [*named_folders(tool, base), *mounts, *paths]
     gpu = tool.wants_gpu if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
     return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark)

@@ -16,7 +16,7 @@ from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
-from spineboard.diagnosis.symbols import without_templates
+from spineboard.diagnosis.recognise import as_hang, same_failure
 from spineboard.formats import events
 from spineboard.quarantine import bug_report, script
 from spineboard.quarantine.listing import Row, file_of
@@ -234,8 +234,12 @@ def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int) -> Check:
         check = Check(False, f"The crash did not reproduce: `{script.NAME}` passed.")
     elif (bundle / script.STATUS).is_file():
         ended = int((bundle / script.STATUS).read_text())
-        hung = ended == script.TIMED_OUT
+        was_hang = site.row["kind"] == "hang"
+        hung = ended == script.TIMED_OUT or (was_hang and ended == script.KILLED)
         found = diagnose(bundle / recipes.LOG, None if hung else ended, site.patterns, stalled=hung)
+        if hung and found.signal == "SIGABRT":
+            # The script aborts a tool that is out of time, which makes it print its stack.
+            found = as_hang(found)
         check = _compare(site.row, found)
     else:
         check = Check(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
@@ -248,12 +252,8 @@ def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int) -> Check:
 def _compare(row: Row, found: Diagnosis) -> Check:
     if found.signature == row["signature"]:
         return Check(True, "The crash reproduced, with the same signature.", found.signature)
-    # Without the shim, a crash shows either Python's stack or ROOT's, and so may sign differently.
-    headlines = {without_templates(text) for text in (row["headline"], found.headline)}
-    same_native = bool(found.native_frames) and len(headlines) == 1
-    same_python = bool(found.python_stack) and found.python_stack[:1] == row["python_stack"][:1]
     other = f"{found.signature}, {found.kind}: {found.headline}"
-    if found.kind == row["kind"] and (same_native or same_python):
+    if same_failure(row, asdict(found)):
         verdict = f"The crash reproduced in the same place, with another signature ({other})."
         return Check(True, verdict, found.signature)
     verdict = (

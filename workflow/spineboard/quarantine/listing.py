@@ -21,6 +21,7 @@ from spineboard.core.records import (
     Summary,
 )
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis.recognise import former_signature, same_failure
 from spineboard.policy import Role
 from spineboard.quarantine.rows import Crash, Event, Identity, columns
 from spineboard.quarantine.verdicts import verdict
@@ -34,6 +35,8 @@ Row = dict[str, Any]
 
 IDENTITY, EVENT_COLUMNS, CRASH_COLUMNS = columns(Identity), columns(Event), columns(Crash)
 UNTRACED = "untraced"
+# Fewer characters of a signature would match, by chance, one that the user never saw.
+_TELLING_START = 5
 
 
 def events(subject: Subject) -> list[Row]:
@@ -87,10 +90,20 @@ def _collect(
 
 
 def by_signature(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """Group rows, the largest group first. Each group keeps its order."""
-    groups: dict[str, list[Row]] = {}
+    """Group rows, the largest group first. Each group keeps its order.
+
+    Rows that are like one stored by 1.1.0 or before join it, under the signature that users know.
+    """
+    rows, groups = list(rows), dict[str, list[Row]]()
+    firsts = {row["signature"]: row for row in reversed(rows)}
+    headings = {signature: signature for signature in firsts}
+    for signature, row in firsts.items():
+        older = firsts.get(former_signature(row))
+        # With no stack, the older one may be of any bug.
+        if older and (older["python_stack"] or older["native_frames"]) and same_failure(older, row):
+            headings[signature] = older["signature"]
     for row in rows:
-        groups.setdefault(row["signature"], []).append(row)
+        groups.setdefault(headings[row["signature"]], []).append(row)
     return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
 
 
@@ -211,8 +224,15 @@ def matching(
         for row in rows
         if (file is None or named(row, file))
         and stage in (None, row["stage"])
-        and row["signature"].startswith(signature or "")
+        and _has_signature(row, signature or "")
     ]
+
+
+def _has_signature(row: Row, start: str) -> bool:
+    """An event that fails a retry is signed anew, and still answers to the signature it had."""
+    if row["signature"].startswith(start):
+        return True
+    return len(start) >= _TELLING_START and former_signature(row).startswith(start)
 
 
 def with_id(rows: Iterable[Row], wanted: str) -> list[Row]:

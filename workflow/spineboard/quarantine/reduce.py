@@ -15,6 +15,7 @@ import numpy as np
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError, Interrupted
 from spineboard.core.records import Failure
+from spineboard.diagnosis.recognise import lines_of, same_failure
 from spineboard.quarantine import drawing, export, reductions, views
 from spineboard.quarantine.bug_report import fenced
 from spineboard.quarantine.clusters import clusters
@@ -60,6 +61,7 @@ class _Reducer:
         self._count = earlier["trials"] if earlier else 0
         self._earlier, self._origin = earlier, reductions.origin(row)
         self._has_run = self._cannot_save = False
+        self._first: Failure | None = None
 
     def run(self, deadline: float, has_escort: bool) -> Reduction:
         """Search until the deadline has passed, and for at least one new trial."""
@@ -126,7 +128,7 @@ class _Reducer:
     def _run(self, hits: Hits | None) -> bool:
         failure = self._trials.run(None if hits is None else hits.tolist())
         self._count += 1
-        crashed = failure is not None and failure["signature"] == self._row["signature"]
+        crashed = failure is not None and self._is_the_crash(failure)
         outcome = "the crash" if crashed else "passed"
         if failure and not crashed:
             outcome = f"another failure, {failure['signature']}"
@@ -134,6 +136,17 @@ class _Reducer:
         what = "the escort alone" if hits is None else words.count(len(hits), "hit")
         logger.info(f"trial {self._count}, {what}: {outcome}")
         return crashed
+
+    def _is_the_crash(self, failure: Failure) -> bool:
+        """The first trial that gives the stored crash shows what it is like today, line by line.
+
+        Fewer hits often crash in some other way, which may differ only in one caller.
+        """
+        if self._first is None and same_failure(self._row, failure):
+            self._first = failure
+        if self._first is None or failure["signature"] != self._first["signature"]:
+            return False
+        return lines_of(failure) == lines_of(self._first)
 
     def _note(self, failure: Failure, hits: int) -> None:
         signature, kind, headline = failure["signature"], failure["kind"], failure["headline"]
@@ -222,7 +235,7 @@ def _search(
 
 
 def _workers(row: Row) -> int:
-    """A crash in a loader worker has another signature without one."""
+    """A crash in a loader worker may need one."""
     alike = [tried for tried in row["settings_tried"] if tried["signature"] == row["signature"]]
     return int(alike[-1]["workers"]) if alike else 0
 

@@ -13,7 +13,7 @@ NAME = "run.sh"
 STATUS = f"{SCRATCH}/status"
 WEIGHTS = "weights.sha256"
 # What `git bisect run` takes for "cannot be tested", and what `timeout` exits with.
-CANNOT_RUN, TIMED_OUT = 125, 124
+CANNOT_RUN, TIMED_OUT, KILLED = 125, 124, 137
 
 _TEMPLATE = """\
 #!/usr/bin/env bash
@@ -48,7 +48,8 @@ repeats=${{REPEATS:-{repeats}}}
 [[ $repeats =~ ^[1-9][0-9]*$ ]] || cannot_run "REPEATS must be a whole number, from 1."
 for ((; repeats > 0; repeats--)); do
     rm -rf {scratch} && mkdir {scratch} || cannot_run "this folder is not writable."
-    timeout --foreground -k 10 "${{TIME_LIMIT:-{seconds}}}" "${{tool[@]}}" \\
+    # An abort makes a tool that hangs print its stack.
+    timeout --foreground -s ABRT -k 40 "${{TIME_LIMIT:-{seconds}}}" "${{tool[@]}}" \\
         {arguments} 2>&1 </dev/null | tee {log}
     status=${{PIPESTATUS[0]}}
     echo "$status" >{status}

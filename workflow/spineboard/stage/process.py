@@ -15,6 +15,7 @@ from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
 from spineboard.launch.runtime import MARK, Command
 from spineboard.stage.attempt import Attempt, Ending
+from spineboard.stage.stacks import Stacks
 from spineboard.stage.timing import Timing
 from spineboard.stage.tree import Tree
 
@@ -172,9 +173,15 @@ class Process:
                 on_stop()
             doomed = clock.now >= kill_at or now >= stop_at
             if not exited and (doomed or clock.stalled(self._tree.cpu_seconds)):
+                if not doomed:
+                    attempt.write_log(self.where_stuck(attempt.stop.is_set))
                 self.close()
                 attempt.poll()
                 return Ending(over=True, failed=True, stalled=not doomed)
+
+    def where_stuck(self, hurry: Callable[[], bool] = lambda: False) -> bytes:
+        """Return the stacks of a stalled tool, as its log's last lines. Then it must be killed."""
+        return Stacks(self.read, hurry).report(self._tree.tools())
 
     def _sample(self, timing: Timing) -> None:
         before = self._cpu_seconds

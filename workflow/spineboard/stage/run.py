@@ -11,6 +11,7 @@ from pathlib import Path
 from spineboard.config import Tool
 from spineboard.core.errors import BY_BLAME, SpineboardError
 from spineboard.diagnosis import Diagnosis, crash_banner, diagnose, without_colour
+from spineboard.diagnosis.own_frames import own_frames
 from spineboard.launch import runtime
 from spineboard.stage.process import BANNER_SECONDS, Process
 
@@ -34,7 +35,9 @@ class Ran:
     def why(self) -> str:
         """The tool's own words for why it failed."""
         if self.stalled:
-            return f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
+            said = f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
+            stack = own_frames(self.diagnosis.python_stack, self.diagnosis.native_frames)
+            return f"{said}; it was at {stack[0]}" if stack else said
         if self.status is None or self.diagnosis.python_stack or self.diagnosis.signal:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
@@ -89,9 +92,10 @@ def run_tool(
                         break
                     deadline = time.monotonic() + seconds
             status = process.status
-            stream.write(process.drain())
+            stalled = status is None and not crashed
+            stacks = process.where_stuck() if stalled else b""
+            stream.write(process.drain() + stacks)
         stream.flush()
         path = Path(stream.name)
-        stalled = status is None and not crashed
         text = without_colour(path.read_bytes()).decode(errors="replace")
         return Ran(status, stalled, text, diagnose(path, status, stalled=stalled), seconds)

@@ -58,6 +58,15 @@ class Tree:
         Tree._strangers = frozenset(strangers)
         return list(filter(_runs, members))
 
+    def tools(self) -> list[psutil.Process]:
+        """Return the tool's own processes, the oldest first. A container's runtime is not one."""
+        own = []
+        for member in self._members():
+            with contextlib.suppress(psutil.Error, OSError):
+                if self._is_marked(member.pid):
+                    own.append((member.create_time(), member.pid, member))
+        return [member for _, _, member in sorted(own)]
+
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes, and of the children that they have waited for."""
         total = 0.0

@@ -10,9 +10,14 @@ import faulthandler
 import os
 import resource
 import signal
+import sys
 
 _SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 _DEPTH = 64
+_SIGACTION_BYTES = 256  # more than `struct sigaction` takes on any Linux
+# The main process may go on for some batches, or never notice. `diagnosis/rules.py` knows the line.
+_WORKER_CRASHED = b"\n[spineboard] a loader worker crashed\n"
+_last_line = b""
 _libc = ctypes.CDLL(None)
 _libc.signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 _frames = (ctypes.c_void_p * _DEPTH)()
@@ -34,6 +39,7 @@ def _print_native_frames(number: int) -> None:
         del stack[: stack.index(entry) + 1]
     os.write(2, b"\nNative frames:\n")
     _libc.backtrace_symbols_fd((ctypes.c_void_p * len(stack))(*stack), len(stack), 2)
+    os.write(2, _last_line)
     os.kill(os.getpid(), number)
 
 
@@ -41,10 +47,7 @@ def _print_native_frames(number: int) -> None:
 _handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(_print_native_frames)
 
 
-def trace() -> None:
-    """Take over the fatal signals. Call it again after anything that may import ROOT."""
-    # A core file per attempt would fill the quota.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+def _take_signals() -> None:
     faulthandler.disable()
     has_backtrace = hasattr(_libc, "backtrace_symbols_fd")
     if has_backtrace:
@@ -52,4 +55,33 @@ def trace() -> None:
         _libc.backtrace(_frames, 1)
     for number in _SIGNALS:
         _libc.signal(number, ctypes.cast(_handler, ctypes.c_void_p) if has_backtrace else None)
-    faulthandler.enable(2, all_threads=False)
+    # One of OpenMP's threads has no Python stack. The thread that set it to work has.
+    faulthandler.enable(2, all_threads=True)
+
+
+def _trace_loader_workers() -> None:
+    """torch gives each worker handlers of its own, which print no stack. Take the signals back."""
+    handling = sys.modules.get("torch.utils.data._utils.signal_handling")
+    torchs = getattr(handling, "_set_worker_signal_handlers", None)
+    if handling is None or torchs is None or torchs.__module__ == __name__:
+        return
+
+    def set_handlers() -> None:
+        global _last_line
+        _last_line = _WORKER_CRASHED
+        torchs()
+        # A bus error in a worker is nearly always a lack of shared memory, and torch says so.
+        action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+        _libc.sigaction(signal.SIGBUS, None, action)
+        _take_signals()
+        _libc.sigaction(signal.SIGBUS, action, None)
+
+    vars(handling)["_set_worker_signal_handlers"] = set_handlers
+
+
+def trace() -> None:
+    """Take over the fatal signals. Call it again after anything that may import ROOT or torch."""
+    # A core file per attempt would fill the quota.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    _take_signals()
+    _trace_loader_workers()
