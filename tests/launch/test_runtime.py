@@ -75,7 +75,7 @@ def test_the_hosts_python_stays_outside(name, stand_ins, tmp_path, monkeypatch):
     script = 'printf "%s\\n" "$PATH" "$PYTHONPATH" "$PYTHONNOUSERSITE"'
     path, *others = run(tool(name), script, tmp_path, python_path=Path("/shim"))
     assert f"{sys.prefix}/bin" not in path.split(":")
-    assert others == ["/shim", "1"]
+    assert others == [f"/shim:{runtime.BOOT}", "1"]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_every_folder_that_is_needed_is_mounted_once(name, stand_ins, tmp_path):
             found.append([fields["source"], fields["destination"]])
         elif flag in ("--volume", "--bind"):
             found.append(value.split(":"))
-    assert sorted(found) == sorted([str(tmp_path / folder)] * 2 for folder in needed)
+    assert sorted(found) == sorted([str(tmp_path / each)] * 2 for each in [*needed, runtime.BOOT])
     assert runtime.hides_files(settings)
 
 

@@ -16,7 +16,7 @@ _DEVICES = "CUDA_VISIBLE_DEVICES"
 # Every descendant of the tool inherits this variable, even one that leaves the session.
 MARK = "SPINEBOARD_PROCESS"
 # With this folder on its path, any Python prints its stack when it gets one of these signals.
-_BOOT = Path(__file__).parent / "boot"
+BOOT = Path(__file__).parent / "boot"
 LAST_LOOK, LOOK = 59, 60
 
 
@@ -85,7 +85,7 @@ def wrap(
             variables[_DEVICES] = os.environ[_DEVICES]
     paths = [python_path] if python_path else []
     if python_path or ends_with_input:
-        paths.append(_BOOT)
+        paths.append(BOOT)
         defaults["PYTHONFAULTHANDLER"] = "1"
     for name, value in defaults.items():
         lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
