@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from spineboard.config import Tool
 from spineboard.core.records import Record
 from spineboard.stage.clock import BatchTimes, StallClock
 from spineboard.stage.timing import Timing
@@ -34,6 +35,8 @@ class Ending:
     at: int | None = None
     # What was wrong, when the tool itself saw nothing wrong.
     problem: str | None = None
+    # What the storage lacked, if the stage asked before it deleted the attempt's scratch files.
+    shortage: str | None = None
     # The attempt failed with an exception, and its process is alive for the next attempt.
     survived: bool = False
 
@@ -93,12 +96,13 @@ class Attempt:
         log_copy: Path | None = None,
         timing: Timing | None = None,
         gpu: str | None = None,
+        tool: Tool | None = None,
     ) -> None:
         """`in_the_way` says whether the order should end early, for the sake of other slots.
 
         The tool's output is appended to `log_copy` too, as it comes.
         """
-        self.number, self.gpu = number, gpu
+        self.number, self.gpu, self.tool = number, gpu, tool
         self.state = state
         self.folder = state / PARTS
         self.prefix = f"{number}-{secrets.token_hex(3)}"

@@ -187,6 +187,7 @@ class RecoveryLoop:
             log_copy=self._task.log,
             timing=self._timing(),
             gpu=self._stage.gpu,
+            tool=self._stage.settings,
         )
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)
