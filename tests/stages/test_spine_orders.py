@@ -229,7 +229,12 @@ def test_exception_in_a_files_first_batch_is_checked_with_an_event_of_the_file_b
 
 @pytest.mark.parametrize(
     "harm",
-    [Rule("spoil", any_of=[5]), Rule("raise", nth_batch=3), Rule("segfault", nth_batch=3)],
+    [
+        Rule("spoil", any_of=[5]),
+        Rule("raise", nth_batch=3),
+        Rule("segfault", nth_batch=3),
+        Rule("skip", "writer", nth_batch=3),
+    ],
     ids=lambda rule: rule.action,
 )
 def test_process_that_an_exception_has_broken_is_not_reused(driver, harm):

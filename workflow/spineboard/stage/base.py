@@ -160,7 +160,7 @@ class Stage(ABC):
 
     @property
     def warm(self) -> bool:
-        """Whether the next attempt would reuse a process that has run another file."""
+        """Whether the next attempt would reuse a process: another file's, or one that survived."""
         return False
 
     @abstractmethod
@@ -173,11 +173,14 @@ class Stage(ABC):
 
     @abstractmethod
     def open(self, task: Task, attempt: Attempt) -> Ending:
-        """Get ready for the file."""
+        """Get ready for the file.
+
+        If a process that survived an exception proves broken, the attempt is over but not failed.
+        """
 
     @abstractmethod
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
-        """Run the plan's batches."""
+        """Run the plan's batches. Only if `plan.survive` may the process outlive a failure."""
 
     def close(self, attempt: Attempt) -> Ending:
         """Close the open part. The process may stay, for another file."""

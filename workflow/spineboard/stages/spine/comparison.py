@@ -16,6 +16,7 @@ import numpy as np
 from spineboard.formats import spine_hdf5
 from spineboard.formats.spine_hdf5 import Field
 from spineboard.formats.spine_hdf5.tables import Rows
+from spineboard.stage.base import BadPart
 from spineboard.stages.spine.shim.protocol import TABLES_SUFFIX
 
 # Each field of each event, by the event's place in the run and the field's name.
@@ -30,14 +31,17 @@ _ABSENT = Field("absent", np.empty(0))
 
 
 def read(path: Path) -> Sample:
-    """Read a sample. A column of an `ana` file is a field too."""
-    events = spine_hdf5.read_fields(path)
-    tables = json.loads(Path(f"{path}{TABLES_SUFFIX}").read_text(encoding="utf-8"))
-    return {
-        (place, name): field
-        for place, (stored, own) in enumerate(zip(events, tables, strict=True))
-        for name, field in (*stored.items(), *_columns(own))
-    }
+    """Read a sample, or raise `BadPart`. A column of an `ana` file is a field too."""
+    try:
+        events = spine_hdf5.read_fields(path)
+        tables = json.loads(Path(f"{path}{TABLES_SUFFIX}").read_text(encoding="utf-8"))
+        return {
+            (place, name): field
+            for place, (stored, own) in enumerate(zip(events, tables, strict=True))
+            for name, field in (*stored.items(), *_columns(own))
+        }
+    except (spine_hdf5.Damaged, ValueError, csv.Error) as error:
+        raise BadPart(f"the results of known good events do not read back: {error}") from None
 
 
 def remove(paths: Iterable[Path]) -> None:

@@ -216,6 +216,8 @@ class SpineStage(Stage):
             if ending.over or attempt.steps[-1]["t"] == "refused":
                 return False
             changed = comparison.changed_fields(comparison.read(before), comparison.read(after))
+        except BadPart:
+            return False
         finally:
             comparison.remove([before, after])
         if changed:
@@ -276,6 +278,9 @@ class SpineStage(Stage):
                     return ending
                 seconds = max(seconds, round(time.monotonic() - began, 3))
                 samples.append(comparison.read(path))
+            except BadPart as error:
+                self.retire()
+                return Ending(over=True, failed=True, status=1, problem=str(error))
             finally:
                 comparison.remove([path])
             if not workers:
@@ -309,7 +314,8 @@ class SpineStage(Stage):
         on_stop = stop_file.touch if do in ("run", "close") else None
         ending = keeper.follow(attempt, _read_marker, on_stop)
         attempt.poll()
-        self._warm, self._survived = not ending.over or ending.survived, ending.survived
+        self._warm = not ending.over or ending.survived
+        self._survived |= ending.survived
         if self._warm:
             return ending
         self._first_memory = None
