@@ -87,6 +87,11 @@ def watched(*innermost):
     return "".join(WATCHDOG + frame(place, "") + loop for place in innermost)
 
 
+def broke(*functions):
+    frames = (f"#{n} 0x1 in {name} () from /l/a.so\n" for n, name in enumerate(functions, 2))
+    return f" *** Break *** segmentation violation\n#1 <signal handler called>\n{''.join(frames)}"
+
+
 # Each bug, with words of its headline, and the logs that it may leave. All end with status 1.
 BUGS = {
     "an empty tensor in the embedder": ("embedder.py", [
@@ -145,6 +150,9 @@ BUGS = {
         "a.cu:1: block: [1], thread: [2] Assertion `index < size` failed.\n"]),
     "another device assertion": ("t >= 0", [
         "a.cu:1: block: [1], thread: [2] Assertion `t >= 0` failed.\n"]),
+    "ROOT, from one function": ("TTree::Fill, from caf::Write", [
+        broke("TTree::Fill", *more, "caf::Write", "main") for more in ([], ["TTree::Flush"])]),
+    "ROOT, from another": ("from caf::Close", [broke("TTree::Fill", "caf::Close", "main")]),
     "a loop": ("in converge", [
         watched("spine/fit.py step", "spine/fit.py check"), watched("numpy/a.py sum")]),
 }  # fmt: skip

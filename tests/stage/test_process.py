@@ -15,7 +15,7 @@ from spineboard import config
 from spineboard.launch import runtime
 from spineboard.stage import attempt as attempts
 from spineboard.stage.attempt import Attempt
-from spineboard.stage.process import Process
+from spineboard.stage.process import BANNER_SECONDS, Process
 from spineboard.stage.tree import Tree
 
 # A stand-in for podman, which starts one daemon for all of a user's containers.
@@ -112,6 +112,15 @@ def test_a_tool_that_prints_for_ever_is_ended(follow, monkeypatch):
 def test_a_banner_is_seen_among_much_output(follow):
     ending = follow("bash", "-c", "seq 50000; echo ' *** Break *** segmentation violation'; cat")
     assert ending.failed and not ending.stalled
+
+
+def test_a_debuggers_trace_is_waited_for(follow, tmp_path):
+    gdb = tmp_path / "gdb"
+    gdb.write_text(f"#!/bin/bash\nsleep {BANNER_SECONDS + 1}; echo the trace; true\n")
+    gdb.chmod(0o755)
+    script = f"echo ' *** Break *** segmentation violation'; {gdb}; cat"
+    assert follow("bash", "-c", script).failed
+    assert b"the trace" in (tmp_path / "attempt-1.log").read_bytes()
 
 
 @pytest.mark.parametrize(

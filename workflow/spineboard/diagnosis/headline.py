@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spineboard.diagnosis.fault import Fault
-from spineboard.diagnosis.native_stack import native_site
+from spineboard.diagnosis.native_stack import native_site, own_caller
 from spineboard.diagnosis.python_stack import Frame, call_path, crash_site
 
 _MOST_CHARACTERS = 300
@@ -24,7 +24,9 @@ def _place(failure: Fault) -> str:
     if failure.kind == "hang" and (path := call_path(failure.python)):
         return f" in {path[0].function} ({path[0].module}:{path[0].line})"
     if native and (native.function or not python):
-        return f" in {native.function or native.library}{_from_own_code(failure.python)}"
+        caller = own_caller(failure.native)
+        origin = f", from {caller}" if caller else _from_own_code(failure.python)
+        return f" in {native.function or native.library}{origin}"
     if not python:
         return ""
     place = f" in {python[0].function} ({python[0].module}:{python[0].line})"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from spineboard.diagnosis.logfile import Line
@@ -34,6 +35,11 @@ _MACHINERY = re.compile(
 _MACHINERY_LIBRARY = re.compile(r"lib(?:c|pthread|stdc\+\+|gcc_s)[.-]|linux-vdso")
 # Beyond these lies the interpreter, which is the same for every crash.
 INTERPRETER = re.compile(r"_?Py[A-Z_]|ffi_|libffi|_ctypes|(?:lib)?python[\d.]*(?:$|\.so)")
+# Code that many tools call: the C++ library, ROOT, HDF5, Geant4, torch and the like.
+_LIBRARY = re.compile(
+    r"(?:std|__gnu_cxx|boost|Eigen|tbb|ROOT|cling|CPyCppyy|CLHEP|H5|at|c10|torch|thrust|pybind11"
+    r"|minkowski|larcv|pandora|art|cet|XrdCl)::|T[A-Z]\w*::|G4\w+::|H5[A-Z]|WrapperCall"
+)
 _EXITING = re.compile(r"Py_Finalize|EndOfProcessCleanups|__run_exit_handlers|__cxa_finalize|exit$")
 
 
@@ -99,6 +105,18 @@ def site_name(frames: Sequence[NativeFrame]) -> str:
     """The function that crashed, or else its library, spelled alike by every form of trace."""
     site = native_site(frames)
     return without_templates(site.function) or site.library.partition(".")[0] if site else ""
+
+
+def own_caller(frames: Sequence[NativeFrame]) -> str:
+    """The tool's own function, if the crash is in a library that it called."""
+    site = native_site(frames)
+    if site is None or not _LIBRARY.match(site.function):
+        return ""
+    outer = takewhile(
+        lambda frame: not any(map(INTERPRETER.match, frame)), frames[frames.index(site) + 1 :]
+    )
+    named = (frame.function for frame in outer if frame.function and native_site([frame]))
+    return without_templates(next((name for name in named if not _LIBRARY.match(name)), ""))
 
 
 def exiting(frames: Sequence[NativeFrame]) -> bool:

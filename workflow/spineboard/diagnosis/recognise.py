@@ -13,7 +13,7 @@ from spineboard.core.fingerprint import token
 from spineboard.diagnosis.fault import Fault, constant_part, is_heap_damage
 from spineboard.diagnosis.headline import headline
 from spineboard.diagnosis.last_words import BARE_STATUS
-from spineboard.diagnosis.native_stack import NativeFrame, native_site, site_name
+from spineboard.diagnosis.native_stack import NativeFrame, native_site, own_caller, site_name
 from spineboard.diagnosis.python_stack import Frame, call_path, crash_site
 from spineboard.diagnosis.signals import named_signal
 from spineboard.diagnosis.signature import family, sign
@@ -89,8 +89,11 @@ def _same_python(stored: Stored, found: Stored) -> bool:
 
 
 def _same_native(stored: Stored, found: Stored) -> bool:
+    old, new = _native(stored), _native(found)
+    if len({own_caller(old), own_caller(new)} - {""}) > 1:
+        return False
     heads = {without_templates(f["headline"].partition(", from ")[0]) for f in (stored, found)}
-    return len(heads) == 1 or site_name(_native(stored)) == site_name(_native(found))
+    return len(heads) == 1 or site_name(old) == site_name(new)
 
 
 def _family(failure: Stored) -> str:

@@ -2,7 +2,7 @@
 
 from spineboard.core.fingerprint import token
 from spineboard.diagnosis.fault import Fault, constant_part
-from spineboard.diagnosis.native_stack import site_name
+from spineboard.diagnosis.native_stack import own_caller, site_name
 from spineboard.diagnosis.python_stack import call_path, crash_site
 
 
@@ -23,7 +23,10 @@ def _place(failure: Fault) -> list[str]:
     # Two exceptions in one function are told apart by the text of their lines, which, unlike
     # their numbers, stays the same when the file is edited elsewhere.
     code = constant_part(path[0].source, is_code=True) if path else ""
-    return [site_name(failure.native), code, *(frame.name for frame in frames)]
+    native = [site_name(failure.native), "" if path else own_caller(failure.native)]
+    if failure.kind == "hang" and native[1]:
+        del native[0]
+    return [*filter(None, native), code, *(frame.name for frame in frames)]
 
 
 def sign(failure: Fault) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from spineboard.diagnosis.recognise import former_signature
 from spineboard.store import stored, summary
 
 PREFIX = "reduction-"
@@ -59,7 +60,9 @@ def _next_of(row: Mapping[str, Any]) -> Path:
 def load(row: Mapping[str, Any], path: Path | None = None) -> Reduction | None:
     """Return the reduction of a row with a `state`, `id`, `signature` and `time`, if it has one."""
     found = stored.load_cache(path or path_of(row), Reduction)
-    if not found or (found["id"], found["signature"]) != (row["id"], row["signature"]):
+    if not found or found["id"] != row["id"]:
+        return None
+    if found["signature"] not in (row["signature"], former_signature(row)):
         return None
     if found["time"] == row["time"]:
         return found

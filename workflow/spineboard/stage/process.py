@@ -21,6 +21,8 @@ from spineboard.stage.tree import Tree
 
 # A crashed process may hang. It gets this long to finish its trace and exit.
 BANNER_SECONDS = 3.0
+# ROOT's debugger takes up to 25 s. Without its trace, all of a tool's segfaults would sign alike.
+TRACE_SECONDS = 40.0
 # When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
 STOP_SECONDS = 10.0
 # A loader's worker may die this many batches before the main process waits for it in vain. Until
@@ -121,14 +123,17 @@ class Process:
         on_line: Callable[[bytes], Ending | None],
         on_stop: Callable[[], None] | None = None,
         banner_seconds: float = BANNER_SECONDS,
+        wants_trace: Callable[[], bool] = lambda: True,
     ) -> Ending:
         """Log the output until `on_line` returns an ending, or the process dies or must be killed.
 
         `on_stop` asks the tool to end its order after the batch. Without it a stop request kills
         the tool at once, and a neighbour that needs the memory waits for the whole order.
+        `wants_trace` says whether a crash's trace is worth waiting for a debugger.
         """
         clock = attempt.clock
         kill_at = stop_at = math.inf
+        trace_until = 0.0
         ending, asked, doubted = None, False, 0
         last_reads, polled_at = 0, time.monotonic()
         while True:
@@ -157,6 +162,7 @@ class Process:
                     ending = on_line(line) or ending
                 if kill_at == math.inf and crash_banner(text):
                     kill_at, doubted = clock.now + banner_seconds, _READ_AHEAD
+                    trace_until = clock.now + TRACE_SECONDS
             if attempt.floods:
                 # A tool that never stops printing never lets us wait.
                 clock.now += min(time.monotonic() - now, _QUIET_SECONDS)
@@ -171,6 +177,9 @@ class Process:
             if on_stop and not asked and (stop_at < math.inf or attempt.in_the_way()):
                 asked = True
                 on_stop()
+            is_due = kill_at <= clock.now < trace_until
+            if is_due and wants_trace() and self._tree.is_being_traced():
+                kill_at = clock.now + _QUIET_SECONDS
             doomed = clock.now >= kill_at or now >= stop_at
             if not exited and (doomed or clock.stalled(self._tree.cpu_seconds)):
                 if not doomed:

@@ -13,6 +13,7 @@ from spineboard.launch.runtime import MARK
 
 # A process that is stuck in the kernel does not die, and is not waited for any longer.
 _DEATH_SECONDS = 10.0
+_DEBUGGERS = ("gdb", "addr2line", "eu-addr2line")
 
 
 class Tree:
@@ -66,6 +67,14 @@ class Tree:
                 if self._is_marked(member.pid):
                     own.append((member.create_time(), member.pid, member))
         return [member for _, _, member in sorted(own)]
+
+    def is_being_traced(self) -> bool:
+        """Say whether a debugger runs, as it does while ROOT makes the trace of a crash."""
+        for member in self._members():
+            with contextlib.suppress(psutil.Error):
+                if member.name().startswith(_DEBUGGERS):
+                    return True
+        return False
 
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes, and of the children that they have waited for."""

@@ -18,11 +18,19 @@ class RowMarkers:
     written: set[int] = field(default_factory=set)
     dropped: set[int] = field(default_factory=set)
     ended: bool = False
+    # It has printed a traceback since it began its last row.
+    raised: bool = False
+
+    @property
+    def at_work(self) -> bool:
+        """Whether a crash would be news. Some builds crash whenever they exit."""
+        return not (self.ended or self.raised)
 
     def read(self, line: bytes) -> bool:
         """Take in a line, and say whether it began a row."""
         if match := ROW.search(line):
             self.started, self.in_flight = True, int(match[1])
+            self.raised = False
             return True
         if match := _SKIPPED.search(line):
             self.dropped.add(int(match[1] or match[2]))
@@ -32,4 +40,6 @@ class RowMarkers:
             self.in_flight = None
         elif END.encode() in line:
             self.ended = True
+        elif line.startswith(b"Traceback (most recent call last)"):
+            self.raised = True
         return False

@@ -22,7 +22,7 @@ from spineboard.policy import Batch, Plan, Role
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
-from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, Process
+from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS, Process
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import blamed
 from spineboard.stages.flow2supera import command_line, contents, hadd, probe
@@ -30,9 +30,6 @@ from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
 from spineboard.stages.flow2supera.plain_path import plain_path
 from spineboard.stages.flow2supera.version import versions
-
-# ROOT takes up to 25 s to print its trace, which is worth having for a row on trial.
-TRACE_SECONDS = 40.0
 
 
 @dataclass(frozen=True)
@@ -165,7 +162,9 @@ class Flow2superaStage(Stage):
             try:
                 on_trial = batch is not None and batch.role == Role.TRIAL
                 wait = TRACE_SECONDS if on_trial else BANNER_SECONDS
-                ending = process.follow(attempt, on_line, banner_seconds=wait)
+                ending = process.follow(
+                    attempt, on_line, banner_seconds=wait, wants_trace=lambda: progress.at_work
+                )
                 return _Launch(ending, progress, offset)
             finally:
                 process.close()
