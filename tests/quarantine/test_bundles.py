@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+import sys
 
 import pytest
 import yaml
@@ -98,6 +99,22 @@ def test_a_hang_is_a_failure(quick, tmp_path):
     bundle_of(quick, tmp_path)
     hung = run_script(tmp_path, dict(os.environ), SPINE="sh -c 'exec sleep 600'", TIME_LIMIT="0.2")
     assert (hung.returncode, "status 124" in hung.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("function", "reproduced"), [("wait", True), ("other", False)])
+def test_a_hang_is_reproduced_only_in_its_own_place(quick, tmp_path, function, reproduced):
+    stack = [f"/e/tool.py:1 in {function}"]
+    hang = {"kind": "hang", "signal": None, "python_stack": stack, "native_frames": []}
+    quick.edit(lambda found: found["quarantined"][0].update(hang))
+    # An alarm tells `timeout` that the time is up.
+    (quick.folder / "tool.py").write_text(
+        "import os, signal, time\n"
+        "def wait(): os.kill(os.getppid(), signal.SIGALRM); time.sleep(600)\n"
+        "wait()\n"
+    )
+    use_command(quick, f"exec {shlex.join([sys.executable, str(quick.folder / 'tool.py')])}")
+    check = bundle_of(quick, tmp_path, run=True)
+    assert check.reproduced == reproduced, check
 
 
 @pytest.mark.parametrize(("function", "reproduced"), [("me::stride", True), ("me::other", False)])

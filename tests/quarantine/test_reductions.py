@@ -44,6 +44,27 @@ def reported(toy, kind="events"):
     return getattr(evidence, kind)[-1]["reduced"], guilty
 
 
+def crash_in(row, signature, caller, line=7):
+    layers = ["/e/MinkowskiEngine/conv.py:3 in forward", "/e/spine/layers.py:5 in forward"]
+    stack = [*layers, f"/e/spine/{caller}:{line} in forward"]
+    return row | {"signature": signature, "python_stack": stack}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [("s2", "uresnet.py"), ("s1", "embedder.py", 9)],
+    ids=["another caller", "another line"],
+)
+@pytest.mark.parametrize("stored", ["s1", "s0"], ids=["signed today", "signed by 1.1.0"])
+def test_a_search_ends_on_the_crash_that_it_started_from(row, stored, other):
+    def run(hits):
+        return crash_in(row, *(("s1", "embedder.py") if GUILTY in hits else other))
+
+    start, trials = crash_in(row, stored, "embedder.py"), SimpleNamespace(run=run)
+    found = reduce._search(start, [np.arange(HITS)], trials, None, 1, math.inf, False)
+    assert (found["hits"], found["signature"]) == ([GUILTY], stored)
+
+
 def test_a_finished_search_is_not_replayed_once_its_hits_pass(row):
     search(row)
     with pytest.raises(FileError, match="in 0 of 10 trials"):

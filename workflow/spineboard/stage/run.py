@@ -35,9 +35,9 @@ class Ran:
     def why(self) -> str:
         """The tool's own words for why it failed."""
         if self.stalled:
-            said = f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
+            limit = f"no progress for {self.seconds_allowed:g} s; see `recovery.startup_seconds`"
             stack = own_frames(self.diagnosis.python_stack, self.diagnosis.native_frames)
-            return f"{said}; it was at {stack[0]}" if stack else said
+            return f"{limit}; it was at {stack[0]}" if stack else limit
         if self.status is None or self.diagnosis.python_stack or self.diagnosis.signal:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
