@@ -16,7 +16,7 @@ from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
-from spineboard.diagnosis.recognise import as_hang, same_failure
+from spineboard.diagnosis.recognise import as_hang, former_signature, same_failure
 from spineboard.formats import events
 from spineboard.quarantine import bug_report, script
 from spineboard.quarantine.listing import Row, file_of
@@ -253,7 +253,14 @@ def _compare(row: Row, found: Diagnosis) -> Check:
     if found.signature == row["signature"]:
         return Check(True, "The crash reproduced, with the same signature.", found.signature)
     other = f"{found.signature}, {found.kind}: {found.headline}"
-    if same_failure(row, asdict(found)):
+    is_same = same_failure(row, asdict(found))
+    if is_same and former_signature(asdict(found)) == row["signature"]:
+        verdict = (
+            "The crash reproduced, with the same signature by the rules of the release that "
+            f"stored it. Today it is signed {found.signature}."
+        )
+        return Check(True, verdict, found.signature)
+    if is_same:
         verdict = f"The crash reproduced in the same place, with another signature ({other})."
         return Check(True, verdict, found.signature)
     verdict = (

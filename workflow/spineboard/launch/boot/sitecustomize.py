@@ -59,8 +59,9 @@ def _run_hidden_sitecustomize():  # type: () -> None
     later = [folder for folder in folders[folders.index(_HERE) :] if folder != _HERE]
     if sys.version_info[0] < 3:  # noqa: UP036
         for folder in later:
-            if os.path.isfile(os.path.join(folder, "sitecustomize.py")):
-                __import__("runpy").run_path(os.path.join(folder, "sitecustomize.py"))
+            path = os.path.join(folder, "sitecustomize.py")
+            if os.path.isfile(path):
+                __import__("imp").load_source("hidden_sitecustomize", path)
                 break
         return
     from importlib import machinery, util
