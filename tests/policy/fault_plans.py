@@ -6,6 +6,9 @@ from policy import simulation as sim
 from policy.simulation import Faults
 from spineboard.core.vocabulary import Unit
 
+# The seeds from here on give files with a common bug.
+COMMON_BUGS = 1_000_000
+
 CRASHES = [sim.SEGFAULT, sim.SEGFAULT, sim.EXCEPTION, sim.HANG, sim.GPU_OOM, sim.HOST_OOM]
 WORKER_CRASHES = [sim.WORKER_SEGFAULT, sim.WORKER_DIED, sim.HANG, sim.SEGFAULT]
 
@@ -145,6 +148,75 @@ INFER = [*BOTH, unloadable, sparse, sparse, mostly_sparse, broken_workers, warm,
 CONVERT = [*BOTH, delayed, drops, drops]
 
 
+def common_bug(draw, faults):
+    """One or two bugs, each with a stack of its own, in 1% to 20% of the events."""
+    kinds = ["native_crash", "native_crash", "python_exception", "python_exception", "hang"]
+    bugs = [sim.bug(name, draw.choice(kinds)) for name in "ab"[: draw.choice([1, 1, 2])]]
+    share = draw.choice([0.01, 0.02, 0.05, 0.1, 0.2])
+    events = draw.sample(range(faults.events), max(1, round(share * faults.events)))
+    faults.guilty = {event: draw.choice(bugs) for event in events}
+    faults.known_bugs = frozenset(bug["signature"] for bug in bugs if draw.random() < 0.5)
+
+
+def too_common(draw, faults):
+    share, crash = draw.choice([0.25, 0.4, 0.7]), draw.choice(list(faults.guilty.values()))
+    events = draw.sample(range(faults.events), round(share * faults.events))
+    faults.guilty = faults.guilty | dict.fromkeys(events, crash)
+
+
+def goes_bad(draw, faults):
+    """A GPU with a clean record begins to crash in mid-file.
+
+    It may even copy a bug's signature, unless its record is long and it still passes some
+    batches. The manual gives that case among those that no experiment can tell apart.
+    """
+    faults.flaky_from = 1 + draw.randrange(faults.events // faults.batch_size + 40)
+    copies = draw.choice(list(faults.guilty.values()))
+    if draw.random() < 0.3:
+        faults.node_dies, faults.node_log = faults.flaky_from, draw.choice([copies, sim.SEGFAULT])
+        return
+    faults.flaky[0, 0] = draw.choice([0.02, 0.05, 0.1, 0.3])
+    faults.flaky_logs = draw.choice([[sim.SEGFAULT], [sim.bug("driver")], CRASHES, [copies]])
+    if faults.flaky_logs == [copies]:
+        faults.earlier_batches = min(faults.earlier_batches, 100)
+
+
+def flaky_known_bug(draw, faults):
+    """A known bug also strikes at random, on every GPU."""
+    crash, rate = draw.choice(list(faults.guilty.values())), 0.3 * 0.003 ** draw.random()
+    faults.flaky = {(n, g): rate for n in range(faults.nodes) for g in range(faults.gpus)}
+    faults.flaky_logs, faults.flaky_from = [crash], 0
+    faults.known_bugs |= {crash["signature"]}
+
+
+def workers_matter(draw, faults):
+    faults.workers_matter, faults.workers = True, 2
+
+
+def exceptions_break(draw, faults):
+    faults.exceptions_break = True
+
+
+# One of the first kind at most, since they set the same fields.
+AT_RANDOM = [None, goes_bad, flaky_known_bug]
+BESIDE_A_BUG = [too_common, one_off, kills, lost_parts, crowded, small_node]
+BESIDE_A_BUG_AT_INFER = [*BESIDE_A_BUG, sparse, sparse, workers_matter, workers_matter, spell]
+BESIDE_A_BUG_AT_INFER += [exceptions_break, warm, broken_workers, unloadable, pairs, batch_size]
+
+
+def draw_common_bug(draw, unit):
+    size = draw.choice([1, 4, 16, 16, 16, 64])
+    workers = 0 if unit is Unit.RANGE else draw.choice([0, 2])
+    faults = Faults(draw.randint(20, 120), size, workers, unit, has_yields=draw.random() < 0.7)
+    draw_campaign(draw, faults)
+    faults.earlier_batches = draw.choice([0, 100, 800, 3000])
+    faults.pack, faults.witnessed = draw.choice([0, 0, 100, 2000]), draw.random() < 0.5
+    faults.launch_seconds = draw.choice([1, 15])
+    others = BESIDE_A_BUG if faults.in_ranges else BESIDE_A_BUG_AT_INFER
+    chosen = [common_bug, *draw.sample(others, draw.choice([0, 1, 1, 2])), draw.choice(AT_RANDOM)]
+    return faults, list(filter(None, chosen))
+
+
 def draw_campaign(draw, faults):
     faults.nodes, faults.gpus = draw.choice([1, 1, 1, 2, 3]), draw.choice([1, 1, 1, 2, 4])
     if faults.in_ranges:
@@ -165,10 +237,7 @@ def draw_lenders(draw, faults):
     faults.lenders = tuple(lenders)
 
 
-def draw_faults(seed):
-    """Return a fault plan, and the names of its faults."""
-    draw = random.Random(seed)
-    unit = Unit.BATCH if seed % 3 else Unit.RANGE
+def draw_any_faults(draw, unit):
     size = draw.choice([1, 2, 4, 8, 16, 16, 16, 32, 64])
     events = draw.choice([1, 2, 3, 13, 13, size, size, *(draw.randint(4, 100) for _ in range(5))])
     if draw.random() < 0.02:
@@ -176,7 +245,15 @@ def draw_faults(seed):
     workers = 0 if unit is Unit.RANGE else draw.choice([0, 2, 2, 4])
     faults = Faults(events, size, workers, unit, has_yields=draw.random() < 0.7)
     draw_campaign(draw, faults)
-    chosen = draw.sample(CONVERT if faults.in_ranges else INFER, draw.choice([1, 2, 2, 3]))
+    return faults, draw.sample(CONVERT if faults.in_ranges else INFER, draw.choice([1, 2, 2, 3]))
+
+
+def draw_faults(seed):
+    """Return a fault plan, and the names of its faults."""
+    draw = random.Random(seed)
+    unit = Unit.BATCH if seed % 3 else Unit.RANGE
+    faults, chosen = (draw_common_bug if seed >= COMMON_BUGS else draw_any_faults)(draw, unit)
+    events = faults.events
     for fault in chosen:
         fault(draw, faults)
     draw_lenders(draw, faults)

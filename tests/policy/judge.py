@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 
-from policy.fault_plans import cannot_pass, draw_faults
+from policy.fault_plans import COMMON_BUGS, cannot_pass, draw_faults
 from policy.simulation import NODE_FAULT, Simulation
 from spineboard.config import Recovery
 from spineboard.policy import Finish, Need, Stop
+from spineboard.policy.losses import loss_limit
 
 # Generous, so that most plans run to their end.
 LIMITS = Recovery(max_lost_events=10)
@@ -14,6 +15,7 @@ MOST_RUNS = 30
 # These crash good work now and then, so that a verdict takes many more trials.
 NOISY = {"flaky", "spell", "age", "one_off", "another_one_off", "pairs", "batch_size", "delayed"}
 NOISY |= {"bad_node", "broken_workers", "small_node", "misread", "unloadable", "mostly_sparse"}
+AT_RANDOM = {"flaky", "age", "goes_bad", "flaky_known_bug"}
 
 
 def launches_allowed(faults, names, runs):
@@ -28,9 +30,7 @@ def launches_allowed(faults, names, runs):
     forced += sum(row != reach for row, reach in faults.drops.items())
     forced += (faults.events + 20) * max(faults.flaky.values(), default=0)
     bisected = "delayed" in names or "age" in names
-    verdict = (
-        150 if {"flaky", "age"}.intersection(names) else 40 if NOISY.intersection(names) else 16
-    )
+    verdict = 150 if AT_RANDOM.intersection(names) else 40 if NOISY.intersection(names) else 16
     # Failures of unlike signatures count half.
     verdict *= 2 if "misread" in names else 1
     places = min(3, faults.nodes * faults.gpus)
@@ -47,7 +47,7 @@ def excuse(simulation, stop, bad):
         assert not simulation.convictions_on_a_bad_node
         return "node given up"
     if stop.blame == "loss_limit":
-        assert len(bad) > LIMITS.max_lost_events
+        assert len(bad) > loss_limit(simulation.history, simulation.limits)
         return "over the loss limit"
     if stop.need in (Need.GPU, Need.NODE):
         assert simulation.history.referred.keys() <= bad | faults.large, "an innocent was referred"
@@ -76,10 +76,26 @@ def unconfirmed_and_large(simulation):
     return {event for event in large if len(opinions.get(event, ())) == 1}
 
 
+def is_confirmed(simulation, event):
+    """Two places agree on the event, or else it has a stack and its bug has been convicted."""
+    crash = simulation.faults.guilty.get(event, {})
+    known = "python_stack" in crash and crash["signature"] in simulation.known_bugs
+    return len(simulation.opinions[event]) > 1 or known
+
+
+def check_physics(simulation, finish):
+    """If workers matter, the file has one kind of result, and says so unless it is the usual."""
+    if simulation.faults.workers_matter:
+        kinds = {simulation.results[event] for event in simulation.history.ledger.written}
+        as_configured = kinds <= {(True, False)}
+        assert as_configured or (kinds == {(False, True)} and not finish.loading["workers"])
+
+
 def check(seed):
     """Run the command until the file is settled. Count what happened on the way."""
     faults, names = draw_faults(seed)
-    simulation, bad = Simulation(faults, seed, LIMITS), cannot_pass(faults)
+    limits = Recovery() if seed >= COMMON_BUGS else LIMITS
+    simulation, bad = Simulation(faults, seed, limits), cannot_pass(faults)
     ledger, everything = simulation.history.ledger, set(range(faults.events))
     good = everything - bad - faults.drops.keys()
     seen = set()
@@ -95,6 +111,7 @@ def check(seed):
             assert ledger.written.keys() == good
             assert ledger.dropped <= faults.drops.keys()
             assert sorted([*ledger.dropped, *ledger.quarantined]) == sorted(everything - good)
+            check_physics(simulation, decision)
             seen.add("finished")
             break
         if isinstance(decision, Stop):
@@ -109,8 +126,8 @@ def check(seed):
     else:
         assert seen >= {"held with nothing to borrow"}, "the file was never finished"
     if faults.nodes * faults.gpus > 1 and not (simulation.retired or simulation.useless):
-        assert all(len(opinions) > 1 for opinions in simulation.opinions.values()), "unconfirmed"
-    if not (faults.lost_parts or faults.drops):
+        assert all(is_confirmed(simulation, event) for event in simulation.opinions), "unconfirmed"
+    if not (faults.lost_parts or faults.drops or faults.workers_matter):
         assert len(simulation.computed) == len(set(simulation.computed)), "work was done twice"
     assert simulation.launches <= launches_allowed(faults, names, simulation.runs), "many launches"
     return Counter(seen) + Counter(

@@ -1,7 +1,7 @@
 """A simulated tool and site with faults, and a supervisor that writes the real one's records."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from spineboard.config import Recovery
@@ -12,18 +12,27 @@ from spineboard.policy import (
     History,
     Need,
     Plan,
+    Postpone,
     Quarantine,
+    Redo,
     Refer,
+    Role,
     Stop,
     Tally,
     decide,
 )
-from spineboard.policy.decide import loss_limit, wants_loan
+from spineboard.policy.decide import wants_loan
+from spineboard.policy.verdicts import is_known
 
 
 def log(kind, blame):
     """Crashes of one kind share a signature, so that chance cannot be told from guilt by it."""
     return {"kind": kind, "blame": blame, "signature": kind}
+
+
+def bug(name, kind="native_crash"):
+    """A crash with a stack, whose signature is its own."""
+    return {"kind": kind, "blame": "event", "signature": name, "python_stack": [name]}
 
 
 LIMITS = Recovery()
@@ -101,6 +110,18 @@ class Faults:
     # batch is sparse. None stands for a file that no longer reads.
     lenders: tuple = ()
     lenders_from: int = 1
+    # The signatures that earlier files have convicted.
+    known_bugs: frozenset = frozenset()
+    # Batches of other files that the pack has yet to run.
+    pack: int = 0
+    # Whether results depend on loader workers, and whether an earlier file has found that out.
+    workers_matter: bool = False
+    witnessed: bool = False
+    # Whether an exception leaves its process unable to repeat a result.
+    exceptions_break: bool = False
+    # What a launch costs, and a control.
+    launch_seconds: float = 15
+    control_seconds: float = 0.1
 
     @property
     def in_ranges(self):
@@ -117,7 +138,14 @@ class Simulation:
     def __init__(self, faults, seed=0, limits=LIMITS):
         self.faults, self.limits, self.random = faults, limits, random.Random(seed)
         self.history = History(faults.unit)
-        self.launches = self.runs = self.batches = 0
+        self.launches = self.attempts = self.runs = self.batches = 0
+        self.roles = Counter()
+        self.known_bugs, self.pack = faults.known_bugs, faults.pack
+        self.differences = self._differences() if faults.witnessed else None
+        # The kind of result that each written event has.
+        self.results = {}
+        self._survived = self._has_loaded = self._held_for_losses = False
+        self._process_age, self._failure_seconds = 0, faults.launch_seconds
         self.launches_on_a_bad_node = self.convictions_on_a_bad_node = 0
         # Batches with their workers, and the ends of attempts.
         self.trace = []
@@ -128,7 +156,7 @@ class Simulation:
         self._warm = faults.warm_until is not None
         self._to_lose = faults.lost_parts
         self._open = self._used = self._crowded = False
-        self._age, self._last_kind = 0, None
+        self._last_kind = None
         self._lent, self._lent_sparse, self._unreadable = 0, set(), set()
         self.useless = set()
         self._records = defaultdict(Tally)
@@ -143,6 +171,9 @@ class Simulation:
 
     def record(self, kind, /, **fields):
         self.history.apply({"t": kind, **fields})
+
+    def _differences(self):
+        return ("particles.position",) if self.faults.workers_matter else ()
 
     def _other_gpus(self):
         node, gpu = self.place
@@ -159,7 +190,20 @@ class Simulation:
             other_gpu=bool(others),
             other_node=bool(set(range(self.faults.nodes)) - self.useless - {self.place[0]}),
             escort_may_come=self.runs < self.faults.lenders_from,
+            more_work=self.pack > 0,
+            known_bugs=self.known_bugs,
+            differences=self.differences,
+            failure_seconds=self._failure_seconds,
         )
+
+    def _run_other_files(self, passes):
+        """Their crashes are soon known to be chance, since their events then pass."""
+        batches = min(self.pack, passes)
+        self.pack -= batches
+        crashes = sum(self.node_is_bad or bool(self._by_chance()) for _ in range(batches))
+        self._records[self.place] = self._records[self.place].plus(batches - crashes, crashes)
+        self.record("other_files", passes=batches - crashes, crashes=crashes)
+        self._warm = self._warm or self._survived or self._process_age > 0
 
     def move(self, stop):
         """Go where the job, or its next submission, would take the file."""
@@ -180,10 +224,11 @@ class Simulation:
         history, (node, gpu) = self.history, self.place
         self.runs += 1
         self.record("run", node=f"node{node}", gpu=str(gpu))
-        if len(history.ledger.quarantined) > loss_limit(history, self.limits):
+        if self._held_for_losses:
             self.record("release", positions=sorted(history.ledger.quarantined))
-        around = self._around()
+        self._survived = False
         for _ in range(20000):
+            around = self._around()
             if not around.escort_may_come and wants_loan(history):
                 self._borrow()
             decision = decide(history, self.limits, around)
@@ -196,12 +241,21 @@ class Simulation:
             elif isinstance(decision, Quarantine):
                 self.convictions_on_a_bad_node += self.launches_on_a_bad_node and self.runs == 1
                 self.opinions[decision.position] = decision.opinions
-                self.record("quarantine", position=decision.position, kind=self._last_kind)
+                self.known_bugs |= {decision.bug} - {None}
+                event = {"opinions": decision.opinions}
+                self.record(
+                    "quarantine", position=decision.position, kind=self._last_kind, event=event
+                )
+            elif isinstance(decision, Redo):
+                self.record("redo", positions=decision.positions, workers=decision.workers)
             elif isinstance(decision, Refer):
                 self.record("referred", **vars(decision), kind=self._last_kind)
             elif self._open:
                 self._end(None)
+            elif isinstance(decision, Postpone):
+                self._run_other_files(decision.passes)
             elif not (isinstance(decision, Finish) and self._lose_a_part()):
+                self._held_for_losses = getattr(decision, "blame", None) == "loss_limit"
                 return decision
         raise AssertionError("the policy does not end")
 
@@ -218,7 +272,7 @@ class Simulation:
 
     def _follow(self, plan):
         if not self._open:
-            self._launch()
+            self._begin_attempt(plan)
         elif plan.fresh and (self._used or self.history.warm):
             self._end(None)
         else:
@@ -226,24 +280,36 @@ class Simulation:
             self._crowded = bool(self.faults.too_large_in_a_crowd) and not plan.exclusive
             (self._run_range if self.faults.in_ranges else self._run_batches)(plan)
 
-    def _launch(self):
+    def _begin_attempt(self, plan):
         faults, history = self.faults, self.history
-        self.launches += 1
-        self.launches_on_a_bad_node += self.node_is_bad
-        self._open, self._used, self._age = True, False, 0
-        self.record("attempt", number=self.launches, warm=self._warm)
+        if plan.fresh:
+            self._warm = self._survived = False
+        if self._survived:
+            # The process runs an earlier event again, to show that it is not broken.
+            self.roles["check"] += 1
+            if faults.exceptions_break or self.node_is_bad or self._by_chance():
+                self._warm = self._survived = False
+        warm = self._warm or self._survived
+        if not warm or not self.attempts:
+            self.launches += 1
+            self.launches_on_a_bad_node += self.node_is_bad
+            self._process_age, self._has_loaded = 0, False
+        self.attempts += 1
+        self._open, self._used = True, False
+        self.record("attempt", number=self.attempts, warm=warm)
         if self.random.random() < 0.5:
             self._lose_a_part()
         if history.suspects and history.sizes is None:
             self.record("sizes", sizes=faults.sizes or [])
         if faults.in_ranges or not self._fails_to_start():
             size = faults.events if faults.in_ranges else faults.batch_size
-            self.record("ready", total=faults.events, batch_size=size, workers=faults.workers)
+            workers = 0 if faults.in_ranges else faults.workers
+            self.record("ready", total=faults.events, batch_size=size, workers=workers)
 
     def _fails_to_start(self):
         if self.node_is_bad and not self.faults.node_starts:
             self._end(self.faults.node_log)
-        elif self.launches in self.faults.failed_starts:
+        elif self.attempts in self.faults.failed_starts:
             self._end(SEGFAULT)
         return not self._open
 
@@ -257,21 +323,29 @@ class Simulation:
         self.record("lost", part=part, events=readable)
         return True
 
-    def _end(self, failure, **fields):
+    def _end(self, failure, survived=False, **fields):
         if failure and self.random.random() < self.faults.misread:
             failure = self.random.choice(MISREADINGS)
-        self._open = self._warm = False
+        self._open, self._survived = False, survived
+        self._warm &= survived
+        known = bool(failure) and is_known(failure, self._around())
         if failure:
             self._last_kind = failure["kind"]
+            self._failure_seconds = 0.3 if survived else self.faults.launch_seconds
         self.trace.append((failure, fields))
-        self.record("end", failure=failure, crowded=self._crowded, **fields)
+        crowded = self._crowded and not known
+        self.record(
+            "end", failure=failure, crowded=crowded, survived=survived, known_bug=known, **fields
+        )
 
     def _begin(self, batch, workers):
         """Report a batch, and return the failure that strikes whatever is in it."""
         faults, number, node_is_bad = self.faults, self.batches, self.node_is_bad
         self.trace.append((batch, workers))
         self.last_batch = batch
-        self.record("batch", role=batch.role, keep=batch.keep, escort=batch.escort, workers=workers)
+        self.roles[batch.role] += 1
+        self._has_loaded |= not workers
+        self.record("batch", **vars(batch), workers=workers, as_configured=not self._has_loaded)
         self.batches += 1
         if number in faults.kills:
             raise Killed
@@ -297,9 +371,7 @@ class Simulation:
         return crowd | faults.large if self.place in faults.small_places else crowd
 
     def _run_batches(self, plan):
-        faults = self.faults
-        # The shim forks no worker for a lone batch in a process that has run others.
-        workers = plan.workers if len(plan.batches) > 1 or not self._age else 0
+        faults, workers = self.faults, plan.workers
         for at, batch in enumerate(plan.batches):
             failure = self._begin(batch, plan.workers)
             if workers and not failure:
@@ -307,12 +379,19 @@ class Simulation:
                 loaded = (p for b in ahead for p in b.keep + b.escort if p in faults.unloadable)
                 failure = faults.broken_workers or faults.unloadable.get(next(loaded, None))
             if failure := failure or self._by_chance() or self._crash(batch.keep + batch.escort):
-                self._end(failure)
+                raised = failure["kind"] == "python_exception"
+                self._end(failure, survived=raised and plan.survive and self._process_age > 0)
                 return
-            self._age += 1
+            self._process_age += 1
             self.computed += batch.keep
+            self.results |= dict.fromkeys(batch.keep, (bool(workers), self._has_loaded))
             yields = [p not in faults.sparse for p in batch.keep] if faults.has_yields else None
-            self.record("done", part=f"part-{self.launches}", yields=yields)
+            step = {"part": f"part-{self.attempts}", "seconds": faults.control_seconds}
+            if batch.role == Role.WITNESS:
+                assert not self._has_loaded, "a witness needs a process that has loaded nothing"
+                self._has_loaded, self.differences = True, self._differences()
+                step["differences"] = self.differences
+            self.record("done", yields=yields, **step)
 
     def _crash(self, batch):
         faults, events = self.faults, set(batch)
@@ -322,7 +401,8 @@ class Simulation:
             return faults.too_large
         if guilty := events.intersection(faults.guilty):
             return faults.guilty[min(guilty)]
-        worn_out = self._age >= (faults.warm_until if self._warm else faults.lifetime)
+        old = self._warm and faults.warm_until is not None
+        worn_out = self._process_age >= (faults.warm_until if old else faults.lifetime)
         sparse = events - self._lent_sparse <= faults.sparse
         if worn_out or sparse or any(map(events.issuperset, faults.pairs)):
             return SEGFAULT
@@ -358,5 +438,5 @@ class Simulation:
             self.record("dropped", positions=wrong or dropped)
         if not wrong:
             self.computed += batch.keep
-            self.record("done", part=f"part-{self.launches}")
+            self.record("done", part=f"part-{self.attempts}")
         self._end(None)

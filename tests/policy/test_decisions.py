@@ -17,7 +17,7 @@ BOTH_STAGES = pytest.mark.parametrize("unit", [Unit.RANGE, Unit.BATCH])
 
 def finished(faults, limits=sim.LIMITS):
     simulation = Simulation(faults, limits=limits)
-    assert simulation.run() == Finish()
+    assert isinstance(simulation.run(), Finish)
     return simulation
 
 
@@ -38,16 +38,16 @@ LAUNCH_TABLE = {
     "sparse last batch": (Faults(sparse=frozenset(range(96, 100))), [], 2),
     "guilty event": (Faults(guilty=segfaults(40)), [40], 5),
     "sparse neighbours": (Faults(guilty=segfaults(40), sparse=frozenset(range(33, 47))), [40], 5),
-    "only sparse ones": (Faults(guilty=segfaults(40), sparse=frozenset(range(32, 48))), [40], 5),
+    "only sparse ones": (Faults(guilty=segfaults(40), sparse=frozenset(range(32, 48))), [40], 6),
     "one-off": (Faults(one_offs={3: sim.SEGFAULT}), [], 2),
     "loader, no workers": (Faults(workers=0, unloadable=segfaults(70)), [70], 5),
-    "loader, dead worker": (Faults(unloadable={70: sim.WORKER_DIED}), [70], 6),
+    "loader, dead worker": (Faults(unloadable={70: sim.WORKER_DIED}), [70], 7),
     "loader, worker's segfault": (Faults(unloadable={70: sim.WORKER_SEGFAULT}), [70], 6),
     "loader, main process hangs": (Faults(unloadable={70: sim.HANG}), [70], 6),
     "CUDA in a worker": (Faults(broken_workers=sim.CUDA_IN_WORKER), [], 2),
     "first and last": (Faults(guilty=segfaults(0, 99)), [0, 99], 9),
     "crowded": (Faults(too_large_in_a_crowd=frozenset({40})), [], 6),
-    "all sparse": (Faults(sparse=frozenset(range(100)), lenders=([False],)), [], 3),
+    "all sparse": (Faults(sparse=frozenset(range(100)), lenders=([False],)), [], 4),
     "only event": (Faults(1, guilty=segfaults(0), lenders=([False],)), [0], 6),
 }
 
@@ -71,9 +71,10 @@ def test_the_price_of_a_guilty_event_does_not_depend_on_its_place(fault, most, l
         assert (lost(simulation), simulation.launches <= most) == ([event], True), event
 
 
-def test_full_speed_returns_after_a_quarantine():
+def test_full_speed_returns_once_the_bad_event_is_found():
     simulation = finished(Faults(unloadable={20: sim.WORKER_SEGFAULT}))
-    last_but_one, workers = [step for step in simulation.trace if isinstance(step[0], Batch)][-2]
+    ran = [step for step in simulation.trace if isinstance(step[0], Batch)]
+    last_but_one, workers = [step for step in ran if step[0].role == Role.BULK][-2]
     assert (len(last_but_one.keep), last_but_one.escort, workers) == (16, (), 2)
 
 
@@ -115,9 +116,10 @@ def test_a_file_in_which_everything_crashes_is_held(unit, events):
 
 @BOTH_STAGES
 def test_a_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(unit):
-    simulation = Simulation(Faults(unit=unit, guilty=segfaults(*range(20, 90, 10))))
+    faults = Faults(unit=unit, guilty=segfaults(*range(20, 90, 10)))
+    simulation = Simulation(faults, limits=Recovery(max_lost_events=3))
     assert simulation.run().blame == "loss_limit"
-    assert len(lost(simulation)) == 4
+    assert set() < set(lost(simulation)) <= faults.guilty.keys()
     simulation.faults.guilty = {}
     assert (simulation.run(), lost(simulation)) == (Finish(), [])
     assert sorted(simulation.computed) == list(range(100))
@@ -149,7 +151,6 @@ def test_a_bad_row_is_isolated_by_the_ranges_around_it():
         ("bulk", 0, 3),
         ("trial", 4, 4),
         ("trial", 4, 4),
-        ("control", 0, 0),
         ("bulk", 5, 9),
     ]
 
@@ -178,7 +179,7 @@ def test_a_row_folded_into_the_input_runs_beside_an_escort_that_kept_its_proof()
 def settled(faults, seed=0):
     """Run the command again, wherever its job would, until the file is finished."""
     simulation = Simulation(faults, seed)
-    while (decision := simulation.run()) != Finish():
+    while not isinstance(decision := simulation.run(), Finish):
         assert simulation.runs < 5
         simulation.move(decision)
     return simulation

@@ -13,7 +13,7 @@ from kit import campaign as kit
 from kit.agreement import command
 from kit.wrapper import wait_for
 from spineboard.campaign import pause
-from spineboard.supervisor import loop
+from spineboard.supervisor import progress
 
 pytestmark = pytest.mark.slow
 
@@ -163,7 +163,7 @@ def test_a_narrowed_run_hands_on_no_stale_product(make):
 
 def test_convert_reports_its_rows_as_they_pass(tmp_path, monkeypatch):
     folder = kit.make(tmp_path, {"a": "TTTTTT"})
-    monkeypatch.setattr(loop, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(progress, "PROGRESS_SECONDS", 0)
     tool = kit.load(folder).config.flow2supera.command
     words = ["convert", "-c", "fsd_data", "-s", "flow/a.FLOW.hdf5", "-o", "a.root"]
     status, _, said = command(folder, *words, "--flow2supera", tool)

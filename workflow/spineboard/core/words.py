@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from spineboard.core.positions import ranges
+from spineboard.core.records import Loading
 
 
 def count(number: int, noun: str) -> str:
@@ -41,3 +42,11 @@ def some(names: Sequence[str], most: int = 3) -> str:
     """Return `a, b, c and 2 more`."""
     more = f" and {len(names) - most:,} more" if names[most:] else ""
     return ", ".join(names[:most]) + more
+
+
+def loading(how: Loading) -> str:
+    """Say under which setting of the loader's workers a file was made throughout, and why."""
+    made = f"It was made {'with' if how['workers'] else 'without'} loader workers throughout"
+    if not how["differences"]:
+        return f"{made}, since they failed. Whether they would change its results is not known."
+    return f"{made}. On this SPINE they change {', '.join(how['differences'])}."

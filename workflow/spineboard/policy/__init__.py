@@ -1,7 +1,12 @@
 """What to run next, decided from the journal. Nothing here knows a tool, a file or a clock.
 
-`History` folds the records into `Facts`: the ledger, the pace and the court's evidence. `decide`
-applies the brakes, and leaves the rest to the unit's `Strategy`: `Batches` or `Ranges`.
+Read it in this order:
+
+1. `plans`: the questions and the answers.
+2. `history` folds the records into `facts`: the `ledger`, the `pace` and the `court`'s evidence.
+3. `decide` applies the brakes and the limit on `losses`, and has `loading` check a finished file.
+4. The unit's `strategy` plans the rest: `batches`, with its `trials` and `escorts`, or `ranges`.
+5. `verdicts` weighs a suspect's failures, by the sums in `odds`.
 """
 
 from spineboard.policy.decide import decide
@@ -14,7 +19,9 @@ from spineboard.policy.plans import (
     Finish,
     Need,
     Plan,
+    Postpone,
     Quarantine,
+    Redo,
     Refer,
     Role,
     Stop,
@@ -28,7 +35,9 @@ __all__ = [
     "History",
     "Need",
     "Plan",
+    "Postpone",
     "Quarantine",
+    "Redo",
     "Refer",
     "Role",
     "Stop",

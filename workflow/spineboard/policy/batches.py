@@ -5,18 +5,20 @@ from itertools import chain, zip_longest
 
 from spineboard.core.positions import Positions, chunks
 from spineboard.core.records import Record
-from spineboard.policy.court import Case, Crash, Dossier, weight
+from spineboard.policy.court import Case, Crash, Dossier, bug_of
 from spineboard.policy.escorts import best_escorts, escorted, next_proof
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
+from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Postpone, Role
 from spineboard.policy.strategy import Step, Strategy
+from spineboard.policy.trials import Trials, alone, prove
+from spineboard.policy.verdicts import is_known
 
 # Many suspects are tried in groups of this size first.
 GROUP = 16
-# Controls between two trials. More run only if they can complete the evidence: up to these many
-# where nothing has crashed by chance and where something has, and for this long.
-BETWEEN = 16
-MOST_CONTROLS, MOST_CONTROLS_IF_FLAKY, CONTROL_SECONDS = 1024, 128, 300
+# Ordinary work goes on past this many crashed batches at most, before their events are tried.
+MOST_CASES = 8
+# Passes beyond this many are not worth waiting for.
+LONGEST_WAIT = 1024
 
 
 class Batches(Strategy):
@@ -27,15 +29,8 @@ class Batches(Strategy):
         self._failed_alone: set[int] = set()
         # Batches that crashed, and whose events then all passed.
         self._mysteries = 0
-        # Suspects that failed late in a process and then passed first in one.
-        self._cured_by_restart = 0
         # The batch that is being run again because it failed late in a process.
         self._repeated: Positions | None = None
-
-    @property
-    def _wears_out(self) -> bool:
-        """Whether the tool crashes with age, so that only a process's first batch is evidence."""
-        return self._cured_by_restart > 1
 
     def start_afresh(self) -> None:
         self._failed_alone = set()
@@ -59,9 +54,9 @@ class Batches(Strategy):
         facts = self.facts
         if alone and (facts.pace.largest_pass == 1 or facts.pace.limit == 1):
             facts.pace.company_failed()
-        elif not (alone or facts.age or self._wears_out or cleared[0].trials[-1].first):
-            self._cured_by_restart += 1
-            if self._wears_out:
+        elif not (alone or facts.age or self.facts.wears_out or cleared[0].trials[-1].first):
+            facts.cured_by_restart += 1
+            if self.facts.wears_out:
                 facts.suspects = [(position,) for position in facts.accused()]
                 facts.court.cases = []
 
@@ -69,6 +64,7 @@ class Batches(Strategy):
         """Draw the lesson of a crash that none of its events turned out to cause."""
         facts, pace, crash = self.facts, self.facts.pace, case.crash
         self._mysteries += 1
+        facts.struck_innocents.add(crash.failure.get("signature"))
         # A worker may have died unseen, on an event that it had read ahead.
         hung_worker = crash.workers and crash.failure["kind"] == "hang"
         if hung_worker:
@@ -78,13 +74,8 @@ class Batches(Strategy):
             pace.worker_failed(for_good=True)
         if self._mysteries > 1 and pace.largest_pass < crash.size <= pace.size:
             pace.shrink(crash.size)
-        if not (hung_worker or crash.crowded or self._sparse(crash.keep + crash.escort)):
+        if not (hung_worker or crash.crowded or facts.look_sparse(crash.keep + crash.escort)):
             facts.court.count(crashes=1, place=case.place)
-
-    def _sparse(self, events: Positions) -> bool:
-        """Say whether these events look sparse: they yielded nothing, and others do."""
-        yields = self.facts.yields
-        return {yields.get(p) for p in events} == {0} and any(yields.values())
 
     def remedy(self, crash: Crash, role: str) -> bool:
         if crash.crowded and crash.escort in (proven := self.facts.proven):
@@ -93,7 +84,7 @@ class Batches(Strategy):
         if crash.of_memory and len(crash.keep) > 1:
             self.facts.pace.shrink(crash.size)
             return True
-        if self._wears_out and not crash.first and not crash.of_memory:
+        if self.facts.wears_out and not crash.first and not crash.of_memory:
             self._repeated = crash.keep
             return True
         self._repeated = None
@@ -102,19 +93,14 @@ class Batches(Strategy):
     def split(self, crash: Crash) -> list[Positions]:
         if crash.size == 1:
             self._failed_alone.update(crash.keep)
-        if self._wears_out:
+        if self.facts.wears_out:
             # Halving takes the fewest batches, and such a tool needs a launch every few.
             return chunks(crash.keep, (len(crash.keep) + 1) // 2)
         return chunks(crash.keep, GROUP if len(crash.keep) > 2 * GROUP else 1)
 
     def struck(self, position: int, crash: Crash) -> None:
-        facts, dossier = self.facts, self.facts.court.dossiers[position]
         if not crash.escort:
             self._failed_alone.add(position)
-        if dossier.case and len(dossier.trials) == 1:
-            # Its neighbours are most likely innocent, but may all be sparse: one escorted batch.
-            rest = dossier.case.left - facts.court.dossiers.keys() - self._failed_alone
-            facts.suspect([(position,), tuple(sorted(rest))])
 
     def blame_start(self, exception: bool) -> str:
         return "setup" if exception else "node"
@@ -123,9 +109,13 @@ class Batches(Strategy):
         pace, escorts = self.facts.pace, best_escorts(self.facts)
         escort: Positions = ()
         # Batches keep crashing with no event to blame, or the file had to borrow: they are sparse.
-        if escorts and (self._mysteries > 1 or escorts[0][0] < 0) and not pace.one_at_a_time:
+        sparse = escorts and (self._mysteries > 1 or escorts[0][0] < 0)
+        # Events that are made again may have passed only beside an escort, or only singly.
+        if (sparse or (escorts and self.facts.redone)) and not pace.one_at_a_time:
             escort = escorts[0]
-        keeps = chunks(left, max(1, pace.size - len(escort)))[: pace.batches_until_change()]
+        singly = self.facts.redone > 1 and not self.facts.without_workers
+        size = 1 if singly else max(1, pace.size - len(escort))
+        keeps = chunks(left, size)[: pace.batches_until_change()]
         why = f"going on with batches of {pace.size} and {pace.workers or 'no'} workers"
         return Plan([escorted(Role.BULK, keep, escort) for keep in keeps], why, pace.workers)
 
@@ -157,121 +147,111 @@ class Batches(Strategy):
         others = chunks([position for position in left if position not in taken], size)
         return self.pick(list(filter(None, chain(*zip_longest(others, singles, halves)))))
 
-    def try_suspects(self, suspects: list[Positions], limits: Limits, around: Around) -> Step:
-        facts, accused = self.facts, self.facts.accused()
-        if facts.pace.one_at_a_time and suspects[0][0] not in self._failed_alone:
-            alone = [p for group in suspects for p in group if p not in self._failed_alone]
-            return Plan([Batch(Role.BULK, (p,)) for p in alone], "running events one at a time")
-        if facts.pace.one_at_a_time and facts.court.tally.crashes and not accused:
-            # Company has never passed, and crashes come by chance, so this most often clears it.
-            return _alone(suspects[0][0])
-        if proof := next_proof(facts, accusing=bool(accused)):
-            return _prove(proof, "proving an escort, to try the suspects beside it")
-        if not (escorts := best_escorts(facts)):
-            return self.controls(1)
-        untried = [rest for g in suspects if (rest := [p for p in g if p not in accused])]
-        # The others go first where trials can be believed: they narrow the case, or make an escort.
-        hurry = facts.court.tally.crashes and len(escorts) > 1
-        if accused and (hurry or not untried or len(accused) >= REPEATS):
-            if len(escorts) == 1:
-                # They take turns, since one that passes alone is a second escort for the rest.
-                accused.sort(key=lambda position: len(facts.court.dossiers[position].trials))
-            return self._pursue(accused[0], escorts, limits, around)
-        room = max(1, facts.pace.size - len(escorts[0]))
-        batches = [escorted(Role.TRIAL, k, escorts[0]) for g in untried for k in chunks(g, room)]
-        return Plan(batches, "trying the suspects beside an escort, with no workers")
-
-    def _pursue(
-        self, position: int, escorts: list[Positions], limits: Limits, around: Around
+    def next_step(
+        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
     ) -> Step:
-        """Gather the least evidence that a conviction needs, then more until chance is ruled out.
+        """Let failures come early and real work late, since what passes after them is evidence.
 
-        A sparse event always fails alone, so only failures in company count. But if company may
-        be what fails, for want of memory or because it has never passed, failures alone must too.
+        1. Prove escorts.
+        2. Give each accused event the trials that it needs in any case.
+        3. Go on with ordinary work, while the crashes look like a bug that has been met.
+        4. Try the events of crashed batches, until each batch has its accused. Then the others.
+        5. Convict those whose evidence is complete.
+        6. Gather passes: from the file's other work, then from other files, and last from controls.
         """
-        facts, dossier = self.facts, self.facts.court.dossiers[position]
-        flaky, needed = facts.court.tally.crashes > 0, limits.failures_to_quarantine
-        beside = [trial for trial in dossier.trials if trial.escort]
-        if proof := self._missing_proof(position, dossier, escorts):
-            return _prove(proof, "running the suspect's company without it")
-        company, alone = self._failures(position, dossier)
-        both = any(trial.of_memory or trial.size > facts.pace.largest_pass for trial in beside)
-        counted = min(weight(company), weight(alone)) if both else weight(company)
-        most = MOST_CONTROLS_IF_FLAKY if flaky else MOST_CONTROLS
-        if facts.control_seconds:
-            most = min(most, int(CONTROL_SECONDS / facts.control_seconds))
+        facts = self.facts
+        suspects = facts.open_suspects()
+        if not (suspects or sample):
+            return self.bulk(left)
+        accused = facts.accused()
+        if plan := self._prepare(suspects, accused, around):
+            return plan
+        escorts = best_escorts(facts)
+        taken = {position for group in suspects for position in group}
+        work = [position for position in left if position not in taken]
+        unsolved, neighbours = self._untried(suspects, escorts[0])
+        untried = unsolved + neighbours
+        ahead = len(untried) + len(work) // facts.pace.size
+        trials = Trials(self, limits, around, neighbours[:1])
 
-        # Controls between the first two trials of a kind tell a bad event from a bad spell.
-        just_alone = [not trial.escort for trial in dossier.trials]
-        second_alone = both and just_alone[-1] and sum(just_alone) == 1
-        if not flaky and not (dossier.latest if second_alone else dossier.controls).passes:
-            return self.controls(max(1, min(BETWEEN, most)))
-        # A tool that wears out fails late in any process, whatever the event.
-        fresh = self._wears_out or (flaky and not any(trial.first for trial in beside))
-        if len(beside) < needed or not dossier.current:
-            return _beside(position, escorts, dossier, fresh)
-        if not alone or (both and len(alone) <= needed) or REPEATS * len(alone) < len(company):
-            return _alone(position)
-        # A crash among sparse events is no evidence. Controls make up for it, and cost no launch.
-        least = needed + 2 - self._sparse(self._neighbours(position, dossier.case))
-        if (len(company) <= needed and (both or len(company + alone) < least)) or (
-            flaky and not any(trial.first for trial in beside)
-        ):
-            return _beside(position, escorts, dossier, fresh)
+        if len(escorts) == 1 and not all(map(trials.is_familiar, accused)):
+            # Any event that passes may be a second escort, so the accused take turns, and last.
+            if untried and len(accused) < REPEATS:
+                return _try(untried)
+            accused.sort(key=lambda position: len(facts.court.dossiers[position].trials))
+        if sample is not None and not facts.ledger.quarantined and accused:
+            return trials.conclude(accused[:1])
+        for position in accused:
+            if plan := trials.required(position, ahead):
+                return plan
+        if sample:
+            return _try([escorted(Role.TRIAL, (position,), escorts[0]) for position in sample])
+        if work and untried and self._can_wait(unsolved, accused, around):
+            return self.bulk(work)
+        if unsolved and self._nothing_passed_since_the_crash(unsolved[0]):
+            return trials.one_pass()
+        if untried:
+            return _try(untried)
+        if step := trials.complete(accused):
+            return step
+        if work:
+            return self.bulk(work)
+        if around.more_work and (passes := trials.passes_to_wait_for(accused, LONGEST_WAIT)):
+            return Postpone(passes)
+        return trials.conclude(accused)
 
-        yardsticks, latest = self.yardsticks(dossier, around), dossier.latest
-        wanted = self.controls_wanted(counted, yardsticks, max(0, most - latest.passes))
-        if wanted == 0 and latest.passes and not facts.failures_in_a_row:
-            return self.verdict(position, counted, yardsticks, around)
-        if not latest.crashes and (wanted is not None or not latest.passes):
-            return self.controls(max(1, min(BETWEEN, most) if wanted is None else wanted))
-        if both and weight(alone) < weight(company):
-            return _alone(position)
-        return _beside(position, escorts, dossier, fresh)
+    def _prepare(
+        self, suspects: list[Positions], accused: list[int], around: Around
+    ) -> Plan | None:
+        """Return what must run before anything can be tried beside an escort."""
+        facts = self.facts
+        if facts.pace.one_at_a_time:
+            untried = [p for group in suspects for p in group if p not in accused]
+            if new := [p for p in untried if p not in self._failed_alone]:
+                return Plan([Batch(Role.BULK, (p,)) for p in new], "running events one at a time")
+            if untried and facts.court.tally.crashes:
+                # Company has never passed, and crashes come by chance, so this may well clear it.
+                return alone(untried[0])
+        crashes = [case.crash for case in facts.court.cases]
+        crashes += [facts.court.dossiers[position].trials[0] for position in accused]
+        known = crashes and all(is_known(crash.failure, around) for crash in crashes)
+        if proof := next_proof(facts, accusing=bool(accused), wanted=1 if known else 2):
+            return prove(proof, "proving an escort, to try the suspects beside it")
+        return None if best_escorts(facts) else self.controls(1)
 
-    def _failures(self, position: int, dossier: Dossier) -> tuple[list[Crash], list[Crash]]:
-        """Return a suspect's failures in company that passes without it, and those alone."""
-        crashes, case = dossier.trials, dossier.case
-        # With workers it may be they that failed, so such a crash is no trial alone.
-        alone = case and case.crash.size == 1 and not case.crash.workers
-        if case and (alone or self._company_passes(position, case)):
-            crashes = [case.crash, *crashes]
-        return [c for c in crashes if c.size > 1], [c for c in crashes if c.size == 1]
+    def _untried(
+        self, suspects: list[Positions], escort: Positions
+    ) -> tuple[list[Batch], list[Batch]]:
+        """Return the trials of events whose batch has no accused yet, and of the others."""
+        court, room = self.facts.court, max(1, self.facts.pace.size - len(escort))
+        explained = [case.left for case in court.cases if not case.left.isdisjoint(court.dossiers)]
+        beside_an_accused = set().union(*explained)
+        unsolved: list[Batch] = []
+        neighbours: list[Batch] = []
+        for group in suspects:
+            for keep in chunks([p for p in group if p not in court.dossiers], room):
+                queue = neighbours if keep[0] in beside_an_accused else unsolved
+                queue.append(escorted(Role.TRIAL, keep, escort))
+        return unsolved, neighbours
 
-    def _neighbours(self, position: int, case: Case | None) -> Positions:
-        """Return the rest of the batch that raised suspicion, once all of it has been cleared."""
-        if not case or case.left != {position}:
-            return ()
-        return tuple(p for p in case.crash.keep + case.crash.escort if p != position)
+    def _can_wait(self, unsolved: list[Batch], accused: list[int], around: Around) -> bool:
+        """A crash of a new kind is looked into at once, since it may call for a remedy."""
+        facts, court = self.facts, self.facts.court
+        cases = [case for case in court.cases if not case.left <= court.dossiers.keys()]
+        if court.tally.crashes or facts.failures_in_a_row > 1 or len(cases) >= MOST_CASES:
+            return False
+        met = around.known_bugs.union(filter(None, (court.dossiers[p].bug for p in accused)))
+        familiar = set().union(*(c.left for c in cases if bug_of(c.crash.failure) in met))
+        return all(batch.keep[0] in familiar for batch in unsolved)
 
-    def _company_passes(self, position: int, case: Case | None) -> bool:
-        return any(map(set(self._neighbours(position, case)).issuperset, self.facts.proven))
-
-    def _missing_proof(
-        self, position: int, dossier: Dossier, escorts: list[Positions]
-    ) -> Positions | None:
-        """Return a batch that should pass, and whose passing makes more failures count."""
-        facts, rest = self.facts, self._neighbours(position, dossier.case)
-        wanted = []
-        if len(escorts[0]) >= facts.pace.largest_pass:
-            wanted.append(escorts[0] + escorts[-1][-1:])
-        known = self._sparse(rest) or self._company_passes(position, dossier.case)
-        if rest and min(rest) >= 0 and not known:
-            wanted.append(rest)
-        return next((proof for proof in wanted if proof not in facts.rejected), None)
-
-
-def _prove(events: Positions, why: str) -> Plan:
-    return Plan([Batch(Role.PROOF, (), events)], why)
+    def _nothing_passed_since_the_crash(self, trial: Batch) -> bool:
+        """Two failures with no pass between them may be one bad spell, and would count as one."""
+        court = self.facts.court
+        cases = [c for c in court.cases if trial.keep[0] in c.left and c.place == court.here]
+        if not cases or court.tally.crashes or self.facts.wears_out:
+            return False
+        return not court.since(cases[-1].crash).passes
 
 
-def _alone(position: int) -> Plan:
-    why = "running the suspect alone, first in a fresh process"
-    return Plan([Batch(Role.TRIAL, (position,))], why, fresh=True)
-
-
-def _beside(position: int, escorts: list[Positions], dossier: Dossier, fresh: bool) -> Plan:
-    used = [trial.escort for trial in dossier.trials]
-    escort = min(escorts, key=lambda escort: (position in escort, used.count(escort)))
-    why = "running the suspect beside another escort"
-    return Plan([escorted(Role.TRIAL, (position,), escort)], why, fresh=fresh)
+def _try(batches: list[Batch]) -> Plan:
+    return Plan(batches, "trying the suspects beside an escort, with no workers")

@@ -1,15 +1,37 @@
 """The evidence against suspects, kept apart for each GPU or host that gave it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spineboard.core.positions import Positions
 from spineboard.core.records import Opinion, Record
 from spineboard.policy.odds import Tally
 
 MEMORY_KINDS = frozenset({"gpu_oom", "host_oom"})
+# Failures that come from the tool's own code. The others may be of memory or of hardware.
+_BUG_KINDS = frozenset({"native_crash", "python_exception", "hang", "tool_error"})
+_NOT_OF_BUGS = frozenset({"SIGKILL", "SIGBUS"})
+
+
+def bug_of(failure: Mapping[str, Any]) -> str | None:
+    """Return a failure's signature, unless memory or hardware may be behind it."""
+    of_a_bug = failure["kind"] in _BUG_KINDS and failure["blame"] == "event"
+    if not of_a_bug or failure.get("signal") in _NOT_OF_BUGS:
+        return None
+    return failure.get("signature")
+
+
+def has_stack(failure: Mapping[str, Any]) -> bool:
+    """Say whether a signature is of one place in the code. A bare crash could be of anything."""
+    return bool(failure.get("python_stack") or failure.get("native_frames"))
+
+
+def signature_in(opinion: Opinion) -> str:
+    """Return the signature of an opinion's last trial beside an escort, or else of its last."""
+    escorted = [trial for trial in opinion["trials"] if trial["company"] == "escort"]
+    return (escorted or opinion["trials"])[-1]["signature"]
 
 
 class Place(NamedTuple):
@@ -21,15 +43,20 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Crash:
-    """A batch that failed. `first` says that its process had run nothing before."""
+    """A batch that failed."""
 
     attempt: int
     keep: Positions
     escort: Positions
     workers: int
+    # Its process had run no batch before; had run no other file and met no exception; lived on.
     first: bool
+    clean: bool
+    survived: bool
     crowded: bool
     failure: Record
+    # How all the work seen at its place had fared by then.
+    mark: Tally
 
     @property
     def size(self) -> int:
@@ -57,11 +84,10 @@ class Dossier:
 
     case: Case | None
     trials: list[Crash] = field(default_factory=list)
-    # The controls since its first trial, and since its last.
-    controls: Tally = Tally()  # noqa: RUF009
-    latest: Tally = Tally()  # noqa: RUF009
     # Whether its last trial was in this run. The tool may have been mended between runs.
     current: bool = True
+    # The signature of its trials, if they all show one bug.
+    bug: str | None = None
 
 
 def weight(crashes: Sequence[Crash]) -> int:
@@ -71,13 +97,20 @@ def weight(crashes: Sequence[Crash]) -> int:
 
 
 class Court:
-    """`here` is the place of the present run."""
+    """The open cases, the suspects' dossiers, and how other work has fared beside them.
+
+    `here` is the place of the present run.
+    """
 
     def __init__(self) -> None:
         self.here = Place()
         self.cases: list[Case] = []
         self.tallies: defaultdict[Place, Tally] = defaultdict(Tally)
         self.opinions: defaultdict[int, dict[Place, Opinion]] = defaultdict(dict)
+        # Opinions that will do as they are, once another event has had their bug confirmed.
+        self.provisional: dict[int, Opinion] = {}
+        # What other files did at each place while this one had suspects.
+        self._other_files: defaultdict[Place, Tally] = defaultdict(Tally)
         self._dossiers: defaultdict[Place, dict[int, Dossier]] = defaultdict(dict)
         # Where each event was running when a log blamed the node.
         self._node_faults: defaultdict[int, set[Place]] = defaultdict(set)
@@ -92,10 +125,37 @@ class Court:
         """How the file has fared here."""
         return self.tallies[self.here]
 
+    @property
+    def seen(self) -> Tally:
+        """How all the work has fared that the file has seen here, its own and other files'."""
+        return self.tally.plus(*self._other_files[self.here])
+
+    def since(self, crash: Crash) -> Tally:
+        """Return how other work has fared here since this crash."""
+        return self.seen.since(crash.mark)
+
+    def count_other_files(self, passes: int, crashes: int) -> None:
+        """Add what other files have just done here."""
+        self._other_files[self.here] = self._other_files[self.here].plus(passes, crashes)
+
     def count(self, passes: int = 0, crashes: int = 0, place: Place | None = None) -> None:
         """Add to the tally of a place, by default this one."""
         place = place or self.here
         self.tallies[place] = self.tallies[place].plus(passes, crashes)
+
+    def first_with(self, bug: str) -> int | None:
+        """Return the event on which a new bug is researched."""
+        for position, opinions in self.opinions.items():
+            if bug in map(signature_in, opinions.values()):
+                return position
+        return next((p for p, dossier in self.dossiers.items() if dossier.bug == bug), None)
+
+    def awaits_confirmation(self, position: int) -> bool:
+        """Say whether an event needs no more trials, if another's second opinion agrees."""
+        if position not in self.provisional:
+            return False
+        first = self.first_with(signature_in(self.provisional[position]))
+        return first is not None and first != position and bool(self.opinions.get(first))
 
     def move_to(self, place: Place) -> None:
         """Begin a run. What this place found before, it must find once more."""
@@ -118,14 +178,11 @@ class Court:
             )
         dossier = self.dossiers[position]
         dossier.trials.append(crash)
-        dossier.latest, dossier.current = Tally(), True
-
-    def control(self, passes: int = 0, crashes: int = 0) -> None:
-        """Note how controls went. Their passes are in the tally as any batch's are."""
-        self.count(crashes=crashes)
-        for dossier in self.dossiers.values():
-            dossier.controls = dossier.controls.plus(passes, crashes)
-            dossier.latest = dossier.latest.plus(passes, crashes)
+        self.provisional.pop(position, None)
+        # Alone a sparse event crashes in another way too, so escorted trials have the say.
+        telling = [trial for trial in dossier.trials if trial.escort] or dossier.trials
+        bugs = {bug_of(trial.failure) for trial in telling}
+        dossier.current, dossier.bug = True, bugs.pop() if len(bugs) == 1 else None
 
     def acquit(self, passed: Sequence[int]) -> list[Case]:
         """Charge the failed trials of these events to their places. Return the emptied cases."""
@@ -146,6 +203,7 @@ class Court:
         """Close everything about an event that is quarantined or dropped."""
         self.cases = [case for case in self.cases if position not in case.left]
         self.opinions.pop(position, None)
+        self.provisional.pop(position, None)
         for dossiers in self._dossiers.values():
             dossiers.pop(position, None)
 

@@ -4,8 +4,10 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from spineboard.core.vocabulary import Unit
+from spineboard.policy import loading, losses, verdicts
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.history import OUTSIDE, History, must_repeat
+from spineboard.policy.losses import loss_limit
 from spineboard.policy.odds import far_worse
 from spineboard.policy.plans import (
     REPEATS,
@@ -29,12 +31,6 @@ FILE_TRIES = 2
 ALONE = Around()
 
 
-def loss_limit(history: History, limits: Limits) -> int:
-    """Return how many events the file may lose."""
-    share = int(limits.max_lost_fraction * (history.ledger.total or 0))
-    return max(limits.max_lost_events, share)
-
-
 def wants_loan(history: History) -> bool:
     """Say whether it is time to borrow good events, since the file has too few of its own."""
     if history.loans or history.ledger.total is None:
@@ -52,8 +48,11 @@ def decide(history: History, limits: Limits, around: Around = ALONE) -> Decision
     if history.unit is Unit.FILE:
         return _decide_whole_file(history, limits)
     decision = _decide(history, limits, around)
-    if isinstance(decision, Plan) and history.crowded and decision.batches:
-        return replace(decision, exclusive=decision.batches[0].role != Role.BULK)
+    if isinstance(decision, Plan) and decision.batches:
+        plan = loading.guard(history, decision, around)
+        # Events that are made again may have passed only with the memory to themselves.
+        exclusive = history.crowded and (plan.batches[0].role != Role.BULK or history.redone > 0)
+        return replace(plan, exclusive=exclusive, survive=not history.wears_out)
     return decision
 
 
@@ -76,16 +75,21 @@ def _decide_whole_file(history: History, limits: Limits) -> Decision:
 
 def _decide(history: History, limits: Limits, around: Around) -> Decision:
     ledger, strategy, referred = history.ledger, history.strategy, history.referred
-    if len(ledger.quarantined) > (allowed := loss_limit(history, limits)):
-        lost = f"at least {len(ledger.quarantined)} of its {ledger.total} events always crash"
-        return Stop("loss_limit", f"{lost}, and it may lose {allowed}")
-    left = [position for position in ledger.open_positions() if position not in referred]
-    if referred and (not left or len(ledger.quarantined) + len(referred) > allowed):
+    allowed = loss_limit(history, limits)
+    if stop := losses.past_the_limit(history, allowed, around):
+        return stop
+    if confirmed := verdicts.confirmed_meanwhile(history, around):
+        return confirmed
+    left = history.due()
+    sample = losses.next_sample(history, allowed)
+    # With a file that may be past its limit, the second opinion cannot wait for the rest.
+    too_many = sample is not None or len(ledger.quarantined) + len(referred) > allowed
+    if referred and (too_many or not left):
         need = Need.NODE if Need.NODE in referred.values() else Need.GPU
         where = "node" if need is Need.NODE else "GPU"
         return Stop("node", f"what always crashes here is to be tried on another {where}", need)
     if ledger.total is not None and not left:
-        return Finish()
+        return _finish(history, limits, around)
     if stop := _brake(history, limits):
         return stop
     flaky = far_worse(around.record.plus(*history.court.tally), around.rivals)
@@ -100,9 +104,20 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
         return strategy.controls(1)
     if around.escort_may_come and wants_loan(history):
         return Stop("file", "it has too few good events to judge the others by", Need.ESCORT)
-    if suspects := history.open_suspects():
-        return strategy.try_suspects(suspects, limits, around)
-    return strategy.bulk(left)
+    return strategy.next_step(left, limits, around, sample)
+
+
+def _finish(history: History, limits: Limits, around: Around) -> Decision:
+    assert not history.ledger.open_positions()
+    decision = loading.finish(history, around)
+    if not isinstance(decision, Plan):
+        return decision
+    if stop := _brake(history, limits):
+        return stop
+    if not history.known_good:
+        return _search(history, [], around)
+    # If the witness has just failed, a control tells the workers' fault from the node's.
+    return history.strategy.controls(1) if history.failures_in_a_row else decision
 
 
 def _brake(history: History, limits: Limits) -> Stop | None:
@@ -144,13 +159,13 @@ def _search(history: History, left: list[int], around: Around) -> Plan | Stop:
     """Find a first good event: without one there is neither escort nor control."""
     strategy, failures = history.strategy, history.failures_in_a_row
     suspects = history.open_suspects()
-    if not (suspects or history.loans):
+    if left and not (suspects or history.loans):
         return strategy.bulk(left)
     # Events that passed in another file, or before the journal was lost, are the best guess.
     in_turn = chain(*zip_longest(*map(strategy.guesses, history.loans)))
     guesses = [*filter(None, in_turn), *strategy.guesses(history.yields)]
     guess = min(guesses, key=history.searched.__getitem__, default=None)
-    if guess and (history.searched[guess] < REPEATS or len(left) == 1):
+    if guess and (history.searched[guess] < REPEATS or len(left) <= 1):
         return Plan([Batch(Role.PROOF, (), guess)], "running events that have passed before")
     if failures >= REPEATS and not history.startup_failures:
         if len(left) == 1 and history.searched[(*left,)] >= REPEATS:

@@ -21,10 +21,10 @@ def escorted(role: Role, keep: Positions, escort: Positions) -> Batch:
     return Batch(role, keep, tuple(position for position in escort if position not in keep))
 
 
-def next_proof(facts: Facts, accusing: bool) -> Positions | None:
+def next_proof(facts: Facts, accusing: bool, wanted: int = 2) -> Positions | None:
     """Choose an escort to prove, or None when there are enough or more would cost too much.
 
-    Two are wanted, so that a suspect is never judged beside one event only. A second one is
+    A new bug wants two, so that it is never judged beside one event only. A second one is
     worth more failed launches once a suspect has failed beside the first.
     """
     proven, rejected = best_escorts(facts), facts.rejected
@@ -33,7 +33,9 @@ def next_proof(facts: Facts, accusing: bool) -> Positions | None:
         for half in chunks(proven[0], (len(proven[0]) + 1) // 2):
             if half not in rejected:
                 return half
-    if accusing and len(proven) == 1:
+    if len(proven) >= wanted:
+        return None
+    if accusing and proven:
         # A loan has passed elsewhere, so it gets another chance after each trial.
         chances = min(REPEATS, max(facts.failed_trials.values(), default=1))
         for loan in facts.loans:
@@ -42,7 +44,7 @@ def next_proof(facts: Facts, accusing: bool) -> Positions | None:
             if rejected[escort] < chances and set(escort).isdisjoint(proven[0]):
                 return escort
     allowed = 2 if not proven else 6 if accusing else 1
-    if len(proven) >= 2 or len(rejected) >= allowed:
+    if len(rejected) >= allowed:
         return None
     taken = set(proven[0] if proven else ())
     fresh = [p for p in facts.yields if (p,) not in rejected and p not in taken]

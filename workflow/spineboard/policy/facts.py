@@ -1,9 +1,10 @@
 """What is known about a file, whatever its stage's unit. `History` keeps it up to date."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from spineboard.core.positions import Positions
-from spineboard.core.records import Record
+from spineboard.core.records import Opinion, Record
 from spineboard.policy.court import Court
 from spineboard.policy.ledger import Ledger
 from spineboard.policy.pace import Pace
@@ -15,15 +16,28 @@ class Facts:
 
     def __init__(self) -> None:
         self.ledger = Ledger()
+        # The evidence of each conviction that a retry may put to the test again.
+        self.convictions: dict[int, Sequence[Opinion]] = {}
         self._forget_evidence()
         self._start_run()
 
     def _forget_evidence(self) -> None:
         self.pace = Pace()
         self.court = Court()
-        # Whether the process has run another file, and how many batches of this one it has passed.
+        # Whether the process has served an earlier attempt, and how many batches this one passed.
         self.warm = False
         self.age = 0
+        # Whether the process has loaded events itself, and so may differ from one with workers.
+        self.has_loaded = False
+        # The fields that this file's witness found to depend on workers. How often events were
+        # made again for that, and whether workers were given up over it.
+        self.differences: tuple[str, ...] | None = None
+        self.redone = 0
+        self.without_workers = False
+        # Suspects that failed late in a process and then passed first in one.
+        self.cured_by_restart = 0
+        # The signatures of crashes whose events all turned out to be innocent.
+        self.struck_innocents: set[str | None] = set()
         self.sizes: list[int] | None = None
         self.suspects: list[Positions] = []
         # Events that have passed, each with the particles that it yielded if the tool tells.
@@ -47,15 +61,29 @@ class Facts:
         self.startup_failures = 0
         self.input_failures = 0
         self.control_failures = 0
+        self.witness_failures = 0
         self.failed_trials: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()
         # Whether a failure came while memory was shared, and how many experiments that spoilt.
         self.crowded = False
         self.spoilt = 0
 
+    @property
+    def wears_out(self) -> bool:
+        """Whether the tool crashes with age, so that only a process's first batch is evidence."""
+        return self.cured_by_restart > 1
+
     def is_due(self, position: int) -> bool:
         """Say whether an event is still to be accounted for in this run."""
-        return self.ledger.is_open(position) and position not in self.referred
+        return self.ledger.is_open(position) and not self._is_set_aside(position)
+
+    def _is_set_aside(self, position: int) -> bool:
+        return position in self.referred or self.court.awaits_confirmation(position)
+
+    def due(self) -> list[int]:
+        """Return the events that are still to be accounted for in this run."""
+        aside = set(filter(self._is_set_aside, [*self.referred, *self.court.provisional]))
+        return [position for position in self.ledger.open_positions() if position not in aside]
 
     def suspect(self, groups: list[Positions]) -> None:
         """Put these groups first among the suspects."""
@@ -67,6 +95,15 @@ class Facts:
         """Return the groups of suspects that are still to be tried."""
         groups = ([p for p in group if self.is_due(p)] for group in self.suspects)
         return [tuple(group) for group in groups if group]
+
+    def look_sparse(self, events: Positions) -> bool:
+        """Say whether these events yielded nothing, while others do."""
+        return {self.yields.get(p) for p in events} == {0} and any(self.yields.values())
+
+    def company_may_fail(self, position: int) -> bool:
+        """Say whether an accused event's trials may have failed only by being too large."""
+        escorted = [trial for trial in self.court.dossiers[position].trials if trial.escort]
+        return any(trial.of_memory or trial.size > self.pace.largest_pass for trial in escorted)
 
     def accused(self) -> list[int]:
         """Return the suspects that have failed a trial here, and await a verdict."""

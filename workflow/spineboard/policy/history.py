@@ -5,7 +5,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.policy.batches import Batches
 from spineboard.policy.court import MEMORY_KINDS, Crash, Place
 from spineboard.policy.facts import Facts
-from spineboard.policy.ledger import OUTPUT, Ledger
+from spineboard.policy.ledger import OUTPUT, Ledger, Loaded
 from spineboard.policy.pace import Pace
 from spineboard.policy.plans import REPEATS, Need, Role
 from spineboard.policy.ranges import Ranges
@@ -59,8 +59,9 @@ class History(Facts):
         self._forget_evidence()
         self.referred = {}
         if moved is None:
-            self.ledger = Ledger()
+            self.ledger, self.convictions = Ledger(), {}
             return
+        self.convictions = {moved[p]: opinions for p, opinions in self.convictions.items()}
         self.ledger.move(moved)
         self.ledger.total = record["total"]
         self.yields = {moved[p]: count for p, count in yields.items()}
@@ -78,6 +79,11 @@ class History(Facts):
         written = ledger.open_positions()
         ledger.write(written, OUTPUT)
         ledger.publish(record["adler32"])
+        made = record.get("summary", {})
+        if not made.get("loading", {}).get("workers", True):
+            ledger.loaded = dict.fromkeys(written, Loaded.BY_MAIN_PROCESS)
+        lost = zip(record["quarantined"], made.get("quarantined", ()), strict=False)
+        self.convictions = {position: event.get("opinions", ()) for position, event in lost}
         self.yields = dict.fromkeys(written)
         # Borrowed events are of no use to another run.
         self.known_good = tuple(record["known_good"]) if _own(record["known_good"]) else ()
@@ -100,7 +106,8 @@ class History(Facts):
         self._start_run()
         self.court.move_to(place)
         self.suspect([(position,) for position in referred])
-        self.pace.workers_barred |= record.get("no_workers", False)
+        self.pace.workers_barred |= record.get("no_workers", False) or self.without_workers
+        self.has_loaded = False
         self.pace.limit = self.pace.limit or record.get("batch_size")
 
     def _on_borrowed(self, record: Record) -> None:
@@ -119,6 +126,7 @@ class History(Facts):
     def _on_attempt(self, record: Record) -> None:
         self._in_flight, self.warm, self.age = None, record["warm"], 0
         self._attempt = record["number"]
+        self.has_loaded &= self.warm
 
     def _on_ready(self, record: Record) -> None:
         self.ledger.total = record["total"]
@@ -129,6 +137,18 @@ class History(Facts):
 
     def _on_batch(self, record: Record) -> None:
         self._in_flight, self.startup_failures = record, 0
+        if _loaded(record) is not Loaded.BY_WORKERS or record["role"] == Role.WITNESS:
+            self.has_loaded = True
+
+    def _on_other_files(self, record: Record) -> None:
+        self.court.count_other_files(record["passes"], record["crashes"])
+
+    def _on_redo(self, record: Record) -> None:
+        self.suspects = self.open_suspects()
+        self.ledger.forget(record["positions"])
+        self.redone += 1
+        self.without_workers = not record["workers"]
+        self.pace.workers_paused, self.pace.workers_barred = False, self.without_workers
 
     def _on_dropped(self, record: Record) -> None:
         self.ledger.dropped.update(record["positions"])
@@ -150,11 +170,16 @@ class History(Facts):
 
     def _on_referred(self, record: Record) -> None:
         self.referred[record["position"]] = Need(record["need"])
-        self.court.opinions[record["position"]][self.court.here] = record["opinion"]
+        if record["opinion"].get("known_bug"):
+            self.court.provisional[record["position"]] = record["opinion"]
+        else:
+            self.court.opinions[record["position"]][self.court.here] = record["opinion"]
         self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
 
     def _on_quarantine(self, record: Record) -> None:
         self.ledger.quarantined.add(record["position"])
+        self.convictions[record["position"]] = record["event"].get("opinions", ())
+        self.referred.pop(record["position"], None)
         self.court.dismiss(record["position"])
         self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
 
@@ -170,7 +195,12 @@ class History(Facts):
         if kept:
             self.ledger.write(kept, record["part"])
             self.yields.update(zip(kept, record.get("yields") or [None] * len(kept), strict=True))
+            self.ledger.loaded.update(dict.fromkeys(kept, _loaded(batch)))
             self.passed_on_this_node.update(kept)
+            for position in self.court.provisional.keys() & kept:
+                del self.court.provisional[position]
+        elif batch["role"] == Role.WITNESS:
+            self.differences = tuple(record["differences"])
         elif events:
             self._good_work_passed(events, batch["role"], record.get("seconds"))
         if events:
@@ -185,7 +215,8 @@ class History(Facts):
 
     def _good_work_passed(self, events: tuple[int, ...], role: str, seconds: float | None) -> None:
         if role == Role.CONTROL:
-            self.court.control(1, self.control_failures)
+            # The node works again, so the controls that failed before this one did so by chance.
+            self.court.count(crashes=self.control_failures)
         elif not _own(events):
             # The tool can read other files, so every borrowed event is a candidate escort.
             self.yields.update(entry for loan in self.loans for entry in loan.items())
@@ -200,8 +231,10 @@ class History(Facts):
                 self.strategy.interrupted(batch)
             return
         self.failures_in_a_row += 1
-        if self.warm:
-            # An earlier file may have caused it, so it is evidence of nothing.
+        survived = record.get("survived", False)
+        self.has_loaded &= survived
+        if self.warm and not (survived or record.get("known_bug")):
+            # What the process did earlier may have caused it, so it is evidence of nothing.
             self.failure = failure | {"blame": "none"}
             return
         self.failure = failure
@@ -215,8 +248,18 @@ class History(Facts):
         elif crowded and batch["role"] != Role.BULK:
             self.spoilt += 1
         else:
-            keep, escort, workers = tuple(batch["keep"]), tuple(batch["escort"]), batch["workers"]
-            crash = Crash(self._attempt, keep, escort, workers, not self.age, crowded, failure)
+            crash = Crash(
+                self._attempt,
+                tuple(batch["keep"]),
+                tuple(batch["escort"]),
+                batch["workers"],
+                first=not (self.age or self.warm),
+                clean=not self.warm,
+                survived=survived,
+                crowded=crowded,
+                failure=failure,
+                mark=self.court.seen,
+            )
             self._crashed(crash, batch["role"], at)
 
     def _doubt(self, failure: Record, batch: Record, at: int | None) -> bool:
@@ -232,9 +275,13 @@ class History(Facts):
         return doubted
 
     def _crashed(self, crash: Crash, role: str, at: int | None) -> None:
+        self.witness_failures += role == Role.WITNESS
         blames_workers = crash.failure["blame"] == "workers"
         if crash.workers and (blames_workers or crash.failure["kind"] in WORKER_KINDS):
             self.pace.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
+        elif role == Role.WITNESS:
+            # If workers have never passed, it may be they that failed, and not chance.
+            self.court.count(crashes=int(self.pace.workers_passed))
         elif role == Role.CONTROL:
             self.failed_controls[crash.escort] += 1
             if self.failed_controls.total() <= REPEATS:
@@ -244,7 +291,7 @@ class History(Facts):
                 # If no control passes after it, the node has gone bad, which is not chance.
                 self.control_failures += 1
             else:
-                self.court.control(crashes=1)
+                self.court.count(crashes=1)
         elif self.strategy.remedy(crash, role):
             return
         elif role == Role.PROOF and self.known_good:
@@ -256,6 +303,8 @@ class History(Facts):
                 self.failed_trials[position] += 1
                 self.court.strike(position, crash)
                 self.strategy.struck(position, crash)
+                # Its verdict may be far off, and the workers were only paused to find it.
+                self.pace.explained(by_memory=False)
         elif at in crash.keep:
             self.court.open_case(crash, [at])
             self.suspect([(at,)])
@@ -264,6 +313,12 @@ class History(Facts):
                 self.searched[crash.keep] += 1
             self.court.open_case(crash, crash.keep)
             self.suspect(self.strategy.split(crash))
+
+
+def _loaded(batch: Record) -> Loaded:
+    if not batch["workers"]:
+        return Loaded.BY_MAIN_PROCESS
+    return Loaded.BY_WORKERS if batch.get("as_configured", True) else Loaded.MIXED
 
 
 def _own(positions: tuple[int, ...] | list[int]) -> bool:

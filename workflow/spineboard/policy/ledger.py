@@ -2,10 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any
 
 # The published output, when a fold-back reads it like a part.
 OUTPUT = "@output"
+
+
+class Loaded(Enum):
+    """What loaded an event. On some releases of SPINE that changes its result."""
+
+    BY_WORKERS = auto()
+    BY_MAIN_PROCESS = auto()
+    # By workers, for a process that had loaded events itself, which may have changed it.
+    MIXED = auto()
 
 
 class Ledger:
@@ -14,6 +24,8 @@ class Ledger:
     def __init__(self) -> None:
         self.total: int | None = None
         self.written: dict[int, tuple[str, int]] = {}
+        # A published event that is not in here counts as loaded the way that the config says.
+        self.loaded: dict[int, Loaded] = {}
         self.dropped: set[int] = set()
         self.quarantined: set[int] = set()
         # Events in each part, and the checksum of each part that is closed and synced.
@@ -47,22 +59,31 @@ class Ledger:
     def lose(self, part: str, events: int) -> list[int]:
         """Keep only a part's first events, and return those that must be done again."""
         lost = [p for p, (name, row) in self.written.items() if name == part and row >= events]
-        for position in lost:
-            del self.written[position]
+        self.forget(lost)
         self.checksums.pop(part, None)
         self.parts[part] = events
         if not events:
             del self.parts[part]
         return lost
 
+    def forget(self, positions: Sequence[int]) -> None:
+        """Open written events again. Their rows stay in their parts, unused."""
+        for position in positions:
+            del self.written[position]
+            self.loaded.pop(position, None)
+
     def publish(self, adler32: str) -> None:
         """Note that the output now holds every written event, so that no part is needed."""
         order = sorted(self.written)
         self.parts, self.checksums = Counter(), {OUTPUT: adler32}
         self.write(order, OUTPUT)
+        if len(set(self.loaded.values())) > 1:
+            # They were published together, so they count as one kind from now on.
+            self.loaded = {}
 
     def move(self, positions: Sequence[int]) -> None:
         """Renumber the events after rows were folded back into the input."""
         self.written = {positions[p]: place for p, place in self.written.items()}
+        self.loaded = {positions[p]: loaded for p, loaded in self.loaded.items()}
         self.dropped = {positions[p] for p in self.dropped}
         self.quarantined = {positions[p] for p in self.quarantined}

@@ -1,6 +1,7 @@
 """How likely it is that crashes at random make an event look guilty. See docs/recovery.md."""
 
 from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import exp, lgamma, log
 from typing import NamedTuple
@@ -23,6 +24,10 @@ class Tally(NamedTuple):
         """Return the tally with these added."""
         return Tally(self.passes + passes, self.crashes + crashes)
 
+    def since(self, earlier: "Tally") -> "Tally":
+        """Return what has been added to an earlier tally."""
+        return Tally(self.passes - earlier.passes, self.crashes - earlier.crashes)
+
 
 @lru_cache(1 << 14)
 def chance(failures: int, others: Tally) -> float:
@@ -41,11 +46,43 @@ def chance(failures: int, others: Tally) -> float:
     return exp(min(0, innocent - guilty))
 
 
-def passes_wanted(failures: int, others: Tally, most: int) -> int | None:
+def chance_if_it_went_bad(marks: Sequence[Tally], now: Tally) -> float:
+    """Return `chance`, allowing that the GPU began to crash just before any one of the failures.
+
+    `marks` has the GPU's tally at each failure. What passed before such a turn says nothing of
+    the failures after it, so each side of the turn is weighed by itself.
+    """
+    worst = 0.0
+    for earlier, before in enumerate(marks):
+        later, after = len(marks) - earlier, now.since(before)
+        # A turn for the worse is one after which crashes are more frequent.
+        if later * (earlier + sum(before)) >= earlier * (later + sum(after)):
+            worst = max(worst, chance(earlier, before) * chance(later, after))
+    return worst
+
+
+def has_long_record(record: Tally) -> bool:
+    """Say whether a GPU or host has passed so much that two failures stand out from it."""
+    return chance(2, record) <= ALLOWED
+
+
+def passes_wanted(odds_after: Callable[[int], float], most: int) -> int | None:
     """Return how many more passes would make a conviction safe, or None if `most` would not."""
-    counts = range(most + 1)
-    wanted = bisect_left(counts, True, key=lambda n: chance(failures, others.plus(n)) <= ALLOWED)
-    return wanted if wanted in counts else None
+    if odds_after(most) > ALLOWED:
+        return None
+    return bisect_left(range(most), True, key=lambda passes: odds_after(passes) <= ALLOWED)
+
+
+def share_is_above(share: float, bad: int, good: int) -> bool:
+    """Say whether a random sample shows that more than this share of all events is bad.
+
+    As in `chance`, the ratio of likelihoods keeps its bound however often one looks.
+    """
+    if bad <= share * (bad + good):
+        return False
+    at_the_share = bad * log(share) + good * log(1 - share)
+    at_any_share = lgamma(bad + 1) + lgamma(good + 1) - lgamma(bad + good + 2)
+    return at_the_share - at_any_share <= log(ALLOWED)
 
 
 def far_worse(gpu: Tally, others: Tally) -> bool:

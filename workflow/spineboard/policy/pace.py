@@ -109,7 +109,7 @@ class Pace:
         self.workers_barred |= for_good or self.worker_faults > 1
 
     def explained(self, by_memory: bool) -> None:
-        """Lift what was only a remedy for an event that is now quarantined."""
+        """Lift what was only a remedy for an event that has now been found."""
         if self.workers_paused and not self.workers_barred:
             self.worker_faults, self.workers_paused = 0, False
         if by_memory:

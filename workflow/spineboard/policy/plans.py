@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from spineboard.core.positions import Positions
-from spineboard.core.records import Opinion
+from spineboard.core.records import Loading, Opinion
 from spineboard.policy.odds import Tally
 
 # How often the same thing may go wrong before it is taken for a rule.
@@ -42,6 +42,14 @@ class Around:
     other_node: bool = False
     # Whether a file that is still to finish may bring an escort.
     escort_may_come: bool = False
+    # Whether other files are still to run here. Their batches are controls that cost nothing.
+    more_work: bool = False
+    # The signatures that the campaign has convicted under today's settings.
+    known_bugs: frozenset[str] = frozenset()
+    # The fields that depend on loader workers, if another file's witness has shown that.
+    differences: tuple[str, ...] | None = None
+    # From the start of a batch that fails until the next one ends. At first it is a GPU's launch.
+    failure_seconds: float = 15.0
 
 
 class Need(StrEnum):
@@ -91,10 +99,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Quarantine:
-    """The evidence against this event is complete. The last opinion is this place's."""
+    """The evidence against this event is complete. `bug` is the signature that it makes known."""
 
     position: int
     opinions: Sequence[Opinion]
+    bug: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,25 @@ class Refer:
 
 @dataclass(frozen=True)
 class Finish:
-    """Every event is accounted for."""
+    """Every event is accounted for. `loading` is given if the output should say how."""
+
+    loading: Loading | None = None
+
+
+@dataclass(frozen=True)
+class Postpone:
+    """Only verdicts are left. Come back once other files have passed this many batches here."""
+
+    passes: int
+
+
+@dataclass(frozen=True)
+class Redo:
+    """Forget these written events, to make them again with or without loader workers."""
+
+    positions: Sequence[int]
+    workers: bool
+    why: str
 
 
 @dataclass(frozen=True)
@@ -120,4 +147,4 @@ class Stop:
     need: Need | None = None
 
 
-Decision = Plan | Quarantine | Refer | Finish | Stop
+Decision = Plan | Quarantine | Refer | Postpone | Redo | Finish | Stop

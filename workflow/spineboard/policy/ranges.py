@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.core.records import Record
+from spineboard.policy import verdicts
 from spineboard.policy.court import Crash, weight
 from spineboard.policy.facts import Facts
+from spineboard.policy.odds import ALLOWED, chance, has_long_record
 from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
 from spineboard.policy.strategy import Step, Strategy
 
 # Interruptions stop halving a file's ranges at about this many.
 MOST_RANGES = 16
-# More rows than this are run before a suspect is tried, since their passing is evidence.
-TELLING_ROWS = 16
 # A host counts as sound while it passes this many rows of other files for each random crash.
 SOUND_ROWS = 1000
 
@@ -34,7 +34,7 @@ class Ranges(Strategy):
         facts.known_good = facts.known_good or tuple(rows[:1])
         facts.court.count(passes=len(rows))
         for case in facts.court.acquit(kept):
-            facts.court.count(crashes=1, place=case.place)
+            facts.court.count(crashes=int(not case.crash.crowded), place=case.place)
 
     def lost(self, part: str) -> None:
         # Its range runs again as one, not in pieces between the dropped rows.
@@ -76,35 +76,58 @@ class Ranges(Strategy):
                 return _trial(rows)
         return self.pick(sorted(self.singles(left), key=lambda single: single[0] in taken))
 
-    def try_suspects(self, suspects: list[Positions], limits: Limits, around: Around) -> Step:
-        facts, rows = self.facts, ranges(suspects[0])[0]
-        if len(rows) > 1:
+    def next_step(
+        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
+    ) -> Step:
+        """The rows around a suspect must be run anyway, so they take the place of controls."""
+        facts = self.facts
+        suspects = facts.open_suspects()
+        taken = {position for group in suspects for position in group}
+        work = [] if sample is not None else [row for row in left if row not in taken]
+        untried = [group for group in suspects if group[0] not in facts.court.dossiers]
+        if untried and len(rows := ranges(untried[0])[0]) > 1:
             return _trial(rows)
-        if rows[0] in facts.court.dossiers:
-            return self._pursue(rows[0], limits, around)
-        taken = {position for group in suspects for position in group}.union(facts.referred)
-        others = [p for p in facts.ledger.open_positions() if p not in taken]
-        if len(others) > TELLING_ROWS and facts.failures_in_a_row < 2 and len(suspects) < REPEATS:
-            return self.bulk(others)
-        return _trial(rows)
+        for row in facts.accused():
+            if step := self._pursue(row, limits, around, len(work)):
+                return step
+        # After a failure some real work comes first, to show that the host still works.
+        if untried and not (work and 0 < facts.failures_in_a_row <= REPEATS):
+            return _trial(ranges(untried[0])[0])
+        if sample:
+            return _trial((sample[0],))
+        return self.bulk(work or left)
 
-    def _pursue(self, row: int, limits: Limits, around: Around) -> Step:
-        court, dossier = self.facts.court, self.facts.court.dossiers[row]
-        if len(dossier.trials) < limits.failures_to_quarantine or not dossier.current:
-            return _trial((row,))
-        if not dossier.latest.passes or self.facts.failures_in_a_row:
-            return self.controls(1)
+    def _pursue(self, row: int, limits: Limits, around: Around, ahead: int) -> Step | None:
+        """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
+        facts, court = self.facts, self.facts.court
+        dossier, record = court.dossiers[row], court.tally.plus(*around.record)
         named = [dossier.case.crash] if dossier.case and dossier.case.left == {row} else []
-        counted = weight([*named, *dossier.trials])
+        failures = [*named, *dossier.trials]
+        # For a known bug on a host with a long record, the crash that named the row is one trial.
+        known = dossier.bug in around.known_bugs and weight(failures) == len(failures)
+        proven_host = known and has_long_record(record.plus(ahead))
+        enough = len(failures) > 1 and len(failures) >= limits.failures_to_quarantine
+        too_few = len(dossier.trials) < limits.failures_to_quarantine
+        if not dossier.current or (too_few and not (proven_host and enough)):
+            return _trial((row,))
+
+        works = court.since(dossier.trials[-1]).passes and not facts.failures_in_a_row
+        odds = verdicts.odds(facts, failures, around)
+        if works and odds <= ALLOWED:
+            return verdicts.verdict(facts, row, failures, odds, around)
+        if ahead:
+            return None
+        if not works:
+            return self.controls(1)
+        if proven_host or verdicts.fails_as_before(facts, row, around):
+            return verdicts.verdict(facts, row, failures, chance(weight(failures), record), around)
         crashes, passes = around.record.crashes, around.record.passes
         if not court.tally.crashes and crashes * SOUND_ROWS <= passes and not court.opinions[row]:
             # Controls are dear, so where nothing has crashed by chance the file's rows must do.
             # A second opinion has no such rows, since the rest of the file is done by then.
-            return self.verdict(row, counted, [court.tally], around)
-        yardsticks = self.yardsticks(dossier, around)
-        if self.controls_wanted(counted, yardsticks, most=0) is None:
-            return _trial((row,))
-        return self.verdict(row, counted, yardsticks, around)
+            odds = chance(weight(failures), court.tally)
+            return verdicts.verdict(facts, row, failures, odds, around)
+        return _trial((row,))
 
 
 def _trial(rows: Positions) -> Plan:

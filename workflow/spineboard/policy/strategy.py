@@ -1,17 +1,16 @@
-"""What differs between units of work, and the way to a verdict, which they share."""
+"""What the two units of work, batches and ranges, each do in their own way."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from spineboard.core.positions import Positions, chunks
-from spineboard.core.records import FailedTrial, Opinion, Record
-from spineboard.policy.court import Crash, Dossier
+from spineboard.core.records import Record
+from spineboard.policy.court import Crash
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import Tally, chance, passes_wanted
-from spineboard.policy.plans import Around, Batch, Limits, Need, Plan, Quarantine, Refer, Role
+from spineboard.policy.plans import Around, Batch, Limits, Plan, Postpone, Quarantine, Refer, Role
 
-Step = Plan | Quarantine | Refer
+Step = Plan | Quarantine | Refer | Postpone
 
 
 class Strategy(ABC):
@@ -61,8 +60,14 @@ class Strategy(ABC):
         """Plan the batch most likely to pass, when none has yet."""
 
     @abstractmethod
-    def try_suspects(self, suspects: list[Positions], limits: Limits, around: Around) -> Step:
-        """Take the next step towards clearing or convicting the suspects."""
+    def next_step(
+        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
+    ) -> Step:
+        """Go on with the events that are `left`, once some event is known to be good.
+
+        A `sample` says that the file may be past its loss limit. Ordinary work must then wait for
+        a first verdict, and for these events to be tried one by one.
+        """
 
     @abstractmethod
     def blame_start(self, exception: bool) -> str:
@@ -95,57 +100,3 @@ class Strategy(ABC):
         ranks = {option: rank for rank, option in enumerate(dict.fromkeys(options), 2)}
         best = min(ranks, key=lambda option: ranks[option] * 8 ** self.facts.searched[option])
         return Plan([Batch(Role.SEARCH, best)], "looking for a good event before judging any")
-
-    def yardsticks(self, dossier: Dossier, around: Around) -> list[Tally]:
-        """Return the tallies that a suspect's failures must each stand out from."""
-        here = self.facts.court.tally
-        records = (here, here.plus(*around.record))
-        return [dossier.controls, *(record for record in records if record.crashes)]
-
-    def controls_wanted(self, counted: int, yardsticks: list[Tally], most: int) -> int | None:
-        """Return how many controls would complete the evidence, or None if `most` would not."""
-        wanted = [passes_wanted(counted, tally, most) for tally in yardsticks]
-        return None if None in wanted else max(filter(None, wanted), default=0)
-
-    def verdict(
-        self, position: int, counted: int, yardsticks: list[Tally], around: Around
-    ) -> Quarantine | Refer:
-        """Convict on this place's complete evidence, unless a second opinion can be had."""
-        facts, court = self.facts, self.facts.court
-        dossier = court.dossiers[position]
-        crashes = [dossier.case.crash, *dossier.trials] if dossier.case else dossier.trials
-        opinion = Opinion(
-            node=court.here.node,
-            gpu=court.here.gpu,
-            trials=[_describe(crash) for crash in crashes],
-            counted=counted,
-            controls_passed=dossier.controls.passes,
-            controls_failed=dossier.controls.crashes,
-            chance=float(f"{max(chance(counted, tally) for tally in yardsticks):.2g}"),
-        )
-        opinions = [*court.opinions[position].values(), opinion]
-        if len({each["node"] for each in opinions}) > 1:
-            return Quarantine(position, opinions)
-        if any(trial.failure["blame"] == "node" for trial in dossier.trials):
-            # Against the log's word, one node is never enough.
-            return Refer(position, opinion, Need.NODE)
-        # Whatever fails large events on this GPU may do so on all the GPUs of its node.
-        sizes = facts.sizes
-        maybe_too_large = (
-            not sizes
-            or any(trial.of_memory for trial in dossier.trials)
-            or all(sizes[p] < sizes[position] for p in facts.passed_on_this_node)
-        )
-        if around.other_node and (maybe_too_large or not (around.other_gpu or opinions[1:])):
-            return Refer(position, opinion, Need.NODE)
-        if around.other_gpu and not opinions[1:]:
-            return Refer(position, opinion, Need.GPU)
-        return Quarantine(position, opinions)
-
-
-def _describe(crash: Crash) -> FailedTrial:
-    return FailedTrial(
-        attempt=crash.attempt,
-        company="batch" if len(crash.keep) > 1 else "escort" if crash.escort else "alone",
-        signature=crash.failure.get("signature", ""),
-    )

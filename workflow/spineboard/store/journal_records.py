@@ -126,6 +126,25 @@ class EndRecord(TypedDict):
     killed: NotRequired[bool]
     at: NotRequired[int | None]
     crowded: NotRequired[bool]
+    survived: NotRequired[bool]
+    known_bug: NotRequired[bool]
+
+
+class OtherFilesRecord(TypedDict):
+    t: Literal["other_files"]
+    passes: int
+    crashes: int
+
+
+class RedoRecord(TypedDict):
+    t: Literal["redo"]
+    positions: list[int]
+    workers: bool
+
+
+class LoadingRecord(TypedDict):
+    t: Literal["loading"]
+    loading: records.Loading
 
 
 class BorrowedRecord(TypedDict):
@@ -167,7 +186,7 @@ JournalRecord = Annotated[
     BatchStep | DoneStep | PartStep | LostStep | SizesStep | NoticeStep | PositionsRecord
     | ReadyRecord | StepsRecord | SourceRecord | RestoredRecord | RunRecord | AttemptRecord
     | OrderRecord | EndRecord | BorrowedRecord | ReferredRecord | QuarantineRecord
-    | PublicationRecord | StoppedRecord,
+    | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord,
     Discriminator("t"),
 ]  # fmt: skip
 

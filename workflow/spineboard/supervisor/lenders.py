@@ -40,7 +40,8 @@ class _Store(TypedDict):
     escorts: list[_Kept]
 
 
-def _settings(made: Provenance) -> str:
+def settings_token(made: Provenance) -> str:
+    """Name the versions, the config and the weights."""
     essence = [made["versions"], made["config_hash"], sorted(made["weights"].values())]
     return token("p", json.dumps(essence, sort_keys=True))
 
@@ -65,7 +66,7 @@ class Lenders:
         self._root, self._stage = stage.root.resolve(), stage.name
         self._path, self._settings = (
             self._root / f"escorts-{stage.name}.json",
-            _settings(provenance),
+            settings_token(provenance),
         )
 
     def _source(self, kept: _Kept) -> Path:
@@ -111,7 +112,8 @@ class Lenders:
             if not (made and may_lend(made)):
                 continue
             source = Path(summary.located(made, folder)["source"]).resolve()
-            alike = self._mended or list(map(_settings, made["provenance"])) == [self._settings]
+            settings = list(map(settings_token, made["provenance"]))
+            alike = self._mended or settings == [self._settings]
             if not (alike and source != own and os.access(source, os.R_OK)):
                 continue
             entries = summary.written_entries(made)[:_GUESSED]

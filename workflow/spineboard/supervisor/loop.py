@@ -16,27 +16,44 @@ from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import Verdict
 from spineboard.formats import events
-from spineboard.policy import Around, Decision, Plan, Quarantine, Refer, Stop, Tally, decide
+from spineboard.policy import (
+    Around,
+    Decision,
+    Finish,
+    Plan,
+    Postpone,
+    Quarantine,
+    Redo,
+    Refer,
+    Stop,
+    Tally,
+    decide,
+)
 from spineboard.policy.court import MEMORY_KINDS
 from spineboard.policy.decide import wants_loan
 from spineboard.policy.plans import Role
+from spineboard.policy.verdicts import is_known
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.timing import Timing
 from spineboard.store import summary
 from spineboard.supervisor import drift, evidence, parts, resume, signals, stopping
+from spineboard.supervisor.findings import Findings
 from spineboard.supervisor.gate import Claim, Seat
 from spineboard.supervisor.lenders import Loan
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.progress import Progress
 from spineboard.supervisor.remedies import Timings
 from spineboard.supervisor.sharing import Usage
 from spineboard.supervisor.state import FileState
 
-PROGRESS_SECONDS = 10.0
-
 
 class RecoveryLoop:
-    """The attempts of one run on one file."""
+    """The attempts of one run on one file.
+
+    It asks the policy what to do, has the stage do it, and journals what happened, until the
+    policy says that the file is finished, must stop, or should wait for other files' batches.
+    """
 
     def __init__(self, state: FileState, options: Options) -> None:
         self._state, self._options = state, options
@@ -50,21 +67,38 @@ class RecoveryLoop:
         self._note_start = self._searched = False
         self._attempt: Attempt | None = None
         self._crash: str | None = None
-        self._shown_at = time.monotonic()
         self._batch: Record = {}
-        self._unjournalled = 0
-        # The rows that the tool has begun in the range that it is running.
-        self._rows = 0
+        self._progress = Progress(state, options)
         self._meter = options.meter
         # Among how many the order in hand has divided the workers and threads.
         self._sharers = 1
+        self._findings: Findings | None = None
+        failures = (attempt["failure"] for attempt in state.timeline.attempts)
+        self._signatures = {failure["signature"] for failure in failures if failure}
+        # How other files had fared here at the last look, and the count that it is postponed to.
+        self._others = self._awaited = Tally(*self._seat.record(self._task.name))
+        # When the last batch began, when the last one that failed did, and what such a one costs.
+        self._batch_began, self._failed_at = time.monotonic(), 0.0
+        self._failure_seconds = Around.failure_seconds
+
+    @property
+    def has_waited_enough(self) -> bool:
+        """Whether other files have passed what a postponed verdict needs, or have met a crash."""
+        now = Tally(*self._seat.record(self._task.name))
+        return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
 
     def run(self) -> Stop | None:
         """Return why the file cannot be finished now, or None when it can be published."""
+        return stop if isinstance(stop := self.work(), Stop) else None
+
+    def work(self, may_wait: bool = False) -> Finish | Postpone | Stop:
+        """Work until the file can be published, or say why not yet. After `Postpone`, run again."""
         try:
             while True:
                 self._borrow()
-                decision = decide(self._state.history, self._options.recovery, self._around())
+                self._count_other_files()
+                around = self._around(may_wait)
+                decision = decide(self._state.history, self._options.recovery, around)
                 if isinstance(decision, Plan) and self._options.stop.is_set():
                     decision = Stop("scheduler", signals.reason(self._options.stop))
                 self._explain(decision)
@@ -74,13 +108,12 @@ class RecoveryLoop:
                     self._quarantine(decision)
                 elif isinstance(decision, Refer):
                     self._refer(decision)
+                elif isinstance(decision, Redo):
+                    self._redo(decision)
                 elif self._attempt:
                     self._close()
                 elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
-                    self._lend()
-                    if not isinstance(decision, Stop):
-                        return None
-                    self._stage.retire()
+                    self._leave(decision, around)
                     return decision
         except BaseException:
             self._stage.shut_down()
@@ -90,17 +123,55 @@ class RecoveryLoop:
         finally:
             self._seat.rest(self._stage.shut_down)
 
-    def _around(self) -> Around:
+    def _leave(self, decision: Finish | Postpone | Stop, around: Around) -> None:
+        history = self._state.history
+        self._lend()
+        # A process that has loaded events itself may give the next file other results.
+        changed = history.has_loaded and history.pace.workers and around.differences != ()
+        if changed or isinstance(decision, Stop):
+            self._stage.retire()
+        if isinstance(decision, Postpone):
+            self._awaited, self._failed_at = self._others.plus(decision.passes), 0
+        if isinstance(decision, Finish) and decision.loading:
+            self._state.record("loading", loading=decision.loading)
+            if not decision.loading["workers"] and history.pace.full_workers:
+                self._state.log.warning(words.loading(decision.loading))
+
+    def _around(self, may_wait: bool) -> Around:
         history, seat, name = self._state.history, self._seat, self._task.name
         seat.count(name, *history.court.tally)
-        # The last two cost a look at the state, and matter only to a file in trouble.
+        # These cost a look at the state or the queue, and matter only to a file in trouble.
+        accusing = bool(history.accused())
+        unlike = history.has_loaded or self._signatures
+        other_node = accusing and self._options.other_node(name)
         return Around(
-            record=Tally(*seat.record(name)),
+            record=self._others,
             rivals=Tally(*seat.rivals),
             other_gpu=seat.other_gpu,
-            other_node=bool(history.accused()) and self._options.other_node(name),
+            other_node=other_node,
             escort_may_come=wants_loan(history) and self._options.escort_may_come(name),
+            more_work=accusing and may_wait and self._options.more_work(),
+            known_bugs=self._known_bugs(seat.other_gpu or other_node),
+            differences=self._findings.differences if self._findings and unlike else None,
+            failure_seconds=self._failure_seconds,
         )
+
+    def _known_bugs(self, can_confirm: bool) -> frozenset[str]:
+        """Return the file's signatures that are convicted, and confirmed if they can be now."""
+        if not self._findings:
+            return frozenset()
+        convicted = {each: self._findings.confirmed(each) for each in self._signatures}
+        enough = (True,) if can_confirm else (True, False)
+        return frozenset(each for each, confirmed in convicted.items() if confirmed in enough)
+
+    def _count_other_files(self) -> None:
+        """Journal what other files have done here, while that is evidence for this one."""
+        court, before = self._state.history.court, self._others
+        self._others = Tally(*self._seat.record(self._task.name))
+        # A file that starts over takes its counts back.
+        passes, crashes = (max(0, count) for count in self._others.since(before))
+        if (passes or crashes) and (court.cases or court.dossiers):
+            self._state.record("other_files", passes=passes, crashes=crashes)
 
     def _borrow(self) -> None:
         state = self._state
@@ -145,6 +216,8 @@ class RecoveryLoop:
         if not self._seat.try_enter(claim):
             self._wait_for_memory(claim)
         elif attempt is None:
+            if plan.fresh:
+                self._stage.retire()
             self._open(plan.why)
         elif plan.fresh and (attempt.used or self._state.history.warm):
             self._close()
@@ -153,6 +226,7 @@ class RecoveryLoop:
             attempt.used, self._sharers = True, self._seat.sharers
             if plan.workers:
                 plan = replace(plan, workers=max(1, plan.workers // self._sharers))
+            self._progress.begin_plan(plan)
             self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
 
     def _wait_for_memory(self, claim: Claim) -> None:
@@ -183,7 +257,7 @@ class RecoveryLoop:
             times=self._timings.recall(),
             in_the_way=self._should_end_order,
             reports_usage=self._seat.is_measured,
-            on_row=self._on_row,
+            on_row=self._progress.begin_row,
             log_copy=self._task.log,
             timing=self._timing(),
             gpu=self._stage.gpu,
@@ -206,7 +280,8 @@ class RecoveryLoop:
         if options.campaign:
             drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
         resume.admit(state, ready, options.on_change)
-        self._tell_progress()
+        self._findings = Findings(self._stage, ready["provenance"])
+        self._progress.tell()
 
     def _timing(self) -> Timing | None:
         if not self._task.timing:
@@ -240,8 +315,7 @@ class RecoveryLoop:
         self._state.record("order", progress=attempt.progress.name)
         ending = give()
         self._state.record("steps", steps=attempt.steps)
-        self._unjournalled = self._rows = 0
-        self._tell_progress()
+        self._progress.journalled()
         self._timings.learn(attempt.clock.times)
         if ending.over:
             self._end(attempt, ending)
@@ -264,9 +338,20 @@ class RecoveryLoop:
             return
         self._meter.crashed(self._task.name)
         failure = evidence.describe_failure(attempt, ending, self._options.patterns)
-        crowded = self._was_crowded(failure)
+        self._signatures.add(failure["signature"])
+        self._failed_at = self._batch_began if attempt.started else 0
+        # What other files passed until now came before this failure.
+        self._count_other_files()
+        known = is_known(failure, self._around(may_wait=False))
+        crowded = not known and self._was_crowded(failure)
         self._state.record(
-            "end", failure=failure, status=ending.status, at=ending.at, crowded=crowded
+            "end",
+            failure=failure,
+            status=ending.status,
+            at=ending.at,
+            crowded=crowded,
+            survived=ending.survived,
+            known_bug=known,
         )
         self._state.save()
         in_flight = self._state.timeline.attempts[-1]["in_flight"]
@@ -307,9 +392,19 @@ class RecoveryLoop:
         position = verdict.position
         event = evidence.describe_event(self._state, position, verdict.opinions)
         self._state.record("quarantine", position=position, kind=event["kind"], event=event)
+        if verdict.bug and self._findings:
+            self._findings.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
         self._state.log.info(
             f"quarantined entry {event['entry']} as {event['id']}: "
             "it fails every trial, and known good work passes."
+        )
+
+    def _redo(self, redo: Redo) -> None:
+        self._state.record("redo", positions=redo.positions, workers=redo.workers)
+        self._state.log.info(
+            f"{redo.why}. So that the file has one setting throughout, it makes "
+            f"{words.count(len(redo.positions), 'event')} again "
+            f"{'with' if redo.workers else 'without'} workers."
         )
 
     def _measured(self, seconds: float, usage: Usage) -> None:
@@ -328,30 +423,13 @@ class RecoveryLoop:
             self._state.check_lease()
             self._batch = step | {"opens_order": not self._batch}
             self._seat.begin_batch()
-            self._meter.batch_begins(self._task.name)
-            self._rows = 0
+            self._batch_began = time.monotonic()
+            self._progress.begin_batch(step)
         elif step["t"] == "done":
-            self._unjournalled += len(self._batch["keep"])
             if usage := step.pop("usage", None):
                 self._measured(step["seconds"], usage)
-            self._meter.batch_done(self._task.name, bool(self._batch["keep"]))
-            self._rows = 0
-            self._tell_progress()
-
-    def _on_row(self) -> None:
-        self._rows += 1
-        self._tell_progress()
-
-    def _tell_progress(self) -> None:
-        ledger = self._state.history.ledger
-        if not ledger.total:
-            return
-        settled = len(ledger.written) + len(ledger.dropped) + len(ledger.quarantined)
-        in_range = max(0, min(self._rows, len(self._batch.get("keep", ()))) - 1)
-        done = min(ledger.total, settled + self._unjournalled + in_range)
-        self._meter.progress(self._task.name, done, ledger.total)
-        if self._options.show_progress:
-            self._options.show_progress(done, ledger.total)
-        elif time.monotonic() - self._shown_at > PROGRESS_SECONDS and done:
-            self._shown_at = time.monotonic()
-            self._state.log.info(f"{done:,} of {ledger.total:,} entries done")
+            if self._failed_at:
+                self._failure_seconds, self._failed_at = time.monotonic() - self._failed_at, 0
+            if "differences" in step and self._findings:
+                self._findings.add_witness(step["differences"])
+            self._progress.end_batch()

@@ -39,16 +39,16 @@ class Nodes:
         self._folder = stage.root / f"nodes-{stage.name}"
         self._path = self._folder / f"{token('n', node_name())}.json"
         settings = stage.settings.model_dump(mode="json", include=_STARTS_THE_TOOL)
-        self._set_up = token("u", stage.request() + json.dumps(settings, sort_keys=True))
+        self.set_up = token("u", stage.request() + json.dumps(settings, sort_keys=True))
 
     def _own(self) -> _Note:
         note = stored.load_cache(self._path, _Note)
-        if note and note["set_up"] == self._set_up:
+        if note and note["set_up"] == self.set_up:
             return note
         return _Note(
             format=stored.FORMAT,
             node=node_name(),
-            set_up=self._set_up,
+            set_up=self.set_up,
             worked=0,
             job=None,
             failed=0,
@@ -64,7 +64,7 @@ class Nodes:
     def _others(self) -> list[_Note]:
         paths = set(self._folder.glob("[!.]*.json")) - {self._path}
         notes = (stored.load_cache(path, _Note) for path in paths)
-        return [note for note in notes if note and note["set_up"] == self._set_up]
+        return [note for note in notes if note and note["set_up"] == self.set_up]
 
     @property
     def worked_here(self) -> bool:

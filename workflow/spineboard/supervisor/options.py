@@ -28,3 +28,5 @@ class Options:
     # Whether the named file could be taken to another node, and could wait for an escort.
     other_node: Callable[[str], bool] = lambda _: False
     escort_may_come: Callable[[str], bool] = lambda _: False
+    # Whether this slot has other files to run, whose batches a verdict could wait for.
+    more_work: Callable[[], bool] = lambda: False

@@ -8,6 +8,7 @@ from spineboard.core.errors import TryAgain
 from spineboard.core.records import (
     AttemptSummary,
     InFlight,
+    Loading,
     MadeWith,
     Provenance,
     Publication,
@@ -76,6 +77,7 @@ class Timeline:
         # The input's stamp, while there is work that no later look at the input has vouched for.
         self.unchecked: list[int] | None = None
         self.renumbered = False
+        self.loading: Loading | None = None
 
     @property
     def current_attempts(self) -> list[AttemptSummary]:
@@ -101,6 +103,11 @@ class Timeline:
 
     def apply(self, record: Record) -> None:
         """Take one record into account."""
+        if record["t"] == "redo":
+            written = self.history.ledger.written
+            if any(written[position][0] == OUTPUT for position in record["positions"]):
+                # The next output replaces published events, so it does not extend this one.
+                self._published_parts.add("@replaced")
         self.history.apply(record)
         self._apply(record)
 
@@ -121,6 +128,8 @@ class Timeline:
             case "borrowed":
                 for position, entry in zip(record["positions"], record["entries"], strict=True):
                     self.borrowed[position] = (record["source"], entry)
+            case "loading":
+                self.loading = record["loading"]
             case "order":
                 self.open_order = record
             case "steps":
@@ -224,7 +233,7 @@ class Timeline:
         self._working_run = dict(made) if made["tool"] else {}
         self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
         self._made_with[OUTPUT] = list(zip_longest(made["provenance"], summary.made_with(made)))
-        self._published_parts = {OUTPUT}
+        self._published_parts, self.loading = {OUTPUT}, made.get("loading")
         facts = {"quarantined": record["quarantined"], "request": made["request"]}
         self.published = {**made["publications"][-1], **facts}
         self._freeze()
@@ -286,6 +295,8 @@ class Timeline:
             "base": run.get("base", blank["base"]),
             "state": run.get("state", ""),
         }
+        if self.loading:
+            result["loading"] = self.loading
         if "inputs" in self.source:
             result["inputs"] = self.source["inputs"]
         if published:
