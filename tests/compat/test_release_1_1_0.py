@@ -1,7 +1,6 @@
 """Today's code opens and finishes what release 1.1.0 left. released.py lists the states."""
 
 import json
-import re
 import shlex
 import shutil
 from pathlib import Path
@@ -199,8 +198,7 @@ def test_show_and_the_report_tell_of_the_reduction(campaign, ask):
 )
 def test_export_reproduces_a_stored_crash(untouched, tmp_path, lost):
     said = launch(untouched, "quarantine", "export", lost, tmp_path / "bundle")
-    # Signatures are no longer worked out as 1.1.0 did, so today's may be another.
-    assert re.match("The crash reproduced(, with the same signature| in the same place)", said)
+    assert "The crash reproduced, with the same signature" in said
 
 
 @pytest.mark.slow
