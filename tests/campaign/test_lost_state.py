@@ -173,7 +173,7 @@ def test_an_input_archived_after_a_failed_redo_still_shows_its_losses(toy, faili
         assert "truncated" in toy.command("status", status=3)
     (toy.path / "broken").unlink(missing_ok=True)
     toy.source(LOSSY).unlink()
-    assert essence(toy.run()) == before
+    assert essence(toy.run(retry_failed=True)) == before
 
 
 def test_an_output_with_no_state_no_sidecar_and_no_input_still_counts(toy):

@@ -153,7 +153,8 @@ def test_a_recovered_row_leaves_the_file_waiting_until_the_output_has_it(toy):
     assert (account.code, account.unfinished, account.vetoed) == (75, {LOSSY}, LOST)
     toy.command("clean", "--intermediates")
     (toy.path / "broken").unlink()
-    assert toy.run().vetoed == LOST[1:]
+    assert toy.run().vetoed == LOST
+    assert toy.run(retry_failed=True).vetoed == LOST[1:]
     assert list(toy.held(LOSSY)) == [0, 2, 3, 4, 6]
 
 

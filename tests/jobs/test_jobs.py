@@ -61,11 +61,13 @@ def test_files_held_before_brake_a_new_run_only_for_its_set_up(tmp_path, blame, 
 
 
 @pytest.mark.slow
-def test_a_braked_pack_ends_and_the_next_run_takes_the_held_files_last(tmp_path):
+def test_a_braked_pack_ends_and_another_try_takes_the_held_files_last(tmp_path):
     folder = kit.make(tmp_path, dict.fromkeys("abc", "TT"), brake_after=2)
     kit.edit(folder, flow2supera={"command": "no-such-converter"})
     assert "2 files in a row failed alike" in kit.run_here(folder, stages=["convert"])[-1]
-    assert [file.name for file in backlog.find(kit.load(folder)).work["convert"]] == list("cab")
+    assert backlog.find(kit.load(folder)).work["convert"] == []
+    asked = backlog.find(kit.load(folder), retry_failed=True)
+    assert [file.name for file in asked.work["convert"]] == list("cab")
     kit.edit(folder, flow2supera={"command": command("converter")})
     kit.run_here(folder, stages=["convert"])
     assert backlog.find(kit.load(folder)).work["convert"] == []

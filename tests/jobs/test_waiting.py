@@ -5,8 +5,11 @@ import shutil
 
 import pytest
 
+from kit import campaign as kit
 from kit.agreement import agreed, command
 from kit.hooked import Hooked
+from kit.spine import make_input
+from spineboard.campaign import backlog
 from spineboard.jobs.run import Manifest
 
 pytestmark = pytest.mark.slow
@@ -62,3 +65,19 @@ def test_a_tool_that_fails_on_everything_still_brakes_the_run(tmp_path):
     job = campaign.submit()
     assert len(job.held) == 2 and campaign.run.notes("brakes/infer")
     assert sum(campaign.summary(f"bad{n}") is not None for n in range(4)) == 2
+
+
+def test_a_file_that_lacked_an_escort_costs_no_launch_until_one_can_be_borrowed(tmp_path):
+    campaign = Hooked(tmp_path, {"bad": "T"}, each_event=CRASH)
+    kit.run_here(tmp_path, agree=False)
+    attempts = campaign.summary("bad")["attempts"]
+    assert backlog.find(kit.load(tmp_path)).work["infer"] == []
+    make_input(tmp_path / "in/bad_too.h5", "T")
+    kit.run_here(tmp_path, agree=False)
+    assert campaign.summary("bad")["attempts"] == attempts
+    [cause] = json.loads(command(tmp_path, "status", "--format=json")[1])["causes"]
+    assert (cause["count"], cause["held_until"]) == (2, "escort")
+    assert command(tmp_path, "quarantine", "retry", "--all")[0] == 3
+    make_input(tmp_path / "in/good.h5", "T")
+    kit.run_here(tmp_path, agree=False)
+    assert command(tmp_path, "status")[0] == 0

@@ -91,7 +91,7 @@ def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, 
         left = consent.plan(campaign, on_change or campaign.config.on_change, retry_failed)
         consent.begin(campaign, left)
         run = Run(folder / Run.new().folder)
-        run.begin(campaign, left.on_change, {})
+        run.begin(campaign, left.on_change, {}, retry_failed=retry_failed)
         mending.look_after(campaign, left.to_adopt + left.to_describe)
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])

@@ -51,6 +51,7 @@ def test_a_fix_that_stores_other_things_is_refused_and_can_be_undone(finished):
     other = write_config(job.folder / "other.yaml", 4, 0, **{"io.writer.keys": ["run_info"]})
     refused = scene.quarantine("retry", row["id"], "--config", other, status=3)
     assert "cannot share a file" in refused.stderr
+    assert f"delete {job.output}, then run the file's `infer` command" in refused.stderr
     scene.quarantine("retry", row["id"], "--config", job.config)
     assert (job.lost, len(job.summary["provenance"])) == (NAN_CHARGE, 1)
 

@@ -127,7 +127,9 @@ def test_the_brake_stops_a_command_that_always_fails(make):
     assert chain.run().status["files"]["failed"] == 2
     assert "2 files in a row failed alike at caf" in chain.said
     chain.before_caf("")
-    assert chain.run().code == 0
+    # The command does not name the file that was edited.
+    assert chain.run().status["files"]["failed"] == 2
+    assert chain.run(retry_failed=True).code == 0
 
 
 def test_a_missing_program_is_the_set_ups_fault_and_check_finds_it(make):

@@ -100,7 +100,7 @@ def test_disk_that_fills_under_spine_blames_no_event(tmp_path, clean):
     job.run(prefix=["strace", "-f", "--seccomp-bpf", "-o/dev/null", "-epwrite64", fault], status=75)
     assert job.summary["stopped"]["blame"] == "storage"
     assert (job.faults.launches, job.lost) == (1, [])
-    job.run()
+    job.run("--retry-failed")
     job.assert_equals(clean(TRACKS))
 
 

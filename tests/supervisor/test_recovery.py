@@ -131,7 +131,7 @@ def test_general_failure_blames_no_event(tmp_path, clean, rule, status):
     assert job.lost == []
     assert not job.output.exists()
     job.faults.set()
-    job.run()
+    job.run("--retry-failed")
     job.assert_equals(clean(TRACKS))
 
 
@@ -142,7 +142,7 @@ def test_file_over_its_loss_limit_is_held_until_the_tool_is_fixed(tmp_path, clea
     assert not job.output.exists()
     seen = len(job.faults.batches)
     job.faults.set()
-    job.run("--max-lost-events=0", "--max-lost-fraction=0")
+    job.run("--max-lost-events=0", "--max-lost-fraction=0", "--retry-failed")
     job.assert_equals(clean(TRACKS))
     again = {event for batch in job.faults.batches[seen:] for event in batch.events if event < 50}
     assert len(again) == 1, "only the escort is computed again"

@@ -36,11 +36,11 @@ class Sweep:
         config = {"base": {"seed": 0}, "io": io, "crash_on": GUILTY}
         (folder / "c.yaml").write_text(yaml.safe_dump(config))
 
-    def run(self, nth=0, how=None):
+    def run(self, nth=0, how=None, flags=()):
         command = shlex.join([sys.executable, str(KIT / "quick_spine" / "run.py")])
         paths = ["-c", self.folder / "c.yaml", "-s", self.source, "-o", self.output]
         argv = ["infer", *map(str, paths), "--state", str(self.state), "--spine", command]
-        print(json.dumps([argv, nth, how]), file=self.server.stdin, flush=True)
+        print(json.dumps([[*argv, *flags], nth, how]), file=self.server.stdin, flush=True)
         return int(self.server.stdout.readline())
 
     def reset(self):
@@ -49,7 +49,8 @@ class Sweep:
     def finish_and_check(self):
         if self.output.exists():
             spine_hdf5.verify(self.output, 4)
-        assert self.run() == 0
+        # A full disk would otherwise hold the file for a while.
+        assert self.run(flags=["--retry-failed"]) == 0
         assert spine_hdf5.read_scalars(self.output, "index") == [0, 1, 3, 4]
         [(folder, result)] = summaries(self.state)
         assert [event["entry"] for event in result["quarantined"]] == [GUILTY]

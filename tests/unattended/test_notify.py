@@ -45,20 +45,6 @@ def test_a_stop_a_finish_and_a_refusal_are_each_told_once(make):
     assert events(campaign)[3:] == ["refused"] and "brake_afterr" in campaign.told()[3]["text"]
 
 
-def test_the_brake_is_told_once(make):
-    campaign = make(
-        dict.fromkeys("abcd", 2), spine={"files_per_job": 4, "parallel": 1}, brake_after=2
-    )
-    for name in "abcd":
-        campaign.fault(name, "import no_such_module")
-    campaign.run(status=1)
-    found = campaign.status()
-    assert found["stopped_because"].startswith("the brake tripped: 2 files in a row failed alike")
-    assert found["next"] == "snakemake"
-    campaign.run(status=1)
-    assert events(campaign) == ["brake"]
-
-
 def test_a_retired_node_is_told_once(make):
     campaign = make({"a": 2})
     campaign.fault("a", "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')")

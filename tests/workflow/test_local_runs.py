@@ -117,7 +117,7 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
     assert "results/a.MLRECO_SPINE.hdf5 was not finished" in text
     assert stamps(folder) == before and sizes.stat().st_mtime_ns == handed
 
-    kit.snakemake(folder, "--config", "on_change=redo")
+    kit.snakemake(folder, "--config", "on_change=redo", "retry_failed=true")
     assert stamps(folder) != before and sizes.stat().st_mtime_ns != handed
 
     # A finished product is no rule's output, and an intermediate that was cleaned comes back.

@@ -133,3 +133,24 @@ def test_a_new_controller_hands_a_lost_node_s_file_to_the_rest_of_the_old_job(pa
         hold.unlink()
     campaign.finishes()
     assert {record["job"] for record in campaign.records("event")} == {left["job"]}
+
+
+@pytest.mark.extended
+def test_a_braked_stage_gets_no_job_then_one_for_one_file_and_then_the_rest(paced):
+    campaign = paced(dict.fromkeys("abcd", 1), parallel=1)
+    folder, tool = campaign.folder, campaign.folder / "tool.py"
+    tool.write_text(f"import os\nif os.path.exists('broken'): import no_such\n{tool.read_text()}")
+    (folder / "broken").touch()
+    kit.edit(folder, brake_after=2)
+
+    def tried():
+        return sum(campaign.hooked.summary(name) is not None for name in "abcd")
+
+    assert (campaign.start().wait(), tried()) == (1, 2), campaign.log.read_text()
+    jobs = len(campaign.jobs())
+    assert (campaign.start().wait(), len(campaign.jobs())) == (1, jobs)
+    kit.edit(folder, recovery={"first_pause_seconds": 0})
+    assert (campaign.start().wait(), len(campaign.jobs()), tried()) == (1, jobs + 1, 3)
+    (folder / "broken").unlink()
+    campaign.start()
+    campaign.finishes()

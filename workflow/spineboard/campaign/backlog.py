@@ -1,16 +1,19 @@
 """What a run has to do, given where each file stands."""
 
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign.waits import Fault, Waits, stopped_at
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
 from spineboard.supervisor.facts import Product
+from spineboard.supervisor.holds import Wait
 from spineboard.supervisor.standing import Change, Standing, State, Why
 
 
@@ -33,6 +36,10 @@ class Backlog:
     to_describe: list[File] = field(default_factory=list)
     # Files that no job could finish. Some of their stages may have work all the same.
     held: list[File] = field(default_factory=list)
+    # For each stage, groups of files whose pause is over. The rest of a group follow its first.
+    one_first: dict[str, list[list[File]]] = field(default_factory=dict)
+    # The stages whose brakes are still on record, even if the user has asked for another try.
+    braked: set[str] = field(default_factory=set)
     # The names of the stale files, under each stage and change.
     stale: dict[tuple[str, Change], list[str]] = field(default_factory=dict)
     # The changes of settings that this run leaves as they are, by stage.
@@ -52,8 +59,8 @@ class Backlog:
                 elif (each.stands or found.last.stands) and not each.changes:
                     self.finished_with[stage] = provenance
 
-    def add(self, found: Assessment, retry_failed: bool) -> None:
-        """Sort one file."""
+    def add(self, found: Assessment, held_at: Collection[str]) -> None:
+        """Sort one file, which is not to be run at the stages `held_at`."""
         file, redo = found.file, self.on_change == "redo"
         self._note_settings(found)
         needed = found.needed(redo)
@@ -64,10 +71,7 @@ class Backlog:
             return
         if not needed:
             return
-        stuck = {each.place.stage for each in found.without_input(redo)}
-        for each in () if retry_failed else found.could_start(redo):
-            if each.waits_for_input or (each.is_foreign and each.state is State.FAILED):
-                stuck.add(each.place.stage)
+        stuck = {each.place.stage for each in found.without_input(redo)}.union(held_at)
         for each in needed:
             stage = each.place.stage
             if stuck and stuck.intersection(s.place.stage for s in [each, *found.reads(each)]):
@@ -82,6 +86,44 @@ class Backlog:
                     self.failed_before[stage].add(file.name)
         if stuck:
             self.held.append(file)
+
+    def add_waiting(self, files: list[tuple[Assessment, dict[str, Wait]]], waits: Waits) -> None:
+        """Sort the files that are held at some stage. That depends on the others, so do it last."""
+        groups: dict[Fault, list[tuple[Assessment, Standing]]] = defaultdict(list)
+        still_paused: set[Fault] = set()
+        for found, own in files:
+            for each in found.chain:
+                if (wait := own.get(each.place.stage)) and wait.until == "time":
+                    groups[fault := waits.fault_of(each)].append((found, each))
+                    if not wait.is_over:
+                        still_paused.add(fault)
+        due = [members for fault, members in groups.items() if fault not in still_paused]
+        let_go = {(found.file, each.place.stage) for members in due for found, each in members}
+        lack_escorts = []
+        for found, own in files:
+            held_at = {stage for stage in own if (found.file, stage) not in let_go}
+            if wanting := {stage for stage, wait in own.items() if wait.until == "escort"}:
+                lack_escorts.append((found, held_at, wanting))
+            else:
+                self.add(found, held_at)
+        # Any other file of the run may bring one. No tool is started for these until it has.
+        hopeful = {stage for stage, others in self.work.items() if others}
+        for found, held_at, wanting in lack_escorts:
+            self.add(found, held_at - (wanting & hopeful))
+        for members in due:
+            self._choose_first(members)
+
+    def _choose_first(self, members: list[tuple[Assessment, Standing]]) -> None:
+        """The file that has waited longest goes first, so that none can hold up the rest."""
+        stage, redo = members[0][1].place.stage, self.on_change == "redo"
+
+        def turn(member: tuple[Assessment, Standing]) -> tuple[bool, float]:
+            found, each = member
+            return not any(ready is each for ready in found.could_start(redo)), stopped_at(each)
+
+        planned = set(self.work[stage])
+        group = [found.file for found, _ in sorted(members, key=turn) if found.file in planned]
+        self.one_first.setdefault(stage, []).append(group)
 
 
 def needs_mending(standing: Standing) -> bool:
@@ -113,8 +155,12 @@ def find(
     for stage, provenance in backlog.probed.items():
         today[stage].provenance = provenance
     dangling: list[str] = []
+    waits, waiting = Waits(campaign, on_change), []
     for found in assessments(campaign, today=today):
-        backlog.add(found, retry_failed)
+        if not retry_failed and (own := waits.at_each_stage(found, on_change == "redo")):
+            waiting.append((found, own))
+        else:
+            backlog.add(found, held_at=())
         if any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
             backlog.to_describe.append(found.file)
         if not found.last.stands or found.added:
@@ -126,6 +172,9 @@ def find(
             f"{len(dangling):,} products, such as {dangling[0]}, are links to missing files. Check "
             "that their storage is mounted, or delete the links to have them made again."
         )
+    backlog.add_waiting(waiting, waits)
+    backlog.held.sort()
+    backlog.braked = set(waits.brakes)
     failed = set().union(*backlog.failed_before.values())
     for files in backlog.work.values():
         files.sort(key=lambda file: file.name in failed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from spineboard.campaign import backlog
+from spineboard.campaign import backlog, brakes
 from spineboard.campaign.backlog import Backlog
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
@@ -85,6 +85,8 @@ def begin(campaign: Campaign, left: Backlog) -> None:
         probed = {name: campaign.stage(name).provenance() for name in stages}
         _refuse(campaign, list(unlike_launches(campaign, left, probed)))
     for name in campaign.stages:
+        if name not in left.braked:
+            brakes.release(campaign, name)
         stage = campaign.stage(name)
         ledger = drift.read_ledger(stage)
         provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)

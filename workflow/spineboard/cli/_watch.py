@@ -11,7 +11,7 @@ from rich.text import Text
 
 from spineboard.api import Campaign
 from spineboard.campaign.assess import assessments
-from spineboard.campaign.status import Status, render, text
+from spineboard.campaign.status import Status, losses, render, text
 from spineboard.campaign.status.gather import Observer
 from spineboard.cli._progress import LINE_SECONDS
 from spineboard.core import words
@@ -62,6 +62,8 @@ def view(status: Status, height: int) -> RenderableType:
     lines = [f"{'Files':15}{', '.join(counts)}"]
     lines += [f"{'Events':15}{events['written']:,} written, {events['quarantined']:,} quarantined"]
     lines += text.cost_lines(status)
+    if lost := status["losses"]:
+        lines += ["", *losses.describe(lost)]
     if jobs := status["jobs"]:
         lines += ["", *map(text.describe_job, jobs[:_MOST_JOBS])]
         if more := len(jobs[_MOST_JOBS:]):

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="or this share, if it is more (default: 0.2, or 0.02 if only N is given)",
     )
+    add("--retry-failed", action="store_true", help="try a held file again, as it is")
     add(
         "--on-change",
         choices=typing.get_args(config.OnChange),
@@ -73,6 +74,7 @@ def run(
     )
     root = (args.state or task.default_state_root(args.output.parent)).absolute()
     stage = make_stage(Path.cwd(), root)
-    with progress, Supervisor(stage, options) as supervisor:
+    supervisor = Supervisor(stage, options, alone=True, retry_failed=args.retry_failed)
+    with progress, supervisor:
         supervisor.run(task.standalone(stage.name, args.source, args.output, root, log_dir))
     return 0

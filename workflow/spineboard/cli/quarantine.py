@@ -51,6 +51,8 @@ from spineboard.supervisor.signals import stop_on_signals
 
 logger = logging.getLogger(__name__)
 
+_MOST_REFUSED = 10
+
 Action = Callable[[argparse.Namespace], int]
 # Each flag's stage, and its key in that stage's block of the config.
 _COMMANDS = {
@@ -337,7 +339,8 @@ def _retry(args: argparse.Namespace) -> int:
       spineboard quarantine retry --signature s539f --profile nersc
       spineboard quarantine retry q3f2a --state tmp/spineboard --spine 'python3 fixed/run.py'
 
-    Exit status: 0 every event was tried, even if some still fail; otherwise as for `infer`.
+    Exit status: 0 every event was tried, even if some still fail; 3 if a chosen event's file is
+    held, and so has no output to fold it into; otherwise as for `infer`.
     """
 
     if sum(map(bool, (args.ids, args.all, args.signature))) != 1:
@@ -347,8 +350,8 @@ def _retry(args: argparse.Namespace) -> int:
         )
     subject = _state.subject(args, inputs_may_be_gone=True)
     choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
-    chosen, notes = requests.choose(subject, choice)
-    for note in notes if chosen else notes or ["No quarantined event to retry."]:
+    chosen, notes, refused = requests.choose(subject, choice)
+    for note in notes if chosen or refused else notes or ["No quarantined event to retry."]:
         logger.warning(note)
     stop = stop_on_signals()
     errors = []
@@ -364,9 +367,14 @@ def _retry(args: argparse.Namespace) -> int:
     # The run that finishes an interrupted retry tells of all its changes.
     for request in [] if any(isinstance(error, TryAgain) for error in errors) else result.settled:
         request.forget()
-    for error in errors:
+    for error in errors + refused[:_MOST_REFUSED]:
         logger.warning(f"spineboard: {error}")
-    return result.exit_status(errors)
+    if more := len(refused[_MOST_REFUSED:]):
+        others = words.count(more, "other file")
+        logger.warning(
+            f"spineboard: so it is with {others}. `spineboard status` says how to go on."
+        )
+    return result.exit_status(errors + refused)
 
 
 def _veto(args: argparse.Namespace) -> int:

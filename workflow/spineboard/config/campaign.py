@@ -80,7 +80,7 @@ class Config(Block):
     )
     brake_after: PositiveInt = Field(
         default=5,
-        description="A run starts no more files at a stage once this many in a row fail alike.",
+        description="No more files are started at a stage once this many in a row fail alike.",
     )
     recovery: Recovery = Field(default_factory=Recovery, description="The limits of recovery.")
     patterns: list[Pattern] = Field(

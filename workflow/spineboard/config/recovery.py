@@ -86,6 +86,12 @@ class Recovery(Block):
     max_attempts_without_progress: PositiveInt = Field(
         default=8, description="A run gives up on a file after this many failures in a row."
     )
+    first_pause_seconds: float = Field(
+        default=900,
+        ge=0,
+        description="How long later runs leave a file alone after a fault of a node, the storage "
+        "or the set-up. The pause grows with each failed try. 0 means no pauses.",
+    )
     startup_seconds: PositiveFloat = Field(
         default=900, description="The time that a tool may take to reach its first batch or row."
     )

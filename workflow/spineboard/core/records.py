@@ -153,6 +153,30 @@ class Loading(TypedDict):
     differences: list[str]
 
 
+# What a held file waits for: a change, an escort from another file, or the end of a pause.
+Until = Literal["change", "escort", "time"]
+
+
+class Hold(TypedDict):
+    """The circumstances of a failure, by which a later run sees whether to try again."""
+
+    until: Until | None
+    # When the failures under these settings began.
+    since: float
+    # A hash of the settings, and the fingerprints of the files that they name and the tool read.
+    settings: str
+    on_change: str
+    named: dict[str, str]
+    read: dict[str, str]
+    # The events, and the share of them, that the file could lose.
+    limit: tuple[int, float]
+    output_stamp: Stamp | None
+    # The node and the GPU.
+    place: str
+    # The files that had an escort to lend, if it lacked one all the same.
+    lenders: list[str]
+
+
 class Stopped(TypedDict):
     """Why the last run did not finish. `failure`, `log` are None when the tool was not at fault."""
 
@@ -165,6 +189,8 @@ class Stopped(TypedDict):
     time: float
     source_stamp: NotRequired[Stamp | None]
     lacks_escort: NotRequired[bool]
+    # An interruption has none, nor have the stops of releases 1.0.0 and 1.1.0.
+    hold: NotRequired[Hold]
 
 
 class Summary(TypedDict):

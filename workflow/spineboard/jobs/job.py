@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing_extensions import TypedDict
 
 from spineboard.campaign.assess import look
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import File
 from spineboard.core import words
 from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
@@ -25,7 +26,7 @@ from spineboard.jobs.pool import Pool
 from spineboard.jobs.pooled import PooledDispatch
 from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
 from spineboard.jobs.waiting import Referrals, WaitingRoom
-from spineboard.stage.base import Stage
+from spineboard.stage.base import Stage, UnlikeParts
 from spineboard.store import stored
 from spineboard.supervisor import signals
 from spineboard.supervisor.files import Outcome, Supervisor
@@ -209,7 +210,8 @@ class Job:
             # A fix changes the settings of a few files, and not those of the campaign.
             options = dataclasses.replace(options, campaign=False)
         try:
-            with Supervisor(self._make_tool(seat.gpu), options) as supervisor:
+            tool, asked = self._make_tool(seat.gpu), self._run.retry_failed
+            with Supervisor(tool, options, retry_failed=asked) as supervisor:
                 report = functools.partial(self._report, seat.gpu)
                 try:
                     supervisor.run_all(self._while_there_is_room(seat), report, self._retry)
@@ -303,12 +305,32 @@ class Job:
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
             if not elsewhere and self._retry is not None:
                 name = note_name(f"{self._stage} {task.name}")
-                refusal = {"exit_status": outcome.exit_status, "message": str(outcome)}
+                refusal = {
+                    "exit_status": outcome.exit_status,
+                    "message": self._advised(task, outcome),
+                }
                 stored.save(self._run.folder / _REFUSALS / f"{name}.json", refusal)
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])
+            if elsewhere:
+                others = self._files.keys() - self.finished - self.held - {task.name}
+                self._brake.ended_job(task.name, stopped, bool(others or self._queue))
             if not unfit:
                 self._count_failure(task.name, outcome)
+
+    def _advised(self, task: Task, outcome: SpineboardError) -> str:
+        """Return why a retry gave up, with the command for what only a remake can mend."""
+        if not isinstance(outcome, UnlikeParts):
+            return str(outcome)
+        commands = Commands(self._subject)
+        again = f"run the file's `{self._stage}` command with the new settings"
+        if commands.is_campaign:
+            remake = commands.snakemake(only=task.name, on_change="keep")
+            again = f"see that the config has the new settings, and run `{remake}`"
+        return (
+            f"{task.name}: the events cannot be folded back, and the output is as it was: "
+            f"{outcome} To make it all again, delete {task.output}, then {again}."
+        )
 
     def _count_failure(self, name: str, outcome: SpineboardError) -> None:
         self._brake.failed(name, outcome.stopped, name in self._failed_before)

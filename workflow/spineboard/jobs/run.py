@@ -29,6 +29,7 @@ KEPT_DAYS = 30
 # The manifests that are not a pack's.
 ADOPT, CLOSE, HELD = "adopt", "close", "held"
 BAD_NODES = "bad-nodes"
+FIRST_FAILED = "the file that was tried first did not pass"
 
 # The id and the time of each conviction that a retry is for.
 Asked = list[tuple[str, float]]
@@ -42,6 +43,7 @@ class _Settings(TypedDict):
     pack_sizes: dict[str, int]
     retry: Asked | None
     retries: NotRequired[int]
+    retry_failed: NotRequired[bool]
 
 
 class _Manifest(TypedDict):
@@ -49,6 +51,7 @@ class _Manifest(TypedDict):
     files: list[tuple[str, str]]
     failed_before: list[str]
     pooled: NotRequired[bool]
+    follows: NotRequired[tuple[str, str] | None]
 
 
 class Manifest(NamedTuple):
@@ -58,6 +61,8 @@ class Manifest(NamedTuple):
     failed_before: Collection[str] = ()
     # Whether the job gets them, and perhaps others, from the run's pool.
     pooled: bool = False
+    # The pack, and the line of its receipt, without which these files are not to be tried.
+    follows: tuple[str, str] | None = None
 
 
 def note_name(text: str) -> str:
@@ -97,6 +102,13 @@ class Run:
         except OSError:
             return None
 
+    def may_try(self, manifest: Manifest) -> bool:
+        """Say whether the file that was to be tried before a pack's, if any, has passed."""
+        if not manifest.follows:
+            return True
+        pack, line = manifest.follows
+        return line in (self.finished(pack) or ())
+
     def log(self, name: str) -> str:
         """Return the log of a job's latest submission."""
         return f"{self.folder}/logs/{name}.log"
@@ -120,6 +132,7 @@ class Run:
         pack_sizes: dict[str, int],
         retry: Asked | None = None,
         retries: int = 0,
+        retry_failed: bool = False,
     ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
@@ -127,6 +140,7 @@ class Run:
                 shutil.rmtree(old, ignore_errors=True)
         packed = portable.pack(subject)
         choices = {"on_change": on_change, "retry": retry, "retries": retries}
+        choices["retry_failed"] = retry_failed
         self._write("run", subject=packed, pack_sizes=pack_sizes, **choices)
 
     @cached_property
@@ -155,6 +169,11 @@ class Run:
         return None if (asked := self._settings["retry"]) is None else set(asked)
 
     @property
+    def retry_failed(self) -> bool:
+        """Whether the user has asked to try held files again."""
+        return self._settings.get("retry_failed", False)
+
+    @property
     def retries(self) -> int:
         """How often a scheduler is given a failed job again."""
         return self._settings.get("retries", 0)
@@ -179,13 +198,14 @@ class Run:
         """Fix the files of a job."""
         failed = [file.name for file in manifest.files if file.name in manifest.failed_before]
         values = {"files": manifest.files, "failed_before": failed, "pooled": manifest.pooled}
-        self._write(f"manifests/{name}", **values)
+        self._write(f"manifests/{name}", **values, follows=manifest.follows)
 
     def manifest(self, name: str) -> Manifest:
         """Return the files of a job."""
         values = self._read(f"manifests/{name}", _Manifest)
         files = [File(*file) for file in values["files"]]
-        return Manifest(files, set(values["failed_before"]), values.get("pooled", False))
+        failed = set(values["failed_before"])
+        return Manifest(files, failed, values.get("pooled", False), values.get("follows"))
 
     def manifest_names(self) -> list[str]:
         """Return the name of every manifest."""

@@ -14,7 +14,16 @@ from spineboard.core.node import node_name
 from spineboard.jobs import mending, spread
 from spineboard.jobs.job import Job
 from spineboard.jobs.pulse import Pulse
-from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, Run, pack_name, receipt_line
+from spineboard.jobs.run import (
+    ADOPT,
+    CLOSE,
+    FIRST_FAILED,
+    HELD,
+    Manifest,
+    Run,
+    pack_name,
+    receipt_line,
+)
 from spineboard.supervisor.signals import StopRequest, stop_on_signals
 
 logger = logging.getLogger(__name__)
@@ -62,6 +71,11 @@ def work_on_one_node(run: Run, stage: str, number: str, cpus: int) -> int:
 def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path | None) -> int:
     """Work through a pack, list its finished files in the receipt, and return the exit status."""
     manifest = run.manifest(pack := pack_name(stage, number))
+    # The controller keeps such files out of a pool.
+    if not (manifest.pooled or run.may_try(manifest)):
+        logger.info(f"{stage} pack {number} stays held, since {FIRST_FAILED}")
+        durable.write_text(receipt, "")
+        return 0
     stop, submission = stop_on_signals(), run.count_submission(pack)
     if manifest.pooled and spread.nodes() > 1:
         flags = {"run": run.folder, "pack": number, "cpus": cpus, "receipt": receipt, "log": log}

@@ -86,7 +86,7 @@ class WaitingRoom:
         names = run.manifest_names()
         packs = (run.manifest(name) for name in names if name.startswith(f"{self._stage}-"))
         unchecked = set(run.manifest(ADOPT).files) if ADOPT in names else set()
-        return [file for pack in packs for file in pack.files if file not in unchecked]
+        return [f for pack in filter(run.may_try, packs) for f in pack.files if f not in unchecked]
 
     def _others(self) -> list[File]:
         """Return the run's files that may still bring an escort."""

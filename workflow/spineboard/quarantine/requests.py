@@ -12,16 +12,15 @@ from typing_extensions import TypedDict
 
 from spineboard.campaign.assess import Assessment, assessments
 from spineboard.campaign.commands import Commands
-from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError
 from spineboard.quarantine import listing
 from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.listing import Row
 from spineboard.store import stored
 from spineboard.supervisor.facts import Product
-from spineboard.supervisor.standing import Standing
+from spineboard.supervisor.standing import Standing, State
 
 NAME = "retry.json"
 _KEPT = ("id", "file", "stage", *listing.IDENTITY, "signature", "time", "source", "output")
@@ -101,15 +100,33 @@ def can_retry(found: Assessment, standing: Standing) -> bool:
     return bool(made and made["status"] == "complete" and last.facts.product is Product.OURS)
 
 
-def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
-    """Return the requests, which are not stored yet, and a line for each event that cannot run."""
+def _not_finished(commands: Commands, found: Assessment, standing: Standing) -> SpineboardError:
+    """Return the error for a file that has no output to fold events into."""
+    place = standing.place
+    again = f"the campaign, or the `{place.stage}` command with `--retry-failed`"
+    if commands.is_campaign:
+        again = f"`{commands.snakemake(only=found.name, retry_failed='true')}`"
+    kind = Interrupted if standing.state is State.PARTIAL else FileError
+    return kind(
+        f"{place.output} is not finished, so nothing can be folded into it. "
+        f"Run {again}: that tries a held file's events too."
+    )
+
+
+def choose(
+    subject: Subject, choice: Choice
+) -> tuple[list[Request], list[str], list[SpineboardError]]:
+    """Return the requests, which are not stored yet, remarks, and why some files cannot run."""
     files, filtered = [], Filter(subject, choice.file, choice.stage, choice.signature)
+    commands = Commands(subject)
+    failed: list[tuple[Assessment, Standing]] = []
     for found in assessments(subject):
         accounts = list(listing.accounts([found]))
         rows = [row for each in accounts for row in listing.events_of(*each)]
         past = [row for each in accounts for row in listing.folded_back_of(*each)]
         if rows or past:
             files.append((found, rows, past))
+        failed += ((found, each) for each in found.chain if each.state is State.FAILED)
     known = [row for _, rows, past in files for row in rows + past]
     ids = {listing.with_id(known, wanted)[0]["id"] for wanted in choice.ids}
 
@@ -117,6 +134,7 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
         return [row for row in filtered(rows) if not ids or row["id"] in ids]
 
     requests, notes = [], []
+    refused: dict[str, SpineboardError] = {}
     for found, rows, past in files:
         earlier = _earlier(found)
         unfinished = {event["id"]: event for event in earlier["events"]} if earlier else {}
@@ -126,13 +144,8 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
             if row["stage"] in standing:
                 events.append({key: row[key] for key in _KEPT})
             elif row["id"] not in unfinished:
-                again = f"the campaign, or the `{row['stage']}` command, again"
-                if isinstance(subject, Campaign):
-                    again = f"`{Commands(subject).snakemake(only=found.name)}`"
-                notes.append(
-                    f"{row['id']}: {row['output']} is not finished. Run {again}: that tries a "
-                    "held file's events too."
-                )
+                own = listing.standing_of(found, row)
+                refused[row["output"]] = _not_finished(commands, found, own)
         if ids:
             done = {row["id"] for row in chosen(past)} - {row["id"] for row in rows}
             notes += [f"{id_} was folded back already." for id_ in sorted(done - set(unfinished))]
@@ -141,9 +154,21 @@ def choose(subject: Subject, choice: Choice) -> tuple[list[Request], list[str]]:
             unfinished |= {event["id"]: event for event in events}
             before |= earlier["before"] if earlier else {}
             requests.append(Request(found, list(unfinished.values()), before))
-    if choice.signature and not requests and not notes:
+    # A file can be held with no event quarantined, and then there is no row to choose it by.
+    for found, each in () if requests or ids else failed:
+        stopped = each.summary and each.summary["stopped"]
+        failure, place = stopped and stopped["failure"], each.place
+        row = {
+            "file": place.name,
+            "stage": place.stage,
+            "source": place.source,
+            "output": place.output,
+        }
+        if filtered([row | {"signature": failure["signature"] if failure else ""}]):
+            refused[place.output] = _not_finished(commands, found, each)
+    if choice.signature and not (requests or notes or refused):
         raise SetupError(
             f"no quarantined event has the signature '{choice.signature}'. "
             "See `spineboard quarantine list`."
         )
-    return requests, notes
+    return requests, notes, list(refused.values())

@@ -10,9 +10,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from spineboard.core import words
-from spineboard.core.errors import FileError, InputError, LossLimit, SetupError, SpineboardError
+from spineboard.core.errors import (
+    FileError,
+    InputError,
+    Interrupted,
+    LossLimit,
+    SetupError,
+    SpineboardError,
+)
 from spineboard.core.node import boot_id, node_name
-from spineboard.core.records import QuarantinedEvent, Summary
+from spineboard.core.records import QuarantinedEvent, Stopped, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.policy.ledger import OUTPUT
@@ -22,6 +29,7 @@ from spineboard.store import summary
 from spineboard.store.lease import Lease, is_held
 from spineboard.supervisor import drift, parts, publish, resume, stopping
 from spineboard.supervisor.facts import Product, gather, relocated
+from spineboard.supervisor.holds import Holds, News
 from spineboard.supervisor.loop import RecoveryLoop
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.remedies import Remedies
@@ -37,10 +45,24 @@ Retry = Collection[tuple[str, float]] | None
 
 
 class Supervisor:
-    """Runs one stage on one file at a time. Use it in a `with` block, which ends its processes."""
+    """Runs one stage on one file at a time. Use it in a `with` block, which ends its processes.
 
-    def __init__(self, stage: Stage, options: Options | None = None) -> None:
+    A campaign's planner keeps held files away from it. One that is `alone` has no planner, and
+    refuses them itself. `retry_failed` says that the user has asked to try them again.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        options: Options | None = None,
+        *,
+        alone: bool = False,
+        retry_failed: bool = False,
+    ) -> None:
         self._stage, self._options = stage, options or Options()
+        self._alone, self._retry_failed = alone, retry_failed
+        # When it last took up each file. Its own earlier stops do not hold a file.
+        self._began: dict[Task, float] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +77,8 @@ class Supervisor:
         if isinstance(outcomes[0], stopping.EscortWanted) and self._wait(task, outcomes[0]):
             self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
         if isinstance(outcomes[-1], SpineboardError):
+            if self._alone and (wait := self._holds().wait(outcomes[-1].stopped)):
+                stopping.add_hold(outcomes[-1], wait.describe())
             raise outcomes[-1]
         return outcomes[-1]
 
@@ -167,12 +191,44 @@ class Supervisor:
             if state.timeline.published:
                 state.remove_unused_parts()
             return made if facts.cached else state.save(relocated(facts))
+        if not (self._retry_failed or state.task in self._began):
+            self._refuse_if_held(state)
+        self._began[state.task] = time.time()
         if made and facts.product is not Product.FOREIGN:
             resume.restore(state, made)
             state.lost_before = len(made["quarantined"])
         if state.timeline.published and (remake or not standing.stands):
             resume.start_over(state)
         return None
+
+    def _holds(self) -> Holds:
+        return Holds(self._stage, self._options, self._alone)
+
+    def _news(self, state: FileState, stopped: Stopped) -> set[News]:
+        task, inputs = state.task, state.stamp_of_inputs()
+        return self._holds().news(stopped, task.source, inputs, task.output, task.raised_limit)
+
+    def _refuse_if_held(self, state: FileState) -> None:
+        """A planner lets a file through that lacks an escort, since its run may bring one."""
+        stopped = state.timeline.stopped
+        wait = self._holds().wait(stopped) if stopped else None
+        if not (stopped and wait) or wait.is_over or not (self._alone or wait.until == "escort"):
+            return
+        if self._news(state, stopped):
+            return
+        error = stopping.as_before(state.task.name, stopped)
+        if isinstance(error, stopping.EscortWanted):
+            error.can_borrow = lambda: bool(self._news(state, stopped))
+            # This lets it wait for the job's other files.
+            self._options.escort_may_come(state.task.name)
+        raise error
+
+    def _doubts_convictions(self, state: FileState) -> bool:
+        """A file that is held for its losses tries them again, unless only its limit is higher."""
+        stopped = state.timeline.stopped
+        if state.timeline.published or not stopped or stopped["blame"] != LossLimit.blame:
+            return False
+        return self._retry_failed or self._news(state, stopped) != {News.LIMIT}
 
     def _has_work(self, state: FileState, standing: Standing, retry: Retry) -> bool:
         """Say whether a finished output awaits a fold-back, or raise if the user must choose."""
@@ -213,7 +269,7 @@ class Supervisor:
                 raise InputError(f"{missing} is missing. Check the path, or restore the file.")
         entries = stage.entries(task)
         resume.follow_source(state)
-        stopped = None if timeline.published else timeline.stopped
+        doubted = self._doubts_convictions(state)
         remedies = Remedies(stage.root, stage.name, stage.request())
         if remembered := remedies.recall():
             state.log.info(f"starting as earlier files needed to; see {remedies.path}")
@@ -232,9 +288,7 @@ class Supervisor:
             **remembered,
         )
         lost = history.ledger.quarantined
-        # A held file tries its lost events again, since their cause may have been mended.
-        held = stopped and stopped["blame"] == LossLimit.blame
-        if chosen := [p for p in sorted(lost) if held or _asked(timeline.convictions[p], retry)]:
+        if chosen := [p for p in sorted(lost) if doubted or _asked(timeline.convictions[p], retry)]:
             state.record("release", positions=chosen)
             if OUTPUT in history.ledger.parts and not stage.cuts_parts:
                 state.log.info("its parts are gone, so the whole file runs again")
@@ -282,6 +336,8 @@ class Supervisor:
         error = stopping.from_exception(state.task.name, cause)
         # On a full disk nothing can be saved either, and the error says why.
         with contextlib.suppress(OSError, SpineboardError):
+            if not isinstance(error, Interrupted):
+                error.stopped["hold"] = self._holds().record(state, error, self._began[state.task])
             state.record("stopped", stopped=error.stopped | {"source_stamp": state.source_stamp})
             state.save()
         return error

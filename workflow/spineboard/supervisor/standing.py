@@ -85,14 +85,6 @@ class Standing:
             return missing[0][1] if missing else None
         return None if self.facts.source_stamp else self.place.source
 
-    @property
-    def waits_for_input(self) -> bool:
-        """Whether it failed because of an input that has not changed since."""
-        stopped = self.summary and self.summary["stopped"]
-        if self.state is not State.FAILED or not stopped or stopped["blame"] != InputError.blame:
-            return False
-        return stopped.get("source_stamp") == self.facts.source_stamp
-
     def has(self, *reasons: Why) -> list[Change]:
         """Return the changes of these kinds."""
         return [change for change in self.changes if change.why in reasons]

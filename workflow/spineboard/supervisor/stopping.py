@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from spineboard.core import words
 from spineboard.core.errors import (
     BY_BLAME,
     FileError,
@@ -14,7 +15,7 @@ from spineboard.core.errors import (
 )
 from spineboard.core.fingerprint import token
 from spineboard.core.node import node_name
-from spineboard.core.records import Failure
+from spineboard.core.records import Failure, Stopped
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Need, Stop
 from spineboard.policy.court import MEMORY_KINDS
@@ -26,8 +27,8 @@ _AGAIN = "then run the same command"
 _NEXT_STEPS = {
     "setup": f"Mend the set-up, {_AGAIN}.",
     "input_file": f"Make the input again, {_AGAIN}.",
-    "file": "Read the log, or run the same command on another node.",
-    "loss_limit": f"Fix the tool, or raise `max_lost_events` (`--max-lost-events`), {_AGAIN}.",
+    "file": f"Read the log and fix the tool, {_AGAIN}.",
+    "loss_limit": f"Fix the tool, or raise `max_lost_events` or `max_lost_fraction`, {_AGAIN}.",
     "node": "Run the same command on another node.",
     "storage": f"Free space or mend the storage, {_AGAIN}.",
     "scheduler": "The same command continues.",
@@ -125,6 +126,20 @@ def from_launch(state: FileState, error: SetupError) -> SpineboardError:
     if stop := _weigh_set_up(state, Nodes(state.stage), token("s", "no launch")):
         return UnfitNode(f"{state.task.name}: {stop.why} ({error}) {_NEXT_STEPS['node']}")
     return error
+
+
+def as_before(name: str, stopped: Stopped) -> SpineboardError:
+    """Return the error of a held file's last run, for a run that leaves it alone."""
+    kind = EscortWanted if stopped.get("lacks_escort") else BY_BLAME[stopped["blame"]]
+    why = stopped["message"].removeprefix(f"{name}: ")
+    error = kind(f"{name} was not run, since it failed at {words.moment(stopped['time'])}: {why}")
+    error.stopped = stopped
+    return error
+
+
+def add_hold(error: SpineboardError, until: str) -> None:
+    """Tell the user of a single-file command how long the file is held, and how to end that."""
+    error.args = (f"{error} It is held {until}. To try it again as it is, add `--retry-failed`.",)
 
 
 def while_waiting(name: str, stop: threading.Event | None = None) -> SpineboardError:

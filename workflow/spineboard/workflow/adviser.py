@@ -10,7 +10,7 @@ from snakemake_executor_plugin_spineboard.advice import Advice, Case, Done, Subm
 from spineboard.core import durable, messages
 from spineboard.jobs.board import Shelf
 from spineboard.jobs.brake import Brake
-from spineboard.jobs.run import BAD_NODES, receipt_line
+from spineboard.jobs.run import BAD_NODES, FIRST_FAILED, receipt_line
 from spineboard.jobs.waiting import node_to_avoid
 from spineboard.workflow import sizing
 from spineboard.workflow.sizing import Live, Shape, Work
@@ -149,7 +149,8 @@ class Adviser:
     def _conclude(self, stage: str, cases: list[Case], run_is_busy: bool) -> dict[str, Advice]:
         """Write the receipt of each pack that is settled."""
         idle = [case for case in cases if not self._is_busy(case)]
-        if self._stock.takes_arrivals and run_is_busy and len(idle) == len(cases):
+        awaited = any(self._packs[case.output] in self._stock.first_tries for case in idle)
+        if self._stock.takes_arrivals and run_is_busy and len(idle) == len(cases) and not awaited:
             # One stays, to take the inputs that arrive while the other stages work.
             idle = idle[:-1]
         advice: dict[str, Advice] = {}
@@ -161,6 +162,8 @@ class Adviser:
             why = "other jobs have taken its files" if done else "it has no files"
             if numbers and not done:
                 why = "the stage before finished none of its files"
+            if not self._stock.may_try(self._packs[case.output]):
+                why = FIRST_FAILED
             braked = self._is_braked(stage)
             advice[case.output] = Done(f"the brake has stopped {stage}" if braked else why)
         return advice

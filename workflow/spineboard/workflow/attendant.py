@@ -22,6 +22,7 @@ from spineboard import config
 from spineboard.campaign import activity, pause, runs, status
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
+from spineboard.campaign.status import losses
 from spineboard.campaign.status.text import cause_line, describe_retired
 from spineboard.core import messages, words
 from spineboard.core.errors import SpineboardError, TryAgain
@@ -39,12 +40,23 @@ _NOTES_SECONDS = 5.0
 # Slurm gives a cancelled job 30 seconds to end.
 _ENDING_SECONDS = 40.0
 _MOST_CAUSES = 5
+# Counting a large campaign's losses is slow, so it is done no more often, and for no more than
+# this share of the time.
+_LOSSES_SECONDS, _LOSSES_SHARE = 60.0, 0.02
+_LOSSES = "losses"
 
 
 def _key(kind: str, text: str) -> str:
     """Counts, and the ids and names of jobs, may change while the trouble stays the same."""
     gist = re.sub(r"[0-9,]+|\(\S+\)", "", text.partition("\n")[0].partition(" Its log ends")[0])
     return f"{kind} {token('t', gist)}"
+
+
+def _key_of(cause: status.Cause, braked: bool) -> str:
+    """The cause that tripped the brake was told with it."""
+    if braked and not cause["signature"] and "input" not in cause["cause"]:
+        return "brake"
+    return f"cause {cause['signature'] or cause['id']}"
 
 
 def _is_the_finish(key: str) -> bool:
@@ -142,9 +154,19 @@ class Attendant:
         return None
 
     def _follow_notes(self) -> None:
+        due = time.monotonic() + _LOSSES_SECONDS
         while not self._over.wait(_NOTES_SECONDS):
             with contextlib.suppress(OSError, SpineboardError), messages.shown():
                 self._read_notes()
+                if (began := time.monotonic()) > due and self._notices.is_news([_LOSSES]):
+                    self._tell_losses(self._status())
+                    due = began + max(_LOSSES_SECONDS, (time.monotonic() - began) / _LOSSES_SHARE)
+
+    def _tell_losses(self, now: status.Status | None) -> None:
+        if now and now["losses"]:
+            with self._telling:
+                text = "\n".join(losses.describe(now["losses"]))
+                self._notices.tell("losses", [_LOSSES], text, lambda: now)
 
     def _read_notes(self) -> None:
         """Record and tell of brakes, and of nodes and GPUs that were retired."""
@@ -189,32 +211,25 @@ class Attendant:
             f"To keep scrontab from starting it again, run `{commands.spineboard('pause')}`."
         )
 
-    def _key_of(self, cause: status.Cause) -> str:
-        """The cause that tripped the brake was told with it."""
-        if (
-            self._recorder.record["brake"]
-            and not cause["signature"]
-            and "input" not in cause["cause"]
-        ):
-            return "brake"
-        return f"cause {cause['signature'] or cause['id']}"
-
     def _tell_the_end(self, now: status.Status) -> None:
         record, notices = self._recorder.record, self._notices
-        causes = [cause for cause in now["causes"] if cause["state"] == "failed"]
-        keys = {self._key_of(cause) for cause in causes}
+        causes = [c for c in now["causes"] if c["state"] == "failed" or c["held_until"]]
+        braked = bool(record["brake"] or now["brakes"])
+        keys = {_key_of(cause, braked) for cause in causes}
         keys |= {"stale"} if now["stale"] else set()
         keys |= {_key("turned down", why)} if (why := record["turned_down"]) else set()
         if now["state"] == "finished":
             keys = {f"finished {now['total']} {now['events']['written']}"}
             notices.tell("finished", keys, now["headline"], lambda: now)
         elif now["state"] == "stopped":
-            if record["whole"] and not (keys or record["brake"]):
+            if record["whole"] and not (keys or braked):
                 keys = {_key("unfinished", record["why"] or "")}
             lines = list(map(cause_line, causes[:_MOST_CAUSES]))
             text = "\n".join([now["headline"], *(lines if causes[1:] else ())])
             notices.tell("stopped", keys, text, lambda: now)
-        keys |= {"brake"} if record["brake"] else set()
+        keys |= {"brake"} if braked else set()
+        # The share may hover around its limit, so losses are news again only after all are mended.
+        keys |= {_LOSSES} if now["events"]["quarantined"] else set()
         if record["whole"] and now["state"] in ("finished", "stopped"):
             notices.forget(lambda key: key not in keys and not key.startswith("retired"))
 
@@ -240,6 +255,7 @@ class Attendant:
                 for line in f"\n{text}\n".split("\n"):
                     logger.warning(line)
             if now and outcome == "ended":
+                self._tell_losses(now)
                 self._tell_the_end(now)
             if outcome == "paused" and not (now and now["state"] == "finished"):
                 # Snakemake has chosen 1, by which a script could not tell a pause from a failure.

@@ -80,7 +80,7 @@ class Controller:
         # The files that get no job, and fail the run.
         self._failing: Sequence[File] = ()
         self._stock: Stock | None = None
-        self._begun = self.is_whole = False
+        self._begun = self.is_whole = self._is_braked = False
 
     def _find_work(self) -> Work:
         campaign, (_, on_change, retry_failed, texts) = self.campaign, self._chosen
@@ -89,7 +89,8 @@ class Controller:
         left = find(campaign, on_change, retry_failed)
         to_check = left.to_adopt + left.to_describe
         work = Work(left.work, to_check, left.held, left.failed_before, left.sizes, campaign.reads)
-        whole = work
+        whole = work = replace(work, one_first=left.one_first)
+        self._is_braked = bool(left.braked) and not retry_failed
         if texts:
             work = only.narrowed(work, only.named(campaign, work, texts))
         if asked := only.of_targets(campaign, self._workflow.dag_settings.targets):
@@ -213,7 +214,8 @@ class Controller:
             return
         if self._attendant:
             self._attendant.is_whole()
-        if self._stock:
+        # An input that arrived would get past the brake.
+        if self._stock and not self._is_braked:
             self._stock.expect_arrivals()
 
     def _check_and_plan(self) -> Plan:
@@ -252,7 +254,8 @@ class Controller:
         if not self._begun:
             workflow = self._workflow
             retries = 0 if workflow.local_exec else workflow.execution_settings.retries
-            self.run.begin(self.campaign, self._chosen.on_change, self._sizes, retries=retries)
+            asked = self._chosen.retry_failed
+            self.run.begin(self.campaign, self.on_change, self._sizes, None, retries, asked)
             os.environ[self._variable] = str(self.run.folder)
             self._begun = True
             if self._attendant:

@@ -22,7 +22,7 @@ from spineboard.store import stored
 
 logger = logging.getLogger(__name__)
 
-Event = Literal["finished", "stopped", "refused", "brake", "retired"]
+Event = Literal["finished", "stopped", "refused", "brake", "retired", "losses"]
 _SAID_BYTES = 300
 
 
@@ -82,11 +82,15 @@ class Notices:
         if self._notify or self._path.exists():
             self._save(self._told())
 
+    def is_news(self, keys: Collection[str]) -> bool:
+        """Say whether there is somebody to tell, and any of these things has not been told."""
+        return bool(self._notify and set(keys) - self._told() - self._tried)
+
     def tell(
         self, event: Event, keys: Collection[str], text: str, status: Callable[[], Status | None]
     ) -> None:
         """Send a message, unless all the things that `keys` stand for have been told."""
-        if not self._notify or not set(keys) - self._told() - self._tried:
+        if not (self._notify and self.is_news(keys)):
             return
         self._tried.update(keys)
         message = {"event": event, "text": f"{self._folder.name}: {text}", "status": status()}

@@ -72,6 +72,12 @@ def describe(work: Work, total: int, every_stage: bool) -> str:
     stages = ", ".join(f"{len(files):,} to {stage}" for stage, files in work.files.items() if files)
     text = f"{len(running):,} of {words.count(total, 'file')} to do"
     text += f": {stages}." if stages and every_stage else "."
+    if any(
+        len(running.intersection(group)) > 1
+        for groups in work.one_first.values()
+        for group in groups
+    ):
+        text += " Of those that were held for a fault that may have passed, one goes first."
     if work.to_check:
         text += f" {words.count(len(work.to_check), 'existing output')} to check."
     if held := len(set(work.held) - running):

@@ -28,6 +28,8 @@ class Work:
     sizes: dict[File, int] = field(default_factory=dict)
     # For each stage, the stages whose products it reads. By default that is the one before it.
     reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # For each stage, groups of files of which the rest are run only if the first one passes.
+    one_first: Mapping[str, Sequence[Sequence[File]]] = field(default_factory=dict)
 
 
 def pack_sizes(campaign: Campaign, of_profile: Mapping[str, object]) -> dict[str, int]:
@@ -80,17 +82,35 @@ class Plan:
         self._packs: dict[str, list[File]] = {}
         self._pack_of: dict[str, dict[File, str]] = {stage: {} for stage in self._stages}
         self._names: dict[str, list[str]] = {stage: [] for stage in self._stages}
+        # The file that each pack's files follow, if they follow one.
+        self._follows: dict[str, File] = {}
         for stage, files in work.files.items():
             size = sizes.get(stage, 1)
             rows = cuts[stage] if cuts and size == BY_WORK else _evenly(len(files), size)
-            for row in rows:
-                self._new_pack(stage, list(files[row.start : row.stop]))
+            self._pack(stage, [files[row.start : row.stop] for row in rows])
         self._pooled = {pack for stage in pooled for pack in self._names[stage]}
         # Files that are added later get packs of their own, which nothing else waits for.
         self._last: dict[str, str] = {}
         self.jobs = list(self._packs)
         if work.to_check:
             self.jobs.append(ADOPT)
+
+    def _pack(self, stage: str, rows: list[Sequence[File]]) -> None:
+        """Make a pack of each row. A file that goes first gets its own, as do those that follow."""
+        planned = set(self.work.files[stage])
+        first_of: dict[File, File] = {}
+        for group in self.work.one_first.get(stage, ()):
+            if members := [file for file in group if file in planned]:
+                first_of |= dict.fromkeys(members, members[0])
+        for row in rows:
+            parts: dict[tuple[File | None, bool], list[File]] = {}
+            for file in row:
+                first = first_of.get(file)
+                parts.setdefault((first, file == first), []).append(file)
+            for (first, is_first), files in (parts or {(None, False): []}).items():
+                name = self._new_pack(stage, files)
+                if first and not is_first:
+                    self._follows[name] = first
 
     def _new_pack(self, stage: str, files: list[File]) -> str:
         name = pack_name(stage, f"{len(self._names[stage]) + 1:04}")
@@ -135,6 +155,8 @@ class Plan:
                     jobs.update(self.waits_for(other, job, file_by_file))
                 else:
                     jobs.add(job)
+        if first := self._follows.get(pack):
+            jobs.add(self._pack_of[stage][first])
         if not self._to_check.isdisjoint(files):
             jobs.add(ADOPT)
         return sorted(jobs)
@@ -180,7 +202,9 @@ class Plan:
     def manifest(self, stage: str, pack: str) -> Manifest:
         """Return a pack's manifest."""
         failed = self.work.failed_before.get(stage, ())
-        return Manifest(self._packs[pack], failed, pack in self._pooled)
+        first = self._follows.get(pack)
+        follows = (self._pack_of[stage][first], receipt_line(stage, first.name)) if first else None
+        return Manifest(self._packs[pack], failed, pack in self._pooled, follows)
 
     def manifests(self) -> dict[str, Manifest]:
         """Return every manifest of the run."""

@@ -41,10 +41,10 @@ class Stock:
         number = self._planned = self._number(plan.work.sizes, failed)
         # Each pack's stage, and its files.
         self.packs = {pack: stage for stage in self.stages for pack in plan.packs_of(stage)}
-        self.numbers = {
-            pack: [number[file] for file in plan.manifest(stage, pack).files]
-            for pack, stage in self.packs.items()
-        }
+        self._manifests = {pack: plan.manifest(stage, pack) for pack, stage in self.packs.items()}
+        self.numbers = {p: [number[f] for f in own.files] for p, own in self._manifests.items()}
+        # The packs whose one file is tried before others.
+        self.first_tries = {own.follows[0] for own in self._manifests.values() if own.follows}
         self._at = {stage: {number[file] for file in plan.work.files[stage]} for stage in steals}
         self._opened: set[str] = set()
         self._arrivals: Arrivals | None = None
@@ -70,8 +70,15 @@ class Stock:
     def open(self, packs: Sequence[str]) -> None:
         """Let the jobs have the files of these packs, and read the log."""
         new = [pack for pack in packs if pack not in self._opened]
-        self.pool.tell(*(self._opening(pack, self.numbers[pack]) for pack in new))
+        records = [self._opening(pack, self.numbers[pack]) for pack in new]
+        for pack in (pack for pack in new if not self.may_try(pack)):
+            records += (["held", self.packs[pack], number] for number in self.numbers[pack])
+        self.pool.tell(*records)
         self._opened.update(new)
+
+    def may_try(self, pack: str) -> bool:
+        """Say whether the file that was to be tried before a pack's, if any, has passed."""
+        return self.run.may_try(self._manifests[pack])
 
     def follow_other_runs(self) -> None:
         """Settle the files that another run's jobs have finished, so that no job waits for them."""

@@ -15,7 +15,7 @@ from snakemake.io import ancient, report
 from spineboard import SNAKEFILE
 from spineboard.campaign.layout import Campaign
 from spineboard.config import FILE_NAME
-from spineboard.jobs.run import CLOSE, Run, note_name
+from spineboard.jobs.run import CLOSE, FIRST_FAILED, Run, note_name
 from spineboard.workflow.by_name import ByName
 from spineboard.workflow.controller import Controller, plain_errors
 from spineboard.workflow.in_bulk import InBulk, Products
@@ -84,6 +84,8 @@ class Wiring(Packs):
         # A file's own job is spared by Snakemake, since the job before it fails.
         if not self._controller or not self._has_many_files(stage):
             return None
+        if not self.run.may_try(self._controller.plan().manifest(stage, pack)):
+            return FIRST_FAILED
         if self._controller.plan().lacks_every_input(stage, pack, self.run.finished):
             return "the stage before finished none of its files"
         return super()._why_idle(stage, pack)

@@ -23,11 +23,12 @@ _FIRST = {
 
 def _raise_the_limit(cause: Cause, commands: Commands) -> str:
     if not commands.is_campaign:
-        return "raise `--max-lost-fraction`"
+        return "To accept the losses instead, raise `--max-lost-fraction`"
     if cause["files"][_MOST_NAMED:]:
-        return "raise `recovery.max_lost_fraction` in the config"
+        return "To accept the losses instead, raise `recovery.max_lost_fraction` in the config"
     entry = f"{{files: {json.dumps(cause['files'], ensure_ascii=False)}, max_lost_fraction: 1}}"
-    return f"accept the losses by adding `{entry}` to the config's list `recovery.raised_limits`"
+    where = "the config's list `recovery.raised_limits`"
+    return f"To accept the losses instead, add `{entry}` to {where}"
 
 
 def _first(cause: Cause, commands: Commands) -> str:
@@ -45,7 +46,7 @@ def _first(cause: Cause, commands: Commands) -> str:
             return f"mend what `{check}` finds, on a node like the job's"
         case "loss limit":
             shown = own("quarantine", "list", "--signature", cause["signature"] or "")
-            return f"fix the tool (see `{shown}`) or {_raise_the_limit(cause, commands)}"
+            return f"fix the tool (see `{shown}`)"
         case "crash" if cause["log"]:
             return f"fix the tool (see `{own('diagnose', cause['log'])}`)"
         case "crash":
@@ -62,7 +63,7 @@ def _choices(cause: Cause, shared_signature: bool) -> dict[str, str]:
         choices = {"only": json.dumps(names, ensure_ascii=False)} if not names[_MOST_NAMED:] else {}
     if cause["cause"] == "stale":
         choices["on_change"] = "redo"
-    elif cause["state"] == "failed" and cause["cause"] == "input":
+    elif cause.get("held_until") and cause["cause"] != "missing input":
         choices["retry_failed"] = "true"
     return choices
 
@@ -83,6 +84,10 @@ def advise(
         first = _first(cause, commands)
         if not commands.is_campaign:
             again = f"{first}, then run the same command" if first else "run the same command"
+            if cause.get("held_until") and cause["cause"] != "missing input":
+                again += " with `--retry-failed`"
+            if cause["cause"] == "loss limit":
+                again += f". {_raise_the_limit(cause, commands)}"
             cause["next"] = for_stale(commands) if cause["cause"] == "stale" else again
             continue
         shared = signatures[cause["signature"]] > 1
@@ -98,3 +103,5 @@ def advise(
             cause["next"] = ", then ".join(filter(None, steps))
             if cause["cause"] == "missing input":
                 cause["next"] += ". To do without it, add it to `exclude` in the config"
+            elif cause["cause"] == "loss limit":
+                cause["next"] += f". {_raise_the_limit(cause, commands)}"

@@ -1,11 +1,14 @@
 """Group the files that stopped by why they stopped."""
 
 import re
+from collections import defaultdict
 from typing import Literal, NamedTuple, TypedDict
 
 from spineboard.campaign import pause
+from spineboard.campaign.inputs import File
+from spineboard.campaign.waits import Fault, Waits
 from spineboard.core.fingerprint import token
-from spineboard.core.records import Stopped
+from spineboard.core.records import Stopped, Until
 from spineboard.supervisor.facts import Place
 from spineboard.supervisor.standing import Standing, State
 from spineboard.supervisor.unsaved import caught_up
@@ -24,7 +27,7 @@ _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
 class Cause(TypedDict):
-    """Files that stopped alike. `waiting` ones need only another run."""
+    """Files that stopped alike. Any run takes them up again, unless they are `held_until`."""
 
     id: str
     state: Literal["failed", "waiting"]
@@ -36,6 +39,9 @@ class Cause(TypedDict):
     files: list[str]
     nodes: dict[str, int]
     log: str | None
+    # What they wait for, and when a pause ends.
+    held_until: Until | None
+    next_try: float | None
     # One instruction, and the command in it that runs just these files again.
     next: str
     command: str | None
@@ -120,6 +126,8 @@ def _group(state: Literal["failed", "waiting"], why: Reason) -> Cause:
         files=[],
         nodes={},
         log=None,
+        held_until=None,
+        next_try=None,
         next=why.remedy,
         command=None,
     )
@@ -139,13 +147,18 @@ def stale_causes(rows: list[Stale]) -> list[Cause]:
 class Causes:
     """Add the files one by one. `advice.advise` completes the groups."""
 
-    def __init__(self) -> None:
-        self._groups: dict[tuple[str, Reason], Cause] = {}
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
+        self._groups: dict[tuple[str, Reason, Until | None], Cause] = {}
+        # The groups that share each pause, which ends when the last of their files' does.
+        self._pauses: dict[Fault, dict[str, Cause]] = defaultdict(dict)
 
-    def _join(self, name: str, state: Literal["failed", "waiting"], why: Reason) -> Cause:
-        key = state, why._replace(headline="", remedy="")
+    def _join(
+        self, name: str, state: Literal["failed", "waiting"], why: Reason, until: Until | None
+    ) -> Cause:
+        key = state, why._replace(headline="", remedy=""), until
         if key not in self._groups:
-            self._groups[key] = _group(state, why)
+            self._groups[key] = _group(state, why) | {"held_until": until}
         self._groups[key]["count"] += 1
         self._groups[key]["files"].append(name)
         return self._groups[key]
@@ -154,15 +167,23 @@ class Causes:
         """Add a file whose input is gone."""
         place = standing.place
         why = Reason(place.stage, "missing input", f"{standing.missing_input} does not exist.")
-        self._join(place.name, "failed", why)
+        self._join(place.name, "failed", why, "change")
 
-    def add(self, standing: Standing) -> None:
+    def add(self, file: File, standing: Standing) -> None:
         """Add an unfinished file that no process holds, if a run has left it so."""
         made, why = standing.summary, reason(standing)
         if not made or not why or standing.state in (State.MISSING, State.FOREIGN):
             return
         failed = standing.state is State.FAILED
-        group = self._join(standing.place.name, "failed" if failed else "waiting", why)
+        wait = self._waits.of(file, standing)
+        until = wait.until if wait else None
+        group = self._join(standing.place.name, "failed" if failed else "waiting", why, until)
+        if wait and wait.next_try:
+            sharing = self._pauses[self._waits.fault_of(standing)]
+            sharing[f"{group['state']} {group['id']}"] = group
+            ends = max(wait.next_try, *(each["next_try"] or 0 for each in sharing.values()))
+            for each in sharing.values():
+                each["next_try"] = ends
         last = made["stopped"] or next(reversed(caught_up(standing.place, made)["attempts"]), None)
         if last and last["node"]:
             group["nodes"][last["node"]] = group["nodes"].get(last["node"], 0) + 1

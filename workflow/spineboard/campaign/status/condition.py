@@ -8,8 +8,10 @@ from spineboard.campaign.commands import Commands
 from spineboard.campaign.pause import Mark
 from spineboard.campaign.runs import RunRecord, Seen
 from spineboard.campaign.status import advice
-from spineboard.campaign.status.counts import Counts, exit_status, has_no_inputs
+from spineboard.campaign.status.causes import Cause
+from spineboard.campaign.status.counts import Brake, Counts, exit_status, has_no_inputs
 from spineboard.core import words
+from spineboard.supervisor.holds import Wait
 
 State = Literal["running", "queued", "paused", "stopped", "finished"]
 Controller = Literal["running", "paused", "none"]
@@ -39,6 +41,12 @@ class Condition(NamedTuple):
 def _short(text: str) -> str:
     line = text.strip().partition("\n")[0].rstrip(".")
     return textwrap.shorten(line, _LONGEST, placeholder=" ..") or line[:_LONGEST]
+
+
+def describe_hold(held: Cause | Brake) -> str | None:
+    """Say how long some files or a stage are held, if they are."""
+    until = held["held_until"]
+    return Wait(until, held["next_try"]).describe() if until else None
 
 
 def finished(counts: Counts) -> Condition | None:
@@ -106,8 +114,16 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
     """Describe a campaign that is unfinished, with nothing going on."""
     last = runs[-1].record if runs else None
     of_run, start = last and _of_the_run(last), commands.snakemake()
-    failed = [cause for cause in counts["causes"] if cause["state"] == "failed"]
-    command, step = start, f"`{start}`"
+    failed = [c for c in counts["causes"] if c["state"] == "failed" or c["held_until"]]
+    brake = next(iter(counts["brakes"]), None)
+    if brake:
+        of_run = of_run or f"the brake tripped: {brake['why']}"
+        failed.sort(
+            key=lambda cause: (
+                (cause["stage"], cause["held_until"]) != (brake["stage"], brake["held_until"])
+            )
+        )
+    command, step, held = start, f"`{start}`", None
     if has_no_inputs(counts):
         because, step = "no file matches `inputs`", f"mend that in the config, then {step}"
     elif counts["stale"]:
@@ -121,15 +137,17 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
         because, step = of_run or "", f"mend that, then {step}"
     elif last and last["turned_down"]:
         because, step = last["turned_down"], f"mend the profile, then {step}"
-    elif failed and (not of_run or (last and last["outcome"] == "ended")):
-        worst = failed[0]
-        because = of_run or f"{words.count(counts['files']['failed'], 'file')} failed"
+    elif failed and (not of_run or brake or (last and last["outcome"] == "ended")):
+        worst, paused = failed[0], sum(c["count"] for c in failed if c["state"] == "waiting")
+        because = of_run or f"{words.count(counts['files']['failed'] + paused, 'file')} failed"
         some = f"{worst['count']:,} for " if failed[1:] and not of_run else ""
         because += f" ({some}{worst['cause']}: {worst['headline'].rstrip('.')})"
-        step = worst["next"]
-        if worst["command"] and counts["files"]["waiting"]:
+        step, held = worst["next"], describe_hold(brake or worst)
+        if worst["command"] and counts["files"]["waiting"] > paused:
             # The files that were never started are to run too.
-            step = step.replace(worst["command"], start)
+            if brake or "retry_failed" in worst["command"]:
+                command = commands.snakemake(retry_failed="true")
+            step = step.replace(worst["command"], command)
         else:
             command = worst["command"] or start
     elif of_run:
@@ -142,6 +160,7 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
         because = f"{words.count(counts['files']['waiting'], 'file')} left, and no controller"
     else:
         because = "it has not been started"
+    line = f"Stopped: {_short(because)}." + (f" Held {held}." if held else "")
     if not commands.is_campaign:
-        return Condition("stopped", f"Stopped: {_short(because)}.", because)
-    return Condition("stopped", f"Stopped: {_short(because)}. Next: {step}", because, command)
+        return Condition("stopped", line, because)
+    return Condition("stopped", f"{line} Next: {step}", because, command)

@@ -6,8 +6,10 @@ from typing import TypedDict, get_args
 
 from spineboard.campaign.assess import Assessment, Progress
 from spineboard.campaign.status.causes import Cause, Causes, Stale
+from spineboard.campaign.status.losses import LossCount, Losses
+from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
-from spineboard.core.records import Provenance, Summary
+from spineboard.core.records import Provenance, Summary, Until
 from spineboard.store import lease, summary
 from spineboard.supervisor.standing import State, Why
 from spineboard.supervisor.unsaved import caught_up
@@ -42,6 +44,15 @@ class Origin(TypedDict):
     example: str
 
 
+class Brake(TypedDict):
+    """A stage at which no run starts a file."""
+
+    stage: str
+    why: str
+    held_until: Until
+    next_try: float | None
+
+
 class Counts(TypedDict):
     """`files` counts each file once. `of_which` counts some of them again."""
 
@@ -55,6 +66,8 @@ class Counts(TypedDict):
     events: dict[str, int]
     stale: list[Stale]
     causes: list[Cause]
+    brakes: list[Brake]
+    losses: Losses | None
     provenance: dict[str, list[Origin]]
     mixed_provenance: bool
 
@@ -94,7 +107,7 @@ def _tally(tallies: dict[str, StageTally], found: Assessment, progress: Progress
 
 
 def count(
-    stages: Iterable[str], files_found: Iterable[Assessment]
+    stages: Iterable[str], files_found: Iterable[Assessment], waits: Waits
 ) -> tuple[Counts, dict[str, StageTally]]:
     """Add the files up."""
     files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
@@ -103,11 +116,16 @@ def count(
     origins: dict[str, dict[Hashable, Origin]] = {stage: {} for stage in unfinished}
     stale: list[Stale] = []
     tallies = {stage: StageTally() for stage in unfinished}
-    causes, counted = Causes(), set()
+    causes, counted = Causes(waits), set()
+    losses = LossCount()
     for found in files_found:
         progress, reached = found.progress()
         files[progress] += 1
         _tally(tallies, found, progress)
+        will_run = progress == "running" or (
+            progress == "waiting" and not waits.of(found.file, reached)
+        )
+        losses.add(found, will_run)
         for each in found.chain:
             made = each.summary
             # Outside a campaign, several outputs may come from one intermediate.
@@ -136,7 +154,7 @@ def count(
                 tallies[stage].has_other_settings = True
             stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
             for each in (each for each in found.chain if each.state is State.FAILED):
-                causes.add(each)
+                causes.add(found.file, each)
             continue
         lacking = found.without_input()
         of_which["missing_input"] += bool(lacking)
@@ -146,7 +164,7 @@ def count(
             causes.add_missing(each)
         failed = [s for s in found.could_start() if s.state is State.FAILED and s is not reached]
         for each in (each for each in (reached, *failed) if each not in lacking):
-            causes.add(each)
+            causes.add(found.file, each)
     counts = Counts(
         format=FORMAT,
         total=sum(files.values()),
@@ -156,6 +174,11 @@ def count(
         events=events,
         stale=stale,
         causes=causes.groups(),
+        brakes=[
+            Brake(stage=stage, why=why, held_until=wait.until, next_try=wait.next_try)
+            for stage, (why, wait) in waits.brakes.items()
+        ],
+        losses=losses.notable(),
         provenance={stage: list(kinds.values()) for stage, kinds in origins.items()},
         mixed_provenance=any(len(kinds) > 1 for kinds in origins.values()),
     )

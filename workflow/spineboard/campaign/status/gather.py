@@ -18,6 +18,7 @@ from spineboard.campaign.status.condition import Controller, Job, State
 from spineboard.campaign.status.cost import Cost
 from spineboard.campaign.status.counts import Counts, StageTally
 from spineboard.campaign.subject import Subject
+from spineboard.campaign.waits import Waits
 from spineboard.config import OnChange
 from spineboard.core.vocabulary import Unit
 
@@ -141,7 +142,7 @@ class Observer:
                 excluded.discard(found.file.path)
                 yield found
 
-        self._counts, self._tallies = counts.count(subject.stages, each())
+        self._counts, self._tallies = counts.count(subject.stages, each(), Waits(subject))
         self._excluded, self._records = len(excluded), self._activity.read()
         self._marks, self._fresh = _marks(self._records), True
 
@@ -180,6 +181,9 @@ class Observer:
         counted = counted | {"causes": [copy.copy(cause) for cause in counted["causes"]]}
         is_held_up = any(tally.has_other_settings for tally in tallies.values())
         advice.advise(counted["causes"], commands, controller, is_held_up)
+        if losses := counted["losses"]:
+            show = commands.spineboard("quarantine", "show", losses["example"])
+            counted["losses"] = losses | {"command": show}
 
         live = list(filter(activity.is_alive, self._records))
         spent = cost.spending(self._records, set(map(id, live)))

@@ -8,6 +8,7 @@ from spineboard.campaign.assess import Assessment, Progress, look, look_at_archi
 from spineboard.campaign.inputs import File
 from spineboard.campaign.status import gather, text
 from spineboard.campaign.status.causes import Cause
+from spineboard.campaign.status.condition import describe_hold
 from spineboard.campaign.status.counts import FORMAT, exit_status
 from spineboard.campaign.subject import Subject
 from spineboard.core import words
@@ -213,6 +214,8 @@ def render(story: Story) -> str:
         lines += ["", *_lines(chapter)]
     if cause := story["cause"]:
         lines += ["", f"why:   {cause['headline']}"]
+        if held := describe_hold(cause):
+            lines.append(f"held:  {held}")
     if story["next"]:
         lines += [*([] if cause else [""]), f"next:  {story['next']}"]
     return "\n".join(map(printable, lines))

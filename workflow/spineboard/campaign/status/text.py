@@ -1,8 +1,9 @@
 """The status as lines of plain text."""
 
 from spineboard.campaign.runs import Retired
+from spineboard.campaign.status import losses
 from spineboard.campaign.status.causes import Cause
-from spineboard.campaign.status.condition import Job
+from spineboard.campaign.status.condition import Job, describe_hold
 from spineboard.campaign.status.counts import Origin, has_no_inputs
 from spineboard.campaign.status.gather import Running, StageProgress, Status
 from spineboard.core import words
@@ -116,6 +117,7 @@ def describe_cause(group: Cause) -> list[str]:
         "file": words.some(group["files"], 1),
         "nodes": words.some([f"{node} ({count})" for node, count in nodes], _MOST_NODES),
         "log": group["log"],
+        "held": describe_hold(group),
         "next": group["next"],
     }
     title = f"{words.count(group['count'], 'file')} {verb} at {group['stage']}: {group['cause']}"
@@ -138,6 +140,11 @@ def trouble_lines(status: Status) -> list[str]:
         if rows[_MOST_STALE:]:
             lines += ["  ... `spineboard status --format json` names them all."]
         lines += [f"  next:  {status['stale_next']}"]
+    if status["losses"]:
+        lines += ["", *losses.describe(status["losses"])]
+    for brake in status["brakes"]:
+        lines += ["", f"No file is started at {brake['stage']}: {brake['why']}."]
+        lines += [f"  held:  {describe_hold(brake)}"]
     for cause in status["causes"][:_MOST_SHOWN]:
         lines += ["", *describe_cause(cause)]
     if (more := len(status["causes"]) - _MOST_SHOWN) > 0:

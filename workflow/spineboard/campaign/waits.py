@@ -1,0 +1,124 @@
+"""Which files and stages are held, and until when. Planning and `status` both ask here."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from spineboard.campaign import brakes
+from spineboard.campaign.assess import Assessment, look
+from spineboard.campaign.brakes import Tripped
+from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign.subject import Subject
+from spineboard.config import OnChange
+from spineboard.core.errors import BY_BLAME, FileError, Interrupted
+from spineboard.core.records import Stopped
+from spineboard.supervisor.holds import Holds, Wait
+from spineboard.supervisor.standing import Standing, State
+
+# A stage, and the blame and signature of the failures there.
+Fault = tuple[str, str, str]
+
+
+class Braked(NamedTuple):
+    """A stage at which no file is started."""
+
+    why: str
+    wait: Wait
+
+
+def _stopped(standing: Standing) -> Stopped | None:
+    return standing.summary["stopped"] if standing.summary else None
+
+
+def stopped_at(standing: Standing) -> float:
+    """Return when a run last gave up on the file at this stage, or 0."""
+    return stopped["time"] if (stopped := _stopped(standing)) else 0
+
+
+class Waits:
+    """Compares each stop with the settings as they are when it first looks at them."""
+
+    def __init__(self, subject: Subject, on_change: OnChange | None = None) -> None:
+        self._subject, self._holds = subject, dict[str, Holds]()
+        self._options = subject.options()
+        if isinstance(subject, Campaign) and on_change:
+            self._options = subject.options(on_change=on_change)
+
+    def _of_stage(self, standing: Standing) -> Holds:
+        place = standing.place
+        if place.stage not in self._holds:
+            self._holds[place.stage] = Holds(self._subject.stage_for(place), self._options)
+        return self._holds[place.stage]
+
+    def _is_unchanged(self, file: File, standing: Standing, stopped: Stopped) -> bool:
+        place, source_stamp = standing.place, standing.facts.source_stamp
+        # Only a config says what the next run's settings will be.
+        known, raised = isinstance(self._subject, Campaign), self._subject.raised_limit(file)
+        holds = self._of_stage(standing)
+        return not holds.news(stopped, place.source, source_stamp, place.output, raised, known)
+
+    def _own(self, file: File, standing: Standing) -> Wait | None:
+        """Return what a file's own failure makes it wait for, at a stage that it needs."""
+        if standing.is_foreign:
+            return Wait("change") if standing.state is State.FAILED else None
+        stopped = _stopped(standing)
+        if not stopped or "hold" not in stopped or not self._is_unchanged(file, standing, stopped):
+            return None
+        return self._of_stage(standing).wait(stopped)
+
+    def _still_braked(self, stage: str, tripped: Tripped) -> Braked | None:
+        subject, names, holds = self._subject, set(tripped["files"]), None
+        if tripped["count"] is not None and tripped["count"] < subject.brake_after:
+            return None
+        if len(files := [file for file in subject.files() if file.name in names]) < len(names):
+            return None
+        for file in files:
+            standing = look(subject, file, {}).at(stage)
+            assert standing is not None
+            stopped = _stopped(standing)
+            if stopped and stopped["blame"] != Interrupted.blame:
+                if not self._is_unchanged(file, standing, stopped):
+                    return None
+                holds = self._of_stage(standing)
+            elif standing.state is not State.PARTIAL:
+                return None
+        if holds is None:
+            return None
+        if issubclass(BY_BLAME[tripped["blame"]], FileError):
+            return Braked(tripped["why"], Wait("change"))
+        return Braked(tripped["why"], holds.pause(tripped["since"], tripped["time"]))
+
+    @cached_property
+    def brakes(self) -> dict[str, Braked]:
+        """The stages whose brakes still hold."""
+        found = {}
+        for stage in self._subject.stages:
+            tripped = brakes.read(self._subject, stage)
+            if tripped and (braked := self._still_braked(stage, tripped)):
+                found[stage] = braked
+        return found
+
+    def of(self, file: File, standing: Standing) -> Wait | None:
+        """Return what a file waits for at a stage that it needs, be it for its stage's brake."""
+        own, braked = self._own(file, standing), self.brakes.get(standing.place.stage)
+        if not braked or standing.is_foreign or (own and own.until != "time"):
+            return own
+        return braked.wait
+
+    def at_each_stage(self, found: Assessment, redo: bool) -> dict[str, Wait]:
+        """Return what a file waits for at each stage that it needs, where it waits at all."""
+        if not (self.brakes or any(map(_stopped, found.chain))):
+            return {}
+        waits = {s.place.stage: self.of(found.file, s) for s in found.could_start(redo)}
+        for each in found.needed(redo):
+            # Its input is yet to be made, so its own last failure says nothing.
+            if (braked := self.brakes.get(each.place.stage)) and not each.is_foreign:
+                waits.setdefault(each.place.stage, braked.wait)
+        return {stage: wait for stage, wait in waits.items() if wait}
+
+    def fault_of(self, standing: Standing) -> Fault:
+        """Return what the files have in common that share a pause. It ends for all at once."""
+        stage, stopped = standing.place.stage, _stopped(standing)
+        if stage in self.brakes or not stopped:
+            return stage, "", ""
+        failure = stopped["failure"]
+        return stage, stopped["blame"], failure["signature"] if failure else ""
