@@ -73,10 +73,12 @@ class Assessment:
 
     @property
     def written(self) -> int:
-        """The events of the line's finished output that no added stage has lost."""
+        """The events of the line's finished output that no added stage has lost or dropped."""
         if not ((made := self.last.summary) and self.last.stands):
             return 0
         lost = [e["flow_row"] for s in self.added if s.summary for e in s.summary["quarantined"]]
+        # What an added stage drops is known only by its entry there.
+        lost += [None for s in self.added if s.summary for _ in s.summary["dropped"]]
         if not lost:
             return made["written"]
         # Two branches may lose the same event.
