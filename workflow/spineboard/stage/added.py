@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -106,12 +106,20 @@ class AddedStage(Stage):
         attempt.report({"t": "batch", **step, "workers": 0, "first": True})
 
     def finish(
-        self, task: Task, attempt: Attempt, batch: Batch, made: Mapping[str, Path]
+        self,
+        task: Task,
+        attempt: Attempt,
+        batch: Batch,
+        made: Mapping[str, Path],
+        blank: Collection[str] = (),
     ) -> Ending:
-        """Take the files that a batch has made, one for each of `outputs`, and end the attempt."""
-        if problem := fault(made):
+        """Take the files that a batch has made, one for each of `outputs`, and end the attempt.
+
+        `blank` names those that are rightly empty. If all are, first report the events `dropped`.
+        """
+        if problem := fault({key: path for key, path in made.items() if key not in blank}):
             return Ending(over=True, failed=True, status=0, problem=problem)
-        if not batch.keep:
+        if not batch.keep or len(blank) == len(made):
             attempt.report({"t": "done", "part": None, "events": 0})
             return Ending(over=True, status=0)
         part = attempt.folder / f"{attempt.prefix}{task.output.suffix}"

@@ -1,5 +1,6 @@
 """Put a failed attempt, and a convicted event, into words and facts."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,13 +11,56 @@ from spineboard.core.records import Failure, Opinion, QuarantinedEvent, Record
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
+from spineboard.stage import gpu_driver, storage
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.supervisor import tracing
 from spineboard.supervisor.state import FileState
 
 
 def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
-    """Diagnose an attempt whose work is unfinished, even if the tool saw nothing wrong."""
+    """Diagnose an attempt whose work is unfinished, even if the tool saw nothing wrong.
+
+    The machine is asked too, since a tool may not say that its disk is full or its GPU dead.
+    """
+    failure = _read_log(attempt, ending, patterns)
+    if failure["blame"] in ("storage", "node", "scheduler"):
+        return failure
+    if shortage := ending.shortage or _shortage(attempt, ending, failure):
+        return _blame_machine(failure, "storage_fault", "storage", shortage)
+    if (gpu := _assigned_gpu(attempt)) and (cause := gpu_driver.fault(gpu)):
+        headline = f"The driver of GPU {gpu} does not work: {cause}"
+        return _blame_machine(failure, "node_fault", "node", headline)
+    return failure
+
+
+def _blame_machine(failure: Failure, kind: str, blame: str, headline: str) -> Failure:
+    # Where it struck, and what the tool made of it, are chance.
+    signature = token("s", f"{kind}\nas the machine says")
+    return failure | {"kind": kind, "blame": blame, "headline": headline, "signature": signature}
+
+
+def _shortage(attempt: Attempt, ending: Ending, failure: Failure) -> str | None:
+    temporary = storage.temporary_folders(attempt.tool)
+    if any(step["t"] == "batch" and step["workers"] for step in attempt.steps):
+        # Loader workers are what fills it, and the file can be finished without them.
+        temporary.remove(storage.SHARED_MEMORY)
+    if shortage := storage.exhausted(attempt.folder, temporary):
+        return shortage
+    # A bus error is how a mapped file shows that it found no room.
+    unexplained = failure["signal"] in (None, "SIGBUS") and not failure["python_stack"]
+    if unexplained and not ending.stalled:
+        return storage.nearly_exhausted([attempt.folder, *temporary])
+    return None
+
+
+def _assigned_gpu(attempt: Attempt) -> str | None:
+    """Return the slot's GPU, or outside a job the first that the tool sees, if it uses one."""
+    if attempt.gpu or not (attempt.tool and attempt.tool.wants_gpu):
+        return attempt.gpu
+    return next(iter(gpu_driver.visible_gpus({**os.environ, **attempt.tool.env})), None)
+
+
+def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
     # Before its first batch a tool may already read ahead, so only a start is certain.
     started = attempt.started or None
     found = asdict(

@@ -7,12 +7,19 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from spineboard.config import Tool
+from spineboard.stage import storage
+
 
 class Folder:
     """The command starts in `work`, which is empty. Our own files lie beside that."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.work = path, path / "work"
+        # The script writes it once the set-up is over.
+        self.limits = path / "limits"
+        # It watches the room only when asked to, which is after a failure.
+        self.gauge: storage.Gauge | None = None
 
     def places(self, outputs: Mapping[str, Path]) -> dict[str, Path]:
         """Return where to write each output: under its final name, since tools go by names."""
@@ -33,6 +40,17 @@ class Folder:
                 with contextlib.suppress(OSError):
                     total += os.lstat(os.path.join(folder, name)).st_size
         return total
+
+    def shortage(self, tool: Tool) -> str | None:
+        """Say what the command ran out of, if anything. Ask before the folder is removed."""
+        temporary, size_limit = storage.temporary_folders(tool), None
+        with contextlib.suppress(OSError):
+            blocks, _, tmpdir = os.fsdecode(self.limits.read_bytes()).partition("\n")
+            size_limit = 1024 * int(blocks) if blocks.isdecimal() else None
+            if tmpdir:
+                temporary = [self.work / tmpdir, storage.SHARED_MEMORY]
+        seen = self.gauge.shortage if self.gauge else None
+        return storage.exhausted(self.path, temporary, size_limit) or seen
 
 
 @contextlib.contextmanager

@@ -55,9 +55,21 @@ def assignments(values: Values) -> list[str]:
     ]
 
 
-def text(command: str, values: Values, base: Path, folder: Path, stdout: Path | None) -> str:
-    """Return a script that runs the command in the folder. `stdout` gets what it prints."""
+def text(
+    command: str,
+    values: Values,
+    base: Path,
+    folder: Path,
+    stdout: Path | None,
+    limits: Path | None = None,
+) -> str:
+    """Return a script that runs the command in the folder. `stdout` gets what it prints.
+
+    `limits` gets the file size limit and the TMPDIR that the set-up has left.
+    """
     lines = [STRICT, *assignments({BASE: str(base), **values})]
+    if limits:
+        lines += [f'{{ ulimit -f; printf %s "${{TMPDIR-}}"; }} >{shlex.quote(str(limits))}']
     lines += [f"cd -- {shlex.quote(str(folder))}", f"printf '\\n%s\\n' '{STARTED}'"]
     lines += [f"exec >{shlex.quote(str(stdout))}"] if stdout else []
     return "\n".join([*lines, code(command, values, base), ""])

@@ -2,13 +2,14 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spineboard.config import CommandBlock
-from spineboard.core.errors import FileError, SetupError, SpineboardError
+from spineboard.config import CommandBlock, shell
+from spineboard.core.errors import FileError, SetupError, SpineboardError, StorageFault
 from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.links import joint_stamp
 from spineboard.core.task import Task, companion_name
@@ -22,14 +23,15 @@ from spineboard.stage.base import BadPart, Piece
 from spineboard.stage.probe import Probe
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import Ran, blamed, run_tool
-from spineboard.stages.command import probe, script
+from spineboard.stages.command import probe, proof, script
+from spineboard.stages.command.batch import BatchRun
+from spineboard.stages.command.blanks import Habits, is_blank
 from spineboard.stages.command.folder import Folder, fresh
+from spineboard.stages.command.proof import SAYS_NO
 from spineboard.stages.command.script import Values
 from spineboard.stages.command.watch import Watched
 
 MOST_ENTRIES = 1_000_000
-# The statuses of a check that has run. With higher ones a shell says that it could not, or crashed.
-_SAYS_NO = range(1, 126)
 
 
 class CommandStage(AddedStage):
@@ -40,6 +42,14 @@ class CommandStage(AddedStage):
     settings: CommandBlock
     # The last count, under the stamp of the inputs that it is of.
     _counted: tuple[object, int] = (None, 0)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.habits = Habits()
+        # The state folder of the last file on which the command is known to be able to end well.
+        self.ends_well_on: Path | None = None
+        # What `join` wrote before it crashed, and the error to raise unless that proves whole.
+        self._crashed_joins: dict[Path, SpineboardError] = {}
 
     @classmethod
     def traits(cls, settings: Any) -> dict[str, object]:
@@ -61,7 +71,7 @@ class CommandStage(AddedStage):
     def versions(self) -> dict[str, str]:
         return {name: fingerprint(path)[:12] for name, path in self._local_files().items()}
 
-    def _written(self) -> dict[str, tuple[int, ...]]:
+    def local_stamps(self) -> dict[str, tuple[int, ...]]:
         """Return the size and the time of each of the campaign's files that the commands name."""
         return {name: (stamp(path) or ())[:2] for name, path in self._local_files().items()}
 
@@ -84,12 +94,18 @@ class CommandStage(AddedStage):
             values[each.key] = files if each.is_list else "".join(files)
         return values | {key: str(value) for key, value in {**made, **numbers}.items()}
 
+    @property
+    def _on_its_gpu(self) -> CommandBlock:
+        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
+        return self.settings.model_copy(update={"env": self.settings.env | device})
+
     def _prepare(
         self, key: str, values: Values, folder: Folder, stdout: Path | None = None
     ) -> tuple[list[str], list[Path]]:
         """Write the script of one of the commands. Return how to run it, and what it must see."""
         path = folder.path / f"{key}.sh"
-        text = script.text(getattr(self.settings, key), values, self.base, folder.work, stdout)
+        command = getattr(self.settings, key)
+        text = script.text(command, values, self.base, folder.work, stdout, folder.limits)
         path.write_bytes(os.fsencode(text))
         words = [
             w for value in values.values() for w in ([value] if isinstance(value, str) else value)
@@ -98,7 +114,7 @@ class CommandStage(AddedStage):
         folders = {each.parent for file in files for each in (file, file.resolve())}
         return ["bash", str(path)], [folder.path, *folders]
 
-    def _follow(
+    def follow(
         self,
         key: str,
         values: Values,
@@ -110,9 +126,7 @@ class CommandStage(AddedStage):
         words, mounts = self._prepare(key, values, folder)
         shown = script.shown(getattr(self.settings, key), values)
         attempt.write_log(f"RUNNING {shown}\n".encode(errors="replace"))
-        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
-        settings = self.settings.model_copy(update={"env": self.settings.env | device})
-        argv = runtime.wrap(settings, words, self.base, mounts=mounts, ends_with_input=True)
+        argv = runtime.wrap(self._on_its_gpu, words, self.base, mounts=mounts, ends_with_input=True)
         pattern = self.settings.progress if key == "command" else None
         process = Watched(argv, attempt, folder, pattern, self.settings.stall_seconds)
         ending = replace(process.run(on_start), at=process.entry)
@@ -120,14 +134,32 @@ class CommandStage(AddedStage):
             return ending
         return replace(ending, failed=True, problem="the set-up ended the shell")
 
-    def _call(
-        self, key: str, values: Values, folder: Folder, log: Path, stdout: Path | None = None
+    def call(
+        self,
+        key: str,
+        values: Values,
+        folder: Folder,
+        log: Path,
+        stdout: Path | None = None,
+        stalls: bool = False,
     ) -> Ran:
-        """Run a command outside any attempt. Its log stays only if it fails."""
+        """Run a command outside any attempt. Its log stays only if it fails.
+
+        It gets as long as a start-up. With `stalls`, `stall_seconds` holds once the set-up is over.
+        """
         words, mounts = self._prepare(key, values, folder, stdout)
-        seconds = self.recovery.startup_seconds
+        startup = self.recovery.startup_seconds
+        seconds, start_by = (
+            (stalls and self.settings.stall_seconds) or startup,
+            time.time() + startup,
+        )
+
+        def progress() -> float:
+            setting_up = seconds < startup and not folder.limits.exists()
+            return min(time.time(), start_by) if setting_up else folder.size()
+
         ran = run_tool(
-            self.settings, words, self.base, seconds, log=log, mounts=mounts, progress=folder.size
+            self._on_its_gpu, words, self.base, seconds, log=log, mounts=mounts, progress=progress
         )
         if ran.status == 0:
             log.unlink()
@@ -146,19 +178,28 @@ class CommandStage(AddedStage):
             "kept. Mend that, then run the same command."
         )
 
+    def _raise_shortage(self, key: str, folder: Folder) -> None:
+        if shortage := folder.shortage(self.settings):
+            raise StorageFault(
+                f"`{self.block}.{key}` failed for want of storage ({shortage}). Finished work is "
+                "kept. Free space, then run the same command."
+            )
+
     def entries(self, task: Task) -> int:
         if self.unit is Unit.FILE:
             return 1
         key = (task.state, joint_stamp(links(task).files()))
         if self._counted[0] != key:
-            self._counted = key, self._count(task)
+            self._counted = key, self.count_by_command(task, self.values(task, {}))
         return self._counted[1]
 
-    def _count(self, task: Task) -> int:
+    def count_by_command(self, task: Task, values: Values) -> int:
+        """Run `entries` with these fields, and return what it prints."""
         with fresh(task.state / PARTS) as folder:
             log, stdout = task.state / "entries.log", folder.path / "entries.txt"
-            ran = self._call("entries", self.values(task, {}), folder, log, stdout)
+            ran = self.call("entries", values, folder, log, stdout)
             if ran.status != 0:
+                self._raise_shortage("entries", folder)
                 raise self._failed("entries", task.name, ran, log, FileError)
             printed = stdout.read_text(errors="replace") if stdout.exists() else ""
         last = printed.strip().rpartition("\n")[2].strip()
@@ -171,32 +212,28 @@ class CommandStage(AddedStage):
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         (batch,) = plan.batches
-        rows = batch.keep or batch.escort
-        with fresh(attempt.folder) as folder:
-            made = folder.places(outputs(task))
-            values = self.values(task, made, first=rows[0], count=len(rows))
-            if lent := task.borrowed.get(rows[0]):
-                values |= {links(task).inputs[0].key: str(lent.source), "first": str(lent.entry)}
-            before = self._written()
-            ending = self._follow(
-                "command", values, folder, attempt, lambda: self.begin(attempt, batch)
-            )
-            if ending.failed:
-                return replace(ending, at=ending.at if ending.at in batch.keep else None)
-            # It was edited, or the command writes to it, as another slot's may have done.
-            for name, _ in sorted(before.items() - self._written().items()):
-                problem = f"the campaign's own ./{name} changed as the command ran"
-                return Ending(over=True, failed=True, status=0, problem=problem)
-            if self.settings.check and not fault(made):
-                attempt.touch(self.recovery.startup_seconds)
-                ending = self._follow("check", values, folder, attempt, attempt.clock.expect)
-                if ending.status in _SAYS_NO and not ending.problem:
-                    return replace(ending, status=0, problem="the outputs failed `check`")
-                if ending.failed:
-                    return ending
-            return self.finish(task, attempt, batch, made)
+        return BatchRun(self, task, attempt, batch).run()
+
+    def why_not_whole(
+        self, values: Values, files: Mapping[str, Path], folder: Folder, events: int
+    ) -> str | None:
+        """Say why outputs cannot be kept although their writer crashed, or None if they can."""
+        if not self.settings.check:
+            return "there is no `check`"
+
+        def verdict(count: int) -> bool | None:
+            log = folder.path / "check.log"
+            ran = self.call("check", {**values, "count": str(count)}, folder, log)
+            has_run = STARTED in ran.text and ran.status in (0, *SAYS_NO)
+            return ran.status == 0 if has_run else None
+
+        reads_input = not self.settings.inputs.keys().isdisjoint(shell.fields(self.settings.check))
+        check = proof.Check(verdict, events, self.unit is Unit.RANGE, reads_input)
+        return proof.why_not_whole(files, check)
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
+        # A range may rightly have put nothing into one of its outputs.
+        pieces = [piece for piece in pieces if piece[0].stat().st_size] or pieces[:1]
         if len(pieces) == 1:
             super().merge(pieces, target)
             return
@@ -205,9 +242,17 @@ class CommandStage(AddedStage):
             made = folder.places({PRODUCT: target})
             parts = [str(part) for part, _, _ in pieces]
             values = self._own_values() | {PRODUCT: str(made[PRODUCT]), "parts": parts}
-            if (ran := self._call("join", values, folder, log)).status != 0:
-                raise self._failed("join", f"the parts in {target.parent}", ran, log, SetupError)
-            if problem := fault(made):
+            ran = self.call("join", values, folder, log, stalls=True)
+            problem = fault(made)
+            if ran.status != 0 or problem:
+                self._raise_shortage("join", folder)
+            if ran.status != 0:
+                error = self._failed("join", f"the parts in {target.parent}", ran, log, SetupError)
+                if problem or not proof.is_crash(ran.diagnosis, ran.status):
+                    raise error
+                # `check` takes all the outputs at once, so it is asked when all are joined.
+                self._crashed_joins[target] = error
+            elif problem:
                 raise SetupError(
                     f"`{self.block}.join` ended well, but {problem}. Finished work is kept. "
                     "Mend it, then run the same command."
@@ -218,12 +263,22 @@ class CommandStage(AddedStage):
         """Only the tool knows its format, so it is run on no events. It may then write nothing."""
         with fresh(target.parent) as folder:
             made, log = folder.places(outputs(task)), task.state / "empty.log"
-            ran = self._call("command", self.values(task, made, first=0, count=0), folder, log)
-            if ran.status != 0:
-                raise self._failed("command", f"no events of {task.name}", ran, log, FileError)
+            values = self.values(task, made, first=0, count=0)
+            if (ran := self.call("command", values, folder, log, stalls=True)).status != 0:
+                self._raise_shortage("command", folder)
+                crashed = proof.is_crash(ran.diagnosis, ran.status)
+                if not crashed or self.why_not_whole(values, made, folder, 0):
+                    raise self._failed("command", f"no events of {task.name}", ran, log, FileError)
             for key, output in outputs(task).items():
                 made[key].touch()
                 os.replace(made[key], beside(target, key, output))
+
+    def validate(
+        self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
+    ) -> None:
+        # Every event may have gone to the further outputs.
+        if not (self.settings.outputs and self.unit is Unit.RANGE and is_blank(path)):
+            super().validate(path, source, entries, positions)
 
     def companions(
         self,
@@ -239,7 +294,13 @@ class CommandStage(AddedStage):
         if pieces[1:]:
             files = {key: made[companion_name(task.output, at)] for key, at in links(task).outputs}
             events = sum(stop - start for _, start, stop in pieces)
-            if problem := self._check(task, {PRODUCT: product, **files}, events):
+            files = {PRODUCT: product, **files}
+            crashes = [self._crashed_joins.pop(path, None) for path in files.values()]
+            if crash := next(filter(None, crashes), None):
+                with fresh(task.state / PARTS) as folder:
+                    if self.why_not_whole(self.values(task, files), files, folder, events):
+                        raise crash
+            elif problem := self._check(task, files, events):
                 raise FileError(
                     f"{task.name}: its parts passed, but once they were joined {problem}. "
                     "Finished work is kept. Mend `join` or `check`, then run the same command."
@@ -251,10 +312,11 @@ class CommandStage(AddedStage):
             return None
         with fresh(task.state / PARTS) as folder:
             log = task.state / "check.log"
-            ran = self._call("check", self.values(task, files, count=events), folder, log)
-        if ran.status == 0:
-            return None
-        said_no = ran.status in _SAYS_NO and STARTED in ran.text
+            ran = self.call("check", self.values(task, files, count=events), folder, log)
+            if ran.status == 0:
+                return None
+            self._raise_shortage("check", folder)
+        said_no = ran.status in SAYS_NO and STARTED in ran.text
         if not said_no and (error := blamed(ran.diagnosis, FileError)) is not FileError:
             raise self._failed("check", task.name, ran, log, error)
         return f"`check` failed ({_why(ran)}; see {log})"

@@ -39,6 +39,8 @@ class Watched(Process):
     def read(self, seconds: float) -> bytes:
         data = super().read(seconds)
         self._printed += len(data)
+        if self._folder.gauge:
+            self._folder.gauge.sample()
         # A tool in a loop may print for ever.
         if not self.started or self._pattern or self._printed > LOG_LIMIT:
             return data
