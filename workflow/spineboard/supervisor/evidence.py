@@ -9,7 +9,7 @@ from typing import cast
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Failure, Opinion, QuarantinedEvent, Record
 from spineboard.core.vocabulary import SitePattern
-from spineboard.diagnosis import diagnose
+from spineboard.diagnosis import diagnose, sign_problem
 from spineboard.formats import events
 from spineboard.stage import gpu_driver, storage
 from spineboard.stage.attempt import Attempt, Ending
@@ -69,7 +69,7 @@ def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern])
     failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
     if failure["kind"] == "none":
         headline = ending.problem or "the tool ended before its work was done"
-        signature = token("s", headline)
+        signature = sign_problem(headline)
         failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
     if failure["blame"] in ("none", "event"):
         # A start that fails for no known reason is tried again before anything is blamed.
