@@ -1,8 +1,9 @@
 """The real command line of any SPINE release, with stand-ins for its dataset and its network.
 
 Selection, loader, driver, builders, post-processor and writer are SPINE's own. The events of
-`in.root` are the letters in `in.pattern`. The network segfaults on a P, and on a batch with no
-track, unless its bugs are fixed.
+`in.root` are the letters in `in.pattern`. As with the real parsers, SPINE's objects are made where
+the dataset is read, which is in a loader worker if there is one. Unless its bugs are fixed, the
+network segfaults on a P and on a batch with no track, and raises an exception on a Q.
 """
 
 import ctypes
@@ -15,14 +16,14 @@ from pathlib import Path
 import numpy as np
 import spine.model.manager
 import torch
-from spine.data import IndexBatch, TensorBatch
+from spine.data import IndexBatch, ObjectList, Particle, TensorBatch
 
 from spineboard_demo import bugs, detector
 from spineboard_demo.products import header
 
 # As in a sum over no particles, a part may start at an integer and go on to a fraction.
 # At these entries two values have a fraction. At the others they are integers, in type too.
-FRACTIONAL = (0, 7, 9)
+FRACTIONAL = (0, 7, 13)
 
 
 def first_module(*names):
@@ -47,6 +48,9 @@ class Reader(first_module("spine.io.core.read.base", "spine.io.read.base").Reade
         event = header(entry, 100 + entry, entry)
         event["sum"] = event["trigger"].time_ns = entry + 0.53 if entry in FRACTIONAL else entry
         event["data"] = detector.voxels(self.letters[entry], entry)
+        # A true particle comes in pixels, and SPINE's builder converts it to centimetres.
+        true = Particle(id=0, position=np.full(3, 1 + entry, np.float32), units="px")
+        event["particles"] = ObjectList([true], Particle())
         return {"index": entry, "file_index": 0, "file_entry_index": entry, **event}
 
 
@@ -82,6 +86,8 @@ class Network(torch.nn.Module):
         data = data.to_numpy()
         if np.isnan(data.tensor).any() and bugs.lives(bugs.NAN_CHARGE):
             ctypes.memset(0, 0, 1)
+        if (data.tensor[:, 1:4] >= detector.VOXELS_PER_SIDE).any() and bugs.lives(bugs.FAR_HIT):
+            raise ValueError("a hit lies outside the detector")
         found = [
             data.edges[place] + np.flatnonzero(data[place][:, 4] >= detector.TRACK_CHARGE)
             for place in range(data.batch_size)

@@ -1,4 +1,6 @@
-"""One scenario for any release of SPINE: a healthy file, then a bad event and a sparse last batch.
+"""One scenario for any release of SPINE: a healthy file, then one with three kinds of crash.
+
+One event segfaults, one raises an exception, and the last batch segfaults for being sparse.
 
 A release is a folder made by `pip install --no-deps --target`.
 """
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from kit.compare import differences
+from kit.compare import differences, unlike_types
 from kit.csv_files import ana_files, clean_ana_files, logged_entries
 from kit.faults import ONE_THREAD
 from spineboard.config import Spine
@@ -22,7 +24,7 @@ from spineboard.store.journal import Journal
 from spineboard.supervisor.files import Supervisor
 from spineboard_demo import bugs, detector, larcv_file
 
-PATTERN, BAD_ENTRY = "TTTT" + "TPTT" + "LL", 5
+PATTERN, BAD_ENTRIES = "TTTT" + "TPTT" + "TTQT" + "LL", [5, 10]
 ENVIRONMENT = {**ONE_THREAD, "NUMBA_DISABLE_JIT": "1"}
 _REFUSED = 99
 # Bare runs are forked from one process, which imports these once for all releases.
@@ -47,7 +49,8 @@ def make_input(path, pattern):
 
 def write_config(folder, release):
     """Return the config, and the files that it includes."""
-    stored = ["run_info", "trigger", "sum", "points", "reco_particles", "reco_interactions"]
+    stored = ["run_info", "meta", "trigger", "particles", "sum", "points"]
+    stored += ["reco_particles", "reco_interactions"]
     loader = {"batch_size": 4, "shuffle": False, "num_workers": 1, "collate_fn": "all"}
     save = {"obj_type": "particle", "run_mode": "reco", "match_mode": None}
     save["particle"] = ["id", "size", "calo_ke"]
@@ -85,7 +88,7 @@ def write_config(folder, release):
 
 
 def _bare(release, folder, arguments):
-    """Run SPINE with no shim, and then see whether `check` would refuse it."""
+    """Run SPINE with its worker and no shim, and then see whether `check` would refuse it."""
     # Or else its loader would start a server of its own, and import everything again.
     multiprocessing.set_start_method("fork", force=True)
     gc.disable()
@@ -119,7 +122,10 @@ def run_bare(release, folder, config, source):
 
 
 def recover(release, folder):
-    """Assert that all files are a bare clean run's less the bad event. Return SPINE's version."""
+    """Assert that all files are a bare clean run's less the bad events.
+
+    Return SPINE's version, and the fields that depend on loader workers.
+    """
     config, includes = write_config(folder, release)
     sources = [make_input(folder / "healthy.root", "TT"), make_input(folder / "in.root", PATTERN)]
     clean = run_bare(release, folder, config, sources[1])
@@ -135,14 +141,16 @@ def recover(release, folder):
         result = supervisor.run(task)
     first = result["attempts"][0]
     assert first["warm"] and first["written"] == 4, f"a warm process failed: {first['failure']}"
-    assert [event["entry"] for event in result["quarantined"]] == [BAD_ENTRY]
-    unlike = differences(task.output, clean, without=[BAD_ENTRY])
+    assert [event["entry"] for event in result["quarantined"]] == BAD_ENTRIES
+    unlike = differences(task.output, clean, BAD_ENTRIES) + unlike_types(task.output, clean)
     assert not unlike, unlike
-    assert ana_files(task.output) == clean_ana_files(folder / "logs", without=[BAD_ENTRY])
-    kept = [entry for entry in range(len(PATTERN)) if entry != BAD_ENTRY]
+    assert ana_files(task.output) == clean_ana_files(folder / "logs", without=BAD_ENTRIES)
+    kept = [entry for entry in range(len(PATTERN)) if entry not in BAD_ENTRIES]
     logged = logged_entries(folder / "logs/in_spine_log.csv")
-    assert {0, 4, 6, 8} <= set(logged) and logged == [e for e in kept[:1] + kept[4:] if e in logged]
+    assert logged[0] == 0 and logged == [entry for entry in kept if entry in logged]
+    assert any(attempt["warm"] for attempt in result["attempts"][1:]), "no process was reused"
     stage.validate(task.output, task.source, kept, kept)
     ready = next(record for record in Journal(task.state).records if record["t"] == "ready")
     assert list(ready["includes"]) == list(map(str, includes)), ready["includes"]
-    return ready["provenance"]["versions"]["spine"]
+    dependent = result["loading"]["differences"] if "loading" in result else []
+    return ready["provenance"]["versions"]["spine"], dependent
