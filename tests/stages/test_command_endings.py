@@ -154,7 +154,7 @@ def test_a_file_of_which_nothing_is_selected_is_accounted_for(make):
     account = chain.run()
     assert (account.code, held(chain, "b")) == (0, "")
     events = account.status["events"]
-    assert (events["dropped"], events["quarantined"]) == (2, 0)
+    assert (events["written"], events["dropped"], events["quarantined"]) == (3, 2, 0)
 
 
 def test_an_event_may_leave_one_of_two_outputs_blank(make):
