@@ -43,8 +43,6 @@ GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-# A witness runs this often with a worker, and up to this often without, to tell noise apart.
-_WITNESS_RUNS = 3
 # How a worker fails that was forked after an inference, where that is not safe.
 _OF_A_LATE_FORK = ("hang", "worker_crash", "worker_cuda_init")
 
@@ -180,7 +178,7 @@ class SpineStage(Stage):
             resolved_config=str(task.state / RESOLVED_CONFIG),
             checkpoint_seconds=attempt.checkpoint_seconds,
         )
-        if survived and (ending.over or not self._repeats_result(attempt)):
+        if survived and (ending.over or not self._is_sound(attempt)):
             attempt.write_log(b"[spineboard] after the exception this process is not trusted\n")
             attempt.steps.clear()
             self.retire()
@@ -202,27 +200,19 @@ class SpineStage(Stage):
                 step["includes"] = loaded.includes
         return ending
 
-    def _repeats_result(self, attempt: Attempt) -> bool:
-        """Say whether events that passed before an exception still give the same result."""
-        from spineboard.stages.spine import comparison
+    def _is_sound(self, attempt: Attempt) -> bool:
+        from spineboard.stages.spine import witness
 
-        if attempt.steps[-1]["t"] != "ready":
-            # The config is refused, so nothing will run.
-            return True
-        before, after = (attempt.folder / f"{attempt.prefix}-{w}.h5" for w in ("before", "after"))
-        attempt.clock.expect(attempt.steps[-1]["batch_size"])
-        ending = self._order(attempt, "repeat", before=str(before), after=str(after))
+        return witness.repeats_result(self._order, attempt)
+
+    def _witness(self, plan: Plan, attempt: Attempt, borrowed: Sequence[object]) -> Ending:
+        from spineboard.stages.spine import witness
+
         try:
-            if ending.over or attempt.steps[-1]["t"] == "refused":
-                return False
-            changed = comparison.changed_fields(comparison.read(before), comparison.read(after))
-        except BadPart:
-            return False
-        finally:
-            comparison.remove([before, after])
-        if changed:
-            attempt.write_log(f"[spineboard] a known result has changed: {changed}\n".encode())
-        return not changed
+            return witness.run(self._order, plan, attempt, borrowed)
+        except BadPart as error:
+            self.retire()
+            return Ending(over=True, failed=True, status=1, problem=str(error))
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         lent = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
@@ -258,38 +248,6 @@ class SpineStage(Stage):
             found = diagnose(attempt.log, ending.status, stalled=ending.stalled)
             if found.kind in _OF_A_LATE_FORK:
                 self._late_fork_failed = task.source
-
-    def _witness(self, plan: Plan, attempt: Attempt, borrowed: Sequence[object]) -> Ending:
-        """Run known good events with a worker and without, and report the fields that differ.
-
-        Those with a worker come first, since a process that has loaded an event may be changed.
-        """
-        from spineboard.stages.spine import comparison
-
-        [batch], samples, differences, seconds = plan.batches, [], [], 0.0
-        for number, workers in enumerate([1] * _WITNESS_RUNS + [0] * _WITNESS_RUNS):
-            path, began = attempt.folder / f"{attempt.prefix}-witness.h5", time.monotonic()
-            # Each run has a batch's time. Parsers may compile when they first run with no worker.
-            attempt.clock.expect(len(batch.escort), compiling=True)
-            how = {"number": number, "workers": workers, "borrowed": borrowed}
-            try:
-                ending = self._order(attempt, "sample", batch=asdict(batch), path=str(path), **how)
-                if ending.over or attempt.steps[-1]["t"] == "refused":
-                    return ending
-                seconds = max(seconds, round(time.monotonic() - began, 3))
-                samples.append(comparison.read(path))
-            except BadPart as error:
-                self.retire()
-                return Ending(over=True, failed=True, status=1, problem=str(error))
-            finally:
-                comparison.remove([path])
-            if not workers:
-                with_worker, without = samples[:_WITNESS_RUNS], samples[_WITNESS_RUNS:]
-                if not (differences := comparison.fields_that_follow(with_worker, without)):
-                    break
-        step = {"t": "done", "part": "", "yields": [], "seconds": seconds}
-        attempt.report(step | {"differences": differences})
-        return Ending()
 
     def close(self, attempt: Attempt) -> Ending:
         ending = self._order(attempt, "close")
