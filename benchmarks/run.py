@@ -11,7 +11,7 @@ import sys
 
 from tabulate import tabulate
 
-NAMES = ["sharing", "slots", "scale", "recovery", "planning", "status", "verify"]
+NAMES = ["sharing", "slots", "scale", "recovery", "common_bug", "planning", "status", "verify"]
 NAMES += ["merge", "report", "diagnosis", "verdicts", "forecast", "own_rule"]
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ class Batches(Strategy):
         escorts = best_escorts(facts)
         taken = {position for group in suspects for position in group}
         work = [position for position in left if position not in taken]
-        unsolved, neighbours = self._untried(suspects, escorts[0])
+        unsolved, neighbours = self._untried(suspects, escorts[0], bool(work or around.more_work))
         untried = unsolved + neighbours
         ahead = len(untried) + len(work) // facts.pace.size
         trials = Trials(self, limits, around, neighbours[:1])
@@ -220,19 +220,34 @@ class Batches(Strategy):
         return None if best_escorts(facts) else self.controls(1)
 
     def _untried(
-        self, suspects: list[Positions], escort: Positions
+        self, suspects: list[Positions], escort: Positions, work_to_come: bool
     ) -> tuple[list[Batch], list[Batch]]:
-        """Return the trials of events whose batch has no accused yet, and of the others."""
+        """Return the trials of events whose batch has no accused yet, and of the others.
+
+        The others go one by one too: a second bad event among them would cost another launch, and
+        each pass is evidence. After an exception, with other passes to come, they go together.
+        """
         court, room = self.facts.court, max(1, self.facts.pace.size - len(escort))
-        explained = [case.left for case in court.cases if not case.left.isdisjoint(court.dossiers)]
-        beside_an_accused = set().union(*explained)
-        unsolved: list[Batch] = []
-        neighbours: list[Batch] = []
+        latest_case = {position: case for case in court.cases for position in case.left}
+        unsolved: list[list[int]] = []
+        others: list[list[int]] = []
+        last = None
         for group in suspects:
-            for keep in chunks([p for p in group if p not in court.dossiers], room):
-                queue = neighbours if keep[0] in beside_an_accused else unsolved
-                queue.append(escorted(Role.TRIAL, keep, escort))
-        return unsolved, neighbours
+            if not (untried := [p for p in group if p not in court.dossiers]):
+                continue
+            case = latest_case.get(untried[0])
+            if case is None or case.left.isdisjoint(court.dossiers):
+                unsolved.append(untried)
+            elif case is last and case.crash.survived and work_to_come and not court.tally.crashes:
+                others[-1] += untried
+            else:
+                others.append(untried)
+                last = case
+
+        def trials(groups: list[list[int]]) -> list[Batch]:
+            return [escorted(Role.TRIAL, keep, escort) for g in groups for keep in chunks(g, room)]
+
+        return trials(unsolved), trials(others)
 
     def _can_wait(self, unsolved: list[Batch], accused: list[int], around: Around) -> bool:
         """A crash of a new kind is looked into at once, since it may call for a remedy."""
