@@ -1,5 +1,6 @@
 """`spineboard convert` with the stand-in converter and hadd. flow_file.py has the letters."""
 
+import resource
 import shlex
 import subprocess
 import sys
@@ -227,3 +228,17 @@ def test_a_missing_tool_and_a_wrong_input_blame_no_row(tmp_path):
     assert "not found" in job.run("--flow2supera", "no-such-flow2supera", status=2)
     job.source.write_bytes(b"root" + bytes(100))
     assert "not a flow file" in job.run(status=3)
+
+
+@pytest.mark.extended
+def test_a_part_that_reaches_the_file_size_limit_blames_the_storage(tmp_path):
+    before = "output.write_bytes(bytes(1 << 20)); os.abort()"
+    job = Conversion(tmp_path, "TT", before=before)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        process = job.start()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    _, said = process.communicate()
+    assert process.returncode == 75 and "file size limit" in said

@@ -10,6 +10,7 @@ from spineboard.core.errors import SetupError, StorageFault
 from spineboard.core.positions import chunks
 from spineboard.formats import larcv
 from spineboard.formats.unreadable import Unreadable
+from spineboard.stage import storage
 from spineboard.stage.base import BadPart
 from spineboard.stage.run import Ran, blamed, run_tool
 from spineboard.stages.flow2supera import contents
@@ -75,6 +76,8 @@ def _run(stage: "Flow2superaStage", sources: Sequence[Path], target: Path) -> No
     stuck_writing = ran.stalled and target.exists()
     error = StorageFault if stuck_writing else blamed(ran.diagnosis, SetupError)
     step = "The same command continues."
+    if shortage := storage.exhausted(target.parent, storage.temporary_folders(stage.settings)):
+        error, step = StorageFault, f"{shortage}. Free space, then run the same command."
     if error is SetupError:
         step = "Name ROOT's hadd with `hadd` in the config, or `--hadd`."
     cause = "its output lacks entries" if ran.diagnosis.kind == "none" else ran.why

@@ -19,6 +19,7 @@ from spineboard.formats import events, flow, larcv
 from spineboard.formats.unreadable import Unreadable
 from spineboard.launch import runtime
 from spineboard.policy import Batch, Plan, Role
+from spineboard.stage import storage
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
@@ -121,11 +122,13 @@ class Flow2superaStage(Stage):
         if wrong:
             # A part cannot be cut, so the policy will run the ranges around these rows.
             attempt.report({"t": "dropped", "positions": sorted(wrong)})
+        # Deleting the part would hide that it had filled the disk.
+        shortage = storage.exhausted(attempt.folder, ()) if problem else None
         if problem or wrong or not batch.keep or not written:
             part.unlink(missing_ok=True)
         if problem:
             at = None if lent else progress.in_flight
-            return replace(launch.ending, failed=True, at=at, problem=problem)
+            return replace(launch.ending, failed=True, at=at, problem=problem, shortage=shortage)
         if not wrong:
             _report_done(attempt, batch, written, part)
         return Ending(over=True, status=launch.ending.status)
