@@ -250,6 +250,8 @@ class SpineStage(Stage):
                 self._late_fork_failed = task.source
 
     def close(self, attempt: Attempt) -> Ending:
+        # A hang here is not worth a start-up's patience: the part is then read back, and kept.
+        attempt.clock.expect()
         ending = self._order(attempt, "close")
         if not ending.over:
             memory = attempt.steps[-1]["memory"]
