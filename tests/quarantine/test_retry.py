@@ -82,7 +82,7 @@ def test_another_input_is_refused(quick):
 
 def test_a_file_without_its_output_is_left_to_the_campaign(quick):
     quick.output.unlink()
-    assert "is not finished" in quick.quarantine("retry", "--all", *FIX).stderr
+    assert "is not finished" in quick.quarantine("retry", "--all", *FIX, status=3).stderr
     assert not quick.output.exists()
 
 
