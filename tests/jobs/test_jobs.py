@@ -11,6 +11,7 @@ from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.job import Job
 from spineboard.jobs.run import BAD_NODES, Manifest, Run
+from spineboard.stage import gpu_driver
 from spineboard_demo.campaign import command
 
 
@@ -127,7 +128,7 @@ def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):
 )
 def test_slots_fill_the_allocation(monkeypatch, visible, cpus, parallel, files, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert slots.choose(slots.visible_gpus(), cpus, parallel, files) == expected
+    assert slots.choose(gpu_driver.visible_gpus(), cpus, parallel, files) == expected
 
 
 def test_a_few_dead_links_are_made_again_but_many_mean_an_outage(tmp_path):

@@ -26,6 +26,7 @@ from spineboard.jobs.pool import Pool
 from spineboard.jobs.pooled import PooledDispatch
 from spineboard.jobs.run import BAD_NODES, Manifest, Run, note_name
 from spineboard.jobs.waiting import Referrals, WaitingRoom
+from spineboard.stage import gpu_driver
 from spineboard.stage.base import Stage, UnlikeParts
 from spineboard.store import stored
 from spineboard.supervisor import signals
@@ -85,7 +86,7 @@ class Job:
         second_try = run.notes(f"second-try/{stage}")
         waiting = [file for file in self._files.values() if file.name not in self.held]
         waiting.sort(key=lambda file: file.name in second_try)
-        visible = slots.visible_gpus() if self._subject.kinds[stage].wants_gpu else []
+        visible = gpu_driver.visible_gpus() if self._subject.kinds[stage].wants_gpu else []
         self._gpus = Gpus(visible, run.folder / "gpus" / stage)
         self._queue = (
             PooledDispatch(Pool(run), stage, pack, self._gpus, self._own, lambda: self._ending)

@@ -21,14 +21,6 @@ _SWITCH_SECONDS, _SWITCH_SLOTS = 0.005, 4
 T = TypeVar("T")
 
 
-def visible_gpus() -> list[str]:
-    """Return the devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        devices = [device.strip() for device in listed.split(",")]
-        return [device for device in devices if device not in ("", "-1", "NoDevFiles")]
-    return [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-
-
 def choose(gpus: list[str], cpus: int, parallel: int | None, files: int) -> list[str | None]:
     """Return each slot's GPU, or None for a slot without one."""
     count = min(files, parallel or len(gpus) or max(1, cpus // CPUS_PER_SLOT))

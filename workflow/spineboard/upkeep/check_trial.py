@@ -15,7 +15,7 @@ from spineboard.campaign.prices import GPUS_PER_NODE, PREEMPT_HOURS
 from spineboard.core import task, words
 from spineboard.core.errors import SpineboardError
 from spineboard.formats import events
-from spineboard.jobs import slots
+from spineboard.stage import gpu_driver
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.supervisor.files import Supervisor
@@ -45,7 +45,7 @@ def _try_supervised(
             # The first batches are mostly spent compiling.
             seat.rehearsed = True
             _supervise(supervisor, stage, source, stage.root / f"timed-again{stage.ending}")
-    return output, lost, seat.cost(gpus=len(slots.visible_gpus()) or 1)
+    return output, lost, seat.cost(gpus=len(gpu_driver.visible_gpus()) or 1)
 
 
 def _try_alone(stage: Stage, source: Path, number: int) -> tuple[Path, list[str], Cost] | None:
