@@ -20,8 +20,8 @@ VOXEL_CM = 0.4
 VOXELS = np.array([256, 256, 256])
 TRACK, LOW_ENERGY = 1, 4  # SPINE's semantic classes
 SHAPES = ["shower", "track", "michel", "delta"]  # the classes that make particles
-# A letter's event, as (tracks, isolated low-energy points).
-EVENTS = {"T": (2, 6), "M": (1, 0), "L": (0, 6), "1": (0, 1), "E": (0, 0)}
+# A letter's event, as (tracks, isolated low-energy points). D also holds one of its voxels twice.
+EVENTS = {"T": (2, 6), "D": (2, 6), "M": (1, 0), "L": (0, 6), "1": (0, 1), "E": (0, 0)}
 TRAINING_STEPS = 80
 
 
@@ -90,7 +90,7 @@ def model():
     }
 
 
-def write_config(folder, batch_size):
+def write_config(folder, batch_size, workers=0):
     """Write a config for the files that `build` put in `folder`, and return its path."""
     voxels = {"tensor_event": "data", "meta_event": "meta", "has_batch_col": False}
     schema = {
@@ -111,7 +111,7 @@ def write_config(folder, batch_size):
             "loader": {
                 "batch_size": batch_size,
                 "shuffle": False,
-                "num_workers": 0,
+                "num_workers": workers,
                 "collate_fn": "all",
                 "dataset": {"name": "hdf5", "file_keys": None, "schema": schema},
             },
@@ -147,7 +147,8 @@ def event(letter, seed):
             for xyz, energy, kind in pieces
         ]
     )
-    return rows[np.unique(rows[:, :3], axis=0, return_index=True)[1]].astype(np.float32)
+    rows = rows[np.unique(rows[:, :3], axis=0, return_index=True)[1]].astype(np.float32)
+    return np.vstack([rows, rows[-1]]) if letter == "D" else rows
 
 
 def write_events(path, pattern):

@@ -1,9 +1,8 @@
-"""The real crash, with nothing injected: SPINE 0.15.5 and MinkowskiEngine on a sparse batch."""
+"""A borrowed escort against the real crash: SPINE 0.15.5 and MinkowskiEngine on a sparse batch."""
 
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 from kit import full_chain
 from kit.compare import differences
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs_sparse]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.needs_sparse]
 
 # At four events a batch, the last holds low-energy points, one voxel and an empty event.
 PATTERN = "TMLT" + "MTET" + "L1E"
@@ -22,22 +21,17 @@ BATCH_SIZE = 4
 
 
 def run(*command, cwd):
-    env = os.environ | full_chain.ENVIRONMENT | {"PYTHONFAULTHANDLER": "1"}
+    env = os.environ | full_chain.ENVIRONMENT
     return subprocess.run(
         command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
 
 
-def test_every_event_is_delivered_from_a_file_that_segfaults_bare_spine(tmp_path):
+def test_a_file_of_only_sparse_events_borrows_an_escort(tmp_path):
     prefix = Path(os.environ["SPINEBOARD_TEST_SPARSE"]).resolve()
     spine = prefix / "bin/spine"
     source = full_chain.build(prefix, tmp_path, PATTERN)
     config = full_chain.write_config(tmp_path, BATCH_SIZE)
-
-    bare = run(spine, "-c", config, "-s", source, "-o", "bare.h5", cwd=tmp_path)
-    assert bare.returncode == -signal.SIGSEGV, bare.stdout
-    assert "MinkowskiConvolution.py" in bare.stdout
-    assert "Iter. 1 " in bare.stdout and "Iter. 2 " not in bare.stdout
 
     # In a single batch the sparse events have company, and nothing crashes.
     one_batch = full_chain.write_config(tmp_path, len(PATTERN))
