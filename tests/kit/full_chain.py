@@ -97,8 +97,10 @@ def write_config(folder, batch_size, workers=0):
         "data": {"parser": "tensor", **voxels, "coord_start_col": 0, "feature_start_col": 3},
         "meta": {"parser": "object", "object_event": "meta"},
         "run_info": {"parser": "object", "object_event": "run_info"},
+        "trigger": {"parser": "object", "object_event": "trigger"},
     }
-    products = ["meta", "run_info", "points", "depositions", "reco_particles", "reco_interactions"]
+    products = ["meta", "run_info", "trigger", "points", "depositions"]
+    products += ["reco_particles", "reco_interactions"]
     config = {
         "base": {
             "world_size": 0,
@@ -152,16 +154,21 @@ def event(letter, seed):
 
 
 def write_events(path, pattern):
-    from spine.data import Meta, RunInfo
+    from spine.data import Meta, RunInfo, Trigger
     from spine.io.write import HDF5Writer
 
     size = np.full(3, VOXEL_CM, np.float32)
     meta = Meta(lower=0 * size, upper=(VOXELS * size).astype(np.float32), size=size, count=VOXELS)
     writer = HDF5Writer(file_name=str(path))
     for entry, letter in enumerate(pattern):
-        run_info = RunInfo(run=0, subrun=0, event=entry)
-        data = event(letter, entry)[:, :4]
-        writer({"index": entry, "meta": meta, "run_info": run_info, "data": data}, cfg={})
+        products = {
+            "index": entry,
+            "meta": meta,
+            "run_info": RunInfo(run=0, subrun=0, event=entry),
+            "trigger": Trigger(id=entry, time_s=entry, time_ns=0, type=0),
+            "data": event(letter, entry)[:, :4],
+        }
+        writer(products, cfg={})
     writer.finalize()
     writer.close()
 
