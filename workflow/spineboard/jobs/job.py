@@ -206,6 +206,7 @@ class Job:
             meter=self._meter,
             other_node=self._referrals.other_node,
             escort_may_come=self._escort_may_come,
+            more_work=lambda: bool(self._queue) and not (self._ending or seat.spare),
         )
         if self._retry is not None:
             # A fix changes the settings of a few files, and not those of the campaign.

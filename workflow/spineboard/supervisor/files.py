@@ -22,6 +22,7 @@ from spineboard.core.node import boot_id, node_name
 from spineboard.core.records import QuarantinedEvent, Stopped, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.policy import Postpone, Stop
 from spineboard.policy.ledger import OUTPUT
 from spineboard.policy.plans import REPEATS
 from spineboard.stage.base import Stage
@@ -32,6 +33,7 @@ from spineboard.supervisor.facts import Product, gather, relocated
 from spineboard.supervisor.holds import Holds, News
 from spineboard.supervisor.loop import RecoveryLoop
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.postponed import Postponed
 from spineboard.supervisor.remedies import Remedies
 from spineboard.supervisor.standing import Standing, Why, judge
 from spineboard.supervisor.state import FileLog, FileState
@@ -40,6 +42,9 @@ from spineboard.supervisor.state import FileLog, FileState
 ESCORT_SECONDS = 1800.0
 
 Outcome = Summary | SpineboardError
+# A file that is not over is still leased: its state if it is to be published, or its loop if its
+# verdicts are postponed.
+Result = Outcome | FileState | RecoveryLoop
 # The id and the time of each conviction to try again, or None if this is no retry.
 Retry = Collection[tuple[str, float]] | None
 
@@ -105,9 +110,11 @@ class Supervisor:
         """Work through the files, and report each one taken from `tasks` once, from any thread.
 
         A file is published while the next one runs. One that another process holds is left for
-        last, and waited for. The caller ends `tasks` early to stop or to brake.
+        last, and waited for. One that lacks only verdicts waits for the next files to pass.
+        The caller ends `tasks` early to stop or to brake.
         """
         later: deque[tuple[Task, Lease]] = deque()
+        postponed = Postponed()
         redone: Counter[Task] = Counter()
         publishing: Future[None] | None = None
 
@@ -122,22 +129,33 @@ class Supervisor:
         def finish(state: FileState) -> None:
             conclude(state.task, state.lease, self._publish(state))
 
-        def queue() -> Iterator[tuple[Task, Lease, bool]]:
-            yield from ((task, Lease(task.state), False) for task in tasks)
-            while later or (publishing and not publishing.result() and later):
-                yield *later.popleft(), True
+        def hand_on(task: Task, lease: Lease, result: Result | None) -> None:
+            nonlocal publishing
+            if result is None:
+                later.append((task, lease))
+            elif isinstance(result, RecoveryLoop):
+                postponed.add(result)
+            elif isinstance(result, FileState):
+                if publishing:
+                    publishing.result()
+                publishing = publisher.submit(finish, result)
+            else:
+                conclude(task, lease, result)
 
-        with ThreadPoolExecutor(1) as publisher:
-            for task, lease, wait in queue():
-                result = self._compute(task, lease, wait, retry)
-                if result is None:
-                    later.append((task, lease))
-                elif isinstance(result, FileState):
-                    if publishing:
-                        publishing.result()
-                    publishing = publisher.submit(finish, result)
-                else:
-                    conclude(task, lease, result)
+        def take_up_postponed(more_work: bool) -> None:
+            for loop, may_wait in postponed.due(more_work):
+                hand_on(loop.state.task, loop.state.lease, self._work(loop.state, loop, may_wait))
+
+        with ThreadPoolExecutor(1) as publisher, contextlib.ExitStack() as on_exit:
+            on_exit.callback(postponed.abandon)
+            for task in tasks:
+                lease = Lease(task.state)
+                hand_on(task, lease, self._compute(task, lease, retry, is_last=False))
+                take_up_postponed(self._options.more_work())
+            take_up_postponed(more_work=False)
+            while later or (publishing and not publishing.result() and later):
+                task, lease = later.popleft()
+                hand_on(task, lease, self._compute(task, lease, retry, is_last=True))
         if publishing:
             publishing.result()
 
@@ -152,12 +170,10 @@ class Supervisor:
             raise stopping.while_waiting(task.name, self._options.stop)
         return False
 
-    def _compute(
-        self, task: Task, lease: Lease, wait: bool, retry: Retry
-    ) -> Outcome | FileState | None:
-        """Return the state, still leased, if it is ready to publish, or None if it is busy."""
+    def _compute(self, task: Task, lease: Lease, retry: Retry, is_last: bool) -> Result | None:
+        """Take a file up. Return None if it is busy, unless it `is_last` and so is waited for."""
         try:
-            if not self._take(task, lease, wait):
+            if not self._take(task, lease, wait=is_last):
                 return None
             with contextlib.ExitStack() as held:
                 held.callback(lease.release)
@@ -166,13 +182,28 @@ class Supervisor:
                     state.log.info(f"already finished: {task.output}")
                     return finished
                 try:
-                    self._attempt(state, retry)
+                    state.source_stamp = state.stamp_of_inputs()
+                    with _unchanged_input(state):
+                        loop = self._begin(state, retry)
                 except (SpineboardError, OSError) as error:
                     return self._give_up(state, error)
                 held.pop_all()
         except (SpineboardError, OSError) as error:
             return stopping.from_exception(task.name, error)
-        return state
+        return self._work(state, loop, may_wait=not is_last)
+
+    def _work(self, state: FileState, loop: RecoveryLoop, may_wait: bool) -> Result:
+        """Run a leased file's attempts. It stays leased if it is to be published or postponed."""
+        with contextlib.ExitStack() as held:
+            held.callback(state.lease.release)
+            try:
+                with _unchanged_input(state):
+                    if isinstance(decision := loop.run(may_wait), Stop):
+                        raise stopping.from_policy(state, decision)
+            except (SpineboardError, OSError) as error:
+                return self._give_up(state, error)
+            held.pop_all()
+        return loop if isinstance(decision, Postpone) else state
 
     def _resume(self, state: FileState, retry: Retry) -> Summary | None:
         """Return the summary if the file needs no work."""
@@ -252,17 +283,8 @@ class Supervisor:
             )
         return pending and not changes
 
-    def _attempt(self, state: FileState, retry: Retry) -> None:
-        """Run the file, and trust the work only if nothing wrote to the input meanwhile."""
-        state.source_stamp = state.stamp_of_inputs()
-        try:
-            self._run_attempts(state, retry)
-        finally:
-            if state.stamp_of_inputs() not in (state.source_stamp, None):
-                resume.start_over(state)
-                raise publish.PartsLost(state.task, "the input changed while it was being read")
-
-    def _run_attempts(self, state: FileState, retry: Retry) -> None:
+    def _begin(self, state: FileState, retry: Retry) -> RecoveryLoop:
+        """Journal the start of a run on the file, and return the loop that does its work."""
         task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
         for each in task.links.inputs if task.links else ():
             if missing := each.look()[1]:
@@ -302,18 +324,12 @@ class Supervisor:
         state.remove_unused_parts()
         state.save()
 
-        before = len(timeline.attempts)
         recovery = self._options.recovery.at_least(*task.raised_limit)
         if retry is not None or timeline.published:
             # The file was published with its losses, so they must not hold it now.
             recovered = len(state.upstream["folded_back"]) if state.upstream else 0
             recovery = recovery.at_least(state.lost_before + recovered)
-        options = dataclasses.replace(self._options, recovery=recovery)
-        stop = RecoveryLoop(state, options).run()
-        if stop:
-            raise stopping.from_policy(state, stop)
-        if entries:
-            remedies.learn(history, timeline.attempts[before:])
+        return RecoveryLoop(state, dataclasses.replace(self._options, recovery=recovery))
 
     def _publish(self, state: FileState) -> Outcome:
         try:
@@ -341,6 +357,17 @@ class Supervisor:
             state.record("stopped", stopped=error.stopped | {"source_stamp": state.source_stamp})
             state.save()
         return error
+
+
+@contextlib.contextmanager
+def _unchanged_input(state: FileState) -> Iterator[None]:
+    """Trust the work only if nothing has written to the input since the run took the file up."""
+    try:
+        yield
+    finally:
+        if state.stamp_of_inputs() not in (state.source_stamp, None):
+            resume.start_over(state)
+            raise publish.PartsLost(state.task, "the input changed while it was being read")
 
 
 def _asked(event: QuarantinedEvent, retry: Retry) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from functools import cached_property
 from pathlib import Path
 
 from typing_extensions import TypedDict
@@ -34,10 +35,14 @@ class Findings:
     """
 
     def __init__(self, stage: Stage, provenance: Provenance) -> None:
-        settings = token("f", json.dumps([Nodes(stage).set_up, settings_token(provenance)]))
-        self._folder = stage.root / f"findings-{stage.name}" / settings
+        self._stage, self._provenance = stage, provenance
         self._bugs: dict[str, bool] = {}
         self._differences: tuple[str, ...] | None = None
+
+    @cached_property
+    def _folder(self) -> Path:
+        settings = json.dumps([Nodes(self._stage).set_up, settings_token(self._provenance)])
+        return self._stage.root / f"findings-{self._stage.name}" / token("f", settings)
 
     def confirmed(self, signature: str) -> bool | None:
         """Say whether a second place confirmed this bug, or return None if it is not convicted."""

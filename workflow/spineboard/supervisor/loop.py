@@ -43,7 +43,7 @@ from spineboard.supervisor.lenders import Loan
 from spineboard.supervisor.nodes import Nodes
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.progress import Progress
-from spineboard.supervisor.remedies import Timings
+from spineboard.supervisor.remedies import Remedies, Timings
 from spineboard.supervisor.sharing import Usage
 from spineboard.supervisor.state import FileState
 
@@ -56,7 +56,7 @@ class RecoveryLoop:
     """
 
     def __init__(self, state: FileState, options: Options) -> None:
-        self._state, self._options = state, options
+        self.state, self._options = state, options
         self._stage, self._task = state.stage, state.task
         self._seat = options.seat or Seat()
         # What an exclusive plan must have to itself.
@@ -65,6 +65,7 @@ class RecoveryLoop:
         # The step that shows the set-up to work. A range is done only with its process.
         self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
         self._note_start = self._searched = False
+        self._attempts_before = len(state.timeline.attempts)
         self._attempt: Attempt | None = None
         self._crash: str | None = None
         self._batch: Record = {}
@@ -87,18 +88,14 @@ class RecoveryLoop:
         now = Tally(*self._seat.record(self._task.name))
         return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
 
-    def run(self) -> Stop | None:
-        """Return why the file cannot be finished now, or None when it can be published."""
-        return stop if isinstance(stop := self.work(), Stop) else None
-
-    def work(self, may_wait: bool = False) -> Finish | Postpone | Stop:
+    def run(self, may_wait: bool) -> Finish | Postpone | Stop:
         """Work until the file can be published, or say why not yet. After `Postpone`, run again."""
         try:
             while True:
                 self._borrow()
                 self._count_other_files()
                 around = self._around(may_wait)
-                decision = decide(self._state.history, self._options.recovery, around)
+                decision = decide(self.state.history, self._options.recovery, around)
                 if isinstance(decision, Plan) and self._options.stop.is_set():
                     decision = Stop("scheduler", signals.reason(self._options.stop))
                 self._explain(decision)
@@ -112,7 +109,7 @@ class RecoveryLoop:
                     self._redo(decision)
                 elif self._attempt:
                     self._close()
-                elif not parts.settle(self._state, parts.inspect_open_parts(self._state)):
+                elif not parts.settle(self.state, parts.inspect_open_parts(self.state)):
                     self._leave(decision, around)
                     return decision
         except BaseException:
@@ -124,7 +121,7 @@ class RecoveryLoop:
             self._seat.rest(self._stage.shut_down)
 
     def _leave(self, decision: Finish | Postpone | Stop, around: Around) -> None:
-        history = self._state.history
+        history = self.state.history
         self._lend()
         # A process that has loaded events itself may give the next file other results.
         changed = history.has_loaded and history.pace.workers and around.differences != ()
@@ -132,17 +129,22 @@ class RecoveryLoop:
             self._stage.retire()
         if isinstance(decision, Postpone):
             self._awaited, self._failed_at = self._others.plus(decision.passes), 0
+            self.state.log.info("its last verdicts wait for the next files' batches to pass")
+            self.state.save()
+        if isinstance(decision, Finish) and history.ledger.total:
+            remedies = Remedies(self._stage.root, self._stage.name, self._stage.request())
+            remedies.learn(history, self.state.timeline.attempts[self._attempts_before :])
         if isinstance(decision, Finish) and decision.loading:
-            self._state.record("loading", loading=decision.loading)
+            self.state.record("loading", loading=decision.loading)
             if not decision.loading["workers"] and history.pace.full_workers:
-                self._state.log.warning(words.loading(decision.loading))
+                self.state.log.warning(words.loading(decision.loading))
 
     def _around(self, may_wait: bool) -> Around:
-        history, seat, name = self._state.history, self._seat, self._task.name
+        history, seat, name = self.state.history, self._seat, self._task.name
         seat.count(name, *history.court.tally)
         # These cost a look at the state or the queue, and matter only to a file in trouble.
         accusing = bool(history.accused())
-        unlike = history.has_loaded or self._signatures
+        unlike = (history.has_loaded and history.pace.full_workers) or self._signatures
         other_node = accusing and self._options.other_node(name)
         return Around(
             record=self._others,
@@ -166,15 +168,15 @@ class RecoveryLoop:
 
     def _count_other_files(self) -> None:
         """Journal what other files have done here, while that is evidence for this one."""
-        court, before = self._state.history.court, self._others
+        court, before = self.state.history.court, self._others
         self._others = Tally(*self._seat.record(self._task.name))
         # A file that starts over takes its counts back.
         passes, crashes = (max(0, count) for count in self._others.since(before))
         if (passes or crashes) and (court.cases or court.dossiers):
-            self._state.record("other_files", passes=passes, crashes=crashes)
+            self.state.record("other_files", passes=passes, crashes=crashes)
 
     def _borrow(self) -> None:
-        state = self._state
+        state = self.state
         if not (wants_loan(state.history) and (lenders := state.lenders)):
             return
         for loan in lenders.loans(self._task.source, search=not self._searched):
@@ -196,7 +198,7 @@ class RecoveryLoop:
         self._searched = True
 
     def _lend(self) -> None:
-        state, good = self._state, list(self._state.history.known_good)
+        state, good = self.state, list(self.state.history.known_good)
         if good and min(good) >= 0 and (lenders := state.lenders):
             entries = list(map(state.timeline.entry, good))
             yields = list(map(state.history.yields.get, good))
@@ -208,7 +210,7 @@ class RecoveryLoop:
             lead = "Next" if isinstance(decision, Plan) else "Stopping"
             if isinstance(decision, Stop) and decision.need:
                 lead = "Setting it aside"
-            self._state.log.info(f"{self._crash}. {lead}: {decision.why}.")
+            self.state.log.info(f"{self._crash}. {lead}: {decision.why}.")
         self._crash = None
 
     def _follow(self, plan: Plan) -> None:
@@ -219,7 +221,7 @@ class RecoveryLoop:
             if plan.fresh:
                 self._stage.retire()
             self._open(plan.why)
-        elif plan.fresh and (attempt.used or self._state.history.warm):
+        elif plan.fresh and (attempt.used or self.state.history.warm):
             self._close()
             self._stage.retire()
         else:
@@ -234,11 +236,11 @@ class RecoveryLoop:
             self._close()
         self._stage.shut_down()
         if claim:
-            self._state.log.info("waiting to have the memory to itself")
+            self.state.log.info("waiting to have the memory to itself")
         self._seat.wait(claim, self._options.stop)
 
     def _open(self, why: str) -> None:
-        state, options = self._state, self._options
+        state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
         self._note_start = not self._stage.warm
@@ -297,8 +299,8 @@ class RecoveryLoop:
 
     def _look_back(self) -> list[Record]:
         """Learn what the last attempt left, while the next one starts."""
-        history, timeline = self._state.history, self._state.timeline
-        steps = parts.inspect_open_parts(self._state)
+        history, timeline = self.state.history, self.state.timeline
+        steps = parts.inspect_open_parts(self.state)
         if history.suspects and history.sizes is None and history.ledger.total:
             sizes = None
             # They only help to choose escorts, and a bad event may be what makes them unreadable.
@@ -312,9 +314,9 @@ class RecoveryLoop:
     def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
         attempt.begin_order()
         self._batch = {}
-        self._state.record("order", progress=attempt.progress.name)
+        self.state.record("order", progress=attempt.progress.name)
         ending = give()
-        self._state.record("steps", steps=attempt.steps)
+        self.state.record("steps", steps=attempt.steps)
         self._progress.journalled()
         self._timings.learn(attempt.clock.times)
         if ending.over:
@@ -334,7 +336,7 @@ class RecoveryLoop:
         self._attempt = None
         # A scheduler's signal reaches the tool too, and may reach it first.
         if not ending.failed or self._options.stop.wait(0.05):
-            self._state.record("end", failure=None, interrupted=ending.failed)
+            self.state.record("end", failure=None, interrupted=ending.failed)
             return
         self._meter.crashed(self._task.name)
         failure = evidence.describe_failure(attempt, ending, self._options.patterns)
@@ -344,7 +346,7 @@ class RecoveryLoop:
         self._count_other_files()
         known = is_known(failure, self._around(may_wait=False))
         crowded = not known and self._was_crowded(failure)
-        self._state.record(
+        self.state.record(
             "end",
             failure=failure,
             status=ending.status,
@@ -353,8 +355,8 @@ class RecoveryLoop:
             survived=ending.survived,
             known_bug=known,
         )
-        self._state.save()
-        in_flight = self._state.timeline.attempts[-1]["in_flight"]
+        self.state.save()
+        in_flight = self.state.timeline.attempts[-1]["in_flight"]
         where = "outside any batch"
         if in_flight:
             where = "on borrowed events"
@@ -373,7 +375,7 @@ class RecoveryLoop:
         if failure["kind"] == "host_oom" or failure["signal"] == "SIGKILL":
             self._scarce, room = Claim.HOST, seat.ran_out_of_host_memory()
             if seat.most_on_host > 1:
-                self._state.log.info(
+                self.state.log.info(
                     f"the host ran out of memory, so the job runs {words.count(room, 'file')} "
                     "at once"
                 )
@@ -382,26 +384,26 @@ class RecoveryLoop:
         return seat.most_on_gpu > 1
 
     def _refer(self, referral: Refer) -> None:
-        event = evidence.describe_event(self._state, referral.position, [referral.opinion])
-        self._state.record("referred", **vars(referral), kind=event["kind"])
-        self._state.log.info(
+        event = evidence.describe_event(self.state, referral.position, [referral.opinion])
+        self.state.record("referred", **vars(referral), kind=event["kind"])
+        self.state.log.info(
             f"entry {event['entry']} fails every trial here, and awaits a second opinion."
         )
 
     def _quarantine(self, verdict: Quarantine) -> None:
         position = verdict.position
-        event = evidence.describe_event(self._state, position, verdict.opinions)
-        self._state.record("quarantine", position=position, kind=event["kind"], event=event)
+        event = evidence.describe_event(self.state, position, verdict.opinions)
+        self.state.record("quarantine", position=position, kind=event["kind"], event=event)
         if verdict.bug and self._findings:
             self._findings.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
-        self._state.log.info(
+        self.state.log.info(
             f"quarantined entry {event['entry']} as {event['id']}: "
             "it fails every trial, and known good work passes."
         )
 
     def _redo(self, redo: Redo) -> None:
-        self._state.record("redo", positions=redo.positions, workers=redo.workers)
-        self._state.log.info(
+        self.state.record("redo", positions=redo.positions, workers=redo.workers)
+        self.state.log.info(
             f"{redo.why}. So that the file has one setting throughout, it makes "
             f"{words.count(len(redo.positions), 'event')} again "
             f"{'with' if redo.workers else 'without'} workers."
@@ -420,7 +422,7 @@ class RecoveryLoop:
             Nodes(self._stage).worked()
         if step["t"] == "batch":
             # One order can last for hours, with no record that would notice a takeover.
-            self._state.check_lease()
+            self.state.check_lease()
             self._batch = step | {"opens_order": not self._batch}
             self._seat.begin_batch()
             self._batch_began = time.monotonic()
