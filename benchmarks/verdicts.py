@@ -1,4 +1,4 @@
-"""The policy against 200,000 seeded mixes of faults, in its simulation.
+"""The policy against 220,000 seeded mixes of faults, in its simulation.
 
     python benchmarks/verdicts.py
 
@@ -12,15 +12,18 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-PLANS, SHARE = 200_000, 1_000
+# Plans of any faults, plans with a common bug, and the plans that a process takes at a time.
+PLANS, WITH_A_COMMON_BUG, SHARE = 200_000, 20_000, 500
 
 
 def run() -> list[dict]:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    from policy.fault_plans import COMMON_BUGS
     from policy.judge import check_all
 
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
-        shares = (range(first, first + SHARE) for first in range(0, PLANS, SHARE))
+        seeds = [*range(COMMON_BUGS, COMMON_BUGS + WITH_A_COMMON_BUG), *range(PLANS)]
+        shares = (seeds[first : first + SHARE] for first in range(0, len(seeds), SHARE))
         seen = sum(pool.map(check_all, shares), Counter())
     return [{"outcome": outcome, "count": count} for outcome, count in seen.most_common()]
 

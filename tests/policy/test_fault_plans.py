@@ -1,7 +1,8 @@
-"""The policy against 10,000 seeded mixes of faults, in both kinds of stage."""
+"""The policy against seeded mixes of faults, in both kinds of stage."""
 
 import pytest
 
+from policy.fault_plans import COMMON_BUGS
 from policy.judge import check_all
 
 PLANS_PER_TEST = 2500
@@ -14,6 +15,12 @@ def test_only_the_guilty_are_quarantined_and_launches_are_bounded(first):
     assert seen["finished"] > 0.95 * PLANS_PER_TEST
     # The plans reach each way of going on elsewhere.
     assert all(seen[way] for way in ("second opinion", "waited for an escort", "GPU retired"))
+
+
+@pytest.mark.slow
+def test_a_common_bug_costs_only_its_own_events():
+    seen = check_all(range(COMMON_BUGS, COMMON_BUGS + 400))
+    assert seen["finished"] > 300 and seen["over the loss limit"] and seen["second opinion"]
 
 
 def test_a_flaky_node_does_not_confirm_a_row_that_is_only_too_large_for_another():

@@ -5,7 +5,15 @@ from math import comb
 
 import pytest
 
-from spineboard.policy.odds import ALLOWED, Tally, chance, far_worse, passes_wanted
+from spineboard.policy.odds import (
+    ALLOWED,
+    Tally,
+    chance,
+    chance_if_it_went_bad,
+    far_worse,
+    passes_wanted,
+    share_is_above,
+)
 
 
 def convicted(rate, between, most_trials=60):
@@ -34,8 +42,37 @@ def test_an_innocent_event_is_convicted_less_often_than_allowed(rate, between):
     assert 0 < convicted(rate, between) <= ALLOWED
 
 
+def passes_for(failures):
+    return passes_wanted(lambda passes: chance(failures, Tally(passes)), 1024)
+
+
+@pytest.mark.parametrize("rate", [0.003, 0.03, 0.3])
+@pytest.mark.parametrize("turn", [0, 1, 2])
+def test_the_bound_holds_if_the_gpu_goes_bad_just_before_any_failure(rate, turn):
+    # The earlier failures came at the rate that makes them likeliest, after 1,000 passes.
+    marks = [Tally(1000), Tally(1010), Tally(1020)]
+    wanted = passes_wanted(lambda n: chance_if_it_went_bad(marks, Tally(1020 + n)), 1024)
+    before, after = marks[turn].passes, 1020 + wanted - marks[turn].passes
+    low = turn / (turn + before)
+    likelihood = low**turn * (1 - low) ** before * rate ** (3 - turn) * (1 - rate) ** after
+    assert wanted == 93 and likelihood <= ALLOWED
+
+
+@pytest.mark.parametrize("share", [0.02, 0.2])
+def test_a_file_just_within_its_limit_is_given_up_less_often_than_allowed(share):
+    going_on, total = {0: 1.0}, 0
+    for size in range(1, 300):
+        after = Counter()
+        for bad, weight in going_on.items():
+            after[bad] += weight * (1 - share)
+            after[bad + 1] += weight * share
+        going_on = {b: w for b, w in after.items() if not share_is_above(share, b, size - b)}
+        total += sum(weight for bad, weight in after.items() if bad not in going_on)
+    assert 0 < total <= ALLOWED
+
+
 def test_the_figures_in_the_manual():
-    assert [passes_wanted(failures, Tally(), 1024) for failures in (2, 3, 4)] == [775, 113, 46]
+    assert [passes_for(failures) for failures in (2, 3, 4, 5)] == [775, 113, 46, 28]
 
     def trials_needed(rate):
         tallies = ((n, round(16 * n * rate)) for n in range(1, 100))

@@ -206,7 +206,7 @@ class History(Facts):
         if events:
             self.failures_in_a_row = self.control_failures = self.input_failures = 0
             self.pace.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
-            if len(events) == 1 or not kept:
+            if len(events) == 1 or not (kept or batch["role"] == Role.WITNESS):
                 self.proven_in_this_run.add(events)
                 if events not in self.proven:
                     self.proven.append(events)

@@ -13,7 +13,7 @@ from spineboard.policy.ledger import OUTPUT, Loaded
 from spineboard.policy.plans import REPEATS, Around, Batch, Finish, Plan, Redo, Role
 
 # The most events in a witness, when their yields tell which ones are worth comparing.
-WITNESSES = 4
+WITNESSES = 16
 # How often a witness may fail where crashes come by chance.
 TRIES_IF_FLAKY = 16
 

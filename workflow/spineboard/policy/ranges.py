@@ -7,7 +7,7 @@ from spineboard.core.records import Record
 from spineboard.policy import verdicts
 from spineboard.policy.court import Crash, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import ALLOWED, chance, has_long_record
+from spineboard.policy.odds import ALLOWED, has_long_record
 from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
 from spineboard.policy.strategy import Step, Strategy
 
@@ -112,21 +112,19 @@ class Ranges(Strategy):
             return _trial((row,))
 
         works = court.since(dossier.trials[-1]).passes and not facts.failures_in_a_row
-        odds = verdicts.odds(facts, failures, around)
-        if works and odds <= ALLOWED:
-            return verdicts.verdict(facts, row, failures, odds, around)
+        if works and verdicts.odds(facts, failures, around) <= ALLOWED:
+            return verdicts.verdict(facts, row, failures, around)
         if ahead:
             return None
         if not works:
             return self.controls(1)
         if proven_host or verdicts.fails_as_before(facts, row, around):
-            return verdicts.verdict(facts, row, failures, chance(weight(failures), record), around)
+            return verdicts.verdict(facts, row, failures, around, record)
         crashes, passes = around.record.crashes, around.record.passes
         if not court.tally.crashes and crashes * SOUND_ROWS <= passes and not court.opinions[row]:
             # Controls are dear, so where nothing has crashed by chance the file's rows must do.
             # A second opinion has no such rows, since the rest of the file is done by then.
-            odds = chance(weight(failures), court.tally)
-            return verdicts.verdict(facts, row, failures, odds, around)
+            return verdicts.verdict(facts, row, failures, around, court.tally)
         return _trial((row,))
 
 

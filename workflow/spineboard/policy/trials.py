@@ -34,6 +34,8 @@ class Trials:
         self._needed, self._around = limits.failures_to_quarantine, around
         self._real_work = real_work
         self._escorts = best_escorts(self._facts)
+        # All that this GPU has run.
+        self._record = self._court.tally.plus(*around.record)
         self._flaky = self._court.tally.crashes > 0
 
     def is_familiar(self, position: int) -> bool:
@@ -90,10 +92,9 @@ class Trials:
         if self._facts.failures_in_a_row:
             return None
         for position in accused:
-            failures = self._failures(position)
-            odds = verdicts.odds(self._facts, failures, self._around)
+            odds = verdicts.odds(self._facts, self._failures(position), self._around)
             sure = odds <= ALLOWED and not self._too_few_passes(position)
-            if sure and (verdict := self._verdict(position, failures, odds)):
+            if sure and (verdict := self._verdict(position)):
                 return verdict
         return None
 
@@ -116,11 +117,9 @@ class Trials:
             return plan
         wanted = {position: self._controls_wanted(position) for position in accused}
         for position in accused:
-            if wanted[position] == 0 and not self._facts.failures_in_a_row:
-                failures = self._failures(position)
-                odds = self._odds(position, failures, 0)
-                if verdict := self._verdict(position, failures, odds):
-                    return verdict
+            sure = wanted[position] == 0 and not self._facts.failures_in_a_row
+            if sure and (verdict := self._verdict(position)):
+                return verdict
         # A control serves them all, so the one that lacks most has the say.
         lacking = [position for position in accused if wanted[position] != 0]
         if not lacking:
@@ -162,18 +161,19 @@ class Trials:
         """Return `verdicts.odds`, for when no real work is left to pass after the failures."""
         odds = verdicts.odds(self._facts, failures, self._around, passes, more)
         if self._rests_on_the_record(position, failures, passes):
-            record = self._court.tally.plus(*self._around.record).plus(passes)
-            return min(odds, chance(weight(failures) + more, record))
+            return min(odds, chance(weight(failures) + more, self._record.plus(passes)))
         return odds
 
     def _rests_on_the_record(self, position: int, failures: list[Crash], passes: int) -> bool:
         """A GPU that goes bad does not copy a bug's stack, so here earlier passes count too."""
-        record = self._court.tally.plus(*self._around.record).plus(passes)
         alike = weight(failures) == len(failures)
-        return alike and has_long_record(record) and self.is_familiar(position)
+        return alike and has_long_record(self._record.plus(passes)) and self.is_familiar(position)
 
-    def _verdict(self, position: int, failures: list[Crash], odds: float) -> Step | None:
-        return verdicts.verdict(self._facts, position, failures, odds, self._around)
+    def _verdict(self, position: int) -> Step | None:
+        failures = self._failures(position)
+        by_itself = verdicts.odds(self._facts, failures, self._around) <= ALLOWED
+        record = None if by_itself else self._record
+        return verdicts.verdict(self._facts, position, failures, self._around, record)
 
     def _failures(self, position: int, hopeful: bool = False) -> list[Crash]:
         """Return the failures that count. To be `hopeful` is to expect its neighbours to pass."""

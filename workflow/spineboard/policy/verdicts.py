@@ -6,7 +6,7 @@ from typing import Any
 from spineboard.core.records import FailedTrial, Opinion
 from spineboard.policy.court import Crash, bug_of, has_stack, signature_in, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import chance, chance_if_it_went_bad
+from spineboard.policy.odds import Tally, chance, chance_if_it_went_bad
 from spineboard.policy.plans import Around, Need, Quarantine, Refer
 
 
@@ -65,17 +65,22 @@ def fails_as_before(facts: Facts, position: int, around: Around) -> bool:
 
 
 def verdict(
-    facts: Facts, position: int, failures: Sequence[Crash], bound: float, around: Around
+    facts: Facts,
+    position: int,
+    failures: Sequence[Crash],
+    around: Around,
+    record: Tally | None = None,
 ) -> Quarantine | Refer | None:
     """Convict on this place's complete evidence, unless a second opinion is wanted.
 
+    The failures are weighed against a `record`, or else as in `odds`.
     None says that the event must wait, since its bug is still being researched on another.
     """
     court, dossier = facts.court, facts.court.dossiers[position]
     if fails_as_before(facts, position, around):
         # Nothing new is decided, so the conviction stands on the evidence that it had.
         return Quarantine(position, facts.convictions[position])
-    opinion = _opinion(facts, position, failures, bound)
+    opinion = _opinion(facts, position, failures, around, record)
     if dossier.bug and is_familiar(facts, position, around):
         opinion["known_bug"] = True
         if dossier.bug in around.known_bugs:
@@ -103,10 +108,13 @@ def verdict(
     return Quarantine(position, opinions, dossier.bug)
 
 
-def _opinion(facts: Facts, position: int, failures: Sequence[Crash], bound: float) -> Opinion:
+def _opinion(
+    facts: Facts, position: int, failures: Sequence[Crash], around: Around, record: Tally | None
+) -> Opinion:
     court, dossier = facts.court, facts.court.dossiers[position]
     crashes = [dossier.case.crash, *dossier.trials] if dossier.case else dossier.trials
-    controls = court.since(crashes[0])
+    controls = record or court.since(failures[0])
+    bound = chance(weight(failures), record) if record else odds(facts, failures, around)
     return Opinion(
         node=court.here.node,
         gpu=court.here.gpu,

@@ -53,6 +53,8 @@ def reasons(opinions: Sequence[Opinion], retried: bool = False) -> list[str]:
         last = "Confirmed on another node."
     elif len(opinions) > 1:
         last = "Confirmed on another GPU of the same node."
+    elif opinions[0].get("known_bug"):
+        last = "Its bug was known from another event, so it needed no other GPU or node."
     else:
         last = "Unconfirmed: no other GPU or node was at hand."
         last += "" if retried else " A retry elsewhere would tell."
