@@ -180,7 +180,8 @@ class Batches(Strategy):
                 return _try(untried)
             accused.sort(key=lambda position: len(facts.court.dossiers[position].trials))
         if sample is not None and not facts.ledger.quarantined and accused:
-            return trials.conclude(accused[:1])
+            # One that has been convicted elsewhere is the closest to its verdict.
+            return trials.conclude([max(accused, key=lambda p: len(facts.court.opinions[p]))])
         for position in accused:
             if plan := trials.required(position, ahead):
                 return plan

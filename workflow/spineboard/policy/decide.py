@@ -82,9 +82,10 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
         return confirmed
     left = history.due()
     sample = losses.next_sample(history, allowed)
-    # With a file that may be past its limit, the second opinion cannot wait for the rest.
+    # If the file may be past its limit, a second opinion comes before the rest of its work. But
+    # those that it has come here for come first, or it would go to and fro.
     too_many = sample is not None or len(ledger.quarantined) + len(referred) > allowed
-    if referred and (too_many or not left):
+    if referred and (not left or (too_many and not any(map(history.court.opinions.get, left)))):
         need = Need.NODE if Need.NODE in referred.values() else Need.GPU
         where = "node" if need is Need.NODE else "GPU"
         return Stop("node", f"what always crashes here is to be tried on another {where}", need)

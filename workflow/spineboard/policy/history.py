@@ -303,8 +303,8 @@ class History(Facts):
                 self.failed_trials[position] += 1
                 self.court.strike(position, crash)
                 self.strategy.struck(position, crash)
-                # Its verdict may be far off, and the workers were only paused to find it.
-                self.pace.explained(by_memory=False)
+                # Its verdict may be far off, and the pace was only lowered to find it.
+                self.pace.explained(by_memory=crash.of_memory and not crash.escort)
         elif at in crash.keep:
             self.court.open_case(crash, [at])
             self.suspect([(at,)])

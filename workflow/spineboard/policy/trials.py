@@ -238,7 +238,7 @@ class Trials:
 
     def one_pass(self) -> Plan:
         """Plan one batch that should pass: real work, or else a control."""
-        if self._real_work:
+        if self._real_work and self._facts.pace.company_passes:
             return Plan(self._real_work, "trying the next event beside an escort")
         return self._strategy.controls(1)
 
