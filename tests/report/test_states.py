@@ -106,7 +106,8 @@ def test_a_held_files_event_is_offered_a_run_and_not_a_retry_that_does_nothing(p
     event = toy.run().quarantined[0]
     show(page, toy, f"#id={event['id']}")
     commands = [shlex.join(words) for _, words in offered(page.locator("dialog"))]
-    assert commands[-1] == "snakemake --config only=held" and "retry" not in str(commands)
+    assert commands[-1] == "snakemake --config only=held retry_failed=true"
+    assert "quarantine retry" not in str(commands)
     show(page, toy, f"#group={event['signature']}")
     expect(page.locator("dialog")).to_contain_text("held")
     assert offered(page.locator("dialog")) == []

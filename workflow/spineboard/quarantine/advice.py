@@ -51,5 +51,5 @@ def steps(
     offered = [(what, commands.spineboard("quarantine", *words)) for what, words in found]
     if is_lost and not finished and commands.is_campaign:
         what = "The file is not finished. After a fix, this tries its events again"
-        offered.append((what, commands.snakemake(only=row["file"])))
+        offered.append((what, commands.snakemake(only=row["file"], retry_failed="true")))
     return offered
