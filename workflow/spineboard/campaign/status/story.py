@@ -13,6 +13,7 @@ from spineboard.campaign.status.counts import FORMAT, exit_status
 from spineboard.campaign.subject import Subject
 from spineboard.core import words
 from spineboard.core.messages import printable
+from spineboard.core.records import Loading
 from spineboard.core.vocabulary import Unit
 from spineboard.stage.attempt import last_sign_of_life
 from spineboard.store import lease
@@ -60,6 +61,8 @@ class Chapter(TypedDict):
     quarantined: list[Lost]
     folded_back: list[Lost]
     adopted: bool
+    # Given where loader workers may change the results.
+    loading: Loading | None
     attempts: list[Try]
     running: gather.Running | None
 
@@ -129,6 +132,7 @@ def _chapter(standing: Standing, running: list[gather.Running]) -> Chapter:
         quarantined=lost["now"],
         folded_back=lost["once"],
         adopted=made["adopted"],
+        loading=made.get("loading"),
         attempts=attempts(standing),
         running=next(here, None),
     )
@@ -196,6 +200,8 @@ def _lines(chapter: Chapter) -> Iterator[str]:
         lost = len(chapter["quarantined"])
         counts = f"{chapter['written']:,} written, {chapter['dropped']:,} dropped"
         yield f"  entries  {chapter['entries']:,}: {counts}, {lost:,} quarantined"
+    if chapter["loading"]:
+        yield f"  {words.loading(chapter['loading'])}"
     for attempt in chapter["attempts"]:
         ending = _ending(attempt, chapter["entries"] is not None)
         yield f"  {describe_attempt(attempt)} ({attempt['why']}): {ending}"
