@@ -5,8 +5,8 @@ Read it in this order:
 1. `plans`: the questions and the answers.
 2. `history` folds the records into `facts`: the `ledger`, the `pace` and the `court`'s evidence.
 3. `decide` applies the brakes and the limit on `losses`, and has `loading` check a finished file.
-4. The unit's `strategy` plans the rest: `batches`, with its `trials` and `escorts`, or `ranges`.
-5. `verdicts` weighs a suspect's failures, by the sums in `odds`.
+4. The unit's `strategy` plans the rest: `ranges`, or `batches` with its `escorts` and `trials`.
+5. `accused` and `verdicts` weigh an event's failures, by the sums in `odds`.
 """
 
 from spineboard.policy.decide import decide

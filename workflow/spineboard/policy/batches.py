@@ -5,6 +5,7 @@ from itertools import chain, zip_longest
 
 from spineboard.core.positions import Positions, chunks
 from spineboard.core.records import Record
+from spineboard.policy.accused import Accused
 from spineboard.policy.court import Case, Crash, Dossier, bug_of
 from spineboard.policy.escorts import best_escorts, escorted, next_proof
 from spineboard.policy.facts import Facts
@@ -17,8 +18,6 @@ from spineboard.policy.verdicts import is_known
 GROUP = 16
 # Ordinary work goes on past this many crashed batches at most, before their events are tried.
 MOST_CASES = 8
-# Passes beyond this many are not worth waiting for.
-LONGEST_WAIT = 1024
 
 
 class Batches(Strategy):
@@ -173,17 +172,19 @@ class Batches(Strategy):
         untried = unsolved + neighbours
         ahead = len(untried) + len(work) // facts.pace.size
         trials = Trials(self, limits, around, neighbours[:1])
+        events = [Accused(facts, position, around) for position in accused]
 
-        if len(escorts) == 1 and not all(map(trials.is_familiar, accused)):
+        if len(escorts) == 1 and not all(event.is_familiar for event in events):
             # Any event that passes may be a second escort, so the accused take turns, and last.
-            if untried and len(accused) < REPEATS:
+            if untried and len(events) < REPEATS:
                 return _try(untried)
-            accused.sort(key=lambda position: len(facts.court.dossiers[position].trials))
-        if sample is not None and not facts.ledger.quarantined and accused:
+            events.sort(key=lambda event: len(event.dossier.trials))
+        if sample is not None and events and not facts.ledger.quarantined:
             # One that has been convicted elsewhere is the closest to its verdict.
-            return trials.conclude([max(accused, key=lambda p: len(facts.court.opinions[p]))])
-        for position in accused:
-            if plan := trials.required(position, ahead):
+            first = max(events, key=lambda event: len(facts.court.opinions[event.position]))
+            return trials.required(first, ahead=0) or trials.conclude([first])
+        for event in events:
+            if plan := trials.required(event, ahead):
                 return plan
         if sample:
             return _try([escorted(Role.TRIAL, (position,), escorts[0]) for position in sample])
@@ -193,13 +194,13 @@ class Batches(Strategy):
             return trials.one_pass()
         if untried:
             return _try(untried)
-        if step := trials.complete(accused):
+        if step := trials.complete(events):
             return step
         if work:
             return self.bulk(work)
-        if around.more_work and (passes := trials.passes_to_wait_for(accused, LONGEST_WAIT)):
+        if around.more_work and (passes := trials.passes_to_wait_for(events)):
             return Postpone(passes)
-        return trials.conclude(accused)
+        return trials.conclude(events)
 
     def _prepare(
         self, suspects: list[Positions], accused: list[int], around: Around

@@ -1,8 +1,9 @@
 """The evidence against suspects, kept apart for each GPU or host that gave it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from spineboard.core.positions import Positions
@@ -58,12 +59,12 @@ class Crash:
     # How all the work seen at its place had fared by then.
     mark: Tally
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The events in the batch."""
         return len(self.keep) + len(self.escort)
 
-    @property
+    @cached_property
     def of_memory(self) -> bool:
         """Whether the log says that the batch was too large."""
         return self.failure["kind"] in MEMORY_KINDS or self.failure["blame"] == "batch_size"
@@ -92,7 +93,8 @@ class Dossier:
 
 def weight(crashes: Sequence[Crash]) -> int:
     """Count failures. Those that lack the commonest signature count half."""
-    alike = max(Counter(crash.failure.get("signature") for crash in crashes).values(), default=0)
+    signatures = [crash.failure.get("signature") for crash in crashes]
+    alike = max(map(signatures.count, set(signatures)), default=0)
     return alike + (len(crashes) - alike) // 2
 
 
