@@ -226,7 +226,8 @@ class Simulation:
         self.record("run", node=f"node{node}", gpu=str(gpu))
         if self._held_for_losses:
             self.record("release", positions=sorted(history.ledger.quarantined))
-        self._survived = False
+        if self.runs > 1:
+            self._warm = self._survived = False
         for _ in range(20000):
             around = self._around()
             if not around.escort_may_come and wants_loan(history):
