@@ -76,6 +76,8 @@ class RecoveryLoop:
         self._findings: Findings | None = None
         failures = (attempt["failure"] for attempt in state.timeline.attempts)
         self._signatures = {failure["signature"] for failure in failures if failure}
+        # How its own batches have fared here, with those of the order in hand.
+        self._tally = Tally()
         # How other files had fared here at the last look, and the count that it is postponed to.
         self._others = self._awaited = Tally(*self._seat.record(self._task.name))
         # When the last batch began, when the last one that failed did, and what such a one costs.
@@ -141,7 +143,8 @@ class RecoveryLoop:
 
     def _around(self, may_wait: bool) -> Around:
         history, seat, name = self.state.history, self._seat, self._task.name
-        seat.count(name, *history.court.tally)
+        self._tally = history.court.tally
+        seat.count(name, *self._tally)
         # These cost a look at the state or the queue, and matter only to a file in trouble.
         accusing = bool(history.accused())
         unlike = (history.has_loaded and history.pace.full_workers) or self._signatures
@@ -172,7 +175,9 @@ class RecoveryLoop:
         self._others = Tally(*self._seat.record(self._task.name))
         # A file that starts over takes its counts back.
         passes, crashes = (max(0, count) for count in self._others.since(before))
-        if (passes or crashes) and (court.cases or court.dossiers):
+        # A range's rows are counted as it ends, so they may have passed before this file failed.
+        timely = self._stage.unit is Unit.BATCH
+        if timely and (passes or crashes) and (court.cases or court.dossiers):
             self.state.record("other_files", passes=passes, crashes=crashes)
 
     def _borrow(self) -> None:
@@ -434,4 +439,8 @@ class RecoveryLoop:
                 self._failure_seconds, self._failed_at = time.monotonic() - self._failed_at, 0
             if "differences" in step and self._findings:
                 self._findings.add_witness(step["differences"])
+            if self._stage.unit is Unit.BATCH:
+                # Other slots must learn of it now, or they would take it to follow a later failure.
+                self._tally = self._tally.plus(passes=1)
+                self._seat.count(self._task.name, *self._tally)
             self._progress.end_batch()
