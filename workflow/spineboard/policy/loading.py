@@ -31,7 +31,8 @@ def guard(facts: Facts, plan: Plan, around: Around) -> Plan:
         return replace(plan, fresh=True) if differences and facts.has_loaded else plan
     can_compare = facts.known_good and facts.pace.workers and not facts.witness_failures
     if differences is None and can_compare and not (facts.has_loaded or plan.fresh):
-        return _witness(facts)
+        why = f"{plan.why}, after checking whether workers change results"
+        return replace(_witness(facts), why=why)
     return plan
 
 

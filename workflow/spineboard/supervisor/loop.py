@@ -15,6 +15,7 @@ from spineboard.core.records import Failure, Record
 from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import Verdict
+from spineboard.diagnosis.headline import shorten
 from spineboard.formats import events
 from spineboard.policy import (
     Around,
@@ -369,7 +370,7 @@ class RecoveryLoop:
             where = f"on {words.entries(entries)}"
         if self._stage.unit is Unit.FILE:
             where = "as it ran" if in_flight else "as it started"
-        cause = f"{failure['kind']}: {failure['headline'][:120]}"
+        cause = f"{failure['kind']}: {shorten(failure['headline'], 160)}"
         self._crash = f"attempt {attempt.number} failed {where} ({cause})"
 
     def _was_crowded(self, failure: Failure) -> bool:

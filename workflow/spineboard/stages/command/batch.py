@@ -132,7 +132,7 @@ class BatchRun:
         doubt = stage.why_not_whole(launch.values, launch.made, launch.folder, len(launch.rows))
         log = FileLog(self._task, stage)
         if not doubt:
-            log.info(f"its outputs are whole, though it failed at exit ({found.headline[:120]})")
+            log.info(f"its outputs are whole, though it failed at exit ({found.headline})")
             attempt.write_log(b"\n[spineboard] kept the outputs, which `check` shows to be whole\n")
         elif stage.unit is Unit.FILE:
             log.info(f"what it wrote before it failed is not kept, since {doubt}")
