@@ -21,8 +21,11 @@ class Brake:
     def __init__(self, run: Run, stage: str) -> None:
         self._run, self._stage = run, stage
         self._streak = run.folder / "streaks" / stage
-        # A retry has its own settings and events, so it says nothing about the campaign's files.
-        self._lasts = run.retry is None
+
+    @property
+    def _lasts(self) -> bool:
+        """A retry has its own settings and events, so says nothing about the campaign's files."""
+        return self._run.retry is None
 
     @property
     def reason(self) -> str | None:
