@@ -20,6 +20,7 @@ from spine.io.write import HDF5Writer
 from torch.utils.data import get_worker_info
 
 from kit.faults import FOLDER_VARIABLE, Rule, SimulatedGpu, record, records
+from kit.guilty_hits import GuiltyNetwork
 from kit.simulated_gpu import Device
 from spineboard_demo.bugs import FIXED_VARIABLE
 from spineboard_demo.network import Network
@@ -172,3 +173,7 @@ class FaultyNetwork(Network):
             ends += np.random.default_rng().normal(0, 1e-4, ends.shape)
         record(FOLDER, "finished")
         return result
+
+
+class FaultyGuiltyNetwork(GuiltyNetwork, FaultyNetwork):
+    """It has the guilty hits too. A test cannot swap networks, which would change signatures."""

@@ -37,7 +37,10 @@ def finished(tmp_path_factory):
     made[MASKED][GUILTY[MASKED], 3] = np.nan
     made[SOMETIMES][GUILTY[SOMETIMES], 3] = FLAKY
     write_input(job.source, made)
-    env = guilty_hits.NETWORK | {guilty_hits.COUNT_VARIABLE: str(folder / "visits")}
+    env = {
+        "SPINEBOARD_DEMO_NETWORK": "kit.faulty_network:FaultyGuiltyNetwork",
+        guilty_hits.COUNT_VARIABLE: str(folder / "visits"),
+    }
     job.run("--max-lost-fraction=1", env=env)
     scene = Scene(folder, ["--state", job.state], job.faults.env | env).save()
     return job, scene, {row["entry"]: row for row in scene.data("list")}
@@ -92,16 +95,16 @@ def test_two_hits_of_10000_are_found(scene, rows, tmp_path):
 def test_a_stopped_search_goes_on_and_tells_of_other_crashes(finished, scene, rows, tmp_path):
     row = rows[MASKED]
     argv = [*SPINEBOARD, "quarantine", "reduce", row["id"], tmp_path / "b", *scene.flags]
-    env = scene.env | {"SPINEBOARD_DEMO_NETWORK": "kit.faulty_network:FaultyNetwork"}
     faults, wait = finished[0].faults, Rule("wait", until=tmp_path / "never")
     wait.from_batch = len(faults.batches) + 6
     faults.set(rules=[wait])
-    with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(argv, env=scene.env, stderr=subprocess.PIPE, text=True) as process:
         wait_for(lambda: faults.fired, "the sixth trial")
         process.send_signal(signal.SIGTERM)
         assert "The same command continues" in process.communicate()[1]
     assert process.returncode == 75 and not list(tmp_path.iterdir())
     assert not any(alive(start["pid"]) for start in faults.starts)
+    faults.set()
 
     short = scene.data("reduce", row["id"], tmp_path / "b", "--budget", 1)
     # One trial has checked that the crash still lives, and one is new.
