@@ -104,6 +104,26 @@ def test_events_are_made_again_with_workers_if_those_matter():
     assert set(simulation.results.values()) == {(True, False)}
 
 
+@pytest.mark.parametrize("recorded", [True, False], ids=["recorded", "by an earlier release"])
+def test_a_fold_back_after_a_lost_journal_and_a_change_of_workers_mixes_nothing(recorded):
+    first = finished(Faults(10, guilty={5: CRASH}, workers_matter=True))
+    made = {"loaded_by": "workers"} if recorded else {}
+    again = Simulation(Faults(10, workers=0, workers_matter=True))
+    again.results = first.results
+    fields = {"total": 10, "dropped": [], "quarantined": [5], "adler32": "0", "known_good": []}
+    again.record("restored", summary=made, **fields)
+    again.record("release", positions=[5])
+    assert again.run().loading["workers"] is False
+    assert set(again.results.values()) == {(False, True)}
+
+
+def test_a_witness_does_not_outlive_the_settings_that_it_ran_with():
+    simulation = finished(Faults(10, 2, guilty={5: CRASH}))
+    simulation.faults, simulation.differences = Faults(10, 2, workers_matter=True), None
+    simulation.record("release", positions=[5])
+    assert simulation.run().loading["workers"] and simulation.results[5] == (True, False)
+
+
 def test_a_file_whose_workers_fail_for_good_is_made_without_them_throughout():
     simulation = Simulation(Faults(kills=frozenset({3}), workers_matter=True))
     assert simulation.run() is None

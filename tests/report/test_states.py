@@ -118,7 +118,8 @@ def test_an_event_of_a_deleted_output_is_offered_a_run_too(page, make):
     (event,) = toy.run().quarantined
     toy.output("lossy").unlink()
     show(page, toy, f"#id={event['id']}")
-    assert offered(page.locator("dialog"))[-1][1] == ["snakemake", "--config", "only=lossy"]
+    command = offered(page.locator("dialog"))[-1][1]
+    assert command == ["snakemake", "--config", "only=lossy", "retry_failed=true"]
 
 
 def test_changed_settings_are_offered_a_redo_and_a_changed_input_no_export(page, make):

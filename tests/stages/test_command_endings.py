@@ -157,6 +157,15 @@ def test_a_file_of_which_nothing_is_selected_is_accounted_for(make):
     assert (events["written"], events["dropped"], events["quarantined"]) == (3, 2, 0)
 
 
+def test_a_tool_that_has_stopped_writing_drops_no_events(make, tmp_path):
+    down = tmp_path / "down"
+    command = f"if [ ! -e {down} ]; then touch {down}; {RECO}; fi"
+    chain = make(PANDORA | {"command": command}, a="x y z", b="x y")
+    account = chain.run()
+    assert (held(chain), held(chain, "b"), lost(account)) == ("x y z", None, [])
+    assert account.code != 0
+
+
 def test_an_event_may_leave_one_of_two_outputs_blank(make):
     command = SELECT + "; cp all {flat}"
     keys = {"command": command, "outputs": {"flat": "{name}.flat"}, "progress": r"EVENT: (\d+)"}

@@ -107,7 +107,7 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
     assert "(exit status 1; see" in job.run("--hadd", "false", status=2)
     job.run()
     job.assert_holds([0, 3], dropped=[2], lost=[1])
-    assert job.ranges == ["", "-n 1", "-s 1 -n 1", "-s 1 -n 1", "-n 1", "-s 2"]
+    assert job.ranges == ["", "-n 1", "-s 1 -n 1", "-s 1 -n 1", "-s 2"]
     [event] = job.summary["quarantined"]
     assert (event["signal"], event["trigger_id"]) == ("SIGSEGV", 1)
 
@@ -119,7 +119,7 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
         file = task.standalone("convert", job.source, job.output, job.state)
         supervisor.run(file, retry=[(event["id"], event["time"])])
     job.assert_holds([0, 1, 3], dropped=[2])
-    assert job.ranges[6:] == ["-s 1 -n 1"]
+    assert job.ranges[5:] == ["-s 1 -n 1"]
 
 
 def test_splitting_drops_the_same_simulation_rows_even_across_a_kill(tmp_path):
@@ -133,7 +133,7 @@ def test_splitting_drops_the_same_simulation_rows_even_across_a_kill(tmp_path):
     job.run()
     job.assert_holds([0, 1, 3], dropped=[2, 4])
     before, after = (
-        ["", "-n 1", "-s 1 -n 1", "-s 2", "-s 3 -n 1"],
+        ["", "-n 1", "-s 1 -n 1", "-s 2", "-s 2 -n 1"],
         ["-s 3 -n 1", "-s 2 -n 1", "-s 4"],
     )
     assert job.ranges == before + after

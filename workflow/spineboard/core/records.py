@@ -228,6 +228,8 @@ class Summary(TypedDict):
     # This folder as seen from `base`, by which a moved campaign finds its other paths.
     state: NotRequired[str]
     made_with: NotRequired[list[MadeWith]]
+    # What loaded all the written events, at a stage that runs batches. A fold-back must match it.
+    loaded_by: NotRequired[Literal["workers", "main process", "mixed"]]
     loading: NotRequired[Loading]
     # Every input of an added stage, by its name. Paths start at `base`.
     inputs: NotRequired[dict[str, list[Seen]]]

@@ -110,6 +110,8 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
 
 def _finish(history: History, limits: Limits, around: Around) -> Decision:
     assert not history.ledger.open_positions()
+    if history.unit is not Unit.BATCH:
+        return Finish()
     decision = loading.finish(history, around)
     if not isinstance(decision, Plan):
         return decision

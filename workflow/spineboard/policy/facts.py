@@ -29,9 +29,7 @@ class Facts:
         self.age = 0
         # Whether the process has loaded events itself, and so may differ from one with workers.
         self.has_loaded = False
-        # The fields that this file's witness found to depend on workers. How often events were
-        # made again for that, and whether workers were given up over it.
-        self.differences: tuple[str, ...] | None = None
+        # How often events were made again for the sake of one setting, and whether that is none.
         self.redone = 0
         self.without_workers = False
         # Suspects that failed late in a process and then passed first in one.
@@ -61,6 +59,8 @@ class Facts:
         self.startup_failures = 0
         self.input_failures = 0
         self.control_failures = 0
+        # The fields that a witness found to depend on workers. It holds for one run.
+        self.differences: tuple[str, ...] | None = None
         self.witness_failures = 0
         self.failed_trials: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()

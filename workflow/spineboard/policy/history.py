@@ -80,8 +80,7 @@ class History(Facts):
         ledger.write(written, OUTPUT)
         ledger.publish(record["adler32"])
         made = record.get("summary", {})
-        if not made.get("loading", {}).get("workers", True):
-            ledger.loaded = dict.fromkeys(written, Loaded.BY_MAIN_PROCESS)
+        ledger.loaded = dict.fromkeys(written, Loaded(made.get("loaded_by", Loaded.MIXED)))
         lost = zip(record["quarantined"], made.get("quarantined", ()), strict=False)
         self.convictions = {position: event.get("opinions", ()) for position, event in lost}
         self.yields = dict.fromkeys(written)

@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from enum import Enum, auto
+from enum import StrEnum
 from typing import Any
 
 # The published output, when a fold-back reads it like a part.
 OUTPUT = "@output"
 
 
-class Loaded(Enum):
+class Loaded(StrEnum):
     """What loaded an event. On some releases of SPINE that changes its result."""
 
-    BY_WORKERS = auto()
-    BY_MAIN_PROCESS = auto()
-    # By workers, for a process that had loaded events itself, which may have changed it.
-    MIXED = auto()
+    BY_WORKERS = "workers"
+    BY_MAIN_PROCESS = "main process"
+    # By workers, for a process that had loaded events itself; or it is not known which.
+    MIXED = "mixed"
 
 
 class Ledger:
@@ -24,7 +24,6 @@ class Ledger:
     def __init__(self) -> None:
         self.total: int | None = None
         self.written: dict[int, tuple[str, int]] = {}
-        # A published event that is not in here counts as loaded the way that the config says.
         self.loaded: dict[int, Loaded] = {}
         self.dropped: set[int] = set()
         self.quarantined: set[int] = set()
@@ -77,9 +76,12 @@ class Ledger:
         order = sorted(self.written)
         self.parts, self.checksums = Counter(), {OUTPUT: adler32}
         self.write(order, OUTPUT)
-        if len(set(self.loaded.values())) > 1:
-            # They were published together, so they count as one kind from now on.
-            self.loaded = {}
+
+    @property
+    def loaded_by(self) -> Loaded:
+        """What loaded all the written events."""
+        kinds = set(self.loaded.values())
+        return kinds.pop() if len(kinds) == 1 else Loaded.MIXED
 
     def move(self, positions: Sequence[int]) -> None:
         """Renumber the events after rows were folded back into the input."""

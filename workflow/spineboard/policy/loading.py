@@ -50,7 +50,7 @@ def finish(facts: Facts, around: Around) -> Finish | Plan | Redo:
     configured = Loaded.BY_WORKERS if pace.full_workers else Loaded.BY_MAIN_PROCESS
 
     def not_loaded(how: Loaded) -> list[int]:
-        return sorted(p for p in ledger.written if ledger.loaded.get(p, configured) is not how)
+        return sorted(p for p in ledger.written if ledger.loaded[p] is not how)
 
     if differences == () or all(part == OUTPUT for part, _ in ledger.written.values()):
         return Finish()

@@ -114,7 +114,7 @@ class Supervisor:
         The caller ends `tasks` early to stop or to brake.
         """
         later: deque[tuple[Task, Lease]] = deque()
-        postponed = Postponed()
+        postponed, meter = Postponed(), self._options.meter
         redone: Counter[Task] = Counter()
         publishing: Future[None] | None = None
 
@@ -144,13 +144,17 @@ class Supervisor:
 
         def take_up_postponed(more_work: bool) -> None:
             for loop, may_wait in postponed.due(more_work):
-                hand_on(loop.state.task, loop.state.lease, self._work(loop.state, loop, may_wait))
+                task = loop.state.task
+                meter.resume(task.name, self._stage.gpu)
+                hand_on(task, loop.state.lease, self._work(loop.state, loop, may_wait))
+                meter.end(task.name)
 
         with ThreadPoolExecutor(1) as publisher, contextlib.ExitStack() as on_exit:
             on_exit.callback(postponed.abandon)
             for task in tasks:
                 lease = Lease(task.state)
                 hand_on(task, lease, self._compute(task, lease, retry, is_last=False))
+                meter.end(task.name)
                 take_up_postponed(self._options.more_work())
             take_up_postponed(more_work=False)
             while later or (publishing and not publishing.result() and later):

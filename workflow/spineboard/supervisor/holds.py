@@ -174,12 +174,12 @@ class Holds:
             lenders=lenders,
         )
 
-    def _differs(self, path: Path, then: str | None) -> bool:
+    def _differs(self, path: Path, then: str | None, seen_here: bool) -> bool:
         now = _fingerprint(path)
         if then == _WRITTEN or (then or None) == now:
             return False
         # A job's node may lack a file system that this host has, or the other way round.
-        return bool(then and now) or self._alone or path.is_relative_to(self._stage.base)
+        return bool(then and now) or seen_here or path.is_relative_to(self._stage.base)
 
     def _other_settings(self, hold: Hold) -> bool:
         if hold["settings"] != self._settings:
@@ -188,7 +188,8 @@ class Holds:
             return True
         files = [(path, hold["named"].get(key)) for key, path in self._named.items()]
         files += [(self._stage.base / name, then) for name, then in hold["read"].items()]
-        return any(self._differs(path, then) for path, then in files)
+        seen_here = self._alone or hold["place"].partition(" ")[0] == node_name()
+        return any(self._differs(path, then, seen_here) for path, then in files)
 
     def news(
         self,

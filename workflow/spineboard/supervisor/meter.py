@@ -78,6 +78,12 @@ class Meter:
             self._files[name] = _Slot(shown, self._clock())
             self._begun += 1
 
+    def resume(self, name: str, gpu: str | None) -> None:
+        """Note that a slot has come back to a file for its last verdicts."""
+        shown = RunningFile(file=name, gpu=gpu, done=0, entries=None, size=0, recovering=True)
+        with self._lock:
+            self._files[name] = _Slot(shown, self._clock())
+
     def process_starts(self, name: str) -> None:
         """Note the start of a process that will go on to other files."""
         self._turn(name, "start")

@@ -30,6 +30,7 @@ _OF_THE_OUTPUT = (
     "source_fingerprint",
     "provenance",
     "made_with",
+    "loaded_by",
 )
 _Item = TypeVar("_Item")
 
@@ -269,7 +270,7 @@ class Timeline:
     def _freeze(self) -> None:
         self._as_published = {}
         made = dict(self.summarise(summary.blank("", "", "", "")))
-        self._as_published = {key: made[key] for key in _OF_THE_OUTPUT}
+        self._as_published = {key: made[key] for key in _OF_THE_OUTPUT if key in made}
 
     def summarise(self, blank: Summary) -> Summary:
         """Fill in a summary. A standing output is described as it was published."""
@@ -295,6 +296,8 @@ class Timeline:
             "base": run.get("base", blank["base"]),
             "state": run.get("state", ""),
         }
+        if self.history.unit is Unit.BATCH:
+            result["loaded_by"] = ledger.loaded_by.value
         if self.loading:
             result["loading"] = self.loading
         if "inputs" in self.source:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spineboard.config import shell
+from spineboard.core import positions
 from spineboard.core.errors import FileError
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
@@ -47,7 +48,7 @@ class BatchRun:
 
     - A failure while the storage is exhausted is the storage's.
     - A crash or a hang passes if the outputs are shown to be whole.
-    - A range may leave an output blank, if each of its events does so alone too.
+    - A range may leave an output blank, if each of its events does so alone too, and others do not.
     - A failure that comes with no events as well is the file's, and no event's.
     """
 
@@ -59,20 +60,20 @@ class BatchRun:
         stage, task, attempt, batch = self._stage, self._task, self._attempt, self._batch
         with self._launch(batch.keep or batch.escort) as launch:
             ending = self._make(launch, lambda: stage.begin(attempt, batch))
-            if not ending.failed and batch.keep and blank_keys(launch.made):
+            if not ending.failed and blank_keys(launch.made):
                 ending = self._confirm_blanks(launch)
             if not ending.failed:
                 if batch.keep:
                     stage.ends_well_on = task.state
                 if stage.unit is Unit.RANGE:
-                    stage.habits.learn(launch.folder.work, launch.made)
+                    stage.habits.learn(launch.folder.work, launch.made, (task, launch.rows))
                 return stage.finish(task, attempt, batch, launch.made, blank_keys(launch.made))
         self._hold_if_no_event_is_needed(ending)
         return replace(ending, at=ending.at if ending.at in batch.keep else None)
 
     @contextlib.contextmanager
-    def _launch(self, rows: Sequence[int]) -> Iterator[_Launch]:
-        stage, task = self._stage, self._task
+    def _launch(self, rows: Sequence[int], of: Task | None = None) -> Iterator[_Launch]:
+        stage, task = self._stage, of or self._task
         with fresh(self._attempt.folder) as folder:
             made = folder.places(outputs(task))
             values = stage.values(task, made, first=rows[0], count=len(rows))
@@ -162,16 +163,36 @@ class BatchRun:
     def _confirm_blanks(self, launch: _Launch) -> Ending:
         """Run each event alone, since a tool may give up a whole range in silence, or just once."""
         attempt, blank = self._attempt, blank_keys(launch.made)
-        for row in launch.rows:
+        for row in self._batch.keep:
             with self._launch((row,)) as alone:
                 attempt.touch(self._stage.recovery.startup_seconds)
                 if (ending := self._make(alone, attempt.clock.expect)).failed:
                     return replace(ending, at=row)
                 if filled := blank - blank_keys(alone.made):
                     return _failure(f"{{{min(filled)}}} was not written")
-            if len(blank) == len(launch.made):
-                attempt.report({"t": "dropped", "positions": [row]})
+        if silent := [key for key in sorted(blank) if not self._still_writes(key, launch.rows)]:
+            return _failure(f"{{{silent[0]}}} was not written, not even for events that give one")
+        if self._batch.keep and len(blank) == len(launch.made):
+            attempt.report({"t": "dropped", "positions": list(launch.rows)})
         return _PASSED
+
+    def _still_writes(self, key: str, blank_rows: Sequence[int]) -> bool:
+        """A tool that has lost its database may write nothing for anything, and exit with 0."""
+        task, attempt = self._task, self._attempt
+        if example := self._stage.habits.examples.get(key):
+            task, ranges = example[0], [example[1]]
+        else:
+            # An earlier run wrote it, for some other rows of this file.
+            others = sorted(set(range(self._stage.entries(task))).difference(blank_rows))
+            ranges = [*positions.ranges(others)]
+        # One row is quicker, and most often enough.
+        for rows in dict.fromkeys([*(tuple(each[:1]) for each in ranges), *map(tuple, ranges)]):
+            with self._launch(rows, task) as control:
+                attempt.touch(self._stage.recovery.startup_seconds)
+                ending = self._make(control, attempt.clock.expect)
+                if not ending.failed and key not in blank_keys(control.made):
+                    return True
+        return False
 
     def _hold_if_no_event_is_needed(self, ending: Ending) -> None:
         """Raise if the command fails alike on none of this file's events, but not of a lender's.

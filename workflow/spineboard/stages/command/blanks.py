@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from spineboard.core.task import Task
@@ -42,23 +42,24 @@ class Habits:
     """What a stage's command has been seen to write when it works."""
 
     def __init__(self) -> None:
-        self._written: set[str] = set()
+        # For each output, the file and the rows for which it was last written.
+        self.examples: dict[str, tuple[Task, Sequence[int]]] = {}
         self._scratch: set[str] = set()
 
     @property
     def known(self) -> bool:
         """Whether this process has seen the command write anything."""
-        return bool(self._written)
+        return bool(self.examples)
 
-    def learn(self, work: Path, made: Mapping[str, Path]) -> None:
+    def learn(self, work: Path, made: Mapping[str, Path], of: tuple[Task, Sequence[int]]) -> None:
         """Take in the folder of a range that passed."""
         if written := made.keys() - blank_keys(made):
-            self._written |= written
+            self.examples |= dict.fromkeys(written, of)
             self._scratch |= _lookalikes(work, made, made).keys()
 
     def has_written(self, task: Task, key: str) -> bool:
         """Say whether the command has ever written this output, now or in an earlier run."""
-        if key in self._written:
+        if key in self.examples:
             return True
         output, part_name = outputs(task)[key], rf"\d+-[0-9a-f]+{re.escape(task.output.suffix)}"
         parts = [p for p in (task.state / PARTS).iterdir() if re.fullmatch(part_name, p.name)]
