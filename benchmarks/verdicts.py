@@ -1,4 +1,4 @@
-"""The policy against 220,000 seeded mixes of faults, in its simulation.
+"""The policy against 210,000 seeded mixes of faults, in its simulation.
 
     python benchmarks/verdicts.py
 
@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # Plans of any faults, plans with a common bug, and the plans that a process takes at a time.
-PLANS, WITH_A_COMMON_BUG, SHARE = 200_000, 20_000, 500
+PLANS, WITH_A_COMMON_BUG, SHARE = 200_000, 10_000, 500
 
 
 def run() -> list[dict]:

@@ -166,6 +166,14 @@ def test_a_tool_that_has_stopped_writing_drops_no_events(make, tmp_path):
     assert account.code != 0
 
 
+@pytest.mark.parametrize("last", [4, 6, 10])
+def test_a_tool_that_is_down_for_a_while_drops_no_events(make, tmp_path, last):
+    count = f"echo >>{tmp_path}/launches; n=$(wc -l <{tmp_path}/launches)"
+    command = f"{count}; if [ $n = 1 ] || [ $n -gt {last} ]; then {RECO}; fi"
+    chain = make(PANDORA | {"command": command}, a="w x y z", b="x y z")
+    assert lost(chain.run()) == [] and held(chain, "b") in ("x y z", None)
+
+
 def test_an_event_may_leave_one_of_two_outputs_blank(make):
     command = SELECT + "; cp all {flat}"
     keys = {"command": command, "outputs": {"flat": "{name}.flat"}, "progress": r"EVENT: (\d+)"}

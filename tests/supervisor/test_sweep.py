@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from bisect import bisect_left
 from pathlib import Path
 
 import pytest
@@ -86,13 +87,15 @@ def test_failure_at_every_durable_write(sweep, how, quarter):
 
 def stop_before_publishing(sweep):
     """Kill the wrapper soon after the quarantine, while all the work is still in parts."""
-    for nth in range(36, 80, 3):
+
+    def quarantines(nth):
         sweep.reset()
         sweep.run(nth, "kill")
         [folder] = (sweep.state / "infer").iterdir()
-        if any(record["t"] == "quarantine" for record in journal.Journal(folder).records):
-            return folder
-    pytest.fail("no run got as far as the quarantine")
+        return any(record["t"] == "quarantine" for record in journal.Journal(folder).records)
+
+    assert quarantines(bisect_left(range(128), True, lo=32, key=quarantines))
+    return next((sweep.state / "infer").iterdir())
 
 
 def test_torn_journals_and_damaged_parts(sweep, tmp_path):

@@ -36,6 +36,11 @@ class Accused:
         self.failures = self._counted(self.in_company, self.alone)
 
     @property
+    def follows_another(self) -> bool:
+        """Whether its verdict must wait for that of the first event with its bug."""
+        return self.is_familiar and self.dossier.bug not in self._around.known_bugs
+
+    @property
     def likely_failures(self) -> list[Crash]:
         """The failures that will count, if its neighbours turn out to be innocent."""
         return self._counted(*self._split(self._first_may_count))

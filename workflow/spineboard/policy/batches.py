@@ -179,9 +179,10 @@ class Batches(Strategy):
             if untried and len(events) < REPEATS:
                 return _try(untried)
             events.sort(key=lambda event: len(event.dossier.trials))
-        if sample is not None and events and not facts.ledger.quarantined:
+        leading = [event for event in events if not event.follows_another]
+        if sample is not None and leading and not facts.ledger.quarantined:
             # One that has been convicted elsewhere is the closest to its verdict.
-            first = max(events, key=lambda event: len(facts.court.opinions[event.position]))
+            first = max(leading, key=lambda event: len(facts.court.opinions[event.position]))
             return trials.required(first, ahead=0) or trials.conclude([first])
         for event in events:
             if plan := trials.required(event, ahead):

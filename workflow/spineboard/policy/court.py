@@ -180,7 +180,10 @@ class Court:
             )
         dossier = self.dossiers[position]
         dossier.trials.append(crash)
-        self.provisional.pop(position, None)
+        earlier = self.provisional.pop(position, None)
+        if earlier and (place := Place(earlier["node"], earlier["gpu"])) != self.here:
+            # Its bug was not confirmed after all, so this becomes its own second opinion.
+            self.opinions[position][place] = earlier | {"known_bug": False}
         # Alone a sparse event crashes in another way too, so escorted trials have the say.
         telling = [trial for trial in dossier.trials if trial.escort] or dossier.trials
         bugs = {bug_of(trial.failure) for trial in telling}

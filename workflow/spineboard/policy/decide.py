@@ -105,6 +105,9 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
         return strategy.controls(1)
     if around.escort_may_come and wants_loan(history):
         return Stop("file", "it has too few good events to judge the others by", Need.ESCORT)
+    if len(ledger.quarantined) + len(history.court.dossiers) > allowed:
+        # It will most likely be held, which the campaign's brake should soon hear of.
+        around = replace(around, more_work=False)
     return strategy.next_step(left, limits, around, sample)
 
 
@@ -154,7 +157,7 @@ def _nothing_passes(history: History, why: str) -> Stop:
         return Stop("node", "nothing passes any more")
     blames_node = history.failure is not None and history.failure["blame"] == "node"
     if blames_node or any(min(batch) < 0 for batch in +history.searched):
-        return Stop("node", "nothing passes here, not even work that passed elsewhere")
+        return Stop("node", "nothing passes here, not even work that passed in another file")
     return Stop("file", why, Need.ESCORT)
 
 

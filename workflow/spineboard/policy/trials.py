@@ -14,6 +14,8 @@ MOST_CONTROLS = 128
 LONGEST_WAIT = 1024
 # What a control is taken to cost until one has been timed.
 CONTROL_SECONDS = 0.4
+# A failure leaves a log and a part behind, so it is not bought for a gain within the noise.
+LEAST_GAIN_SECONDS = 3
 
 
 class Trials:
@@ -126,9 +128,8 @@ class Trials:
         if (then := event.controls_wanted(MOST_CONTROLS, more=1)) is None:
             return False
         # The failure needs a pass before it and one after it.
-        saved = (controls - max(1, then) - 1) / len(lacking)
-        control_seconds = self._facts.control_seconds or CONTROL_SECONDS
-        return self._around.failure_seconds < saved * control_seconds
+        saved = (controls - max(1, then) - 1) * (self._facts.control_seconds or CONTROL_SECONDS)
+        return saved - len(lacking) * self._around.failure_seconds > LEAST_GAIN_SECONDS
 
     def one_pass(self) -> Plan:
         """Plan one batch that should pass: real work, or else a control."""

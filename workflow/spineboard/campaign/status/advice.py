@@ -17,7 +17,7 @@ _FIRST = {
     "memory": "give the tool more memory, with a larger GPU or a lower `parallel` in the config",
     "stale": "undo the change, or else make the files again",
     "storage": "free space or mend the storage",
-    "no good event": "add a healthy file to lend an escort and run the whole campaign; or fix the tool",
+    "no good event": "add a healthy file to lend an escort and run all files; or fix the tool",
 }
 
 

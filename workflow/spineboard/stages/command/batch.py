@@ -161,8 +161,13 @@ class BatchRun:
         return not stray
 
     def _confirm_blanks(self, launch: _Launch) -> Ending:
-        """Run each event alone, since a tool may give up a whole range in silence, or just once."""
+        """Run each event alone, since a tool may give up a whole range in silence, or just once.
+
+        It must give the output for other events before and after, or it may be down for a while.
+        """
         attempt, blank = self._attempt, blank_keys(launch.made)
+        if self._batch.keep and (silent := self._writes_nothing(blank, launch.rows)):
+            return silent
         for row in self._batch.keep:
             with self._launch((row,)) as alone:
                 attempt.touch(self._stage.recovery.startup_seconds)
@@ -170,11 +175,17 @@ class BatchRun:
                     return replace(ending, at=row)
                 if filled := blank - blank_keys(alone.made):
                     return _failure(f"{{{min(filled)}}} was not written")
-        if silent := [key for key in sorted(blank) if not self._still_writes(key, launch.rows)]:
-            return _failure(f"{{{silent[0]}}} was not written, not even for events that give one")
+        if silent := self._writes_nothing(blank, launch.rows):
+            return silent
         if self._batch.keep and len(blank) == len(launch.made):
             attempt.report({"t": "dropped", "positions": list(launch.rows)})
         return _PASSED
+
+    def _writes_nothing(self, blank: set[str], rows: Sequence[int]) -> Ending | None:
+        for key in sorted(blank):
+            if not self._still_writes(key, rows):
+                return _failure(f"{{{key}}} was not written, not even for events that give one")
+        return None
 
     def _still_writes(self, key: str, blank_rows: Sequence[int]) -> bool:
         """A tool that has lost its database may write nothing for anything, and exit with 0."""
