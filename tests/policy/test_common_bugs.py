@@ -70,7 +70,7 @@ def test_the_packs_other_files_take_the_place_of_controls():
     assert (lost(simulation), simulation.roles[Role.CONTROL]) == ([20], 0)
 
 
-@pytest.mark.parametrize(("seconds", "launches"), [(60, 5), (1, 7)])
+@pytest.mark.parametrize(("seconds", "launches"), [(60, 5), (1, 8)])
 def test_the_cheaper_evidence_is_bought(seconds, launches):
     faults = Faults(guilty={40: CRASH}, launch_seconds=seconds, control_seconds=0.4)
     assert finished(faults).launches == launches

@@ -14,7 +14,7 @@ MOST_CONTROLS = 128
 LONGEST_WAIT = 1024
 # What a control is taken to cost until one has been timed.
 CONTROL_SECONDS = 0.4
-# A failure leaves a log and a part behind, so it is not bought for a gain within the noise.
+# A launch's time varies, so one is not bought in place of controls for a smaller gain than this.
 LEAST_GAIN_SECONDS = 3
 
 
@@ -129,7 +129,8 @@ class Trials:
             return False
         # The failure needs a pass before it and one after it.
         saved = (controls - max(1, then) - 1) * (self._facts.control_seconds or CONTROL_SECONDS)
-        return saved - len(lacking) * self._around.failure_seconds > LEAST_GAIN_SECONDS
+        least = 0 if event.dossier.trials[-1].survived else LEAST_GAIN_SECONDS
+        return saved - len(lacking) * self._around.failure_seconds > least
 
     def one_pass(self) -> Plan:
         """Plan one batch that should pass: real work, or else a control."""
