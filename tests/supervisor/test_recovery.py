@@ -102,8 +102,8 @@ def test_finished_batches_are_not_repeated_and_full_speed_returns(tmp_path):
     job.run()
     full = [tuple(b.events) for b in job.faults.batches if b.finished and len(b.events) > 2]
     assert sorted(Counter(full).values())[-2:] == [1, 4]
-    # The witness runs four times. The last is the crashed one, less entry 37.
-    assert [len(batch) for batch in full] == [16, 16, *[16] * 4, 16, 16, 16, 4, 15]
+    # The witness runs four times. The batch of 15 is the crashed one, less entry 37.
+    assert [len(batch) for batch in full] == [16, 16, *[16] * 4, 15, 16, 16, 16, 4]
     [event] = job.summary["quarantined"]
     assert (event["signal"], event["event"], event["attempts"]) == ("SIGSEGV", 37, [1, 2, 3, 4])
     attempts = job.summary["attempts"][:4]
