@@ -33,3 +33,15 @@ def test_batches_grow_back_after_a_memory_fault_though_other_crashes_go_on():
 
 def test_a_verdict_stands_when_the_only_other_node_can_run_nothing():
     assert check_all([171_105])["quarantined"] == 1
+
+
+def test_a_tool_that_wears_out_is_not_taken_for_one_that_cannot_run_two_events():
+    assert check_all([3_319])["launches"] < 30
+
+
+def test_the_trials_of_many_bad_events_do_not_make_a_flaky_node_look_dead():
+    assert check_all([1_006_337])["over the loss limit"] == 1
+
+
+def test_a_witness_that_fails_on_a_gpu_known_to_be_flaky_is_run_again():
+    assert check_all([33_728])["finished"] == 1

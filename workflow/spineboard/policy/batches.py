@@ -268,7 +268,8 @@ class Batches(Strategy):
         cases = [c for c in court.cases if trial.keep[0] in c.left and c.place == court.here]
         if not cases or court.tally.crashes or self.facts.wears_out:
             return False
-        return not court.since(cases[-1].crash).passes
+        # A crash in a crowd does not count at all.
+        return not (cases[-1].crash.crowded or court.since(cases[-1].crash).passes)
 
 
 def _try(batches: list[Batch]) -> Plan:

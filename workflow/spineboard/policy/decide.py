@@ -23,7 +23,7 @@ from spineboard.policy.plans import (
 )
 
 # A guilty event fails this often in a row at most. More calls for a control, whatever is on trial.
-LONGEST_STREAK = 5
+LONGEST_STREAK, FLAKY_STREAK = 5, 2
 # Where controls fail three times in ten, a verdict takes about 30 trials.
 MOST_TRIALS = 100
 # A tool that can only run whole files gets this many tries in a run.
@@ -185,5 +185,8 @@ def _search(history: History, left: list[int], around: Around) -> Plan | Stop:
 def _needs_control(history: History) -> bool:
     if history.control_failures or history.failures_in_a_row >= LONGEST_STREAK:
         return True
+    if history.accused():
+        # Where controls crash by chance, they need most of a streak to show that the node lives.
+        return history.court.tally.crashes > 0 and history.failures_in_a_row >= FLAKY_STREAK
     shrinking = history.failure is not None and history.failure["kind"] in MEMORY_KINDS
-    return history.failures_in_a_row >= REPEATS and not history.accused() and not shrinking
+    return history.failures_in_a_row >= REPEATS and not shrinking

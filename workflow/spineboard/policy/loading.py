@@ -65,7 +65,7 @@ def finish(facts: Facts, around: Around) -> Finish | Plan | Redo:
     tries = 1
     if with_workers:
         # The alternative is to make all of these again.
-        flaky = facts.court.tally.crashes > facts.witness_failures
+        flaky = around.record.crashes + facts.court.tally.crashes > facts.witness_failures
         tries = TRIES_IF_FLAKY if flaky else REPEATS
     if differences is None and (usable or with_workers) and facts.witness_failures < tries:
         return _witness(facts)

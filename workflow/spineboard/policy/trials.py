@@ -152,7 +152,8 @@ class Trials:
     def _beside(self, event: Accused) -> Plan:
         # A tool that wears out fails late in any process, whatever the event.
         never_first = not any(trial.first for trial in event.beside)
-        fresh = self._facts.wears_out or (self._flaky and never_first)
+        may_be_wear = self._flaky or not self._facts.pace.company_passes
+        fresh = self._facts.wears_out or (may_be_wear and never_first)
         if self._facts.failures_in_a_row and not (fresh or self._flaky):
             # A pass between two failures tells a bad event from a bad spell.
             return self.one_pass()
