@@ -43,5 +43,9 @@ def test_the_trials_of_many_bad_events_do_not_make_a_flaky_node_look_dead():
     assert check_all([1_006_337])["over the loss limit"] == 1
 
 
-def test_a_witness_that_fails_on_a_gpu_known_to_be_flaky_is_run_again():
-    assert check_all([33_728])["finished"] == 1
+def test_a_witness_that_fails_by_chance_is_run_again():
+    assert check_all([33_728, 65_431])["finished"] == 2
+
+
+def test_company_that_has_failed_is_not_tried_over_and_over():
+    assert check_all([55_579, 58_865])["finished"] == 2

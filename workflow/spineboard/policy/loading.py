@@ -14,8 +14,8 @@ from spineboard.policy.plans import REPEATS, Around, Batch, Finish, Plan, Redo, 
 
 # The most events in a witness, when their yields tell which ones are worth comparing.
 WITNESSES = 16
-# How often a witness may fail where crashes come by chance.
-TRIES_IF_FLAKY = 16
+# How often a witness may fail before work is done again, and where crashes come by chance.
+TRIES, TRIES_IF_FLAKY = 5, 16
 
 
 def _differences(facts: Facts, around: Around) -> tuple[str, ...] | None:
@@ -66,7 +66,7 @@ def finish(facts: Facts, around: Around) -> Finish | Plan | Redo:
     if with_workers:
         # The alternative is to make all of these again.
         flaky = around.record.crashes + facts.court.tally.crashes > facts.witness_failures
-        tries = TRIES_IF_FLAKY if flaky else REPEATS
+        tries = TRIES_IF_FLAKY if flaky else TRIES
     if differences is None and (usable or with_workers) and facts.witness_failures < tries:
         return _witness(facts)
     why = "it could not be shown that loader workers leave the results alone"

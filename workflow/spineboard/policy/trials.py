@@ -50,9 +50,13 @@ class Trials:
 
     def _research(self, event: Accused) -> Plan | None:
         """Rule out what only looks like guilt: its escorts, its company, or an old process."""
-        pair = self._escorts[0] + self._escorts[-1][-1:]
-        if len(pair) > self._facts.pace.largest_pass and pair not in self._facts.rejected:
-            return prove(pair, "running the suspect's company without it")
+        pace, pair = self._facts.pace, self._escorts[0] + self._escorts[-1][-1:]
+        if len(pair) > pace.largest_pass and not pace.one_at_a_time:
+            if pair not in self._facts.rejected:
+                return prove(pair, "running the suspect's company without it")
+            if pace.company_passes and not event.alone:
+                # So many events fail without it too, so it may well pass alone.
+                return self._alone(event)
         if len(event.beside) < self._needed:
             return self._beside(event)
         least_alone = self._needed + 1 if event.company_may_fail else 1
