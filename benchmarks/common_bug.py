@@ -11,6 +11,7 @@ import heapq
 import random
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
@@ -22,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from policy.simulation import Faults, Simulation, bug
 from spineboard.policy import Finish, Role, Tally
+from spineboard.supervisor.postponed import Postponed
 
 # The production log: 1,989 events in batches of 16, which take 0.436 s, 0.179 s of it on the GPU.
 FILES, EVENTS, BATCH, BATCH_SECONDS, MODEL_SECONDS = 24, 1989, 16, 0.436, 0.179
@@ -70,17 +72,24 @@ class Gpu:
         self.sleep(self._free_at - self.now + (BATCH_SECONDS - MODEL_SECONDS) * scale(events))
 
 
+class Waits(Exception):
+    """A file lacks only verdicts, and lets its slot go on."""
+
+
 class Slot:
     """A slot takes files until none is left. `age` is None while it has no process."""
 
     def __init__(self, gpu: Gpu, crash: dict) -> None:
         self.gpu, self.crash, self.age, self.evictions = gpu, crash, None, 0
+        self.postponed = Postponed()
 
     def work(self, turn: threading.Event) -> None:
         turn.wait()
         try:
             while self.gpu.files:
                 self.next_file()
+                self.take_up(more_work=bool(self.gpu.files))
+            self.take_up(more_work=False)
         finally:
             self.gpu.pass_on()
 
@@ -89,7 +98,19 @@ class Slot:
         seconds = BATCH_SECONDS * scale(1)
         faults = Faults(EVENTS, guilty=dict.fromkeys(bad, self.crash), control_seconds=seconds)
         file = TimedFile(faults, self)
-        assert file.run() == Finish() and file.history.ledger.quarantined == bad
+        self.follow(file, file.run)
+
+    def take_up(self, more_work: bool) -> None:
+        for file, may_wait in self.postponed.due(more_work):
+            file.may_wait = may_wait
+            self.follow(file, file.go_on)
+
+    def follow(self, file: "TimedFile", run: Callable[[], object]) -> None:
+        try:
+            assert run() == Finish()
+            assert file.history.ledger.quarantined == file.faults.guilty.keys()
+        except Waits:
+            self.postponed.add(file)
         self.claim(False)
 
     def claim(self, exclusive: bool) -> bool:
@@ -108,7 +129,12 @@ class TimedFile(Simulation):
 
     def __init__(self, faults: Faults, slot: Slot) -> None:
         self.slot, self.gpu, self._seen = slot, slot.gpu, slot.gpu.passes
+        self.may_wait, self._wanted = True, 0
         super().__init__(faults)
+
+    @property
+    def has_waited_enough(self) -> bool:
+        return self.gpu.passes >= self._wanted
 
     def record(self, kind, /, **fields):
         if kind == "done":
@@ -126,13 +152,12 @@ class TimedFile(Simulation):
         self.known_bugs = gpu.known_bugs = gpu.known_bugs | self.known_bugs
         self.differences = gpu.differences = () if self.differences == () else gpu.differences
         others = Tally(gpu.passes - court.tally.passes)
-        return replace(super()._around(), record=others, more_work=bool(gpu.files))
+        more_work = self.may_wait and bool(gpu.files)
+        return replace(super()._around(), record=others, more_work=more_work)
 
     def _run_other_files(self, passes):
-        self.slot.claim(False)
-        wanted = self.gpu.passes + passes
-        while self.gpu.files and self.gpu.passes < wanted:
-            self.slot.next_file()
+        self._wanted = self.gpu.passes + passes
+        raise Waits
 
     def _follow(self, plan):
         if self.slot.claim(plan.exclusive):

@@ -228,6 +228,10 @@ class Simulation:
             self.record("release", positions=sorted(history.ledger.quarantined))
         if self.runs > 1:
             self._warm = self._survived = False
+        return self.go_on()
+
+    def go_on(self):
+        history = self.history
         for _ in range(20000):
             around = self._around()
             if not around.escort_may_come and wants_loan(history):
