@@ -9,20 +9,27 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import spineboard.cli.infer
 import spineboard.formats.spine_hdf5  # noqa: F401
 from spineboard.cli import main
-from spineboard.store import journal_records
+from spineboard.store import journal, journal_records
 
 
 def fail_at(nth, how):
+    """`nth` may also be a kind of record: the write that fails is then the first after one."""
     calls = itertools.count(1)
+
+    def is_due():
+        if isinstance(nth, int):
+            return next(calls) >= nth
+        return any(f'"t":"{nth}"' in path.read_text() for path in Path().rglob(journal.NAME))
 
     def guarded(call):
         def guard(*args):
             # A disk that has filled stays full.
-            if next(calls) >= nth:
+            if is_due():
                 if how == "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

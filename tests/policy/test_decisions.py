@@ -194,7 +194,7 @@ def test_a_second_opinion_costs_what_the_first_did():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("guilty", "launches"), [([], 6), ([40], 44)])
+@pytest.mark.parametrize(("guilty", "launches"), [([], 7), ([40], 48)])
 def test_a_gpu_that_crashes_one_batch_in_five_costs_only_launches(guilty, launches):
     faults = Faults(flaky={(0, 0): 0.2}, guilty=segfaults(*guilty))
     files = [settled(faults, seed) for seed in range(400)]

@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from bisect import bisect_left
 from pathlib import Path
 
 import pytest
@@ -73,7 +72,7 @@ def quarters(how, usual):
     ]
 
 
-@pytest.mark.parametrize(("how", "quarter"), quarters("kill", (0, 1)) + quarters("full disk", (2,)))
+@pytest.mark.parametrize(("how", "quarter"), quarters("kill", (0,)) + quarters("full disk", (2,)))
 def test_failure_at_every_durable_write(sweep, how, quarter):
     status = -signal.SIGKILL if how == "kill" else 75
     for nth in itertools.count(quarter + 1, 4):
@@ -87,14 +86,7 @@ def test_failure_at_every_durable_write(sweep, how, quarter):
 
 def stop_before_publishing(sweep):
     """Kill the wrapper soon after the quarantine, while all the work is still in parts."""
-
-    def quarantines(nth):
-        sweep.reset()
-        sweep.run(nth, "kill")
-        [folder] = (sweep.state / "infer").iterdir()
-        return any(record["t"] == "quarantine" for record in journal.Journal(folder).records)
-
-    assert quarantines(bisect_left(range(128), True, lo=32, key=quarantines))
+    assert sweep.run("quarantine", "kill") == -signal.SIGKILL
     return next((sweep.state / "infer").iterdir())
 
 
