@@ -1,5 +1,6 @@
 """The blocks that say how to start each stage's tool."""
 
+import fnmatch
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +17,14 @@ from pydantic import (
 from spineboard.config.blocks import Block, Texts
 
 MOST_PER_GPU = 64
+# Variables that are known by their names to be secrets, and those that only size a thread pool.
+_SECRETS = (
+    *("TOKEN", "*_TOKEN", "*_TOKEN_FILE", "SECRET", "*_SECRET", "*PASSWORD", "*PASSWD"),
+    *("*API_KEY", "*_ACCESS_KEY", "*SECRET_KEY", "*CREDENTIALS", "X509_USER_PROXY", "KRB5CCNAME"),
+)
+_THREAD_COUNTS = ("NUM_THREADS", "*_NUM_THREADS", "*_MAX_THREADS")
+# What a stored copy of a block has in place of a value that may be secret.
+WITHHELD = "(withheld)"
 
 
 def _command(text: str) -> str:
@@ -112,6 +121,12 @@ class Tool(Block):
         description="Environment variables for the tool.",
         examples=[{"OPENBLAS_NUM_THREADS": 1}],
     )
+    no_effect: Texts = Field(
+        default=[],
+        description="Variables and files whose change makes nothing stale, by name or glob: "
+        "secrets, and whatever else cannot change a result.",
+        examples=[["DB_LOGIN", "cache/*"]],
+    )
     stall_seconds: PositiveFloat | None = Field(
         default=None,
         description="The longest that one batch or row may take. By default it is 600 seconds, "
@@ -151,6 +166,25 @@ class Tool(Block):
     def wants_gpu(self) -> bool:
         """Whether the tool uses a GPU."""
         return False
+
+    def has_no_effect(self, variable: str) -> bool:
+        """Say whether a variable is a secret, a thread count, or named under `no_effect`."""
+        usual = any(fnmatch.fnmatchcase(variable.upper(), p) for p in (*_SECRETS, *_THREAD_COUNTS))
+        return usual or any(fnmatch.fnmatchcase(variable, p.strip()) for p in self.no_effect)
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the block as the state and the products keep it."""
+        return without_secrets(self.model_dump(mode="json"))
+
+
+def without_secrets(block: dict[str, Any]) -> dict[str, Any]:
+    """Withhold every value of a block's `env` and every line of its `prelude`."""
+    block = dict(block)
+    if env := block.get("env"):
+        block["env"] = dict.fromkeys(env, WITHHELD)
+    if prelude := block.get("container", {}).get("prelude"):
+        block["container"] = block["container"] | {"prelude": [WITHHELD] * len(prelude)}
+    return block
 
 
 class Flow2supera(Tool):
