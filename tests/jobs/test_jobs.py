@@ -1,17 +1,20 @@
 """A pack's slots, the brake, and what a job tells the later ones of its run."""
 
+import os
 import threading
+import time
 
 import pytest
 
 from kit import campaign as kit
-from spineboard.campaign import backlog
-from spineboard.core.errors import SetupError, TryAgain
+from spineboard.campaign import backlog, runs
+from spineboard.core.errors import BY_BLAME, SetupError, TryAgain
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
-from spineboard.jobs.job import Job
+from spineboard.jobs.job import Job, refusals
 from spineboard.jobs.run import BAD_NODES, Manifest, Run
 from spineboard.stage import gpu_driver
+from spineboard.supervisor.files import Supervisor
 from spineboard_demo.campaign import command
 
 
@@ -105,6 +108,37 @@ def test_a_job_that_is_asked_to_stop_wants_to_be_submitted_again(tmp_path):
     stop.set()
     with pytest.raises(TryAgain, match="1 file left"):
         convert_job(begin(kit.make(tmp_path, {"a": "TT"})), stop).work(1)
+
+
+@pytest.mark.parametrize("kind", BY_BLAME.values())
+def test_a_retry_tells_why_it_gave_up_whatever_is_to_blame(tmp_path, monkeypatch, kind):
+    def stand_in(_, tasks, report, retry):
+        for task in tasks:
+            report(task, kind("it broke"))
+
+    monkeypatch.setattr(Supervisor, "run_all", stand_in)
+    run = Run(tmp_path / "run")
+    run.begin(kit.load(kit.make(tmp_path, {"a": "T"})), "mix", {}, retry=[])
+    if issubclass(kind, TryAgain):
+        with pytest.raises(TryAgain, match="1 file left"):
+            convert_job(run).work(1)
+    convert_job(run).work(1)
+    assert [(type(error), str(error)) for error in refusals(run)] == [(kind, "it broke")]
+
+
+def test_only_a_run_that_ended_long_ago_loses_its_folder(tmp_path):
+    kit.make(tmp_path, {})
+    ended, written_to, steered = (begin(tmp_path) for _ in range(3))
+    written_to.note(BAD_NODES, "n1")
+    controller = runs.Recorder(steered.campaign, steered.folder.name)
+    controller.begin()
+    long_ago = time.time() - 31 * 86400
+    for path in ended.folder.parent.rglob("*"):
+        os.utime(path, (long_ago, long_ago))
+    next(written_to.folder.glob(f"{BAD_NODES}/*")).touch()
+    begin(tmp_path)
+    controller.end("ended")
+    assert [run.folder.exists() for run in (ended, written_to, steered)] == [False, True, True]
 
 
 def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import threading
 import time
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
@@ -68,11 +69,21 @@ def read(subject: Subject) -> list[Seen]:
     return sorted(found, key=lambda seen: seen.record["began"])
 
 
+def lease_folder(subject: Subject, run: str) -> Path:
+    """Return the folder whose lease is held by the process that steers a run."""
+    return subject.records / "runs" / run
+
+
+def is_steered(subject: Subject, run: str) -> bool:
+    """Say whether the process that steers a run is alive."""
+    return lease.is_held(lease_folder(subject, run))
+
+
 class Recorder:
     """A controller's own record. A write that fails costs the run nothing."""
 
     def __init__(self, subject: Subject, run: str) -> None:
-        self._folder = subject.records / "runs" / run
+        self._folder = lease_folder(subject, run)
         self._lease, self._lock = lease.Lease(self._folder), threading.Lock()
         self.record = RunRecord(
             format=stored.FORMAT,

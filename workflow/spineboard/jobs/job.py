@@ -16,7 +16,7 @@ from spineboard.campaign.assess import look
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import File
 from spineboard.core import words
-from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError, TryAgain
+from spineboard.core.errors import BY_BLAME, Interrupted, SpineboardError, TryAgain
 from spineboard.core.fingerprint import stamp
 from spineboard.core.task import Task
 from spineboard.jobs import slots
@@ -46,16 +46,15 @@ _REFUSALS = "refusals"
 
 class _Refusal(TypedDict):
     format: int
-    exit_status: int
+    blame: str
     message: str
 
 
 def refusals(run: Run) -> list[SpineboardError]:
     """Return why a retry's jobs gave up on files, which they leave to the command to tell."""
-    kinds = {kind.exit_status: kind for kind in (SetupError, FileError, TryAgain)}
     notes = (stored.load(path, _Refusal) for path in run.folder.glob(f"{_REFUSALS}/[!.]*.json"))
-    found = sorted((note["exit_status"], note["message"]) for note in notes if note)
-    return [kinds[status](message) for status, message in found]
+    found = sorted((note["blame"], note["message"]) for note in notes if note)
+    return [BY_BLAME[blame](message) for blame, message in found]
 
 
 class Job:
@@ -307,10 +306,7 @@ class Job:
             self._run.note(f"{'second-try' if elsewhere else 'held'}/{self._stage}", task.name)
             if not elsewhere and self._retry is not None:
                 name = note_name(f"{self._stage} {task.name}")
-                refusal = {
-                    "exit_status": outcome.exit_status,
-                    "message": self._advised(task, outcome),
-                }
+                refusal = {"blame": outcome.blame, "message": self._advised(task, outcome)}
                 stored.save(self._run.folder / _REFUSALS / f"{name}.json", refusal)
             if elsewhere and stopped["blame"] == "node":
                 self._run.note(BAD_NODES, stopped["node"])

@@ -4,6 +4,7 @@ A run's folder holds nothing that a later run needs.
 """
 
 import hashlib
+import itertools
 import secrets
 import shutil
 import time
@@ -14,7 +15,7 @@ from typing import NamedTuple, NotRequired, Self, TypeVar
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign import portable
+from spineboard.campaign import portable, runs
 from spineboard.campaign.layout import Campaign, File
 from spineboard.campaign.subject import Subject
 from spineboard.config import OnChange
@@ -80,6 +81,16 @@ def receipt_line(stage: str, name: str) -> str:
     return f"{stage}-{note_name(name)}"
 
 
+def _is_long_unused(folder: Path) -> bool:
+    """Look at all that it holds, since writing to a file does not change its folder's date."""
+    since = time.time() - KEPT_DAYS * 86400
+    try:
+        paths = itertools.chain([folder], folder.rglob("*"))
+        return all(path.lstat().st_mtime < since for path in paths)
+    except OSError:
+        return False
+
+
 class Run:
     """A run's folder. Jobs take the config from here, so an edit does not reach them."""
 
@@ -136,7 +147,7 @@ class Run:
     ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
-            if time.time() - old.stat().st_mtime > KEPT_DAYS * 86400:
+            if _is_long_unused(old) and not runs.is_steered(subject, old.name):
                 shutil.rmtree(old, ignore_errors=True)
         packed = portable.pack(subject)
         choices = {"on_change": on_change, "retry": retry, "retries": retries}

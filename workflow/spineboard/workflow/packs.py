@@ -1,5 +1,6 @@
 """What rules/stages.smk asks of a run: each pack's files, resources and command."""
 
+import contextlib
 import os
 import shlex
 import sys
@@ -9,10 +10,12 @@ from typing import Any
 
 from snakemake_executor_plugin_spineboard import released_profiles
 from spineboard import WORKFLOW_DIR
+from spineboard.campaign import runs
 from spineboard.campaign.subject import Subject
 from spineboard.jobs.brake import Brake
 from spineboard.jobs.run import BAD_NODES, Run, pack_name
 from spineboard.jobs.waiting import node_to_avoid
+from spineboard.store import lease
 from spineboard.workflow.resources import share_out
 
 Inputs = Callable[[Any], list[str]]
@@ -50,7 +53,10 @@ class Packs:
         return f"the brake has stopped {stage}" if Brake(self.run, stage).reason else None
 
     def every_job(self, _: Any) -> list[str]:
-        """Return every job's receipt."""
+        """Return every job's receipt, and keep other runs from deleting this one's folder."""
+        self._lease = lease.Lease(runs.lease_folder(self.run.subject, self.run.folder.name))
+        with contextlib.suppress(OSError):
+            self._lease.take()
         return list(map(self.receipt, self.run.manifest_names()))
 
     def pack_receipt(self, stage: str) -> str:
