@@ -16,7 +16,6 @@ from spineboard.core.fingerprint import fingerprint
 from spineboard.formats import spine_hdf5
 from spineboard.jobs.adoption import adopt
 from spineboard.store import summary
-from spineboard.upkeep import workers
 from spineboard_demo.flow_file import write_flow
 
 LOSSY = "night/lossy"
@@ -149,16 +148,6 @@ def test_a_fault_is_found_in_its_file_alone(folder, message):
     assert "Verified 3 of 4" in said
 
 
-def test_workers_say_what_one_process_says(folder, monkeypatch):
-    renumber(folder)
-    folder.task("sparse", "convert").source.unlink()
-    write_flow(folder.path / "flow/late.FLOW.hdf5", "TT")
-    alone = folder.command("verify", status=3)
-    monkeypatch.setattr(workers, "FEWEST_FILES", 1)
-    assert folder.command("verify", status=3) == alone
-    assert "Verified 3 of 5" in alone
-
-
 def test_a_file_that_crashes_its_reader_is_the_only_one_that_is_wrong(folder, monkeypatch):
     def crash_on_one(path, events, verify=spine_hdf5.verify):
         if path.name.startswith("lossy"):
@@ -166,7 +155,6 @@ def test_a_file_that_crashes_its_reader_is_the_only_one_that_is_wrong(folder, mo
             signal.raise_signal(signal.SIGSEGV)
         verify(path, events)
 
-    monkeypatch.setattr(workers, "FEWEST_FILES", 1)
     monkeypatch.setattr(spine_hdf5, "verify", crash_on_one)
     said = folder.command("verify", status=3)
     assert said.startswith(f"{LOSSY}: reading its input or its products ended the process (Segm")

@@ -11,7 +11,7 @@ from spineboard.campaign.assess import Assessment, look, look_at_archived
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
-from spineboard.core import durable, words
+from spineboard.core import durable, words, workers
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
@@ -22,7 +22,6 @@ from spineboard.store import summary
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing, State, Why
-from spineboard.upkeep import workers
 
 
 @dataclass

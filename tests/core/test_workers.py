@@ -1,4 +1,4 @@
-"""The pool behind `verify`. Its processes are real, and so are their deaths."""
+"""The pool that reads untrusted files. Its processes are real, and so are their deaths."""
 
 import faulthandler
 import os
@@ -10,13 +10,13 @@ import time
 import psutil
 import pytest
 
+from spineboard.core import workers
 from spineboard.formats.unreadable import Unreadable
-from spineboard.upkeep import workers
 
-MANY = range(3 * workers.FEWEST_FILES)
+MANY = range(24)
 ENDLESS = """
 import os, time
-from spineboard.upkeep import workers
+from spineboard.core import workers
 def work(_):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep({seconds})
@@ -44,8 +44,54 @@ def test_results_keep_their_order_when_the_first_is_slow():
     assert not any(map(psutil.pid_exists, pids))
 
 
-def test_a_few_files_get_no_pool():
-    assert list(workers.results(lambda _: os.getpid(), "ab")) == [os.getpid()] * 2
+def test_even_one_item_is_isolated():
+    assert list(workers.results(lambda _: segfault(), "a")) == [workers.Died("Segmentation fault")]
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(workers, "_LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(workers, "CPU_SECONDS", 0.1)
+
+
+def spin(seconds):
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        pass
+    return seconds
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("hang", ["waits", "spins", "rereads"])
+def test_a_hang_costs_only_its_own_item(tmp_path, hang):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "small").write_bytes(b"torn")
+
+    def work(item):
+        if item == "waits":
+            (tmp_path / "pipe").read_bytes()
+        while item == "rereads":
+            (tmp_path / "small").read_bytes()
+        return spin(600) if item == "spins" else item
+
+    hung, sound = workers.results(work, [hang, "sound"])
+    assert "hung" in hung.how and sound == "sound"
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_large_file_on_a_slow_disk_is_no_hang(tmp_path):
+    (large := tmp_path / "large").touch()
+    os.truncate(large, 100_000_000)
+
+    def work(path):
+        with path.open("rb", buffering=0) as stream:
+            for _ in range(20):
+                stream.read(1)
+                time.sleep(0.05)
+            return spin(0.3)
+
+    assert list(workers.results(work, [large])) == [0.3]
 
 
 def test_a_death_costs_only_its_own_item():
@@ -67,16 +113,23 @@ def test_an_item_is_not_blamed_for_the_harm_that_an_earlier_one_did():
     assert list(workers.results(work, MANY)) == list(MANY)
 
 
-def test_an_error_is_raised_in_its_turn():
+@pytest.mark.parametrize(
+    "error",
+    [Unreadable("five.h5", "is empty"), OSError(5, "I/O error", "five.h5"), KeyError("five")],
+)
+def test_an_error_is_raised_in_its_turn_without_a_call_in_this_process(error):
+    found, called_here = [], []
+
     def work(item):
+        called_here.append(item)
         if item == 5:
-            raise Unreadable("five.h5", "is empty")
+            raise error
         return item
 
-    found = []
-    with pytest.raises(Unreadable, match=r"five\.h5 is empty"):
+    with pytest.raises(type(error)) as raised:
         found.extend(workers.results(work, MANY))
-    assert found == [0, 1, 2, 3, 4]
+    assert str(raised.value) == str(error) and vars(error).items() <= vars(raised.value).items()
+    assert (found, called_here) == ([0, 1, 2, 3, 4], [])
 
 
 def running(processes):
