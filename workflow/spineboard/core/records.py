@@ -16,6 +16,7 @@ class Provenance(TypedDict):
     versions: dict[str, str]
     config_hash: str
     weights: dict[str, str]
+    uses: NotRequired[dict[str, str]]
 
 
 UNKNOWN_PROVENANCE = Provenance(versions={}, config_hash="", weights={})

@@ -63,6 +63,7 @@ class ReadyRecord(TypedDict):
     workers: int
     provenance: records.Provenance | None
     includes: NotRequired[dict[str, str]]
+    named: NotRequired[list[str]]
 
 
 class NoticeStep(TypedDict):

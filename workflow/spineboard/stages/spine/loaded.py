@@ -14,13 +14,13 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 
 class Loaded:
-    """One keeper's config files, by their digests, and its latest process's weights."""
+    """One keeper's config files, by their digests, and the other files that it has loaded."""
 
     def __init__(self, top: str, digest: Callable[[bytes], str], launched: float) -> None:
         self._top, self._digest, self._launched = Path(top).resolve(), digest, launched
         self.includes: dict[str, str] | None = None
         self._texts: dict[str, bytes] = {}
-        self._weights: dict[str, tuple[int, int, int] | None] = {}
+        self._stamps: dict[str, tuple[int, int, int] | None] = {}
 
     def note_includes(self, texts: Mapping[str, str]) -> None:
         """Take in what the shim saw SPINE read, less the files that only its container has."""
@@ -33,9 +33,10 @@ class Loaded:
                     self._texts[name] = text
         self.includes = {name: self._digest(text) for name, text in self._texts.items()}
 
-    def note_weights(self, paths: Iterable[str]) -> None:
-        """Call it when a fresh process has loaded them."""
-        self._weights = {path: _stamp(path) for path in paths}
+    def note_files(self, paths: Iterable[str]) -> None:
+        """Call it when a fresh process has loaded them: weights, tables and the user's modules."""
+        # The keeper may have imported a module long before, so the first sight of each stands.
+        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
 
     @property
     def changed(self) -> bool:
@@ -45,4 +46,4 @@ class Loaded:
                 return True
         except OSError:
             return True
-        return any(_stamp(path) != stamp for path, stamp in self._weights.items())
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())

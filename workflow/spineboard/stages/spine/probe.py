@@ -25,7 +25,7 @@ def _start(stage: "SpineStage", scratch: Path) -> Ran:
     tool, config = stage.settings, stage.config_argument(scratch)
     defaults = {"NUMBA_CACHE_DIR": str(scratch)}
     if (original := stage.config_path) and config != str(original):
-        defaults["SPINE_CONFIG_PATH"] = str(original.parent)
+        defaults["SPINE_CONFIG_PATH"] = defaults["SPINEBOARD_PARENT_PATH"] = str(original.parent)
     words = [*shlex.split(tool.command), "--config", config]
     words += ["--source", str(scratch / "unused.root"), "--output", str(scratch / "unused.h5")]
     return run_tool(

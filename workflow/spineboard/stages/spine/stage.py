@@ -32,6 +32,7 @@ from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.specimen import Specimen
 from spineboard.stages.spine import csv_files, probe
 from spineboard.stages.spine.loaded import Loaded
+from spineboard.stages.spine.meaning import meaning
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import protocol, rows
 from spineboard.stages.spine.shim.settings import OPERATIONAL
@@ -96,6 +97,10 @@ class SpineStage(Stage):
     def digest(self, config: bytes) -> str:
         return essence(config.replace(_PLACEHOLDER, b"tmp"), OPERATIONAL - {"weight_path"})
 
+    def meaning(self, text: bytes) -> str:
+        """Hash one file of the config, less the few exact paths that cannot change a result."""
+        return meaning(text.replace(_PLACEHOLDER, b"tmp"))
+
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
         return probe.ask(self, scratch)
 
@@ -147,7 +152,7 @@ class SpineStage(Stage):
         )
 
     def _is_outdated(self) -> bool:
-        """A keeper reads the config once, and a process its weights, so neither sees an edit."""
+        """A keeper and its process read each file once, so they do not see an edit."""
         assert self._loaded is not None
         return self._request != self.request() or self._loaded.changed
 
@@ -196,7 +201,7 @@ class SpineStage(Stage):
                 if loaded.includes is None:
                     loaded.note_includes(step["includes"])
                 if not self._reused:
-                    loaded.note_weights(step["provenance"]["weights"])
+                    loaded.note_files([*step["provenance"]["weights"], *step["named"]])
                 step["includes"] = loaded.includes
         return ending
 

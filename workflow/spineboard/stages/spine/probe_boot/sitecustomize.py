@@ -73,6 +73,9 @@ def _describe(cfg: dict[str, Any]) -> None:
     facts: dict[str, Any] = {}
     try:
         settings.refuse_oversized(cfg)
+        if parent_path := os.environ.get("SPINEBOARD_PARENT_PATH"):
+            # SPINE was given a copy of the config, and a launch would look beside the original.
+            cfg["base"]["parent_path"] = parent_path
         user = releases.normalized(cfg)
         weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
         facts["no_weights"] = [path for path in weights if not os.access(path, os.R_OK)]

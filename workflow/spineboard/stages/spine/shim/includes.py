@@ -1,4 +1,4 @@
-"""Note which text files SPINE reads while it resolves its config, whatever its release."""
+"""Note which files SPINE reads as it resolves its config and as it starts, whatever its release."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import contextlib
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, Iterator
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.dirname(os.__file__) + os.sep)
 _INSTALLED = re.compile(r"/(site|dist)-packages/|\.pyc?$")
 # Each path, and the bytes that it held then, as Latin-1. An edit may come before anyone else looks.
 texts: dict[str, str] = {}
 _watching = _stopped = False
+_read: set[str] | None = None
 
 
 def _is_spine_at_work() -> bool:
@@ -27,10 +28,13 @@ def _is_spine_at_work() -> bool:
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     global _watching
-    if not _watching or event != "open":
+    if event != "open" or (not _watching and _read is None):
         return
     name, _, flags = arguments
     if isinstance(name, int) or flags & (os.O_WRONLY | os.O_RDWR):
+        return
+    if _read is not None:
+        _read.add(os.path.abspath(os.fsdecode(name)))
         return
     _watching = False
     with contextlib.suppress(Exception):
@@ -56,3 +60,14 @@ def stop() -> None:
     """Take no more note. Python cannot remove the hook itself."""
     global _watching, _stopped
     _watching, _stopped = False, True
+
+
+@contextlib.contextmanager
+def noting_reads() -> Iterator[set[str]]:
+    """Collect the path of each file that Python opens for reading meanwhile."""
+    global _read
+    _read = set()
+    try:
+        yield _read
+    finally:
+        _read = None

@@ -15,7 +15,7 @@ import sys
 import traceback
 from typing import Any
 
-from . import crashes, protocol
+from . import crashes, protocol, uses
 from .worker import Worker
 
 
@@ -88,6 +88,7 @@ def _work(cfg: dict[str, Any], order: dict[str, Any] | None) -> None:
 
 def serve(cfg: dict[str, Any], gc_thresholds: tuple[int, int, int]) -> None:
     """Take over from SPINE's command line, with the config that it resolved."""
+    uses.source_digest()
     _load_numba()
     # Otherwise each child's collector walks, and so copies, every page of the imports.
     gc.freeze()

@@ -11,9 +11,11 @@ import json
 import os
 from typing import Any, Iterator
 
+from . import uses
 from .releases import parameters, version
 
-# These change how fast a file is made, or where things go, and not what it holds.
+# `config_hash` leaves these keys out at any depth, which is too much. Stored records hold that
+# hash, so it stays as it is, and `uses` has the exact one.
 OPERATIONAL = {
     *("batch_size", "minibatch_size", "num_workers", "prefetch_factor", "persistent_workers"),
     *("pin_memory", "timeout", "world_size", "gpus", "keep_open", "flush_frequency", "overwrite"),
@@ -145,7 +147,7 @@ def _hash_file(path: str) -> str:
 
 
 def provenance(user: dict[str, Any]) -> dict[str, Any]:
-    """Return the versions, and the hashes of the resolved config and of the weights."""
+    """Return the versions, and the hashes of the resolved config, the weights and the source."""
     versions = {"spine": version()}
     for name in ("torch", "MinkowskiEngine"):
         # Not from the modules: which are imported depends on how far SPINE has got.
@@ -156,4 +158,8 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
         "versions": versions,
         "config_hash": essence_hash(user),
         "weights": {os.path.abspath(path): _hash_file(path) for path in paths},
+        "uses": {
+            "the resolved config": uses.ResolvedConfig(user).digest,
+            "SPINE's source": uses.source_digest(),
+        },
     }

@@ -15,7 +15,18 @@ from typing import Any
 
 import yaml
 
-from . import ana, crashes, includes, neighbours, protocol, releases, samples, settings, survival
+from . import (
+    ana,
+    crashes,
+    includes,
+    neighbours,
+    protocol,
+    releases,
+    samples,
+    settings,
+    survival,
+    uses,
+)
 from .parts import PartWriter
 from .random_state import RandomState
 
@@ -114,6 +125,7 @@ class Worker:
             batch_size=batch_size,
             workers=self._configured_workers,
             provenance=self._provenance,
+            named=self._named,
             includes=includes.texts if order["tell_includes"] else {},
         )
 
@@ -148,7 +160,10 @@ class Worker:
 
         # In this order, weights that are replaced in between make the output stale, not wrong.
         self._provenance = settings.provenance(self._user)
-        self._driver = Driver(self._scratch_config())
+        with includes.noting_reads() as read:
+            self._driver = Driver(self._scratch_config())
+        known = [self._source, self._order["output"], *self._provenance["weights"]]
+        self._named = uses.named(uses.ResolvedConfig(self._user), read, known)
         self._connected = True
         self._first_random_state: RandomState = RandomState()
 

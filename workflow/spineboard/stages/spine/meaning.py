@@ -1,0 +1,54 @@
+"""A digest of what one YAML file of SPINE's config says about the results."""
+
+import functools
+import hashlib
+
+import yaml
+
+from spineboard.stages.spine.shim import no_effect
+
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def meaning(text: bytes) -> str:
+    """Leave out comments, layout and the settings of no effect. Other text is hashed as it is."""
+
+    # Cached by node, so that nested aliases cost no more than their text.
+    @functools.cache
+    def whole(node: yaml.Node) -> str:
+        if isinstance(node, yaml.MappingNode):
+            return _hash(node.tag, [(whole(key), whole(value)) for key, value in node.value])
+        if isinstance(node, yaml.SequenceNode):
+            return _hash(node.tag, [whole(item) for item in node.value])
+        return _hash(node.tag, node.value)
+
+    @functools.cache
+    def what_counts(node: yaml.Node, block: str, overriding: bool) -> str | None:
+        """Return None for a block in which nothing counts."""
+        if block not in no_effect.BLOCKS or not isinstance(node, yaml.MappingNode):
+            return whole(node)
+        pairs = []
+        for key, value in node.value:
+            path = no_effect.below(block, key.value if isinstance(key.value, str) else "?")
+            if path in no_effect.PATHS:
+                continue
+            if key.tag == _MERGE_TAG:
+                digest = what_counts(value, block, overriding)
+            elif path == "override":
+                digest = what_counts(value, "", True)
+            else:
+                digest = what_counts(value, path, overriding)
+            # An override replaces its block, so even an empty one says something.
+            if digest or overriding:
+                pairs.append((whole(key), digest))
+        return _hash(node.tag, pairs) if pairs else None
+
+    try:
+        top = yaml.compose(text, yaml.SafeLoader)
+        return (top and what_counts(top, "", False)) or _hash()
+    except (yaml.YAMLError, RecursionError):
+        return _hash(text)
