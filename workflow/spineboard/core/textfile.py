@@ -1,19 +1,33 @@
-"""Read the files that people type, however their editor saved them."""
+"""Read the files that people type, however their editor saved them, up to stated limits."""
 
+import contextlib
+import io
+import itertools
 import json
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any
 
 import yaml
 
 from spineboard.core.errors import SetupError
 
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    from yaml import SafeLoader as _SafeLoader
+else:
+    # It is ten times as quick, and every wheel of PyYAML has it.
+    from yaml import CSafeLoader as _SafeLoader
+
 MEGABYTE = 1 << 20
-# The limits of a YAML file, counted as if its aliases were written out.
-_MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 16 * MEGABYTE, 1_000_000, 100
+# The limit of any file that is read whole. Those of YAML count its aliases as if written out.
+MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 16 * MEGABYTE, 1_000_000, 100
+_TOO_DEEP = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
+# No path is longer.
+_LONGEST_LINE = 8192
 _TAG = "tag:yaml.org,2002:"
+_TRAILING_SPACE = re.compile(r"(?m)[^\S\n](?<![^\S\n]{2})[^\S\n]*+$")
 # What pasting brings along. PyYAML's own words for these say nothing of the cause.
 _PASTED = {
     "\t": "a tab, where YAML takes only spaces",
@@ -22,38 +36,126 @@ _PASTED = {
 }
 
 
-def read_text(path: Path, limit: int) -> str:
-    """Return the text with plain newlines and no byte-order mark. The limit is in bytes."""
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as stream:
-            raw = stream.read(limit + 1)
+            yield stream
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise SetupError(f"{path}: {error.strerror}. Check the path.") from None
-    if len(raw) > limit:
-        raise SetupError(f"{path} is over the limit of {limit // MEGABYTE} MB. Check the path.")
-    try:
-        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise _not_text(path) from None
 
 
-class _Size(NamedTuple):
-    values: int
-    characters: int
-    levels: int
+def _not_text(path: Path) -> SetupError:
+    return SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+
+
+def _over(path: Path, limit: str) -> SetupError:
+    return SetupError(f"{path} is over the limit of {limit}. Check the path.")
+
+
+def _decoded(stream: IO[bytes], start: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, json.detect_encoding(start))
+
+
+def read_bytes(path: Path, limit: int = MOST_BYTES) -> bytes:
+    """Return the whole of a file that a user has named, unless it is too large for that."""
+    with _opened(path) as stream:
+        raw = stream.read(limit + 1)
+    if len(raw) > limit:
+        raise _over(path, f"{limit // MEGABYTE} MB")
+    return raw
+
+
+def read_text(path: Path, limit: int = MOST_BYTES) -> str:
+    """Return the text with plain newlines and no byte-order mark. The limit is in bytes."""
+    raw = read_bytes(path, limit)
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in (text := _decoded(io.BytesIO(raw), raw).read()):
+            return text
+    raise _not_text(path)
+
+
+def read_lines(path: Path, most_bytes: int, most_lines: int) -> Iterator[str]:
+    """Yield the lines of a text that may be too large to hold at once."""
+    with _opened(path) as stream, _decoded(stream, stream.peek(4)) as text:
+        if path.stat().st_size > most_bytes:
+            raise _over(path, f"{most_bytes // MEGABYTE} MB")
+        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+            if "\0" in line:
+                raise _not_text(path)
+            if len(line) == _LONGEST_LINE:
+                raise _over(path, f"{_LONGEST_LINE:,} characters in a line")
+            if number > most_lines:
+                raise _over(path, f"{most_lines:,} lines")
+            yield line
 
 
 class _TooLarge(yaml.MarkedYAMLError):
     pass
 
 
-def _refuse_repeated_keys(node: yaml.Node) -> None:
+@dataclass
+class _Collection:
+    """A list or a mapping that is still open, and what had been counted when it began."""
+
+    anchor: str | None
+    values: int
+    characters: int
+    deepest: int
+
+
+def _events(text: str) -> Iterator[Any]:
+    try:
+        yield from yaml.parse(text, _SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # libyaml reads ahead, and so may meet its own, higher limit first.
+        if "nesting depth" in str(error.problem):
+            raise _TooLarge(problem=_TOO_DEEP, problem_mark=error.problem_mark) from None
+        raise
+
+
+def _refuse_oversized(text: str) -> None:
+    """Count as the text is parsed, and build nothing. A few aliases can stand for billions."""
+    values = characters = 0
+    inside: list[_Collection] = []
+    # The values, characters and levels that each anchor stands for. None while it is open.
+    sizes: dict[str | None, tuple[int, int, int] | None] = {}
+    for event in _events(text):
+        problem, level, mark = None, len(inside) + 1, event.start_mark
+        if isinstance(event, yaml.ScalarEvent):
+            values, characters = values + 1, characters + len(event.value)
+            sizes[event.anchor] = 1, len(event.value), 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            inside.append(_Collection(event.anchor, values, characters, level))
+            values, sizes[event.anchor] = values + 1, None
+        elif isinstance(event, yaml.CollectionEndEvent):
+            ended = inside.pop()
+            level, levels = ended.deepest, ended.deepest - len(inside)
+            sizes[ended.anchor] = values - ended.values, characters - ended.characters, levels
+        elif isinstance(event, yaml.AliasEvent):
+            if size := sizes.get(event.anchor, (1, 0, 1)):
+                values, characters = values + size[0], characters + size[1]
+                level += size[2] - 1
+            else:
+                problem = f"the alias *{event.anchor} is inside what it names"
+        if inside and level > inside[-1].deepest:
+            inside[-1].deepest = level
+        if level > _MOST_LEVELS:
+            problem = _TOO_DEEP
+        if values > _MOST_VALUES or characters > MOST_BYTES:
+            limit = f"{_MOST_VALUES:,} values or {MOST_BYTES // MEGABYTE} MB"
+            problem = f"with any aliases written out, it is over the limit of {limit}"
+        if problem:
+            raise _TooLarge(problem=problem, problem_mark=mark)
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    """`<<` may be repeated, to merge several anchors. The last of them wins."""
     seen = set()
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-        if isinstance(key, yaml.ScalarNode):
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
             if key.value in seen:
                 problem = f"the key '{key.value}' appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
@@ -73,57 +175,19 @@ def _integer(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
     return int(node.value) if padded else loader.construct_yaml_int(node)
 
 
-class _BoundedLoader(yaml.SafeLoader):
-    """A few aliases can stand for billions of values."""
+class _StrictLoader(_SafeLoader):
+    """Where PyYAML would silently give something other than what was typed."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._sizes: dict[yaml.Node, _Size] = {}
-        self._level = 0
+        self._flat: set[yaml.MappingNode] = set()
 
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
-
-        def refuse(problem: str) -> _TooLarge:
-            return _TooLarge(problem=problem, problem_mark=event.start_mark)
-
-        too_deep = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
-        if self._level == _MOST_LEVELS:
-            raise refuse(too_deep)
-        self._level += 1
-        node = super().compose_node(parent, index)
-        self._level -= 1
-        if not isinstance(event, yaml.AliasEvent):
-            self._sizes[node] = self._measure(node)
-        if (size := self._sizes.get(node)) is None:
-            raise refuse(f"the alias *{event.anchor} is inside what it names")
-        if size.levels > _MOST_LEVELS:
-            raise refuse(too_deep)
-        if size.values > _MOST_VALUES or size.characters > _MOST_BYTES:
-            limit = f"{_MOST_VALUES:,} values or {_MOST_BYTES // MEGABYTE} MB"
-            raise refuse(f"with its aliases written out, it is over the limit of {limit}")
-        return node
-
-    def _measure(self, node: yaml.Node) -> _Size:
-        if isinstance(node, yaml.ScalarNode):
-            return _Size(1, len(node.value), 1)
-        is_mapping = isinstance(node, yaml.MappingNode)
-        items = [item for pair in node.value for item in pair] if is_mapping else node.value
-        sizes = [self._sizes[item] for item in items]
-        return _Size(
-            1 + sum(size.values for size in sizes),
-            sum(size.characters for size in sizes),
-            1 + max((size.levels for size in sizes), default=0),
-        )
-
-
-class _StrictLoader(_BoundedLoader):
-    """Where PyYAML would silently give something other than what was typed."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        _refuse_repeated_keys(node)
-        return node
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # Merging repeats keys on purpose, so look only once.
+        if node not in self._flat:
+            self._flat.add(node)
+            _refuse_repeated_keys(node)
+            super().flatten_mapping(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         self.flatten_mapping(node)
@@ -140,37 +204,45 @@ class _StrictLoader(_BoundedLoader):
 _StrictLoader.add_constructor(f"{_TAG}int", _integer)
 
 
-def _explain(path: Path, error: yaml.MarkedYAMLError, lines: Sequence[str] = ()) -> SetupError:
+def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupError:
+    problem = error.problem or ""
+    # PyYAML's words would repeat the value, which may be a password.
+    if "undefined alias" in problem or "for the tag" in problem:
+        problem = "a value starts with * or !, and is no known alias or tag. Put it in quotes"
     if (mark := error.problem_mark) is None:
-        return SetupError(f"{path}: {error.problem}. Mend the YAML.")
+        return SetupError(f"{path}: {problem}. Mend the YAML.")
     # The parser often stumbles a line after the cause.
+    first = max(mark.line - 1, 0)
+    lines = itertools.islice(io.StringIO(text), first, mark.line + 1)
     hints = [
-        f" Line {number + 1} has {what}."
-        for number, line in list(enumerate(lines))[max(mark.line - 1, 0) : mark.line + 1]
+        f" Line {number} has {what}."
+        for number, line in enumerate(lines, first + 1)
         for sign, what in _PASTED.items()
         if sign in line
     ]
-    said = f"{error.problem}.{''.join(hints[:1])}"
+    said = f"{problem}.{''.join(hints[:1])}"
     return SetupError(f"{path}, line {mark.line + 1}: {said} Mend the YAML.")
 
 
 def read_yaml(path: Path) -> Any:
     """Parse a YAML file that is within the limits."""
-    lines = [line.rstrip() for line in read_text(path, _MOST_BYTES).split("\n")]
+    text = _TRAILING_SPACE.sub("", read_text(path))
     try:
-        return yaml.load("\n".join(lines), _StrictLoader)
+        _refuse_oversized(text)
+        return yaml.load(text, _StrictLoader)
     except yaml.MarkedYAMLError as error:
-        raise _explain(path, error, lines) from None
+        raise _explain(path, error, text) from None
     except (yaml.YAMLError, ValueError) as error:
         raise SetupError(f"{path} is not YAML ({error}). Check the path.") from None
 
 
 def refuse_oversized_yaml(path: Path) -> None:
     """Hold a tool's own config to the same limits. Its other faults are for the tool to find."""
+    raw = read_bytes(path)
     try:
         # ND_Production's placeholders start with a sign that no YAML value may start with.
-        yaml.compose(read_text(path, _MOST_BYTES).replace("%", "_"), _BoundedLoader)
+        _refuse_oversized(_decoded(io.BytesIO(raw), raw).read().replace("%", "_"))
     except _TooLarge as error:
         raise _explain(path, error) from None
-    except (yaml.YAMLError, SetupError):
+    except (yaml.YAMLError, UnicodeDecodeError):
         pass
