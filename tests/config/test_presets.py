@@ -119,8 +119,9 @@ def test_each_runtime_makes_a_valid_config(tmp_path, word, name):
     values, _ = from_spec(tmp_path, simulation(tmp_path, RUNTIME=word))
     tool = config.parse(values, tmp_path / "config.yaml").spine
     assert tool.container.runtime == name
-    *_, script, _ = runtime.wrap(tool, [], tmp_path)
-    subprocess.run(["bash", "-n", "-c", script], check=True)
+    argv = runtime.wrap(tool, [], tmp_path)
+    for script in argv[-2], argv.first_input.rstrip(b"\0"):
+        subprocess.run(["bash", "-n", "-c", script], check=True)
 
 
 def test_spine_prods_configs_get_its_set_up(tmp_path):

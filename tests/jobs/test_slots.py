@@ -74,7 +74,7 @@ def test_every_pool_gets_the_slots_share(
 
     def ask(_):
         argv = runtime.wrap(tool, ["bash", "-c", POOLS], tmp_path, defaults=defaults)
-        return subprocess.check_output(argv, text=True).strip()
+        return subprocess.check_output(argv, input=argv.first_input).decode().strip()
 
     assert slots.fill([None] * count, 128, ask, Gate(count)) == [expected] * count
 

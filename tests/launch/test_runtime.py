@@ -14,6 +14,7 @@ from spineboard import config
 from spineboard.campaign.layout import Campaign
 from spineboard.core.errors import SetupError
 from spineboard.launch import runtime
+from spineboard.stage.run import run_tool
 from spineboard.supervisor.files import Supervisor
 
 RUNTIMES = ("shifter", "podman-hpc", "apptainer")
@@ -41,6 +42,7 @@ def tool(name, model=config.Spine, container=(), **settings):
 
 def run(settings, script, base, stdin="", **how):
     argv = runtime.wrap(settings, ["bash", "-c", script], base, **how)
+    stdin = argv.first_input.decode() + stdin
     done = subprocess.run(argv, input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
@@ -56,6 +58,25 @@ def test_folder_set_up_variables_and_input_reach_the_command(name, stand_ins, tm
     script = 'read -r line; printf "%s\\n" "$line" "$A" "$B" "$C" "$HDF5_USE_FILE_LOCKING"'
     said = run(settings, script, base, "an order\n", defaults={"C": "default"})
     assert said == ["an order", f"prelude, in {base}/work", ODD, "default", "FALSE"]
+
+
+@pytest.mark.parametrize("name", [*RUNTIMES, "conda", "none"])
+def test_no_command_line_holds_a_value(name, stand_ins, tmp_path):
+    conda = tmp_path / "stand-in-conda"
+    conda.write_text("#!/bin/sh\necho 'export ACTIVE=1'\n")
+    conda.chmod(0o755)
+    container = {"prelude": "export A=first-s3cret", "program": str(conda) * (name == "conda")}
+    settings = tool(name, container=container, env={"B": "second\ns3cret", "LONG": "x" * 100_000})
+    words = ["bash", "-c", 'echo "$A $B ${#LONG}" >seen']
+    assert "s3cret" not in " ".join(runtime.wrap(settings, words, tmp_path))
+    assert run_tool(settings, words, tmp_path, 60).status == 0
+    assert (tmp_path / "seen").read_text() == "first-s3cret second\ns3cret 100000\n"
+
+
+def test_a_record_of_the_settings_is_not_run_without_its_values(tmp_path):
+    recorded = config.Spine(**tool("none", env={"GAIN": 2}).recorded())
+    with pytest.raises(SetupError, match="only its config keeps"):
+        runtime.wrap(recorded, ["true"], tmp_path)
 
 
 @pytest.mark.parametrize("name", [*RUNTIMES, "none"])

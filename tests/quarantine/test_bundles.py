@@ -85,12 +85,12 @@ def test_another_ending_is_not_called_a_reproduction(quick, tmp_path, line, said
 def test_the_recorded_set_up_is_used_while_it_exists(quick, tmp_path):
     (quick.folder / "set up.sh").write_text("set -eu\nexport FIRST=$(cat gain)\n")
     (quick.folder / "gain").write_text("a")
-    line = 'echo "$FIRST$SECOND"; exit 3'
-    use_command(quick, line, setup="set up.sh", env={"SECOND": "$(b)'"})
+    line = 'echo "$FIRST"; exit 3'
+    use_command(quick, line, setup="set up.sh")
     bundle_of(quick, tmp_path)
     plain = {"PATH": "/usr/bin:/bin"}
     failed = run_script(tmp_path, plain)
-    assert (failed.returncode, failed.stdout.splitlines()[0]) == (1, "a$(b)'")
+    assert (failed.returncode, failed.stdout.splitlines()[0]) == (1, "a")
     (quick.folder / "set up.sh").unlink()
     assert "so trying spine" in run_script(tmp_path, plain).stderr
 

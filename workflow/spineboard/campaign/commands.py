@@ -1,6 +1,7 @@
 """Commands to suggest. Each can be pasted, and starts Snakemake as the operator last did."""
 
 import contextlib
+import re
 import shlex
 import shutil
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing_extensions import TypedDict
 from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Subject
 from spineboard.config import Config
+from spineboard.config.tools import WITHHELD, is_secret
 from spineboard.core.fingerprint import token
 from spineboard.store import stored
 
@@ -39,9 +41,18 @@ def _settings(subject: Subject) -> str:
     return token("c", repr(subject.config)) if isinstance(subject, Campaign) else ""
 
 
+def _without_secret(word: str) -> str:
+    """These words are shown by `status`, and in the report."""
+    key, _, value = word.partition("=")
+    sets_env = key in Config.model_fields and re.search(r"""\b(env|prelude)['" ]*:""", value)
+    return f"{key}={WITHHELD}" if sets_env or key == "notify" or is_secret(key) else word
+
+
 def last_launch(subject: Subject) -> Launch | None:
     """Return how the latest run was started, if that is on record."""
-    return stored.load_cache(_path(subject), Launch)
+    if launch := stored.load_cache(_path(subject), Launch):
+        launch["config"] = list(map(_without_secret, launch["config"]))
+    return launch
 
 
 def remember(subject: Subject, flags: list[str], config: list[str] | None) -> None:
@@ -51,7 +62,7 @@ def remember(subject: Subject, flags: list[str], config: list[str] | None) -> No
     if "--profile" in flags or "--profile" not in launch["flags"]:
         launch["flags"] = flags
     if config is not None:
-        launch |= {"config": config, "settings": _settings(subject)}
+        launch |= {"config": list(map(_without_secret, config)), "settings": _settings(subject)}
     with contextlib.suppress(OSError):
         stored.save(_path(subject), launch)
 

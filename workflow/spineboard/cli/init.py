@@ -10,10 +10,12 @@ Examples:
 
 import argparse
 import shlex
+import stat
 import sys
 from pathlib import Path
 
 from spineboard.config import presets
+from spineboard.config.tools import is_thread_count
 from spineboard.core.errors import SetupError
 from spineboard.upkeep import folder
 
@@ -51,6 +53,24 @@ def _warn(text: str) -> None:
     print(f"spineboard: warning: {text}", file=sys.stderr)
 
 
+def _is_open_to_all(path: Path) -> bool:
+    folders = path.resolve().parents
+    is_reached = all(each.stat().st_mode & stat.S_IXOTH for each in folders)
+    return is_reached and bool(path.stat().st_mode & stat.S_IROTH)
+
+
+def _make_from_spec(target: Path, spec: Path) -> None:
+    from spineboard.config import fireworks
+
+    values = fireworks.config_from(spec, _warn, _warn)
+    blocks = [values.get("flow2supera", {}), values["spine"], *values.get("stages", {}).values()]
+    copied = [name for each in blocks for name in each.get("env", ()) if not is_thread_count(name)]
+    private = bool(copied) and not _is_open_to_all(spec)
+    folder.make(target, values, private=private)
+    if private:
+        print(f"Only you can read the config, since it has variables of {spec}, which is private.")
+
+
 def run(args: argparse.Namespace) -> int:
     if args.files is not None and not args.demo:
         raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
@@ -60,9 +80,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.preset:
         folder.make(args.folder, presets.config_for(args.preset))
     elif args.from_fireworks:
-        from spineboard.config import fireworks
-
-        folder.make(args.folder, fireworks.config_from(args.from_fireworks, _warn, _warn))
+        _make_from_spec(args.folder, args.from_fireworks)
     else:
         folder.make(args.folder, folder.BLANK)
     print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")

@@ -53,7 +53,8 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     location = problem["loc"]
-    key = ".".join(str(step) for step in location if step != "[key]")
+    # `NAME=value` in place of `NAME: value` makes a key of what may be a secret.
+    key = ".".join(re.sub(r"(?s)([=:]).+", r"\1...", str(s)) for s in location if s != "[key]")
     if problem["type"] == "extra_forbidden":
         known = _keys_at(model, location[:-1])
         close = difflib.get_close_matches(str(location[-1]), known, n=1)

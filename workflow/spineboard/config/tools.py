@@ -18,13 +18,23 @@ from spineboard.config.blocks import Block, Texts
 
 MOST_PER_GPU = 64
 # Variables that are known by their names to be secrets, and those that only size a thread pool.
-_SECRETS = (
+SECRET_NAMES = (
     *("TOKEN", "*_TOKEN", "*_TOKEN_FILE", "SECRET", "*_SECRET", "*PASSWORD", "*PASSWD"),
     *("*API_KEY", "*_ACCESS_KEY", "*SECRET_KEY", "*CREDENTIALS", "X509_USER_PROXY", "KRB5CCNAME"),
 )
 _THREAD_COUNTS = ("NUM_THREADS", "*_NUM_THREADS", "*_MAX_THREADS")
 # What a stored copy of a block has in place of a value that may be secret.
 WITHHELD = "(withheld)"
+
+
+def is_secret(variable: str) -> bool:
+    """Say whether a variable's name shows it to be a secret."""
+    return any(fnmatch.fnmatchcase(variable.upper(), pattern) for pattern in SECRET_NAMES)
+
+
+def is_thread_count(variable: str) -> bool:
+    """Say whether a variable only sizes a thread pool."""
+    return any(fnmatch.fnmatchcase(variable.upper(), pattern) for pattern in _THREAD_COUNTS)
 
 
 def _command(text: str) -> str:
@@ -169,7 +179,7 @@ class Tool(Block):
 
     def has_no_effect(self, variable: str) -> bool:
         """Say whether a variable is a secret, a thread count, or named under `no_effect`."""
-        usual = any(fnmatch.fnmatchcase(variable.upper(), p) for p in (*_SECRETS, *_THREAD_COUNTS))
+        usual = is_secret(variable) or is_thread_count(variable)
         return usual or any(fnmatch.fnmatchcase(variable, p.strip()) for p in self.no_effect)
 
     def recorded(self) -> dict[str, Any]:

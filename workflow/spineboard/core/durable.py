@@ -1,10 +1,14 @@
 """Writes that leave the old file or the new one, whenever the process or the node dies."""
 
+import contextlib
 import errno
 import os
 import secrets
+import stat
 import zlib
 from pathlib import Path
+
+_PRIVATE = 0o600
 
 
 def sync(path: Path) -> None:
@@ -32,12 +36,25 @@ def replace(source: Path, target: Path) -> None:
     sync(target.parent)
 
 
-def write_text(target: Path, text: str) -> None:
-    """Replace the target's content in one step."""
+def write_text(target: Path, text: str, private: bool = False) -> None:
+    """Replace the target's content in one step. It keeps its permissions.
+
+    A `private` file is for its owner alone, from its first byte on.
+    """
+    try:
+        mode = _PRIVATE if private else stat.S_IMODE(target.stat().st_mode)
+    except OSError:
+        mode = None
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = temporary_beside(target)
     try:
-        temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
+        with open(fd, "w", encoding="utf-8", errors="surrogateescape") as stream:
+            if mode and stat.S_IMODE(os.fstat(fd).st_mode) != mode:
+                # This undoes the umask, on a file system that has permissions.
+                with contextlib.suppress(OSError):
+                    os.fchmod(fd, mode)
+            stream.write(text)
         replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 A run's folder holds nothing that a later run needs.
 """
 
+import contextlib
 import hashlib
 import itertools
 import secrets
@@ -149,6 +150,11 @@ class Run:
         for old in self.folder.parent.glob("*"):
             if _is_long_unused(old) and not runs.is_steered(subject, old.name):
                 shutil.rmtree(old, ignore_errors=True)
+            # Releases up to 1.1.0 left it open to all.
+            with contextlib.suppress(OSError):
+                (old / "run.json").chmod(0o600)
+        # It will hold the whole config, secrets too, and writing it keeps these permissions.
+        durable.write_text(self.folder / "run.json", "", private=True)
         packed = portable.pack(subject)
         choices = {"on_change": on_change, "retry": retry, "retries": retries}
         choices["retry_failed"] = retry_failed

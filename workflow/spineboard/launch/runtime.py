@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard.config import Tool
+from spineboard.config.tools import WITHHELD
+from spineboard.core.errors import SetupError
 from spineboard.launch import containers, threads
 
 # A buffered log blames the wrong event, and CFS has no flock.
@@ -21,14 +23,35 @@ LAST_LOOK, LOOK = 59, 60
 
 
 class Command(list[str]):
-    """A command line that sets `MARK` to its `mark`.
+    """A command line, which must be given `first_input` on its standard input as it starts.
 
-    It does so inside the container, so a daemon that the runtime shares among launches has none.
+    That holds `env` and `prelude`, since anybody on the machine can read a command line.
+    It sets `MARK` to its `mark` inside the container, so a daemon that the runtime shares among
+    launches has none.
     """
 
-    def __init__(self, words: Sequence[str], mark: str) -> None:
+    def __init__(self, words: Sequence[str], mark: str, first_input: bytes = b"") -> None:
         super().__init__(words)
-        self.mark = mark
+        self.mark, self.first_input = mark, first_input
+
+
+def exports(variables: Mapping[str, str]) -> list[str]:
+    """Return the shell lines that set these variables."""
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+
+
+def _private_functions(tool: Tool) -> bytes:
+    """Return shell code that defines `prelude` and `set_env`, and ends in a null byte."""
+    prelude = tool.container.prelude
+    if WITHHELD in (*prelude, *tool.env.values()):
+        raise SetupError(
+            "the stage has an `env` or a `prelude`, and only its config keeps their values. "
+            "Run this in the campaign's folder."
+        )
+    if not (prelude or tool.env):
+        return b""
+    lines = ["prelude() { :", *prelude, "}", "set_env() { :", *exports(tool.env), "}"]
+    return os.fsencode("\n".join(lines)) + b"\0"
 
 
 def working_folder(tool: Tool, base: Path) -> Path:
@@ -63,13 +86,17 @@ def wrap(
     """
     quote, container = shlex.quote, tool.container
     defaults, variables, mark = dict(defaults or {}), dict(_ALWAYS), secrets.token_hex(8)
-    lines = [f"export {MARK}={mark}", *containers.activation(container, base)]
+    lines = [f"export {MARK}={mark}"]
+    # Every runtime passes its input on, whereas options such as `--cleanenv` drop variables.
+    if private := _private_functions(tool):
+        lines += ["""IFS= read -r -d '' private && eval "$private" || exit 127""", "unset private"]
+    lines += containers.activation(container, base)
     # What is inherited was meant for the whole job. A set-up script outranks the share.
     for name, count in threads.variables().items():
         lines += [f"export {name}={quote(defaults.get(name, count))}"]
     lines += [f"cd -- {quote(str(working_folder(tool, base)))} || exit 127"]
     if container.prelude:
-        lines += ["prelude() { :", *container.prelude, "}", "prelude </dev/null"]
+        lines += ["prelude </dev/null"]
     if tool.setup:
         script = quote(str(base / tool.setup))
         # The script gets no arguments and none of the command's input.
@@ -89,7 +116,10 @@ def wrap(
         defaults["PYTHONFAULTHANDLER"] = "1"
     for name, value in defaults.items():
         lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
-    lines += [f"export {name}={quote(value)}" for name, value in (variables | tool.env).items()]
+    lines += exports(variables)
+    if tool.env:
+        # A set-up script may have left `set -x` on.
+        lines += ["{ set +x; } 2>/dev/null", "set_env"]
     if paths:
         first = quote(os.pathsep.join(map(str, paths)))
         lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
@@ -102,7 +132,7 @@ def wrap(
     folders = [*named_folders(tool, base), *mounts, *paths]
     gpu = tool.wants_gpu if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
-    return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark)
+    return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark, private)
 
 
 def hides_files(tool: Tool) -> bool:

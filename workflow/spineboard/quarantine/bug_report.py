@@ -22,6 +22,7 @@ def text(
 ) -> str:
     """`what` is what the tool fails on, and `lead` the paragraphs that come first."""
     container = stage.settings.container
+    variables = ", ".join(f"`{name}`" for name in stage.settings.env)
     files = [f"{name}: {meaning}" for name, meaning in recipe.contents.items()]
     files += [f"{name}: left out for its size; it was {at}" for name, at in recipe.borrowed.items()]
     paragraphs = [
@@ -34,6 +35,12 @@ def text(
         "another version.",
         f"It ran under {container.runtime}, in `{container.image}`. Start the script there."
         if container.runtime != "none"
+        else "",
+        f"It ran with {variables} set. The values may be secret, so they are left out."
+        if variables
+        else "",
+        "Shell lines ran before it, which are left out too: they are the config's `prelude`."
+        if container.prelude
         else "",
         "When the bundle was made:",
         fenced([verdict, *recipe.notes]),

@@ -7,17 +7,22 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from spineboard import __version__
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.subject import Subject
+from spineboard.config.tools import WITHHELD
 from spineboard.core import durable
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
+from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.recognise import as_hang, former_signature, same_failure
 from spineboard.formats import events
+from spineboard.launch import runtime
+from spineboard.launch.scrubber import Scrubber
 from spineboard.quarantine import bug_report, script
 from spineboard.quarantine.listing import Row, file_of
 from spineboard.quarantine.retry import check_source
@@ -121,7 +126,9 @@ def write(
     row, stage = site.row, site.stage
     with folder_beside(target) as bundle:
         recipe = fill(bundle)
-        _write_evidence(row, recipe, bundle)
+        scrubber = Scrubber.of(stage.settings)
+        _write_evidence(row, recipe, bundle, scrubber)
+        _leave_values(stage)
         text = script.text(stage, recipe, bool(row["weights"]), site.seconds, repeats)
         durable.write_text(bundle / script.NAME, text)
         (bundle / script.NAME).chmod(0o755)
@@ -132,9 +139,9 @@ def write(
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
             check = _check(site, recipe, bundle, 2 * repeats * site.seconds)
         record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
-        durable.write_text(bundle / RECORD, json.dumps(record, indent=2) + "\n")
+        durable.write_text(bundle / RECORD, json.dumps(scrubber.scrub_all(record), indent=2) + "\n")
         report = bug_report.text(stage, row, recipe, check.verdict, what, lead)
-        durable.write_text(bundle / REPORT, report)
+        durable.write_text(bundle / REPORT, scrubber.scrub_text(report))
         _place(bundle, target.resolve())
     return check
 
@@ -176,8 +183,11 @@ def _case(row: Row, base: Path) -> Crash:
 
 
 def _stage_that_ran(subject: Subject, standing: Standing) -> Stage:
-    """The crash came from the settings of that day, which need not be the config's."""
-    tool = standing.summary["tool"] if standing.summary else {}
+    """The crash came from the settings of that day, but only the config has `env` and `prelude`."""
+    today = subject.stage_for(standing.place).settings
+    tool: dict[str, Any] = dict(standing.summary["tool"] if standing.summary else {}, env=today.env)
+    if "container" in tool:
+        tool["container"] = tool["container"] | {"prelude": today.container.prelude}
     return subject.changed({standing.place.stage: tool}).stage_for(standing.place)
 
 
@@ -198,9 +208,20 @@ def _time_limit(row: Row, made: Summary, stage: Stage) -> int:
     return round(stage.recovery.startup_seconds + DEFAULT_STALL_SECONDS)
 
 
-def _write_evidence(row: Row, recipe: Recipe, bundle: Path) -> None:
+def _leave_values(stage: Stage) -> None:
+    """Let `run.sh` work as it is for whoever made the bundle. Others export the variables."""
+    if stage.settings.env and WITHHELD not in stage.settings.env.values():
+        text = "\n".join([*runtime.exports(stage.settings.env), ""])
+        with contextlib.suppress(OSError):
+            durable.write_text(script.values_file(stage), text, private=True)
+
+
+def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) -> None:
     if Path(row["log"]).is_file():
-        shutil.copyfile(row["log"], bundle / LOG)
+        # Releases up to 1.1.0 kept a log as it was printed.
+        with open(row["log"], "rb") as log, (bundle / LOG).open("wb") as copy:
+            while printed := log.readlines(MEGABYTE):
+                copy.write(scrubber.scrub(b"".join(printed)))
         recipe.contents[LOG] = "the log of the attempt that failed"
     if row["weights"]:
         lines = (

@@ -1,10 +1,11 @@
-"""Write a bundle's `run.sh`. It needs bash and the tool, and nothing of spineboard."""
+"""Write a bundle's `run.sh`. It needs bash and the tool, and holds no value of `env`."""
 
 import os
 import shlex
 import sys
 from pathlib import Path
 
+from spineboard.campaign.commands import OWN
 from spineboard.launch import runtime
 from spineboard.stage.base import Stage
 from spineboard.stage.recipe import LOG, SCRATCH, Recipe
@@ -39,7 +40,7 @@ fi
 set +o errexit +o nounset
 cd -- "$here" || exit {cannot_run}
 command -v -- "${{tool[0]}}" >/dev/null || cannot_run "no ${{tool[0]}}. Set {variable}."
-{files}
+{checks}
 export PYTHONUNBUFFERED=1 PYTHONFAULTHANDLER=1 HDF5_USE_FILE_LOCKING=FALSE
 unset RANK WORLD_SIZE
 ulimit -c 0
@@ -86,8 +87,23 @@ def _recorded(stage: Stage, recipe: Recipe) -> list[str]:
         lines += [f"source {quote(str(stage.base / tool.setup))}"]
     if tool.container.runtime == "none":
         lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
-    lines += [f"export {name}={quote(value)}" for name, value in tool.env.items()]
+    if tool.env:
+        values = quote(str(values_file(stage)))
+        lines += ["{ set +x; } 2>/dev/null", f"[ ! -r {values} ] || source {values}"]
     return [*lines, f"tool=({shlex.join(words)})"]
+
+
+def values_file(stage: Stage) -> Path:
+    """Return where a script finds the values of `env`, which stay with the campaign."""
+    return stage.base / OWN / f"env-{stage.name}.sh"
+
+
+def _variables(stage: Stage) -> list[str]:
+    unset = "is not set, and was in the run that failed. Export it, if the crash needs it."
+    return [
+        f'[ -n "${{{name}+set}}" ] || echo "run.sh: {name} {unset}" >&2'
+        for name in stage.settings.env
+    ]
 
 
 def _files(recipe: Recipe, has_weights: bool) -> list[str]:
@@ -110,7 +126,7 @@ def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int, repeats:
         variable=recipe.variable,
         usual=recipe.usual_command,
         recorded="\n".join(f"    {line}" for line in _recorded(stage, recipe)),
-        files="\n".join(_files(recipe, has_weights)),
+        checks="\n".join([*_variables(stage), *_files(recipe, has_weights)]),
         arguments=shlex.join(recipe.arguments),
         passed=recipe.passed,
         seconds=seconds,

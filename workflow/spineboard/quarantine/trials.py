@@ -55,6 +55,7 @@ class Trials:
             stop=threading.Event(),
             on_step=lambda _: None,
             startup_seconds=self._stage.recovery.startup_seconds,
+            tool=self._stage.settings,
         )
         try:
             ending = self._attempt(task, batch, attempt)

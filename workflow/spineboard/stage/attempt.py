@@ -11,6 +11,7 @@ from pathlib import Path
 
 from spineboard.config import Tool
 from spineboard.core.records import Record
+from spineboard.launch.scrubber import Scrubber
 from spineboard.stage.clock import BatchTimes, StallClock
 from spineboard.stage.timing import Timing
 
@@ -19,6 +20,8 @@ PARTS = "parts"
 DEFAULT_STALL_SECONDS = 600.0
 # Past this size only the end of a log is kept, so that a tool in a loop cannot fill the disk.
 LOG_LIMIT = 1 << 28
+# No more than this of an unfinished line is scrubbed again when its rest comes.
+_LONGEST_LINE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,9 @@ class Attempt:
         self._on_step, self._on_row, self.timing = on_step, on_row, timing
         self._orders = 0
         self._overflow: deque[bytes] = deque(maxlen=64)
+        self._scrubber = Scrubber.of(tool)
+        # The log's last line as it was printed, if it is unfinished, and where it starts.
+        self._open_line, self._line_start = b"", 0
         self.folder.mkdir(parents=True, exist_ok=True)
         self._copy = None
         if log_copy:
@@ -146,6 +152,8 @@ class Attempt:
         steps, self._offset = read_steps(self.progress, self._offset)
         for step in steps:
             self._printed = 0
+            if "why" in step:
+                step["why"] = self._scrubber.scrub_text(step["why"])
             if step["t"] == "batch":
                 self.started = True
                 self.clock.begin_batch(len(step["keep"]) + len(step["escort"]), step["first"])
@@ -172,7 +180,7 @@ class Attempt:
         return self._printed > LOG_LIMIT
 
     def write_log(self, data: bytes) -> None:
-        """Add the tool's output to the log."""
+        """Add the tool's output to the log, less the values that may be secret."""
         if not data:
             return
         self._printed += len(data)
@@ -182,9 +190,21 @@ class Attempt:
             self._overflow.append(data)
 
     def _keep(self, data: bytes) -> None:
-        self._log.write(data)
+        """A value may come in two pieces, so an unfinished line is written again with its rest."""
+        data = self._open_line + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - end > 2 * _LONGEST_LINE:
+            data = self._scrubber.scrub(data)
+            end = max(0, len(data) - _LONGEST_LINE)
+        whole, self._open_line = self._scrubber.scrub(data[:end]), data[end:]
+        size = self._log.tell()
+        self._log.seek(self._line_start)
+        self._log.write(whole + self._scrubber.scrub(self._open_line))
+        if self._log.tell() < size:
+            self._log.truncate()
+        self._line_start += len(whole)
         if self._copy:
-            self._copy.write(data)
+            self._copy.write(whole)
 
     def close_log(self) -> None:
         """Finish the log. Closing twice is harmless."""
@@ -192,6 +212,9 @@ class Attempt:
             if self._overflow:
                 tail, self._overflow = b"".join(self._overflow), deque()
                 self._keep(b"\n[spineboard] the middle of this log was left out\n" + tail)
+            last_line, self._open_line = self._open_line, b""
+            if self._copy and last_line:
+                self._copy.write(self._scrubber.scrub(last_line))
             if timing := self.timing:
                 self.timing = None
                 timing.write()

@@ -63,6 +63,9 @@ class Process:
         self._tree.plant(self._child.pid)
         assert self._child.stdin is not None and self._child.stdout is not None
         self._input, self._output = self._child.stdin, self._child.stdout
+        if isinstance(argv, Command):
+            with contextlib.suppress(BrokenPipeError):
+                self._input.write(argv.first_input)
         # `select` cannot take a descriptor past 1023.
         self._poller = select.poll()
         self._poller.register(self._output, select.POLLIN)

@@ -13,6 +13,7 @@ from spineboard.core.errors import BY_BLAME, SpineboardError
 from spineboard.diagnosis import Diagnosis, crash_banner, diagnose, without_colour
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.launch import runtime
+from spineboard.launch.scrubber import Scrubber
 from spineboard.stage.process import BANNER_SECONDS, Process
 
 _TICK = 0.1
@@ -97,5 +98,6 @@ def run_tool(
             stream.write(process.drain() + stacks)
         stream.flush()
         path = Path(stream.name)
-        text = without_colour(path.read_bytes()).decode(errors="replace")
+        path.write_bytes(printed := Scrubber.of(tool).scrub(path.read_bytes()))
+        text = without_colour(printed).decode(errors="replace")
         return Ran(status, stalled, text, diagnose(path, status, stalled=stalled), seconds)

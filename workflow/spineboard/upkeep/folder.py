@@ -43,8 +43,11 @@ def refuse_existing(folder: Path) -> None:
         raise SetupError(f"{folder / FILE_NAME} exists, and is left as it is. Name another folder.")
 
 
-def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
-    """Write the config, a Snakefile and the profiles. No existing file is replaced."""
+def make(folder: Path, values: Mapping[str, Any], note: str = "", private: bool = False) -> None:
+    """Write the config, a Snakefile and the profiles. No existing file is replaced.
+
+    A `private` config is for its owner alone.
+    """
     refuse_existing(folder)
     config.parse(dict(values), folder / FILE_NAME)
     texts = {folder / "Snakefile": _SNAKEFILE}
@@ -57,4 +60,4 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "") -> None:
     texts[folder / FILE_NAME] = note + config_text.commented(values)
     for path, text in texts.items():
         if not path.exists():
-            durable.write_text(path, text)
+            durable.write_text(path, text, private and path == folder / FILE_NAME)

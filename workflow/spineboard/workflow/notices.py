@@ -10,14 +10,16 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import TypedDict
 
 from spineboard.campaign.commands import OWN
 from spineboard.campaign.status import Status
 from spineboard.config import Notify
+from spineboard.core import durable
 from spineboard.core.fingerprint import token
+from spineboard.launch.scrubber import Scrubber
 from spineboard.store import stored
 
 logger = logging.getLogger(__name__)
@@ -29,7 +31,6 @@ _SAID_BYTES = 300
 class _Told(TypedDict):
     format: int
     keys: list[str]
-    notify: dict[str, Any] | None
 
 
 def _send(notify: Notify, folder: Path, message: object) -> str | None:
@@ -59,14 +60,19 @@ class Notices:
     def __init__(self, notify: Notify | None, config: Path) -> None:
         self._notify, self._folder = notify, config.absolute().parent
         self._path = self._folder / OWN / f"told-{token('c', config.name)}.json"
+        # The command may hold the address of a web hook, so this copy is private.
+        self._whom = self._path.with_name(f"notify-{token('c', config.name)}.json")
         # One that failed is tried again by the next run, and not by this one.
         self._tried: set[str] = set()
 
     @classmethod
     def as_before(cls, config: Path) -> "Notices":
         """Tell whom the last run would have told."""
-        kept = stored.load_cache(cls(None, config)._path, _Told)
-        return cls(Notify(**kept["notify"]) if kept and kept["notify"] else None, config)
+        try:
+            notify = Notify.model_validate_json(cls(None, config)._whom.read_bytes())
+        except (OSError, ValueError):
+            notify = None
+        return cls(notify, config)
 
     def _told(self) -> set[str]:
         kept = stored.load_cache(self._path, _Told)
@@ -74,12 +80,17 @@ class Notices:
 
     def _save(self, keys: set[str]) -> None:
         with contextlib.suppress(OSError):
-            notify = self._notify and self._notify.model_dump()
-            stored.save(self._path, {"keys": sorted(keys), "notify": notify})
+            stored.save(self._path, {"keys": sorted(keys)})
 
     def note_whom(self) -> None:
         """Keep the `notify` block, for the day when the config cannot be read."""
-        if self._notify or self._path.exists():
+        with contextlib.suppress(OSError):
+            if self._notify:
+                durable.write_text(self._whom, self._notify.model_dump_json(), private=True)
+            else:
+                self._whom.unlink(missing_ok=True)
+        # Releases up to 1.1.0 kept the block in this file, which writing it again mends.
+        if self._path.exists():
             self._save(self._told())
 
     def is_news(self, keys: Collection[str]) -> bool:
@@ -99,6 +110,8 @@ class Notices:
         except OSError as error:
             problem = str(error)
         if problem:
+            words = enumerate(shlex.split(self._notify.command)[1:])
+            problem = Scrubber({f"WORD{at}": word for at, word in words}).scrub_text(problem)
             logger.warning(f"spineboard: `notify.command` failed, and nobody was told: {problem}")
         else:
             self._save(self._told() | set(keys))

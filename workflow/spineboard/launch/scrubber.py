@@ -1,0 +1,114 @@
+"""Take the values that may be secret out of what a tool prints."""
+
+import json
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from spineboard.config import Tool
+from spineboard.config.tools import SECRET_NAMES, WITHHELD, is_secret, is_thread_count
+
+_HIDDEN = WITHHELD.encode()
+# Shorter values turn up in any log by chance.
+_SHORTEST_SECRET, _SHORTEST_OTHER = 4, 8
+# A plain word, a small number or a path. A diagnosis needs these, and they make poor secrets.
+_ORDINARY = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}|[-+.,\d]{1,8}|[~.]{0,2}/.*")
+# As in `DEBUG=1`, which is left as it is.
+_SWITCH = re.compile(r"[\w.,-]{1,3}")
+_WORD = re.compile(r"""'([^']*)'|"([^"$`]*)"|([^\s'";&|()<>=]+)""")
+_ASSIGNMENT = re.compile(rf"\b([A-Za-z_]\w*)=(?:{_WORD.pattern})?")
+# How `env`, `set -x`, `export -p` and Python print a variable.
+_VALUE = rb"""\$?'(?:[^'\n]|'\\'')*'|"(?:[^"\\\n]|\\.)*"|\S+"""
+_PATH = rb"""(?<![\w:/])/[^\s'"=?]*"""
+
+
+def _spellings(value: str) -> set[bytes]:
+    """Return each line of a value as a shell, JSON or a URL would spell it, and its password."""
+    parts = {*value.splitlines(), *re.findall(r"://[^/:@\s]*:([^/@\s]+)@", value)}
+    forms = set()
+    for part in map(str.strip, parts):
+        forms |= {part, part.replace("'", "'\\''"), json.dumps(part)[1:-1], repr(part)[1:-1]}
+        forms.add(urllib.parse.quote(os.fsencode(part), safe=""))
+    return {os.fsencode(form) for form in forms if len(form) >= _SHORTEST_SECRET}
+
+
+def _stands_out(value: str) -> bool:
+    return len(value) >= _SHORTEST_OTHER and not _ORDINARY.fullmatch(value)
+
+
+def _longest_first(values: Iterable[bytes]) -> list[bytes]:
+    return sorted(values, key=lambda value: (-len(value), value))
+
+
+class Scrubber:
+    """Replaces values by `(withheld)`, and leaves a log fit to be diagnosed.
+
+    Three things go: whatever is printed as `NAME=...` for one of the variables or for any secret;
+    a secret's value, wherever it is; and any other value that stands out, except inside a path.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, str],
+        shell_lines: Iterable[str] = (),
+        secret: Iterable[str] = (),
+    ) -> None:
+        """`shell_lines` may set variables too. `secret` names more variables that are secrets."""
+        given, others = list(variables.items()), set()
+        for line in shell_lines:
+            given += [(name, "".join(value)) for name, *value in _ASSIGNMENT.findall(line)]
+            words = map("".join, _WORD.findall(line))
+            others |= {word for word in words if re.search(r"\d", word) and "$" not in word}
+        given = [(name, value) for name, value in given if not is_thread_count(name)]
+        inherited = [(name, value) for name, value in os.environ.items() if is_secret(name)]
+        named, secrets = set(secret), set()
+        for name, value in given + inherited:
+            if is_secret(name) or (name in named and not _ORDINARY.fullmatch(value)):
+                # Some name the file that holds the secret.
+                secrets |= set() if os.path.exists(value) else _spellings(value)
+            else:
+                others.add(value)
+        self._secrets = _longest_first(secrets)
+        self._others = _longest_first(
+            {form for value in others if _stands_out(value) for form in _spellings(value)}
+        )
+        self._other = re.compile(b"|".join([b"(%b)" % _PATH, *map(re.escape, self._others)]))
+        names = {name for name, value in given if not _SWITCH.fullmatch(value)}
+        patterns = [*sorted(names), *SECRET_NAMES]
+        # Looking for these is much quicker than the expression.
+        self._endings = {pattern.lstrip("*").encode() for pattern in patterns}
+        name_is = "|".join(pattern.replace("*", r"\w*") for pattern in patterns).encode()
+        self._printed = re.compile(
+            rb"""(?m)^((?:%b)=)[^\r\n]+|\b((?:%b)(?:=|['"]: ))(?:%b)""" % (name_is, name_is, _VALUE)
+        )
+
+    @classmethod
+    def of(cls, tool: Tool | None) -> "Scrubber":
+        """Return the one for a tool's `env` and `prelude`, and for the secrets that it inherits."""
+        if tool is None:
+            return cls({})
+        return cls(tool.env, tool.container.prelude, filter(tool.has_no_effect, tool.env))
+
+    def scrub(self, data: bytes) -> bytes:
+        """Return whole lines of output without the values."""
+        for secret in self._secrets:
+            data = data.replace(secret, _HIDDEN)
+        if any(value in data for value in self._others):
+            data = self._other.sub(lambda match: match[1] or _HIDDEN, data)
+        if any(ending in data for ending in self._endings):
+            data = self._printed.sub(lambda match: (match[1] or match[2]) + _HIDDEN, data)
+        return data
+
+    def scrub_all(self, value: Any) -> Any:
+        """Do the same for every text in something that is to become JSON."""
+        if isinstance(value, dict):
+            return {key: self.scrub_all(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.scrub_all, value))
+        return self.scrub_text(value) if isinstance(value, str) else value
+
+    def scrub_text(self, text: str) -> str:
+        """Do the same for text."""
+        return self.scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
