@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from unittest import mock
 
 import pytest
 
@@ -139,6 +140,18 @@ def test_only_a_run_that_ended_long_ago_loses_its_folder(tmp_path):
     begin(tmp_path)
     controller.end("ended")
     assert [run.folder.exists() for run in (ended, written_to, steered)] == [False, True, True]
+
+
+def test_idle_slots_share_one_look_at_the_brake_and_see_it_trip(tmp_path, monkeypatch):
+    run = begin(kit.make(tmp_path, {}, brake_after=1))
+    looks = mock.Mock(wraps=run.notes)
+    monkeypatch.setattr("spineboard.jobs.brake._LOOK_SECONDS", 600)
+    monkeypatch.setattr(run, "notes", looks)
+    brake = Brake(run, "infer")
+    assert not any(brake.reason for _ in range(100)) and looks.call_count == 1
+    Brake(Run(run.folder), "infer").failed("a", stopped(), failed_before=False)
+    monkeypatch.setattr("spineboard.jobs.brake._LOOK_SECONDS", 0)
+    assert "it broke" in brake.reason
 
 
 def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):

@@ -1,6 +1,7 @@
 """Stop starting files when many in a row fail alike. All the jobs of a run share the count."""
 
 import contextlib
+import math
 import shutil
 import time
 
@@ -13,6 +14,8 @@ from spineboard.store import stored
 
 # A bad input costs no launch, and fails sooner than its healthy neighbours can pass.
 _NOT_COUNTED = ("input_file", "scheduler")
+# Every idle slot of every node keeps asking, and the answer is on the shared disk.
+_LOOK_SECONDS = 5.0
 
 
 class Brake:
@@ -21,6 +24,8 @@ class Brake:
     def __init__(self, run: Run, stage: str) -> None:
         self._run, self._stage = run, stage
         self._streak = run.folder / "streaks" / stage
+        self._reason: str | None = None
+        self._looked = -math.inf
 
     @property
     def _lasts(self) -> bool:
@@ -29,8 +34,15 @@ class Brake:
 
     @property
     def reason(self) -> str | None:
-        """Why no more files are started, if that is so."""
-        return min(self._run.notes(f"brakes/{self._stage}"), default=None)
+        """Why no more files are started, if that is so. Another job's word takes a few seconds."""
+        return self._look() if time.monotonic() - self._looked > _LOOK_SECONDS else self._reason
+
+    def _look(self) -> str | None:
+        self._looked = time.monotonic()
+        # Of two slots that look at once, the one that saw nothing may be the later to say so.
+        if notes := self._run.notes(f"brakes/{self._stage}"):
+            self._reason = min(notes)
+        return self._reason
 
     @property
     def signature(self) -> str | None:
@@ -40,7 +52,7 @@ class Brake:
     def passed(self) -> None:
         """End the streak, and release the brake of an earlier run."""
         shutil.rmtree(self._streak, ignore_errors=True)
-        if self._lasts and not self.reason:
+        if self._lasts and not self._look():
             with contextlib.suppress(OSError):
                 brakes.release(self._run.subject, self._stage)
 
@@ -90,7 +102,7 @@ class Brake:
         key = stopped["node"] if stopped["blame"] == "node" else name
         durable.write_text(alike / note_name(key), name)
         count = len(list(alike.glob("[!.]*")))
-        if count >= self._run.subject.brake_after and not self.reason:
+        if count >= self._run.subject.brake_after and not self._look():
             why = f"{words.count(count, 'file')} in a row failed alike at {self._stage}"
             if failure:
                 self._run.note(f"brake-signatures/{self._stage}", failure["signature"])
@@ -99,4 +111,5 @@ class Brake:
                 f"{why}, so no more are started (`brake_after` in the config). `spineboard status` "
                 f"says how to go on. The last was {stopped['message']}",
             )
+            self._look()
             self._keep(why, stopped, self._run.notes(f"streaks/{self._stage}/{alike.name}"), count)
