@@ -1,4 +1,4 @@
-"""Run Slurm's clients, and tell an outage from an answer."""
+"""The one place that asks Slurm anything or cancels a job. It tells an outage from an answer."""
 
 import os
 import re
@@ -45,11 +45,12 @@ class Seen(NamedTuple):
     preempted: bool = False
 
 
-def run(argv: Sequence[str], script: str = "") -> str:
+def _run(argv: Sequence[str], script: str = "", seconds: float | None = None) -> str:
     """Return what a client prints, or raise one of the three errors with its reason."""
     # The user's defaults could hide a job, or change how it is shown.
     own = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")
     env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    seconds = seconds or CLIENT_SECONDS
     try:
         done = subprocess.run(
             argv,
@@ -58,10 +59,10 @@ def run(argv: Sequence[str], script: str = "") -> str:
             capture_output=True,
             text=True,
             errors="surrogateescape",
-            timeout=CLIENT_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise Outage(f"no answer in {CLIENT_SECONDS} s") from None
+        raise Outage(f"no answer in {seconds} s") from None
     except FileNotFoundError:
         raise Refusal(f"{argv[0]} is not on PATH") from None
     except OSError as error:
@@ -78,7 +79,7 @@ def run(argv: Sequence[str], script: str = "") -> str:
 
 def submit(sbatch: str, script: str) -> str:
     """Return the new job's id."""
-    answer = run(["sh", "-c", f"exec {sbatch}"], script)
+    answer = _run(["sh", "-c", f"exec {sbatch}"], script)
     # A site's filter may print lines of its own.
     ids: list[str] = re.findall(r"(?m)^(\d+)(?:;\S+)?$", answer)
     if len(ids) != 1:
@@ -86,10 +87,13 @@ def submit(sbatch: str, script: str) -> str:
     return ids[0]
 
 
-def _ask(argv: list[str], names: Sequence[str], columns: int) -> list[list[str]]:
+def _ask(
+    argv: list[str], names: Sequence[str], columns: int, seconds: float | None = None
+) -> list[list[str]]:
     lines = []
     for start in range(0, len(names), _NAMES_AT_ONCE):
-        lines += run([*argv, "--name", ",".join(names[start : start + _NAMES_AT_ONCE])]).split("\n")
+        some = ",".join(names[start : start + _NAMES_AT_ONCE])
+        lines += _run([*argv, "--name", some], seconds=seconds).split("\n")
     rows = [[cell.strip() for cell in line.split("|")] for line in lines]
     return [row for row in rows if len(row) == columns and row[0].isdecimal()]
 
@@ -105,11 +109,17 @@ def accounting(names: Sequence[str]) -> list[Seen]:
     return [Seen(id, name, state.partition(" ")[0], nodes) for id, name, state, nodes in rows]
 
 
-def queue(names: Sequence[str], elsewhere: Sequence[str] = ()) -> list[Seen]:
-    """Ask squeue, which forgets a job some minutes after its end."""
-    argv = ["squeue", "--me", "--all", "--noheader", "--states=all", *elsewhere]
+def queue(names: Sequence[str], scope: Sequence[str], seconds: float | None = None) -> list[Seen]:
+    """Ask squeue, which forgets a job some minutes after its end. `scope` is more flags."""
+    argv = ["squeue", "--all", "--noheader", "--states=all", *scope]
+    argv.append("--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:")
     try:
-        rows = _ask([*argv, "--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:"], names, 5)
+        rows = _ask(argv, names, 5, seconds)
     except Refusal as error:
         raise Outage(str(error)) from None
     return [Seen(id, name, state, nodes, at[:1].isdigit()) for id, name, state, nodes, at in rows]
+
+
+def cancel(words: Sequence[str], seconds: float | None = None) -> None:
+    """Run scancel with these flags and ids."""
+    _run(["scancel", *words], seconds=seconds)

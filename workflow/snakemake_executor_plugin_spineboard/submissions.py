@@ -141,7 +141,7 @@ class Slurm:
             or any(job.state in _ENDINGS for job in jobs.values())
         ]
         try:
-            queued = clients.queue(unsure, self.elsewhere)
+            queued = clients.queue(unsure, ["--me", *self.elsewhere])
         except Outage as reason:
             outages.append(reason)
         else:
@@ -181,14 +181,14 @@ class Slurm:
             # A request that was given up for lost has been served after all.
             if twins := [id for id, job in jobs.items() if job.state in ("PENDING", "RUNNING")]:
                 with contextlib.suppress(Outage, Refusal):
-                    clients.run(["scancel", *self.elsewhere, *twins])
+                    clients.cancel([*self.elsewhere, *twins])
 
     def withdraw(self, submission: Submission) -> None:
         """Cancel a job unless it has started. If Slurm does not answer, it stays."""
         assert submission.id
         submission.withdrawn = True
         with contextlib.suppress(Outage, Refusal):
-            clients.run(["scancel", *self.elsewhere, "--state=PENDING", submission.id])
+            clients.cancel([*self.elsewhere, "--state=PENDING", submission.id])
 
     def cancel(self, submissions: Sequence[Submission]) -> None:
         """Cancel whatever is, or may be, in the queue."""
@@ -196,6 +196,6 @@ class Slurm:
         requests = [[f"--name={s.name}"] for s in submissions if s.in_doubt]
         try:
             for request in filter(None, [ids, *requests]):
-                clients.run(["scancel", *self.elsewhere, *request])
+                clients.cancel([*self.elsewhere, *request])
         except (Outage, Refusal) as reason:
             self._logger.warning(f"Could not cancel this run's jobs ({reason}). Use scancel.")

@@ -1,6 +1,5 @@
 """The jobs that a killed controller left in Slurm's queue. Only for these is Slurm asked."""
 
-import subprocess
 import time
 from collections.abc import Sequence
 
@@ -9,14 +8,7 @@ from spineboard.campaign.runs import Seen, Submitted
 _ANSWER_SECONDS = 10
 # No job stays queued for longer, so older records are not worth a question.
 _MOST_DAYS = 14
-
-
-def _ask(*argv: str) -> str | None:
-    try:
-        done = subprocess.run(argv, capture_output=True, text=True, timeout=_ANSWER_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout
+_UNENDED = ("PENDING", "CONFIGURING", "RUNNING")
 
 
 def in_queue(runs: Sequence[Seen]) -> list[Submitted] | None:
@@ -30,14 +22,27 @@ def in_queue(runs: Sequence[Seen]) -> list[Submitted] | None:
     }
     if not left:
         return []
-    names = ",".join(name for _, name in left)
-    states = "--states=PENDING,CONFIGURING,RUNNING"
-    if (answer := _ask("squeue", "--noheader", states, "--format=%i %j %T", "-n", names)) is None:
+    # It brings Snakemake with it, which is slow to import.
+    from snakemake_executor_plugin_spineboard import clients
+
+    try:
+        # Not only this user's, since anybody may ask for the status.
+        jobs = clients.queue([name for _, name in left], [], _ANSWER_SECONDS)
+    except clients.Outage:
         return None
-    rows = [row for row in map(str.split, answer.splitlines()) if tuple(row[:2]) in left]
-    return [left[id, name] | {"running": state == "RUNNING"} for id, name, state in rows]
+    return [
+        left[job.id, job.name] | {"running": job.state == "RUNNING"}
+        for job in jobs
+        if (job.id, job.name) in left and job.state in _UNENDED
+    ]
 
 
 def cancel_pending(jobs: Sequence[Submitted]) -> bool:
     """Cancel those that have not started, and say whether Slurm answered."""
-    return _ask("scancel", "--state=PENDING", *(job["id"] for job in jobs)) is not None
+    from snakemake_executor_plugin_spineboard import clients
+
+    try:
+        clients.cancel(["--state=PENDING", *(job["id"] for job in jobs)], _ANSWER_SECONDS)
+    except (clients.Outage, clients.Refusal):
+        return False
+    return True
