@@ -1,8 +1,11 @@
+import faulthandler
 import os
 import re
 import shlex
+import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -11,6 +14,9 @@ import kit
 from kit.finished import Folder, finished_copy
 from kit.spine import make_input, write_config
 from spineboard.campaign import consent
+from spineboard.formats import events
+from spineboard.stages.flow2supera.stage import Flow2superaStage
+from spineboard.upkeep import check_folders
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 from spineboard_demo.spine_config import spine_config
@@ -36,6 +42,15 @@ def problems(folder):
 
 def both(**settings):
     return {"flow2supera": settings, "spine": settings}
+
+
+@pytest.mark.parametrize(("kind", "noted"), [("nfs4", True), ("lustre", False)])
+def test_a_file_system_that_loses_appends_is_named(tmp_path, monkeypatch, kind, noted):
+    stand_ins = [("/", "nfs"), (str(tmp_path / "camp"), "dvs"), (str(tmp_path), kind)]
+    mounts = [SimpleNamespace(mountpoint=at, fstype=name) for at, name in stand_ins]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    note = check_folders.append_warning(tmp_path / "campaign/.snakemake")
+    assert (kind in note) if noted else note is None
 
 
 ADDED = {"inputs": {"reco": "infer", "flow": "absent/{name}"}, "output": "{name}.caf"}
@@ -278,3 +293,15 @@ def test_one_bad_input_does_not_stop_a_trial_and_a_skipped_one_is_said(folder):
     assert "a.FLOW.hdf5 is" in said and "infer: 1 event written" in said
     folder.configure(spine={"command": "no-spine"})
     assert "No trial was run" in folder.command("check", "--try", "1", status=2)
+
+
+def test_an_input_that_crashes_its_reader_is_a_problem(folder, monkeypatch):
+    def crash_on_one(path, count=events.count):
+        if path.name.startswith("b."):
+            faulthandler.disable()
+            signal.raise_signal(signal.SIGSEGV)
+        return count(path)
+
+    monkeypatch.setattr(Flow2superaStage, "count", lambda _, path: crash_on_one(path))
+    (problem,) = problems(folder)
+    assert "b.FLOW.hdf5" in problem and "Segmentation fault" in problem

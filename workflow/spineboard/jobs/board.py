@@ -47,10 +47,14 @@ class Shelf:
         """Return those of the files that the pack's job may take."""
         return files if self.steals else files & self.unsettled[pack]
 
+    def knows(self, file: int) -> bool:
+        """Say whether the file is in a pack that is open, or is settled."""
+        return file in self._pack_of or file in self.done or file in self.held
+
     def add(self, pack: str, files: Sequence[int], blocked: set[int]) -> None:
         """Open a pack, or add to one."""
         for file in files:
-            if file not in self._pack_of and file not in self.done:
+            if not self.knows(file):
                 self._pack_of[file] = pack
                 self.unsettled[pack].add(file)
                 self.blocked.add(file) if file in blocked else self.release(file)

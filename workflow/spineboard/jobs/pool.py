@@ -1,7 +1,8 @@
 """The file through which a run's nodes share out their work: one log, which all of them append to.
 
 It only saves them from colliding. The leases keep a file from running twice, and the state says
-whether it is finished.
+whether it is finished. Where two hosts' appends can overwrite each other, as on NFS, a record may
+vanish after some have read it. So the controller can `reconcile` its view with the log.
 """
 
 import json
@@ -86,6 +87,26 @@ class Pool:
         with self.lock:
             if time.monotonic() - self._read_at >= older_than:
                 self.tell()
+
+    def reconcile(self) -> None:
+        """Replay the log as a new job would, and write again what it has lost of settled files.
+
+        Any other lost record leaves a board from which the controller sees what to write.
+        """
+        with self.lock:
+            earlier, offset = self.board, self._offset
+            self.board, self._offset = Board(), 0
+            try:
+                self.tell()
+                lost: list[list[Any]] = []
+                for stage, known in earlier.shelves.items():
+                    logged = self.board.shelves[stage]
+                    lost += (["done", stage, file, None] for file in known.done - logged.done)
+                    lost += (["held", stage, file] for file in known.held - logged.held)
+                self.tell(*lost)
+            except OSError:
+                self.board, self._offset = earlier, offset
+                raise
 
     def take(self, stage: str, pack: str, taker: Taker) -> int | None:
         """Claim the next file. The order of the log settles a race, so nobody has to try again."""

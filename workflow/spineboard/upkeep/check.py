@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from spineboard.campaign import sidecar
+from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
-from spineboard.core import words
+from spineboard.core import words, workers
 from spineboard.core.errors import FileError
 from spineboard.core.messages import printable
 from spineboard.core.task import Task
@@ -17,7 +18,12 @@ from spineboard.formats import events, larcv, truth
 from spineboard.formats.events import Kind
 from spineboard.stage.base import Stage
 from spineboard.stage.probe import Probe
-from spineboard.upkeep.check_folders import cache_problem, nearest_existing, why_unwritable
+from spineboard.upkeep.check_folders import (
+    append_warning,
+    cache_problem,
+    nearest_existing,
+    why_unwritable,
+)
 from spineboard.upkeep.check_state import Findings, check_changes, plan
 
 # Only this many inputs are opened, spread over those that are left to do.
@@ -32,13 +38,22 @@ def _and_more(paths: list[Path]) -> str:
 
 def _sample(stage: Stage, paths: list[Path]) -> tuple[list[Path], list[str]]:
     """Open a few inputs. Return those that have events, and what is wrong with others."""
-    sound, faults = [], []
-    for path in paths[:: max(1, -(-len(paths) // SAMPLE))]:
+
+    def count(path: Path) -> int | str:
         try:
-            if stage.count(path):
-                sound.append(path)
+            return stage.count(path)
         except FileError as error:
-            faults.append(str(error))
+            return str(error)
+
+    chosen = paths[:: max(1, -(-len(paths) // SAMPLE))]
+    sound, faults = [], []
+    for path, result in zip(chosen, workers.results(count, chosen), strict=True):
+        if isinstance(result, workers.Died):
+            faults.append(f"reading {path} ended the process ({result.how}). Copy it again.")
+        elif isinstance(result, str):
+            faults.append(result)
+        elif result:
+            sound.append(path)
     return sound, faults
 
 
@@ -134,6 +149,9 @@ def _once_each(campaign: Campaign, probes: dict[str, Probe]) -> Iterator[str]:
 
 def _of_the_config(campaign: Campaign, findings: Findings) -> None:
     findings.notes += [f"{warning}." for warning in campaign.unmatched_patterns()]
+    # Without a profile, every job runs on this host.
+    if Commands(campaign).profile and (warning := append_warning(campaign.folder / ".snakemake")):
+        findings.notes.append(warning)
     if notify := campaign.config.notify:
         program = shlex.split(notify.command)[0]
         if not shutil.which(campaign.folder / program if "/" in program else program):

@@ -48,11 +48,14 @@ class Adviser:
         stage = self._stock.packs[self._packs[output]]
         try:
             self._pool.tell(["end", stage, id, None])
+            settled = self._shelf(stage).settled_by[id]
+            if self._is_settled(output):
+                return False
+            if not settled:
+                # It may have seen another queue than the controller does.
+                self._pool.reconcile()
         except OSError:
             return failed
-        if self._is_settled(output):
-            return False
-        settled = self._shelf(stage).settled_by[id]
         self._fruitless[output] = 0 if settled else self._fruitless[output] + 1
         return failed or self._fruitless[output] >= MOST_FRUITLESS
 

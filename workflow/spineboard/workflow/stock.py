@@ -67,13 +67,24 @@ class Stock:
             record += [before, [number for number in numbers if number in self._at[before]]]
         return record
 
+    def _lacks_files_of(self, pack: str) -> bool:
+        shelf = self.pool.board.shelves[self.packs[pack]]
+        return not all(map(shelf.knows, self.numbers[pack]))
+
     def open(self, packs: Sequence[str]) -> None:
-        """Let the jobs have the files of these packs, and read the log."""
-        new = [pack for pack in packs if pack not in self._opened]
-        records = [self._opening(pack, self.numbers[pack]) for pack in new]
-        for pack in (pack for pack in new if not self.may_try(pack)):
-            records += (["held", self.packs[pack], number] for number in self.numbers[pack])
+        """Read the log, and see that it offers the jobs every file of these packs."""
+        new = [pack for pack in packs if pack not in self._opened or self._lacks_files_of(pack)]
+        records: list[list[Any]] = []
+        for pack in new:
+            # First, so that no job can take them in between.
+            if not self.may_try(pack):
+                records += (["held", self.packs[pack], number] for number in self.numbers[pack])
+            records.append(self._opening(pack, self.numbers[pack]))
         self.pool.tell(*records)
+        # A pack with no file on the board would pass for finished.
+        if any(map(self._lacks_files_of, new)):
+            self.pool.reconcile()
+            raise OSError(f"{self.pool.path} has lost what was just appended to it")
         self._opened.update(new)
 
     def may_try(self, pack: str) -> bool:
@@ -120,11 +131,11 @@ class Stock:
         numbers = list(self._number(sizes, ()).values())
         for at in self._at.values():
             at.update(numbers)
-        self.pool.tell(*(self._opening(pack, numbers) for pack in packs))
         for pack in packs:
             self.numbers[pack] += numbers
             known = self.run.manifest(pack)
             self.run.write_manifest(pack, known._replace(files=known.files + files))
+        self.open(packs)
         names = words.some([file.name for file in files])
         logger.info(f"This run also takes {words.count(len(files), 'new input')}: {names}.")
         return True
