@@ -4,7 +4,6 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from spineboard.workflow.timers import cancel_wake_ups
 from spineboard.workflow.wiring import Wiring
 
 wiring = Wiring(workflow, config)
@@ -22,11 +21,3 @@ rule all:
     input:
         wiring.targets,
         rules.attach_report.input,
-
-
-onsuccess:
-    cancel_wake_ups()
-
-
-onerror:
-    cancel_wake_ups()

@@ -11,7 +11,6 @@ import yaml
 from kit import campaign as kit
 from kit.agreement import command
 from kit.wrapper import wait_for
-from spineboard.workflow import launch
 
 pytestmark = pytest.mark.slow
 
@@ -170,19 +169,3 @@ def test_a_choice_that_an_interrupted_run_did_not_carry_out_is_advised_again(mak
     controller.communicate()
     tool.write_text(sound)
     assert campaign.paste(campaign.status()["next"])[0] == 0
-
-
-@pytest.mark.parametrize(
-    ("typed", "flags", "config"),
-    [
-        ("all --cores all -pF -Rinfer", "--cores all -p", ""),
-        ("--cores all all", "--cores all", ""),
-        ("--profile=nersc -Conly=x mine=1 -k", "--profile nersc -k", "mine=1"),
-        ("-j 4 --until convert --config on_change=redo -- all", "-j 4", ""),
-        ("--profile tmp -d run7", "--profile /tmp", ""),
-    ],
-)
-def test_what_was_for_one_run_is_not_repeated(monkeypatch, typed, flags, config):
-    monkeypatch.setenv("PWD", "/")
-    monkeypatch.setattr("sys.argv", ["snakemake", *typed.split()])
-    assert launch.read({"all"} & set(typed.split())) == (flags.split(), config.split())

@@ -1,19 +1,12 @@
-"""Attend a real run: keep its record, heed a pause, and say how it went, on screen and by `notify`.
+"""Attend a real run: keep its record, heed a pause, and tell the screen and `notify` its end."""
 
-It ends as Python exits. Snakemake's `onsuccess` and `onerror` would miss a run with nothing to do,
-and a user's own would replace ours.
-"""
-
-import atexit
 import contextlib
 import logging
-import os
 import re
 import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +18,7 @@ from spineboard.campaign.layout import Campaign
 from spineboard.campaign.status import losses
 from spineboard.campaign.status.text import cause_line, describe_retired
 from spineboard.core import messages, words
-from spineboard.core.errors import SpineboardError, TryAgain
+from spineboard.core.errors import SpineboardError
 from spineboard.core.fingerprint import token
 from spineboard.core.textfile import read_yaml
 from spineboard.jobs.brake import Brake
@@ -81,14 +74,31 @@ def refused_config(path: Path, why: str) -> None:
         _refused(notices, why, lambda: None)
 
 
+@contextlib.contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Put back the handlers that a run replaces, for a program that uses Snakemake's API."""
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+
+
 class Attendant:
-    """It is also the executor's `advice.Watcher`."""
+    """Records a run for `status`, stops it on a pause, and sends notifications.
+
+    It is also the executor's `advice.Watcher`.
+    """
 
     def __init__(self, workflow: Any, campaign: Campaign, path: Path, run: Run) -> None:
         self._workflow, self._campaign, self._run = workflow, campaign, run
         self._recorder = runs.Recorder(campaign, run.folder.name)
         self._notices = Notices(campaign.config.notify, path)
         self._over, self._telling = threading.Event(), threading.Lock()
+        # What `end` undoes, since a program that uses Snakemake's API lives on.
+        self._restore = contextlib.ExitStack()
         # Whether the run has any job, and what to do if it is for every file and ends by itself.
         self.has_work = False
         self.on_whole_run: Callable[[], None] = lambda: None
@@ -98,13 +108,15 @@ class Attendant:
         self._recorder.begin()
         self._notices.note_whom()
         WATCHERS.append(self)
-        atexit.register(self._end)
+        self._restore.callback(WATCHERS.remove, self)
         if threading.current_thread() is threading.main_thread():
             # A shell has a background job ignore SIGINT, so a pause needs a signal of its own.
             signal.signal(signal.SIGUSR2, signal.default_int_handler)
             if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
                 signal.signal(signal.SIGINT, self._on_interrupt)
-            threading.Thread(target=self._heed_pause, daemon=True).start()
+            heeding = threading.Thread(target=self._heed_pause, daemon=True)
+            heeding.start()
+            self._restore.callback(heeding.join)
         threading.Thread(target=self._follow_notes, daemon=True).start()
 
     def _on_interrupt(self, *_: Any) -> None:
@@ -116,7 +128,7 @@ class Attendant:
         while not self._over.wait(pause.LOOK_SECONDS):
             # Until it runs jobs, Snakemake would answer the signal with a traceback.
             if self._workflow.scheduler and pause.is_paused(self._campaign.folder):
-                if main.is_alive() and main.ident and not self._recorder.record["outcome"]:
+                if main.ident and not self._recorder.record["outcome"]:
                     self._recorder.update(outcome="paused")
                     # Snakemake takes this for Ctrl-C, and cancels its jobs.
                     signal.pthread_kill(main.ident, signal.SIGUSR2)
@@ -134,8 +146,8 @@ class Attendant:
 
     def withdraws(self) -> None:
         """Note that the run did not start, for a reason that is not the campaign's."""
-        atexit.unregister(self._end)
         self._over.set()
+        self._restore.close()
         self._recorder.discard()
 
     def is_whole(self) -> None:
@@ -233,9 +245,12 @@ class Attendant:
         if record["whole"] and now["state"] in ("finished", "stopped"):
             notices.forget(lambda key: key not in keys and not key.startswith("retired"))
 
-    def _end(self) -> None:
+    def end(self) -> bool:
+        """Record and tell how the run ended. Return whether a pause has left work undone."""
+        if self._over.is_set():
+            return False
         self._over.set()
-        with contextlib.suppress(KeyboardInterrupt), messages.shown():
+        with contextlib.suppress(KeyboardInterrupt), self._restore, messages.shown():
             outcome = self._recorder.record["outcome"] or "ended"
             if outcome == "ended" and pause.is_paused(self._campaign.folder):
                 outcome = "paused"
@@ -244,7 +259,7 @@ class Attendant:
             self._recorder.end(outcome)
             if outcome == "refused":
                 _refused(self._notices, self._recorder.record["why"] or "", self._status)
-                return
+                return False
             cut_short = self._say_cut_short(outcome) if outcome != "ended" else None
             if outcome == "ended" and self._recorder.record["whole"]:
                 self.on_whole_run()
@@ -257,8 +272,5 @@ class Attendant:
             if now and outcome == "ended":
                 self._tell_losses(now)
                 self._tell_the_end(now)
-            if outcome == "paused" and not (now and now["state"] == "finished"):
-                # Snakemake has chosen 1, by which a script could not tell a pause from a failure.
-                logging.shutdown()
-                sys.stdout.flush()
-                os._exit(TryAgain.exit_status)
+            return outcome == "paused" and not (now and now["state"] == "finished")
+        return False

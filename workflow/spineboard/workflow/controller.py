@@ -1,14 +1,17 @@
 """The controller's side of a run: it plans once, and writes the run's folder if the run is real."""
 
 import contextlib
+import functools
 import gc
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from snakemake.exceptions import WorkflowError, print_exception
 
 from snakemake_executor_plugin_spineboard import Executor
 from snakemake_executor_plugin_spineboard.advice import ADVISERS
@@ -16,14 +19,16 @@ from spineboard.campaign import backlog, commands, consent, pause
 from spineboard.campaign.layout import File
 from spineboard.core import messages, words
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError, TryAgain
-from spineboard.jobs.run import HELD, Manifest, Run
-from spineboard.workflow import launch, only, settings, sizing
+from spineboard.jobs import mending
+from spineboard.jobs.run import ADOPT, CLOSE, HELD, Manifest, Run
+from spineboard.workflow import launch, only, partial, settings, sizing
 from spineboard.workflow.adviser import Adviser
-from spineboard.workflow.attendant import Attendant, refused_config
+from spineboard.workflow.attendant import Attendant, keeping_signal_handlers, refused_config
 from spineboard.workflow.pace import Pace
 from spineboard.workflow.plan import BY_WORK, Plan, Work, fill_in_sizes, pack_sizes
 from spineboard.workflow.sizing import Shape
 from spineboard.workflow.stock import Stock
+from spineboard.workflow.timers import cancel_wake_ups
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +85,51 @@ class Controller:
         # The files that get no job, and fail the run.
         self._failing: Sequence[File] = ()
         self._stock: Stock | None = None
-        self._begun = self.is_whole = self._is_braked = False
+        self._begun = self.is_whole = self._is_braked = self._asked_for_all = False
+        self._restore = contextlib.ExitStack()
+        # Snakemake has no hook for the end of a run. `onsuccess` and `onerror` miss one with
+        # nothing to do, and a user's own would replace ours.
+        workflow.execute = functools.partial(self._execute, workflow.execute)
+
+    @keeping_signal_handlers()
+    def _execute(self, execute: Callable[..., None], *args: Any, **options: Any) -> None:
+        """Let Snakemake build its graph and run the jobs, and then end the run."""
+        if self._plan is not None:
+            raise WorkflowError("spineboard plans a workflow once. Make a new one for each run.")
+        try:
+            execute(*args, **options)
+            self._check_partial_run()
+        except Exception as error:
+            if not (self._attendant and launch.is_command_line()):
+                raise
+            # Snakemake would print it after the summary, which should be the last word.
+            print_exception(error, self._workflow.linemaps)
+            raise SystemExit(1) from None
+        finally:
+            cancel_wake_ups()
+            self._restore.close()
+            if self._attendant and self._attendant.end():
+                # Snakemake's 1 would not let a script tell a pause from a failure.
+                raise SystemExit(TryAgain.exit_status)
+
+    def _check_partial_run(self) -> None:
+        """Do the work of `close`, for the stages that are asked for, if the graph has lost it."""
+        campaign, graph, run = self.campaign, self._workflow.dag_settings, self.run
+        if not (self._is_real and self._plan and partial.is_cut(graph)):
+            return
+        # A rule of the user's has `confirm` for the products that it takes.
+        is_ours = self._asked_for_all or partial.names_a_stage(graph, campaign.stages)
+        if not is_ours or run.finished(CLOSE) is not None:
+            return
+        work = self._plan.work
+        stages = partial.stages_asked(graph, {s: campaign.reads[s] for s in campaign.stages})
+        files = {*self._failing, *work.to_check}.union(*work.files.values())
+        with plain_errors(), messages.shown():
+            if stages and work.to_check and run.finished(ADOPT) is None:
+                mending.look_after(campaign, list(work.to_check))
+            problem = partial.shortfall(campaign, files, stages, self.on_change)
+        if problem:
+            raise WorkflowError(problem)
 
     def _find_work(self) -> Work:
         campaign, (_, on_change, retry_failed, texts) = self.campaign, self._chosen
@@ -100,7 +149,7 @@ class Controller:
         graph = self._workflow.dag_settings
         # What a rule of the user's will ask for is not known yet.
         if self._workflow.executor_plugin and (asked or set(graph.targets) <= _WHOLE):
-            every_stage = not (asked or graph.until or graph.omit_from)
+            every_stage = not (asked or partial.is_cut(graph))
             _show(f"spineboard: {only.describe(work, len(campaign.files()), every_stage)}")
         self._failing = work.held
         if work is whole:
@@ -111,7 +160,7 @@ class Controller:
 
     def _remember_launch(self, began: bool, is_over: bool = False) -> None:
         """A `--config` that was refused is not to be suggested."""
-        if now := launch.read(set(map(str, self._workflow.dag_settings.targets))):
+        if now := launch.read():
             # Partly done files are changed only as the run reaches them.
             pending = not is_over and "on_change" in self._workflow.config_settings.config
             if pending and self.on_change in ("keep", "mix"):
@@ -203,12 +252,17 @@ class Controller:
                 self.run.write_manifest(name, manifest)
             if any(map(plan.packs_of, self.pooled)):
                 self._stock = Stock(campaign, self.run, plan, self.pooled)
-                ADVISERS.append(Adviser(self._stock))
+                ADVISERS.append(adviser := Adviser(self._stock))
+                self._restore.callback(ADVISERS.remove, adviser)
         return plan
 
     def runs_every_job(self) -> None:
         """Note that the whole campaign is asked for, and not only some products."""
         self.plan()
+        self._asked_for_all = True
+        # Snakemake must then know which packs wait for which, to cut the graph in the right place.
+        if partial.is_cut(self._workflow.dag_settings):
+            return
         self.is_whole = True
         if self._chosen.only:
             return
@@ -257,6 +311,7 @@ class Controller:
             asked = self._chosen.retry_failed
             self.run.begin(self.campaign, self.on_change, self._sizes, None, retries, asked)
             os.environ[self._variable] = str(self.run.folder)
+            self._restore.callback(os.environ.pop, self._variable, None)
             self._begun = True
             if self._attendant:
                 self._attendant.has_work = True

@@ -1,28 +1,33 @@
 """Read how Snakemake was started, so that suggested commands can start it in the same way."""
 
+import argparse
+import functools
 import os
 import sys
-from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from snakemake.cli import get_argument_parser
 
 from spineboard.workflow.settings import ONE_RUN_KEYS
 
-_DIRECTORY = ("-d", "--directory")
-_PATHS = ("-s", "--snakefile", "--profile", "--workflow-profile", "--configfile", "--configfiles")
-_SHORT_WITH_VALUE = set("cjdsCRUOPeTw")
+# Options go by the names that Snakemake's parser gives them, whatever was typed.
+PATHS = {"snakefile", "profile", "workflow_profile", "configfile"}
 # These choose or force the work of one run. A suggested command starts in the campaign's folder.
-_FOR_ONE_RUN = {
-    *_DIRECTORY,
-    *("-F", "--forceall", "-f", "--force", "-R", "--forcerun"),
-    *("-U", "--until", "-O", "--omit-from", "--batch", "--"),
+FOR_ONE_RUN = {
+    *("targets", "directory", "forceall", "force", "forcerun", "prioritize"),
+    *("until", "omit_from", "batch", "allowed_rules", "target_jobs"),
 }
 # With any of these, Snakemake runs no job.
-_RUNS_NOTHING = (
-    *("-n", "--dry", "--touch", "--lint", "--list", "--dag", "--d3dag", "--rulegraph", "--print-c"),
-    *("--filegraph", "--summary", "--detailed", "--report", "--unlock", "--cleanup", "--delete"),
-)
-_CONFIG = ("-C", "--config")
+RUNS_NOTHING = {
+    *("dryrun", "touch", "lint", "print_compilation", "unlock", "archive", "containerize"),
+    *("dag", "d3dag", "rulegraph", "filegraph", "summary", "detailed_summary"),
+    *("report", "reporter", "generate_unit_tests", "list_rules", "list_target_rules"),
+    *("list_changes", "list_input_changes", "list_params_changes", "list_untracked"),
+    *("cleanup_metadata", "cleanup_shadow", "delete_all_output", "delete_temp_output"),
+    *("list_conda_envs", "conda_cleanup_envs", "conda_create_envs_only"),
+    "container_cleanup_images",
+}
 
 
 class Launch(NamedTuple):
@@ -32,58 +37,91 @@ class Launch(NamedTuple):
     config: list[str]
 
 
-def _arguments() -> list[str] | None:
-    """Return None where a program uses Snakemake as a library."""
+class _Option(NamedTuple):
+    """One option of the command line. `flag` is spelt out, and `values` are as typed."""
+
+    name: str
+    flag: str
+    values: list[str]
+
+
+class _Record(argparse.Action):
+    """Notes an option, where Snakemake's own action would convert its values."""
+
+    def __call__(self, _: Any, seen: Any, values: Any, flag: str | None = None) -> None:
+        typed = [values] if isinstance(values, str) else list(values or ())
+        seen.options.append(_Option(self.dest, flag or "", typed))
+
+
+@functools.cache
+def _parser() -> argparse.ArgumentParser:
+    """Return a parser with Snakemake's options, so that both split a command line alike."""
+    parser = argparse.ArgumentParser(add_help=False)
+    for action in get_argument_parser()._actions:
+        parser.add_argument(
+            *action.option_strings, dest=action.dest, nargs=action.nargs, action=_Record
+        )
+    return parser
+
+
+def is_command_line() -> bool:
+    """Say whether this is the `snakemake` command, and not a program that uses it as a library."""
     program = Path(sys.argv[0])
-    if program.name == "snakemake" or program.parts[-2:] == ("snakemake", "__main__.py"):
-        return sys.argv[1:]
-    return None
+    return program.name == "snakemake" or program.parts[-2:] == ("snakemake", "__main__.py")
+
+
+def _options() -> list[_Option]:
+    seen = argparse.Namespace(options=[])
+    _parser().parse_known_args(sys.argv[1:], seen)
+    return list(seen.options)
 
 
 def means_to_run() -> bool:
     """Tell from the command line, since Snakemake decides only after it has read the rules."""
-    words = _arguments()
-    return words is not None and not any(
-        flag.startswith(_RUNS_NOTHING) for flag, *_ in _groups(words)
-    )
+    if not is_command_line():
+        return False
+    names = {option.name for option in _options()}
+    if "report_after_run" in names:
+        names -= {"report", "reporter"}
+    return names.isdisjoint(RUNS_NOTHING)
 
 
-def _groups(words: list[str]) -> list[list[str]]:
-    """Put each flag with the words after it. The first group has the words before any flag."""
-    groups: list[list[str]] = [[""]]
-    for word in words:
-        if not word.startswith("-"):
-            groups[-1].append(word)
-        elif word.startswith("--"):
-            groups.append(word.split("=", 1))
-        elif word[1:2] in _SHORT_WITH_VALUE:
-            groups.append(list(filter(None, [word[:2], word[2:]])))
-        else:
-            groups += ([f"-{letter}"] for letter in word[1:])
-    return groups
-
-
-def read(targets: Collection[str]) -> Launch | None:
+def read() -> Launch | None:
     """Return the command line, less its targets and whatever else is for this run alone."""
-    if (words := _arguments()) is None:
+    if not is_command_line():
         return None
-    first, *groups = _groups(words)
-    # Any other target follows the values of some flag.
-    for target in set(targets) - set(first):
-        if group := next((group for group in reversed(groups) if target in group[1:]), None):
-            del group[len(group) - 1 - group[::-1].index(target)]
-    moved = any(flag in _DIRECTORY for flag, *_ in groups)
+    options = _options()
+    moved = any(option.name == "directory" for option in options)
     flags: list[str] = []
     config: list[str] = []
-    for flag, *values in groups:
-        if flag in _CONFIG:
-            config += values
-        elif flag not in _FOR_ONE_RUN:
-            flags += [flag, *(map(_as_started, values) if moved and flag in _PATHS else values)]
-    if "--profile" not in flags and (profile := os.environ.get("SNAKEMAKE_PROFILE")):
+    given: dict[str, list[str]] = {}
+    for name, flag, values in options:
+        given[name] = list(map(_as_started, values)) if moved and name in PATHS else values
+        if name == "config":
+            # As for Snakemake, the last `--config` is the only one.
+            config = values
+        elif name not in FOR_ONE_RUN:
+            flags += _words(flag, given[name])
+    if "profile" not in given and (profile := _implied_profile(given.get("workflow_profile"))):
         flags += ["--profile", profile]
     lasting = [word for word in config if word.partition("=")[0] not in ONE_RUN_KEYS]
     return Launch(flags, lasting)
+
+
+def _words(flag: str, values: list[str]) -> list[str]:
+    if len(values) == 1 and values[0].startswith("-"):
+        return [f"{flag}={values[0]}"]
+    return [flag, *values]
+
+
+def _implied_profile(workflow_profile: list[str] | None) -> str | None:
+    """Return the profile of a run without `--profile`. A retry can be given one only that way."""
+    if profile := os.environ.get("SNAKEMAKE_PROFILE"):
+        return profile
+    if not workflow_profile or workflow_profile == ["none"]:
+        return None
+    places = (workflow_profile[0], os.path.join("profiles", workflow_profile[0]))
+    return next(filter(os.path.exists, places), None)
 
 
 def _as_started(path: str) -> str:
