@@ -233,13 +233,6 @@ def test_a_local_word_that_names_nothing_stays_in_the_fresh_folder(make):
     assert chain.run().code == 0 and not (chain.path / "tmp.txt").exists()
 
 
-def test_a_command_that_writes_to_a_file_of_the_campaigns_publishes_nothing(make):
-    chain = make(CAF | {"command": "./caf.sh {reco} ./tmp.txt; cp ./tmp.txt {output}"})
-    (chain.path / "tmp.txt").write_text("left by a trial")
-    assert chain.run().code == 3 and not chain.result("a.CAF.txt").exists()
-    assert "tmp.txt changed as the command ran" in chain.command("status", status=3)
-
-
 @pytest.mark.parametrize("name", ["geo.gdml", "up.sh"])
 def test_an_edited_data_file_or_set_up_is_a_new_version(make, name):
     chain = make(CAF | {"setup": "up.sh", "command": "{ cat ./geo.gdml; echo A=$A; } >{output}"})

@@ -66,8 +66,8 @@ def test_a_progress_pattern_finds_it_sooner(make):
     assert len(chain.calls()) < blind
 
 
-def test_a_crash_by_chance_costs_no_event(make):
-    once = "cd ./.; [ -e once ] || { touch once; kill -SEGV $$; }; " + PANDORA["command"]
+def test_a_crash_by_chance_costs_no_event(make, tmp_path):
+    once = f"if mkdir {tmp_path}/once 2>&-; then kill -SEGV $$; fi; " + PANDORA["command"]
     chain = make({"pandora": PANDORA | {"command": once}})
     assert chain.run().quarantined == [] and held(chain) == LINES
 

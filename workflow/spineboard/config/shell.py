@@ -11,11 +11,11 @@ _FIELD = re.compile(r"\{(\w[\w.:!\[\]-]*)\}")
 _RANGE = re.compile(r"\w+\.\.\w+")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""", re.DOTALL)
 _WORD = re.compile(rf"""(?:{_QUOTED.pattern}|[^\s;&|()<>"'`\\])*""", re.DOTALL)
-# What comes before a word that is plainly written to, or deleted.
-_WRITES = re.compile(
-    r"(?:>[|&]?|(?:^|[;&|({\n]|\b(?:then|do|else) )\s*"
-    r"(?:rm|rmdir|mv|mkdir|touch|tee|truncate) [^;&|()<`\n]*)\s*\Z"
+# What comes before a word that is run as a program, and before a script for another program.
+_BEFORE_PROGRAM = re.compile(
+    r"(?:^|[;&|(`\n])\s*(?:(?:if|then|elif|else|while|until|do|time|exec|[!{]|\w+=\S*)\s+)*\Z"
 )
+_BEFORE_SCRIPT = re.compile(r"(?:\s-[a-z]*[ce]|\beval)\s+\Z")
 _BETWEEN_WORDS = " \t\n;&|(<>`"
 
 
@@ -24,12 +24,16 @@ class Piece(NamedTuple):
 
     A `local` piece takes no room. It comes just before a word that starts with `./` or `../`, and
     its text is that word, less its quotes. `problem` says why it cannot be the campaign's.
+
+    `is_code` says of a `local` piece that it is the program to run, and of a field that it is a
+    part of a quoted script, as of `sh -c`.
     """
 
     kind: Literal["text", "field", "local"]
     text: str
     quote: Quote
     problem: str = ""
+    is_code: bool = False
 
 
 def _local(command: str, start: int, quote: Quote) -> Piece:
@@ -38,12 +42,7 @@ def _local(command: str, start: int, quote: Quote) -> Piece:
     text = _QUOTED.sub(lambda m: m[0][1:] if m[0][0] == "\\" else m[0][1:-1], typed)
     has_field = _FIELD.search(re.sub(r"\{\{|\$\{", "", text))
     text, problem = text.replace("{{", "{").replace("}}", "}"), ""
-    if _WRITES.search(command[:start].replace("\\\n", " ")):
-        problem = (
-            f"it would change {text} in the campaign's folder, which all files share. Give a bare "
-            "name, which is in the fresh folder, or else an absolute path"
-        )
-    elif text in ("./", "../"):
+    if text in ("./", "../"):
         problem = (
             f"{text} may mean either folder. Write `{text[:-1]}` to start from the fresh one, or "
             f"`{text}.` from the campaign's"
@@ -53,23 +52,32 @@ def _local(command: str, start: int, quote: Quote) -> Piece:
             f"{text} may mean either folder. For files of the fresh one, leave out the `./`. "
             "Name the campaign's files under `inputs`, where a path may have fields and `*`"
         )
-    return Piece("local", text, quote, problem)
+    is_program = _BEFORE_PROGRAM.search(command[:start].replace("\\\n", " "))
+    return Piece("local", text, quote, problem, bool(is_program))
+
+
+def _is_script(command: str, start: int) -> bool:
+    """Say whether the word that starts here is a script, and not just a path after an option."""
+    word = _WORD.match(command, start)
+    return bool(word and re.search(r"[\s(<>]", word[0]) and _BEFORE_SCRIPT.search(command[:start]))
 
 
 def pieces(command: str) -> Iterator[Piece]:
     """Cut a command up. Raise ValueError if a quote is left open."""
     # Each `(` starts afresh, even inside double quotes.
     quotes: list[Quote] = [""]
-    at, starts_word, doubled = 0, True, 0
+    at, starts_word, doubled, word_start = 0, True, 0, 0
     while at < len(command):
         quote, rest = quotes[-1], command[at:]
         text, size = rest[0], 1
+        if starts_word and not quote:
+            word_start = at
         if starts_word and rest.startswith(("./", "../")):
             yield _local(command, at - len(quote), quote)
         if rest.startswith("{{") or (doubled and rest.startswith("}}")):
             size, doubled = 2, doubled + (1 if text == "{" else -1)
         elif (field := _FIELD.match(rest)) and not _RANGE.fullmatch(field[1]):
-            yield Piece("field", field[1], quote)
+            yield Piece("field", field[1], quote, is_code=_is_script(command, word_start))
             at, starts_word = at + field.end(), False
             continue
         elif rest.startswith("${") and not rest.startswith("${{"):

@@ -1,7 +1,10 @@
 """Tell whether a file of any layout was written to its end, where its container shows that."""
 
+import os
 import struct
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 _ROOT, _HDF5 = b"root\0", b"\x89HDF\r\n\x1a\n"
 # From this version of the header on, ROOT's offsets have 64 bits.
@@ -41,3 +44,35 @@ def fault(path: Path) -> str | None:
             raise
         return "is damaged or truncated"
     return None
+
+
+def _linked_files(group: Any, seen: set[object]) -> list[str]:
+    import h5py
+
+    found = []
+    for name in group:
+        link = group.get(name, getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            found.append(link.filename)
+        elif isinstance(link, h5py.HardLink) and (member := group[name]).id not in seen:
+            seen.add(member.id)
+            if isinstance(member, h5py.Group):
+                found += _linked_files(member, seen)
+            elif isinstance(member, h5py.Dataset) and member.is_virtual:
+                found += [source.file_name for source in member.virtual_sources()]
+    return found
+
+
+def refers_to(path: Path, folder: Path, but: Collection[Path]) -> bool:
+    """Say whether a sound HDF5 file keeps some of its data in another file below this folder."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        if stream.read(len(_HDF5)) != _HDF5 or fault(path):
+            return False
+    import h5py
+
+    with h5py.File(path, locking=False) as file:
+        names = set(_linked_files(file, set())) - {"."}
+    others = {Path(os.path.normpath(path.parent / name)) for name in names}.difference(but)
+    return any(other.is_relative_to(folder) and other.exists() for other in others)

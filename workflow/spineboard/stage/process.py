@@ -11,6 +11,8 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+import psutil
+
 from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
 from spineboard.launch.runtime import MARK, Command
@@ -35,11 +37,20 @@ _QUIET_SECONDS = 1.0
 # More than any pipe holds. Past it, the writer is a process that could not be found and killed.
 _LAST_READS = 1024
 
+# Says whether to wait for what `Tree.look` finds after the first process has exited with 0.
+Awaits = Callable[[Sequence[psutil.Process], Sequence[int]], bool]
+
 
 class Process:
     """Runs in a session of its own. Its standard input closes when the supervisor dies."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        awaits: Awaits | None = None,
+    ) -> None:
+        self._awaits, self._next_look = awaits, 0.0
         variables = {**os.environ, **(env or {})}
         if isinstance(argv, Command):
             self._tree = Tree(argv.mark)
@@ -75,13 +86,21 @@ class Process:
 
     @property
     def alive(self) -> bool:
-        """Whether the first process of the tree still runs."""
-        return self._child.poll() is None
+        """Whether the first process of the tree still runs, or one that is waited for."""
+        return self.status is None
 
     @property
     def status(self) -> int | None:
-        """The exit status, or None while the first process runs."""
-        return self._child.poll()
+        """The first process's exit status, or None while it is `alive`."""
+        status = self._child.poll()
+        if status != 0 or not self._awaits:
+            return status
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _TICK
+            if not self._awaits(*self._tree.look()):
+                self._awaits = None
+                return status
+        return None
 
     def drain(self) -> bytes:
         """Kill the whole tree, and return the output that it left."""
@@ -95,7 +114,9 @@ class Process:
 
     def read(self, seconds: float) -> bytes:
         """Return the output that comes within this time, if any."""
-        if not self._output_open:
+        if not self._output_open and self._awaits and self._child.returncode == 0:
+            time.sleep(seconds)
+        elif not self._output_open:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(seconds)
         elif self._poller.poll(1000 * seconds):
@@ -201,6 +222,7 @@ class Process:
         timing.add(self._cpu_seconds - before, self._tree.peak_kb())
 
     def _kill_tree(self) -> None:
+        self._awaits = None
         if self.alive:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._child.pid, signal.SIGKILL)

@@ -14,7 +14,7 @@ from spineboard.diagnosis import Diagnosis, crash_banner, diagnose, without_colo
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.launch import runtime
 from spineboard.launch.scrubber import Scrubber
-from spineboard.stage.process import BANNER_SECONDS, Process
+from spineboard.stage.process import BANNER_SECONDS, Awaits, Process
 
 _TICK = 0.1
 _COMPLAINT = re.compile(r"\b(?:error|fatal|failed)\b", re.IGNORECASE)
@@ -31,6 +31,8 @@ class Ran:
     text: str
     diagnosis: Diagnosis
     seconds_allowed: float
+    # The failure that `status` stands for, if the command itself went on and exited with 0.
+    hidden: str | None = None
 
     @property
     def why(self) -> str:
@@ -65,6 +67,7 @@ def run_tool(
     python_path: Path | None = None,
     progress: Callable[[], object] = lambda: None,
     banner_seconds: float = BANNER_SECONDS,
+    awaits: Awaits | None = None,
 ) -> Ran:
     """End the command once `progress` has not changed for `seconds`. `log` keeps its output.
 
@@ -80,7 +83,7 @@ def run_tool(
         ends_with_input=True,
     )
     with log.open("wb") if log else tempfile.NamedTemporaryFile() as stream:
-        with closing(Process(argv)) as process:
+        with closing(Process(argv, awaits=awaits)) as process:
             seen, deadline = progress(), time.monotonic() + seconds
             crashed = False
             while process.alive:

@@ -9,7 +9,7 @@ import os
 import resource
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from spineboard.config import Tool
@@ -23,6 +23,7 @@ _LAST_SHARE, _LAST_BYTES = 0.01, 64 << 20
 # A tool may delete its scratch files as it dies. So little room as this may have been too little.
 _LITTLE_BYTES, _FEW_INODES = 16 << 20, 100
 _SAMPLE_SECONDS = 0.05
+_BLOCK_BYTES = 4096
 
 
 def temporary_folders(tool: Tool | None) -> list[Path]:
@@ -96,6 +97,21 @@ def nearly_exhausted(folders: Iterable[Path]) -> str | None:
             return f"Only {room.f_favail} inodes left: {folder}"
     if (limit := _own_size_limit()) is not None and limit < _LITTLE_BYTES:
         return f"The file size limit is only {limit:,} bytes (ulimit -f)"
+    return None
+
+
+def cut_off(outputs: Collection[Path], size_limit: int | None) -> str | None:
+    """Say why the outputs of a tool that saw nothing wrong may lack their ends.
+
+    A write that finds no room fills its last block. So the storage is asked only about a file of
+    whole blocks, and a file that is healthy pays nothing.
+    """
+    for path in outputs:
+        size = path.stat().st_size if path.is_file() else 0
+        if size and (size % _BLOCK_BYTES == 0 or size in (size_limit, _own_size_limit())):
+            folder = path.parent
+            if cause := exhausted(folder, [], size_limit) or nearly_exhausted([folder]):
+                return cause
     return None
 
 

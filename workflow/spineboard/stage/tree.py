@@ -42,8 +42,13 @@ class Tree:
     def _is_marked(self, pid: int) -> bool:
         return self._mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
 
-    def _members(self) -> list[psutil.Process]:
-        members, strangers = [], set()
+    def members(self) -> list[psutil.Process]:
+        """Return the processes that still run."""
+        return self.look()[0]
+
+    def look(self) -> tuple[list[psutil.Process], list[int]]:
+        """Return the members, and the ids of new processes that may have shed session and mark."""
+        members, unknown, strangers = [], [], set()
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             try:
                 session = os.getsid(pid)
@@ -52,17 +57,21 @@ class Tree:
                 elif session not in Tree._launches:
                     strangers.add(session)
                     # The kernel's own threads are in session 0.
-                    if session and session not in self._older and self._is_marked(pid):
+                    if not session or session in self._older:
+                        continue
+                    if self._is_marked(pid):
                         members.append(psutil.Process(pid))
+                    else:
+                        unknown.append(pid)
             except (psutil.Error, OSError):
                 continue
         Tree._strangers = frozenset(strangers)
-        return list(filter(_runs, members))
+        return list(filter(_runs, members)), unknown
 
     def tools(self) -> list[psutil.Process]:
         """Return the tool's own processes, the oldest first. A container's runtime is not one."""
         own = []
-        for member in self._members():
+        for member in self.members():
             with contextlib.suppress(psutil.Error, OSError):
                 if self._is_marked(member.pid):
                     own.append((member.create_time(), member.pid, member))
@@ -70,7 +79,7 @@ class Tree:
 
     def is_being_traced(self) -> bool:
         """Say whether a debugger runs, as it does while ROOT makes the trace of a crash."""
-        for member in self._members():
+        for member in self.members():
             with contextlib.suppress(psutil.Error):
                 if member.name().startswith(_DEBUGGERS):
                     return True
@@ -79,7 +88,7 @@ class Tree:
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes, and of the children that they have waited for."""
         total = 0.0
-        for member in self._members():
+        for member in self.members():
             with contextlib.suppress(psutil.Error):
                 total += sum(member.cpu_times()[:4])
         return total
@@ -87,7 +96,7 @@ class Tree:
     def peak_kb(self) -> int:
         """Return the most memory that any one of the processes has held."""
         peaks = [0]
-        for member in self._members():
+        for member in self.members():
             with contextlib.suppress(OSError):
                 status = Path(f"/proc/{member.pid}/status").read_bytes()
                 peaks += map(int, re.findall(rb"VmHWM:\s*(\d+)", status))
@@ -98,7 +107,7 @@ class Tree:
         if self._session is None:
             return
         deadline = time.monotonic() + _DEATH_SECONDS
-        while (members := self._members()) and time.monotonic() < deadline:
+        while (members := self.members()) and time.monotonic() < deadline:
             for member in members:
                 with contextlib.suppress(psutil.Error):
                     member.kill()

@@ -14,12 +14,13 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.policy import Batch, Role
 from spineboard.stage import storage
-from spineboard.stage.added import fault, links, outputs
+from spineboard.stage.added import PRODUCT, fault, links, outputs
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.run import Ran
-from spineboard.stages.command import proof
-from spineboard.stages.command.blanks import blank_keys
+from spineboard.stages.command import counts, proof
+from spineboard.stages.command.blanks import blank_keys, is_blank
 from spineboard.stages.command.folder import Folder, fresh
+from spineboard.stages.command.hidden import WAY_OUT, Hidden
 from spineboard.supervisor.evidence import describe_failure
 from spineboard.supervisor.state import FileLog
 
@@ -34,8 +35,8 @@ def _failure(problem: str | None) -> Ending:
 
 
 @dataclass(frozen=True)
-class _Launch:
-    """One start of the command: its rows, its folder, where it is to write, and its fields."""
+class _Range:
+    """One run of the command: its rows, its folder, where it is to write, and its fields."""
 
     rows: Sequence[int]
     folder: Folder
@@ -47,7 +48,9 @@ class BatchRun:
     """One attempt of a command stage. The exit status alone does not decide how it ends.
 
     - A failure while the storage is exhausted is the storage's.
+    - A failure that only the log shows is a failure.
     - A crash or a hang passes if the outputs are shown to be whole.
+    - A product that can be counted holds the range's events, less those that give none alone too.
     - A range may leave an output blank, if each of its events does so alone too, and others do not.
     - A failure that comes with no events as well is the file's, and no event's.
     """
@@ -62,17 +65,19 @@ class BatchRun:
             ending = self._make(launch, lambda: stage.begin(attempt, batch))
             if not ending.failed and blank_keys(launch.made):
                 ending = self._confirm_blanks(launch)
+            if not ending.failed and batch.keep:
+                ending, batch = self._confirm_count(launch)
             if not ending.failed:
                 if batch.keep:
                     stage.ends_well_on = task.state
-                if stage.unit is Unit.RANGE:
+                if stage.unit is Unit.RANGE and counts.events_in(launch.made[PRODUCT]) != 0:
                     stage.habits.learn(launch.folder.work, launch.made, (task, launch.rows))
                 return stage.finish(task, attempt, batch, launch.made, blank_keys(launch.made))
         self._hold_if_no_event_is_needed(ending)
         return replace(ending, at=ending.at if ending.at in batch.keep else None)
 
     @contextlib.contextmanager
-    def _launch(self, rows: Sequence[int], of: Task | None = None) -> Iterator[_Launch]:
+    def _launch(self, rows: Sequence[int], of: Task | None = None) -> Iterator[_Range]:
         stage, task = self._stage, of or self._task
         with fresh(self._attempt.folder) as folder:
             made = folder.places(outputs(task))
@@ -83,27 +88,89 @@ class BatchRun:
                 folder.gauge = storage.Gauge(
                     [folder.work, *storage.temporary_folders(stage.settings)]
                 )
-            yield _Launch(rows, folder, made, values)
+            yield _Range(rows, folder, made, values)
 
-    def _make(self, launch: _Launch, on_start: Callable[[], None]) -> Ending:
+    def _make(self, launch: _Range, on_start: Callable[[], None]) -> Ending:
         """Run the command and its check. It passes with blank outputs only if they may be right."""
         stage, folder = self._stage, launch.folder
-        before = stage.local_stamps()
-        ending = stage.follow("command", launch.values, folder, self._attempt, on_start)
+        ending, hidden = stage.follow("command", launch.values, folder, self._attempt, on_start)
+        if hidden:
+            ending = replace(ending, failed=True, status=hidden.status)
         problem = None if ending.failed else fault(launch.made)
         if (ending.failed or problem) and (shortage := folder.shortage(stage.settings)):
             return replace(_failure(problem) if problem else ending, shortage=shortage)
-        # It was edited, or the command writes to it, as another slot's may have done.
-        for name, _ in sorted(before.items() - stage.local_stamps().items()):
-            changed = _failure(f"the campaign's own ./{name} changed as the command ran")
-            return ending if ending.failed else changed
+        if ending.failed and self._failed_only_at_exit(launch, ending, hidden):
+            return _PASSED
+        if hidden:
+            return self._explain(ending, hidden)
         if ending.failed:
-            return _PASSED if self._failed_only_at_exit(launch, ending) else ending
+            return ending
         if problem and not self._may_be_blank(launch):
-            return _failure(problem)
+            return _failure(problem + folder.instead())
         return self._check(launch)
 
-    def _check(self, launch: _Launch) -> Ending:
+    def _explain(self, ending: Ending, hidden: Hidden) -> Ending:
+        said = "the command exited with 0, but something failed inside it"
+        self._attempt.write_log(f"\n[spineboard] {said}. {WAY_OUT}.\n".encode())
+        FileLog(self._task, self._stage).warning(f"{said} ({hidden.line[:200]}). {WAY_OUT}.")
+        return replace(ending, shortage=hidden.line if hidden.of_storage else None)
+
+    def _events_in(self, launch: _Range) -> int | None:
+        """Count a range's product, if it can be counted. A blank one has no events."""
+        product = launch.made[PRODUCT]
+        held = 0 if is_blank(product) else counts.events_in(product)
+        if held is not None and held > len(launch.rows):
+            raise FileError(
+                f"{self._task.name}: `{self._stage.block}.command` wrote {held} events for a range "
+                f"of {len(launch.rows)}. Make it keep to {{first}} and {{count}}, or take out "
+                "`entries` and `join`. Then run the same command."
+            )
+        return held
+
+    def _confirm_count(self, launch: _Range) -> tuple[Ending, Batch]:
+        """Account for the events that the product lacks. Return the batch without them.
+
+        A selection leaves out the same events when each is run alone. A tool that stopped does not.
+        """
+        stage, attempt, batch = self._stage, self._attempt, self._batch
+        product = launch.made[PRODUCT]
+        if stage.unit is Unit.FILE:
+            inputs = [Path(path) for each in links(self._task).files().values() for path in each]
+            problem = None if stage.settings.check else counts.shortfall(product, inputs)
+            return (_failure(problem) if problem else _PASSED), batch
+        if is_blank(product) or (held := self._events_in(launch)) in (None, len(launch.rows)):
+            return _PASSED, batch
+        assert held is not None
+        short = _failure(f"{{output}} holds {held} events, not {len(launch.rows)}")
+        kept = []
+        for row in launch.rows if launch.rows[1:] else ():
+            with self._launch((row,)) as alone:
+                attempt.touch(stage.recovery.startup_seconds)
+                if (ending := self._make(alone, attempt.clock.expect)).failed:
+                    return replace(ending, at=row), batch
+                kept += [row] if self._events_in(alone) else []
+            if len(kept) > held:
+                return short, batch
+        if len(kept) < held:
+            return short, batch
+        if not (kept or self._may_give_no_events()):
+            return _failure(f"{{output}} holds no events. {counts.IF_SELECTION}"), batch
+        if not kept and launch.made.keys() - blank_keys(launch.made) - {PRODUCT}:
+            raise FileError(
+                f"{self._task.name}: `{stage.block}.command` puts no event of a range into "
+                "{output}, but fills a further output, so its events cannot be accounted for. "
+                "Take out `entries` and `join`, then run the same command."
+            )
+        attempt.report({"t": "dropped", "positions": sorted(set(launch.rows).difference(kept))})
+        return _PASSED, replace(batch, keep=tuple(kept))
+
+    def _may_give_no_events(self) -> bool:
+        """A tool that has stopped working may write a valid file with no events for anything."""
+        if PRODUCT in self._stage.habits.examples:
+            return self._still_writes(PRODUCT, ())
+        return bool(self._stage.settings.check)
+
+    def _check(self, launch: _Range) -> Ending:
         stage, attempt, blank = self._stage, self._attempt, blank_keys(launch.made)
         for key in blank:
             launch.made[key].touch()
@@ -113,14 +180,15 @@ class BatchRun:
         if len(blank) == len(launch.made) and "count" not in shell.fields(stage.settings.check):
             return _PASSED
         attempt.touch(stage.recovery.startup_seconds)
-        ending = stage.follow("check", launch.values, launch.folder, attempt, attempt.clock.expect)
+        values, folder = launch.values, launch.folder
+        ending, _ = stage.follow("check", values, folder, attempt, attempt.clock.expect)
         if not ending.failed:
             return _PASSED
         if ending.status in proof.SAYS_NO and not ending.problem:
             ending = _failure("the outputs failed `check`")
         return replace(ending, shortage=launch.folder.shortage(stage.settings))
 
-    def _failed_only_at_exit(self, launch: _Launch, ending: Ending) -> bool:
+    def _failed_only_at_exit(self, launch: _Range, ending: Ending, hidden: Hidden | None) -> bool:
         stage, attempt = self._stage, self._attempt
         if ending.problem or attempt.stop.is_set() or not stage.settings.check:
             return False
@@ -128,7 +196,7 @@ class BatchRun:
         if stage.unit is Unit.RANGE and ending.at is not None and ending.at < last_entry:
             return False
         found = diagnose(attempt.log, ending.status, stalled=ending.stalled, started=True)
-        if not proof.is_crash(found, ending.status):
+        if not (hidden or proof.is_crash(found, ending.status)):
             return False
         doubt = stage.why_not_whole(launch.values, launch.made, launch.folder, len(launch.rows))
         log = FileLog(self._task, stage)
@@ -139,7 +207,7 @@ class BatchRun:
             log.info(f"what it wrote before it failed is not kept, since {doubt}")
         return not doubt
 
-    def _may_be_blank(self, launch: _Launch) -> bool:
+    def _may_be_blank(self, launch: _Range) -> bool:
         """Say whether the only thing wrong is outputs that the command may rightly leave blank."""
         stage, task, made = self._stage, self._task, launch.made
         blank = blank_keys(made)
@@ -147,7 +215,7 @@ class BatchRun:
             return False
         if not all(stage.habits.has_written(task, key) for key in blank):
             return False
-        # A script can hide its tool's crash from the exit status, so the log is read without it.
+        # With no output to show for it, even a handled error is a reason to doubt.
         if diagnose(self._attempt.log, None, started=True).kind != "none":
             return False
         stray = stage.habits.stray(launch.folder.work, made)
@@ -160,7 +228,7 @@ class BatchRun:
             )
         return not stray
 
-    def _confirm_blanks(self, launch: _Launch) -> Ending:
+    def _confirm_blanks(self, launch: _Range) -> Ending:
         """Run each event alone, since a tool may give up a whole range in silence, or just once.
 
         It must give the output for other events before and after, or it may be down for a while.
@@ -201,7 +269,8 @@ class BatchRun:
             with self._launch(rows, task) as control:
                 attempt.touch(self._stage.recovery.startup_seconds)
                 ending = self._make(control, attempt.clock.expect)
-                if not ending.failed and key not in blank_keys(control.made):
+                is_filled = not ending.failed and key not in blank_keys(control.made)
+                if is_filled and counts.events_in(control.made[key]) != 0:
                     return True
         return False
 

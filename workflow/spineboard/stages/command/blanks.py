@@ -44,6 +44,8 @@ class Habits:
     def __init__(self) -> None:
         # For each output, the file and the rows for which it was last written.
         self.examples: dict[str, tuple[Task, Sequence[int]]] = {}
+        # A file, and the first of two rows of it that have passed together.
+        self.pair: tuple[Task, int] | None = None
         self._scratch: set[str] = set()
 
     @property
@@ -56,6 +58,9 @@ class Habits:
         if written := made.keys() - blank_keys(made):
             self.examples |= dict.fromkeys(written, of)
             self._scratch |= _lookalikes(work, made, made).keys()
+            task, rows = of
+            if rows[1:] and rows[0] >= 0:
+                self.pair = task, rows[0]
 
     def has_written(self, task: Task, key: str) -> bool:
         """Say whether the command has ever written this output, now or in an earlier run."""

@@ -1,6 +1,7 @@
 """The fresh folder in which a command runs."""
 
 import contextlib
+import itertools
 import os
 import secrets
 import shutil
@@ -20,6 +21,15 @@ class Folder:
         self.limits = path / "limits"
         # It watches the room only when asked to, which is after a failure.
         self.gauge: storage.Gauge | None = None
+        # Where each output is to be written, and where they will be published.
+        self.outputs: dict[str, Path] = {}
+        self.destinations: list[Path] = []
+        # The folders that hold each launch's copies of what it reads.
+        self.copies: list[Path] = []
+
+    def another(self) -> "Folder":
+        """Make a folder that is removed with this one."""
+        return _make(self.path)
 
     def places(self, outputs: Mapping[str, Path]) -> dict[str, Path]:
         """Return where to write each output: under its final name, since tools go by names."""
@@ -30,34 +40,57 @@ class Folder:
                 place = self.work / key / output.name
                 place.parent.mkdir()
             found[key] = place
+        self.outputs, self.destinations = found, list(outputs.values())
         return found
 
     def size(self) -> int:
-        """Return the bytes of the files in and below the working folder. Links are not followed."""
+        """Return the bytes of the files that the command can write to. Links are not followed."""
         total = 0
-        for folder, _, names in os.walk(self.work):
+        for folder, _, names in itertools.chain(*map(os.walk, [self.work, *self.copies])):
             for name in names:
                 with contextlib.suppress(OSError):
                     total += os.lstat(os.path.join(folder, name)).st_size
         return total
 
-    def shortage(self, tool: Tool) -> str | None:
-        """Say what the command ran out of, if anything. Ask before the folder is removed."""
-        temporary, size_limit = storage.temporary_folders(tool), None
+    def instead(self) -> str:
+        """Name an output that is missing and what was written instead, as a sentence's end."""
+        missing = [path.name for path in self.outputs.values() if not path.exists()]
+        files = (path for path in self.work.rglob("*") if path not in self.outputs.values())
+        sizes = {path: path.stat().st_size for path in files if path.is_file()}
+        largest = sorted(filter(sizes.get, sizes), key=lambda path: (-sizes[path], path))
+        names = ", ".join(str(path.relative_to(self.work)) for path in largest[:3])
+        return f': it wrote "{names}" and no "{missing[0]}"' if names and missing else ""
+
+    def _limits(self) -> tuple[str, str]:
         with contextlib.suppress(OSError):
             blocks, _, tmpdir = os.fsdecode(self.limits.read_bytes()).partition("\n")
-            size_limit = 1024 * int(blocks) if blocks.isdecimal() else None
-            if tmpdir:
-                temporary = [self.work / tmpdir, storage.SHARED_MEMORY]
+            return blocks, tmpdir
+        return "", ""
+
+    def size_limit(self) -> int | None:
+        """Return the most bytes that the set-up allows a file."""
+        blocks = self._limits()[0]
+        return 1024 * int(blocks) if blocks.isdecimal() else None
+
+    def shortage(self, tool: Tool) -> str | None:
+        """Say what the command ran out of, if anything. Ask before the folder is removed."""
+        temporary = storage.temporary_folders(tool)
+        if tmpdir := self._limits()[1]:
+            temporary = [self.work / tmpdir, storage.SHARED_MEMORY]
         seen = self.gauge.shortage if self.gauge else None
-        return storage.exhausted(self.path, temporary, size_limit) or seen
+        return storage.exhausted(self.path, temporary, self.size_limit()) or seen
+
+
+def _make(parent: Path) -> Folder:
+    folder = Folder(parent / f"command-{secrets.token_hex(4)}")
+    folder.work.mkdir(parents=True)
+    return folder
 
 
 @contextlib.contextmanager
 def fresh(parent: Path) -> Iterator[Folder]:
     """Make a folder, and remove it with all that the command leaves."""
-    folder = Folder(parent / f"command-{secrets.token_hex(4)}")
-    folder.work.mkdir(parents=True)
+    folder = _make(parent)
     try:
         yield folder
     finally:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from spineboard.config import shell
@@ -10,8 +10,8 @@ from spineboard.diagnosis import STARTED
 
 Values = Mapping[str, str | Sequence[str]]
 
-# No field can have this name, since a field's starts with a letter.
-BASE = "_base"
+# The campaign's folder, and its place among the copies. A field's name starts with a letter.
+BASE, COPIES = "_base", "_copies"
 STRICT = "set -o errexit -o pipefail"
 
 
@@ -25,23 +25,24 @@ def _reference(field: str, quote: shell.Quote, is_list: bool) -> str:
     return {"": f'"{text}"', '"': text, "'": f"'\"{text}\"'"}[quote]
 
 
-def _is_in(base: Path, word: str) -> bool:
-    """Say whether a `./` word names something of the campaign's. Any other is the command's own."""
-    if "$" not in word or os.path.lexists(base / word):
-        return os.path.lexists(base / word)
+def named(base: Path, word: str) -> str | None:
+    """Return what a `./` word names of the campaign's. Any other word is the command's own."""
+    if os.path.lexists(base / word):
+        return word
     # Only the folder before a variable is known.
-    folder = os.path.dirname(word.partition("$")[0])
-    return folder != "." and os.path.lexists(base / folder)
+    folder = os.path.dirname(word.partition("$")[0]) if "$" in word else "."
+    return folder if folder != "." and os.path.lexists(base / folder) else None
 
 
-def code(command: str, values: Values, base: Path) -> str:
-    """Return the command with a variable in place of each field."""
+def code(command: str, values: Values, base: Path, copied: Collection[str] = ()) -> str:
+    """Return the command with a variable in place of each field. `copied` are `./` words."""
     texts = []
-    for kind, text, quote, _ in shell.pieces(command):
+    for kind, text, quote, *_ in shell.pieces(command):
         if kind == "field":
             text = _reference(text, quote, not isinstance(values[text], str))
         elif kind == "local":
-            text = _reference(BASE, quote, False) + "/" if _is_in(base, text) else ""
+            folder = _reference(COPIES if text in copied else BASE, quote, False)
+            text = f"{folder}/" if named(base, text) else ""
         texts.append(text)
     return "".join(texts)
 
@@ -62,6 +63,7 @@ def text(
     folder: Path,
     stdout: Path | None,
     limits: Path | None = None,
+    copied: Collection[str] = (),
 ) -> str:
     """Return a script that runs the command in the folder. `stdout` gets what it prints.
 
@@ -72,7 +74,7 @@ def text(
         lines += [f'{{ ulimit -f; printf %s "${{TMPDIR-}}"; }} >{shlex.quote(str(limits))}']
     lines += [f"cd -- {shlex.quote(str(folder))}", f"printf '\\n%s\\n' '{STARTED}'"]
     lines += [f"exec >{shlex.quote(str(stdout))}"] if stdout else []
-    return "\n".join([*lines, code(command, values, base), ""])
+    return "\n".join([*lines, code(command, values, base, copied), ""])
 
 
 def shown(command: str, values: Values) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -23,12 +24,15 @@ from spineboard.stage.base import BadPart, Piece
 from spineboard.stage.probe import Probe
 from spineboard.stage.recipe import Crash, Recipe, Remake
 from spineboard.stage.run import Ran, blamed, run_tool
-from spineboard.stages.command import probe, proof, script
+from spineboard.stages.command import counts, independence, probe, proof, script
 from spineboard.stages.command.batch import BatchRun
 from spineboard.stages.command.blanks import Habits, is_blank
 from spineboard.stages.command.folder import Folder, fresh
+from spineboard.stages.command.hidden import WAY_OUT, Hidden
+from spineboard.stages.command.launch import BOOT, Launch
 from spineboard.stages.command.proof import SAYS_NO
 from spineboard.stages.command.script import Values
+from spineboard.stages.command.trials import Trials
 from spineboard.stages.command.watch import Watched
 
 MOST_ENTRIES = 1_000_000
@@ -71,9 +75,12 @@ class CommandStage(AddedStage):
     def versions(self) -> dict[str, str]:
         return {name: fingerprint(path)[:12] for name, path in self._local_files().items()}
 
-    def local_stamps(self) -> dict[str, tuple[int, ...]]:
-        """Return the size and the time of each of the campaign's files that the commands name."""
-        return {name: (stamp(path) or ())[:2] for name, path in self._local_files().items()}
+    def trials(self, *keys: str) -> Trials:
+        """Return what these commands have shown of themselves since they were last changed."""
+        commands = [getattr(self.settings, key) or "" for key in keys]
+        words = [word for each in commands for word in script.local_files(each, self.base)]
+        stamps = [(stamp(self.base / word) or ())[:2] for word in words]
+        return Trials(self.root / f"trials-{self.name}", repr([commands, stamps, self.request()]))
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         return probe.ask(self, visible)
@@ -99,21 +106,6 @@ class CommandStage(AddedStage):
         device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
         return self.settings.model_copy(update={"env": self.settings.env | device})
 
-    def _prepare(
-        self, key: str, values: Values, folder: Folder, stdout: Path | None = None
-    ) -> tuple[list[str], list[Path]]:
-        """Write the script of one of the commands. Return how to run it, and what it must see."""
-        path = folder.path / f"{key}.sh"
-        command = getattr(self.settings, key)
-        text = script.text(command, values, self.base, folder.work, stdout, folder.limits)
-        path.write_bytes(os.fsencode(text))
-        words = [
-            w for value in values.values() for w in ([value] if isinstance(value, str) else value)
-        ]
-        files = [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
-        folders = {each.parent for file in files for each in (file, file.resolve())}
-        return ["bash", str(path)], [folder.path, *folders]
-
     def follow(
         self,
         key: str,
@@ -121,18 +113,26 @@ class CommandStage(AddedStage):
         folder: Folder,
         attempt: Attempt,
         on_start: Callable[[], None],
-    ) -> Ending:
-        """Run a command as part of an attempt."""
-        words, mounts = self._prepare(key, values, folder)
+    ) -> tuple[Ending, Hidden | None]:
+        """Run a command as part of an attempt. Say how it ended, and what an exit with 0 hides."""
+        launch = Launch(self, key, values, folder)
         shown = script.shown(getattr(self.settings, key), values)
         attempt.write_log(f"RUNNING {shown}\n".encode(errors="replace"))
-        argv = runtime.wrap(self._on_its_gpu, words, self.base, mounts=mounts, ends_with_input=True)
+        argv = runtime.wrap(
+            self._on_its_gpu,
+            launch.words,
+            self.base,
+            mounts=launch.mounts,
+            python_path=BOOT,
+            ends_with_input=True,
+        )
         pattern = self.settings.progress if key == "command" else None
-        process = Watched(argv, attempt, folder, pattern, self.settings.stall_seconds)
+        limit = self.settings.stall_seconds
+        process = Watched(argv, attempt, folder, pattern, limit, launch.writers)
         ending = replace(process.run(on_start), at=process.entry)
-        if process.started:
-            return ending
-        return replace(ending, failed=True, problem="the set-up ended the shell")
+        if not process.started:
+            ending = replace(ending, failed=True, problem="the set-up ended the shell")
+        return ending, launch.settle(attempt.log, passed=not ending.failed)
 
     def call(
         self,
@@ -146,8 +146,9 @@ class CommandStage(AddedStage):
         """Run a command outside any attempt. Its log stays only if it fails.
 
         It gets as long as a start-up. With `stalls`, `stall_seconds` holds once the set-up is over.
+        A failure that an exit with 0 hides counts as one, except in `check`, whose word is final.
         """
-        words, mounts = self._prepare(key, values, folder, stdout)
+        launch = Launch(self, key, values, folder, stdout)
         startup = self.recovery.startup_seconds
         seconds, start_by = (
             (stalls and self.settings.stall_seconds) or startup,
@@ -159,8 +160,19 @@ class CommandStage(AddedStage):
             return min(time.time(), start_by) if setting_up else folder.size()
 
         ran = run_tool(
-            self._on_its_gpu, words, self.base, seconds, log=log, mounts=mounts, progress=progress
+            self._on_its_gpu,
+            launch.words,
+            self.base,
+            seconds,
+            log=log,
+            mounts=launch.mounts,
+            python_path=BOOT,
+            progress=progress,
+            awaits=launch.writers,
         )
+        if (hidden := launch.settle(log, passed=ran.status == 0)) and key != "check":
+            advice = "" if key == "entries" else f". {WAY_OUT}"
+            ran = replace(ran, status=hidden.status, hidden=hidden.line + advice)
         if ran.status == 0:
             log.unlink()
         elif STARTED in ran.text:
@@ -248,16 +260,16 @@ class CommandStage(AddedStage):
                 self._raise_shortage("join", folder)
             if ran.status != 0:
                 error = self._failed("join", f"the parts in {target.parent}", ran, log, SetupError)
-                if problem or not proof.is_crash(ran.diagnosis, ran.status):
+                if problem or not (ran.hidden or proof.is_crash(ran.diagnosis, ran.status)):
                     raise error
                 # `check` takes all the outputs at once, so it is asked when all are joined.
                 self._crashed_joins[target] = error
             elif problem:
                 raise SetupError(
-                    f"`{self.block}.join` ended well, but {problem}. Finished work is kept. "
-                    "Mend it, then run the same command."
+                    f"`{self.block}.join` ended well, but {problem}{folder.instead()}. Finished "
+                    "work is kept. Mend it, then run the same command."
                 )
-            os.replace(made[PRODUCT], target)
+            _keep(made[PRODUCT], target)
 
     def write_empty(self, task: Task, target: Path) -> None:
         """Only the tool knows its format, so it is run on no events. It may then write nothing."""
@@ -266,12 +278,12 @@ class CommandStage(AddedStage):
             values = self.values(task, made, first=0, count=0)
             if (ran := self.call("command", values, folder, log, stalls=True)).status != 0:
                 self._raise_shortage("command", folder)
-                crashed = proof.is_crash(ran.diagnosis, ran.status)
+                crashed = ran.hidden or proof.is_crash(ran.diagnosis, ran.status)
                 if not crashed or self.why_not_whole(values, made, folder, 0):
                     raise self._failed("command", f"no events of {task.name}", ran, log, FileError)
             for key, output in outputs(task).items():
                 made[key].touch()
-                os.replace(made[key], beside(target, key, output))
+                _keep(made[key], beside(target, key, output))
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
@@ -279,6 +291,16 @@ class CommandStage(AddedStage):
         # Every event may have gone to the further outputs.
         if not (self.settings.outputs and self.unit is Unit.RANGE and is_blank(path)):
             super().validate(path, source, entries, positions)
+        if problem := self._miscount(path, len(entries)):
+            raise FileError(
+                f"the ranges of {source} passed, but once they were joined {problem}. Finished "
+                f"work is kept. Fix `{self.block}.join`, then run the same command."
+            )
+
+    def _miscount(self, product: Path, events: int) -> str | None:
+        """The record and the catalogue will say that a range stage's product has these events."""
+        held = counts.events_in(product) if self.unit is Unit.RANGE else None
+        return None if held in (None, events) else f"{{output}} holds {held} events, not {events}"
 
     def companions(
         self,
@@ -305,6 +327,7 @@ class CommandStage(AddedStage):
                     f"{task.name}: its parts passed, but once they were joined {problem}. "
                     "Finished work is kept. Mend `join` or `check`, then run the same command."
                 )
+            independence.refuse_dependence(self, task, files)
         return made
 
     def _check(self, task: Task, files: Mapping[str, Path], events: int) -> str | None:
@@ -323,7 +346,10 @@ class CommandStage(AddedStage):
 
     def inspect(self, task: Task, events: int) -> None:
         super().inspect(task, events)
-        if events and (problem := self._check(task, outputs(task), events)):
+        if events and (
+            problem := self._miscount(task.output, events)
+            or self._check(task, outputs(task), events)
+        ):
             raise BadPart(problem)
 
     def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
@@ -332,5 +358,15 @@ class CommandStage(AddedStage):
         return reproduce.prepare(self, crash, bundle)
 
 
+def _keep(output: Path, target: Path) -> None:
+    """Move an output out of its folder. What a link points to may go with the folder."""
+    if output.is_symlink():
+        shutil.copyfile(output, target)
+    else:
+        os.replace(output, target)
+
+
 def _why(ran: Ran) -> str:
+    if ran.hidden:
+        return f"it exited with 0, but: {ran.hidden}"
     return replace(ran, text=ran.text.replace(STARTED, "")).why

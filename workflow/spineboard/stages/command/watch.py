@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from spineboard.diagnosis import STARTED
 from spineboard.stage.attempt import LOG_LIMIT, Attempt, Ending
-from spineboard.stage.process import Process
+from spineboard.stage.process import Awaits, Process
 from spineboard.stages.command.folder import Folder
 
 # How often the working folder is looked at. Hundreds of slots share the file system.
@@ -25,9 +25,10 @@ class Watched(Process):
         folder: Folder,
         pattern: str | None,
         limit: float | None,
+        awaits: Awaits,
     ) -> None:
         """`limit` is the user's `stall_seconds`."""
-        super().__init__(argv)
+        super().__init__(argv, awaits=awaits)
         self._attempt, self._folder = attempt, folder
         self._pattern = re.compile(pattern) if pattern else None
         self.started = False
