@@ -2,7 +2,7 @@
 
     python benchmarks/report.py
 
-The campaign's state is made up, and its pictures are read one by one from links to one stand-in
+The campaign's state is made up, and its pictures are read one by one from copies of one stand-in
 LArCV file. Needs Chromium on PATH, and 1 GB in TMPDIR.
 """
 

@@ -23,7 +23,7 @@ __definitions__:
     def extra(minutes):
         # A job stops ahead of its deadline by itself. SIGURG, which disturbs nothing else, warns
         # it of a limit that is shortened while it runs.
-        return f"'--licenses=scratch,cfs --signal=URG@{min(180, 5 * minutes)}'"
+        return f"'--licenses=scratch,cfs --signal=URG@{min(180, 5 * int(minutes))}'"
 
 # The official Slurm executor, made to outlast outages.
 executor: spineboard

@@ -1,5 +1,6 @@
 import pytest
 
+from spineboard.core import textfile
 from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_text, read_yaml, refuse_oversized_yaml
 
@@ -100,3 +101,23 @@ def test_variables_keep_the_digits_that_were_typed(tmp_path):
 def test_what_pasting_brings_along_is_named(tmp_path, text, cause):
     with pytest.raises(SetupError, match=cause):
         read(tmp_path, text)
+
+
+def test_a_mapping_may_merge_several_anchors_and_the_last_wins(tmp_path):
+    text = "a: &a {x: 1, y: 1}\nb: &b {y: 2}\nc: &c\n  <<: *a\n  <<: *b\n  z: 3\nd: {<<: *c, x: 4}"
+    found = read(tmp_path, text)
+    assert (found["c"], found["d"]) == ({"x": 1, "y": 2, "z": 3}, {"x": 4, "y": 2, "z": 3})
+
+
+def test_a_list_is_refused_at_the_limit_and_not_at_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(textfile, "_MOST_VALUES", 10)
+    assert read(tmp_path, "- 1\n" * 9) == [1] * 9
+    with pytest.raises(SetupError, match=r"line 10: .* limit of 10 values"):
+        read(tmp_path, "- 1\n" * 1000)
+
+
+def test_a_tools_config_of_too_many_bytes_is_refused(tmp_path):
+    with (tmp_path / "c.yaml").open("wb") as stream:
+        stream.truncate(textfile.MOST_BYTES + 1)
+    with pytest.raises(SetupError, match="over the limit of 16 MB"):
+        refuse_oversized_yaml(tmp_path / "c.yaml")

@@ -60,8 +60,7 @@ class MadeUp:
         """Add a file. `lost` maps entries to failures, and `stopped` is a failure too."""
         lost, source = lost or {}, self.waiting(name)
         if lost:
-            source.unlink()
-            source.hardlink_to(self.sample)
+            source.write_bytes(self.sample.read_bytes())
         attempts, quarantined = [], []
 
         def attempt(why, failed=None, entries=(), escort=(), written=0):

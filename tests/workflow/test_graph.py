@@ -95,7 +95,7 @@ def test_a_bad_config_stops_snakemake_with_one_plain_message(tmp_path, changes, 
     assert said in text and "Traceback" not in text
 
 
-@pytest.mark.parametrize("value", ["auto", "'2'", 0, "true", ""])
+@pytest.mark.parametrize("value", ["auto", "'0'", 0, "true", ""])
 def test_a_number_of_nodes_that_is_none_is_refused(tmp_path, value):
     folder = empty_inputs(kit.make(tmp_path, {}), 1)
     OnSlurm(folder, log=None).set(gpu_nodes=value)
@@ -124,3 +124,13 @@ def test_a_dry_run_for_nersc_is_quiet(tmp_path, released):
 def test_a_large_campaign_on_this_machine_runs_in_packs(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 1001)
     assert jobs(folder) == {"convert": 11, "infer": 11, "close": 1, "campaign": 1}
+
+
+def test_a_quoted_number_in_the_profile_is_that_number(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 6400)
+    profile = folder / "nersc/profile.yaml"
+    text, count = re.subn(r"(?m)^(  [cg]pu_\w+): (\d+)$", r'\1: "\2"', profile.read_text())
+    text = text.replace("cpu_files_per_job: auto", 'cpu_files_per_job: "3200"')
+    profile.write_text(re.sub(r"cpus_per_task: .*128'", 'cpus_per_task: "128"', text))
+    found = jobs(folder, "--profile", "nersc")
+    assert (count, found["convert"], found["infer"]) == (4, 2, 25)

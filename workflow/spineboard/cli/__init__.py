@@ -11,7 +11,7 @@ from typing import TextIO
 from typing_extensions import Buffer
 
 from spineboard import __version__
-from spineboard.core import messages
+from spineboard.core import messages, urls
 from spineboard.core.errors import SpineboardError, TryAgain
 
 COMMANDS = {
@@ -103,6 +103,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
+        for value in vars(args).values():
+            if isinstance(value, os.PathLike):
+                urls.refuse(os.fspath(value))
         with messages.shown():
             status: int = args.run(args)
         sys.stdout.flush()

@@ -4,18 +4,30 @@ import difflib
 import re
 import typing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     ValidationError,
 )
 
+from spineboard.core import urls
 from spineboard.core.errors import SetupError
 
 Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+def _local(path: Path) -> Path:
+    if problem := urls.problem(path):
+        raise ValueError(problem)
+    return path
+
+
+LocalPath = Annotated[Path, AfterValidator(_local)]
 
 
 def groups_in(expression: str) -> int:

@@ -9,7 +9,7 @@ from pydantic import (
     PrivateAttr,
 )
 
-from spineboard.config.blocks import Block, Texts, validate
+from spineboard.config.blocks import Block, LocalPath, Texts, validate
 from spineboard.config.catalogue import Catalogue
 from spineboard.config.notify import Notify
 from spineboard.config.recovery import Pattern, Recovery
@@ -35,16 +35,16 @@ class Config(Block):
         "and never run.",
         examples=[["run7/bad_*"]],
     )
-    input_root: Path | None = Field(
+    input_root: LocalPath | None = Field(
         default=None,
         description="The folder at which a file's name starts. By default that is a glob's fixed "
         "part, the folder itself, or the list's folder.",
         examples=["flow"],
     )
-    output_dir: Path = Field(
+    output_dir: LocalPath = Field(
         default=Path("results"), description="The folder at which relative path templates start."
     )
-    state_dir: Path | None = Field(
+    state_dir: LocalPath | None = Field(
         default=None,
         description="Where progress, logs and evidence are kept. By default that is "
         "`tmp/spineboard` in `output_dir`.",

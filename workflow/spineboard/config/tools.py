@@ -2,7 +2,6 @@
 
 import fnmatch
 import shlex
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from spineboard.config.blocks import Block, Texts
+from spineboard.config.blocks import Block, LocalPath, Texts
 
 MOST_PER_GPU = 64
 # Variables that are known by their names to be secrets, and those that only size a thread pool.
@@ -118,12 +117,12 @@ class Tool(Block):
         default_factory=lambda: Container(runtime="none"),
         description="The image or conda environment that the tool runs in.",
     )
-    workdir: Path | None = Field(
+    workdir: LocalPath | None = Field(
         default=None,
         description="Where the tool runs, if not in the campaign's folder.",
         examples=["."],
     )
-    setup: Path | None = Field(
+    setup: LocalPath | None = Field(
         default=None, description="A script that bash sources first.", examples=["setup.sh"]
     )
     env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = Field(

@@ -27,6 +27,7 @@ _TOO_DEEP = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
 # No path is longer.
 _LONGEST_LINE = 8192
 _TAG = "tag:yaml.org,2002:"
+_MERGE = f"{_TAG}merge"
 _TRAILING_SPACE = re.compile(r"(?m)[^\S\n](?<![^\S\n]{2})[^\S\n]*+$")
 # What pasting brings along. PyYAML's own words for these say nothing of the cause.
 _PASTED = {
@@ -151,11 +152,21 @@ def _refuse_oversized(text: str) -> None:
             raise _TooLarge(problem=problem, problem_mark=mark)
 
 
+def _join_merges(node: yaml.MappingNode) -> None:
+    """Make one `<<` of several, the last of which wins. Some releases of PyYAML drop the others."""
+    merges = [(key, value) for key, value in node.value if key.tag == _MERGE]
+    if len(merges) > 1:
+        sources = []
+        for _, value in reversed(merges):
+            sources += value.value if isinstance(value, yaml.SequenceNode) else [value]
+        joined = merges[0][0], yaml.SequenceNode(f"{_TAG}seq", sources)
+        node.value = [joined, *(pair for pair in node.value if pair[0].tag != _MERGE)]
+
+
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    """`<<` may be repeated, to merge several anchors. The last of them wins."""
     seen = set()
     for key, _ in node.value:
-        if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
+        if isinstance(key, yaml.ScalarNode):
             if key.value in seen:
                 problem = f"the key '{key.value}' appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
@@ -186,6 +197,7 @@ class _StrictLoader(_SafeLoader):
         # Merging repeats keys on purpose, so look only once.
         if node not in self._flat:
             self._flat.add(node)
+            _join_merges(node)
             _refuse_repeated_keys(node)
             super().flatten_mapping(node)
 

@@ -58,8 +58,8 @@ def check_nodes(stage: str, resources: Mapping[str, Any]) -> None:
     nodes = resources.get("most_nodes", 1)
     if type(nodes) is not int or nodes < 1:
         raise SetupError(
-            f"the profile's `most_nodes` for {stage} is {nodes!r}. Make it a number from 1 up, "
-            "without quotes. The shipped profile has it at the top, as `gpu_nodes` or `cpu_nodes`."
+            f"the profile's `most_nodes` for {stage} is {nodes!r}. Make it a number from 1 up. "
+            "The shipped profile has it at the top, as `gpu_nodes` or `cpu_nodes`."
         )
 
 

@@ -27,7 +27,7 @@ def _start(stage: "SpineStage", scratch: Path) -> Ran:
     if (original := stage.config_path) and config != str(original):
         defaults["SPINE_CONFIG_PATH"] = defaults["SPINEBOARD_PARENT_PATH"] = str(original.parent)
     words = [*shlex.split(tool.command), "--config", config]
-    words += ["--source", str(scratch / "unused.root"), "--output", str(scratch / "unused.h5")]
+    words += ["--source", "unused.root", "--output", str(scratch / "unused.h5")]
     return run_tool(
         tool,
         [*words, *tool.args],

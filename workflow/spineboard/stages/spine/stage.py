@@ -127,7 +127,8 @@ class SpineStage(Stage):
         words = [
             *shlex.split(self.settings.command),
             *("--config", config),
-            *("--source", glob.escape(str(task.source))),
+            # SPINE would read `A=B` as a source for dataset A. Each order has the exact path.
+            *("--source", glob.escape(str(task.source)).replace("=", "?")),
             *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
             *self.settings.args,
         ]
