@@ -92,7 +92,8 @@ def _tree(top: str, skipped: Collection[str] = ()) -> Iterator[os.DirEntry[str]]
     """
     folders, followed = deque([top]), set()
     while folders:
-        children, links = [], []
+        children: list[str] = []
+        links: list[str] = []
         for entry in _scan(folders.popleft()):
             if entry.name[0] == "." or entry.name in skipped:
                 continue

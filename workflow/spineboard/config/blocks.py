@@ -91,6 +91,7 @@ def validate(model: type[_B], values: object, origin: str) -> _B:
         return model.model_validate(values)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so it goes first.
-        problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
+        found = error.errors(include_url=False, include_context=False, include_input=False)
+        problems = sorted(found, key=lambda p: p["type"] != "extra_forbidden")
         lines = [f"{origin}: {_explain(model, problem)}" for problem in problems[:10]]
         raise SetupError("\n".join(lines)) from None

@@ -156,7 +156,7 @@ def _join_merges(node: yaml.MappingNode) -> None:
     """Make one `<<` of several, the last of which wins. Some releases of PyYAML drop the others."""
     merges = [(key, value) for key, value in node.value if key.tag == _MERGE]
     if len(merges) > 1:
-        sources = []
+        sources: list[yaml.Node] = []
         for _, value in reversed(merges):
             sources += value.value if isinstance(value, yaml.SequenceNode) else [value]
         joined = merges[0][0], yaml.SequenceNode(f"{_TAG}seq", sources)
