@@ -48,7 +48,8 @@ def _fails(load: Callable[[], None]) -> str | None:
 
 def _reads_with_root() -> bool:
     """A launcher may have put a dataset of its own in the place of SPINE's."""
-    spine = sys.modules["spine"].__path__[0]
+    # With its slash, since a package beside it may have a name that starts with `spine`.
+    spine = os.path.join(sys.modules["spine"].__path__[0], "")
     for name in _DATASET_MODULES:
         with contextlib.suppress(ImportError, AttributeError):
             methods = vars(importlib.import_module(name).LArCVDataset).values()
