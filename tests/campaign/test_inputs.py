@@ -96,3 +96,18 @@ def test_a_url_is_refused_wherever_a_path_is_typed(names, tmp_path):
         config.parse({"inputs": "a", "spine": {"config": "c"}, "output_dir": url}, tmp_path / "c")
     code, _, error = toys.command(tmp_path, "convert", "-c", "c", "-s", url, "-o", "a.root")
     assert code == 2 and "is a URL" in error and "s3cret" not in error
+
+
+def test_a_variable_does_not_become_the_name_of_the_output_folder(tmp_path):
+    values = {"inputs": "a", "spine": {"config": "c"}, "output_dir": "$SCRATCH/out"}
+    with pytest.raises(SetupError, match=r"output_dir starts with \$SCRATCH"):
+        config.parse(values, tmp_path / "config.yaml")
+    (tmp_path / "$SCRATCH").mkdir()
+    assert config.parse(values, tmp_path / "config.yaml").output_dir.name == "out"
+
+
+def test_a_key_whose_items_are_all_commented_out_is_empty(tmp_path):
+    text = "inputs: a\nexclude:\n# - b\nspine:\n  config: c\n  env:\n  no_effect:\n"
+    (tmp_path / "config.yaml").write_text(text)
+    found = config.load(tmp_path / "config.yaml")
+    assert (found.exclude, found.spine.env, found.spine.no_effect) == ([], {}, [])

@@ -18,7 +18,15 @@ from pydantic import (
 from spineboard.core import urls
 from spineboard.core.errors import SetupError
 
-Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+def _as_list(value: Any) -> Any:
+    """One item needs no brackets, and a list whose items are all commented out is empty."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
+
+
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 def _local(path: Path) -> Path:

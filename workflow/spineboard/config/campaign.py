@@ -105,6 +105,12 @@ def parse(values: object, path: Path) -> Config:
     """Check the values of the config file at `path`."""
     config = validate(Config, values, str(path))
     config._folder = path.absolute().parent
+    for key, folder in {"output_dir": config.output_dir, "state_dir": config.state_dir}.items():
+        first = str(folder).partition("/")[0]
+        if first.startswith("$") and not (config.folder / first).exists():
+            raise SetupError(
+                f"{path}: {key} starts with {first}, which is not expanded. Write it out."
+            )
     return config
 
 

@@ -63,6 +63,7 @@ def _files_per_job(value: Any) -> Any:
 PerGpu = int | Literal["auto"]
 Command = Annotated[str, AfterValidator(_command)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Variables = dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]]
 
 
 class Container(Block):
@@ -125,7 +126,7 @@ class Tool(Block):
     setup: LocalPath | None = Field(
         default=None, description="A script that bash sources first.", examples=["setup.sh"]
     )
-    env: dict[VariableName, Annotated[str, BeforeValidator(_scalar_text)]] = Field(
+    env: Annotated[Variables, BeforeValidator(lambda v: {} if v is None else v)] = Field(
         default={},
         description="Environment variables for the tool.",
         examples=[{"OPENBLAS_NUM_THREADS": 1}],
