@@ -188,8 +188,9 @@ def test_an_event_may_leave_one_of_two_outputs_blank(make):
         "true {first} {count}",
         "./reco.sh {hits} other.txt {first} {count}",
         RECO + "; [ {first} = 0 ] || mv {output} {output}.{first}",
+        RECO + "; [ {first} = 0 ] || mv {output} other.dat",
     ],
-    ids=["nothing", "another name", "another name at times"],
+    ids=["nothing", "another name", "another name at times", "another ending at times"],
 )
 def test_an_output_that_went_astray_is_not_taken_for_dropped_events(make, command):
     chain = make(PANDORA | {"command": command}, a="x y bad z")

@@ -242,7 +242,7 @@ def test_a_writer_is_waited_for_and_a_daemon_is_not(make, monkeypatch, command):
 
 
 def test_a_writer_that_never_ends_has_stalled(make):
-    chain = make("{ echo y; sleep 600; } >{output} &", stall_seconds=0.3)
+    chain = make("{ echo y; while sleep 0.05; do echo >&2; done; } >{output} &", stall_seconds=0.3)
     assert "No progress" in run(chain) and held(chain) is None
 
 

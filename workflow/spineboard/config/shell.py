@@ -16,14 +16,16 @@ _BEFORE_PROGRAM = re.compile(
     r"(?:^|[;&|(`\n])\s*(?:(?:if|then|elif|else|while|until|do|time|exec|[!{]|\w+=\S*)\s+)*\Z"
 )
 _BEFORE_SCRIPT = re.compile(r"(?:\s-[a-z]*[ce]|\beval)\s+\Z")
+_OPTION = re.compile(r"--?\w[\w-]*=")
 _BETWEEN_WORDS = " \t\n;&|(<>`"
 
 
 class Piece(NamedTuple):
     """`quote` is the one that is open there.
 
-    A `local` piece takes no room. It comes just before a word that starts with `./` or `../`, and
-    its text is that word, less its quotes. `problem` says why it cannot be the campaign's.
+    A `local` piece takes no room. It comes just before a word or an option's value that starts
+    with `./` or `../`, and its text is that, less its quotes. `problem` says why it cannot be the
+    campaign's.
 
     `is_code` says of a `local` piece that it is the program to run, and of a field that it is a
     part of a quoted script, as of `sh -c`.
@@ -72,8 +74,12 @@ def pieces(command: str) -> Iterator[Piece]:
         text, size = rest[0], 1
         if starts_word and not quote:
             word_start = at
-        if starts_word and rest.startswith(("./", "../")):
-            yield _local(command, at - len(quote), quote)
+        is_path = rest.startswith(("./", "../"))
+        if is_path and (starts_word or _OPTION.fullmatch(command, word_start, at)):
+            local = _local(command, at - len(quote), quote)
+            # An option's value that cannot be the campaign's is the command's own.
+            if starts_word or not local.problem:
+                yield local
         if rest.startswith("{{") or (doubled and rest.startswith("}}")):
             size, doubled = 2, doubled + (1 if text == "{" else -1)
         elif (field := _FIELD.match(rest)) and not _RANGE.fullmatch(field[1]):

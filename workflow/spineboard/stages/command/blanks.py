@@ -38,6 +38,14 @@ def _lookalikes(work: Path, made: Mapping[str, Path], keys: Collection[str]) -> 
     return found
 
 
+def _endings(work: Path, made: Mapping[str, Path]) -> dict[str, str]:
+    """Return a file for each ending that the other files have."""
+    others = (path for path in work.rglob("*") if path not in made.values())
+    return {
+        f"*{path.suffix}": path.name for path in others if path.is_file() and not is_blank(path)
+    }
+
+
 class Habits:
     """What a stage's command has been seen to write when it works."""
 
@@ -57,7 +65,7 @@ class Habits:
         """Take in the folder of a range that passed."""
         if written := made.keys() - blank_keys(made):
             self.examples |= dict.fromkeys(written, of)
-            self._scratch |= _lookalikes(work, made, made).keys()
+            self._scratch |= _lookalikes(work, made, made).keys() | _endings(work, made).keys()
             task, rows = of
             if rows[1:] and rows[0] >= 0:
                 self.pair = task, rows[0]
@@ -73,4 +81,6 @@ class Habits:
     def stray(self, work: Path, made: Mapping[str, Path]) -> str | None:
         """Return the name of a file that may be a blank output under another name."""
         found = _lookalikes(work, made, blank_keys(made))
+        if self.known:
+            found |= _endings(work, made)
         return next((name for kind, name in found.items() if kind not in self._scratch), None)

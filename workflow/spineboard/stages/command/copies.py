@@ -161,7 +161,7 @@ class Copies:
             for level, folder in enumerate(path.parents):
                 if level < 2 or folder.is_relative_to(self._base):
                     # An index, or another companion, starts as the file's own name does.
-                    own: tuple[str, ...] = () if level else (f"{path.stem}.",)
+                    own: tuple[str, ...] = () if level else tuple(path.stem + c for c in "._-")
                     stems[folder] = (*stems.get(folder, ()), *own)
         for folder, own in stems.items():
             self._fill(folder, _neighbours(folder, own), own)

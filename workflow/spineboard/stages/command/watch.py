@@ -45,7 +45,8 @@ class Watched(Process):
         # A tool in a loop may print for ever.
         if not self.started or self._pattern or self._printed > LOG_LIMIT:
             return data
-        if data or self._has_written():
+        # Once the shell is gone, what prints may be a daemon.
+        if (data and self._child.returncode is None) or self._has_written():
             self._attempt.clock.expect()
         return data
 
