@@ -16,6 +16,7 @@ import yaml
 from spineboard import config
 from spineboard.campaign.layout import Campaign
 from spineboard.config import fireworks, presets
+from spineboard.core.errors import SpineboardError
 from spineboard.supervisor.files import Supervisor
 
 STEPS = ("flow2root", "pandora", "caf")
@@ -28,7 +29,12 @@ TOOLS = {
     f"{_INSTALL}/LArRecoND/bin/PandoraInterface": _NOTE
     + "cat LArRecoNDInput.root | tee LArRecoND.root MCHierarchy.root >EventHierarchy.root",
     f"{_INSTALL}/LArRecoND/bin/PandoraOuterface": _NOTE + 'cp "$2" "$6"',
-    "bin/root": _NOTE + 'cp "$(cut -d\\" -f2 <<<"$3")" "$(cut -d\\" -f4 <<<"$3")"',
+    # The macro that matches MINERvA's files prints the pattern of each subrun that it reads.
+    "bin/root": _NOTE
+    + """from=$(cut -d\\" -f2 <<<"$3") to=$(cut -d\\" -f4 <<<"$3")
+[[ $3 == match_minerva* ]] || exec cp "$from" "$to"
+echo "$DSTS/TS1_1_*"; cat match_minerva.cpp mx2x2runs_v0.2.sqlite >"$to/minerva_1_2.root" """,
+    "run-cafmaker/mx2x2runs_v0.2.sqlite": "runs",
     "bin/makeCAF": _NOTE
     + """cat "${1#*=}" >>"$CALLS"; caf=$(grep OutputFile "${1#*=}" | cut -d\\" -f2)
 echo caf | tee "$caf" >"${caf%root}flat.root" """,
@@ -44,6 +50,7 @@ _GENERATOR = (
 # What stands in for production's own files, when there is no checkout.
 SCRIPTS = {
     "run-pandora/setup_pandora.sh": "export ND_PRODUCTION_PANDORA_INSTALL=$PWD/install",
+    "run-cafmaker/match_minerva.cpp": "macro",
     "run-cafmaker/gen_cafmaker_cfg.py": _GENERATOR,
     "run-cafmaker/gen_cafmaker_cfg.data.py": _GENERATOR,
 }
@@ -90,7 +97,8 @@ def data(out):
         "caf": {"SPINE_DIR_BASE": f"{out}/spine", "PANDORA_DIR_BASE": f"{out}/pandora"},
     }
     steps["caf"]["CAFMAKER_DISABLE_IFBEAM"] = "1"
-    inputs = ["flow/july/p.FLOW.hdf5", "spine/july/p.MLRECO_SPINE.hdf5"]
+    steps["caf"]["MINERVA_FILES"] = f"{out}/dst/TS1_*.root"
+    inputs = ["flow/july/p.FLOW.hdf5", "spine/july/p.MLRECO_SPINE.hdf5", "dst/TS1_1_a.root"]
     outputs = [
         "flow2root/july/p.FLOW.hdf5_hits.root",
         "pandora/july/LAR_RECO_ND/p.LAR_RECO_ND.root",
@@ -118,6 +126,7 @@ class Site:
         }
         monkeypatch.setenv("PATH", f"{self.nd}/bin:{os.environ['PATH']}")
         monkeypatch.setenv("CALLS", str(folder / "calls"))
+        monkeypatch.setenv("DSTS", str(self.out / "dst"))
         monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
     @staticmethod
@@ -159,9 +168,13 @@ class Site:
     def calls(self):
         """Each side has its own names for the files that do not last."""
         text = (self.folder / "calls").read_text().replace(f"{self.folder}/", "")
+        # A small input is handed over as a copy.
+        text = re.sub(r'[^\s"]*/parts/(command-\w+/)*command-[0-9a-f]+(?=out/)', "", text)
         text = re.sub(r"/(?:\.?/)+", "/", text)
         text = re.sub(r'[^\s"]*(tmp|firstStep)\.root|first\.root', "FIRST", text)
         text = re.sub(r'(FIRST",")[^"]*', r"\1HITS", text)
+        text = re.sub(r'(\.h5", ")[^"]*', r"\1FOLDER", text)
+        text = re.sub(r'[^\s"]*/(?=minerva_1_2)', "", text)
         text = re.sub(r"--fcl=.*", "--fcl=CONFIG", text)
         return re.sub(
             r'(?m)(OutputFile: "|^  ).*/(?=LArRecoND\w*\.root|.*\.CAF\.root)', r"\1", text
@@ -208,12 +221,30 @@ def test_a_step_reads_another_campaigns_files_by_their_path(tmp_path, monkeypatc
     assert site.said == ["R.pandora is left out, since it does not set IN_NAME."]
 
 
-def test_minervas_matching_is_said_to_be_missing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("asked", [True, False])
+def test_a_data_caf_has_minervas_content_when_productions_would(tmp_path, monkeypatch, asked):
     site = Site(tmp_path, data, monkeypatch)
-    site.envs["R.caf"]["ND_PRODUCTION_MINERVA_FILES"] = "a b"
-    site.campaign()
-    (said,) = site.said
-    assert "MINERVA_FILES has no part in the caf stage" in said
+    if not asked:
+        del site.envs["R.caf"]["ND_PRODUCTION_MINERVA_FILES"]
+    site.run_ours()
+    assert ("--minerva-path" in site.calls()) == asked
+    campaign = site.campaign()
+    files = campaign.task(campaign.files()[0], "caf").links.files()
+    assert files.get("minerva") == ([str(site.out / "dst/TS1_1_a.root")] if asked else None)
+
+
+def test_pandoras_settings_and_geometry_are_named_in_its_command(tmp_path, monkeypatch):
+    command = Site(tmp_path, simulation, monkeypatch).campaign().config.stages["pandora"].command
+    for name in ("nd.root", "settings/PandoraSettings_LArRecoND_ThreeD.xml"):
+        assert f"{tmp_path}/nd/{_INSTALL}/LArRecoND/{name}" in command.split()
+
+
+def test_no_caf_is_made_from_a_minerva_file_that_is_not_among_its_inputs(tmp_path, monkeypatch):
+    site = Site(tmp_path, data, monkeypatch)
+    site.write(site.out / "dst/TS1_1_b.other", "more")
+    with pytest.raises(SpineboardError, match=r"TS1_1_b\.other is not among"):
+        site.run_ours()
+    assert "makeCAF" not in site.calls()
 
 
 @pytest.mark.parametrize("name", ["nd_simulation_caf", "nd_data_caf"])

@@ -4,6 +4,7 @@ Its own scripts move their outputs into place, so the commands start the tools a
 """
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +26,7 @@ STEPS = {
         *("SPINE_NAME", "PANDORA_NAME", "GHEP_NU_NAME", "GHEP_ROCK_NAME", "HADD_ROCK_NAME"),
         *("SPILL_NAME", "MINERVA_NAME", "TMSRECO_NAME", "HADD_FACTOR", "EXTRA_LINES"),
         *("INDEX_OFFSET", "REUSE_ROCK", "SPINE_DIR_BASE", "PANDORA_DIR_BASE"),
-        "CAFMAKER_DISABLE_IFBEAM",
+        *("CAFMAKER_DISABLE_IFBEAM", "MINERVA_FILES"),
     ),
 }
 _IMAGE = "fermilab/fnal-wn-sl7:latest"
@@ -51,6 +52,22 @@ _CAF_INPUTS = {
     "minerva": ("MINERVA_NAME", "run-minerva", "DST", "dst.root"),
     "tms": ("TMSRECO_NAME", "run-tms-reco", "TMSRECO", "TMSRECO.root"),
 }
+# The macro finds a file's MINERvA subruns in the runs database, which knows the file by its raw
+# name. It prints a pattern for each, and whatever they match must be an input, or a change to it
+# would not be seen.
+_MATCH_MINERVA = r"""raw=$(printf %s {stem}.h5 | tr -c 'A-Za-z0-9_.+-' _)
+raw=$(sed 's/^packet-/binary-/' <<<"$raw")
+root -l -q "match_minerva.cpp+(\"$raw\", \".\")" | tee matching.log
+while read -r pattern; do
+  while read -r dst; do
+    for input in {minerva}; do
+      if [ "$dst" -ef "$input" ] || cmp -s "$dst" "$input"; then continue 2; fi
+    done
+    echo "error: $dst is not among the files of stages.caf.inputs.minerva. Add it." >&2
+    exit 1
+  done < <(compgen -G "$pattern")
+done < <(grep '^/' matching.log)
+matched=$(ls "$PWD"/minerva_*.root)"""
 
 
 def lacking(step: str, given: Variables, data: bool) -> list[str]:
@@ -90,6 +107,25 @@ def _pandora_set_up(given: Variables) -> list[str]:
     return ['export ND_PRODUCTION_DIR="$(realpath ..)"', *exports, "source setup_pandora.sh"]
 
 
+def _naming(given: Variables, *paths: str) -> str:
+    """Return a line that does nothing. Files that only a variable names would not be watched."""
+    install = f"{production.checkout(given)}/run-pandora/install"
+    named = " ".join(_path(f"{install}/{path}") for path in paths)
+    return f": {named} # So that a change to one of these is seen."
+
+
+def _pandora_files(given: Variables) -> list[str]:
+    """Return Pandora's programs, and the settings and geometry that setup_pandora.sh chooses."""
+    gdml = os.path.basename(given.get("GEOM", "Merged2x2MINERvA_v4_withRock"))
+    settings = given.get("PANDORA_LAR_RECO_ND_XML_NAME", "PandoraSettings_LArRecoND_ThreeD.xml")
+    return [
+        *("LArRecoND/bin/PandoraInterface", "LArRecoND/bin/PandoraOuterface"),
+        f"LArRecoND/settings/{settings}",
+        "LArRecoND/settings/PandoraSettings_Outerface_Voxelize.xml",
+        given.get("PANDORA_GEOM", f"LArRecoND/{gdml.removesuffix('.gdml')}.root"),
+    ]
+
+
 def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
     ending, hits = "FLOW.hdf5_hits.root", _word(given.get("USE_FINAL_HITS", "2"))
     if data:
@@ -100,7 +136,9 @@ def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
         output = _simulated(given, "run-pandora", "OUT_NAME", "FLOW", ending)
     # ROOT reads a macro's arguments as C++, so they are fixed names.
     arguments = f'({"false" if data else "true"},"first.root","hits.root")'
+    programs = ("h5_to_root_ndlarflow.py", "rootToRootConversion.C")
     lines = [
+        _naming(given, *(f"LArRecoND/ndlarflow/{name}" for name in programs)),
         'source "$ND_PRODUCTION_PANDORA_INSTALL"/pandora.venv/bin/activate',
         f"python3 {_LAR_RECO}/ndlarflow/h5_to_root_ndlarflow.py {{flow}} {int(data)} {hits} 0 "
         "first.root",
@@ -114,6 +152,7 @@ def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
 def _pandora(given: Variables, data: bool) -> tuple[Block, list[str]]:
     geometry = '-g "$ND_PRODUCTION_PANDORA_GEOM"'
     lines = [
+        _naming(given, *_pandora_files(given)),
         "ln -s {hits} LArRecoNDInput.root",
         f'{_LAR_RECO}/bin/PandoraInterface -i "$ND_PRODUCTION_PANDORA_LAR_RECO_ND_XML" '
         f'-r "$ND_PRODUCTION_PANDORA_LAR_RECO_ND_RUN_OPTION" -f {"SP" if data else "SPMC"} '
@@ -148,21 +187,36 @@ def _caf_block(inputs: Block, generate: list[str], output: str, flat: str) -> Bl
     return {"inputs": inputs, "command": command, **paths, "env": {"OMP_NUM_THREADS": "1"}}
 
 
+def _minerva_files(listed: str) -> list[str]:
+    """Return the templates for a list of paths or globs. A space before a path parts them."""
+    paths = re.split(r"\s+(?=/)" if listed.startswith("/") else r"\s+", listed)
+    return [production.literal(os.path.join(".", path)) for path in paths]
+
+
 def _caf_of_data(given: Variables) -> tuple[Block, list[str]]:
-    inputs = {
+    folder = f"{production.checkout(given)}/run-cafmaker"
+    inputs: Block = {
         "reco": _under(given, "SPINE_DIR_BASE", "{name}.MLRECO_SPINE.hdf5"),
         "pandora": _pandora_of_data(given, "PANDORA_DIR_BASE"),
     }
     generate = [
-        _path(f"{production.checkout(given)}/run-cafmaker/gen_cafmaker_cfg.data.py"),
+        _path(f"{folder}/gen_cafmaker_cfg.data.py"),
         "--caf-path {output} --cfg-file caf.fcl --spine-path {reco} --pandora-path {pandora}",
     ]
     if given.get("CAFMAKER_DISABLE_IFBEAM") == "1":
         generate.append("--disable-ifbeam")
+    first = []
+    if "MINERVA_FILES" in given:
+        inputs["minerva"] = {"path": _minerva_files(given["MINERVA_FILES"]), "optional": True}
+        # A copy, since ROOT compiles a macro beside it.
+        first.append(f"cp {_path(f'{folder}/match_minerva.cpp')} .")
+        first += [f"ln -s {_path(f'{folder}/mx2x2runs_v0.2.sqlite')} .", _MATCH_MINERVA]
+        generate.append('--minerva-path "$matched"')
     output = _under(given, "OUTDIR_BASE", "{name}.CAF.root")
     flat = f"/{output}".replace("/caf/", "/caf.flat/", 1)[1:].removesuffix("root") + "flat.root"
     set_up = ["cd install/ND_CAFMaker", "source ndcaf_setup.sh", "cd ../.."]
-    return _caf_block(inputs, generate, output, flat), set_up
+    block = _caf_block(inputs, generate, output, flat)
+    return block | {"command": "\n".join([*first, block["command"]])}, set_up
 
 
 def _caf(given: Variables, data: bool) -> tuple[Block, list[str]]:
@@ -208,7 +262,9 @@ def blocks(
         if (given := steps.get(step)) is None:
             continue
         block, set_up = make(given, data)
-        block["inputs"] = {key: made.get(path, path) for key, path in block["inputs"].items()}
+        for key, path in block["inputs"].items():
+            if isinstance(path, str):
+                block["inputs"][key] = made.get(path, path)
         made[block["output"]] = step
         block["output"] = _from(start, block["output"])
         if "outputs" in block:
