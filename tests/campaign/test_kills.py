@@ -36,10 +36,12 @@ def test_conversion(toy):
     def convert(toy):
         kit.run_here(toy.path, stages=["convert"], agree=False)
 
-    only(toy, "TXDT")
+    # With this many good rows the verdict needs no further launches, each with writes of its own.
+    only(toy, "TXD" + "T" * 120)
     for killed in sweep(toy, convert):
         convert(killed)
-        assert [entry.trigger_id for entry in larcv_file.read(killed.larcv("a"))[1]] == [0, 3]
+        converted = [entry.trigger_id for entry in larcv_file.read(killed.larcv("a"))[1]]
+        assert converted == [0, *range(3, 123)]
         account = killed.account()
         assert (account.vetoed, account.status["events"]["dropped"]) == ([("a", "convert", 1)], 1)
 

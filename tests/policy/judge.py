@@ -8,6 +8,7 @@ from policy.simulation import NODE_FAULT, Simulation
 from spineboard.config import Recovery
 from spineboard.policy import Finish, Need, Stop
 from spineboard.policy.losses import loss_limit
+from spineboard.policy.odds import ALLOWED
 
 # Generous, so that most plans run to their end.
 LIMITS = Recovery(max_lost_events=10)
@@ -107,6 +108,8 @@ def check(seed):
             bad, good = bad | alone, good - alone
             seen.add("too large for the only GPU left")
         assert ledger.quarantined <= bad, "an innocent event was quarantined"
+        chances = [each["chance"] for opinions in simulation.opinions.values() for each in opinions]
+        assert max(chances, default=0) <= ALLOWED, "a conviction rests on too little"
         if isinstance(decision, Finish):
             assert ledger.written.keys() == good
             assert ledger.dropped <= faults.drops.keys()

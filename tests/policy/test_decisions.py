@@ -144,15 +144,35 @@ def test_every_required_failure_is_seen_however_many_controls_come_between(unit)
 
 
 def test_a_bad_row_is_isolated_by_the_ranges_around_it():
-    simulation = finished(Faults(10, unit=Unit.RANGE, guilty=segfaults(4)))
+    simulation = finished(Faults(200, unit=Unit.RANGE, guilty=segfaults(80)))
     ran = [(batch.role, batch.keep or batch.escort) for batch in batches(simulation)]
     assert [(role, rows[0], rows[-1]) for role, rows in ran] == [
-        ("bulk", 0, 9),
-        ("bulk", 0, 3),
-        ("trial", 4, 4),
-        ("trial", 4, 4),
-        ("bulk", 5, 9),
+        ("bulk", 0, 199),
+        ("bulk", 0, 79),
+        ("trial", 80, 80),
+        ("trial", 80, 80),
+        ("bulk", 81, 199),
     ]
+
+
+@pytest.mark.parametrize(("rows", "most"), [(2, 21), (10, 11), (30, 8), (100, 6), (200, 6)])
+def test_chance_would_take_an_innocent_row_the_way_of_a_bad_one_once_in_a_million(rows, most):
+    for bad in range(rows):
+        simulation = finished(Faults(rows, unit=Unit.RANGE, guilty=segfaults(bad)))
+        ran = [batch.keep or batch.escort for batch in batches(simulation)]
+        failures = sum(bad in each for each in ran)
+        passes = sum(len(each) for each in ran if bad not in each)
+        # The rate of random crashes at which this very course is likeliest.
+        rate = failures / (failures + passes)
+        assert rate**failures * (1 - rate) ** passes <= 1e-6, bad
+        assert (lost(simulation), simulation.launches <= most) == ([bad], True), bad
+
+
+def test_one_failure_never_convicts_a_row_of_a_known_bug():
+    known = {"known_bugs": frozenset({"native_crash"}), "earlier_batches": 3000}
+    faults = Faults(2, unit=Unit.RANGE, delayed={1: sim.NEVER}, **known)
+    simulation = finished(faults, Recovery(failures_to_quarantine=1))
+    assert simulation.opinions[1][0]["chance"] <= 1e-6
 
 
 def test_a_range_that_is_interrupted_twice_is_halved():

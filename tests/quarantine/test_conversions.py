@@ -13,7 +13,7 @@ from spineboard_demo.campaign import command
 @pytest.fixture
 def scene(tmp_path):
     """Row 1 has no trigger, and crashes a converter whose config does not ask for one."""
-    source = flow_file.write_flow(tmp_path / "in.hdf5", "TXT")
+    source = flow_file.write_flow(tmp_path / "in.hdf5", "TX" + "T" * 120)
     with h5py.File(source, "r+") as file:
         file[flow_file.EVENTS][1, "n_ext_trigs"] = 0
     scene = Scene(tmp_path, ["--state", tmp_path / "state"])
@@ -36,5 +36,5 @@ def test_a_fix_may_drop_the_row_on_purpose(scene):
     result = scene.data("retry", "--all", "--config", "fsd_data")
     assert [event["outcome"] for event in result["events"]] == ["dropped on purpose"]
     assert scene.data("veto") == []
-    assert events.trigger_ids(scene.folder / "o.root") == [0, 2]
+    assert events.trigger_ids(scene.folder / "o.root") == [0, *range(2, 122)]
     assert problems(scene.folder / "state") == []

@@ -102,12 +102,14 @@ def test_a_healthy_file_runs_once_and_whole(tmp_path):
 
 def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypatch):
     folder = tmp_path / "run 7 [é] {a} 'b' \"c\" $d"
-    job = Conversion(folder, "TXDT")
+    job = Conversion(folder, "TXD" + "T" * 60)
+    rest = list(range(3, 63))
     assert "--hadd" in job.run("--hadd", "no-such-hadd", status=2)
     assert "(exit status 1; see" in job.run("--hadd", "false", status=2)
     job.run()
-    job.assert_holds([0, 3], dropped=[2], lost=[1])
-    assert job.ranges == ["", "-n 1", "-s 1 -n 1", "-s 1 -n 1", "-s 2"]
+    job.assert_holds([0, *rest], dropped=[2], lost=[1])
+    *first, control = job.ranges
+    assert first == ["", "-n 1", "-s 1 -n 1", "-s 1 -n 1", "-s 2"] and control.startswith("-s 3 ")
     [event] = job.summary["quarantined"]
     assert (event["signal"], event["trigger_id"]) == ("SIGSEGV", 1)
 
@@ -118,8 +120,8 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
     with Supervisor(Flow2superaStage(settings, folder, job.state)) as supervisor:
         file = task.standalone("convert", job.source, job.output, job.state)
         supervisor.run(file, retry=[(event["id"], event["time"])])
-    job.assert_holds([0, 1, 3], dropped=[2])
-    assert job.ranges[5:] == ["-s 1 -n 1"]
+    job.assert_holds([0, 1, *rest], dropped=[2])
+    assert job.ranges[6:] == ["-s 1 -n 1"]
 
 
 def test_splitting_drops_the_same_simulation_rows_even_across_a_kill(tmp_path):

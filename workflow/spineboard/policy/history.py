@@ -205,7 +205,8 @@ class History(Facts):
         if events:
             self.failures_in_a_row = self.control_failures = self.input_failures = 0
             self.pace.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
-            if len(events) == 1 or not (kept or batch["role"] == Role.WITNESS):
+            is_escort = self.unit is Unit.BATCH and not (kept or batch["role"] == Role.WITNESS)
+            if len(events) == 1 or is_escort:
                 self.proven_in_this_run.add(events)
                 if events not in self.proven:
                     self.proven.append(events)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 ALLOWED = 1e-6
 # The weight that is given beforehand to hardware that never crashes at random.
 SOUND = 0.9
+# More controls than this are never bought at once. Another failure is then the better evidence.
+MOST_CONTROLS = 128
 # A GPU is retired after this many crashes, if it also has this many times the others' rate.
 RETIRING = 5
 

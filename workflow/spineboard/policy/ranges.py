@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.core.records import Record
 from spineboard.policy import verdicts
-from spineboard.policy.court import Crash, weight
+from spineboard.policy.court import Crash, Place, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import ALLOWED, has_long_record
+from spineboard.policy.odds import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
 from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
-from spineboard.policy.strategy import Step, Strategy
+from spineboard.policy.strategy import Step, Strategy, control
 
 # Interruptions stop halving a file's ranges at about this many.
 MOST_RANGES = 16
-# A host counts as sound while it passes this many rows of other files for each random crash.
-SOUND_ROWS = 1000
 
 
 class Ranges(Strategy):
@@ -25,12 +23,16 @@ class Ranges(Strategy):
         self._interruptions = 0
         self._longest: int | None = None
         self._dropped_with: dict[str, list[int]] = {}
+        # The longest run of rows that one launch has written at each place.
+        self._good_rows: dict[Place, Positions] = {}
 
     def passed(self, batch: Record, kept: list[int], part: str) -> None:
         facts, rows = self.facts, kept or batch["escort"]
         self._interruptions = 0
         if kept:
             self._dropped_with[part] = sorted(set(batch["keep"]).difference(kept))
+            here = facts.court.here
+            self._good_rows[here] = max(self._good_rows.get(here, ()), *ranges(kept), key=len)
         facts.known_good = facts.known_good or tuple(rows[:1])
         facts.court.count(passes=len(rows))
         for case in facts.court.acquit(kept):
@@ -87,7 +89,12 @@ class Ranges(Strategy):
         untried = [group for group in suspects if group[0] not in facts.court.dossiers]
         if untried and len(rows := ranges(untried[0])[0]) > 1:
             return _trial(rows)
-        for row in facts.accused():
+        accused = facts.accused()
+        if sample is not None and facts.ledger.quarantined:
+            # The sample may give the file up, so a row that already counts in it needs no verdict.
+            unsettled = [row for row in accused if not self._counts_in_sample(row, around)]
+            accused = unsettled if unsettled or sample else accused
+        for row in accused:
             if step := self._pursue(row, limits, around, len(work)):
                 return step
         # After a failure some real work comes first, to show that the host still works.
@@ -97,6 +104,10 @@ class Ranges(Strategy):
             return _trial((sample[0],))
         return self.bulk(work or left)
 
+    def _counts_in_sample(self, row: int, around: Around) -> bool:
+        dossier = self.facts.court.dossiers[row]
+        return dossier.bug in around.known_bugs and len(dossier.trials) > 1
+
     def _pursue(self, row: int, limits: Limits, around: Around, ahead: int) -> Step | None:
         """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
         facts, court = self.facts, self.facts.court
@@ -105,8 +116,8 @@ class Ranges(Strategy):
         failures = [*named, *dossier.trials]
         # For a known bug on a host with a long record, the crash that named the row is one trial.
         known = dossier.bug in around.known_bugs and weight(failures) == len(failures)
-        proven_host = known and has_long_record(record.plus(ahead))
-        enough = len(failures) > 1 and len(failures) >= limits.failures_to_quarantine
+        proven_host = known and len(failures) > 1 and has_long_record(record.plus(ahead))
+        enough = len(failures) >= limits.failures_to_quarantine
         too_few = len(dossier.trials) < limits.failures_to_quarantine
         if not dossier.current or (too_few and not (proven_host and enough)):
             return _trial((row,))
@@ -116,16 +127,18 @@ class Ranges(Strategy):
             return verdicts.verdict(facts, row, failures, around)
         if ahead:
             return None
-        if not works:
-            return self.controls(1)
         if proven_host or verdicts.fails_as_before(facts, row, around):
-            return verdicts.verdict(facts, row, failures, around, record)
-        crashes, passes = around.record.crashes, around.record.passes
-        if not court.tally.crashes and crashes * SOUND_ROWS <= passes and not court.opinions[row]:
-            # Controls are dear, so where nothing has crashed by chance the file's rows must do.
-            # A second opinion has no such rows, since the rest of the file is done by then.
-            return verdicts.verdict(facts, row, failures, around, court.tally)
-        return _trial((row,))
+            if works:
+                return verdicts.verdict(facts, row, failures, around, record)
+            return self.controls(1)
+        # A long range would soon meet a crash that comes by chance, and then show nothing.
+        is_steady = not (court.tally.crashes or facts.failed_controls)
+        rows = self._good_rows.get(court.here, ())[:MOST_CONTROLS] if is_steady else ()
+        wanted = passes_wanted(lambda n: verdicts.odds(facts, failures, around, n), len(rows))
+        if works and wanted is None:
+            return _trial((row,))
+        rows = rows[:wanted]
+        return control(rows) if len(rows) > 1 else self.controls(1)
 
 
 def _trial(rows: Positions) -> Plan:

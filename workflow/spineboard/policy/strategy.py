@@ -84,8 +84,7 @@ class Strategy(ABC):
         # What has passed only elsewhere may be too large here, so each gets its turn.
         others = sorted(self.known_work(), key=facts.failed_controls.__getitem__)
         work = min(here, key=len) if here else others[0]
-        why = "running known good work, to tell a bad event from a bad node"
-        return Plan([Batch(Role.CONTROL, (), work)] * count, why)
+        return control(work, count)
 
     def singles(self, left: list[int]) -> list[Positions]:
         """Rank single events for a search: in turn the largest, and ones spread over the file."""
@@ -100,3 +99,9 @@ class Strategy(ABC):
         ranks = {option: rank for rank, option in enumerate(dict.fromkeys(options), 2)}
         best = min(ranks, key=lambda option: ranks[option] * 8 ** self.facts.searched[option])
         return Plan([Batch(Role.SEARCH, best)], "looking for a good event before judging any")
+
+
+def control(work: Positions, count: int = 1) -> Plan:
+    """Plan this work, which has passed before, so many times."""
+    why = "running known good work, to tell a bad event from a bad node"
+    return Plan([Batch(Role.CONTROL, (), work)] * count, why)

@@ -4,12 +4,10 @@ from spineboard.core.positions import Positions
 from spineboard.policy.accused import FEWEST_PASSES, Accused
 from spineboard.policy.court import weight
 from spineboard.policy.escorts import best_escorts, escorted
-from spineboard.policy.odds import ALLOWED, passes_wanted
+from spineboard.policy.odds import ALLOWED, MOST_CONTROLS, passes_wanted
 from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
 from spineboard.policy.strategy import Step, Strategy
 
-# More controls than this are never bought at once. Another failure is then the better evidence.
-MOST_CONTROLS = 128
 # Nor are more passes of other files than this waited for.
 LONGEST_WAIT = 1024
 # What a control is taken to cost until one has been timed.
