@@ -129,3 +129,10 @@ def test_nested_parameters_are_edited_in_place():
 )
 def test_iterations_limit_the_selection_to_one_pass(base, entries):
     assert settings.entries_allowed({"base": base}, 22, 4) == entries
+
+
+@pytest.mark.slow
+def test_entry_filter_is_refused_since_its_events_would_leave_the_account(tmp_path):
+    job = Job(tmp_path, "TT")
+    assert "no veto list" in job.run("--entry-filter", "oversized.yaml", status=2)
+    assert not job.output.exists()

@@ -51,17 +51,18 @@ def refuse_oversized(cfg: dict[str, Any]) -> None:
             )
 
 
-def _appends(value: Any) -> bool:
+def _sets(key: str, value: Any) -> bool:
+    """Say whether a block turns this key on, at any depth."""
     if isinstance(value, dict):
-        return bool(value.get("append")) or _appends(list(value.values()))
-    return isinstance(value, list) and any(map(_appends, value))
+        return bool(value.get(key)) or _sets(key, list(value.values()))
+    return isinstance(value, list) and any(_sets(key, item) for item in value)
 
 
 def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
     base, io = cfg.get("base") or {}, cfg.get("io") or {}
     writer = io.get("writer")
     weights = (cfg.get("model") or {}).get("weight_path")
-    if _appends(cfg.get("ana")):
+    if _sets("append", cfg.get("ana")):
         raise Refused(
             "a script of its `ana` block has `append`, but each output gets CSV files of its own. "
             "Remove `append`."
@@ -72,6 +73,11 @@ def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
         raise Refused("it has no HDF5 writer. Add `io.writer: {name: hdf5}`.")
     if not io.get("loader") and not io.get("reader"):
         raise Refused("it has no input. Add `io.loader` or `io.reader`.")
+    if _sets("entry_filter", io):
+        raise Refused(
+            "its `entry_filter` skips events that would then be in no veto list. Remove it, and "
+            "`--entry-filter`: an event that is too large to run is quarantined."
+        )
     collate = (io.get("loader") or {}).get("collate_fn")
     if isinstance(collate, dict) and parameters(collate).get("overlay"):
         raise Refused(
