@@ -7,6 +7,8 @@ import os
 import numpy as np
 from spine.ana import factories
 from spine.ana.base import AnaBase
+from spine.post.base import PostBase
+from spine.post.factories import POST_DICT
 
 from spineboard_demo import launcher
 
@@ -95,7 +97,52 @@ class Picture(Charge):
         np.save(f"{self.log_dir}/picture.npy", data["depositions"])
 
 
+def counter():
+    count = 0
+
+    def next_count():
+        nonlocal count
+        count += 1
+        return count
+
+    return next_count
+
+
+class Closure(Charge):
+    name = "closure"
+    count = staticmethod(counter())
+
+    def process(self, data):
+        self.append("sum", entry=data["index"], seen=self.count())
+
+
+class Unseen(Charge):
+    """Its state lies where no look at Python's objects finds it."""
+
+    name = "unseen"
+
+    def process(self, data):
+        os.environ["SEEN"] = os.environ.get("SEEN", "") + "x"
+        self.append("sum", entry=data["index"], seen=len(os.environ["SEEN"]))
+
+
+class Drift(PostBase):
+    """A post-processor whose result depends on how many events it has met."""
+
+    name = "drift"
+
+    def __init__(self):
+        super().__init__()
+        self.events = 0
+
+    def process(self, data):
+        self.events += 1
+        return {"drift": self.events}
+
+
 if __name__ == "__main__":
     for script in Charge, Histogram, LateCount, Global, Helped, Ragged, Total, Picture:
         factories.ANA_DICT[script.name] = script
+    factories.ANA_DICT.update(closure=Closure, unseen=Unseen)
+    POST_DICT["drift"] = Drift
     launcher.main()

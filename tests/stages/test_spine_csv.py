@@ -14,14 +14,20 @@ import yaml
 
 from kit import campaign
 from kit.agreement import command
+from kit.compare import differences
 from kit.csv_files import ana_files, clean_ana_files, logged_entries
-from kit.spine import Faults, Rule, clean_run, write_config
+from kit.faults import ONE_THREAD
+from kit.spine import Faults, Rule, clean_run, make_input, write_config
 from kit.state import summaries
 from kit.wrapper import Job, kill_tree, wait_for
 from quarantine.scenes import Scene
-from spineboard.core.task import Task
+from spineboard.config import Spine
+from spineboard.core.errors import SetupError
+from spineboard.core.task import Task, standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.csv_files import log_path
+from spineboard.stages.spine.stage import SpineStage
+from spineboard.supervisor.files import Supervisor
 
 KIT = Path(campaign.__file__).parent
 # Without -P, the kit's own `spine.py` would hide SPINE.
@@ -268,6 +274,35 @@ def test_scripts_that_cannot_be_made_right_are_refused(tmp_path, ana, words):
     job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana=ana)
     assert words in job.run(*SPINE, status=2)
     assert not list(tmp_path.glob("out.h5*"))
+
+
+HIDDEN_STATE = {
+    "closure": ({"ana": {"closure": {}}}, "next_count.count` from event to event"),
+    "unseen": ({"ana": {"unseen": {}}}, "unseen_sum.csv gets other rows"),
+    "post": ({"post": {"drift": {}}, "io.writer.keys": ["drift"]}, "`drift` carries `self.events`"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", ["unseen", *(pytest.param(kind, marks=EXTENDED) for kind in ("closure", "post"))]
+)
+def test_hidden_state_gives_a_clean_runs_result_or_is_refused(tmp_path, kind):
+    config, words = HIDDEN_STATE[kind]
+    config = write_config(tmp_path / "spine.yaml", batch_size=2, workers=0, **config)
+    settings = Spine(command=shlex.join(LAUNCHER), config=str(config), env=ONE_THREAD)
+    first, second, crashing = (
+        standalone("infer", make_input(tmp_path / name, text), tmp_path / f"out-{name}", tmp_path)
+        for name, text in {"a.h5": "TTTT", "b.h5": "TTTT", "c.h5": "TTPTTT"}.items()
+    )
+    with Supervisor(SpineStage(settings, tmp_path, tmp_path)) as supervisor:
+        assert len(supervisor.run(first)["attempts"]) == 1
+        supervisor.run(second)
+        with pytest.raises(SetupError, match=words):
+            supervisor.run(crashing)
+    assert ana_files(second.output) == ana_files(first.output)
+    assert differences(second.output, first.output) == []
+    assert not list(tmp_path.glob("out-c.h5*"))
 
 
 @pytest.mark.slow

@@ -41,7 +41,8 @@ class Findings:
 
     @cached_property
     def _folder(self) -> Path:
-        settings = json.dumps([Nodes(self._stage).set_up, settings_token(self._provenance)])
+        made_by = [settings_token(self._provenance), self._provenance.get("uses")]
+        settings = json.dumps([Nodes(self._stage).set_up, *made_by], sort_keys=True)
         return self._stage.root / f"findings-{self._stage.name}" / token("f", settings)
 
     def confirmed(self, signature: str) -> bool | None:

@@ -265,7 +265,8 @@ class SpineStage(Stage):
             if self._cache:
                 self._cache.share()
             has_grown = memory - first > max(GROWTH_SHARE * first, GROWTH_BYTES)
-            if has_grown or (self._late_fork_failed and self._had_workers):
+            carries_state = attempt.steps[-1]["carries_state"]
+            if has_grown or carries_state or (self._late_fork_failed and self._had_workers):
                 self.retire()
         return ending
 

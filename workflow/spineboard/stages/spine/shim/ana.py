@@ -6,58 +6,14 @@ Escorts go through the scripts too, so that a control tries all that a suspect d
 from __future__ import annotations
 
 import collections
-import hashlib
-import inspect
-import logging
+import copy
 import os
-import pickle
 from typing import Any, Callable
 
+from . import memory
 from .settings import Refused
 
 _INSTEAD = "Take it out of the `ana` block, and run it with plain SPINE on the finished output."
-# SPINE's base class sets these for every event.
-_PER_EVENT = ("writers", "base_dict")
-
-
-def _is_fixed(value: Any) -> bool:
-    """Code, and SPINE's geometry and the like, fill caches as they are used and gather nothing."""
-    home = type(value).__module__
-    is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
-    if is_code or home.startswith("numba.") or isinstance(value, logging.Logger):
-        return True
-    is_writer = hasattr(type(value), "append")
-    return home.startswith("spine.") and not home.startswith("spine.ana.") and not is_writer
-
-
-def _content(value: Any, seen: set[int]) -> Any:
-    """Return something that compares equal for as long as the value is unchanged."""
-    if value is None or isinstance(value, (str, bytes, int, float)):
-        return repr(value)
-    if _is_fixed(value) or id(value) in seen:
-        return id(value)
-    seen = seen | {id(value)}
-    if isinstance(value, dict):
-        return [(_content(key, seen), _content(item, seen)) for key, item in value.items()]
-    if isinstance(value, (list, tuple, set, frozenset, collections.deque)):
-        return [_content(item, seen) for item in value]
-    try:
-        return hashlib.sha256(pickle.dumps(value)).digest()
-    except Exception:
-        return _content(getattr(value, "__dict__", id(value)), seen)
-
-
-def _memory(script: Any) -> dict[str, Any]:
-    """Return all that a script could remember an event in: itself, its classes and its module."""
-    classes = [vars(kind) for kind in reversed(type(script).__mro__)]
-    module = getattr(inspect.unwrap(type(script).process), "__globals__", {})
-    return {
-        lead + name: _content(value, {id(script)})
-        for lead, scopes in (("", [module]), ("self.", [*classes, vars(script)]))
-        for scope in scopes
-        for name, value in list(scope.items())
-        if not name.startswith("__") and name not in _PER_EVENT
-    }
 
 
 def _acts_at_the_end(script: Any) -> bool:
@@ -69,16 +25,39 @@ def _acts_at_the_end(script: Any) -> bool:
     )
 
 
+def _copied(data: dict[str, Any], script: Any) -> dict[str, Any]:
+    """A script may change what it is given."""
+    wanted = {key: data[key] for key in getattr(script, "keys", data) if key in data}
+    try:
+        return {**data, **copy.deepcopy(wanted)}
+    except Exception:
+        return dict(data)
+
+
 class _Watched:
     """Stands where a script does in SPINE's manager."""
 
     def __init__(self, script: Any, after_event: Callable[[Any, int], None]) -> None:
         self._script, self._after_event = script, after_event
+        # While `recording`, a copy of the batch as the script was given it, and the calls.
+        self.recording = False
+        self._data: Any = None
+        self._entries: list[int | None] = []
 
     def __call__(self, data: Any, entry: int | None = None) -> Any:
+        if self.recording:
+            self._data = self._data if self._entries else _copied(data, self._script)
+            self._entries.append(entry)
         result = self._script(data) if entry is None else self._script(data, entry)
         self._after_event(self._script, entry or 0)
         return result
+
+    def replay(self) -> None:
+        """Make the recorded calls again."""
+        data, entries = self._data, self._entries
+        self.recording, self._data, self._entries = False, None, []
+        for entry in entries:
+            self(data, entry)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._script, name)
@@ -99,9 +78,29 @@ class Scripts:
             if _acts_at_the_end(script):
                 raise Refused(f"the script `{label}` acts after the last event. {_INSTEAD}")
         self._check_files(written=False)
-        self._memories = {label: _memory(script) for label, script in self._scripts.items()}
+        self._memories = {label: memory.own(script) for label, script in self._scripts.items()}
+        self._watched = []
         for label, script in list(manager.modules.items()):
             manager.modules[label] = _Watched(script, self._read_new_rows)
+            self._watched.append(manager.modules[label])
+        self.watch = memory.Watch(self._scripts)
+
+    def record(self) -> None:
+        """Keep the next batch for `changed_by_replay`."""
+        for watched in self._watched:
+            watched.recording = True
+
+    def changed_by_replay(self, tables: list[dict[str, list[str]]]) -> str | None:
+        """Run the scripts on the recorded batch again, and name a file whose rows then differ.
+
+        They get the very same data, so a GPU's noise plays no part.
+        """
+        for watched in self._watched:
+            watched.replay()
+        for event, again in enumerate(self.take(len(tables))):
+            if name := memory.first_change(tables[event], again):
+                return name
+        return None
 
     def _check_files(self, written: bool) -> None:
         owners: dict[str, str] = {}
@@ -140,13 +139,11 @@ class Scripts:
         """End a batch. For each of its first events, return a header and rows by file name."""
         self._check_files(written=True)
         for label, script in self._scripts.items():
-            before, now = self._memories[label], _memory(script)
-            for name in sorted({*before, *now}):
-                if before.get(name) != now.get(name):
-                    raise Refused(
-                        f"the script `{label}` carries `{name}` from event to event, so a crash "
-                        f"or an escort would change its rows. {_INSTEAD}"
-                    )
+            if name := memory.first_change(self._memories[label], memory.own(script)):
+                raise Refused(
+                    f"the script `{label}` carries `{name}` from event to event, so a crash "
+                    f"or an escort would change its rows. {_INSTEAD}"
+                )
         tables = [self._tables[event] for event in range(events)]
         self._tables.clear()
         return tables

@@ -130,6 +130,16 @@ def ana_refusal(driver: Any) -> str | None:
     )
 
 
+def added_post_processors(driver: Any) -> dict[str, Any]:
+    """Return the post-processors that are not SPINE's own, by their labels."""
+    steps = getattr(getattr(driver, "post", None), "modules", None) or {}
+    return {
+        str(label): step
+        for label, step in steps.items()
+        if not type(step).__module__.startswith("spine.")
+    }
+
+
 def _writer_class() -> Any:
     for name in _WRITER_MODULES:
         try:

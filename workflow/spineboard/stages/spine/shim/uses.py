@@ -95,7 +95,8 @@ def source_digest() -> str:
     return digest.hexdigest()[:_DIGITS]
 
 
-def _installed_folders() -> tuple[str, ...]:
+@functools.lru_cache(maxsize=None)
+def installed_folders() -> tuple[str, ...]:
     """Return the folders of Python itself, of what pip has installed, of SPINE and of the shim."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     folders += [_spine_folder(), os.path.dirname(__file__)]
@@ -107,7 +108,7 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 def _user_modules() -> set[str]:
-    installed, found = _installed_folders(), set()
+    installed, found = installed_folders(), set()
     for module in list(sys.modules.values()):
         try:
             # Not by `getattr`, which makes a lazy module load.
@@ -129,7 +130,7 @@ def named(config: ResolvedConfig, read: Iterable[str], known: Iterable[str]) -> 
     Of a folder that the config names, the files count that have been `read`.
     """
     folders = tuple(os.path.join(folder, "") for folder in config.folders)
-    passed_over = (*_SYSTEM, *_installed_folders())
+    passed_over = (*_SYSTEM, *installed_folders())
     in_folders = {
         path
         for path in read

@@ -19,6 +19,7 @@ from . import (
     ana,
     crashes,
     includes,
+    memory,
     neighbours,
     protocol,
     releases,
@@ -33,6 +34,8 @@ from .random_state import RandomState
 Order = Any
 
 _SMALL_FILE_SECONDS = 1.0
+# Once a process is unlike a bare run, its `ana` scripts run twice on so many batches with rows.
+_REPLAYS = 2
 
 
 class _WithBorrowed:
@@ -71,6 +74,10 @@ class Worker:
         self._loading: tuple[bool, bool] | None = None
         self._in_batch = False
         self._reference: samples.Reference | None = None
+        # The position that a bare run would take next, until this file departs from that order.
+        self._next_in_bare_run: int | None = 0
+        self._replays_left = _REPLAYS
+        self._is_reused = False
 
     @property
     def _io(self) -> Any:
@@ -164,6 +171,7 @@ class Worker:
             self._driver = Driver(self._scratch_config())
         known = [self._source, self._order["output"], *self._provenance["weights"]]
         self._named = uses.named(uses.ResolvedConfig(self._user), read, known)
+        self._post_watch = memory.Watch(releases.added_post_processors(self._driver))
         self._connected = True
         self._first_random_state: RandomState = RandomState()
 
@@ -324,9 +332,16 @@ class Worker:
         assert self._parts is not None
         self._parts.expect(keep, size)
         self._logged.clear()
+        start = self._next_in_bare_run
+        in_order = start is not None and keep == list(range(start, start + size))
+        self._next_in_bare_run = keep[-1] + 1 if in_order else None
+        replay = (self._is_reused or not in_order) and self._replays_left > 0
+        if self._scripts and replay:
+            self._scripts.record()
         epoch = (self._iteration + 1) / self._iterations
         releases.iterate(self._driver, self._iteration, epoch, log, **where)
         tables = self._scripts.take(size) if self._scripts else [{} for _ in range(size)]
+        self._refuse_hidden_state(tables, in_order, replay)
         row = {key: str(value) for key, value in self._logged.items()}
         # A batch's row of the log goes with its first event.
         events = [
@@ -337,6 +352,28 @@ class Worker:
         if log:
             self._iteration += 1
         return samples.Result(self._parts.given[-1], tables)
+
+    def _state_carried(self, allow_loading: bool) -> str | None:
+        watches = [self._post_watch, *([self._scripts.watch] if self._scripts else [])]
+        return next(filter(None, (watch.change(allow_loading) for watch in watches)), None)
+
+    def _refuse_hidden_state(
+        self, tables: list[dict[str, list[str]]], in_order: bool, replay: bool
+    ) -> None:
+        """A batch that came after other work than in a bare run must depend on itself alone."""
+        found = None if in_order else self._state_carried(allow_loading=True)
+        if self._scripts and replay and not found:
+            self._replays_left -= any(tables)
+            if name := self._scripts.changed_by_replay(tables):
+                found = f"{name} gets other rows when the same event is run again"
+        if found and self._is_reused:
+            # After a failure in a process that has run another file, this one gets its own.
+            raise RuntimeError(f"{found}, so this file needs a process of its own")
+        if found:
+            raise settings.Refused(
+                f"{found}, so after a crash or a stop the results would not be a clean run's. "
+                "Make it depend on each event alone, and fill any cache in `__init__`."
+            )
 
     def sample(self, order: Order) -> None:
         """Run a witness once, into a file of its own. Its first run reports the batch."""
@@ -378,7 +415,7 @@ class Worker:
         It may if the batch had not reached the writer, and there is a result to test it against.
         """
         parts, order = self._parts, self._order
-        in_batch, self._in_batch = self._in_batch, False
+        in_batch, self._in_batch, self._next_in_bare_run = self._in_batch, False, None
         if not (order.get("survive") and in_batch and self._reference) or self._stopping:
             return False
         assert parts is not None
@@ -409,4 +446,10 @@ class Worker:
         if self._parts is not None:
             self._parts.seal()
         releases.close_log(self._driver)
-        protocol.report(order, "closed", memory=psutil.Process().memory_info().rss)
+        self._is_reused, self._next_in_bare_run = True, 0
+        protocol.report(
+            order,
+            "closed",
+            memory=psutil.Process().memory_info().rss,
+            carries_state=bool(self._state_carried(allow_loading=False)),
+        )
