@@ -40,11 +40,22 @@ def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
         layout.Campaign.load(path / FILE_NAME)
         return Campaign(path)
     if _is_state(path):
-        return Campaign(path, bare=True)
+        return open_state(path)
     raise SetupError(
         f"{path} holds neither a {FILE_NAME} nor state. Give the campaign's folder, or the state "
         "folder of a stage's own command: by default tmp/spineboard, beside the output."
     )
+
+
+def open_state(path: Path) -> "Campaign":
+    """Open a state folder. That of a campaign knows too little without its config and inputs."""
+    if (path / FILE_NAME).exists():
+        return Campaign(path)
+    for folder in summary.folders(path.absolute()):
+        if (made := recorded(folder)) and not os.path.isabs(made["name"]):
+            home = Path(made["base"])
+            return Campaign(home) if (home / FILE_NAME).exists() else Campaign(path, bare=True)
+    return Campaign(path, bare=True)
 
 
 def _is_state(path: Path) -> bool:

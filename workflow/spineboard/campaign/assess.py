@@ -1,6 +1,7 @@
 """Where a file stands. Planning and every command ask here, and none has an opinion of its own."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,13 +10,13 @@ from spineboard.campaign.inputs import File
 from spineboard.campaign.subject import Subject
 from spineboard.config import OnChange
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import Reader, same
 from spineboard.core.records import Summary
-from spineboard.store import lease
+from spineboard.store import lease, summary
 from spineboard.supervisor import product
 from spineboard.supervisor.drift import Today
-from spineboard.supervisor.facts import Facts, Product, as_published, gather, with_source
-from spineboard.supervisor.standing import Change, Standing, State, Why, judge, with_makers
+from spineboard.supervisor.facts import Facts, Gatherer, Product, as_published
+from spineboard.supervisor.standing import Change, Maker, Standing, State, Why, judge, with_makers
 
 Progress = Literal["complete", "with_losses", "running", "waiting", "failed"]
 
@@ -24,21 +25,18 @@ Progress = Literal["complete", "with_losses", "running", "waiting", "failed"]
 class Assessment:
     """One file's standing at each stage. An `archived` one is no longer among the inputs.
 
-    The `chain` is the `line` of built-in stages, each of which reads the one before, and then the
-    `added` ones. Only the line's earlier products are intermediates, which need not be kept.
+    In the `chain` each stage comes after those that it reads. The `line` is the part of it whose
+    products hold their own account of the events. It ends with the campaign's main output, and its
+    earlier products are intermediates, which need not be kept.
     """
 
     file: File
     chain: list[Standing]
     archived: bool = False
     line: list[Standing] = field(init=False)
-    added: Sequence[Standing] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.line, self.added = self.chain, ()
-        if self.chain[-1].place.links:
-            self.line = [each for each in self.chain if not each.place.links]
-            self.added = self.chain[len(self.line) :]
+        self.line = [each for each in self.chain if each.place.holds_record]
 
     @property
     def name(self) -> str:
@@ -59,46 +57,63 @@ class Assessment:
 
     def reads(self, standing: Standing) -> list[Standing]:
         """Return the standings of the stages whose products it reads."""
-        if links := standing.place.links:
-            return [each for each in self.chain if each.place.stage in links.reads]
-        return self.with_makers(standing.place.stage)[-2:-1]
+        stages = standing.place.links.reads
+        earlier = itertools.takewhile(lambda each: each is not standing, self.chain)
+        return list({s.place.stage: s for s in earlier if s.place.stage in stages}.values())
+
+    def is_intermediate(self, standing: Standing) -> bool:
+        """Say whether a product is there only for the sake of a later one."""
+        return standing.place.holds_record and standing is not self.last
+
+    @property
+    def inherited(self) -> list[Summary]:
+        """The accounts of the losses that came with its inputs, each once."""
+        accounts = (old for s in self.chain if s.summary for old in s.summary.get("inherited", ()))
+        return list({(old["stage"], old["output"]): old for old in accounts}.values())
 
     @property
     def summaries(self) -> list[Summary]:
         return [each.summary for each in self.chain if each.summary]
 
     @property
+    def accounts(self) -> list[Summary]:
+        """Every account of its events, inherited ones first."""
+        return self.inherited + self.summaries
+
+    @property
     def lost_events(self) -> bool:
-        return any(made["quarantined"] for made in self.summaries)
+        return any(made["quarantined"] or made.get("inherited") for made in self.summaries)
 
     @property
     def written(self) -> int:
-        """The events of the line's finished output that no added stage has lost or dropped."""
+        """The events of the main output that no later stage has lost or dropped."""
         if not ((made := self.last.summary) and self.last.stands):
             return 0
-        lost = [e["flow_row"] for s in self.added if s.summary for e in s.summary["quarantined"]]
-        # What an added stage drops is known only by its entry there.
-        lost += [None for s in self.added if s.summary for _ in s.summary["dropped"]]
-        if not lost:
-            return made["written"]
-        # Two branches may lose the same event.
-        accounts = [each.summary for each in self.line if each.summary]
-        gone = {event["flow_row"] for each in accounts for event in each["quarantined"]}
-        gone.update(accounts[0]["dropped"])
-        return max(0, made["written"] - lost.count(None) - len(set(lost) - gone - {None}))
+        # Two branches may lose the same event: the same flow row, or entry of the same input.
+        lost: set[object] = set()
+        for later in (s.summary for s in self.chain[len(self.line) :] if s.summary):
+            rows = {event["entry"]: event["flow_row"] for event in later["quarantined"]}
+            counted = later["source_fingerprint"] or later["stage"]
+            for entry, row in (dict.fromkeys(later["dropped"]) | rows).items():
+                lost.add((counted, entry) if row is None else row)
+        if lost:
+            accounts = [each.summary for each in self.line if each.summary]
+            lost -= {event["flow_row"] for each in accounts for event in each["quarantined"]}
+            lost.difference_update(accounts[0]["dropped"])
+        return max(0, made["written"] - len(lost))
 
-    def _reached(self) -> int:
-        """Count the line's stages up to the last one that has a product. Earlier ones need none."""
-        for at in range(len(self.line), 0, -1):
-            if self.line[at - 1].stands or self.line[at - 1].is_foreign:
-                return at
-        return 0
+    def _bears(self, standing: Standing) -> bool:
+        """Say whether there is a product of this stage, or one that has taken its place."""
+        if not self.is_intermediate(standing):
+            return standing.stands or standing.is_foreign
+        later = itertools.dropwhile(lambda each: each is not standing, self.line)
+        return any(each.stands or each.is_foreign for each in later)
 
     def changes(self, *reasons: Why) -> list[tuple[str, Change]]:
         """Return how the furthest products differ from today's, and at which stages."""
         if not any(each.changes for each in self.chain):
             return []
-        bearing = self.line[: self._reached()] + [each for each in self.added if each.stands]
+        bearing = filter(self._bears, self.chain)
         return [(each.place.stage, change) for each in bearing for change in each.has(*reasons)]
 
     @property
@@ -108,20 +123,24 @@ class Assessment:
 
     @property
     def finished(self) -> bool:
-        if self.last.state is not State.CURRENT or self.stale:
+        if self.last.state is not State.CURRENT or self.stale or self.unread:
             return False
-        return not (self.added and self.needed())
+        return not self.needed()
+
+    @property
+    def unread(self) -> bool:
+        """Whether a job has yet to read a file of it that has been touched or moved."""
+        return any(each.facts.unread for each in self.chain)
 
     def is_done(self, stage: str, redo: bool = False) -> bool:
         """Say whether a stage needs no work, and nothing that it was made from is stale."""
         if any(each.place.stage == stage for each in self.needed(redo)):
             return False
-        if not ((stale := self.stale) or self.added):
-            return True
         *_, own = makers = self.with_makers(stage)
-        if own.place.links and not (own.summary and own.summary["status"] == "complete"):
+        if not (self._bears(own) or (own.summary and own.summary["status"] == "complete")):
             return False
-        return dict(stale).keys().isdisjoint(each.place.stage for each in makers)
+        stale = dict(self.stale)
+        return not any(each.facts.unread or each.place.stage in stale for each in makers)
 
     def is_ready(self, stage: str, redo: bool = False) -> bool:
         """Say whether the stages that a stage comes from have products that this run accepts."""
@@ -132,74 +151,73 @@ class Assessment:
             is_past = (
                 not (each.stands and each.facts.source_stamp) and each.place.stage not in direct
             )
-            if is_past and not each.place.links and each is not self.last:
+            if is_past and self.is_intermediate(each):
                 continue
             if each.state is not State.CURRENT or (redo and each.changes):
                 return False
         return True
 
-    def _can_redo(self, at: int) -> bool:
-        """An archived file is made again only where it is wrong, and only from an intermediate."""
-        if not self.archived:
-            return bool(self.line[at].changes)
-        return bool(at and self.line[at - 1].stands and self.line[at].state is State.STALE)
+    def _is_behind(self, standing: Standing, redo: bool) -> bool:
+        """Say whether a stage has work for its own sake."""
+        if not self._bears(standing):
+            return not self.is_intermediate(standing)
+        if standing.is_foreign:
+            # An intermediate is looked at together with what was made from it.
+            return not (self.is_intermediate(standing) and self._bears(self.last))
+        if not standing.changes:
+            # Only the job that reads a touched file can tell whether it has changed.
+            return redo and standing.facts.unread and not self.archived
+        # An archived file is made again only where it is wrong.
+        wanted = not self.archived or standing.state is State.STALE or standing.place.follows_makers
+        return bool(standing.has(Why.FOLD_BACK)) or (redo and wanted)
 
-    def _needed_of_line(self, redo: bool) -> list[Standing]:
-        line, first = self.line, self._reached()
-        for at, each in enumerate(line[:first]):
-            if each.has(Why.FOLD_BACK) or (redo and self._can_redo(at)):
-                first = at
-                break
-        # Go back to a product that the first of them can read.
-        while first < len(line) and first and not line[first - 1].stands:
-            first -= 1
-            if line[first].is_foreign:
-                return line[first:]
-        return line[first:] or [each for each in [self.last] if each.is_foreign]
+    def _follows(self, standing: Standing, needed: set[int]) -> bool:
+        """Say whether a stage has work because one that it reads is going to publish anew."""
+        made, remade = standing.summary, self.reads(standing)
+        if standing.stands and made and not any(made["inputs"].values()):
+            return False
+        return any(id(each) in needed and not each.is_foreign for each in remade)
 
-    def _with_added(self, needed: list[Standing], redo: bool) -> list[Standing]:
-        needed = list(needed)
-        for each in self.added:
-            remade = {s.place.stage for s in needed if not s.is_foreign}
-            follows = any(s.place.stage in remade for s in self.reads(each))
-            behind = not each.stands or each.has(Why.FOLD_BACK) or (redo and each.changes)
+    def _may_come_back(self, maker: Standing, needed: set[int], redo: bool) -> bool:
+        """Making an intermediate again makes stale what came from the earlier one."""
+        if maker.stands or not self.is_intermediate(maker) or self.archived:
+            return False
+        return redo or not any(
+            each.stands
+            and id(each) not in needed
+            and each.summary
+            and each.summary["source_fingerprint"]
+            for each in self.line
+            if any(read is maker for read in self.reads(each))
+        )
+
+    def needed(self, redo: bool = False) -> list[Standing]:
+        """Return the stages that must run, or be adopted, for the file to be finished."""
+        needed = {id(each) for each in self.chain if self._is_behind(each, redo)}
+        count = 0
+        while count < (count := len(needed)):
+            for each in self.chain:
+                if self._follows(each, needed):
+                    needed.add(id(each))
+                if id(each) in needed and not each.is_foreign:
+                    makers = self.reads(each)
+                    needed.update(id(m) for m in makers if self._may_come_back(m, needed, redo))
+        found: list[Standing] = []
+        for each in self.chain:
             # What an archived file lacks will never come.
-            if (behind or follows) and not (self.archived and self._lacks(each, needed)):
-                needed.append(each)
-        return needed
+            if id(each) in needed and not (self.archived and self._lacks(each, found)):
+                found.append(each)
+        return found
 
     def _lacks(self, standing: Standing, needed: list[Standing]) -> bool:
         """Say whether a stage has to do without an input, which none of the `needed` ones makes."""
         if standing.is_foreign:
             return False
-        if not standing.place.links:
-            return standing is self.line[0] and not standing.facts.source_stamp
         coming = {each.place.stage for each in needed}
         return any(each.stage not in coming for each, _ in standing.facts.missing)
 
-    def needed(self, redo: bool = False) -> list[Standing]:
-        """Return the stages that must run, or be adopted, for the file to be finished."""
-        of_line = self._needed_of_line(redo)
-        if not self.added:
-            return of_line
-        needed = self._with_added(of_line, redo)
-        first, made = self.line[0], self.last.summary
-        lacked = {i.stage for each in needed if not each.is_foreign for i, _ in each.facts.missing}
-        # Making an intermediate again makes stale what came from the earlier one.
-        harmless = redo or not made or not made["source_fingerprint"]
-        if (
-            first.place.stage in lacked
-            and harmless
-            and not self.archived
-            and of_line[:1] != [first]
-        ):
-            return self._with_added([first, *(self.line[1:] if redo else of_line)], redo)
-        return needed
-
     def without_input(self, redo: bool = False) -> list[Standing]:
         """Return the stages that have to run, and have nothing to read."""
-        if self.line[0].facts.source_stamp and not self.added:
-            return []
         needed = self.needed(redo)
         return [each for each in needed if self._lacks(each, needed)]
 
@@ -210,8 +228,6 @@ class Assessment:
     def could_start(self, redo: bool = False) -> list[Standing]:
         """Return the needed stages that wait for no other."""
         needed = self.needed(redo)
-        if not self.added:
-            return needed[:1]
         names = {each.place.stage for each in needed}
         return [s for s in needed if names.isdisjoint(r.place.stage for r in self.reads(s))]
 
@@ -250,17 +266,16 @@ def assess(
 ) -> Assessment:
     """Judge a file from what is on record at each of its stages."""
     chain: list[Standing] = []
-    makers: dict[str, Summary] = {}
-    upstream = None
+    makers: dict[str, Maker] = {}
     for each in facts:
         made, now = each.summary, today.get(each.place.stage)
-        standing = judge(each, now.change(made) if now and made else None, upstream, makers)
-        # An added stage can be made again for as long as it has its own inputs.
-        if archived and (not each.place.links or each.missing):
+        standing = judge(each, now.change(made) if now and made else None, makers)
+        # A stage that follows its makers can be made again for as long as it has its own inputs.
+        if archived and (each.missing or not each.place.follows_makers):
             _let_be(standing, first=not chain)
         chain.append(standing)
-        if upstream := made:
-            makers[each.place.stage] = upstream
+        if made:
+            makers[each.place.stage] = Maker(made, each.product in (Product.OURS, Product.ABSENT))
     return Assessment(file, chain, archived)
 
 
@@ -272,45 +287,51 @@ def _let_be(standing: Standing, first: bool) -> None:
         standing.state = State.CURRENT
 
 
-def _recall_upstream(before: Facts, after: Facts) -> Facts:
+def _recall_upstream(before: Facts, after: Facts, gatherer: Gatherer) -> Facts:
     """Take a stage's lost account from the product that was made from it."""
     made, known = after.summary, before.summary
     if not made or made["adopted"] or after.product is not Product.OURS:
         return before
     used = made["source_fingerprint"]
     if before.product in (Product.OURS, Product.ALTERED) or (
-        known and any(old["fingerprint"] == used for old in known["publications"])
+        known and any(same(old["fingerprint"], used) for old in known["publications"])
     ):
         return before
     with contextlib.suppress(FileError):
         found = product.read(after.place.output)
-        if found and (recalled := product.upstream_summary(found, before.place.blank())):
-            state: Product = before.product
-            if state is Product.FOREIGN and fingerprint(before.place.output) == used:
-                state = Product.OURS
-            elif state is Product.FOREIGN and known:
-                return before
-            return with_source(Facts(before.place, recalled, state, False, before.source_stamp))
+        if found and (account := product.upstream_summary(found, summary.of_place(before.place))):
+            recalled = gatherer.recalled(before.place, account)
+            return before if recalled.product is Product.FOREIGN and known else recalled
     return before
 
 
 def look(
-    subject: Subject, file: File, today: Mapping[str, Today], archived: bool = False
+    subject: Subject,
+    file: File,
+    today: Mapping[str, Today],
+    archived: bool = False,
+    reader: Reader | None = None,
 ) -> Assessment:
-    """Read one file's records, and assess it."""
-    facts = gather(*subject.places(file))
+    """Read one file's records, and assess it. By default that reads whatever has been touched."""
+    gatherer = Gatherer(subject.owner, reader)
+    facts = list(map(gatherer.gather, subject.places(file)))
     if archived:
-        facts = list(map(as_published, facts))
+        facts = [as_published(each, gatherer) for each in facts]
     for at in range(len(facts) - 1, 0, -1):
-        if not facts[at].place.links:
-            facts[at - 1] = _recall_upstream(facts[at - 1], facts[at])
+        if facts[at].place.holds_record:
+            facts[at - 1] = _recall_upstream(facts[at - 1], facts[at], gatherer)
     return assess(file, facts, today, archived)
 
 
-def look_at_archived(subject: Subject, file: File, today: Mapping[str, Today]) -> Assessment | None:
+def look_at_archived(
+    subject: Subject, file: File, today: Mapping[str, Today], reader: Reader | None = None
+) -> Assessment | None:
     """Assess an archived file. It counts while its output stands, or if it lost events."""
-    found = look(subject, file, today, archived=True)
+    found = look(subject, file, today, True, reader)
     made = found.last.summary
+    # Campaigns may share a folder, and each has only its own files.
+    if any(each.facts.owner for each in found.chain if not found.is_intermediate(each)):
+        return None
     if not found.last.stands and made and made["status"] == "complete" and found.lost_events:
         found.last.state = State.CURRENT
     return found if found.last.stands else None
@@ -319,10 +340,11 @@ def look_at_archived(subject: Subject, file: File, today: Mapping[str, Today]) -
 def assessments(
     subject: Subject, on_change: OnChange | None = None, today: Mapping[str, Today] | None = None
 ) -> Iterator[Assessment]:
-    """Assess every input, and every archived file that counts."""
+    """Assess every input, and every archived file that counts. No input is read for it."""
+    reader = Reader(quick=True)
     today = subject.settings_today(on_change) if today is None else today
     for file in subject.files():
-        yield look(subject, file, today)
+        yield look(subject, file, today, reader=reader)
     for file in subject.archived():
-        if found := look_at_archived(subject, file, today):
+        if found := look_at_archived(subject, file, today, reader):
             yield found

@@ -14,7 +14,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.holds import Wait
-from spineboard.supervisor.standing import Change, Standing, State, Why
+from spineboard.supervisor.standing import Change, Standing, State, Why, why_read_only
 
 
 @dataclass
@@ -64,7 +64,16 @@ class Backlog:
         file, redo = found.file, self.on_change == "redo"
         self._note_settings(found)
         needed = found.needed(redo)
-        if (stale := found.stale) and not (redo and needed):
+        stale, not_ours = (
+            found.stale,
+            [each for each in needed if each.stands and each.facts.read_only],
+        )
+        if not_ours and not found.unread:
+            # It would have to be made again, if only because something before it is.
+            text = f"it cannot be made again, since {why_read_only(not_ours[0].facts)}"
+            stale = stale or [(not_ours[0].place.stage, Change(Why.INPUT, text))]
+            needed = []
+        if stale and not (redo and needed):
             for key in stale:
                 self.stale.setdefault(key, []).append(file.name)
             self.held.append(file)
@@ -76,7 +85,7 @@ class Backlog:
             stage = each.place.stage
             if stuck and stuck.intersection(s.place.stage for s in [each, *found.reads(each)]):
                 stuck.add(stage)
-            elif each.is_foreign and (each is needed[0] or found.added):
+            elif each.is_foreign and (each is needed[0] or not each.place.holds_record):
                 if self.to_adopt[-1:] != [file]:
                     self.to_adopt.append(file)
             else:
@@ -128,17 +137,21 @@ class Backlog:
 
 def needs_mending(standing: Standing) -> bool:
     """Say whether a stage's summary had to be rebuilt, or no longer vouches for its files."""
-    facts = standing.facts
-    return not facts.cached and bool(facts.summary) and facts.product is not Product.FOREIGN
+    facts, made = standing.facts, standing.summary
+    # A state folder that is shared with another campaign is that one's to mend.
+    if not made or facts.product is Product.FOREIGN or (facts.owner and "owner" not in made):
+        return False
+    # Of the files that a built-in stage reads, only a flow file cannot have lost events before.
+    may_inherit = standing.stands and "inherited" not in made and facts.place.stage != "convert"
+    return not facts.cached or (may_inherit and not all(i.stage for i in facts.place.links.inputs))
 
 
-def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
-    for each in (found.last, *found.added):
-        made = each.summary
-        if made and not made["adopted"] and each.facts.product is Product.OURS and each.stands:  # noqa: SIM102
-            if not os.path.lexists(sidecar.path_for(each, campaign.config)):
-                return True
-    return False
+def _needs_sidecars(campaign: Campaign, found: Assessment, outdated: bool) -> bool:
+    described = filter(sidecar.is_described, found.chain)
+    if outdated:
+        return any(described)
+    kept = (each for each in described if not found.is_intermediate(each))
+    return not all(os.path.lexists(sidecar.path_for(each, campaign.config)) for each in kept)
 
 
 def find(
@@ -155,15 +168,16 @@ def find(
     for stage, provenance in backlog.probed.items():
         today[stage].provenance = provenance
     dangling: list[str] = []
+    outdated = sidecar.are_outdated(campaign.records, campaign.config)
     waits, waiting = Waits(campaign, on_change), []
     for found in assessments(campaign, today=today):
         if not retry_failed and (own := waits.at_each_stage(found, on_change == "redo")):
             waiting.append((found, own))
         else:
             backlog.add(found, held_at=())
-        if any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
+        if any(map(needs_mending, found.chain)) or _needs_sidecars(campaign, found, outdated):
             backlog.to_describe.append(found.file)
-        if not found.last.stands or found.added:
+        if not all(each.stands for each in found.chain):
             absent = (s.place.output for s in found.needed() if s.facts.product is Product.ABSENT)
             dangling += (path for path in absent if os.access(path, os.F_OK, follow_symlinks=False))
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.

@@ -12,16 +12,16 @@ from spineboard.campaign import graph, templates
 from spineboard.campaign.inputs import File
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.config import StageBlock
+from spineboard.config.tools import with_secrets
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.links import Input, Links
 from spineboard.core.records import Summary
-from spineboard.core.task import companion_path
+from spineboard.core.task import Place, companion_path
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.store import summary
+from spineboard.store import summary, upgrade
 from spineboard.store.journal import Journal
-from spineboard.supervisor import linked
-from spineboard.supervisor.facts import Place
+from spineboard.supervisor import seen
 
 
 def recorded(folder: str) -> Summary | None:
@@ -31,8 +31,10 @@ def recorded(folder: str) -> Summary | None:
         if not runs:
             return None
         run = runs[-1]
-        made = Place(**run["place"]).blank()
-        made |= {"tool": run["tool"], "base": run["base"], "state": run["state"]}
+        made = summary.blank(*(run["place"][key] for key in ("stage", "name", "source", "output")))
+        made = upgrade.summary(
+            made | {"tool": run["tool"], "base": run["base"], "state": run["state"]}
+        )
     return summary.located(made, folder)
 
 
@@ -40,13 +42,13 @@ def _links(made: Summary, block: StageBlock, outputs: Mapping[str, Sequence[str]
     """With no config, the inputs are the files that were read."""
     inputs = []
     for key, given in block.inputs.items():
-        seen = made.get("inputs", {}).get(key, [])
-        paths = tuple(os.path.join(made["base"], each["path"]) for each in seen)
+        files = made["inputs"].get(key, [])
+        paths = tuple(os.path.join(made["base"], each["path"]) for each in files)
         text = given.path if isinstance(given.path, str) else "*"
         inputs.append(Input(key, paths, *graph.maker(text, outputs), given.optional, "*" in text))
     further = tuple(
-        (key, str(companion_path(made["output"], seen["path"])))
-        for key, seen in linked.further_outputs(made).items()
+        (key, str(companion_path(made["output"], each["path"])))
+        for key, each in seen.further_outputs(made).items()
     )
     file = File(made["name"], made["source"])
     words = templates.values(file, block.file_fields, f"stages.{made['stage']}")
@@ -77,14 +79,14 @@ class BareState(Subject):
         by_age = sorted(self._recorded.items(), key=lambda item: len(item[1]["attempts"]))
         added = [(folder, made) for folder, made in by_age if made["stage"] not in STAGES]
         by_age = [(folder, made) for folder, made in by_age if made["stage"] in STAGES]
+        stages = {made["output"]: made["stage"] for _, made in by_age}
         makers = {
-            made["output"]: Place(
+            made["output"]: STAGES[made["stage"]].place(
                 made["name"],
-                made["stage"],
-                STAGES[made["stage"]].unit,
                 made["source"],
                 made["output"],
                 folder,
+                Links.of_one(made["source"], stages.get(made["source"])),
             )
             for folder, made in by_age
         }
@@ -114,7 +116,7 @@ class BareState(Subject):
             links = _links(made, block, outputs)
             kinds[stage], self._reads[stage] = kind, links.reads
             paths = made["source"], made["output"], folder
-            places[made["name"]].append(Place(made["name"], stage, kind.unit, *paths, links))
+            places[made["name"]].append(kind.place(made["name"], *paths, links))
         self.blocks = {stage: block for stage, (_, block) in blocks.items()}
         self.stages = tuple(graph.in_order(self._reads))
         self.kinds = {stage: kinds[stage] for stage in self.stages}
@@ -135,14 +137,14 @@ class BareState(Subject):
 
     def changed(self, changes: Changes) -> "BareState":
         other = copy.copy(self)
-        other.changes = changes
+        other.changes = {stage: with_secrets(block, None) for stage, block in changes.items()}
         return other
 
     def stage_for(self, place: Place) -> Stage:
         made, kind = self._recorded[place.state], self.kinds[place.stage]
         settings = config.validate(
             kind.schema,
-            {**made["tool"], **self.changes.get(place.stage, {})},
+            {**with_secrets(made["tool"], None), **self.changes.get(place.stage, {})},
             f"the settings in {place.state}",
         )
         # A campaign's state folder has the file's own sub-folders. A standalone one has none.

@@ -7,10 +7,11 @@ import contextlib
 import os
 from collections.abc import Collection, Iterator
 
-from spineboard.campaign import inputs, sidecar
+from spineboard.campaign import inputs
 from spineboard.campaign.bare_state import recorded
 from spineboard.campaign.inputs import File
 from spineboard.core.errors import FileError, SetupError
+from spineboard.formats import catalogue
 from spineboard.store import summary
 from spineboard.supervisor import product
 
@@ -42,14 +43,20 @@ def in_products(
     with contextlib.suppress(SetupError):
         for path in inputs.walk(top.rstrip("/"), (ending.lower(),)):
             # Campaigns may share a folder of products, and a sidecar is cheaper to open.
-            if path in known or not (purged or sidecar.ours(path)):
-                continue
-            with contextlib.suppress(FileError):
-                if (found := product.read(path)) and (made := found.get("summary")):
-                    first, base = found["upstream"] or made, made["base"]
-                    moved = f"{folder}/{summary.within(made['output'], base)}" == path
-                    if base == folder or moved:
-                        yield File(
-                            made["name"],
-                            os.path.join(folder, summary.within(first["source"], base)),
-                        )
+            if path not in known and (purged or catalogue.ours(path)):
+                yield from filter(None, [made_here(path, folder)])
+
+
+def made_here(path: str, folder: str) -> File | None:
+    """Return the file whose product this is, if its record says that this campaign made it."""
+    with contextlib.suppress(FileError):
+        if (found := product.read(path)) and (made := found.get("summary")):
+            first, base = found["upstream"] or made, made["base"]
+            inside = os.path.join(folder, summary.within(made["output"], base))
+            if base == folder or (
+                inside == path and not os.path.isabs(summary.within(made["output"], base))
+            ):
+                return File(
+                    made["name"], os.path.join(folder, summary.within(first["source"], base))
+                )
+    return None

@@ -14,8 +14,8 @@ from spineboard.config import StageBlock
 from spineboard.config.stages import SOURCE
 from spineboard.core.errors import SetupError
 from spineboard.core.links import Input, Links, Pattern
+from spineboard.core.task import Place
 from spineboard.stages import STAGES
-from spineboard.supervisor.facts import Place
 
 # It stands for a star of the template, so that one in a file's name stays text.
 _STAR = "\U0010fffd"
@@ -139,10 +139,9 @@ def hidden_reads(places: Sequence[Place]) -> Iterator[str]:
     """Say where a template gives what a stage makes, which would then not be waited for."""
     made = {place.output: place.stage for place in places}
     for place in places:
-        further = place.links.outputs if place.links else ()
-        made |= {path: f"{place.stage}.{key}" for key, path in further}
+        made |= {path: f"{place.stage}.{key}" for key, path in place.links.outputs}
     for place in places:
-        for each in place.links.inputs if place.links else ():
+        for each in place.links.inputs:
             for path in () if each.stage else each.paths:
                 found = [path] if path in made else []
                 if not isinstance(path, str):

@@ -11,19 +11,25 @@ from typing import Any, Self
 from spineboard import config as configuration
 from spineboard import stages as registry
 from spineboard.campaign import earlier, graph, inputs, sidecar
+from spineboard.campaign.bare_state import recorded
 from spineboard.campaign.inputs import File
 from spineboard.campaign.names import Patterns, paths_of
 from spineboard.campaign.subject import Changes, Subject
 from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
+from spineboard.config.tools import with_secrets
 from spineboard.core.errors import SetupError
-from spineboard.core.task import Task, default_state_root
+from spineboard.core.links import Links
+from spineboard.core.records import MadeWith
+from spineboard.core.task import Place, Task, default_state_root
+from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.supervisor.drift import Today, read_ledger
-from spineboard.supervisor.facts import Place
+from spineboard.store import summary
+from spineboard.supervisor.drift import Today, read_ledger, settings_now
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.standing import Standing
+from spineboard.supervisor.uses import Uses
 
 __all__ = ["Campaign", "File"]
 
@@ -37,6 +43,7 @@ class Campaign(Subject):
 
     def __init__(self, config: Config) -> None:
         self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
+        self.owner = str(config.folder)
         self.output_dir = Path(inputs.absolute(config.output_dir, config.folder))
         self.state_root = (
             Path(inputs.absolute(config.state_dir, config.folder))
@@ -46,6 +53,7 @@ class Campaign(Subject):
         # Whether to look only at what was run, where an entry of `inputs` has been purged.
         self.inputs_may_be_gone = False
         self._places: dict[File, list[Place]] = {}
+        self._as_adopted: dict[str, MadeWith] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
         self.timings: dict[str, Template] = {}
@@ -156,8 +164,8 @@ class Campaign(Subject):
         outputs = [(place, path) for place in self.places(file) for path in place.outputs]
         for writer, path in (pair for pair in outputs if pair[1].endswith(".json")):
             for place, other in outputs:
-                extension = "append" if place.links else self.config.catalogue.extension
-                if path == sidecar.path_beside(other, extension):
+                extension = sidecar.extension(place, self.config)
+                if path == catalogue.path_beside(other, extension):
                     raise SetupError(
                         f"stages.{writer.stage} would write {path}, where the catalogue keeps its "
                         f"record of {other}. Give that output another name."
@@ -181,26 +189,41 @@ class Campaign(Subject):
         yield file.path
         for place in self.places(file):
             yield from place.outputs
-            for each in place.links.inputs if place.links else ():
+            for each in place.links.inputs:
                 yield from (path for path in each.paths if isinstance(path, str))
 
     def _claims(self, file: File) -> list[str]:
-        if self._nodes:
-            return [path for place in self.places(file) for path in place.outputs] + [file.name]
-        return [place.output for place in self.places(file)] + [file.name]
+        return [path for place in self.places(file) for path in place.outputs] + [file.name]
 
     def _inputs(self) -> list[File]:
-        # Inputs and outputs may share a folder, and a product is never an input.
-        endings = tuple(STAGES[stage].ending for stage in self.line)
         reads_root = "larcv" in STAGES[self.stages[0]].reads
         found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
-        found = self._without_excluded([f for f in found if not f.path.endswith(endings)])
-        products = set()
-        for file in found:
+        # Inputs and outputs may share a folder, and a product is never an input. Its own input
+        # may be gone, so a file that has a product's folder and ending has to say whose it is.
+        ends = [self.outputs[stage].fixed_ends() for stage in self.line]
+        doubtful = {
+            file
+            for top, ending in ends
+            for file in found
+            if file.path.endswith(ending) and file.path.startswith(top)
+        }
+        found, products = self._without_excluded(found), set()
+        for file in (file for file in found if file not in doubtful or self._fits(file)):
             if file.path in (claims := self._claims(file)):
                 raise SetupError(f"{file.path} would be its own output. Change `output_dir`.")
             products.update(claims)
-        return [file for file in found if file.path not in products]
+        found = [file for file in found if file.path not in products]
+        own = {file for file in doubtful.intersection(found) if self._has_made(file.path)}
+        return [file for file in found if file not in own]
+
+    def _has_made(self, path: str) -> bool:
+        """Say whether a file is a product that this campaign has made or adopted."""
+        return path in self._products_on_record or bool(earlier.made_here(path, str(self.folder)))
+
+    @cached_property
+    def _products_on_record(self) -> set[str]:
+        folders = (f for stage in self.line for f in summary.folders(self.state_root / stage))
+        return {made["output"] for made in map(recorded, folders) if made}
 
     def _earlier(self, files: list[File]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
@@ -236,14 +259,16 @@ class Campaign(Subject):
 
     def places(self, file: File) -> list[Place]:
         if (places := self._places.get(file)) is None:
-            places, source, root, folder = [], file.path, str(self.state_root), _folder_name(file)
+            places: list[Place] = []
+            root, folder = str(self.state_root), _folder_name(file)
             for stage, kind in self.kinds.items():
-                output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
-                links = None
                 if node := self._nodes.get(stage):
                     source, links = node.links(file, {place.stage: place for place in places})
-                places.append(Place(file.name, stage, kind.unit, source, output, state, links))
-                source = output
+                else:
+                    source = places[-1].output if places else file.path
+                    links = Links.of_one(source, places[-1].stage if places else None)
+                output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
+                places.append(kind.place(file.name, source, output, state, links))
             self._places[file] = places
         return places
 
@@ -278,7 +303,7 @@ class Campaign(Subject):
         values = self.config.model_dump(mode="json", exclude_unset=True)
         for stage in self.stages:
             block = values["stages"][stage] if stage in self._nodes else values[STAGES[stage].block]
-            block |= changes.get(stage, {})
+            block |= with_secrets(changes.get(stage, {}), self.tool(stage))
         return Campaign(configuration.parse(values, self.folder / FILE_NAME))
 
     def write_sidecars(self, chain: Sequence[Standing]) -> None:
@@ -287,6 +312,13 @@ class Campaign(Subject):
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
         stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
         return {stage.name: Today(stage, choice, read_ledger(stage)) for stage in stages}
+
+    def settings_as_adopted(self, name: str) -> MadeWith:
+        """Return the settings that a product is taken to have, if it is adopted today."""
+        if name not in self._as_adopted:
+            stage = self.stage(name)
+            self._as_adopted[name] = settings_now(stage, Uses(stage, quiet=False).now())
+        return self._as_adopted[name]
 
     def stage(self, name: str, gpu: str | None = None) -> Stage:
         """Make a stage. Each `Supervisor` needs its own."""

@@ -4,64 +4,39 @@ It holds what was measured and what the `catalogue` block says. Any other field 
 """
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from typing_extensions import TypedDict
 
 from spineboard import __version__
 from spineboard.config import Config, StageBlock
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
 from spineboard.core.records import Record, Summary
+from spineboard.core.fingerprint import token
+from spineboard.core.task import Place
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
+from spineboard.formats.catalogue import FORMAT, beside, checksum, ours, path_beside
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
+from spineboard.store import stored
 from spineboard.supervisor.facts import Product
+from spineboard.supervisor.replacing import set_aside
 from spineboard.supervisor.standing import Standing, with_makers
 
-FORMAT = 1
 # What DUNE/MetaCatch's config/keys.yaml requires of every file, and no file can tell.
 _STATED = (
     *("core.data_stream", "core.data_tier", "core.file_content_status", "core.file_type"),
     *("core.run_type", "retention.class", "retention.status"),
 )
 _STATED_OF_SIMULATION = ("dune_mc.gen_fcl_filename", "dune_mc.geometry_version")
+_STATED_FILE = "catalogue.json"
 _RUNS = ("core.runs", "core.runs_subruns")
 _SUBRUNS_IN_A_RUN = 100_000
 _FILE_FORMATS = {"larcv": "root", "spine": "hdf5", ".root": "root", ".hdf5": "hdf5", ".h5": "hdf5"}
-
-
-def path_beside(output: Path | str, extension: str = "append") -> str:
-    """Return an output's sidecar, under one of the two names that production's scripts use."""
-    return f"{output if extension == 'append' else os.path.splitext(output)[0]}.json"
-
-
-def _any_beside(path: Path | str) -> dict[str, Record]:
-    """Return the catalogue records that name this file, by their paths."""
-    found = {}
-    for sidecar in (path_beside(path), path_beside(path, "replace")):
-        try:
-            record = json.loads(Path(sidecar).read_bytes())
-            if record["name"] == os.path.basename(path) and isinstance(record["metadata"], dict):
-                found[sidecar] = record
-        except (
-            FileNotFoundError,
-            NotADirectoryError,
-            PermissionError,
-            ValueError,
-            KeyError,
-            TypeError,
-        ):
-            pass
-    return found
-
-
-def ours(output: Path | str) -> dict[str, Record]:
-    """Return the output's sidecars that spineboard wrote, by their paths."""
-    found = _any_beside(output).items()
-    return {path: old for path, old in found if old["metadata"].get("spineboard.format") == FORMAT}
 
 
 def published_checksum(standing: Standing) -> str | None:
@@ -72,12 +47,7 @@ def published_checksum(standing: Standing) -> str | None:
     # We did not publish an adopted product, so a sidecar beside it is of the one that it replaced.
     if last["adler32"] is not None or standing.summary["adopted"]:
         return last["adler32"]
-    for old in ours(standing.place.output).values():
-        # A job that was killed as it published has left the sidecar of an earlier output.
-        again = len(old["metadata"].get("spineboard.earlier_adler32", ()))
-        if (old["metadata"].get("core.event_count"), again) == (last["events"], len(earlier)):
-            return str(old["checksums"]["adler32"])
-    return None
+    return checksum(standing.place.output, last["events"], len(earlier))
 
 
 def write(
@@ -86,15 +56,11 @@ def write(
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
     for at, standing in enumerate(chain):
         made, output = standing.summary, Path(standing.place.output)
-        # An adopted output comes with the sidecar of whoever made it, or with none.
-        if (
-            not made
-            or made["adopted"]
-            or not standing.stands
-            or standing.facts.product is not Product.OURS
-        ):
+        if not (made and is_described(standing)):
             continue
         olds, accounts = ours(output), [s.summary for s in with_makers(chain, at) if s.summary]
+        inherited = {old["output"]: old for each in accounts for old in each.get("inherited", ())}
+        accounts = [*inherited.values(), *accounts]
         stated, kind = olds, kinds[made["stage"]]
         if config:
             parent = Path(chain[0].place.source)
@@ -103,13 +69,58 @@ def write(
         for path, record in stated.items():
             new = _with_measures(record, kind, output, accounts, olds.get(path))
             if new != olds.get(path):
-                durable.write_text(Path(path), json.dumps(new, indent=2) + "\n")
+                _replace(Path(path), new, is_ours=path in olds)
+        # One under the other name would go on giving the earlier metadata.
+        for path in olds.keys() - stated.keys():
+            Path(path).unlink(missing_ok=True)
+
+
+def is_described(standing: Standing) -> bool:
+    """Say whether a product's sidecar is this campaign's to write. Others bring their own."""
+    return (
+        standing.stands and standing.facts.product is Product.OURS and not standing.facts.read_only
+    )
+
+
+def _replace(path: Path, record: Record, is_ours: bool) -> None:
+    if path.is_file() and not is_ours and path.stat().st_size:
+        set_aside(path)
+    durable.write_text(path, json.dumps(record, indent=2) + "\n")
+
+
+class _Stated(TypedDict):
+    format: int
+    settings: str
+
+
+def are_outdated(records: Path, config: Config) -> bool:
+    """Say whether the config's metadata has changed since the sidecars were last all written."""
+    known = stored.load_cache(records / _STATED_FILE, _Stated)
+    return not known or known["settings"] != _settings_name(config)
+
+
+def note_all_written(records: Path, config: Config) -> None:
+    """Note that every sidecar has the config's metadata."""
+    if are_outdated(records, config):
+        stored.save(records / _STATED_FILE, {"settings": _settings_name(config)})
+
+
+def _settings_name(config: Config) -> str:
+    stated = [
+        config.catalogue.model_dump(),
+        {n: b.metadata for n, b in config.stages.items() if b.metadata},
+    ]
+    return token("m", json.dumps(stated, sort_keys=True, default=str))
+
+
+def extension(place: Place, config: Config) -> str:
+    """Return how a sidecar is named. Products of unknown formats may share their stems."""
+    return config.catalogue.extension if place.holds_record else "append"
 
 
 def path_for(standing: Standing, config: Config) -> str:
-    """Return where a product's sidecar goes. An added stage's may share its stem with others."""
-    extension = "append" if standing.place.links else config.catalogue.extension
-    return path_beside(standing.place.output, extension)
+    """Return where a product's sidecar goes."""
+    return path_beside(standing.place.output, extension(standing.place, config))
 
 
 def _known(record: Record) -> Record:
@@ -124,7 +135,7 @@ def _runs(catalogue: Catalogue, parent: Path, given: object) -> Record:
     """Take the runs as given, or from the input's name, or else from its own catalogue record."""
     run = re.search(catalogue.run_pattern, parent.name) if catalogue.run_pattern else None
     named = given or ([int(run[1])] if run and (run[1] or "").isdecimal() else None)
-    for record in _any_beside(parent).values():
+    for record in beside(parent).values():
         inherited = {key: record["metadata"].get(key) for key in _RUNS}
         if all(inherited.values()) and named in (None, inherited["core.runs"]):
             return inherited
@@ -185,7 +196,7 @@ def _with_measures(
     made = accounts[-1]
     adler32 = made["publications"][-1]["adler32"] or durable.adler32(output)
     # A command may give the same bytes again from other inputs.
-    if old and old["checksums"]["adler32"] == adler32 and kind.writes:
+    if old and old["checksums"]["adler32"] == adler32 and kind.writes and not made.get("inherited"):
         # Nothing is read twice, and what the file lacks is told as of its own making.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}
     else:

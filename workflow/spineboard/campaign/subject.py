@@ -8,11 +8,10 @@ from typing import Any
 from spineboard.campaign import sidecar
 from spineboard.campaign.inputs import File
 from spineboard.config import Config, OnChange, StageBlock
-from spineboard.core.task import Maker, Task
+from spineboard.core.task import Maker, Place, Task
 from spineboard.core.vocabulary import Unit
 from spineboard.stage.base import Stage
 from spineboard.supervisor.drift import Today
-from spineboard.supervisor.facts import Place
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.standing import Standing
 
@@ -30,6 +29,8 @@ class Subject(ABC):
     kinds: Mapping[str, type[Stage]]
     # The config of each added stage.
     blocks: Mapping[str, StageBlock]
+    # The campaign's folder, by which it knows its own products. Single-file commands have none.
+    owner: str | None = None
     brake_after: int = Config.model_fields["brake_after"].default
 
     @property
@@ -95,7 +96,7 @@ class Subject(ABC):
         makers = list(_makers(places[: places.index(place)], place))
         source, output, state = map(Path, (place.source, place.output, place.state))
         upstream = Path(makers[0].state) if makers else None
-        traced = [Maker(*map(Path, (m.source, m.output, m.state))) for m in makers if place.links]
+        traced = [Maker(*map(Path, (m.source, m.output, m.state))) for m in makers]
         return Task(
             place.name,
             source,
@@ -104,6 +105,7 @@ class Subject(ABC):
             upstream,
             state,
             links=place.links,
+            campaign=Path(self.owner) if self.owner else None,
             makers=tuple(traced),
             raised_limit=self.raised_limit(file),
         )

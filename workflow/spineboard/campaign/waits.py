@@ -12,6 +12,7 @@ from spineboard.config import OnChange
 from spineboard.core.errors import BY_BLAME, FileError, Interrupted
 from spineboard.core.records import Stopped
 from spineboard.supervisor.holds import Holds, Wait
+from spineboard.supervisor.seen import stamp_of_outputs
 from spineboard.supervisor.standing import Standing, State
 
 # A stage, and the blame and signature of the failures there.
@@ -53,8 +54,8 @@ class Waits:
         place, source_stamp = standing.place, standing.facts.source_stamp
         # Only a config says what the next run's settings will be.
         known, raised = isinstance(self._subject, Campaign), self._subject.raised_limit(file)
-        holds = self._of_stage(standing)
-        return not holds.news(stopped, place.source, source_stamp, place.output, raised, known)
+        holds, outputs = self._of_stage(standing), stamp_of_outputs(place)
+        return not holds.news(stopped, place.source, source_stamp, outputs, raised, known)
 
     def _own(self, file: File, standing: Standing) -> Wait | None:
         """Return what a file's own failure makes it wait for, at a stage that it needs."""

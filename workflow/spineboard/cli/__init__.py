@@ -23,6 +23,7 @@ COMMANDS = {
     "pause": "have the jobs commit and end, and start no more",
     "resume": "end a pause",
     "verify": "check that every event is accounted for, once",
+    "accept": "adopt unchecked outputs on your word",
     "clean": "free the state of finished files",
     "quarantine": "list, show, export, reduce and retry quarantined events",
     "report": "write the campaign's report as one HTML file",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.api import Campaign
+from spineboard.api.campaign import open_state
 from spineboard.campaign.subject import Subject
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError, SpineboardError
@@ -41,7 +42,7 @@ def add_stage(parser: argparse.ArgumentParser, **options: Any) -> None:
 def campaign(args: argparse.Namespace) -> Campaign:
     """Return the state that the flag names, or else the campaign in this folder."""
     if args.state:
-        return Campaign(args.state, bare=True)
+        return open_state(args.state)
     if not (config := Path(FILE_NAME)).exists():
         raise SetupError(
             f"{config.absolute()} does not exist. Go to the campaign's folder, make one with "

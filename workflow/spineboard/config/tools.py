@@ -1,7 +1,11 @@
 """The blocks that say how to start each stage's tool."""
 
 import fnmatch
+import os
+import re
 import shlex
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,6 +26,11 @@ SECRET_NAMES = (
     *("*API_KEY", "*_ACCESS_KEY", "*SECRET_KEY", "*CREDENTIALS", "X509_USER_PROXY", "KRB5CCNAME"),
 )
 _THREAD_COUNTS = ("NUM_THREADS", "*_NUM_THREADS", "*_MAX_THREADS")
+# Logs, and the files in which tokens and proxies are kept.
+_IDLE_FILES = ("*.log", "token", "*[._-]token", "bt_u[0-9]*", "x509up_*")
+_ASSIGNMENT = re.compile(
+    r"""(?:\bexport +)?\b([A-Za-z_]\w*)=(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|"'])*[ \t]*"""
+)
 # What a stored copy of a block has in place of a value that may be secret.
 WITHHELD = "(withheld)"
 
@@ -182,6 +191,24 @@ class Tool(Block):
         usual = is_secret(variable) or is_thread_count(variable)
         return usual or any(fnmatch.fnmatchcase(variable, p.strip()) for p in self.no_effect)
 
+    def without_idle_variables(self, script: str) -> str:
+        """Return shell lines less each assignment to a variable that has no effect."""
+        text = _ASSIGNMENT.sub(lambda set: "" if self.has_no_effect(set[1]) else set[0], script)
+        return "\n".join(filter(str.strip, text.split("\n")))
+
+    def names_idle_file(self, path: Path, base: Path) -> bool:
+        """Say whether a file is a log or a token, or is named under `no_effect`."""
+        if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _IDLE_FILES):
+            return True
+        name = os.path.relpath(path, base)
+        patterns = (os.path.normpath(pattern.strip()) for pattern in self.no_effect)
+        return any(
+            fnmatch.fnmatchcase(text, form)
+            for pattern in patterns
+            for form in (pattern, f"{pattern}/*")
+            for text in (name, str(path), path.name)
+        )
+
     def recorded(self) -> dict[str, Any]:
         """Return the block as the state and the products keep it."""
         return without_secrets(self.model_dump(mode="json"))
@@ -194,6 +221,22 @@ def without_secrets(block: dict[str, Any]) -> dict[str, Any]:
         block["env"] = dict.fromkeys(env, WITHHELD)
     if prelude := block.get("container", {}).get("prelude"):
         block["container"] = block["container"] | {"prelude": [WITHHELD] * len(prelude)}
+    return block
+
+
+def lacks_secrets(block: Mapping[str, Any]) -> bool:
+    """Say whether a stored block withholds anything."""
+    return with_secrets(block, None) != block
+
+
+def with_secrets(block: Mapping[str, Any], today: Tool | None) -> dict[str, Any]:
+    """Fill in what a stored block withholds from today's settings, or else leave it out."""
+    block, env = dict(block), today.env if today else {}
+    if WITHHELD in block.get("env", {}).values():
+        block["env"] = {name: env[name] for name in block["env"] if name in env}
+    if WITHHELD in block.get("container", {}).get("prelude", ()):
+        prelude = today.container.prelude if today else []
+        block["container"] = block["container"] | {"prelude": prelude}
     return block
 
 

@@ -132,8 +132,16 @@ class Publication(TypedDict):
     extends: NotRequired[str | None]
     # The adler32 of each file that was published with it, by its path from the output's folder.
     companions: NotRequired[dict[str, str]]
-    # Those of them that are an added stage's further outputs, by their names.
+    # Those of them that are the stage's further outputs, by their names.
     outputs: NotRequired[dict[str, Seen]]
+
+
+class Used(TypedDict):
+    """Digests of a stage's variables, of the files that its settings name, and of its configs."""
+
+    variables: dict[str, str]
+    files: dict[str, str]
+    configs: dict[str, str]
 
 
 class MadeWith(TypedDict):
@@ -142,6 +150,11 @@ class MadeWith(TypedDict):
     request: str
     includes: dict[str, str]
     weights: dict[str, str]
+    # As in `Used`. Releases up to 1.1.0 left no `files`, but perhaps `samples` of a few.
+    variables: NotRequired[dict[str, str]]
+    files: NotRequired[dict[str, str]]
+    configs: NotRequired[dict[str, str]]
+    samples: NotRequired[dict[str, str]]
 
 
 class Loading(TypedDict):
@@ -190,6 +203,8 @@ class Stopped(TypedDict):
     time: float
     source_stamp: NotRequired[Stamp | None]
     lacks_escort: NotRequired[bool]
+    # An output that was there before is not wrong as far as can be seen, nor shown to be right.
+    unchecked: NotRequired[bool]
     # An interruption has none, nor have the stops of releases 1.0.0 and 1.1.0.
     hold: NotRequired[Hold]
 
@@ -232,7 +247,15 @@ class Summary(TypedDict):
     # What loaded all the written events, at a stage that runs batches. A fold-back must match it.
     loaded_by: NotRequired[Literal["workers", "main process", "mixed"]]
     loading: NotRequired[Loading]
-    # Every input of an added stage, by its name. Paths start at `base`.
+    # Every input, by its name. Paths start at `base`. `store.upgrade` adds it to older summaries.
     inputs: NotRequired[dict[str, list[Seen]]]
-    # While these hold, `source` and `output` need not be read to know their fingerprints.
+    # While these hold, the inputs and the outputs need not be read to know that they are as
+    # recorded, or that they have `changed`.
     stamps: NotRequired[dict[str, Stamp]]
+    changed: NotRequired[dict[str, Stamp]]
+    # The accounts that came with its inputs from outside the campaign, where those lost events.
+    inherited: NotRequired[list["Summary"]]
+    # When the user accepted it, if it was adopted on their word alone.
+    accepted: NotRequired[float]
+    # The folder of the campaign that made it, if that is another.
+    owner: NotRequired[str]

@@ -9,6 +9,33 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.core.links import Links
+from spineboard.core.vocabulary import Unit
+
+
+class Place(NamedTuple):
+    """One file at one stage, as text, which is much cheaper than a `Task`.
+
+    `source` is the main one of its inputs. The last two fields are traits of its `Stage`.
+    """
+
+    name: str
+    stage: str
+    unit: Unit
+    source: str
+    output: str
+    state: str
+    links: Links
+    holds_record: bool
+    follows_makers: bool
+
+    def output_named(self, key: str | None) -> str:
+        """Return one of the further outputs, or else the product."""
+        return dict(self.links.outputs)[key] if key else self.output
+
+    @property
+    def outputs(self) -> list[str]:
+        """The product and the further outputs."""
+        return [self.output, *(path for _, path in self.links.outputs)]
 
 
 class Borrowed(NamedTuple):
@@ -45,8 +72,10 @@ class Task:
     timing: Path | None = None
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
-    # What an added stage reads and writes besides `source` and `output`.
-    links: Links | None = None
+    # All that it reads, and what it writes besides `output`.
+    links: Links = Links(())
+    # The folder of its campaign, if it has one.
+    campaign: Path | None = None
     # The stages that made its `source`, that one's `source` and so on, by which events are traced.
     makers: tuple[Maker, ...] = ()
     # The events, and the share of them, that this file may lose even where others may not.
@@ -86,4 +115,5 @@ def standalone(
     # Whichever stage made the input has a folder under the same name.
     upstream = next(root.absolute().glob(f"*/{glob.escape(_folder_name(source))}"), None)
     state = root.absolute() / stage / _folder_name(output)
-    return Task(str(source), source, output, state, upstream, log_dir and log_dir.absolute())
+    logs, links = log_dir and log_dir.absolute(), Links.of_one(str(source))
+    return Task(str(source), source, output, state, upstream, logs, links=links)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Kind = Literal["larcv", "flow", "spine"]
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+SPINE_TRIGGERS = ("trigger", "products/trigger/fixed")
 _ROW_READERS = {"larcv": larcv, "flow": flow}
 # Each key of an identity, with the product and the field that hold it in SPINE's HDF5.
 _SPINE_IDENTITY = {
@@ -67,6 +68,21 @@ def count(path: Path) -> int:
         return spine_hdf5.count_events(path)
 
 
+def damage(path: Path) -> str | None:
+    """Say why a product does not read back whole, or is marked as unfinished by its tool."""
+    if kind(path) != "spine":
+        with reading(path):
+            larcv.unpack(path)
+        return None
+    from spineboard.formats import spine_hdf5
+
+    try:
+        spine_hdf5.verify(path, count(path))
+    except spine_hdf5.Damaged as error:
+        return str(error)
+    return None
+
+
 def sizes(path: Path) -> list[int] | None:
     """Each entry's number of hits or voxels, or None when the file does not say."""
     if reader := _ROW_READERS.get(kind(path)):
@@ -93,7 +109,7 @@ def _spine_trigger_ids(path: Path) -> tuple[int, ...] | None:
 
     # Both formats keep one trigger row per event, in event order.
     with reading(path), opened(path) as file:
-        for name in ("trigger", "products/trigger/fixed"):
+        for name in SPINE_TRIGGERS:
             if name in file and len(file[name]) == len(file["events"]):
                 return tuple(int(value) for value in file[name]["id"])
     return None

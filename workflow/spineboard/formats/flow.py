@@ -50,6 +50,27 @@ def _trigger_ids(path: Path) -> tuple[int, ...]:
         return tuple(int(value) for value in file[EVENTS]["id"])
 
 
+def trigger_seconds(path: Path) -> list[frozenset[int]] | None:
+    """The seconds that each row's trigger may be given, by any version of flow2supera."""
+    with _open(path) as file:
+        rows = file[EVENTS][:]
+    if "unix_ts" not in (fields := rows.dtype.names):
+        return None
+    later = [[0] * len(rows)]
+    for field, in_a_second in ("ts_start", 10**9 // _TICK_NS), ("unix_ts_usec", 10**6):
+        later += [(rows[field] // in_a_second).tolist()] if field in fields else []
+    pairs = zip(rows["unix_ts"].tolist(), zip(*later, strict=True), strict=True)
+    return [frozenset(int(start + each) for each in after) for start, after in pairs]
+
+
+def untriggered(path: Path) -> list[int]:
+    """The rows with no external trigger, which flow2supera drops from data."""
+    with _open(path) as file:
+        if "n_ext_trigs" not in file[EVENTS].dtype.names:
+            return []
+        return [row for row, triggers in enumerate(file[EVENTS]["n_ext_trigs"]) if not triggers]
+
+
 def sizes(path: Path) -> list[int] | None:
     """Each row's number of calibrated hits, or None when the file has none."""
     with _open(path) as file:

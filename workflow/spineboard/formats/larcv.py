@@ -69,6 +69,14 @@ def _trigger_ids(path: Path) -> tuple[int, ...] | None:
         return tuple(file[_TRIGGER_TREE]["_id"].array(library="np").tolist())
 
 
+def trigger_times(path: Path) -> tuple[list[int], list[int]] | None:
+    """The triggers' ids, and their seconds."""
+    if (ids := trigger_ids(path)) is None:
+        return None
+    with _open(path) as file:
+        return ids, file[_TRIGGER_TREE]["_time_s"].array(library="np").tolist()
+
+
 def sizes(path: Path) -> list[int] | None:
     """Each entry's number of voxels, or None when the file holds no 3D image."""
     with _open(path) as file:

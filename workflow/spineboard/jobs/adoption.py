@@ -1,216 +1,281 @@
-"""Accept products that spineboard did not make, by their event count. They are only read."""
+"""Take over products that spineboard did not make, if they are shown to be right. It only reads."""
 
-import itertools
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from spineboard.campaign import sidecar
 from spineboard.campaign.assess import Assessment, look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import words
 from spineboard.core.errors import FileError, InputError
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Publication, Seen, Summary
-from spineboard.core.task import companion_name
-from spineboard.formats import events, flow
-from spineboard.formats.unreadable import reading
+from spineboard.core.task import Place, companion_name
+from spineboard.core.vocabulary import Unit
+from spineboard.formats import catalogue, events, flow, identities
 from spineboard.stage import added
 from spineboard.stage.base import BadPart
 from spineboard.store import lease, summary
-from spineboard.supervisor import linked, product
-from spineboard.supervisor.facts import Place, Product, stamped
+from spineboard.supervisor import product, seen
+from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
 
 logger = logging.getLogger(__name__)
 
-# Simulation may drop this many more rows at a file's end than it does together anywhere else.
-_TAIL_ALLOWANCE = 2
+ACCEPT = "spineboard accept"
 
 
-def _untriggered(source: Path) -> list[int]:
-    import h5py
-
-    with reading(source), h5py.File(source, locking=False) as file:
-        rows = file[flow.EVENTS]
-        if "n_ext_trigs" not in rows.dtype.names:
-            return []
-        return [row for row, triggers in enumerate(rows["n_ext_trigs"]) if not triggers]
-
-
-def _dropped(source: Path, output: Path, count: int) -> tuple[int, list[int]]:
-    """Return the flow file's rows, and those that seem to have been dropped on purpose."""
-    ids = flow.trigger_ids(source)
-    if count >= len(ids):
-        return len(ids), []
-    if not flow.is_simulation(source):
-        return len(ids), _untriggered(source)
-    # Rows are converted in order, so a gap was passed over, and only the end can be cut short.
-    present = set(events.trigger_ids(output) or ())
-    absent = [row for row, trigger in enumerate(ids) if trigger not in present]
-    *gaps, tail = (
-        len(list(group))
-        for kept, group in itertools.groupby([t in present for t in ids] + [False])
-        if not kept
-    )
-    tail -= 1
-    cut_short = not count or tail > max(gaps, default=0) + _TAIL_ALLOWANCE
-    return len(ids), absent[: len(absent) - tail] if cut_short else absent
-
-
-def _summary(campaign: Campaign, place: Place, entries: int | None) -> Summary:
-    blank = place.blank()
-    if place.links:
-        blank["inputs"] = linked.see(place.links.files(), str(campaign.folder))
-    return blank | {
-        "status": "complete",
+def _summary(campaign: Campaign, place: Place) -> Summary:
+    base = str(campaign.folder)
+    return summary.of_place(place) | {
         "adopted": True,
-        "entries": entries,
-        "written": entries or 0,
-        "tool": campaign.tool(place.stage).model_dump(mode="json"),
-        "base": str(campaign.folder),
-        "state": summary.within(place.state, str(campaign.folder)),
+        "tool": campaign.tool(place.stage).recorded(),
+        "base": base,
+        "state": summary.within(place.state, base),
+        "inputs": {},
+        "made_with": [],
     }
 
 
-def _expected(campaign: Campaign, place: Place, output: Path, count: int) -> Summary:
-    """Describe the work on the first input that a product of `count` events should come from."""
-    source = Path(place.source)
-    # The input of an old product may have been purged, which leaves nothing to compare with.
-    if not source.exists():
-        return _summary(campaign, place, count)
-    if events.kind(source) == "flow":
-        entries, dropped = _dropped(source, output, count)
-    else:
-        entries, dropped = events.count(source), []
-    made = _summary(campaign, place, entries)
-    return made | {
-        "written": entries - len(dropped),
-        "dropped": dropped,
-        "source_fingerprint": fingerprint(source),
-    }
+def _rows_of(source: Path, output: Path, doubts: list[str]) -> tuple[int, list[int]]:
+    """Return how many entries a file has, and those that an output made from it lacks.
+
+    Raise if the output is not made from it. Add to `doubts` whatever cannot be told.
+    """
+    total, count = events.count(source), events.count(output)
+    is_flow = events.kind(source) == "flow"
+    may_lack_any = is_flow and flow.is_simulation(source)
+    dropped = flow.untriggered(source) if is_flow and not may_lack_any and count < total else []
+    if count > total or (count != total - len(dropped) and not may_lack_any):
+        raise FileError(
+            f"{output} is {'short' if count < total else 'too long'}: it holds "
+            f"{words.count(count, 'event')}, and its input should give {total - len(dropped):,}."
+        )
+    given, held = identities.triggers(source), identities.triggers(output)
+    if may_lack_any and count < total:
+        present = set(events.trigger_ids(output) or ())
+        dropped = [row for row, id in enumerate(flow.trigger_ids(source)) if id not in present]
+        if len(dropped) != total - count:
+            raise FileError(f"The triggers of {output} are not those of {source}.")
+        doubts.append(
+            f"It lacks {len(dropped):,} of the {total:,} rows of a simulation, and nothing shows "
+            "that flow2supera dropped them on purpose."
+        )
+    if given is None or held is None:
+        doubts.append(
+            f"It or {source} holds no triggers with times, by which to match their events."
+        )
+        return total, dropped
+    lacking = set(dropped)
+    expected = (trigger for row, trigger in enumerate(given) if row not in lacking)
+    for at, pair in enumerate(zip(expected, held, strict=True)):
+        if not identities.are_same(*pair):
+            raise FileError(f"Event {at} of {output} has another trigger than it has in {source}.")
+    return total, dropped
 
 
-def _check(campaign: Campaign, standing: Standing, before: Standing | None) -> list[Summary]:
-    """Return the product's summary, after that of a stage before which has left nothing else."""
-    place, output = standing.place, Path(standing.place.output)
-    if (kind := events.kind(output)) != (wanted := campaign.kinds[place.stage].writes):
-        raise FileError(f"{output} is a {kind} file, not a {wanted} file.")
-    for old in sidecar.ours(output).values():
-        lost = old["metadata"].get("spineboard.events_quarantined")
-        if lost and old.get("size") == output.stat().st_size:
-            raise FileError(
-                f"Release 1.0.0 made it and quarantined {words.count(lost, 'event')}, and the "
-                "state that said which is gone."
-            )
-    count, results = events.count(output), []
-    if before is None:
-        result = _expected(campaign, place, output, count)
-    else:
-        upstream = before.summary
-        if upstream is None or upstream["status"] != "complete":
-            upstream = _expected(campaign, before.place, output, count)
+class _Adoption:
+    """One foreign product, and what can be shown of it. What is wrong raises `FileError`."""
+
+    def __init__(self, campaign: Campaign, found: Assessment, standing: Standing) -> None:
+        self._campaign, self._found, self._standing = campaign, found, standing
+        self._place, self._output = standing.place, Path(standing.place.output)
+        self._stage = campaign.stage(self._place.stage)
+        # Why it may be wrong, though nothing shows that it is.
+        self.doubts: list[str] = []
+
+    def accounts(self) -> list[Summary]:
+        """Return its summary, after that of a stage before which has left nothing else."""
+        self._refuse_lost_account()
+        makers = self._found.reads(self._standing)
+        if self._stage.writes:
+            return self._by_triggers(makers)
+        return [self._by_check(makers)]
+
+    def _refuse_lost_account(self) -> None:
+        for old in catalogue.ours(self._output).values():
+            lost = old["metadata"].get("spineboard.events_quarantined")
+            if lost and old.get("size") == self._output.stat().st_size:
+                raise FileError(
+                    f"Its catalogue file says that it lacks {words.count(lost, 'quarantined event')}"
+                    f", and the record that said which is gone. Put back {self._record}, if you can."
+                )
+
+    @property
+    def _record(self) -> str:
+        return "its state" if self._place.holds_record else f".{self._output.name}.spineboard"
+
+    def _account(self, place: Place, entries: int, dropped: list[int]) -> Summary:
+        """Describe a stage's work as done under today's settings, so that a later change shows."""
+        base, today = str(self._campaign.folder), self._campaign.settings_as_adopted(place.stage)
+        inputs = seen.see(place.links.files(), base)
+        inputs = {i.key: inputs[i.key] for i in place.links.inputs if inputs[i.key] or i.optional}
+        return _summary(self._campaign, place) | {
+            "status": "complete",
+            "entries": entries,
+            "written": entries - len(dropped),
+            "dropped": dropped,
+            "inputs": inputs,
+            "source_fingerprint": fingerprint(place.source)
+            if os.path.isfile(place.source)
+            else None,
+            "made_with": [today],
+        }
+
+    def _published(self, made: Summary) -> Summary:
+        output, further = self._output, self._place.links.outputs
+        publication = Publication(
+            time=round(time.time(), 3),
+            events=made["written"],
+            size=output.stat().st_size,
+            adler32=None,
+            fingerprint=fingerprint(output),
+            extends=None,
+            outputs={
+                key: Seen(path=companion_name(output, path), fingerprint=fingerprint(path))
+                for key, path in further
+            },
+        )
+        inherited = product.inherited(self._place.links)
+        return made | {"publications": [publication], "inherited": inherited}
+
+    def _by_triggers(self, makers: list[Standing]) -> list[Summary]:
+        place, output, stage = self._place, self._output, self._stage
+        if (kind := events.kind(output)) != stage.writes:
+            raise FileError(f"{output} is a {kind} file, not a {stage.writes} file.")
+        count, earlier = events.count(output), []
+        if problem := events.damage(output):
+            raise FileError(f"It is not whole: {problem}.")
+        if os.path.isfile(place.source):
+            made = self._account(place, *_rows_of(Path(place.source), output, self.doubts))
+            for maker in (each for each in makers if not each.stands):
+                self.doubts.append(
+                    f"It should come from {maker.place.output}, which is not adopted."
+                )
+            return [self._published(made)]
+        first = self._found.line[0]
+        if first is self._standing or not os.path.isfile(first.place.source):
+            self.doubts.append("Its input is gone, so there is nothing to compare it with.")
+            entries, dropped = count, []
+        elif first.summary and first.summary["status"] == "complete":
+            entries, dropped = self._as_converted(first.summary, Path(first.place.source))
+        else:
+            entries, dropped = _rows_of(Path(first.place.source), output, self.doubts)
+        if first is not self._standing and not (
+            first.summary and first.summary["status"] == "complete"
+        ):
             # With no intermediate left, this is the only account of the dropped rows.
-            results = [upstream] if before.facts.product is Product.ABSENT else []
-        result = _summary(campaign, place, upstream["written"])
-        result["source_fingerprint"] = fingerprint(place.source) if before.stands else None
-    if count != result["written"]:
-        raise FileError(
-            f"{output} is {'short' if count < result['written'] else 'too long'}: it holds "
-            f"{words.count(count, 'event')}, and its input should give {result['written']:,}."
-        )
-    return [*results, result | {"publications": [_publication(output, count)]}]
+            earlier = [self._account(first.place, entries, dropped)]
+        return [*earlier, self._published(self._account(place, count, []))]
 
-
-def _publication(output: Path, count: int) -> Publication:
-    # Its checksum would mean reading all of it, beside the controller.
-    return Publication(
-        time=round(time.time(), 3),
-        events=count,
-        size=output.stat().st_size,
-        adler32=None,
-        fingerprint=fingerprint(output),
-        extends=None,
-    )
-
-
-def _ages(found: Assessment, standing: Standing) -> Iterator[tuple[str, float]]:
-    """Yield each of an added stage's input files, and when it was made."""
-    ours = {}
-    for maker in found.reads(standing):
-        if (made := maker.summary) and not made["adopted"]:
-            ours[maker.place.stage] = made
-            yield maker.place.output, made["publications"][-1]["time"]
-    for each in standing.place.links.inputs if standing.place.links else ():
-        for path in () if each.stage in ours else each.look()[0]:
-            yield path, os.path.getmtime(path)
-
-
-def _check_added(campaign: Campaign, found: Assessment, standing: Standing) -> Summary:
-    """Its format is unknown, so go by its stage's own check, and by its age."""
-    place, output = standing.place, Path(standing.place.output)
-    if product.path_beside(output).exists():
-        raise FileError(
-            f"{product.path_beside(output)} is the record of another file of that name."
-        )
-    stage, task = campaign.stage(place.stage), campaign.task(found.file, place.stage)
-    coming = [each.place.stage for each in found.needed()]
-    for maker in (each for each in found.reads(standing) if each.place.stage in coming):
-        raise FileError(f"It should come from {maker.place.output}, which is not finished.")
-    outputs = [path for path in added.outputs(task).values() if path.is_file()]
-    oldest = min(outputs, key=os.path.getmtime, default=output)
-    for path, made_at in _ages(found, standing):
-        if made_at > oldest.stat().st_mtime:
+    def _as_converted(self, made: Summary, source: Path) -> tuple[int, list[int]]:
+        """Compare the output with the rows that an intermediate held, before it was deleted."""
+        given, held = identities.triggers(source), identities.triggers(self._output)
+        rows = summary.written_entries(made)
+        if (count := events.count(self._output)) != len(rows):
             raise FileError(
-                f"{oldest} is older than {path}, which it should come from. If only a copy has "
-                "made it seem so, `touch` the outputs to have them adopted."
+                f"{self._output} holds {count:,} events, and should hold {len(rows):,}."
             )
-    # With an input gone there is nothing to count, and nothing to give its check.
-    count = 0 if standing.facts.missing else stage.entries(task)
+        if given is None or held is None or len(given) != made["entries"]:
+            self.doubts.append(f"Its events cannot be matched with those of {source}.")
+        elif not all(map(identities.are_same, (given[row] for row in rows), held)):
+            raise FileError(f"The triggers of {self._output} are not those of {source}.")
+        return made["entries"] or 0, made["dropped"]
+
+    def _ages(self, makers: list[Standing]) -> Iterator[tuple[str, float]]:
+        """Yield each of the input files, and when it was made."""
+        ours = {m.place.stage: m for m in makers if m.summary and not m.summary["adopted"]}
+        for maker in ours.values():
+            assert maker.summary is not None
+            yield maker.place.output, maker.summary["publications"][-1]["time"]
+        for each in (each for each in self._place.links.inputs if each.stage not in ours):
+            for path in each.look()[0]:
+                yield path, os.path.getmtime(path)
+
+    def _by_check(self, makers: list[Standing]) -> Summary:
+        stage, output = self._stage, self._output
+        task = self._campaign.task(self._found.file, stage.name)
+        coming = {each.place.stage for each in self._found.needed()}
+        for maker in (each for each in makers if each.place.stage in coming):
+            raise FileError(f"It should come from {maker.place.output}, which is not finished.")
+        # With an input gone there is nothing to count, and nothing to give its check.
+        missing = self._standing.missing_input
+        count = 0 if missing else stage.entries(task)
+        try:
+            if problem := added.fault(added.outputs(task)) if missing else None:
+                raise BadPart(problem)
+            stage.inspect(task, count)
+        except BadPart as error:
+            raise FileError(f"Of {output}, {error}.") from None
+        if missing:
+            self.doubts.append(f"{missing} is gone, so there is nothing to compare it with.")
+        elif not (self._has_triggers_of_input() or stage.has_check):
+            self.doubts.append(f"`{stage.block}` has no `check` that could show it to be whole.")
+        oldest = min(added.outputs(task).values(), key=os.path.getmtime)
+        newer = (path for path, made_at in self._ages(makers) if made_at > oldest.stat().st_mtime)
+        if path := next(newer, None):
+            self.doubts.append(f"{oldest} is older than {path}, which it should come from.")
+        entries = 1 if stage.unit is Unit.FILE else count
+        return self._published(self._account(self._place, entries, []))
+
+    def _has_triggers_of_input(self) -> bool:
+        """A stage may select events, so other triggers are no fault. But they prove nothing."""
+        if self._place.links.outputs:
+            return False
+        doubts: list[str] = []
+        try:
+            return not (_rows_of(Path(self._place.source), self._output, doubts)[1] or doubts)
+        except FileError:
+            return False
+
+
+def turned_down(campaign: Campaign, place: Place, why: str, unchecked: bool = False) -> Summary:
+    """Return the summary of a foreign product that is wrong, or is not shown to be right."""
+    step = f"Move or delete {place.output}, and the same command makes it again."
+    if unchecked:
+        step += f" If you know that it is right, run `{ACCEPT}`."
+    stopped = InputError(
+        f"{place.name}: the existing output was not adopted, and is left as it is. {why} {step}"
+    ).stopped | {"unchecked": unchecked}
+    made = _summary(campaign, place) | {"status": "failed", "stopped": stopped}
+    return made | {"stamps": seen.stamps_of(place)}
+
+
+def _decide(
+    campaign: Campaign, found: Assessment, standing: Standing, accept: bool
+) -> list[Summary]:
+    adoption = _Adoption(campaign, found, standing)
     try:
-        if problem := added.fault(added.outputs(task)) if standing.facts.missing else None:
-            raise BadPart(problem)
-        stage.inspect(task, count)
-    except BadPart as error:
-        raise FileError(f"Of {output}, {error}.") from None
-    publication = _publication(output, count)
-    publication["outputs"] = {
-        key: Seen(path=companion_name(output, path), fingerprint=fingerprint(path))
-        for key, path in added.links(task).outputs
-    }
-    return _summary(campaign, place, count) | {"publications": [publication]}
+        accounts = list(map(seen.stamped, adoption.accounts()))
+    except FileError as error:
+        return [turned_down(campaign, standing.place, str(error))]
+    if not adoption.doubts:
+        return accounts
+    if accept:
+        return [made | {"accepted": round(time.time(), 3)} for made in accounts]
+    return [turned_down(campaign, standing.place, " ".join(adoption.doubts), unchecked=True)]
 
 
-def _refusal(campaign: Campaign, place: Place, error: FileError) -> Summary:
-    refused = InputError(
-        f"{place.name}: the existing output was not adopted, and is left as it is. {error} "
-        f"Move or delete {place.output}, and the same command makes it again."
-    )
-    return _summary(campaign, place, None) | {"status": "failed", "stopped": refused.stopped}
+def adopt(campaign: Campaign, file: File, accept: Collection[str] = ()) -> list[Summary]:
+    """Give each foreign product of the file a summary: complete, or failed with the reason.
 
-
-def adopt(campaign: Campaign, file: File) -> None:
-    """Give each foreign product of the file a summary: complete, or failed with the reason."""
+    At the stages in `accept`, the user's word stands for what cannot be shown.
+    """
+    results = []
     for at, place in enumerate(campaign.places(file)):
         if not os.path.isfile(place.output):
             continue
         # Whoever holds the lease is making the product or adopting it.
         with lease.holding([place.state]) as held:
-            chain = (found := look(campaign, file, {})).chain
-            if not held or chain[at].facts.product is not Product.FOREIGN:
+            standing = (found := look(campaign, file, {})).chain[at]
+            if not held or standing.facts.product is not Product.FOREIGN or standing.facts.owner:
                 continue
-            try:
-                if place.links:
-                    results = [_check_added(campaign, found, chain[at])]
-                else:
-                    results = _check(campaign, chain[at], chain[at - 1] if at else None)
-            except FileError as error:
-                results = [_refusal(campaign, place, error)]
-            for result in map(stamped, results):
+            for result in _decide(campaign, found, standing, place.stage in accept):
                 held[0].check()
                 summary.write(Path(campaign.state(file, result["stage"])), result)
-            what = place.output if place.links else words.count(result["written"], "event")
-            adopted = f"{file.name} [{place.stage}]: adopted {what}"
+            results.append(result)
+            adopted = f"{file.name} [{place.stage}]: adopted {place.output}"
             logger.info(result["stopped"]["message"] if result["stopped"] else adopted)
+    return results

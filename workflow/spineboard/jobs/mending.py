@@ -1,24 +1,33 @@
 """Write back what had to be rebuilt about a file: its summaries and its catalogue metadata."""
 
 import itertools
-from collections.abc import Iterable
+import logging
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.assess import assessments, look
 from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign, File
+from spineboard.core import workers
 from spineboard.core.records import Summary
 from spineboard.jobs import adoption
 from spineboard.store import lease, summary
-from spineboard.supervisor import lenders
+from spineboard.supervisor import lenders, product
 from spineboard.supervisor.drift import Today
-from spineboard.supervisor.facts import Product, relocated, stamped
+from spineboard.supervisor.facts import Product, relocated
 from spineboard.supervisor.standing import Standing
+
+
+logger = logging.getLogger(__name__)
 
 
 def _completed(standing: Standing, today: Today) -> Summary:
     made = today.upgraded(relocated(standing.facts))
+    if "inherited" not in made and made["status"] == "complete":
+        # Releases up to 1.1.0 did not pass on the losses of an input.
+        is_as_read = not standing.facts.inputs
+        made["inherited"] = product.inherited(standing.place.links) if is_as_read else []
     if standing.facts.product is not Product.OURS or not made["publications"]:
         return made
     *earlier, last = made["publications"]
@@ -37,7 +46,7 @@ def _mend(campaign: Campaign, file: File, today: dict[str, Today]) -> None:
                 return
             for each in filter(needs_mending, look(campaign, file, {}).chain):
                 if each.place.state in folders:
-                    made = stamped(_completed(each, today[each.place.stage]))
+                    made = _completed(each, today[each.place.stage])
                     held[folders.index(each.place.state)].check()
                     summary.write(Path(each.place.state), made)
         found = look(campaign, file, {})
@@ -58,9 +67,35 @@ def restore_lenders(campaign: Campaign) -> None:
             _mend(campaign, found.file, campaign.settings_today())
 
 
-def look_after(campaign: Campaign, files: Iterable[File]) -> None:
-    """Mend the files' records, and adopt their foreign products."""
-    today = campaign.settings_today()
-    for file in dict.fromkeys(files):
+def _turn_down_foreign(campaign: Campaign, file: File, why: str) -> list[Summary]:
+    """Nothing here opens the products, since one of them has just crashed its reader."""
+    results = []
+    for place in campaign.places(file):
+        with lease.holding([place.state]) as held:
+            known = summary.read(place.state)
+            if held and Path(place.output).is_file() and not (known and known["publications"]):
+                results.append(adoption.turned_down(campaign, place, why))
+                summary.write(Path(place.state), results[-1])
+    return results
+
+
+def look_after(
+    campaign: Campaign, files: Iterable[File], accept: Collection[str] = ()
+) -> list[Summary]:
+    """Read the files that were touched, mend their records, and adopt their foreign products.
+
+    Return the summaries of those products. For `accept`, see `adoption.adopt`.
+    """
+    today, files, results = campaign.settings_today(), list(dict.fromkeys(files)), []
+
+    def see_to(file: File) -> list[Summary]:
         _mend(campaign, file, today)
-        adoption.adopt(campaign, file)
+        return adoption.adopt(campaign, file, accept)
+
+    for file, result in zip(files, workers.results(see_to, files), strict=True):
+        if isinstance(result, workers.Died):
+            why = f"Reading it or its input ended the process ({result.how})."
+            logger.warning(f"{file.name}: {why}")
+            result = _turn_down_foreign(campaign, file, why)
+        results += result
+    return results

@@ -97,7 +97,7 @@ def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path 
 
 
 def adopt(run: Run, receipt: Path) -> int:
-    """Check the products that were there before spineboard, and mend missing metadata."""
+    """Read the files that were touched or were there before, and mend their records."""
     mending.look_after(run.campaign, run.manifest(ADOPT).files)
     receipt.touch()
     return 0
@@ -111,7 +111,9 @@ def close(run: Run, receipt: Path) -> int:
         look(campaign, file, today, archived=not os.path.lexists(file.path))
         for file in run.manifest(CLOSE).files
     )
-    unfinished = set(run.manifest(HELD).files) | {each.file for each in found if each.needed(redo)}
+    unfinished = set(run.manifest(HELD).files) | {
+        each.file for each in found if each.needed(redo) or each.stale
+    }
     if unfinished:
         count = words.count(len(unfinished), "file")
         logger.info(f"{count} did not finish. `spineboard status` says why.")

@@ -47,6 +47,11 @@ def events(subject: Subject) -> list[Row]:
             f"The events of {words.count(len(stale), 'stale file')} ({words.some(stale)}) are "
             "those of an earlier input or other settings. See `spineboard status`."
         )
+    if before := sum(len(old["quarantined"]) for found in lossy for old in found.inherited):
+        logger.warning(
+            f"The inputs lack {words.count(before, 'more event')}, which another campaign "
+            "quarantined. `spineboard quarantine veto` names them too."
+        )
     warn_of_untraced(rows := _collect(lossy, events_of))
     return rows
 

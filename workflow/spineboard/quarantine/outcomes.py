@@ -63,14 +63,14 @@ def _outcome(
             continue
         if later.place.stage in request.before and lags(later):
             behind = f"{FOLDED_BACK}, but {later.place.stage} is {UNFINISHED}"
-            return behind if later.place.links else UNFINISHED, None
+            return behind if later.place.follows_makers else UNFINISHED, None
         for crash in later.summary["quarantined"] if later.summary else ():
             if _same_event(crash, event):
                 tool = subject.kinds[later.place.stage].tool
                 passed = "converted" if own is found.line[0] and own is not found.last else "passed"
                 return f"{passed}, then quarantined by {tool} as {crash['id']}", crash["signature"]
     recovered = event["id"] in (back["id"] for back in own.summary["folded_back"])
-    if own.place.links and not recovered and (lost := own.summary["quarantined"]):  # noqa: SIM102
+    if own.place.follows_makers and not recovered and (lost := own.summary["quarantined"]):  # noqa: SIM102
         if event["flow_row"] is event["trigger_id"] is None:
             return "untraced: its file ran again whole, and lost events", lost[0]["signature"]
     return "dropped on purpose" if event["entry"] in own.summary["dropped"] else FOLDED_BACK, None

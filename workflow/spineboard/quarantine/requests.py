@@ -92,9 +92,11 @@ def _before(standing: Standing) -> Before:
 
 def can_retry(found: Assessment, standing: Standing) -> bool:
     """An intermediate that is gone can be made again. An archived output cannot."""
+    if standing.facts.owner:
+        return False
     if standing.facts.product is not Product.ABSENT:
         return standing.stands
-    if standing.place.links:
+    if not found.is_intermediate(standing):
         return False
     made, last = standing.summary, found.last
     return bool(made and made["status"] == "complete" and last.facts.product is Product.OURS)
@@ -103,6 +105,8 @@ def can_retry(found: Assessment, standing: Standing) -> bool:
 def _not_finished(commands: Commands, found: Assessment, standing: Standing) -> SpineboardError:
     """Return the error for a file that has no output to fold events into."""
     place = standing.place
+    if owner := standing.facts.owner:
+        return FileError(f"{place.output} belongs to the campaign in {owner}. Retry it there.")
     again = f"the campaign, or the `{place.stage}` command with `--retry-failed`"
     if commands.is_campaign:
         again = f"`{commands.snakemake(only=found.name, retry_failed='true')}`"

@@ -10,7 +10,8 @@ from spineboard.campaign.commands import Commands
 from spineboard.campaign.inputs import File
 from spineboard.campaign.layout import Campaign
 from spineboard.campaign.subject import Changes, Subject
-from spineboard.core.errors import FileError, InputError, SpineboardError
+from spineboard.config.tools import lacks_secrets
+from spineboard.core.errors import FileError, InputError, SetupError, SpineboardError
 from spineboard.jobs import mending
 from spineboard.quarantine import submit
 from spineboard.quarantine.outcomes import lags
@@ -29,18 +30,18 @@ def check_source(
         if can_remake and any(gone == each.place.output for each in found.line[:-1]):
             # One that is made again is another input, so what came from the old one must go.
             made = f"delete {place.output} and " if os.path.lexists(place.output) else ""
-            redo = {"on_change": "redo"} if place.links else {}
+            redo = {"on_change": "redo"} if place.follows_makers else {}
             run = f"run `{commands.snakemake(only=found.name, **redo)}`"
             again = run if commands.is_campaign else "run each stage's command again"
             remedy = f"If no copy is left to put back, {made}{again}. That makes both anew."
-        use = f"{place.stage} reads it" if place.links else "it holds the events"
+        use = f"{place.stage} reads it" if place.follows_makers else "it holds the events"
         raise InputError(f"{gone} is gone, and {use}. {remedy}")
     if (changes := standing.has(Why.INPUT)) and not remade:
         why = (
             f"{place.source} has changed since {place.output} was made from it, so its entries "
             "may be other events"
         )
-        if place.links:
+        if place.follows_makers:
             why = f"{place.output} is stale: {'; '.join(change.text for change in changes)}"
         raise InputError(f"{why}. Put the old input back, or delete the output to make it again.")
 
@@ -53,7 +54,7 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
         return False
     asked = {(event["id"], event["time"]) for event in request.events}
     untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
-    if chain[at].place.links:
+    if chain[at].place.follows_makers:
         if work := found.is_ready(stage) and (untried or chain[at] in found.needed()):
             check_source(Commands(subject), found, chain[at])
         return work
@@ -87,6 +88,11 @@ def run(
     """
     if isinstance(subject, Campaign):
         mending.restore_lenders(subject)
+    elif any(lacks_secrets(made["tool"]) for each in requests for made in each.found.summaries):
+        raise SetupError(
+            "these files ran with an `env` or a `prelude`, whose values the state does not keep. "
+            "Retry them in their campaign's folder."
+        )
     subject = subject.changed(changes)
     errors: list[SpineboardError] = []
     for request in requests:

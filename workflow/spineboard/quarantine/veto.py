@@ -13,6 +13,7 @@ from spineboard.core.errors import FileError
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.rows import Vetoed, columns
+from spineboard.store import summary
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Product
 
@@ -33,14 +34,14 @@ def _lacking(found: Assessment) -> list[Row]:
     last, rows = found.last, []
     with contextlib.suppress(FileError):
         if last.facts.product is Product.OURS and (record := product.read(last.place.output)):
-            own = product.own_summary(record, last.place.blank())
+            own = product.own_summary(record, summary.of_place(last.place))
             rows += listing.events_of(Path(last.place.state), own | {"name": last.place.name})
             for before in found.line[-2:-1]:
-                upstream = product.upstream_summary(record, before.place.blank())
+                upstream = product.upstream_summary(record, summary.of_place(before.place))
                 past = listing.events_of(Path(before.place.state), upstream) if upstream else []
                 dropped = before.summary["dropped"] if before.summary else []
                 rows += [row for row in past if row["entry"] not in dropped]
-    for each in found.added:
+    for each in (each for each in found.chain if not each.place.holds_record):
         if made := product.made_beside(each.place.output):
             rows += listing.events_of(Path(each.place.state), made | {"name": each.place.name})
     return rows
@@ -55,6 +56,9 @@ def read(subject: Subject) -> VetoList:
         result.unfinished += not found.finished
         lost = [] if found.finished else _lacking(found)
         lost += [row for each in listing.accounts([found]) for row in listing.events_of(*each)]
+        for old in found.inherited:
+            state = Path(old["base"], old.get("state", ""))
+            lost += listing.events_of(state, old | {"name": found.name})
         rows |= {(row["id"], row["state"]): {key: row[key] for key in COLUMNS} for row in lost}
     result.rows = sorted(
         rows.values(),

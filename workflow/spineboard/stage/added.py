@@ -1,7 +1,5 @@
 """What a stage from the config's `stages` starts with. It has only to `run`."""
 
-import hashlib
-import json
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +8,6 @@ from typing import Any, ClassVar
 
 from spineboard.config import StageBlock, Tool
 from spineboard.core import durable
-from spineboard.core.fingerprint import fingerprint
 from spineboard.core.links import Links
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task, companion_name
@@ -26,8 +23,7 @@ PRODUCT = "output"
 
 
 def links(task: Task) -> Links:
-    """Return what an added stage's task reads and writes."""
-    assert task.links is not None
+    """Return what a task reads and writes."""
     return task.links
 
 
@@ -61,6 +57,8 @@ class AddedStage(Stage):
     schema: ClassVar[type[Tool]] = StageBlock
     unit = Unit.FILE
     commands: ClassVar[tuple[str, ...]] = ()
+    holds_record = reads_yaml = False
+    follows_makers = runs_shell_lines = True
     settings: StageBlock
 
     @property
@@ -80,13 +78,11 @@ class AddedStage(Stage):
         return {}
 
     def provenance(self) -> Provenance:
-        around = [self.settings.env, self.settings.container.prelude]
-        settings = self.request() + json.dumps(around, sort_keys=True)
-        digest = hashlib.sha256(settings.encode()).hexdigest()
-        versions = self.versions()
-        if self.settings.setup and (setup := self.base / self.settings.setup).is_file():
-            versions = versions | {"the `setup` script": fingerprint(setup)[:12]}
-        return {"versions": versions, "config_hash": digest, "weights": {}}
+        return {"versions": self.versions(), "config_hash": self.request(), "weights": {}}
+
+    @property
+    def has_check(self) -> bool:
+        return bool(getattr(self.settings, "check", None))
 
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
         return Probe(provenance=self.provenance())

@@ -11,8 +11,9 @@ from typing import Any, ClassVar
 
 from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
+from spineboard.core.links import Links
 from spineboard.core.records import Provenance
-from spineboard.core.task import Task
+from spineboard.core.task import Place, Task
 from spineboard.core.textfile import refuse_oversized_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
@@ -68,6 +69,15 @@ class Stage(ABC):
     wants_gpu: ClassVar[bool] = False
     # The keys of its block that hold a command.
     commands: ClassVar[tuple[str, ...]] = ("command",)
+    # Whether its product carries its own record. If not, that lies beside it.
+    holds_record: ClassVar[bool] = True
+    # Whether it runs again by itself when a stage that it reads publishes anew. If not, it takes
+    # in only the rows that a retry has recovered, and any other change waits for the user.
+    follows_makers: ClassVar[bool] = False
+    # Whether its config is YAML whatever its name, so that a comment is no change.
+    reads_yaml: ClassVar[bool] = True
+    # Whether its commands are shell lines, which start in an empty folder and report no version.
+    runs_shell_lines: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -86,6 +96,21 @@ class Stage(ABC):
         """Return the class attributes that depend on an added stage's block of the config."""
         return {}
 
+    @classmethod
+    def place(cls, name: str, source: str, output: str, state: str, links: Links) -> Place:
+        """Return a file's place at this stage."""
+        traits = cls.holds_record, cls.follows_makers
+        return Place(name, cls.name, cls.unit, source, output, state, links, *traits)
+
+    def deciding_texts(self) -> list[str]:
+        """Return the texts of its block that may name files which its results depend on."""
+        keys = set(self.deciding_keys) - {"type", "inputs", "outputs", "entries"}
+        values = self.settings.model_dump(mode="json", include=keys).values()
+        items = (
+            item for value in values for item in (value if isinstance(value, list) else [value])
+        )
+        return [item for item in items if isinstance(item, str)]
+
     @property
     def deciding_keys(self) -> list[str]:
         """The keys of its block whose change makes a product stale, beside the image and config."""
@@ -102,6 +127,10 @@ class Stage(ABC):
     def digest(self, config: bytes) -> str:
         """Hash the text of a config file, so that only a change of its meaning shows."""
         return essence(config)
+
+    def meaning(self, text: bytes) -> str:
+        """Hash it again, leaving out only what is known not to change a result."""
+        return essence(text)
 
     def request(self, verbatim: bool = False) -> str:
         """Hash the command and the config. Release 1.0.0 hashed the config's text `verbatim`."""
@@ -253,7 +282,12 @@ class Stage(ABC):
             compare(path, "trigger id", found, [ids[entry] for entry in entries])
 
     def inspect(self, task: Task, events: int) -> None:  # noqa: B027
-        """Raise BadPart unless an added stage's outputs, which something else made, are sound."""
+        """Raise BadPart unless outputs that something else made are sound."""
+
+    @property
+    def has_check(self) -> bool:
+        """Whether the user has said how `inspect` can tell a whole output from a torn one."""
+        return False
 
     @contextlib.contextmanager
     def caches(self) -> Iterator[dict[str, Path]]:

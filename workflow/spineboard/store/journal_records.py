@@ -64,6 +64,12 @@ class ReadyRecord(TypedDict):
     provenance: records.Provenance | None
     includes: NotRequired[dict[str, str]]
     named: NotRequired[list[str]]
+    used: NotRequired[records.Used]
+
+
+class UnsteadyRecord(TypedDict):
+    t: Literal["unsteady"]
+    files: dict[str, str]
 
 
 class NoticeStep(TypedDict):
@@ -84,6 +90,13 @@ class SourceRecord(TypedDict):
     moved: list[int] | None
     total: NotRequired[int]
     inputs: NotRequired[dict[str, list[records.Seen]]]
+    stamp: NotRequired[Stamp | None]
+
+
+class ChecksumsRecord(TypedDict):
+    t: Literal["checksums"]
+    fingerprint: str | None
+    inputs: dict[str, list[records.Seen]]
 
 
 class RestoredRecord(TypedDict):
@@ -176,6 +189,7 @@ class PublicationRecord(records.Publication):
     quarantined: list[int]
     request: str
     parts_kept: bool
+    inherited: NotRequired[list[records.Summary]]
 
 
 class StoppedRecord(TypedDict):
@@ -187,7 +201,8 @@ JournalRecord = Annotated[
     BatchStep | DoneStep | PartStep | LostStep | SizesStep | NoticeStep | PositionsRecord
     | ReadyRecord | StepsRecord | SourceRecord | RestoredRecord | RunRecord | AttemptRecord
     | OrderRecord | EndRecord | BorrowedRecord | ReferredRecord | QuarantineRecord
-    | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord,
+    | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord
+    | ChecksumsRecord | UnsteadyRecord,
     Discriminator("t"),
 ]  # fmt: skip
 

@@ -1,11 +1,12 @@
 """`summary.json`: a cache of what one file's journal, or its product's own record, adds up to."""
 
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
-from spineboard.core.records import MadeWith, Provenance, Summary
-from spineboard.store import journal, stored
+from spineboard.core.records import Provenance, Summary
+from spineboard.core.task import Place
+from spineboard.store import journal, stored, upgrade
 
 NAME = "summary.json"
 
@@ -21,8 +22,8 @@ def read(folder: Path | str, for_paths: bool = False) -> Summary | None:
     # In mid fold-back, release 1.0.0 called a file complete and counted what its output lacked.
     if made and made["status"] == "complete" and "stamps" not in made and not for_paths:
         accounted = made["written"] + len(made["dropped"]) + len(made["quarantined"])
-        return made if accounted == made["entries"] else None
-    return made
+        made = made if accounted == made["entries"] else None
+    return made and upgrade.summary(made)
 
 
 def folders(root: Path | str) -> Iterator[str]:
@@ -61,6 +62,11 @@ def blank(stage: str, name: str, source: str, output: str) -> Summary:
     )
 
 
+def of_place(place: Place) -> Summary:
+    """Return a summary that knows only a file's paths."""
+    return blank(place.stage, place.name, place.source, place.output)
+
+
 def within(path: str, base: str) -> str:
     """Return a path as it is stored: from the campaign's folder, if it lies inside."""
     return path.removeprefix(f"{base}/")
@@ -85,7 +91,6 @@ def located(summary: Summary, folder: Path | str) -> Summary:
         "source": os.path.join(new, source),
         "output": os.path.join(new, output),
         "base": new,
-        "made_with": made_with(summary),
     }
 
 
@@ -96,21 +101,17 @@ def written_entries(summary: Summary) -> list[int]:
     return [entry for entry in selection if entry not in missing]
 
 
-def made_with(summary: Summary) -> list[MadeWith]:
-    """Return the settings behind the written events. Release 1.0.0 kept no includes."""
-    if "made_with" in summary:
-        return summary["made_with"]
-    return [
-        MadeWith(request=request, includes={}, weights=stored_paths(p["weights"], summary["base"]))
-        for p in summary["provenance"]
-        if (request := summary["request"])
-    ]
-
-
 def essence(provenance: Provenance) -> Hashable:
     """Return what tells one provenance from another. Weights may move without being a change."""
     versions, weights = provenance["versions"].items(), provenance["weights"].values()
     return frozenset(versions), provenance["config_hash"], frozenset(weights)
+
+
+def distinct(provenances: Iterable[Provenance]) -> list[Provenance]:
+    """Return each provenance once. One of an older release may be like any that says more."""
+    found = {(essence(each), repr(each.get("uses"))): each for each in provenances}
+    fuller = {essence(each) for each in found.values() if "uses" in each}
+    return [each for each in found.values() if "uses" in each or essence(each) not in fuller]
 
 
 def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:

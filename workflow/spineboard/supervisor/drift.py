@@ -11,10 +11,14 @@ from typing_extensions import TypedDict
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import stamp, token
-from spineboard.core.records import MadeWith, Provenance, Summary
+from spineboard.core.records import MadeWith, Provenance, Summary, Used
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
 from spineboard.supervisor.standing import Change, Why
+from spineboard.supervisor.uses import Uses
+
+# What releases up to 1.1.0 recorded of the settings.
+_OLDER_KEYS = ("request", "includes", "weights")
 
 
 class DriftLedger(TypedDict):
@@ -25,6 +29,9 @@ class DriftLedger(TypedDict):
     kept: NotRequired[list[str]]
     # Whether files unlike `provenance` were asked to be made again, and so are stale until then.
     redo: NotRequired[bool]
+    # The settings at the first run of a release that records all of them. They stand in for what
+    # older records lack.
+    baseline: NotRequired[MadeWith]
 
 
 def _path(stage: Stage) -> Path:
@@ -33,7 +40,16 @@ def _path(stage: Stage) -> Path:
 
 def read_ledger(stage: Stage) -> DriftLedger | None:
     """Return the stage's ledger. Without one the user is only asked again."""
-    return stored.load_cache(_path(stage), DriftLedger)
+    ledger = stored.load_cache(_path(stage), DriftLedger)
+    if ledger and "baseline" not in ledger and stage.runs_shell_lines:
+        # Release 1.1.0 counted other things in. The next file to be published sets it anew.
+        ledger["provenance"] = None
+    return ledger
+
+
+def settings_now(stage: Stage, used: Used) -> MadeWith:
+    """Return a record of the settings that can be seen without a launch."""
+    return MadeWith(request=stage.request(), includes={}, weights={}, **used)
 
 
 def write_ledger(
@@ -43,6 +59,7 @@ def write_ledger(
     old = read_ledger(stage)
     tokens = sorted({*(old.get("kept", []) if old else []), *(kept or ())})
     new = DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens, redo=redo)
+    new["baseline"] = (old and old.get("baseline")) or settings_now(stage, Uses(stage).now())
     if new != old:
         stored.save(_path(stage), new)
 
@@ -63,6 +80,9 @@ def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
         changes.append("the resolved config changed")
     if sorted(old["weights"].values()) != sorted(new["weights"].values()):
         changes.append("the weights changed")
+    then, now = old.get("uses", {}), new.get("uses", {})
+    changes += (f"{name} changed" for name in then if now.get(name, then[name]) != then[name])
+    changes = list(dict.fromkeys(changes))
     return changes
 
 
@@ -109,14 +129,18 @@ class Today:
         self.request, self.verbatim_request = stage.request(), stage.request(verbatim=True)
         self._kept = set(ledger.get("kept", []) if ledger else [])
         self._redo_begun = bool(ledger and ledger.get("redo"))
+        self._baseline, self.uses = ledger and ledger.get("baseline"), Uses(stage)
         self._keeps_all = on_change in ("keep", "mix")
         self._seen: dict[str, Change | None] = {}
         self._last: tuple[object, Change | None] = (None, None)
 
     def change(self, made: Summary) -> Change | None:
         """Say how a product's settings differ from today's, if they do."""
+        if made["adopted"] and made["status"] == "failed":
+            alike = made["tool"] == self.stage.settings.recorded()
+            return None if alike else Change(Why.SETTINGS, "its block has changed")
         # Neighbours are mostly alike, and comparing is much cheaper than making a key.
-        if (settings := (summary.made_with(made), made["provenance"])) != self._last[0]:
+        if (settings := (made["made_with"], made["provenance"])) != self._last[0]:
             if (key := repr(settings)) not in self._seen:
                 self._seen[key] = self._compare(made)
             self._last = settings, self._seen[key]
@@ -125,9 +149,7 @@ class Today:
     def upgraded(self, made: Summary) -> Summary:
         """Put today's hashes in place of release 1.0.0's, which a comment would change."""
         old, new = self.verbatim_request, self.request
-        made_with = [
-            s | {"request": new} if s["request"] == old else s for s in summary.made_with(made)
-        ]
+        made_with = [s | {"request": new} if s["request"] == old else s for s in made["made_with"]]
         provenance, path = made["provenance"], self.stage.config_path
         if path and (text := _verbatim(self.stage)) in [p["config_hash"] for p in provenance]:
             digest = self.stage.digest(path.read_bytes())
@@ -137,19 +159,36 @@ class Today:
         return made | {"made_with": made_with, "provenance": provenance}
 
     def _compare(self, made: Summary) -> Change | None:
-        found = [self._differences(settings, made) for settings in summary.made_with(made)]
+        records = made["made_with"]
+        found = [self._differences(self._completed(settings), made) for settings in records]
         if found and all(found):
-            name = token("d", json.dumps([summary.made_with(made), [list(f) for f in found]]))
+            older = [{key: dict(each)[key] for key in _OLDER_KEYS} for each in records]
+            name = token("d", json.dumps([older, [list(f) for f in found]]))
             why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
             return Change(why, "; ".join(found[-1].values()), name)
         # Only a retry or `mix` mixes settings, and only a launch shows versions: both were chosen.
-        if any(found) or len(set(map(summary.essence, made["provenance"]))) > 1:
+        if any(found) or len(summary.distinct(made["provenance"])) > 1:
             return Change(Why.KEPT, "some of its events were made with other settings")
+        # An older release let these changes pass, so they stop no run now.
+        for settings in (each for each in records if "files" not in each):
+            if passed := self.uses.changes(settings):
+                return Change(Why.KEPT, "; ".join(passed.values()))
         if self.provenance and made["provenance"]:  # noqa: SIM102
             if texts := differences(self.stage, made["provenance"][0], self.provenance):
                 stale = self._redo_begun and not self._keeps_all
                 return Change(Why.SETTINGS if stale else Why.KEPT, "; ".join(texts))
         return None
+
+    def _completed(self, settings: MadeWith) -> MadeWith:
+        """Take from the baseline what an older release did not record."""
+        if "files" in settings:
+            return settings
+        older = MadeWith(
+            request=settings["request"] or (self._baseline or {}).get("request", self.request),
+            includes=settings["includes"],
+            weights=settings["weights"],
+        )
+        return self._baseline | older if self._baseline else older
 
     def _differences(self, then: MadeWith, made: Summary) -> dict[str, str]:
         """Return each change in words, under today's digest of what has changed."""
@@ -165,11 +204,13 @@ class Today:
             path = base / name
             if (seen := stamp(path)) and (now := _sha256(path, *seen)) != digest:
                 found[now] = f"the weights {name} have changed"
-        return found
+        # The finer record of a config adds something only where the coarser one sees no change.
+        finer = self.uses.changes(then | {"configs": {}} if found else then)
+        return found | finer
 
     def _describe_request(self, made: Summary) -> str:
         block, then = self.stage.block, made["tool"]
-        now = self.stage.settings.model_dump(mode="json")
+        now = self.stage.settings.recorded()
         changes = [
             f"{block}.{key} went from {then[key]!r} to {now[key]!r}"
             for key in dict.fromkeys([*self.stage.deciding_keys, "config", "container"])

@@ -94,7 +94,7 @@ def describe_event(
     rows = timeline.source["rows"]
     flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
     known: Record = {"flow_row": flow_row, **events.identify(task.source, entry)}
-    if task.links:
+    if not stage.reads:
         known = tracing.trace(task, entry, state.history.ledger.total or 0)
         flow_row = known["flow_row"]
     identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"

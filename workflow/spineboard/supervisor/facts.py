@@ -6,47 +6,23 @@ Truth flows one way: the product's own record, then the journal, then the summar
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
 
+from spineboard.core import durable
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import Stamp, fingerprint, stamp
-from spineboard.core.links import Input, Links, joint_stamp
-from spineboard.core.records import Summary
-from spineboard.core.vocabulary import Unit
-from spineboard.formats import events
+from spineboard.core.fingerprint import Match, Reader, Stamp, is_whole, remember, same, stamp
+from spineboard.core.links import Input, joint_stamp
+from spineboard.core.records import Publication, Seen, Summary
+from spineboard.core.task import Place
+from spineboard.formats import catalogue, record, seal
 from spineboard.store import summary
 from spineboard.store.journal import Journal
-from spineboard.supervisor import linked, product
+from spineboard.supervisor import product, seen
+from spineboard.supervisor.ownership import other_owner
+from spineboard.supervisor.seen import PRODUCT
 from spineboard.supervisor.timeline import Timeline
-
-
-class Place(NamedTuple):
-    """One file at one stage, as text, which is much cheaper than a `Task`."""
-
-    name: str
-    stage: str
-    unit: Unit
-    source: str
-    output: str
-    state: str
-    # Only an added stage has these.
-    links: Links | None = None
-
-    def output_named(self, key: str | None) -> str:
-        """Return one of the further outputs, or else the product."""
-        return dict(self.links.outputs)[key] if key and self.links else self.output
-
-    @property
-    def outputs(self) -> list[str]:
-        """The product and the further outputs."""
-        return [self.output, *(path for _, path in (self.links.outputs if self.links else ()))]
-
-    def blank(self) -> Summary:
-        """Return a summary that knows only these paths."""
-        return summary.blank(self.stage, self.name, self.source, self.output)
 
 
 class Product(Enum):
@@ -58,207 +34,312 @@ class Product(Enum):
     FOREIGN = auto()
 
 
-_BEYOND_MENDING = (Product.ABSENT, Product.ALTERED)
-
-
 @dataclass(slots=True)
 class Facts:
     """`cached` says that `summary.json` holds all this, so that the next look is quick."""
 
     place: Place
-    summary: Summary | None
-    product: Product
-    cached: bool
-    # The input as it is today. None if it is gone, or if nothing was made from it.
+    summary: Summary | None = None
+    product: Product = Product.ABSENT
+    cached: bool = True
+    # The inputs as they are today, one stamp for all of them, and those that are lacking.
+    files: dict[str, list[str]] = field(default_factory=dict)
     source_stamp: Stamp | None = None
-    source_fingerprint: str | None = None
-    # At an added stage the stamp is of all its inputs, and these are the inputs themselves, if
-    # they were touched since the last look. Then come those that it lacks, each with a path.
-    inputs: linked.Inputs | None = None
     missing: tuple[tuple[Input, str], ...] = ()
+    # The inputs that are not known to be those that the product was made from.
+    inputs: dict[str, Match] = field(default_factory=dict)
+    # The stamps of the files that are as recorded, and of those that have been found not to be.
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+    changed: dict[str, Stamp] = field(default_factory=dict)
+    # Some file has been touched or moved, and is left for a job to read.
+    unread: bool = False
+    # Adoption has looked at these very outputs and inputs, and has turned them down.
+    refused: bool = False
     # A publication of several outputs was cut short.
     torn: bool = False
+    # The folder of the campaign that the product or the state belongs to, if that is another.
+    owner: str | None = None
+
+    @property
+    def read_only(self) -> bool:
+        """Whether making the product would replace what this campaign has not made."""
+        adopted = bool(self.summary and self.summary["adopted"])
+        return bool(self.owner) or (adopted and stamp(self.place.output) is not None)
 
 
-def replay(place: Place, published: str | None = None) -> Summary | None:
-    """Derive the summary from the journal. `published` is the product's fingerprint."""
-    records = Journal(Path(place.state)).records
-    if not records[1:]:
-        return None
-    timeline = Timeline(place.unit, records)
-    # A wrapper that was killed as it published has left only its promise.
-    if (promised := timeline.open_publication) and promised["fingerprint"] == published:
-        timeline.apply(promised | {"t": "published"})
-    return timeline.summarise(place.blank())
+class Gatherer:
+    """Gathers one file's facts, stage by stage. `campaign` is the folder of the one that asks."""
 
+    def __init__(self, campaign: str | None, reader: Reader | None = None) -> None:
+        self._campaign, self._reader = campaign, reader or Reader()
+        self._stamps: dict[str, Stamp | None] = {}
+        # What the stages so far have shown of their outputs, which later ones read.
+        self._known: dict[str, str] = {}
 
-def _candidates(place: Place, cached: Summary | None, published: str) -> Iterator[Summary]:
-    yield from filter(None, [cached])
-    yield from filter(None, [replay(place, published)])
+    def _stamp(self, path: str) -> Stamp | None:
+        if path not in self._stamps:
+            self._stamps[path] = stamp(path)
+        return self._stamps[path]
 
-
-def _identify(place: Place, cached: Summary | None) -> tuple[Summary | None, Product]:
-    """Find the account that fits the product, when the summary does not vouch for it."""
-    now, known = fingerprint(place.output), None
-    for made in _candidates(place, cached, now):
-        # Release 1.0.0 took no fingerprint of what it adopted.
-        last = [publication["fingerprint"] for publication in made["publications"][-1:]]
-        if last == [now] or (not last and made["status"] == "complete"):
-            return made, Product.OURS
-        known = known if known and known["publications"] else made
-    ours = known is not None and bool(known["publications"]) and not known["adopted"]
-    if place.links:
-        if own := product.made_beside(place.output):
-            return own, Product.OURS
-        return known, Product.ALTERED if ours else Product.FOREIGN
-    try:
-        if (found := product.read(place.output)) is None:
-            events.count(Path(place.output))
-            return known, Product.FOREIGN
-        rebuilt = product.own_summary(found, place.blank())
-    except FileError:
-        return known, Product.ALTERED if ours else Product.FOREIGN
-    if (
-        known
-        and ours
-        and rebuilt["publications"][-1]["time"] in (0, known["publications"][-1]["time"])
-    ):
-        return known, Product.ALTERED
-    return rebuilt, Product.OURS
-
-
-def gather(*chain: Place) -> list[Facts]:
-    """Gather one file's facts at each stage. A built-in one reads the product before it."""
-    found, source = [], stamp(chain[0].source)
-    for place in chain:
-        output = stamp(place.output)
-        if place.links:
-            found.append(_gather_linked(place, place.links, output))
+    def gather(self, place: Place) -> Facts:
+        """Read the summary, and go further back only where it is lost or does not fit the files."""
+        facts, output = self._with_files(place), self._stamp(place.output)
+        if output is None and not os.access(place.state, os.F_OK):
+            return facts
+        facts.summary = cached = summary.read(place.state)
+        if cached and (cached["base"] != self._campaign or "owner" in cached):
+            facts.owner = cached.get("owner") if output else None
+            facts.owner = facts.owner or self._owner_of_state(place, cached)
+        if output is None:
+            facts.summary = cached or replay(place)
         else:
-            found.append(with_source(_gather(place, source, output)))
-        source = output
-    return found
-
-
-def _gather_linked(place: Place, links: Links, output: Stamp | None) -> Facts:
-    looks = {each: each.look() for each in links.inputs}
-    files = {each.key: paths for each, (paths, _) in looks.items()}
-    facts = _gather(place, joint_stamp(files), output)
-    facts.missing = tuple((each, path) for each, (_, path) in looks.items() if path)
-    if not (made := facts.summary) or made["status"] != "complete":
+            self._identify(facts, output)
+        facts.cached = facts.summary is cached
+        self._compare(facts)
         return facts
-    if made.get("stamps", {}).get("source") != facts.source_stamp:
-        facts.inputs = linked.see(files, summary.base_today(made, place.state))
-        facts.cached &= not facts.source_stamp or bool(linked.changed(made["inputs"], facts.inputs))
-    if facts.product is Product.OURS:
-        _look_at_further_outputs(facts, made, dict(links.outputs))
-    return facts
+
+    def recalled(self, place: Place, made: Summary) -> Facts:
+        """Return the facts of a stage whose account a later product has kept."""
+        facts = self._with_files(place)
+        facts.summary, facts.cached = made, False
+        if output := self._stamp(place.output):
+            found = self._match(facts, PRODUCT, place.output, output, made["publications"][-1])
+            facts.product = Product.FOREIGN if found is Match.OTHER else Product.OURS
+        self._compare(facts)
+        return facts
+
+    def _with_files(self, place: Place) -> Facts:
+        facts = Facts(place)
+        for each in place.links.inputs:
+            facts.files[each.key], missing = each.look(self._stamp)
+            if missing:
+                facts.missing += ((each, missing),)
+        facts.source_stamp = joint_stamp(facts.files, self._stamp)
+        return facts
+
+    def _owner_of_state(self, place: Place, made: Summary) -> str | None:
+        recorded = made.get("state") or made["output"]
+        found_at = place.state if made.get("state") else place.output
+        return other_owner(made, recorded, found_at, self._campaign)
+
+    def _match(
+        self, facts: Facts, key: str, path: str, now: Stamp, then: Publication | Seen
+    ) -> Match:
+        """Compare one file with its record, and note the result for the next look."""
+        made, recorded = facts.summary, then["fingerprint"]
+        vouched = made.get("stamps", {}).get(key) if made else None
+        if now == vouched:
+            found = Match.SAME
+        elif made and made.get("changed", {}).get(key) == now:
+            found = Match.OTHER
+        elif path in self._known:
+            found = Match.SAME if same(self._known[path], recorded) else Match.OTHER
+        else:
+            found = self._reader.match(path, now, recorded, vouched)
+        if found is Match.SAME:
+            facts.stamps[key] = now
+            if is_whole(recorded, now[0]):
+                self._known[path] = recorded
+                remember(now, recorded)
+        elif vouched:
+            facts.stamps[key] = vouched
+        if found is Match.OTHER:
+            facts.changed[key] = now
+        facts.unread |= found is Match.UNREAD
+        return found
+
+    def _identify(self, facts: Facts, output: Stamp) -> None:
+        """Find the account that fits the product."""
+        place, cached = facts.place, facts.summary
+        if cached and cached["adopted"] and cached["status"] == "failed":
+            facts.refused = cached.get("stamps") == seen.stamps_of(place)
+            if facts.refused:
+                facts.product = Product.FOREIGN
+                return
+        known = None
+        for made in self._accounts(place, cached, output):
+            facts.summary, facts.changed = made, {}
+            # Release 1.0.0 took no fingerprint of what it adopted.
+            fits = made["status"] == "complete"
+            for last in made["publications"][-1:]:
+                fits = self._match(facts, PRODUCT, place.output, output, last) is not Match.OTHER
+            if fits:
+                facts.product = Product.OURS
+                return
+            known = known if known and known["publications"] else made
+            if made.get("changed", {}).get(PRODUCT) == output and not made["adopted"]:
+                facts.product = Product.ALTERED
+                return
+        facts.stamps, facts.changed = {}, {}
+        ours = known is not None and bool(known["publications"]) and not known["adopted"]
+        own, facts.product = self._ask_product(facts, output, ours)
+        if own and ours and known and facts.product is Product.ALTERED:
+            own = None
+        facts.summary = own or known
+        if facts.product is Product.ALTERED:
+            facts.changed[PRODUCT] = output
+        elif own and not facts.unread:
+            facts.stamps[PRODUCT] = output
+        if own and (owner := other_owner(own, own["output"], place.output, self._campaign)):
+            facts.summary, facts.owner = own | {"owner": owner}, owner
+
+    def _accounts(self, place: Place, cached: Summary | None, output: Stamp) -> Iterator[Summary]:
+        yield from filter(None, [cached])
+        timeline = _timeline(place)
+        # A wrapper that was killed as it published has left only its promise.
+        if timeline and (promised := timeline.open_publication) and promised["size"] == output[0]:
+            found = self._reader.match(place.output, output, promised["fingerprint"], None)
+            if found is not Match.OTHER:
+                timeline.apply(promised | {"t": "published"})
+        if timeline:
+            yield timeline.summarise(summary.of_place(place))
+
+    def _ask_product(
+        self, facts: Facts, output: Stamp, ours: bool
+    ) -> tuple[Summary | None, Product]:
+        """Go by the product's own record. `ours` says that the state knows of another one here."""
+        place, otherwise = facts.place, Product.ALTERED if ours else Product.FOREIGN
+        if not place.holds_record:
+            made = None
+            for made in reversed(product.records_beside(place.output)):
+                last = made["publications"][-1]
+                if last["size"] == output[0] and (
+                    (found := self._reader.match(place.output, output, last["fingerprint"], None))
+                    is not Match.OTHER
+                ):
+                    facts.unread |= found is Match.UNREAD
+                    return made, Product.OURS
+            return made, Product.ALTERED if made else otherwise
+        may_read = self._reader.may_read(output[0])
+        sealed = may_read and seal.holds(place.output)
+        try:
+            # A damaged file can crash or hang the library that reads it.
+            if ours and not sealed and not record.opens(Path(place.output)):
+                return None, otherwise
+            if (own := product.read(place.output)) is None:
+                product.count(place.output)
+                return None, Product.FOREIGN
+            rebuilt = product.own_summary(own, summary.of_place(place), whole=may_read)
+        except FileError:
+            return None, otherwise
+        if not may_read:
+            facts.unread = True
+        elif not (sealed or self._fits_unsealed(place, own, rebuilt, ours)):
+            *earlier, last = rebuilt["publications"]
+            altered = rebuilt | {"publications": [*earlier, last | {"fingerprint": ""}]}
+            return altered, Product.ALTERED
+        return rebuilt, Product.OURS
+
+    def _fits_unsealed(
+        self, place: Place, own: product.ProductRecord, made: Summary, ours: bool
+    ) -> bool:
+        """Releases up to 1.1.0 sealed nothing, so only the state and the sidecar know them."""
+        *earlier, last = made["publications"]
+        known = replay(place) or summary.read(place.state) if ours else None
+        times = [each["time"] for each in known["publications"][-1:]] if known else []
+        if own.get("sealed") or (times and last["time"] in (0, *times)):
+            return False
+        published = catalogue.checksum(place.output, last["events"], len(earlier))
+        return published is None or published == durable.adler32(Path(place.output))
+
+    def _compare(self, facts: Facts) -> None:
+        """Compare the inputs and the further outputs with the record of a finished product."""
+        if (made := facts.summary) is None or facts.product is Product.FOREIGN:
+            return
+        complete = made["status"] == "complete"
+        for each in facts.place.links.inputs:
+            then, paths = made["inputs"].get(each.key), facts.files[each.key]
+            if then and not paths and each.optional and self._stamp(facts.place.output):
+                # Made again without it, a good product would give way to a poorer one.
+                facts.missing += ((each, os.path.join(made["base"], then[0]["path"])),)
+            if then is not None and complete:
+                found = self._match_input(facts, each.key, paths, then)
+                if found is not Match.SAME:
+                    facts.inputs[each.key] = found
+        if complete and facts.product is Product.OURS and facts.place.links.outputs:
+            self._match_further_outputs(facts, made)
+        if complete and (facts.stamps, facts.changed) != (made.get("stamps"), {}):
+            noted = made.get("stamps", {}).items(), made.get("changed", {}).items()
+            facts.cached &= facts.stamps.items() <= noted[0] and facts.changed.items() <= noted[1]
+        facts.cached &= not facts.unread
+
+    def _match_input(self, facts: Facts, key: str, paths: list[str], then: list[Seen]) -> Match:
+        if len(paths) != len(then):
+            return Match.OTHER if paths else Match.GONE
+        worst = Match.SAME
+        for at, path in enumerate(paths):
+            now = self._stamp(path)
+            assert now is not None
+            found = self._match(facts, seen.input_key(key, at), path, now, then[at])
+            worst = found if found.value > worst.value else worst
+        return worst
+
+    def _match_further_outputs(self, facts: Facts, made: Summary) -> None:
+        """The outputs stand or fall together."""
+        published, other = seen.further_outputs(made), {}
+        for key, path in (pair for pair in facts.place.links.outputs if pair[0] in published):
+            if (now := self._stamp(path)) is None:
+                facts.product = Product.ABSENT
+                return
+            if self._match(facts, seen.output_key(key), path, now, published[key]) is Match.OTHER:
+                other[key] = path, now
+        if other:
+            timeline = _timeline(facts.place)
+            promised = ((timeline and timeline.open_publication) or {}).get("outputs", {})
+            facts.torn = other.keys() <= promised.keys() and all(
+                self._reader.match(*other[key], promised[key]["fingerprint"], None)
+                is not Match.OTHER
+                for key in other
+            )
+            facts.product = Product.OURS if facts.torn else Product.ALTERED
 
 
-def _look_at_further_outputs(facts: Facts, made: Summary, paths: dict[str, str]) -> None:
-    """The outputs stand or fall together."""
-    published = {key: seen for key, seen in linked.further_outputs(made).items() if key in paths}
-    stamps = made.get("stamps", {})
-    if not published or stamps.get("outputs", 0) == joint_stamp({k: [paths[k]] for k in published}):
-        return
-    now = {key: _readable_fingerprint(paths[key]) for key in published}
-    other = [key for key, seen in published.items() if now[key] != seen["fingerprint"]]
-    if not other:
-        facts.cached &= len(published) < len(linked.further_outputs(made))
-    elif None in now.values():
-        facts.product = Product.ABSENT
-    else:
-        timeline = Timeline(facts.place.unit, Journal(Path(facts.place.state)).records)
-        promised = (timeline.open_publication or {}).get("outputs", {})
-        facts.torn = all(k in promised and promised[k]["fingerprint"] == now[k] for k in other)
-        facts.product = Product.OURS if facts.torn else Product.ALTERED
+def _timeline(place: Place) -> Timeline | None:
+    records = Journal(Path(place.state)).records
+    return Timeline(place.unit, records) if records[1:] else None
 
 
-def _gather(place: Place, source: Stamp | None, output: Stamp | None) -> Facts:
-    """Read the summary, and go further back only where it is lost or does not fit the files."""
-    if output is None and not os.access(place.state, os.F_OK):
-        return Facts(place, None, Product.ABSENT, True, source)
-    cached = summary.read(place.state)
-    stamps = cached.get("stamps", {}) if cached else {}
-    if output is None:
-        made, state = cached, Product.ABSENT
-        if made is None:
-            made = replay(place)
-    elif cached and stamps.get("output") == output:
-        refused = cached["adopted"] and cached["status"] == "failed"
-        made, state = cached, Product.FOREIGN if refused else Product.OURS
-    else:
-        made, state = _identify(place, cached)
-    fits = made is cached and (stamps.get("output") == output or state in _BEYOND_MENDING)
-    return Facts(place, made, state, fits, source)
+def replay(place: Place) -> Summary | None:
+    """Derive the summary from the journal."""
+    return timeline.summarise(summary.of_place(place)) if (timeline := _timeline(place)) else None
 
 
-def as_published(facts: Facts) -> Facts:
+def as_published(facts: Facts, gatherer: Gatherer) -> Facts:
     """Describe the standing product, and not the unfinished work that was to replace it."""
-    if facts.place.links:
-        return facts
-    if facts.product is Product.OURS and facts.summary and facts.summary["status"] != "complete":
+    place, made = facts.place, facts.summary
+    if (
+        place.holds_record
+        and facts.product is Product.OURS
+        and made
+        and made["status"] != "complete"
+    ):
         with contextlib.suppress(FileError):
-            if found := product.read(facts.place.output):
-                made = product.own_summary(found, facts.place.blank())
-                return with_source(Facts(facts.place, made, Product.OURS, True, facts.source_stamp))
-    return facts
-
-
-def with_source(facts: Facts) -> Facts:
-    """Add what the input is today. It is read only if it was touched since the last look."""
-    made = facts.summary
-    if made and made["source_fingerprint"] and facts.source_stamp:
-        facts.source_fingerprint = made["source_fingerprint"]
-        if made.get("stamps", {}).get("source") != facts.source_stamp:
-            facts.source_fingerprint = _readable_fingerprint(facts.place.source)
-            facts.cached &= facts.source_fingerprint != made["source_fingerprint"]
+            if found := product.read(place.output):
+                own = product.own_summary(found, summary.of_place(place), whole=False)
+                facts = gatherer.recalled(place, own)
+                facts.cached = True
     return facts
 
 
 def relocated(facts: Facts) -> Summary:
-    """Return the summary with the paths that its files have today."""
+    """Return the summary with the paths and the stamps that its files have today."""
     assert facts.summary is not None
     place, made = facts.place, summary.located(facts.summary, facts.place.state)
-    if place.links:
-        made = _with_links_of_today(made, facts, dict(place.links.outputs))
-    return made | {"name": place.name, "source": place.source, "output": place.output}
-
-
-def _with_links_of_today(made: Summary, facts: Facts, paths: dict[str, str]) -> Summary:
-    then, now = made.get("inputs", {}), facts.inputs or {}
-    same = linked.contents(now).keys() - linked.changed(then, now)
-    made = made | {"inputs": then | {key: now[key] for key in same}}
-    if outputs := dict(linked.further_outputs(made)):
-        folder = os.path.dirname(facts.place.output)
-        for key in outputs.keys() & paths.keys():
-            outputs[key] = outputs[key] | {"path": os.path.relpath(paths[key], folder)}
+    inputs = dict(made["inputs"])
+    for key in inputs.keys() & facts.files.keys() - facts.inputs.keys():
+        if len(inputs[key]) == len(facts.files[key]):
+            paths = (summary.within(path, made["base"]) for path in facts.files[key])
+            inputs[key] = [each | {"path": next(paths)} for each in inputs[key]]
+    if outputs := dict(seen.further_outputs(made)):
+        for key, path in (pair for pair in place.links.outputs if pair[0] in outputs):
+            outputs[key] = outputs[key] | {"path": os.path.relpath(path, Path(place.output).parent)}
         *earlier, last = made["publications"]
         made["publications"] = [*earlier, last | {"outputs": outputs}]
-    return made
-
-
-def _readable_fingerprint(path: str) -> str | None:
-    try:
-        return fingerprint(path)
-    except (FileNotFoundError, PermissionError):
-        return None
-
-
-def stamped(made: Summary) -> Summary:
-    """Add the stamps of the input and the product, where they are the files that it describes."""
-    last = made["publications"][-1]["fingerprint"] if made["publications"] else None
-    described = {
-        "source": (made["source"], made["source_fingerprint"]),
-        "output": (made["output"], last),
+    return made | {
+        "name": place.name,
+        "source": place.source,
+        "output": place.output,
+        "inputs": inputs,
+        "stamps": facts.stamps,
+        "changed": facts.changed,
     }
-    stamps = {}
-    if "inputs" in made:
-        del described["source"]
-        stamps = linked.stamps(made)
-    for key, (path, expected) in described.items():
-        if (now := stamp(path)) and (
-            _readable_fingerprint(path) == expected if expected else made["adopted"]
-        ):
-            stamps[key] = now
-    return made | {"stamps": stamps}

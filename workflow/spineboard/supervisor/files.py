@@ -28,15 +28,16 @@ from spineboard.policy.plans import REPEATS
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.lease import Lease, is_held
-from spineboard.supervisor import drift, parts, publish, resume, stopping
-from spineboard.supervisor.facts import Product, gather, relocated
+from spineboard.supervisor import drift, parts, publish, replacing, resume, seen, stopping
+from spineboard.supervisor.facts import Gatherer, Product, relocated
 from spineboard.supervisor.holds import Holds, News
 from spineboard.supervisor.loop import RecoveryLoop
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.postponed import Postponed
 from spineboard.supervisor.remedies import Remedies
-from spineboard.supervisor.standing import Standing, Why, judge
+from spineboard.supervisor.standing import Maker, Standing, Why, judge, why_read_only
 from spineboard.supervisor.state import FileLog, FileState
+from spineboard.supervisor.uses import Uses
 
 # How long a single file waits for an escort.
 ESCORT_SECONDS = 1800.0
@@ -66,6 +67,7 @@ class Supervisor:
     ) -> None:
         self._stage, self._options = stage, options or Options()
         self._alone, self._retry_failed = alone, retry_failed
+        self._uses = Uses(stage, quiet=False)
         # When it last took up each file. Its own earlier stops do not hold a file.
         self._began: dict[Task, float] = {}
 
@@ -216,20 +218,27 @@ class Supervisor:
         today = drift.Today(
             stage, on_change, drift.read_ledger(stage) if self._options.campaign else None
         )
-        [facts] = gather(state.place)
-        made = facts.summary
-        standing = judge(facts, made and today.change(made), state.upstream)
+        campaign = state.task.campaign
+        facts = Gatherer(campaign and str(campaign)).gather(state.place)
+        made, reads = facts.summary, state.place.links.inputs[0].stage or ""
+        makers = {reads: Maker(state.upstream)} if state.upstream else {}
+        standing = judge(facts, made and today.change(made), makers)
         remake = on_change == "redo" and standing.changes != standing.has(Why.FOLD_BACK)
         # A retry that had to make the input anew takes the whole file through this stage.
         remake |= retry is not None and bool(state.upstream and standing.has(Why.INPUT))
         if made and standing.stands and not remake and not self._has_work(state, standing, retry):
             if state.timeline.published:
                 state.remove_unused_parts()
-            return made if facts.cached else state.save(relocated(facts))
+            is_saved = facts.cached or (facts.owner and "owner" not in made)
+            return made if is_saved else state.save(relocated(facts))
+        if facts.read_only or facts.product is Product.FOREIGN:
+            raise FileError(f"{state.task.output} is left as it is: {why_read_only(facts)}.")
+        if facts.missing and facts.product is not Product.ABSENT:
+            raise _missing(facts.missing[0][1])
         if not (self._retry_failed or state.task in self._began):
             self._refuse_if_held(state)
         self._began[state.task] = time.time()
-        if made and facts.product is not Product.FOREIGN:
+        if made:
             resume.restore(state, made)
             state.lost_before = len(made["quarantined"])
         if state.timeline.published and (remake or not standing.stands):
@@ -241,7 +250,8 @@ class Supervisor:
 
     def _news(self, state: FileState, stopped: Stopped) -> set[News]:
         task, inputs = state.task, state.stamp_of_inputs()
-        return self._holds().news(stopped, task.source, inputs, task.output, task.raised_limit)
+        outputs = seen.stamp_of_outputs(state.place)
+        return self._holds().news(stopped, task.source, inputs, outputs, task.raised_limit)
 
     def _refuse_if_held(self, state: FileState) -> None:
         """A planner lets a file through that lacks an escort, since its run may bring one."""
@@ -290,9 +300,10 @@ class Supervisor:
     def _begin(self, state: FileState, retry: Retry) -> RecoveryLoop:
         """Journal the start of a run on the file, and return the loop that does its work."""
         task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
-        for each in task.links.inputs if task.links else ():
+        for each in task.links.inputs:
             if missing := each.look()[1]:
-                raise InputError(f"{missing} is missing. Check the path, or restore the file.")
+                raise _missing(missing)
+        replacing.refuse_strangers(state)
         entries = stage.entries(task)
         resume.follow_source(state)
         doubted = self._doubts_convictions(state)
@@ -306,10 +317,10 @@ class Supervisor:
             gpu=stage.gpu or os.environ.get("CUDA_VISIBLE_DEVICES"),
             job=os.environ.get("SLURM_JOB_ID"),
             request=stage.request(),
-            tool=stage.settings.model_dump(mode="json"),
+            tool=stage.settings.recorded(),
             base=str(stage.base),
             state=summary.within(str(task.state), str(stage.base)),
-            place={key: value for key, value in state.place._asdict().items() if key != "links"},
+            place={key: getattr(state.place, key) for key in ("name", "stage", "source", "output")},
             stamp=state.source_stamp,
             **remembered,
         )
@@ -333,7 +344,9 @@ class Supervisor:
             # The file was published with its losses, so they must not hold it now.
             recovered = len(state.upstream["folded_back"]) if state.upstream else 0
             recovery = recovery.at_least(state.lost_before + recovered)
-        return RecoveryLoop(state, dataclasses.replace(self._options, recovery=recovery))
+        return RecoveryLoop(
+            state, dataclasses.replace(self._options, recovery=recovery), self._uses
+        )
 
     def _publish(self, state: FileState) -> Outcome:
         try:
@@ -356,6 +369,7 @@ class Supervisor:
         error = stopping.from_exception(state.task.name, cause)
         # On a full disk nothing can be saved either, and the error says why.
         with contextlib.suppress(OSError, SpineboardError):
+            resume.note_checksums(state, wait=False)
             if not isinstance(error, Interrupted):
                 error.stopped["hold"] = self._holds().record(state, error, self._began[state.task])
             state.record("stopped", stopped=error.stopped | {"source_stamp": state.source_stamp})
@@ -372,6 +386,10 @@ def _unchanged_input(state: FileState) -> Iterator[None]:
         if state.stamp_of_inputs() not in (state.source_stamp, None):
             resume.start_over(state)
             raise publish.PartsLost(state.task, "the input changed while it was being read")
+
+
+def _missing(path: str) -> InputError:
+    return InputError(f"{path} is missing. Check the path, or restore the file.")
 
 
 def _asked(event: QuarantinedEvent, retry: Retry) -> bool:

@@ -19,13 +19,14 @@ from typing import NamedTuple
 from spineboard import __version__
 from spineboard.core import words
 from spineboard.core.errors import FileError, Interrupted, NodeFault, SpineboardError
-from spineboard.core.fingerprint import Stamp, fingerprint, stamp, token
+from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.node import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.supervisor.lenders import Lenders
-from spineboard.supervisor.named_files import is_script, named_files
+from spineboard.stage.named_files import NamedFiles, is_script
+from spineboard.supervisor.seen import stamp_of_outputs
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.state import FileState
 from spineboard.supervisor.stopping import EscortWanted, OtherGpuWanted, OtherNodeWanted
@@ -72,7 +73,7 @@ class Wait(NamedTuple):
 
 def _fingerprint(path: Path) -> str | None:
     try:
-        return fingerprint(path)
+        return sample(path)
     except OSError:
         return None
 
@@ -121,7 +122,8 @@ class Holds:
     def _named(self) -> dict[str, Path]:
         """A word of `env` may be secret, so each path is known by a hash."""
         base = str(self._stage.base)
-        paths = named_files(self._stage)
+        named = NamedFiles(self._stage)
+        paths = [*named.found, *named.idle]
         return {token("f", summary.within(str(path), base)): path for path in paths}
 
     def _limit(self, raised: tuple[int, float]) -> tuple[int, float]:
@@ -169,7 +171,7 @@ class Holds:
             named={key: seen(path, known.get(key)) for key, path in self._named.items()},
             read={name: seen(base / name, known.get(name)) for name in read},
             limit=self._limit(task.raised_limit),
-            output_stamp=stamp(task.output),
+            output_stamp=stamp_of_outputs(state.place),
             place=self._place(),
             lenders=lenders,
         )
@@ -196,7 +198,7 @@ class Holds:
         stopped: Stopped,
         source: Path | str,
         source_stamp: Stamp | None,
-        output: Path | str,
+        output_stamp: Stamp | None,
         raised_limit: tuple[int, float],
         settings_known: bool = True,
     ) -> set[News]:
@@ -209,7 +211,7 @@ class Holds:
         wants_escort = hold["until"] == "escort"
         blames_place = self._alone and stopped["blame"] == NodeFault.blame
         found = {
-            News.INPUT: then != [source_stamp or (), stamp(output) or ()],
+            News.INPUT: then != [source_stamp or (), output_stamp or ()],
             News.SETTINGS: settings_known and self._other_settings(hold),
             News.LIMIT: settings_known and raised,
             News.ESCORT: wants_escort and not set(self._lenders(source)) <= set(hold["lenders"]),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from spineboard.core.fingerprint import fingerprint, stamp, token
+from spineboard.core.fingerprint import glance, same, stamp, token
 from spineboard.core.records import Provenance, Summary
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
@@ -117,7 +117,7 @@ class Lenders:
             if not (alike and source != own and os.access(source, os.R_OK)):
                 continue
             entries = summary.written_entries(made)[:_GUESSED]
-            if entries and fingerprint(source) == made["source_fingerprint"]:
+            if entries and same(glance(source), made["source_fingerprint"]):
                 positions = list(map((made["selection"] or range(entries[-1] + 1)).index, entries))
                 unknown: list[int | None] = [None] * len(entries)
                 yield Loan(source=str(source), positions=positions, entries=entries, yields=unknown)

@@ -47,6 +47,7 @@ from spineboard.supervisor.progress import Progress
 from spineboard.supervisor.remedies import Remedies, Timings
 from spineboard.supervisor.sharing import Usage
 from spineboard.supervisor.state import FileState
+from spineboard.supervisor.uses import UNSTEADY, Uses
 
 
 class RecoveryLoop:
@@ -56,8 +57,8 @@ class RecoveryLoop:
     policy says that the file is finished, must stop, or should wait for other files' batches.
     """
 
-    def __init__(self, state: FileState, options: Options) -> None:
-        self.state, self._options = state, options
+    def __init__(self, state: FileState, options: Options, uses: Uses) -> None:
+        self.state, self._options, self._uses = state, options, uses
         self._stage, self._task = state.stage, state.task
         self._seat = options.seat or Seat()
         # What an exclusive plan must have to itself.
@@ -248,6 +249,8 @@ class RecoveryLoop:
     def _open(self, why: str) -> None:
         state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
+        if self._uses.before_launch():
+            self._stage.shut_down()
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
         self._note_start = not self._stage.warm
         if not self._stage.warm:
@@ -287,16 +290,17 @@ class RecoveryLoop:
         ready = answers["ready"]
         if options.campaign:
             drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
-        resume.admit(state, ready, options.on_change)
+        ready["used"] = self._uses.at_ready(ready.pop("named", ()), ready.get("includes", ()))
+        resume.admit(state, ready, self._uses, options.on_change)
         self._findings = Findings(self._stage, ready["provenance"])
         self._progress.tell()
 
     def _timing(self) -> Timing | None:
         if not self._task.timing:
             return None
-        # An added stage's command is a shell script.
-        command = None if self._task.links else getattr(self._stage.settings, "command", None)
-        return Timing(self._task.timing, shlex.split(command)[0] if command else self._stage.name)
+        stage = self._stage
+        command = None if stage.runs_shell_lines else getattr(stage.settings, "command", None)
+        return Timing(self._task.timing, shlex.split(command)[0] if command else stage.name)
 
     def _should_end_order(self) -> bool:
         # With a new share, the next order starts the loader with its new number of workers.
@@ -324,6 +328,7 @@ class RecoveryLoop:
         ending = give()
         self.state.record("steps", steps=attempt.steps)
         self._progress.journalled()
+        resume.note_checksums(self.state, wait=False)
         self._timings.learn(attempt.clock.times)
         if ending.over:
             self._end(attempt, ending)
@@ -336,7 +341,9 @@ class RecoveryLoop:
             self._end(attempt, Ending())
 
     def _end(self, attempt: Attempt, ending: Ending) -> None:
-        if ending.failed and self._task.links and not self._options.stop.is_set():
+        if unsteady := self._uses.after_attempt():
+            self.state.record("unsteady", files=dict.fromkeys(unsteady, UNSTEADY))
+        if ending.failed and self._stage.runs_shell_lines and not self._options.stop.is_set():
             attempt.write_log(Verdict(ending.status, ending.stalled, ending.problem).line)
         attempt.close_log()
         self._attempt = None

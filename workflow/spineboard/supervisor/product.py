@@ -1,5 +1,6 @@
 """What a product says of itself, so that no account depends on the state."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, NotRequired, cast
@@ -8,7 +9,8 @@ from typing_extensions import TypedDict
 
 from spineboard import __version__
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint, glance, same, stamp
+from spineboard.core.links import Links
 from spineboard.core.records import (
     UNKNOWN_PROVENANCE,
     Provenance,
@@ -18,7 +20,7 @@ from spineboard.core.records import (
     Summary,
 )
 from spineboard.formats import events, record
-from spineboard.store import stored, summary
+from spineboard.store import stored, summary, upgrade
 
 _BRIEF = ("id", "entry", "flow_row", "trigger_id", "kind", "signature", "headline")
 
@@ -38,10 +40,11 @@ class ProductRecord(TypedDict):
     selection: NotRequired[list[int] | None]
     summary: NotRequired[Summary]
     upstream: NotRequired[Summary | None]
+    sealed: NotRequired[bool]
 
 
 class RecordBeside(TypedDict):
-    """An added stage's format is its own, so its record is a hidden file beside the product.
+    """The record of a product whose format is not spineboard's to write to: a hidden file.
 
     It has the latest summary, after that of the product which that one is to replace.
     """
@@ -60,9 +63,8 @@ def _brief(made: Summary | None) -> list[dict[str, Any]]:
 
 
 def _public(made: Summary) -> Summary:
-    """Products are handed on, and a tool's variables may hold a secret."""
-    tool = {key: value for key, value in made["tool"].items() if key != "env"}
-    return made | {"tool": tool, "stopped": None, "stamps": {}}
+    """Products are handed on, so leave out what holds only for this copy of the state."""
+    return made | {"stopped": None, "stamps": {}, "changed": {}}
 
 
 def describe(made: Summary, upstream: Summary | None) -> ProductRecord:
@@ -80,6 +82,7 @@ def describe(made: Summary, upstream: Summary | None) -> ProductRecord:
         provenance=made["provenance"],
         summary=_public(made),
         upstream=upstream and _public(upstream),
+        sealed=True,
     )
 
 
@@ -89,18 +92,28 @@ def read(path: Path | str) -> ProductRecord | None:
     return None if text is None else stored.parse(text, ProductRecord, f"the record in {path}")
 
 
+def count(path: Path | str) -> int:
+    """Count a product's events. Raise `FileError` if it is damaged."""
+    return events.count(Path(path))
+
+
 def path_beside(output: Path | str) -> Path:
-    """Return where an added stage's record is."""
+    """Return where the record of a product is that cannot hold it."""
     return Path(output).with_name(f".{os.path.basename(output)}.spineboard")
 
 
-def made_beside(output: Path | str) -> Summary | None:
-    """Return the summary of this very product of an added stage, if its record has one."""
+def records_beside(output: Path | str) -> list[Summary]:
+    """Return the summaries in the record beside a product, the latest last."""
     found = stored.load_cache(path_beside(output), RecordBeside)
-    if not (found and os.path.isfile(output)):
-        return None
-    by_content = {made["publications"][-1]["fingerprint"]: made for made in found["summaries"]}
-    return by_content.get(fingerprint(output))
+    return list(map(upgrade.summary, found["summaries"])) if found else []
+
+
+def made_beside(output: Path | str) -> Summary | None:
+    """Return the summary of this very product, if the record beside it has one."""
+    for made in reversed(records_beside(output)) if stamp(output) else ():
+        if same(made["publications"][-1]["fingerprint"], fingerprint(output)):
+            return made
+    return None
 
 
 def write_beside(output: Path, made: Summary) -> None:
@@ -119,8 +132,8 @@ def _convicted(brief: dict[str, Any], source: str) -> QuarantinedEvent:
     return cast(QuarantinedEvent, identity | unknown | {key: brief[key] for key in _BRIEF})
 
 
-def own_summary(found: ProductRecord, blank: Summary) -> Summary:
-    """Rebuild the summary of the product at `blank["output"]`. Its checksum stays unknown."""
+def own_summary(found: ProductRecord, blank: Summary, whole: bool = False) -> Summary:
+    """Rebuild the summary of the product at `blank["output"]`, reading it `whole` or in part."""
     output, count = Path(blank["output"]), found["entries"] - len(found["missing"])
     made = found.get("summary") or blank | {
         "status": "complete",
@@ -134,17 +147,18 @@ def own_summary(found: ProductRecord, blank: Summary) -> Summary:
     if events.count(output) != made["written"]:
         raise FileError(f"{output} does not hold the events that its own record counts.")
     *earlier, last = made["publications"]
-    last = last | {"size": os.path.getsize(output), "fingerprint": fingerprint(output)}
-    return made | {"publications": [*earlier, last]}
+    found_now = fingerprint(output) if whole else glance(output)
+    last = last | {"size": os.path.getsize(output), "fingerprint": found_now}
+    return upgrade.summary(made | {"publications": [*earlier, last]})
 
 
 def upstream_summary(found: ProductRecord, blank: Summary) -> Summary | None:
     """Rebuild the summary of the stage before, as it was when the product was made."""
     if "upstream" in found:
-        return found["upstream"]
+        return found["upstream"] and upgrade.summary(found["upstream"])
     count, lost, dropped = found["entries"], found["missing_upstream"], found["dropped_upstream"]
     source = found["source_fingerprint"] or ""
-    return blank | {
+    made: Summary = blank | {
         "status": "complete",
         "entries": count + len(lost) + len(dropped),
         "written": count,
@@ -154,6 +168,7 @@ def upstream_summary(found: ProductRecord, blank: Summary) -> Summary | None:
             Publication(time=0, events=count, size=0, adler32=None, fingerprint=source)
         ],
     }
+    return upgrade.summary(made)
 
 
 def maker(source: Path, state: Path | None) -> Summary | None:
@@ -162,7 +177,7 @@ def maker(source: Path, state: Path | None) -> Summary | None:
         return None
     made = summary.read(state) if state else None
     if made and made["status"] == "complete":  # noqa: SIM102
-        if all(last["fingerprint"] == fingerprint(source) for last in made["publications"][-1:]):
+        if all(same(last["fingerprint"], glance(source)) for last in made["publications"][-1:]):
             return made
     try:
         found = read(source)
@@ -171,3 +186,24 @@ def maker(source: Path, state: Path | None) -> Summary | None:
     except FileError:
         pass
     return None
+
+
+def _losses_before(path: str) -> list[Summary]:
+    """Return the accounts behind any file that spineboard once made, where they lost events."""
+    accounts: list[Summary | None] = []
+    with contextlib.suppress(FileError):
+        if own := made_beside(path):
+            accounts = [own]
+        elif found := read(path):
+            blank = summary.blank("infer", os.path.basename(path), found["source"], path)
+            before = summary.blank("convert", blank["name"], "", found["source"])
+            accounts = [upstream_summary(found, before), own_summary(found, blank)]
+    known = list(filter(None, accounts))
+    earlier = [each for made in known for each in made.get("inherited", [])]
+    return earlier + [_public(made) | {"inherited": []} for made in known if made["quarantined"]]
+
+
+def inherited(links: Links) -> list[Summary]:
+    """Return the losses that come with those of a stage's inputs which no other stage makes."""
+    paths = (path for each in links.inputs if not each.stage for path in each.look()[0])
+    return [made for path in paths for made in _losses_before(path)]

@@ -11,16 +11,16 @@ from pathlib import Path
 
 from spineboard.core import durable
 from spineboard.core.errors import StorageFault
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint, glance, is_whole, remember, stamp
 from spineboard.core.node import boot_id
 from spineboard.core.records import Record, Seen, Summary
 from spineboard.core.task import Task, companion_name, companion_path
-from spineboard.formats import record
+from spineboard.formats import record, seal
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.unreadable import Unreadable
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
-from spineboard.supervisor import parts, product
+from spineboard.supervisor import parts, product, replacing, resume
 from spineboard.supervisor.state import FileState
 
 
@@ -58,9 +58,11 @@ def _as_it_will_be(state: FileState, facts: Record) -> Summary:
     return state.summarise(after)
 
 
-def _move(path: Path, output: Path) -> None:
+def _move(state: FileState, path: Path, output: Path) -> None:
     """Rename, across file systems too. A symlink is replaced, and the copy behind it is left."""
     output.parent.mkdir(parents=True, exist_ok=True)
+    known = glance(path)
+    replacing.make_way(state, path, output)
     try:
         durable.replace(path, output)
     except OSError as error:
@@ -71,9 +73,13 @@ def _move(path: Path, output: Path) -> None:
         beside = durable.temporary_beside(output)
         try:
             shutil.copyfile(path, beside)
+            replacing.give_permissions(beside, like=output)
             durable.replace(beside, output)
         finally:
             beside.unlink(missing_ok=True)
+    # The new name gives it a new stamp, which is no reason to read it again.
+    if (now := stamp(output)) and is_whole(known, now[0]):
+        remember(now, known)
 
 
 def _assemble(state: FileState, parts_kept: bool) -> Path:
@@ -110,6 +116,11 @@ def publish(state: FileState) -> None:
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
     if parts.settle(state, parts.inspect_closed_parts(state)):
         raise PartsLost(task, "a part was damaged after it was written")
+    resume.note_checksums(state, wait=True)
+    if state.stamp_of_inputs() not in (state.source_stamp, None):
+        resume.start_over(state)
+        raise PartsLost(task, "the input changed while it was being read")
+    replacing.refuse_strangers(state)
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
     facts = {
         "time": round(time.time(), 3),
@@ -118,13 +129,17 @@ def publish(state: FileState) -> None:
         "quarantined": sorted(ledger.quarantined),
         "request": timeline.run["request"],
         "parts_kept": parts_kept,
+        "inherited": [] if task.upstream and state.upstream else product.inherited(task.links),
     }
     try:
         path, positions = _assemble(state, parts_kept), sorted(ledger.written)
         if timeline.renumbered:
+            seal.remove(path)
             state.stage.renumber(path, positions)
-        if not task.links:
+        checksum = None
+        if state.stage.holds_record:
             record.write(path, product.describe(_as_it_will_be(state, facts), state.upstream))
+            checksum = seal.add(path)
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
         companions = state.stage.companions(
@@ -142,24 +157,24 @@ def publish(state: FileState) -> None:
             raise
         raise PartsLost(task, f"the output failed its check: {error}") from None
     durable.sync(path)
-    facts |= {"size": path.stat().st_size, "adler32": durable.adler32(path)}
+    facts |= {"size": path.stat().st_size, "adler32": checksum or durable.adler32(path)}
     facts |= {"fingerprint": fingerprint(path)}
     if companions:
         facts["companions"] = {name: durable.adler32(made) for name, made in companions.items()}
     state.check_lease()
-    if task.links:
-        further = {key: companion_name(task.output, output) for key, output in task.links.outputs}
+    if further := {key: companion_name(task.output, path) for key, path in task.links.outputs}:
         facts["outputs"] = {
             key: Seen(path=name, fingerprint=fingerprint(companions[name]))
             for key, name in further.items()
         }
+    if not state.stage.holds_record:
         product.write_beside(task.output, _as_it_will_be(state, facts))
     _remove_outdated_companions(state, companions)
     state.record("publishing", **facts)
     # The product comes last, so that none is newer than its companions.
     for name, made in companions.items():
         state.check_lease()
-        _move(made, companion_path(task.output, name))
+        _move(state, made, companion_path(task.output, name))
     state.check_lease()
-    _move(path, task.output)
+    _move(state, path, task.output)
     state.record("published", **facts)

@@ -1,18 +1,20 @@
 """Pick up where the last run of a file ended, and notice what has changed since."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from spineboard.config import OnChange
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import fingerprint, glance, same
 from spineboard.core.records import Record, Summary
 from spineboard.core.task import companion_path
 from spineboard.stage.attempt import PARTS, last_sign_of_life, read_steps
 from spineboard.store import summary
-from spineboard.supervisor import linked, product
+from spineboard.supervisor import product, seen
 from spineboard.supervisor.drift import differences
 from spineboard.supervisor.state import FileState
+from spineboard.supervisor.uses import Uses
 
 
 def finish_interrupted_records(state: FileState) -> None:
@@ -39,16 +41,19 @@ def _was_kept(promised: Record, output: Path) -> bool:
 def restore(state: FileState, made: Summary) -> None:
     """Journal a finished output that the journal does not know, since that was cleaned or lost."""
     known = [publication["fingerprint"] for publication in state.timeline.publications[-1:]]
-    if made["status"] != "complete" or made["adopted"]:
+    if made["adopted"]:
+        return
+    state.timeline.products.update(each["fingerprint"] for each in made["publications"])
+    if made["status"] != "complete":
         return
     *earlier, last = made["publications"]
     if known == [last["fingerprint"]]:
         return
     output, rows = state.task.output, None
-    if output.is_file() and fingerprint(output) == last["fingerprint"]:
+    if output.is_file() and same(fingerprint(output), last["fingerprint"]):
         last = last | {"adler32": last["adler32"] or durable.adler32(output)}
-        found = None if state.task.links else product.read(output)
-        if found and (upstream := product.upstream_summary(found, state.place.blank())):
+        found = product.read(output) if state.stage.holds_record else None
+        if found and (upstream := product.upstream_summary(found, summary.of_place(state.place))):
             rows = summary.written_entries(upstream) if state.upstream else None
     places = {
         entry: at for at, entry in enumerate(made["selection"] or range(made["entries"] or 0))
@@ -74,50 +79,78 @@ def _flow_rows(state: FileState) -> list[int] | None:
     return rows if len(rows) == upstream["written"] else None
 
 
-def _fingerprint(source: Path) -> str | None:
-    return fingerprint(source) if source.is_file() else None
-
-
-def _inputs(state: FileState) -> Record:
-    links = state.task.links
-    return {"inputs": linked.see(links.files(), str(state.stage.base))} if links else {}
+def _source(state: FileState, read: Callable[[str], str]) -> Record:
+    """Return the fields by which the journal knows the inputs."""
+    task, base = state.task, str(state.stage.base)
+    inputs = seen.see(task.links.files(), base, read)
+    main = summary.within(str(task.source), base)
+    found = (
+        each["fingerprint"] for files in inputs.values() for each in files if each["path"] == main
+    )
+    return {"fingerprint": next(found, None), "inputs": inputs}
 
 
 def start_over(state: FileState) -> None:
     """Forget all work on the file. A standing output stays until a new one replaces it."""
-    now = _fingerprint(state.task.source)
-    state.record("source", fingerprint=now, rows=_flow_rows(state), moved=None, **_inputs(state))
+    now = state.stamp_of_inputs()
+    state.record("source", rows=_flow_rows(state), moved=None, stamp=now, **_source(state, glance))
+
+
+def _lacks_checksums(state: FileState) -> bool:
+    return not seen.are_whole(state.timeline.source.get("inputs", {}), str(state.stage.base))
+
+
+def note_checksums(state: FileState, wait: bool) -> None:
+    """Journal the inputs' whole fingerprints in place of their samples, once they are read."""
+    if _lacks_checksums(state) and not state.is_reading_inputs(wait):
+        found = _source(state, fingerprint)
+        if state.stamp_of_inputs() == state.source_stamp:
+            state.record("checksums", **found)
+
+
+def _is_as_recorded(state: FileState) -> bool:
+    source, now = state.timeline.source, state.stamp_of_inputs()
+    if "stamp" in source and tuple(source["stamp"] or ()) == (now or ()):
+        return True
+    # A killed run never saw whether the input was written to as it read. A move is harmless.
+    unchecked = state.timeline.unchecked
+    if not source or (unchecked and tuple(unchecked[:2]) != (now or ())[:2]):
+        return False
+    # An older release took only samples, and knew a built-in stage's input by no name.
+    if "inputs" not in source:
+        return same(source["fingerprint"], _source(state, glance)["fingerprint"])
+    if "stamp" in source and _lacks_checksums(state):
+        return False
+    return seen.are_same(source["inputs"], _source(state, fingerprint)["inputs"])
+
+
+def _gained_rows(state: FileState) -> Record | None:
+    """Return the `source` record of an input that a fold-back has only extended, if this is one."""
+    timeline, rows = state.timeline, _flow_rows(state)
+    known, old = timeline.source.get("fingerprint"), timeline.source.get("rows")
+    earlier = summary.lineage(state.upstream)[1:] if state.upstream else []
+    extended = any(same(known, each) for each in earlier) and state.history.ledger.written
+    if not (extended and old and rows) or timeline.ready.get("selection"):
+        return None
+    entries = {row: entry for entry, row in enumerate(rows)}
+    found = {"rows": rows, "moved": [entries[row] for row in old], "total": len(rows)}
+    return found | {"stamp": state.stamp_of_inputs(), **_source(state, glance)}
 
 
 def follow_source(state: FileState) -> None:
-    """Record the input. Work on an earlier one is kept only across a fold-back."""
-    timeline, source = state.timeline, state.task.source
-    known, now = timeline.source.get("fingerprint"), _fingerprint(source)
-    # A killed run never saw whether the input was written to as it read. A move is harmless.
-    seen = state.stamp_of_inputs() or ()
-    doubtful = timeline.unchecked and tuple(timeline.unchecked[:2]) != seen[:2]
-    then, today = (linked.contents(r.get("inputs", {})) for r in (timeline.source, _inputs(state)))
-    if timeline.source and known == now and then == today and not doubtful:
-        return
-    old, rows = timeline.source.get("rows"), _flow_rows(state)
-    extended = state.upstream and known != now and known in summary.lineage(state.upstream)
-    if (
-        extended
-        and old
-        and rows
-        and state.history.ledger.written
-        and not timeline.ready.get("selection")
-    ):
-        entries = {row: entry for entry, row in enumerate(rows)}
-        moved = [entries[row] for row in old]
-        state.record("source", fingerprint=now, rows=rows, moved=moved, total=len(rows))
-        return
-    if state.history.ledger.written:
-        state.log.info("the input has changed, so the whole file runs again")
-    start_over(state)
+    """Record the inputs. Work on earlier ones is kept only across a fold-back."""
+    if not _is_as_recorded(state):
+        if gained := _gained_rows(state):
+            state.record("source", **gained)
+        else:
+            if state.history.ledger.written:
+                state.log.info("the input has changed, so the whole file runs again")
+            start_over(state)
+    if _lacks_checksums(state):
+        state.begin_reading_inputs()
 
 
-def admit(state: FileState, ready: Record, on_change: OnChange) -> None:
+def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> None:
     """Let a process go on with the file, unless that would mix its work with unlike work."""
     timeline, ledger = state.timeline, state.history.ledger
     reselected = bool(timeline.ready) and (
@@ -128,6 +161,14 @@ def admit(state: FileState, ready: Record, on_change: OnChange) -> None:
         if timeline.provenance
         else []
     )
+    for then in timeline.made_with[-1:]:
+        if "files" in then and then["request"] != timeline.run["request"] and not changes:
+            changes.append("its command or its config changed")
+        changes += (
+            uses.changes(then | {"configs": {}} if changes else then).values()
+            if "files" in then
+            else ()
+        )
     if reselected:
         changes.append("the selected entries changed")
     if changes and ledger.written:

@@ -1,18 +1,19 @@
 """Where one file stands at one stage. This is pure, and nothing else has an opinion on it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from spineboard.core.errors import InputError
+from spineboard.core.fingerprint import Match, same
 from spineboard.core.links import Input
 from spineboard.core.records import Summary
+from spineboard.core.task import Place
 from spineboard.core.vocabulary import Unit
 from spineboard.store import summary
-from spineboard.supervisor import linked
-from spineboard.supervisor.facts import Facts, Place, Product
+from spineboard.supervisor import seen
+from spineboard.supervisor.facts import Facts, Product
 
 
 class State(StrEnum):
@@ -71,6 +72,12 @@ class Standing:
         return self.facts.product is Product.FOREIGN
 
     @property
+    def is_unchecked(self) -> bool:
+        """Whether there is a foreign product that is not known to be right, nor to be wrong."""
+        stopped = self.summary["stopped"] if self.summary and self.state is State.FAILED else None
+        return self.is_foreign and (stopped is None or stopped.get("unchecked", False))
+
+    @property
     def events(self) -> int | None:
         """The events written so far, or None at a stage that does not count any."""
         if self.place.unit is Unit.FILE:
@@ -80,10 +87,8 @@ class Standing:
     @property
     def missing_input(self) -> str | None:
         """The path of an input that it lacks, and for choice of one that no stage makes."""
-        if self.place.links:
-            missing = sorted(self.facts.missing, key=lambda pair: bool(pair[0].stage))
-            return missing[0][1] if missing else None
-        return None if self.facts.source_stamp else self.place.source
+        missing = sorted(self.facts.missing, key=lambda pair: bool(pair[0].stage))
+        return missing[0][1] if missing else None
 
     def has(self, *reasons: Why) -> list[Change]:
         """Return the changes of these kinds."""
@@ -96,9 +101,7 @@ def with_makers(chain: Sequence[Standing], at: int) -> list[Standing]:
     for before in range(at, -1, -1):
         if (place := chain[before].place).stage in wanted:
             found.append(chain[before])
-            wanted.update(
-                place.links.reads if place.links else (s.place.stage for s in chain[:before])
-            )
+            wanted.update(place.links.reads)
     return found[::-1]
 
 
@@ -109,20 +112,42 @@ def _bad_input_was_replaced(facts: Facts, made: Summary) -> bool:
     return facts.source_stamp not in (None, stopped["source_stamp"])
 
 
-def _input_change(facts: Facts, made: Summary, upstream: Summary | None) -> Change | None:
-    used, now = made["source_fingerprint"], facts.source_fingerprint
-    lineage = summary.lineage(upstream) if upstream else []
-    if upstream and lineage and upstream["status"] != "complete" and used in lineage:
-        return Change(Why.INPUT, "its input is being made again")
-    # An intermediate may have been cleaned away.
-    now = now or next(iter(lineage), None)
-    if used and now and used != now:
-        if lineage[:1] == [now] and used in lineage:
+class Maker(NamedTuple):
+    """The account of the stage that makes an input, and whether the file there, if any, is its."""
+
+    summary: Summary
+    vouches: bool = True
+
+
+def _input_change(facts: Facts, made: Summary, each: Input, maker: Maker | None) -> Change | None:
+    then, found = made["inputs"][each.key], facts.inputs.get(each.key, Match.SAME)
+    follows = bool(facts.place.follows_makers and each.stage)
+    lineage = summary.lineage(maker.summary) if maker and then else []
+    if maker and lineage:
+        used = then[0]["fingerprint"]
+        last = seen.further_outputs(maker.summary).get(each.output or "")
+        was_read = any(same(used, earlier) for earlier in lineage)
+        if maker.summary["status"] != "complete" and (follows or was_read):
+            why = Why.FOLD_BACK if follows else Why.INPUT
+            return Change(why, f"its input from {maker.summary['stage']} is being made again")
+        # An intermediate may have been cleaned away, after it was made again.
+        if found is Match.GONE and not same(used, last["fingerprint"] if last else lineage[0]):
+            found = Match.OTHER
+        if found is Match.OTHER and was_read and maker.vouches and not follows:
             return Change(Why.FOLD_BACK, "its input has recovered rows that it lacks")
-        return Change(Why.INPUT, f"its input {facts.place.source} has changed")
-    if upstream and _took_a_remake_for_a_fold_back(made, upstream, lineage):
-        return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")
-    return None
+        if found is not Match.OTHER and _took_a_remake_for_a_fold_back(
+            made, maker.summary, lineage
+        ):
+            return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")
+    if found not in (Match.OTHER, Match.UNSURE):
+        return None
+    if found is Match.OTHER and follows:
+        return Change(Why.FOLD_BACK, f"its input from {each.stage} has been made again")
+    path = next(iter(facts.files[each.key]), each.paths[0])
+    what = f"the files of its input `{each.key}` have" if each.is_list else f"its input {path} has"
+    if found is Match.UNSURE:
+        return Change(Why.KEPT, f"{what} been written to, and an earlier release kept no checksum")
+    return Change(Why.INPUT, f"{what} changed")
 
 
 def _took_a_remake_for_a_fold_back(made: Summary, upstream: Summary, lineage: list[str]) -> bool:
@@ -136,73 +161,58 @@ def _took_a_remake_for_a_fold_back(made: Summary, upstream: Summary, lineage: li
     return summary.written_since(made, remade["time"]) < made["written"]
 
 
-def _link_changes(facts: Facts, made: Summary, makers: Mapping[str, Summary]) -> Iterator[Change]:
-    """An added stage follows the stages that it reads. Any other change waits for the user."""
-    assert facts.place.links is not None
-    then, now = made["inputs"], facts.inputs or {}
-    changed = linked.changed(then, now)
-    for each in facts.place.links.inputs:
+def _changes(facts: Facts, made: Summary, makers: Mapping[str, Maker]) -> Iterator[Change]:
+    place = facts.place
+    if facts.product is Product.ALTERED:
+        others = " or another output" if place.links.outputs else ""
+        yield Change(Why.ALTERED, f"{place.output}{others} has changed since it was published")
+    # An input that is new to the config is a change of settings.
+    for each in place.links.inputs:
         maker = makers.get(each.stage or "")
-        # An input that is new to the config is a change of settings.
-        if each.key not in then:
-            continue
-        if maker and maker["status"] != "complete" and maker["publications"]:
-            yield Change(Why.FOLD_BACK, f"its input from {each.stage} is being made again")
-        elif each.stage and (each.key in changed or _gone_and_other(each, facts, then, maker)):
-            yield Change(Why.FOLD_BACK, f"its input from {each.stage} has been made again")
-        elif each.key in changed:
-            path = os.path.join(made["base"], now[each.key][0]["path"])
-            what = f"the files of its input `{each.key}` have" if each.is_list else ""
-            yield Change(Why.INPUT, f"{what or f'its input {path} has'} changed")
+        if each.key in made["inputs"] and (change := _input_change(facts, made, each, maker)):
+            yield change
     if facts.torn:
         yield Change(Why.FOLD_BACK, "the publication of its outputs was cut short")
-    # It would be made again unasked, and lose what that input gave it.
-    for each in facts.place.links.inputs if changed else ():
-        if each.optional and then.get(each.key) and not now[each.key]:
-            yield Change(Why.INPUT, f"its input `{each.key}` is gone, and another has changed")
 
 
-def _gone_and_other(each: Input, facts: Facts, then: linked.Inputs, maker: Summary | None) -> bool:
-    """Say whether a product that has since been deleted was already another than the one read."""
-    if not (maker and maker["publications"]) or each not in dict(facts.missing):
-        return False
-    last = linked.further_outputs(maker).get(each.output or "") or maker["publications"][-1]
-    return any(seen["fingerprint"] != last["fingerprint"] for seen in then[each.key])
+def why_read_only(facts: Facts) -> str:
+    """Say why the campaign may not make a product again, and what the user can do."""
+    if facts.owner:
+        return (
+            f"it belongs to the campaign in {facts.owner}; to make it here, give this campaign "
+            "its own `output_dir` and output paths"
+        )
+    return "spineboard did not make it, so move or delete it to have it made again"
 
 
-def judge(
-    facts: Facts,
-    settings: Change | None,
-    upstream: Summary | None,
-    makers: Mapping[str, Summary] | None = None,
-) -> Standing:
-    """`settings` is how the summary's differ from today's. `upstream` made the input.
-
-    An added stage goes by `makers`, the summaries of the stages before it.
-    """
+def judge(facts: Facts, settings: Change | None, makers: Mapping[str, Maker]) -> Standing:
+    """`settings` is how the summary's differ from today's. `makers` are the stages before it."""
     made, product = facts.summary, facts.product
     if product is Product.FOREIGN:
-        # A refusal holds until the product or its input changes.
-        stamps = made.get("stamps", {}) if made and made["status"] == "failed" else {}
-        refused = facts.cached and stamps.get("source") == facts.source_stamp
-        return Standing(facts, State.FAILED if refused else State.FOREIGN, [])
+        # A refusal holds until the outputs, the inputs or the stage's block change.
+        return Standing(
+            facts, State.FAILED if facts.refused and not settings else State.FOREIGN, []
+        )
     if made is None:
         return Standing(facts, State.MISSING, [])
+    if facts.owner and (made["status"] != "complete" or product is Product.ABSENT):
+        return Standing(facts, State.STALE, [Change(Why.INPUT, why_read_only(facts))])
     if made["status"] != "complete":
         if made["adopted"] or _bad_input_was_replaced(facts, made):
             return Standing(facts, State.MISSING, [])
         return Standing(facts, State.FAILED if made["status"] == "failed" else State.PARTIAL, [])
-    of_inputs = (
-        _link_changes(facts, made, makers or {})
-        if facts.place.links
-        else [_input_change(facts, made, upstream)]
-    )
-    changes = [change for change in (*of_inputs, settings) if change]
-    if product is Product.ABSENT:
+    changes = [*_changes(facts, made, makers), *filter(None, [settings])]
+    if (changes or product is Product.ABSENT) and facts.read_only:
+        if product is Product.ABSENT:
+            changes.append(Change(Why.INPUT, "one of its outputs is gone"))
+        # No run may do by itself what these ask for.
+        changes = [
+            Change(
+                Why.INPUT if why is Why.FOLD_BACK else why, f"{text} ({why_read_only(facts)})", key
+            )
+            for why, text, key in changes
+        ]
+    elif product is Product.ABSENT:
         return Standing(facts, State.MISSING, changes)
-    if product is Product.ALTERED:
-        others = " or another output" if facts.place.links and facts.place.links.outputs else ""
-        text = f"{facts.place.output}{others} has changed since it was published"
-        changes.insert(0, Change(Why.ALTERED, text))
     stale = any(change.why is not Why.KEPT for change in changes)
     return Standing(facts, State.STALE if stale else State.CURRENT, changes)

@@ -1,13 +1,15 @@
 """One file's state folder while its lease is held: the journal and what follows from it."""
 
+import contextlib
 import logging
 import os
 import shutil
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.fingerprint import Stamp, fingerprint
 from spineboard.core.links import joint_stamp
 from spineboard.core.records import Summary
 from spineboard.core.task import Task
@@ -18,9 +20,9 @@ from spineboard.store import summary
 from spineboard.store.journal import Journal
 from spineboard.store.lease import Lease
 from spineboard.supervisor import product
-from spineboard.supervisor.facts import Place, stamped
 from spineboard.supervisor.lenders import Lenders
 from spineboard.supervisor.timeline import Timeline
+from spineboard.supervisor.seen import stamped
 
 
 class FileLog(logging.LoggerAdapter[logging.Logger]):
@@ -41,7 +43,7 @@ class FileState:
         self.task, self.stage, self.lease = task, stage, lease
         self.log = FileLog(task, stage)
         source, output, folder = map(str, (task.source, task.output, task.state))
-        self.place = Place(task.name, stage.name, stage.unit, source, output, folder, task.links)
+        self.place = stage.place(task.name, source, output, folder, task.links)
         self.journal = Journal(task.state)
         self.timeline = Timeline(stage.unit, self.journal.records)
         self.history = self.timeline.history
@@ -49,12 +51,31 @@ class FileState:
         self.source_stamp: Stamp | None = None
         self.lost_before = 0
         # The summary of the stage that made the input, if spineboard did.
-        self.upstream = None if task.links else product.maker(task.source, task.upstream)
+        self.upstream = product.maker(task.source, task.upstream) if stage.reads else None
+        self._reading: threading.Thread | None = None
 
     def stamp_of_inputs(self) -> Stamp | None:
         """Return what any write to any of its inputs changes."""
-        links = self.task.links
-        return joint_stamp(links.files()) if links else stamp(self.task.source)
+        return joint_stamp(self.task.links.files())
+
+    def begin_reading_inputs(self) -> None:
+        """Work out the inputs' fingerprints beside the tool's start, which leaves CPUs idle."""
+
+        def read() -> None:
+            for paths in self.task.links.files().values():
+                # Whoever needs a fingerprint meets the error again.
+                with contextlib.suppress(OSError):
+                    list(map(fingerprint, paths))
+
+        if not self.is_reading_inputs():
+            self._reading = threading.Thread(target=read, daemon=True)
+            self._reading.start()
+
+    def is_reading_inputs(self, wait: bool = False) -> bool:
+        """Say whether that is still going on, perhaps after waiting for it."""
+        if self._reading and wait:
+            self._reading.join()
+        return bool(self._reading and self._reading.is_alive())
 
     @property
     def lenders(self) -> Lenders | None:
@@ -97,8 +118,8 @@ class FileState:
 
     def summarise(self, timeline: Timeline | None = None) -> Summary:
         """Derive the file's summary from the journal."""
-        tool, base = self.stage.settings.model_dump(mode="json"), str(self.stage.base)
-        blank = self.place.blank() | {"tool": tool, "base": base}
+        tool, base = self.stage.settings.recorded(), str(self.stage.base)
+        blank = summary.of_place(self.place) | {"tool": tool, "base": base}
         made = (timeline or self.timeline).summarise(blank)
         return made | {"base": summary.base_today(made, self.task.state)}
 

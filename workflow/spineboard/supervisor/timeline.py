@@ -21,13 +21,14 @@ from spineboard.core.vocabulary import Unit
 from spineboard.policy import History
 from spineboard.policy.ledger import OUTPUT
 from spineboard.stage.attempt import log_name
-from spineboard.store import summary
+from spineboard.store import summary, upgrade
 
 _OF_THE_OUTPUT = (
     "entries",
     "dropped",
     "quarantined",
     "source_fingerprint",
+    "inputs",
     "provenance",
     "made_with",
     "loaded_by",
@@ -50,10 +51,13 @@ class Timeline:
         self.source: Record = {}
         # Every checksum that each companion of the output may have been published with.
         self.companions: dict[str, set[str]] = {}
+        # Every fingerprint that the product itself may have been published with.
+        self.products: set[str] = set()
         # Records whose sequel is missing, because a wrapper was killed in between.
         self.open_order: Record | None = None
         self.open_publication: Record | None = None
         self._batch: Record | None = None
+        self._parts_of_attempt: set[str] = set()
         # The input and the entry behind each negative position.
         self.borrowed: dict[int, tuple[str, int]] = {}
         # The boot in which each part was last written to.
@@ -89,7 +93,12 @@ class Timeline:
     def provenance(self) -> list[Provenance]:
         """What made the written events, oldest first."""
         found = (made for part in self._made_with.values() for made, _ in part if made)
-        return list({summary.essence(made): made for made in found}.values())
+        return summary.distinct(found)
+
+    @property
+    def made_with(self) -> list[MadeWith]:
+        """The settings behind the written events, oldest first."""
+        return _once_each(settings for part in self._made_with.values() for _, settings in part)
 
     @property
     def extends(self) -> str | None:
@@ -126,6 +135,14 @@ class Timeline:
                 self._on_attempt(record)
             case "ready":
                 self.ready = record
+            case "checksums":
+                self.source = self.source | {key: record[key] for key in ("fingerprint", "inputs")}
+            case "unsteady":
+                for part in self._parts_of_attempt & self._made_with.keys():
+                    [(made, settings)] = self._made_with[part]
+                    assert settings is not None
+                    files = settings["files"] | record["files"]
+                    self._made_with[part] = [(made, settings | {"files": files})]
             case "borrowed":
                 for position, entry in zip(record["positions"], record["entries"], strict=True):
                     self.borrowed[position] = (record["source"], entry)
@@ -158,6 +175,7 @@ class Timeline:
                 self._on_published(record)
 
     def _note_companions(self, publication: Record) -> None:
+        self.products.add(publication["fingerprint"])
         for name, checksum in publication.get("companions", {}).items():
             self.companions.setdefault(name, set()).add(checksum)
 
@@ -185,7 +203,7 @@ class Timeline:
             }
 
     def _on_attempt(self, record: Record) -> None:
-        self._batch = None
+        self._batch, self._parts_of_attempt = None, set()
         self.attempts.append(
             AttemptSummary(
                 number=record["number"],
@@ -209,33 +227,39 @@ class Timeline:
         if written:
             self.attempts[-1]["written"] += written
             self.part_boots[record["part"]] = self.run["boot"]
-            self._made_with[record["part"]] = [(self.ready["provenance"], self._settings())]
+            self._made_with[record["part"]] = [self._settings()]
+            self._parts_of_attempt.add(record["part"])
             self.unchecked = self.run.get("stamp")
 
-    def _settings(self) -> MadeWith:
-        base, ready = self.run["base"], self.ready
-        return MadeWith(
-            request=self.run["request"],
+    def _settings(self) -> tuple[Provenance, MadeWith]:
+        run, ready = self.run, self.ready
+        base, made = run["base"], ready["provenance"]
+        settings = MadeWith(
+            request=run["request"],
             includes=summary.stored_paths(ready.get("includes", {}), base),
-            weights=summary.stored_paths(ready["provenance"]["weights"], base),
+            weights=summary.stored_paths(made["weights"], base),
         )
+        if upgrade.is_older(tool := run["tool"]):
+            settings = upgrade.made_with(settings, made, tool, base)
+            made = upgrade.provenance(made, tool, run["request"])
+        return made, settings | ready.get("used", {})
 
     def _on_restored(self, record: Record) -> None:
-        made: Summary = record["summary"]
+        made = upgrade.summary(record["summary"])
         self.attempts, self.folded_back = list(made["attempts"]), list(made["folded_back"])
         self._start_over()
         self._first_attempt, self.open_order, self.open_publication = 0, None, None
         self.publications = list(made["publications"])
         self._note_companions(dict(self.publications[-1]))
         self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
-        if "inputs" in made:
-            self.source["inputs"] = made["inputs"]
+        self.source["inputs"] = made["inputs"]
         self.ready = {"selection": made["selection"]}
         self._working_run = dict(made) if made["tool"] else {}
         self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
-        self._made_with[OUTPUT] = list(zip_longest(made["provenance"], summary.made_with(made)))
+        self._made_with[OUTPUT] = list(zip_longest(made["provenance"], made["made_with"]))
         self._published_parts, self.loading = {OUTPUT}, made.get("loading")
         facts = {"quarantined": record["quarantined"], "request": made["request"]}
+        facts |= {"inherited": made["inherited"]} if "inherited" in made else {}
         self.published = {**made["publications"][-1], **facts}
         self._freeze()
 
@@ -269,7 +293,8 @@ class Timeline:
 
     def _freeze(self) -> None:
         self._as_published = {}
-        made = dict(self.summarise(summary.blank("", "", "", "")))
+        source = self.run.get("place", {}).get("source", "")
+        made = dict(self.summarise(summary.blank("", "", source, "")))
         self._as_published = {key: made[key] for key in _OF_THE_OUTPUT if key in made}
 
     def summarise(self, blank: Summary) -> Summary:
@@ -291,8 +316,8 @@ class Timeline:
             "stopped": stopped,
             "source_fingerprint": self.source.get("fingerprint"),
             "request": published["request"] if published else self.run.get("request"),
-            "made_with": _once_each(s for part in self._made_with.values() for _, s in part),
-            "tool": run.get("tool", blank["tool"]),
+            "made_with": self.made_with,
+            "tool": upgrade.block(run.get("tool", blank["tool"])),
             "base": run.get("base", blank["base"]),
             "state": run.get("state", ""),
         }
@@ -302,6 +327,9 @@ class Timeline:
             result["loading"] = self.loading
         if "inputs" in self.source:
             result["inputs"] = self.source["inputs"]
+        result = upgrade.summary(result)
+        if published and "inherited" in published:
+            result["inherited"] = published["inherited"]
         if published:
             return cast(Summary, result | self._as_published | {"status": "complete"})
         if stopped:

@@ -7,7 +7,7 @@ import contextlib
 from pathlib import Path
 
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import glance, same
 from spineboard.core.records import Record, Summary
 from spineboard.core.task import Maker, Task
 from spineboard.formats import events
@@ -25,18 +25,20 @@ def _account(maker: Maker, used: str | None) -> Summary | None:
     """Return the summary of the product with this fingerprint."""
     if made := product.maker(maker.output, maker.state) or summary.read(maker.state):
         published = [publication["fingerprint"] for publication in made["publications"][-1:]]
-        return made if made["status"] == "complete" and published == [used] else None
+        return (
+            made if made["status"] == "complete" and any(same(p, used) for p in published) else None
+        )
     return None
 
 
 def trace(task: Task, entry: int, entries: int) -> Record:
     """Return the entry's `flow_row` and identity, with None for whatever is unknown."""
     found: Record = {"flow_row": None, **dict.fromkeys(events.identify(task.source, entry))}
-    if not (task.links and any(each.paths == (str(task.source),) for each in task.links.inputs)):
+    if not any(each.paths == (str(task.source),) for each in task.links.inputs):
         return found
-    path, used, makers = task.source, fingerprint(task.source), list(task.makers)
+    path, used, makers = task.source, glance(task.source), list(task.makers)
     while True:
-        if path.is_file() and fingerprint(path) == used and _holds(path, entries):
+        if path.is_file() and same(glance(path), used) and _holds(path, entries):
             known = events.identify(path, entry)
             found |= {key: value for key, value in known.items() if found[key] is None}
             if events.kind(path) == "flow":

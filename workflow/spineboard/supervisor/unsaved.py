@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from spineboard.core.records import Summary
+from spineboard.core.task import Place
 from spineboard.stage.attempt import PARTS, read_steps
+from spineboard.store import summary
 from spineboard.store.journal import Journal
-from spineboard.supervisor.facts import Place
 from spineboard.supervisor.timeline import Timeline
 
 
@@ -19,7 +20,7 @@ def caught_up(place: Place, made: Summary) -> Summary:
         timeline.apply({"t": "steps", "steps": read_steps(folder / PARTS / order["progress"])[0]})
     if not timeline.attempts:
         return made
-    now = timeline.summarise(place.blank())
+    now = timeline.summarise(summary.of_place(place))
     return made | {
         "attempts": now["attempts"],
         "entries": now["entries"],

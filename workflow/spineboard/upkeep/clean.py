@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard.campaign.assess import Assessment, assessments, look
+from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign
 from spineboard.core.records import Summary
+from spineboard.formats import catalogue
 from spineboard.quarantine.reductions import PREFIX
 from spineboard.stage.attempt import PARTS
+from spineboard.stages.spine.stage import RESOLVED_CONFIG
 from spineboard.store import journal, lease, summary
-from spineboard.supervisor.facts import Product, relocated, stamped
+from spineboard.supervisor.facts import Product, relocated
 from spineboard.supervisor.standing import Standing
 
 # Any other folder in a file's state is the state of another file.
@@ -35,6 +38,9 @@ class Cleaned:
 def _spare_state(folder: Path, made: Summary) -> list[Path]:
     kept = {summary.NAME, lease.NAME, *(event["log"] for event in made["folded_back"])}
     kept |= {attempt["log"] for attempt in made["attempts"] if attempt["failure"]}
+    if any(attempt["failure"] for attempt in made["attempts"]):
+        # `export` and `reduce` run a recovered crash under the config that it had.
+        kept.add(RESOLVED_CONFIG)
     own = (p for p in folder.glob("*") if not _is_folder(p) or _OWN_FOLDER.fullmatch(p.name))
     # The journal goes first, so that it never points at what is gone.
     spare = [path for path in own if path.name not in kept and not path.name.startswith(PREFIX)]
@@ -43,13 +49,14 @@ def _spare_state(folder: Path, made: Summary) -> list[Path]:
 
 def _is_intermediate(found: Assessment, standing: Standing) -> bool:
     """What an added stage reads is kept, since making it again would make the line's end stale."""
-    read = [each for later in found.added for each in found.reads(later)]
-    return standing in found.line[:-1] and standing not in read
+    readers = (later for later in found.chain if later.place.follows_makers)
+    read = [each for later in readers for each in found.reads(later)]
+    return found.is_intermediate(standing) and standing not in read
 
 
 def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
     for each in found.chain:
-        if (made := each.summary) and made["status"] == "complete":
+        if (made := each.summary) and made["status"] == "complete" and not each.facts.owner:
             yield from _spare_state(Path(each.place.state), made)
             # Without the campaign's input, an intermediate could not be made again.
             ours = each.facts.product is Product.OURS and not made["adopted"]
@@ -60,6 +67,7 @@ def _spare(found: Assessment, intermediates: bool) -> Iterator[Path]:
                 and os.path.isfile(found.chain[0].place.source)
             ):
                 yield Path(each.place.output)
+                yield from map(Path, catalogue.ours(each.place.output))
 
 
 def _is_folder(path: Path) -> bool:
@@ -80,8 +88,8 @@ def _remove(campaign: Campaign, found: Assessment, paths: list[Path]) -> bool:
             owner.check()
         for each in now:
             # What was rebuilt from the journal must not go with it.
-            if each.summary and not each.facts.cached:
-                summary.write(Path(each.place.state), stamped(relocated(each.facts)))
+            if needs_mending(each):
+                summary.write(Path(each.place.state), relocated(each.facts))
         for path in paths:
             (shutil.rmtree if _is_folder(path) else os.unlink)(path)
     return True

@@ -15,7 +15,7 @@ from spineboard.core import durable, words, workers
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
-from spineboard.formats import events
+from spineboard.formats import events, seal
 from spineboard.formats.open_files import files_kept_open
 from spineboard.stage.base import BadPart, Stage
 from spineboard.store import summary
@@ -161,8 +161,8 @@ def _check_chain(subject: Subject, found: Assessment, caveats: list[str]) -> Ite
         upstream, available = made, made["written"]
 
 
-def _check_added(each: Standing, caveats: list[str]) -> Iterator[str]:
-    """Its outputs are the very ones that passed its own check, and its account adds up."""
+def _check_opaque(each: Standing, caveats: list[str]) -> Iterator[str]:
+    """Outputs of an unknown format are the very ones that passed, and their account adds up."""
     made, output, name = each.summary, Path(each.place.output), each.place.stage
     if not (made and each.stands):
         caveats.append(f"it has no output of {name}, and no input to make one from")
@@ -203,16 +203,22 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
         verdict.quarantined = sum(len(each["quarantined"]) for each in found.summaries)
         if found.last.facts.product is Product.ABSENT:
             verdict.caveats.append("it has been archived, output and all")
-        elif not made["adopted"] and not sidecar.published_checksum(found.last):
+        elif not (
+            made["adopted"]
+            or sidecar.published_checksum(found.last)
+            or seal.holds(found.last.place.output)
+        ):
             verdict.caveats.append("its checksum was lost with the state")
+        if any("accepted" in each for each in found.summaries):
+            verdict.caveats.append("an output of it was accepted on a user's word")
         try:
             verdict.problems += _check_chain(subject, found, verdict.caveats)
-            for each in found.added:
-                problems = _check_added(each, verdict.caveats)
+            for each in (each for each in found.chain if not each.place.holds_record):
+                problems = _check_opaque(each, verdict.caveats)
                 verdict.problems += (f"{each.place.stage}: {problem}" for problem in problems)
         except (FileError, OSError) as error:
             verdict.problems.append(str(error))
-    elif gone := [each for each in (found.last, *found.added) if _was_deleted(each)]:
+    elif gone := [s for s in found.chain if _was_deleted(s) and not found.is_intermediate(s)]:
         paths = (path for each in gone for path in each.place.outputs if not Path(path).is_file())
         verdict.problems += (f"{path} is missing. The next run makes it again." for path in paths)
     elif found.next.state is State.FOREIGN:

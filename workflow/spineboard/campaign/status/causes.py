@@ -9,7 +9,7 @@ from spineboard.campaign.inputs import File
 from spineboard.campaign.waits import Fault, Waits
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Stopped, Until
-from spineboard.supervisor.facts import Place
+from spineboard.core.task import Place
 from spineboard.supervisor.standing import Standing, State
 from spineboard.supervisor.unsaved import caught_up
 
@@ -21,7 +21,7 @@ _BY_BLAME = {
     "loss_limit": "loss limit",
 }
 NOT_ADOPTED = "The existing output was not adopted. "
-_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If (only .*)\.)? Move or delete ", re.DOTALL)
+_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 
@@ -106,8 +106,9 @@ def reason(standing: Standing) -> Reason | None:
         signature = failure["signature"]
         return Reason(place.stage, cause, count + failure["headline"], signature, signature)
     if made["adopted"] and (refusal := _REFUSAL.search(stopped["message"])):
-        why, other_way = refusal.groups()
-        remedy = f"move or delete {place.output}" + (f" (or, if {other_way})" if other_way else "")
+        why, remedy = refusal[1], f"move or delete {place.output}"
+        if stopped.get("unchecked"):
+            cause, remedy = "unchecked", f"{remedy} (or, if it is right, run `spineboard accept`)"
         gist = _gist(why, place).replace(place.name, "")
         return Reason(place.stage, cause, f"{NOT_ADOPTED}{why}", gist, remedy=remedy)
     remedy = "" if "same command" in stopped["message"] else " ".join(rest)

@@ -55,6 +55,9 @@ def finished(counts: Counts) -> Condition | None:
         return None
     lost = counts["events"]["quarantined"]
     losses = f"{words.count(lost, 'event')} quarantined" if lost else "no event lost"
+    if before := counts["inherited"]:
+        earlier = f"{words.count(before, 'event')} lost before this campaign"
+        losses = f"{losses}, and {earlier}" if lost else earlier
     return Condition("finished", f"Finished: {words.count(counts['total'], 'file')}, {losses}.")
 
 
@@ -154,6 +157,10 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
         because = of_run
     elif last and last["why"]:
         because = f"a job failed: {last['why']}"
+    elif (unchecked := counts["of_which"]["unchecked"]) == counts["files"]["waiting"] > 0:
+        because = (
+            f"{words.count(unchecked, 'file')} with outputs or inputs that no run has read yet"
+        )
     elif last and not last["whole"]:
         because = "the last run was for only some of the files"
     elif last or counts["causes"] or counts["files"]["waiting"] < counts["total"]:

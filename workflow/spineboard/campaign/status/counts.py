@@ -9,13 +9,13 @@ from spineboard.campaign.status.causes import Cause, Causes, Stale
 from spineboard.campaign.status.losses import LossCount, Losses
 from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
-from spineboard.core.records import Provenance, Summary, Until
+from spineboard.core.records import Provenance, Until
 from spineboard.store import lease, summary
 from spineboard.supervisor.standing import State, Why
 from spineboard.supervisor.unsaved import caught_up
 
 FORMAT = 1
-_SOME = ("empty", "adopted", "kept", "archived", "unchecked", "stale", "missing_input")
+_SOME = ("empty", "adopted", "accepted", "kept", "archived", "unchecked", "stale", "missing_input")
 
 
 @dataclass
@@ -64,6 +64,8 @@ class Counts(TypedDict):
     unfinished: dict[str, int]
     # `written` is in finished outputs, and `checkpointed` in the parts of unfinished ones.
     events: dict[str, int]
+    # The events that its inputs lacked already, because an earlier campaign quarantined them.
+    inherited: int
     stale: list[Stale]
     causes: list[Cause]
     brakes: list[Brake]
@@ -72,9 +74,13 @@ class Counts(TypedDict):
     mixed_provenance: bool
 
 
-def _count_provenance(kinds: dict[Hashable, Origin], name: str, made: Summary) -> None:
-    keys = {summary.essence(provenance): provenance for provenance in made["provenance"]}
-    for key, provenance in keys.items():
+def _count_provenance(kinds: dict[Hashable, Origin], name: str, standing: Standing) -> None:
+    # A variable or a script that was kept from other settings is no part of a provenance.
+    kept = [change.token or change.text for change in standing.has(Why.KEPT)]
+    provenances = standing.summary["provenance"] if standing.summary else []
+    alone = len(provenances) == 1
+    for provenance in provenances:
+        key = summary.essence(provenance), *(kept if alone else ())
         if key not in kinds:
             kinds[key] = Origin(provenance=provenance, files=0, example=name)
         kinds[key]["files"] += 1
@@ -117,7 +123,7 @@ def count(
     stale: list[Stale] = []
     tallies = {stage: StageTally() for stage in unfinished}
     causes, counted = Causes(waits), set()
-    losses = LossCount()
+    losses, inherited = LossCount(), set[tuple[str, str]]()
     for found in files_found:
         progress, reached = found.progress()
         files[progress] += 1
@@ -126,6 +132,9 @@ def count(
             progress == "waiting" and not waits.of(found.file, reached)
         )
         losses.add(found, will_run)
+        inherited.update(
+            (old["output"], e["id"]) for old in found.inherited for e in old["quarantined"]
+        )
         for each in found.chain:
             made = each.summary
             # Outside a campaign, several outputs may come from one intermediate.
@@ -142,8 +151,9 @@ def count(
             of_which["adopted"] += made["adopted"]
             of_which["kept"] += bool(found.changes(Why.KEPT))
             of_which["archived"] += found.archived
-            for result in found.summaries:
-                _count_provenance(origins[result["stage"]], found.name, result)
+            of_which["accepted"] += any("accepted" in each for each in found.summaries)
+            for each in found.chain:
+                _count_provenance(origins[each.place.stage], found.name, each)
             continue
         unfinished[reached.place.stage] += 1
         if progress == "running":
@@ -158,7 +168,7 @@ def count(
             continue
         lacking = found.without_input()
         of_which["missing_input"] += bool(lacking)
-        of_which["unchecked"] += not lacking and reached.state is State.FOREIGN
+        of_which["unchecked"] += not lacking and (found.unread or reached.is_unchecked)
         # Several stages may lack one path. The earliest of them stands for all.
         for each in {each.missing_input: each for each in reversed(lacking)}.values():
             causes.add_missing(each)
@@ -172,6 +182,7 @@ def count(
         of_which=of_which,
         unfinished=unfinished,
         events=events,
+        inherited=len(inherited),
         stale=stale,
         causes=causes.groups(),
         brakes=[

@@ -56,13 +56,12 @@ def count_lines(status: Status) -> list[str]:
         "stale": some["stale"],
         "no longer among the inputs": some["archived"],
         "kept from other settings": some["kept"],
+        "unchecked": some["unchecked"],
+        "accepted on your word": some["accepted"],
         "more excluded": status["excluded"],
     }
     notes = {
         "complete": {"empty": some["empty"], "adopted": some["adopted"]},
-        "waiting": {
-            "with an output that the next run will check": some["unchecked"],
-        },
         "failed": {"missing input": some["missing_input"]},
     }
     none = "(no file matches `inputs`) " if has_no_inputs(status) else ""
@@ -75,6 +74,8 @@ def count_lines(status: Status) -> list[str]:
         ("  dropped", dropped, "(on purpose, by the tool)" if dropped else ""),
         ("  quarantined", lost, "(see `spineboard quarantine list`)" if lost else ""),
     ]
+    if status["inherited"]:
+        rows.append(("Lost before", status["inherited"], "(see `spineboard quarantine veto`)"))
     width = max(len(f"{number:,}") for _, number, _ in rows)
     return [f"{name:15}{number:>{width},}  {note}".rstrip() for name, number, note in rows]
 

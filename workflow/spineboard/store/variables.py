@@ -1,0 +1,39 @@
+"""What is recorded of the variables that a stage is given: enough to see a change, and no value."""
+
+import functools
+import hashlib
+
+from spineboard.config import Tool
+
+# In place of the digest of a variable that has no effect.
+IDLE = ""
+# A value may be a short secret that nobody has named as one, so guessing it must be slow.
+_ROUNDS = 20_000
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(name: str, value: str) -> str:
+    text = value.encode(errors="surrogateescape")
+    return hashlib.pbkdf2_hmac("sha256", text, name.encode(), _ROUNDS).hex()[:12]
+
+
+def digests(tool: Tool, base: str) -> dict[str, str]:
+    """Return a digest of each variable of `env`, and of the container's `prelude` and `options`."""
+    values = {f"env.{name}": value for name, value in tool.env.items()}
+    for key, lines in ("prelude", tool.container.prelude), ("options", tool.container.options):
+        if text := tool.without_idle_variables("\n".join(lines)):
+            values[f"container.{key}"] = text
+    # The campaign may move, and its config be edited to say so.
+    found = {name: _digest(name, value.replace(base, "{base}")) for name, value in values.items()}
+    return found | {f"env.{name}": IDLE for name in tool.env if tool.has_no_effect(name)}
+
+
+def changes(then: dict[str, str], now: dict[str, str], tool: Tool) -> list[str]:
+    """Return the names of those that differ, and have an effect."""
+    return [
+        name
+        for name in sorted(then.keys() | now.keys())
+        if then.get(name) != now.get(name)
+        and then.get(name) != IDLE
+        and not (name.startswith("env.") and tool.has_no_effect(name.removeprefix("env.")))
+    ]
