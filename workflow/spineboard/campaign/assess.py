@@ -166,7 +166,7 @@ class Assessment:
             return not (self.is_intermediate(standing) and self._bears(self.last))
         if not standing.changes:
             # Only the job that reads a touched file can tell whether it has changed.
-            return redo and standing.facts.unread and not self.archived
+            return redo and standing.facts.unread and standing.stands and not standing.facts.missing
         # An archived file is made again only where it is wrong.
         wanted = not self.archived or standing.state is State.STALE or standing.place.follows_makers
         return bool(standing.has(Why.FOLD_BACK)) or (redo and wanted)

@@ -30,10 +30,14 @@ class Backlog:
     # For each stage, what its finished files and its partly done ones were made with.
     finished_with: dict[str, Provenance] = field(default_factory=dict)
     begun_with: dict[str, dict[str, Provenance]] = field(default_factory=dict)
+    # For each stage, a partly done file whose variables or scripts have changed, and how.
+    begun_otherwise: dict[str, tuple[str, str]] = field(default_factory=dict)
     # Files with a product that spineboard did not make, and has not yet looked at.
     to_adopt: list[File] = field(default_factory=list)
     # Files whose summary or catalogue metadata has to be written again.
     to_describe: list[File] = field(default_factory=list)
+    # The names of those of them whose metadata is of an earlier config.
+    old_sidecars: set[str] = field(default_factory=set)
     # Files that no job could finish. Some of their stages may have work all the same.
     held: list[File] = field(default_factory=list)
     # For each stage, groups of files whose pause is over. The rest of a group follow its first.
@@ -146,11 +150,8 @@ def needs_mending(standing: Standing) -> bool:
     return not facts.cached or (may_inherit and not all(i.stage for i in facts.place.links.inputs))
 
 
-def _needs_sidecars(campaign: Campaign, found: Assessment, outdated: bool) -> bool:
-    described = filter(sidecar.is_described, found.chain)
-    if outdated:
-        return any(described)
-    kept = (each for each in described if not found.is_intermediate(each))
+def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
+    kept = (s for s in found.chain if not found.is_intermediate(s) and sidecar.is_described(s))
     return not all(os.path.lexists(sidecar.path_for(each, campaign.config)) for each in kept)
 
 
@@ -168,14 +169,24 @@ def find(
     for stage, provenance in backlog.probed.items():
         today[stage].provenance = provenance
     dangling: list[str] = []
-    outdated = sidecar.are_outdated(campaign.records, campaign.config)
+    outdated = sidecar.outdated(campaign.records, campaign.config)
     waits, waiting = Waits(campaign, on_change), []
     for found in assessments(campaign, today=today):
         if not retry_failed and (own := waits.at_each_stage(found, on_change == "redo")):
             waiting.append((found, own))
         else:
             backlog.add(found, held_at=())
-        if any(map(needs_mending, found.chain)) or _needs_sidecars(campaign, found, outdated):
+        for each in found.chain:
+            made = each.summary
+            is_begun = made and made["status"] != "complete" and made["written"]
+            change = today[each.place.stage].change(made) if made and is_begun else None
+            if change and change.why is Why.SETTINGS:
+                backlog.begun_otherwise[each.place.stage] = found.name, change.text
+        is_outdated = outdated is None or found.file.name in outdated
+        if is_outdated and any(map(sidecar.is_described, found.chain)):
+            backlog.old_sidecars.add(found.file.name)
+            backlog.to_describe.append(found.file)
+        elif any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
             backlog.to_describe.append(found.file)
         if not all(each.stands for each in found.chain):
             absent = (s.place.output for s in found.needed() if s.facts.product is Product.ABSENT)

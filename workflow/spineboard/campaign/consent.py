@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from spineboard.campaign import backlog, brakes
+from spineboard.campaign import backlog, brakes, sidecar
 from spineboard.campaign.backlog import Backlog
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
@@ -38,7 +38,12 @@ def unlike_launches(
     campaign: Campaign, left: Backlog, probed: Mapping[str, Provenance | None]
 ) -> Iterator[str]:
     """Say what a job would find changed as its tool started."""
+    for name, (file, text) in left.begun_otherwise.items():
+        if name in probed:
+            yield printable(f"{campaign.kinds[name].block}: since the work on {file}, {text}.")
     for name, now in probed.items():
+        if name in left.begun_otherwise:
+            continue
         stage, earlier = campaign.stage(name), dict(left.begun_with.get(name, {}))
         if name in left.finished_with:
             ledger = drift.read_ledger(stage)
@@ -75,6 +80,8 @@ def plan(campaign: Campaign, on_change: OnChange, retry_failed: bool = False) ->
     of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
     if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
         _refuse(campaign, stale_files(left), of_settings)
+    if on_change == "redo" and left.stale and not any(left.work.values()):
+        raise SetupError("\n".join([*stale_files(left), "Nothing can be made again."]))
     return left
 
 
@@ -84,6 +91,7 @@ def begin(campaign: Campaign, left: Backlog) -> None:
         stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
         probed = {name: campaign.stage(name).provenance() for name in stages}
         _refuse(campaign, list(unlike_launches(campaign, left, probed)))
+    sidecar.note_outdated(campaign.records, campaign.config, left.old_sidecars)
     for name in campaign.stages:
         if name not in left.braked:
             brakes.release(campaign, name)

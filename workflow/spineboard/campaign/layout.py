@@ -26,10 +26,10 @@ from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.store import summary
-from spineboard.supervisor.drift import Today, read_ledger, settings_now
+from spineboard.supervisor.drift import Today, read_ledger
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.standing import Standing
-from spineboard.supervisor.uses import Uses
+from spineboard.supervisor.uses import Uses, settings_of
 
 __all__ = ["Campaign", "File"]
 
@@ -258,7 +258,7 @@ class Campaign(Subject):
         return f"{self.state_root}/{stage}/{_folder_name(file)}"
 
     def places(self, file: File) -> list[Place]:
-        if (places := self._places.get(file)) is None:
+        if file not in self._places:
             places: list[Place] = []
             root, folder = str(self.state_root), _folder_name(file)
             for stage, kind in self.kinds.items():
@@ -270,7 +270,7 @@ class Campaign(Subject):
                 output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
                 places.append(kind.place(file.name, source, output, state, links))
             self._places[file] = places
-        return places
+        return self._places[file]
 
     def raised_limit(self, file: File) -> tuple[int, float]:
         own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]
@@ -317,7 +317,7 @@ class Campaign(Subject):
         """Return the settings that a product is taken to have, if it is adopted today."""
         if name not in self._as_adopted:
             stage = self.stage(name)
-            self._as_adopted[name] = settings_now(stage, Uses(stage, quiet=False).now())
+            self._as_adopted[name] = settings_of(stage, Uses(stage, quiet=False).now())
         return self._as_adopted[name]
 
     def stage(self, name: str, gpu: str | None = None) -> Stage:

@@ -14,8 +14,8 @@ from spineboard import __version__
 from spineboard.config import Config, StageBlock
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
-from spineboard.core.records import Record, Summary
 from spineboard.core.fingerprint import token
+from spineboard.core.records import Record, Summary
 from spineboard.core.task import Place
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
@@ -33,7 +33,7 @@ _STATED = (
     *("core.run_type", "retention.class", "retention.status"),
 )
 _STATED_OF_SIMULATION = ("dune_mc.gen_fcl_filename", "dune_mc.geometry_version")
-_STATED_FILE = "catalogue.json"
+_LEDGER = "catalogue.json"
 _RUNS = ("core.runs", "core.runs_subruns")
 _SUBRUNS_IN_A_RUN = 100_000
 _FILE_FORMATS = {"larcv": "root", "spine": "hdf5", ".root": "root", ".hdf5": "hdf5", ".h5": "hdf5"}
@@ -88,21 +88,25 @@ def _replace(path: Path, record: Record, is_ours: bool) -> None:
     durable.write_text(path, json.dumps(record, indent=2) + "\n")
 
 
-class _Stated(TypedDict):
+class _Ledger(TypedDict):
     format: int
     settings: str
+    # The files whose sidecars may still have the metadata of earlier settings.
+    pending: list[str]
 
 
-def are_outdated(records: Path, config: Config) -> bool:
-    """Say whether the config's metadata has changed since the sidecars were last all written."""
-    known = stored.load_cache(records / _STATED_FILE, _Stated)
-    return not known or known["settings"] != _settings_name(config)
+def outdated(records: Path, config: Config) -> set[str] | None:
+    """Return the files whose sidecars lack the config's metadata, or None if all may."""
+    known = stored.load_cache(records / _LEDGER, _Ledger)
+    return set(known["pending"]) if known and known["settings"] == _settings_name(config) else None
 
 
-def note_all_written(records: Path, config: Config) -> None:
-    """Note that every sidecar has the config's metadata."""
-    if are_outdated(records, config):
-        stored.save(records / _STATED_FILE, {"settings": _settings_name(config)})
+def note_outdated(records: Path, config: Config, names: set[str]) -> None:
+    """Note that all sidecars but those of these files have the config's metadata."""
+    if outdated(records, config) != names:
+        stored.save(
+            records / _LEDGER, {"settings": _settings_name(config), "pending": sorted(names)}
+        )
 
 
 def _settings_name(config: Config) -> str:

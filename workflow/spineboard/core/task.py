@@ -73,7 +73,7 @@ class Task:
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
     # All that it reads, and what it writes besides `output`.
-    links: Links = Links(())
+    links: Links = field(default_factory=lambda: Links(()))
     # The folder of its campaign, if it has one.
     campaign: Path | None = None
     # The stages that made its `source`, that one's `source` and so on, by which events are traced.

@@ -99,8 +99,8 @@ class _Adoption:
             lost = old["metadata"].get("spineboard.events_quarantined")
             if lost and old.get("size") == self._output.stat().st_size:
                 raise FileError(
-                    f"Its catalogue file says that it lacks {words.count(lost, 'quarantined event')}"
-                    f", and the record that said which is gone. Put back {self._record}, if you can."
+                    f"Its catalogue file says that it lacks {words.count(lost, 'event')}, and the "
+                    f"record that said which is gone. Put back {self._record}, if you can."
                 )
 
     @property
@@ -145,7 +145,9 @@ class _Adoption:
         place, output, stage = self._place, self._output, self._stage
         if (kind := events.kind(output)) != stage.writes:
             raise FileError(f"{output} is a {kind} file, not a {stage.writes} file.")
-        count, earlier = events.count(output), []
+        count = events.count(output)
+        earlier: list[Summary] = []
+        dropped: list[int]
         if problem := events.damage(output):
             raise FileError(f"It is not whole: {problem}.")
         if os.path.isfile(place.source):

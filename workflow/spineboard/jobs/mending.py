@@ -18,7 +18,6 @@ from spineboard.supervisor.drift import Today
 from spineboard.supervisor.facts import Product, relocated
 from spineboard.supervisor.standing import Standing
 
-
 logger = logging.getLogger(__name__)
 
 
@@ -98,4 +97,7 @@ def look_after(
             logger.warning(f"{file.name}: {why}")
             result = _turn_down_foreign(campaign, file, why)
         results += result
+    if pending := sidecar.outdated(campaign.records, campaign.config):
+        left = pending.difference(file.name for file in files)
+        sidecar.note_outdated(campaign.records, campaign.config, left)
     return results

@@ -4,7 +4,6 @@ A quarantined event has already crashed one program, so the report never reads i
 """
 
 import contextlib
-import functools
 import json
 import os
 import resource
@@ -12,12 +11,11 @@ import signal
 import sys
 from pathlib import Path
 
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import glance, same
 from spineboard.formats import events
 from spineboard.report.picture import Picture, reduce
 
 _MEMORY_BYTES = 4 << 30
-_fingerprint = functools.lru_cache(maxsize=1)(fingerprint)
 
 
 def _read(
@@ -25,7 +23,7 @@ def _read(
 ) -> Picture | str:
     if not source.is_file():
         return "its input file is gone"
-    if expected and _fingerprint(source) != expected:
+    if expected and not same(glance(source), expected):
         return "its input file has changed, so the entry may be another event now"
     hits = events.hits(source, entry)
     return "its hits could not be read" if hits is None else reduce(hits, most, guilty)

@@ -11,11 +11,11 @@ from typing_extensions import TypedDict
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import stamp, token
-from spineboard.core.records import MadeWith, Provenance, Summary, Used
+from spineboard.core.records import MadeWith, Provenance, Summary
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
 from spineboard.supervisor.standing import Change, Why
-from spineboard.supervisor.uses import Uses
+from spineboard.supervisor.uses import Uses, settings_of
 
 # What releases up to 1.1.0 recorded of the settings.
 _OLDER_KEYS = ("request", "includes", "weights")
@@ -47,11 +47,6 @@ def read_ledger(stage: Stage) -> DriftLedger | None:
     return ledger
 
 
-def settings_now(stage: Stage, used: Used) -> MadeWith:
-    """Return a record of the settings that can be seen without a launch."""
-    return MadeWith(request=stage.request(), includes={}, weights={}, **used)
-
-
 def write_ledger(
     stage: Stage, provenance: Provenance | None, kept: set[str] | None = None, redo: bool = False
 ) -> None:
@@ -59,7 +54,7 @@ def write_ledger(
     old = read_ledger(stage)
     tokens = sorted({*(old.get("kept", []) if old else []), *(kept or ())})
     new = DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens, redo=redo)
-    new["baseline"] = (old and old.get("baseline")) or settings_now(stage, Uses(stage).now())
+    new["baseline"] = (old and old.get("baseline")) or settings_of(stage, Uses(stage).now())
     if new != old:
         stored.save(_path(stage), new)
 
@@ -80,10 +75,10 @@ def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
         changes.append("the resolved config changed")
     if sorted(old["weights"].values()) != sorted(new["weights"].values()):
         changes.append("the weights changed")
+    # These are finer, and an older release recorded none.
     then, now = old.get("uses", {}), new.get("uses", {})
-    changes += (f"{name} changed" for name in then if now.get(name, then[name]) != then[name])
-    changes = list(dict.fromkeys(changes))
-    return changes
+    finer = [f"{name} changed" for name in then if now.get(name, then[name]) != then[name]]
+    return changes or finer
 
 
 def _verbatim(stage: Stage) -> str | None:
@@ -183,12 +178,12 @@ class Today:
         """Take from the baseline what an older release did not record."""
         if "files" in settings:
             return settings
-        older = MadeWith(
-            request=settings["request"] or (self._baseline or {}).get("request", self.request),
-            includes=settings["includes"],
-            weights=settings["weights"],
-        )
-        return self._baseline | older if self._baseline else older
+        usual = self._baseline or MadeWith(request=self.request, includes={}, weights={})
+        return usual | {
+            "request": settings["request"] or usual["request"],
+            "includes": settings["includes"],
+            "weights": settings["weights"],
+        }
 
     def _differences(self, then: MadeWith, made: Summary) -> dict[str, str]:
         """Return each change in words, under today's digest of what has changed."""

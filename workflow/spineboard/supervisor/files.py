@@ -219,7 +219,7 @@ class Supervisor:
             stage, on_change, drift.read_ledger(stage) if self._options.campaign else None
         )
         campaign = state.task.campaign
-        facts = Gatherer(campaign and str(campaign)).gather(state.place)
+        facts = Gatherer(str(campaign) if campaign else None).gather(state.place)
         made, reads = facts.summary, state.place.links.inputs[0].stage or ""
         makers = {reads: Maker(state.upstream)} if state.upstream else {}
         standing = judge(facts, made and today.change(made), makers)

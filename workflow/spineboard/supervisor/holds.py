@@ -23,11 +23,11 @@ from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.node import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
 from spineboard.stage.base import Stage
+from spineboard.stage.named_files import NamedFiles, is_script
 from spineboard.store import summary
 from spineboard.supervisor.lenders import Lenders
-from spineboard.stage.named_files import NamedFiles, is_script
-from spineboard.supervisor.seen import stamp_of_outputs
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.seen import stamp_of_outputs
 from spineboard.supervisor.state import FileState
 from spineboard.supervisor.stopping import EscortWanted, OtherGpuWanted, OtherNodeWanted
 

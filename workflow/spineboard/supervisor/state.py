@@ -21,8 +21,8 @@ from spineboard.store.journal import Journal
 from spineboard.store.lease import Lease
 from spineboard.supervisor import product
 from spineboard.supervisor.lenders import Lenders
-from spineboard.supervisor.timeline import Timeline
 from spineboard.supervisor.seen import stamped
+from spineboard.supervisor.timeline import Timeline
 
 
 class FileLog(logging.LoggerAdapter[logging.Logger]):

@@ -1,4 +1,4 @@
-"""The variables and the files that a stage's results depend on, beside its inputs and its command."""
+"""The variables and the files that a stage's results depend on, beside its inputs."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 from typing_extensions import TypedDict
 
@@ -40,6 +41,11 @@ class _Habits(TypedDict):
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def settings_of(stage: Stage, used: Used) -> MadeWith:
+    """Return a record of all the settings that can be seen without a launch."""
+    return cast(MadeWith, {"request": stage.request(), "includes": {}, "weights": {}, **used})
 
 
 class Uses:
@@ -123,7 +129,7 @@ class Uses:
         stage = self._stage
         if self._named and self._named.is_outdated:
             self._named = None
-        configs = {*self._configs, *filter(None, [stage.reads_yaml and stage.config_path])}
+        configs = {*self._configs, *filter(None, [stage.config_path if stage.reads_yaml else None])}
         others = {*self.named.found, *self.named.folders} - configs
         files = {self._key(path): self.digest(path) for path in sorted(others)}
         meanings = {self._key(path): self.digest(path, is_config=True) for path in sorted(configs)}
@@ -133,7 +139,7 @@ class Uses:
             configs={key: digest for key, digest in meanings.items() if digest},
         )
 
-    def changes(self, then: Used | MadeWith) -> dict[str, str]:
+    def changes(self, then: MadeWith) -> dict[str, str]:
         """Return each way in which today differs from a record, in words, under a name for it."""
         tool, found = self._stage.settings, {}
         if "variables" in then:
@@ -155,7 +161,7 @@ class Uses:
                         if old == UNSTEADY
                         else f"{name} has been edited"
                     )
-        for name, old in dict(then).get("samples", {}).items():  # type: ignore[attr-defined]
+        for name, old in then.get("samples", {}).items():
             path = self._stage.base / name
             if stamp(path) and not sample(path).startswith(old):
                 found[f"{name} {old} {sample(path)}"] = f"{name} has been edited"
@@ -165,7 +171,7 @@ class Uses:
         """Take stock for an attempt, and say whether a running process has read what is past."""
         before, self._taken = self._taken, self.now()
         self._note_starts(self._taken["files"])
-        return before is not None and bool(self.changes(before))
+        return before is not None and bool(self.changes(settings_of(self._stage, before)))
 
     def _note_starts(self, keys: Iterable[str]) -> None:
         for key in keys:

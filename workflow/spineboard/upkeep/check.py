@@ -80,7 +80,7 @@ def _missing_of_added(tasks: dict[str, list[Task]]) -> Iterator[str]:
     missing: dict[str, list[Path]] = {}
     for stage, planned in tasks.items():
         for task in planned:
-            for each in task.links.inputs if task.links else ():
+            for each in task.links.inputs:
                 if (each.stage, task.name) not in coming and (path := each.look()[1]):
                     missing.setdefault(f"stages.{stage}.inputs.{each.key}", []).append(Path(path))
     for key, paths in missing.items():
@@ -90,7 +90,7 @@ def _missing_of_added(tasks: dict[str, list[Task]]) -> Iterator[str]:
 def _unwritable(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[str]:
     folders = {campaign.config.folder / ".snakemake": "Snakemake's", campaign.state_root: "state"}
     for task in tasks:
-        further = (Path(path) for _, path in (task.links.outputs if task.links else ()))
+        further = (Path(path) for _, path in task.links.outputs)
         folders |= {path.parent: "output" for path in (task.output, *further)}
         folders |= {task.log.parent: "log"} if task.log else {}
     places: dict[Path, set[str]] = {}

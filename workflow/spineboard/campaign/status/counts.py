@@ -11,7 +11,7 @@ from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
 from spineboard.core.records import Provenance, Until
 from spineboard.store import lease, summary
-from spineboard.supervisor.standing import State, Why
+from spineboard.supervisor.standing import Standing, State, Why
 from spineboard.supervisor.unsaved import caught_up
 
 FORMAT = 1

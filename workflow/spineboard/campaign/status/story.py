@@ -17,6 +17,7 @@ from spineboard.core.records import Loading
 from spineboard.core.vocabulary import Unit
 from spineboard.stage.attempt import last_sign_of_life
 from spineboard.store import lease
+from spineboard.store.summary import of_place
 from spineboard.supervisor.standing import Standing
 from spineboard.supervisor.unsaved import caught_up
 
@@ -85,7 +86,7 @@ def attempts(standing: Standing) -> list[Try]:
     place, made = standing.place, standing.summary
     known = made["attempts"] if made else []
     # During a retry, the summary still calls the file complete.
-    now = caught_up(place, place.blank())["attempts"]
+    now = caught_up(place, of_place(place))["attempts"]
     known = max(now, known, key=len)
     held, tries = lease.is_held(place.state), []
     counts = place.unit is not Unit.FILE
@@ -115,7 +116,7 @@ def attempts(standing: Standing) -> list[Try]:
 
 def _chapter(standing: Standing, running: list[gather.Running]) -> Chapter:
     place = standing.place
-    made = caught_up(place, standing.summary) if standing.summary else place.blank()
+    made = caught_up(place, standing.summary) if standing.summary else of_place(place)
     lost = {
         key: [Lost(id=e["id"], entry=e["entry"], headline=e["headline"]) for e in events]
         for key, events in (("now", made["quarantined"]), ("once", made["folded_back"]))

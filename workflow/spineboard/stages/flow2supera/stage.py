@@ -10,7 +10,7 @@ from pathlib import Path
 from spineboard.config import Flow2supera
 from spineboard.core import durable, words
 from spineboard.core.errors import FileError, InputError, Interrupted
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import sample
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
@@ -108,7 +108,7 @@ class Flow2superaStage(Stage):
 
         wrong: set[int] = set()
         if batch.keep and progress.started and (problem or len(rows) < len(ids)):
-            drops = DropList(task.state, fingerprint(task.source) + self.request(), len(ids))
+            drops = DropList(task.state, sample(task.source) + self.request(), len(ids))
             if to_the_end:
                 _learn(drops, attempt, launch)
             if not problem and not to_the_end:

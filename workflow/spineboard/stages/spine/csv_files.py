@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 from spineboard.core import durable
-from spineboard.core.fingerprint import fingerprint
+from spineboard.core.fingerprint import sample
 from spineboard.core.task import Task
 from spineboard.stage.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
@@ -37,7 +37,7 @@ class _Rows:
     def __init__(self, task: Task, part: Path) -> None:
         self._part, self._path = part, Path(f"{part}{rows.SUFFIX}")
         if part == task.output:
-            self._path = task.state / _KEPT.format(fingerprint(part))
+            self._path = task.state / _KEPT.format(sample(part))
         self._offsets: list[int] = []
         self.heading: dict[str, Any] = {}
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as stream:
@@ -228,12 +228,12 @@ class Joiner:
         """Keep the rows for a fold-back. The standing output's stay, since a kill may leave it."""
         state, output = self._task.state, self._task.output
         old = list(state.glob(_KEPT.format("*")))
-        standing = _KEPT.format(fingerprint(output)) if old and output.is_file() else None
+        standing = _KEPT.format(sample(output)) if old and output.is_file() else None
         for path in old:
             if path.name != standing:
                 path.unlink(missing_ok=True)
         if joined:
-            durable.replace(joined, state / _KEPT.format(fingerprint(product)))
+            durable.replace(joined, state / _KEPT.format(sample(product)))
 
     def _write_log(self, batches: list[LogRow]) -> None:
         if not (self._log and batches):
