@@ -1,6 +1,7 @@
 """Any sequence of runs, kills, redos, retries, cleans, purges, moves and changes, against a model.
 
-The model knows only what an output that is called finished must hold, and what it was made from.
+The model knows only what an output that is called finished must hold, what it was made from, and
+that a neighbour in its folders changes none of its files. The campaign has an added stage.
 Set SPINEBOARD_TEST_EXAMPLES for a longer search.
 """
 
@@ -8,10 +9,12 @@ import contextlib
 import itertools
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings, strategies
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -32,6 +35,18 @@ PATTERNS = strategies.sampled_from(["TXTPT", "TDXT", "TTPD", "TT"])
 KILLS = strategies.none() | strategies.integers(1, 90)
 # Primes, so that a product of them tells which settings made it.
 SETTINGS = {"gain": 2, "spine": 3, "include": 5, "weights": 7}
+# What the added stage's result depends on, beside SPINE's output. Each holds a number.
+TOOLS = {
+    "sum.sh": '#!/bin/sh\n. "$(dirname "$0")/lib.sh"\n'
+    'echo {} $LIB $GAIN $(cat "$2") $(cksum <"$1")\n',
+    "lib.sh": "LIB={}\n",
+    "table.txt": "{}\n",
+}
+SUM = {
+    "inputs": {"reco": "infer"},
+    "command": "./sum.sh {reco} ./table.txt >{output}",
+    "output": "{name}.sum.txt",
+}
 
 
 class Campaigns(RuleBasedStateMachine):
@@ -41,6 +56,8 @@ class Campaigns(RuleBasedStateMachine):
         self.toy = ToyCampaign.make(self.top / "0", {NAME: pattern})
         self.pattern, self.fixed = pattern, ""
         self.values = dict.fromkeys(SETTINGS, 1)
+        self.tools = dict.fromkeys([*TOOLS, "GAIN"], 0)
+        self._write_tools()
         # A retry uses today's settings, so it may mix them on request.
         self.may_mix = False
         if finished:
@@ -49,6 +66,18 @@ class Campaigns(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "top"):
             shutil.rmtree(self.top)
+
+    def _write_tools(self):
+        for name, text in TOOLS.items():
+            (self.toy.path / name).write_text(text.replace("{}", str(self.tools[name])))
+        (self.toy.path / "sum.sh").chmod(0o755)
+        # Each time, the token is renewed and the threads are changed.
+        idle = dict.fromkeys(["BEARER_TOKEN", "OMP_NUM_THREADS"], str(next(self.numbers)))
+        env = {"GAIN": str(self.tools["GAIN"]), **idle}
+        kit.edit(self.toy.path, stages={"sum": SUM | {"env": env}})
+
+    def _results(self):
+        return {p: p.read_bytes() for p in (self.toy.path / "results").glob("*") if p.is_file()}
 
     def _do(self, work, kill):
         if kill is None:
@@ -92,6 +121,46 @@ class Campaigns(RuleBasedStateMachine):
         self.pattern = pattern
         write_flow(self.toy.source(NAME), pattern, seed=next(self.numbers))
 
+    @rule(name=strategies.sampled_from([*TOOLS, "GAIN"]))
+    def edit_a_tool(self, name):
+        self.tools[name] = 1 - self.tools[name]
+        self._write_tools()
+
+    @rule()
+    def change_nothing_that_matters(self):
+        finished, before = self.toy.account().code == 0, self._results()
+        self._write_tools()
+        for path in [self.toy.source(NAME), *before]:
+            shutil.copyfile(path, self.top / "copy")
+            (self.top / "copy").replace(path)
+        if finished:
+            assert not self.toy.account().stale
+            assert self.toy.run().code == 0
+            assert before.items() <= self._results().items()
+
+    @rule(shares_state=strategies.booleans(), same_input=strategies.booleans())
+    def let_a_neighbour_in(self, shares_state, same_input):
+        if self.toy.account().code or not self.toy.larcv(NAME).exists():
+            return
+        before, other = self._results(), ToyCampaign.make(self.top / "other", {NAME: "TTT"})
+        if same_input:
+            shutil.copyfile(self.toy.source(NAME), other.source(NAME))
+        other.fix("XP")
+        config = yaml.safe_load((other.path / "config.yaml").read_text())
+        config["catalogue"] = {"namespace": "other"}
+        if shares_state:
+            config["output_dir"] = str(self.toy.path / "results")
+        else:
+            config["flow2supera"]["output"] = str(self.toy.larcv("{name}"))
+        (other.path / "config.yaml").write_text(yaml.safe_dump(config))
+        for on_change in None, "redo":
+            with contextlib.suppress(SetupError):
+                kit.run_here(other.path, on_change=on_change, agree=False)
+            command(other.path, "quarantine", "retry", "--all")
+            command(other.path, "clean", "--intermediates")
+        shutil.rmtree(other.path)
+        assert self._results() == before
+
     @rule()
     def clean(self):
         self.toy.command("clean", "--intermediates")
@@ -112,6 +181,16 @@ class Campaigns(RuleBasedStateMachine):
         held, vetoed = self.toy.held(NAME), [trigger for _, _, trigger in account.vetoed]
         assert all(self.pattern[row] in "XP" for row in vetoed)
         assert list(held) == [r for r, c in enumerate(self.pattern) if c != "D" and r not in vetoed]
+        *tools, checksum, size = (self.toy.path / f"results/{NAME}.sum.txt").read_text().split()
+        if not self.may_mix:
+            assert tools == [
+                str(self.tools[key]) for key in ("sum.sh", "lib.sh", "GAIN", "table.txt")
+            ]
+        with self.toy.output(NAME).open("rb") as stream:
+            assert subprocess.check_output("cksum", stdin=stream, text=True).split() == [
+                checksum,
+                size,
+            ]
         choices = ([1, SETTINGS[name]] if self.may_mix else [v] for name, v in self.values.items())
         factors = {a * b * c * d for a, b, c, d in itertools.product(*choices)}
         given = charges(self.toy.source(NAME))

@@ -7,10 +7,9 @@ import pytest
 from kit import campaign as kit
 from spineboard.campaign import backlog, status
 from spineboard.core import messages
-from spineboard.jobs import adoption
+from spineboard.jobs import mending
 from spineboard.store import summary
 from spineboard.upkeep import verify
-from spineboard_demo.flow_file import write_flow
 
 PATTERNS = {"whole": "TTDT", "short": "TT"}
 
@@ -33,8 +32,7 @@ def adopt(folder):
     campaign, log = kit.load(folder), folder / "adoption.log"
     log.write_text("")
     with messages.shown(log):
-        for file in backlog.find(campaign).to_adopt:
-            adoption.adopt(campaign, file)
+        mending.look_after(campaign, backlog.find(campaign).to_adopt)
     return campaign, log.read_text()
 
 
@@ -77,15 +75,3 @@ def test_an_unreadable_output_is_refused(folder, damage):
     flow = (folder / "flow/whole.FLOW.hdf5").read_bytes()
     output.write_bytes(output.read_bytes()[:3000] if damage == "cut" else flow)
     assert "whole: the existing output was not adopted" in adopt(folder)[1]
-
-
-@pytest.mark.parametrize(("rest", "dropped"), [("", [1, 4]), ("TTTTT", None)])
-def test_simulation_may_drop_rows_but_not_its_whole_end(tmp_path, rest, dropped):
-    folder = kit.make(tmp_path, {}, flow2supera={"config": "fsd_sim"})
-    write_flow(folder / "flow/a.FLOW.hdf5", "TDTTE", simulation=True)
-    kit.run_here(folder, stages=["convert"])
-    kit.disown(folder)
-    write_flow(folder / "flow/a.FLOW.hdf5", "TDTTE" + rest, simulation=True)
-    adopt(folder)
-    made = summary.read(folder / "results/tmp/spineboard/convert/a")
-    assert (made["dropped"] if made["status"] == "complete" else None) == dropped

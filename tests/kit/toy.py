@@ -30,7 +30,7 @@ from spineboard.stages.flow2supera.stage import Flow2superaStage
 from spineboard.stages.spine.stage import SpineStage
 from spineboard_demo import flow_file, larcv_file
 
-_TRIGGER = np.dtype([("id", "i8")])
+_TRIGGER = np.dtype([("id", "i8"), ("time_s", "i8")])
 
 
 class _Toy:
@@ -68,9 +68,8 @@ class ToyConverter(_Toy, Flow2superaStage):
             elif (own["t_drift"] < 0).any() and self.crashes_on("X"):
                 return self.crash(attempt, row)
             else:
-                entries.append(
-                    larcv_file.Entry(row, row, 0, np.array([[0, 0, 0, gain * own["E"].sum()]]))
-                )
+                voxels = np.array([[0, 0, 0, gain * own["E"].sum()]])
+                entries.append(larcv_file.Entry(row, row, rows[row]["unix_ts"], voxels))
         if batch.keep and dropped:
             attempt.report({"t": "dropped", "positions": dropped})
         if batch.keep and entries:
@@ -127,7 +126,8 @@ class ToyNetwork(_Toy, SpineStage):
                 attempt.report({"t": "done", "part": None})
                 continue
             part = attempt.folder / f"{attempt.prefix}-{self._batches}.h5"
-            triggers = np.array([(entries[p].trigger_id,) for p in batch.keep], _TRIGGER)
+            kept = [entries[p] for p in batch.keep]
+            triggers = np.array([(each.trigger_id, each.time_s) for each in kept], _TRIGGER)
             values = [int(np.nan_to_num(charges[p] * factor)) for p in batch.keep]
             _write_part(part, index=np.array(batch.keep), trigger=triggers, value=np.array(values))
             self.report_part(attempt, part)
@@ -174,6 +174,7 @@ class ToyCampaign:
     @classmethod
     def make(cls, path, patterns):
         toy = cls(path)
+        path.mkdir(parents=True, exist_ok=True)
         kit.add_inputs(path, patterns)
         for name in ("gain", "spine", "include", "weights", "version"):
             toy.set(name, 1)

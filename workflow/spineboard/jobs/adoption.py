@@ -1,6 +1,5 @@
 """Take over products that spineboard did not make, if they are shown to be right. It only reads."""
 
-import logging
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -21,8 +20,6 @@ from spineboard.store import lease, summary
 from spineboard.supervisor import product, seen
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
-
-logger = logging.getLogger(__name__)
 
 ACCEPT = "spineboard accept"
 
@@ -150,27 +147,25 @@ class _Adoption:
         dropped: list[int]
         if problem := events.damage(output):
             raise FileError(f"It is not whole: {problem}.")
-        if os.path.isfile(place.source):
-            made = self._account(place, *_rows_of(Path(place.source), output, self.doubts))
-            for maker in (each for each in makers if not each.stands):
-                self.doubts.append(
-                    f"It should come from {maker.place.output}, which is not adopted."
-                )
-            return [self._published(made)]
+        if os.path.isfile(place.source) and all(each.stands for each in makers):
+            rows = _rows_of(Path(place.source), output, self.doubts)
+            return [self._published(self._account(place, *rows))]
+        # Go back to the campaign's input, past an intermediate that is gone or is not adopted.
         first = self._found.line[0]
-        if first is self._standing or not os.path.isfile(first.place.source):
+        source, known = Path(first.place.source), first.summary
+        known = known if known and known["status"] == "complete" else None
+        if not source.is_file():
             self.doubts.append("Its input is gone, so there is nothing to compare it with.")
             entries, dropped = count, []
-        elif first.summary and first.summary["status"] == "complete":
-            entries, dropped = self._as_converted(first.summary, Path(first.place.source))
+        elif known:
+            entries, dropped = self._as_converted(known, source)
         else:
-            entries, dropped = _rows_of(Path(first.place.source), output, self.doubts)
-        if first is not self._standing and not (
-            first.summary and first.summary["status"] == "complete"
-        ):
-            # With no intermediate left, this is the only account of the dropped rows.
+            entries, dropped = _rows_of(source, output, self.doubts)
+        if makers and not known and first.facts.product is Product.ABSENT:
+            # This is the only account of the dropped rows.
             earlier = [self._account(first.place, entries, dropped)]
-        return [*earlier, self._published(self._account(place, count, []))]
+        made = self._account(place, count, []) | {"inputs": {}, "source_fingerprint": None}
+        return [*earlier, self._published(made)]
 
     def _as_converted(self, made: Summary, source: Path) -> tuple[int, list[int]]:
         """Compare the output with the rows that an intermediate held, before it was deleted."""
@@ -278,6 +273,4 @@ def adopt(campaign: Campaign, file: File, accept: Collection[str] = ()) -> list[
                 held[0].check()
                 summary.write(Path(campaign.state(file, result["stage"])), result)
             results.append(result)
-            adopted = f"{file.name} [{place.stage}]: adopted {place.output}"
-            logger.info(result["stopped"]["message"] if result["stopped"] else adopted)
     return results

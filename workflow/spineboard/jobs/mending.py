@@ -96,6 +96,9 @@ def look_after(
             why = f"Reading it or its input ended the process ({result.how})."
             logger.warning(f"{file.name}: {why}")
             result = _turn_down_foreign(campaign, file, why)
+        for made in result:
+            adopted = f"{file.name} [{made['stage']}]: adopted {made['output']}"
+            logger.info(made["stopped"]["message"] if made["stopped"] else adopted)
         results += result
     if pending := sidecar.outdated(campaign.records, campaign.config):
         left = pending.difference(file.name for file in files)

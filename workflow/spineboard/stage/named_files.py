@@ -109,6 +109,9 @@ class NamedFiles:
         values = (value for name, value in tool.env.items() if not tool.has_no_effect(name))
         for text in (*values, *map(tool.without_idle_variables, tool.container.prelude)):
             self._scan_line(text, Named(directly=True, privately=True))
+        for path, how in self.found.items():
+            if any(len(value) > 1 and value in str(path) for value in tool.env.values()):
+                self.found[path] = how._replace(privately=True)
         secrets = [value for name, value in tool.env.items() if tool.has_no_effect(name)]
         self.idle.update(filter(stamp, self._paths(secrets, self._folders)))
         for path in self._written:
