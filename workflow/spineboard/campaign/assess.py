@@ -153,7 +153,9 @@ class Assessment:
             )
             if is_past and self.is_intermediate(each):
                 continue
-            if each.state is not State.CURRENT or (redo and each.changes):
+            if each.state is not State.CURRENT or (
+                redo and each.changes and not each.facts.read_only
+            ):
                 return False
         return True
 
@@ -164,6 +166,8 @@ class Assessment:
         if standing.is_foreign:
             # An intermediate is looked at together with what was made from it.
             return not (self.is_intermediate(standing) and self._bears(self.last))
+        if standing.stands and standing.facts.read_only:
+            return False
         if not standing.changes:
             # Only the job that reads a touched file can tell whether it has changed.
             return redo and standing.facts.unread and standing.stands and not standing.facts.missing
@@ -173,8 +177,8 @@ class Assessment:
 
     def _follows(self, standing: Standing, needed: set[int]) -> bool:
         """Say whether a stage has work because one that it reads is going to publish anew."""
-        made, remade = standing.summary, self.reads(standing)
-        if standing.stands and made and not any(made["inputs"].values()):
+        remade = self.reads(standing)
+        if standing.stands and standing.facts.read_only:
             return False
         return any(id(each) in needed and not each.is_foreign for each in remade)
 

@@ -14,7 +14,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.holds import Wait
-from spineboard.supervisor.standing import Change, Standing, State, Why, why_read_only
+from spineboard.supervisor.standing import Change, Standing, State, Why
 
 
 @dataclass
@@ -68,20 +68,18 @@ class Backlog:
         file, redo = found.file, self.on_change == "redo"
         self._note_settings(found)
         needed = found.needed(redo)
-        stale, not_ours = (
-            found.stale,
-            [each for each in needed if each.stands and each.facts.read_only],
-        )
-        if not_ours and not found.unread:
-            # It would have to be made again, if only because something before it is.
-            text = f"it cannot be made again, since {why_read_only(not_ours[0].facts)}"
-            stale = stale or [(not_ours[0].place.stage, Change(Why.INPUT, text))]
-            needed = []
-        if stale and not (redo and needed):
+        stale = found.stale
+        if redo:
+            # What is not the campaign's to make again stays as it is, which must not pass unsaid.
+            theirs = {each.place.stage for each in found.chain if each.facts.read_only}
+            left = [pair for pair in found.changes(*Why) if pair[0] in theirs]
+            stale = left if needed else stale or left
+        if stale:
             for key in stale:
                 self.stale.setdefault(key, []).append(file.name)
-            self.held.append(file)
-            return
+            if not (redo and needed):
+                self.held.append(file)
+                return
         if not needed:
             return
         stuck = {each.place.stage for each in found.without_input(redo)}.union(held_at)
@@ -97,7 +95,7 @@ class Backlog:
                 self.work[stage].append(file)
                 if each.state is State.FAILED:
                     self.failed_before[stage].add(file.name)
-        if stuck:
+        if stuck or stale:
             self.held.append(file)
 
     def add_waiting(self, files: list[tuple[Assessment, dict[str, Wait]]], waits: Waits) -> None:

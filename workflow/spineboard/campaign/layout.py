@@ -201,6 +201,7 @@ class Campaign(Subject):
         # Inputs and outputs may share a folder, and a product is never an input. Its own input
         # may be gone, so a file that has a product's folder and ending has to say whose it is.
         ends = [self.outputs[stage].fixed_ends() for stage in self.line]
+        ends += [(f"{self.output_dir}/", self.kinds[stage].ending) for stage in self.line]
         doubtful = {
             file
             for top, ending in ends
@@ -213,12 +214,16 @@ class Campaign(Subject):
                 raise SetupError(f"{file.path} would be its own output. Change `output_dir`.")
             products.update(claims)
         found = [file for file in found if file.path not in products]
-        own = {file for file in doubtful.intersection(found) if self._has_made(file.path)}
+        own = {file for file in doubtful.intersection(found) if self._has_made(file)}
         return [file for file in found if file not in own]
 
-    def _has_made(self, path: str) -> bool:
-        """Say whether a file is a product that this campaign has made or adopted."""
-        return path in self._products_on_record or bool(earlier.made_here(path, str(self.folder)))
+    def _has_made(self, file: File) -> bool:
+        """Say whether a would-be input is a product that this campaign has made or adopted."""
+        if os.path.isdir(self.state(file, self.stages[0])):
+            return False
+        return file.path in self._products_on_record or bool(
+            earlier.made_here(file.path, self.owner or "")
+        )
 
     @cached_property
     def _products_on_record(self) -> set[str]:

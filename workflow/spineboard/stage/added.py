@@ -80,6 +80,11 @@ class AddedStage(Stage):
     def provenance(self) -> Provenance:
         return {"versions": self.versions(), "config_hash": self.request(), "weights": {}}
 
+    def comparable(self, provenance: Provenance) -> Provenance:
+        # Release 1.1.0 counted the variables and the scripts in, so a renewed token changed it.
+        versions = {k: v for k, v in provenance["versions"].items() if k in self.versions()}
+        return provenance | {"versions": versions, "config_hash": ""}
+
     @property
     def has_check(self) -> bool:
         return bool(getattr(self.settings, "check", None))

@@ -174,6 +174,10 @@ class Stage(ABC):
         """Return `probe().provenance` by the shortest way."""
         return self._ask_tool_in_scratch(None).provenance
 
+    def comparable(self, provenance: Provenance) -> Provenance:
+        """Return the part of a provenance that only a launch can show."""
+        return provenance
+
     def limited_to(self, entries: int) -> Tool:
         """Return settings under which a supervised run stops after an input's first entries."""
         return self.settings

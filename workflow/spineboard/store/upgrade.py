@@ -43,15 +43,6 @@ def made_with(settings: MadeWith, found: Provenance | None, tool: Record, base: 
     return settings
 
 
-def provenance(found: Provenance, tool: Record, request: str | None) -> Provenance:
-    """An added stage's held its variables and its scripts, so a renewed token changed it."""
-    if "inputs" not in tool:
-        return found
-    scripts = _scripts(found, tool)
-    versions = {name: v for name, v in found["versions"].items() if name not in scripts}
-    return found | {"versions": versions, "config_hash": request or ""}
-
-
 def block(tool: Record) -> dict[str, Any]:
     """Return a stored block as today's release would have stored it."""
     return without_secrets(tool) | {"no_effect": []} if is_older(tool) else tool
@@ -90,7 +81,6 @@ def summary(made: Summary) -> Summary:
     made = made | {
         "tool": block(tool),
         "made_with": [made_with(each, last, tool, base) for each in made["made_with"]],
-        "provenance": [provenance(each, tool, made["request"]) for each in made["provenance"]],
     }
     if "inputs" in tool:
         # An added stage had one stamp for all of its inputs.

@@ -40,11 +40,7 @@ def _path(stage: Stage) -> Path:
 
 def read_ledger(stage: Stage) -> DriftLedger | None:
     """Return the stage's ledger. Without one the user is only asked again."""
-    ledger = stored.load_cache(_path(stage), DriftLedger)
-    if ledger and "baseline" not in ledger and stage.runs_shell_lines:
-        # Release 1.1.0 counted other things in. The next file to be published sets it anew.
-        ledger["provenance"] = None
-    return ledger
+    return stored.load_cache(_path(stage), DriftLedger)
 
 
 def write_ledger(
@@ -66,6 +62,7 @@ def campaign_provenance(stage: Stage) -> Provenance | None:
 
 def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
     """Say in words how today's provenance differs. Weights may move without being a change."""
+    old, new = stage.comparable(old), stage.comparable(new)
     changes = [
         f"{name} {old['versions'].get(name)} became {new['versions'].get(name)}"
         for name in sorted(old["versions"].keys() | new["versions"].keys())
@@ -160,9 +157,9 @@ class Today:
             older = [{key: dict(each)[key] for key in _OLDER_KEYS} for each in records]
             name = token("d", json.dumps([older, [list(f) for f in found]]))
             why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
-            return Change(why, "; ".join(found[-1].values()), name)
+            return Change(why, "; ".join(dict.fromkeys(found[-1].values())), name)
         # Only a retry or `mix` mixes settings, and only a launch shows versions: both were chosen.
-        if any(found) or len(summary.distinct(made["provenance"])) > 1:
+        if any(found) or len(summary.distinct(map(self.stage.comparable, made["provenance"]))) > 1:
             return Change(Why.KEPT, "some of its events were made with other settings")
         # An older release let these changes pass, so they stop no run now.
         for settings in (each for each in records if "files" not in each):

@@ -87,7 +87,7 @@ class Gatherer:
         if output is None and not os.access(place.state, os.F_OK):
             return facts
         facts.summary = cached = summary.read(place.state)
-        if cached and (cached["base"] != self._campaign or "owner" in cached):
+        if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
             facts.owner = cached.get("owner") if output else None
             facts.owner = facts.owner or self._owner_of_state(place, cached)
         if output is None:
@@ -118,6 +118,8 @@ class Gatherer:
         return facts
 
     def _owner_of_state(self, place: Place, made: Summary) -> str | None:
+        if self._campaign is None:
+            return None
         recorded = made.get("state") or made["output"]
         found_at = place.state if made.get("state") else place.output
         return other_owner(made, recorded, found_at, self._campaign)

@@ -241,7 +241,6 @@ class Timeline:
         )
         if upgrade.is_older(tool := run["tool"]):
             settings = upgrade.made_with(settings, made, tool, base)
-            made = upgrade.provenance(made, tool, run["request"])
         return made, settings | ready.get("used", {})
 
     def _on_restored(self, record: Record) -> None:

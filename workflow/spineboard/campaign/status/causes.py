@@ -1,5 +1,6 @@
 """Group the files that stopped by why they stopped."""
 
+import os
 import re
 from collections import defaultdict
 from typing import Literal, NamedTuple, TypedDict
@@ -168,6 +169,12 @@ class Causes:
         """Add a file whose input is gone."""
         place = standing.place
         why = Reason(place.stage, "missing input", f"{standing.missing_input} does not exist.")
+        if all(each.optional for each, _ in standing.facts.missing) and os.path.isfile(
+            place.output
+        ):
+            why = why._replace(
+                remedy=f"restore the input (or, to do without, delete {place.output})"
+            )
         self._join(place.name, "failed", why, "change")
 
     def add(self, file: File, standing: Standing) -> None:

@@ -80,7 +80,9 @@ def _count_provenance(kinds: dict[Hashable, Origin], name: str, standing: Standi
     provenances = standing.summary["provenance"] if standing.summary else []
     alone = len(provenances) == 1
     for provenance in provenances:
-        key = summary.essence(provenance), *(kept if alone else ())
+        # Without a tool that resolves its config, a provenance tells only what `kept` does.
+        told = summary.essence(provenance) if standing.place.holds_record or not alone else None
+        key = told, *(kept if alone else ())
         if key not in kinds:
             kinds[key] = Origin(provenance=provenance, files=0, example=name)
         kinds[key]["files"] += 1
