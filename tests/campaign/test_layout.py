@@ -51,7 +51,7 @@ def test_a_list_reads_alike_however_it_was_saved(campaign, tmp_path, encoding):
 
 
 def test_products_state_and_leftovers_are_not_inputs(campaign):
-    others = ["a.MLRECO_SPINE.hdf5", "a.reco.h5", "tmp/spineboard/infer/a/p.h5", "tmp/b.hdf5"]
+    others = ["a.reco.h5", "tmp/spineboard/infer/a/p.h5", "tmp/b.hdf5"]
     template = {"output": "{name}.reco.h5"}
     assert names(campaign("a.hdf5", *others, inputs=".", output_dir=".", spine=template)) == ["a"]
 

@@ -45,15 +45,15 @@ def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, run_first):
 
 
 @pytest.mark.parametrize("grows", [False, True])
-def test_an_output_altered_after_a_purge_fails_its_sidecar_s_checksum(toy, grows):
+def test_an_output_altered_after_a_purge_is_stale(toy, grows):
     shutil.rmtree(toy.path / "results/tmp")
     with h5py.File(toy.output("healthy"), "r+") as file:
         file["value"][0] += 1000
         if grows:
             file.attrs["note"] = "x" * 10_000
-    assert "but was published with" in toy.command("verify", status=3)
-    kit.run_here(toy.path, agree=False)
-    assert "but was published with" in toy.command("verify", status=3)
+    assert "has changed since it was published" in toy.account().stale["healthy"]
+    kit.add_inputs(toy.path, {"late": "T"})
+    assert "has changed since it was published" in toy.run().stale["healthy"]
 
 
 def test_the_last_output_answers_for_a_deleted_intermediate(toy):
@@ -96,6 +96,7 @@ def test_damage_to_each_state_file_in_turn(toy, tmp_path, damage):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_state_folder_with_no_config_heals_too(toy, damage):
+    (toy.path / "config.yaml").unlink()
     listed = toy.command("quarantine", "veto", "--state", toy.state)
     for stage in "convert", "infer":
         DAMAGES[damage](toy.state / stage / LOSSY / "summary.json")

@@ -75,7 +75,7 @@ def test_an_output_with_no_record_is_not_taken_for_complete(folder):
     disown(folder.path)
     found = status_of(folder, 75)
     assert found["files"]["waiting"] == found["of_which"]["unchecked"] == 4
-    assert "the next run will check" in folder.command("status", status=75)
+    assert "4 unchecked" in folder.command("status", status=75)
 
 
 def test_a_campaign_with_no_inputs_is_not_finished(folder):

@@ -48,7 +48,7 @@ def test_a_lost_optional_input_is_named(make):
     chain = make({"inputs": {"reco": "infer", "flow": side}})
     (chain.path / "hits/a.txt").unlink()
     said = chain.command("quarantine", "retry", "--all", status=3)
-    assert "its input `flow` is gone" in said and "other events" not in said
+    assert "hits/a.txt is gone" in said and "other events" not in said
 
 
 def test_a_lost_intermediate_comes_back_as_advised(make):

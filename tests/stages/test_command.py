@@ -127,9 +127,7 @@ def test_the_brake_stops_a_command_that_always_fails(make):
     assert chain.run().status["files"]["failed"] == 2
     assert "2 files in a row failed alike at caf" in chain.said
     chain.before_caf("")
-    # The command does not name the file that was edited.
-    assert chain.run().status["files"]["failed"] == 2
-    assert chain.run(retry_failed=True).code == 0
+    assert chain.run().code == 0
 
 
 def test_a_missing_program_is_the_set_ups_fault_and_check_finds_it(make):
@@ -251,11 +249,11 @@ def test_an_output_that_is_older_than_any_input_is_not_adopted(make, value):
     chain.run(stages=["convert", "infer"])
     (output := chain.result("a.CAF.txt")).write_text("old")
     os.utime(output, (0, time.time() - 3600))
-    assert chain.run().unfinished == {"a"} and "`touch`" in chain.said
+    assert chain.run().unfinished == {"a"}
     (cause,) = chain.account().status["causes"]
-    assert "is older than" in cause["headline"] and "`touch`" in cause["next"]
+    assert "is older than" in cause["headline"] and "accept" in cause["next"]
     assert f"move or delete {output}" in cause["next"]
-    output.touch()
+    chain.command("accept", "a")
     assert chain.run().code == 0 and chain.calls() == []
 
 
@@ -267,37 +265,6 @@ def test_status_names_a_built_in_stages_refused_output(make):
     assert cause["next"].startswith(f"move or delete {chain.output('a')}, then")
     chain.output("a").unlink()
     assert chain.run().code == 0
-
-
-def test_an_edited_script_is_a_new_version(make):
-    chain = make()
-    chain.run()
-    with (chain.path / "caf.sh").open("a") as script:
-        script.write('echo v2 >>"$3"\n')
-    kit.add_inputs(chain.path, {"b": "T"})
-    with pytest.raises(SetupError, match=r"caf\.sh \w+ became"):
-        chain.run()
-    assert chain.run(on_change="redo").code == 0
-    assert chain.result("a.CAF.txt").read_text().endswith("v2\n")
-
-
-@pytest.mark.parametrize("event", ["purge", "move", "clean"])
-def test_nothing_is_made_again_after(make, tmp_path, event):
-    chain = make(TWO)
-    chain.run()
-    chain.calls()
-    if event == "purge":
-        shutil.rmtree(chain.state)
-    elif event == "move":
-        chain = Chain(shutil.copytree(chain.path, tmp_path / "moved"))
-        shutil.rmtree(tmp_path / "c")
-    else:
-        chain.command("clean", "--intermediates")
-        assert not chain.larcv("a").exists() and chain.output("a").exists()
-    assert chain.account().code == 0
-    assert chain.run().code == 0 and chain.calls() == []
-    left = kit.consent.plan(kit.load(chain.path), "stop")
-    assert left.to_describe == []
 
 
 def test_an_intermediate_that_a_stage_reads_is_not_cleaned(make):
@@ -324,8 +291,8 @@ def test_adoption(make):
     assert chain.result("b.CAF.txt").read_text() == "torn"
     chain.output("a").unlink()
     chain.change("caf", check="true")
-    assert "a" not in chain.run().unfinished
-    assert chain.calls() == ["caf a.CAF.txt"]
+    assert "move or delete it" in chain.run().stale["a"]
+    assert chain.calls() == []
 
 
 def test_an_archived_file_gets_a_new_stage_only_if_it_has_its_inputs(make):
@@ -347,9 +314,10 @@ def test_it_is_not_made_again_unasked_without_an_optional_input_that_it_had(make
     (chain.path / "hits/a.txt").unlink()
     assert chain.account().code == 0
     chain.output("a").unlink()
-    assert "`flow` is gone" in chain.run().stale["a"]
+    assert "to do without, delete" in chain.run().status["causes"][0]["next"]
     assert chain.result("a.CAF.txt").read_text() == before
-    assert chain.run(on_change="redo").code == 0
+    chain.result("a.CAF.txt").unlink()
+    assert chain.run().code == 0
     assert chain.result("a.CAF.txt").read_text() == sums(chain.output("a"))
 
 

@@ -88,7 +88,7 @@ def test_asking_or_other_settings_try_the_convictions_again(lossy, asked):
     lossy.fix("P")
     if not asked:
         kit.edit(lossy.path, spine={"env": {"FIXED": "1"}})
-    account = lossy.run(retry_failed=asked)
+    account = lossy.run(retry_failed=asked, on_change=None if asked else "keep")
     assert account.code == 0 and not account.quarantined
 
 

@@ -26,7 +26,7 @@ def test_only_summaries_and_evidence_stay(folder):
     assert names(folder.task("night").state) == {"summary.json", "lossy"}
     assert names(folder.task("night", "convert").state) == {"summary.json", "lossy"}
     *crashes, good = (attempt["log"] for attempt in folder.summary("sparse")["attempts"])
-    assert names(folder.task("sparse").state) == {"summary.json", *crashes}
+    assert names(folder.task("sparse").state) == {"summary.json", "resolved.yaml", *crashes}
     assert crashes and folder.task("sparse").state / good in before
     for kept in "/lossy", ".LARCV.root", ".hdf5":
         assert of(folder.listing(), kept) == of(before, kept) != {}

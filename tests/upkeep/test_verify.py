@@ -31,9 +31,12 @@ def republish(folder, stage="infer"):
     output = folder.task(LOSSY, stage).output
     facts = {"size": output.stat().st_size, "adler32": durable.adler32(output)}
     [old] = folder.summary(LOSSY, stage)["publications"]
-    folder.edit(LOSSY, stage, publications=[old | facts | {"fingerprint": fingerprint(output)}])
+    folder.edit(
+        LOSSY, stage, publications=[old | facts | {"fingerprint": fingerprint(output)}], stamps={}
+    )
     if stage == "convert":
-        folder.edit(LOSSY, source_fingerprint=fingerprint(output))
+        read = [{"path": str(output), "fingerprint": fingerprint(output)}]
+        folder.edit(LOSSY, inputs={"source": read}, stamps={})
 
 
 def remerge(*slices):
@@ -80,7 +83,7 @@ def flip_a_bit(stage):
 
 
 def rot(folder):
-    """As if a bit had flipped where the fingerprint does not look."""
+    """As if a bit had flipped on the disk, which changes no stamp."""
     [old] = folder.summary(LOSSY)["publications"]
     folder.edit(LOSSY, publications=[old | {"adler32": "0badc0de"}])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard.core.fingerprint import token
-from spineboard.core.records import Provenance
+from spineboard.core.records import Provenance, Used
 from spineboard.stage.base import Stage
 from spineboard.store import stored
 from spineboard.supervisor.lenders import settings_token
@@ -34,14 +34,14 @@ class Findings:
     change of the tool, its config, its weights or its environment leaves them all behind.
     """
 
-    def __init__(self, stage: Stage, provenance: Provenance) -> None:
-        self._stage, self._provenance = stage, provenance
+    def __init__(self, stage: Stage, provenance: Provenance, used: Used) -> None:
+        self._stage, self._provenance, self._used = stage, provenance, used
         self._bugs: dict[str, bool] = {}
         self._differences: tuple[str, ...] | None = None
 
     @cached_property
     def _folder(self) -> Path:
-        made_by = [settings_token(self._provenance), self._provenance.get("uses")]
+        made_by = [settings_token(self._provenance), self._provenance.get("uses"), self._used]
         settings = json.dumps([Nodes(self._stage).set_up, *made_by], sort_keys=True)
         return self._stage.root / f"findings-{self._stage.name}" / token("f", settings)
 

@@ -292,7 +292,7 @@ class RecoveryLoop:
             drift.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
         ready["used"] = self._uses.at_ready(ready.pop("named", ()), ready.get("includes", ()))
         resume.admit(state, ready, self._uses, options.on_change)
-        self._findings = Findings(self._stage, ready["provenance"])
+        self._findings = Findings(self._stage, ready["provenance"], ready["used"])
         self._progress.tell()
 
     def _timing(self) -> Timing | None:

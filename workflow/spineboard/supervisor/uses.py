@@ -131,7 +131,11 @@ class Uses:
             self._named = None
         configs = {*self._configs, *filter(None, [stage.config_path if stage.reads_yaml else None])}
         others = {*self.named.found, *self.named.folders} - configs
-        files = {self._key(path): self.digest(path) for path in sorted(others)}
+        paths, written = (
+            {self._key(path): path for path in sorted(others)},
+            self._habits()["written"],
+        )
+        files = {key: self.digest(path) for key, path in paths.items() if key not in written}
         meanings = {self._key(path): self.digest(path, is_config=True) for path in sorted(configs)}
         return Used(
             variables=variables.digests(stage.settings, self._base),

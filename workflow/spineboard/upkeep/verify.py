@@ -10,6 +10,7 @@ from spineboard.campaign import sidecar
 from spineboard.campaign.assess import Assessment, look, look_at_archived
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
+from spineboard.campaign.status.causes import reason
 from spineboard.campaign.subject import Subject
 from spineboard.core import durable, words, workers
 from spineboard.core.errors import FileError
@@ -223,6 +224,10 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
         verdict.problems += (f"{path} is missing. The next run makes it again." for path in paths)
     elif found.next.state is State.FOREIGN:
         verdict.unfinished = "its output has no record yet; a run adopts it"
+    elif found.next.is_unchecked:
+        verdict.unfinished = f"its output of {found.next.place.stage} is unchecked"
+    elif found.next.is_foreign and (why := reason(found.next)):
+        verdict.problems.append(f"{why.stage}: {why.headline}")
     else:
         progress, reached = found.progress()
         state = "missing its input" if found.lacks_input() else progress

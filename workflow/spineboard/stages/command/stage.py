@@ -11,8 +11,9 @@ from typing import Any
 
 from spineboard.config import CommandBlock, shell
 from spineboard.core.errors import FileError, SetupError, SpineboardError, StorageFault
-from spineboard.core.fingerprint import fingerprint, stamp
+from spineboard.core.fingerprint import sample, stamp
 from spineboard.core.links import joint_stamp
+from spineboard.core.records import Provenance
 from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import STARTED, diagnose
@@ -67,13 +68,14 @@ class CommandStage(AddedStage):
     def deciding_keys(self) -> list[str]:
         return [key for key in super().deciding_keys if key not in ("check", "progress")]
 
-    def _local_files(self) -> dict[str, Path]:
+    def versions(self) -> dict[str, str]:
         commands = (self.settings.command, self.settings.join or "")
         words = [word for each in commands for word in script.local_files(each, self.base)]
-        return {os.path.normpath(word): self.base / word for word in words}
+        return {os.path.normpath(word): sample(self.base / word)[:12] for word in words}
 
-    def versions(self) -> dict[str, str]:
-        return {name: fingerprint(path)[:12] for name, path in self._local_files().items()}
+    def comparable(self, provenance: Provenance) -> Provenance:
+        # Its versions are only there to be read. The named files are compared in their own right.
+        return super().comparable(provenance | {"versions": {}})
 
     def trials(self, *keys: str) -> Trials:
         """Return what these commands have shown of themselves since they were last changed."""
