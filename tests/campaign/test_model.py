@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -27,7 +28,10 @@ from hypothesis.stateful import (
 from kit import campaign as kit
 from kit.agreement import command
 from kit.toy import ToyCampaign, charges
+from spineboard.campaign.assess import assessments
+from spineboard.core import fingerprint
 from spineboard.core.errors import SetupError
+from spineboard.jobs import mending
 from spineboard_demo.flow_file import write_flow
 
 NAME = "a"
@@ -50,8 +54,15 @@ SUM = {
 
 
 class Campaigns(RuleBasedStateMachine):
-    @initialize(pattern=PATTERNS, finished=strategies.booleans())
-    def begin(self, pattern, finished):
+    @initialize(pattern=PATTERNS, finished=strategies.booleans(), large=strategies.booleans())
+    def begin(self, pattern, finished, large):
+        # With tiny blocks every file counts as large: a sample misses most of it, and only a job
+        # reads it.
+        self.large, self.blocks = (
+            large,
+            mock.patch.object(fingerprint, "_BLOCK", 8 if large else 1 << 18),
+        )
+        self.blocks.start()
         self.top, self.numbers = Path(tempfile.mkdtemp()), itertools.count(1)
         self.toy = ToyCampaign.make(self.top / "0", {NAME: pattern})
         self.pattern, self.fixed = pattern, ""
@@ -65,7 +76,15 @@ class Campaigns(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "top"):
+            self.blocks.stop()
             shutil.rmtree(self.top)
+
+    def account(self):
+        if self.large:
+            campaign = kit.load(self.toy.path)
+            unread = [found.file for found in assessments(campaign) if found.unread]
+            mending.look_after(campaign, unread)
+        return self.toy.account()
 
     def _write_tools(self):
         for name, text in TOOLS.items():
@@ -91,18 +110,18 @@ class Campaigns(RuleBasedStateMachine):
             with contextlib.suppress(SetupError):
                 kit.run_here(self.toy.path, on_change=on_change, agree=False)
 
-        account, output = self.toy.account(), self.toy.output(NAME)
+        account, output = self.account(), self.toy.output(NAME)
         before = account.code == 0 and not on_change and output.read_bytes()
         if self._do(work, kill) and on_change:
             self.may_mix = False
-            assert self.toy.account().code == 0
+            assert self.account().code == 0
         assert not before or output.read_bytes() == before
 
     @rule(letters=strategies.sampled_from(["", "X", "P", "XP"]), kill=KILLS)
     def retry(self, letters, kill):
         self.fixed += letters
         self.toy.fix(self.fixed)
-        finished = self.toy.account().code == 0
+        finished = self.account().code == 0
         self.may_mix |= not finished
         if (
             self._do(lambda: command(self.toy.path, "quarantine", "retry", "--all"), kill)
@@ -128,19 +147,20 @@ class Campaigns(RuleBasedStateMachine):
 
     @rule()
     def change_nothing_that_matters(self):
-        finished, before = self.toy.account().code == 0, self._results()
+        finished, before = self.account().code == 0, self._results()
         self._write_tools()
         for path in [self.toy.source(NAME), *before]:
             shutil.copyfile(path, self.top / "copy")
             (self.top / "copy").replace(path)
         if finished:
-            assert not self.toy.account().stale
-            assert self.toy.run().code == 0
+            assert not self.account().stale
+            kit.run_here(self.toy.path, agree=False)
+            assert self.account().code == 0
             assert before.items() <= self._results().items()
 
     @rule(shares_state=strategies.booleans(), same_input=strategies.booleans())
     def let_a_neighbour_in(self, shares_state, same_input):
-        if self.toy.account().code or not self.toy.larcv(NAME).exists():
+        if self.account().code or not self.toy.larcv(NAME).exists():
             return
         before, other = self._results(), ToyCampaign.make(self.top / "other", {NAME: "TTT"})
         if same_input:
@@ -175,7 +195,7 @@ class Campaigns(RuleBasedStateMachine):
 
     @invariant()
     def a_finished_output_is_todays(self):
-        account = self.toy.account()
+        account = self.account()
         if account.code:
             return
         held, vetoed = self.toy.held(NAME), [trigger for _, _, trigger in account.vetoed]
