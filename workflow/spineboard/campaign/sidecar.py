@@ -11,7 +11,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard import __version__
-from spineboard.config import Config, StageBlock
+from spineboard.config import Config, StageBlock, shell
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
 from spineboard.core.fingerprint import token
@@ -22,6 +22,7 @@ from spineboard.formats import events
 from spineboard.formats.catalogue import FORMAT, beside, checksum, ours, path_beside
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
+from spineboard.stages.command.counts import events_in
 from spineboard.store import stored
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.replacing import set_aside
@@ -230,10 +231,11 @@ def _measure(kind: type[Stage], output: Path, accounts: list[Summary]) -> Record
     made = accounts[-1]
     count, earlier = made["written"], (old["adler32"] for old in made["publications"][:-1])
     first, last = (events.identify(output, at)["event"] if count else None for at in (0, count - 1))
+    # A command was given so many events, which does not say how many it wrote.
+    is_counted = kind.unit is not Unit.FILE and (kind.writes or events_in(output) == count)
+    is_counted = is_counted or "count" in shell.fields(str(made["tool"].get("check") or ""))
     measures = {
-        **dict(
-            zip(MEASURED, (None if kind.unit is Unit.FILE else count, first, last), strict=True)
-        ),
+        **dict(zip(MEASURED, (count if is_counted else None, first, last), strict=True)),
         "spineboard.format": FORMAT,
         "spineboard.version": __version__,
         "spineboard.events_dropped": sum(len(each["dropped"]) for each in accounts),
