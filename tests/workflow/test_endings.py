@@ -9,7 +9,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 
 from kit import campaign as kit
 from spineboard.campaign import runs
-from spineboard.workflow.partial import stages_asked
+from spineboard.workflow.partial import furthest, stages_asked
 
 EXTENDED = pytest.mark.extended
 READS = {"convert": [], "infer": ["convert"], "pandora": [], "caf": ["infer", "pandora"]}
@@ -30,6 +30,10 @@ def test_the_stages_that_snakemakes_flags_ask_for(settings, stages):
     assert stages_asked(DAGSettings(**settings), READS) == stages.split()
 
 
+def test_a_stage_that_another_implies_does_not_stop_the_run():
+    assert furthest({"convert", "caf", "mine"}, READS) == {"caf", "mine"}
+
+
 @pytest.fixture
 def folder(tmp_path):
     """Two files in one pack, of which `b` cannot be converted."""
@@ -42,7 +46,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("flags", ["--until convert", pytest.param("-O infer", marks=EXTENDED)])
 def test_a_run_of_some_stages_fails_while_a_file_has_not_finished_them(folder, flags):
     said = kit.snakemake(folder, *flags.split(), status=1, agree=False)
-    assert "1 file did not finish convert" in said
+    assert "1 file did not finish convert" in said and "controller.py" not in said
 
 
 @pytest.mark.slow

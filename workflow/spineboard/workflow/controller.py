@@ -96,14 +96,18 @@ class Controller:
         """Let Snakemake build its graph and run the jobs, and then end the run."""
         if self._plan is not None:
             raise WorkflowError("spineboard plans a workflow once. Make a new one for each run.")
+        graph = self._workflow.dag_settings
+        graph.until = partial.furthest(graph.until, self.campaign.reads)
         try:
             execute(*args, **options)
-            self._check_partial_run()
+            if problem := self._shortfall_of_partial_run():
+                raise WorkflowError(problem)
         except Exception as error:
-            if not (self._attendant and launch.is_command_line()):
+            if not (self._workflow.is_main_process and launch.is_command_line()):
                 raise
-            # Snakemake would print it after the summary, which should be the last word.
-            print_exception(error, self._workflow.linemaps)
+            # Snakemake would print it after the summary, and show this frame as the user's code.
+            below = error.__traceback__ and error.__traceback__.tb_next
+            print_exception(error.with_traceback(below), self._workflow.linemaps)
             raise SystemExit(1) from None
         finally:
             cancel_wake_ups()
@@ -112,24 +116,22 @@ class Controller:
                 # Snakemake's 1 would not let a script tell a pause from a failure.
                 raise SystemExit(TryAgain.exit_status)
 
-    def _check_partial_run(self) -> None:
+    def _shortfall_of_partial_run(self) -> str | None:
         """Do the work of `close`, for the stages that are asked for, if the graph has lost it."""
         campaign, graph, run = self.campaign, self._workflow.dag_settings, self.run
         if not (self._is_real and self._plan and partial.is_cut(graph)):
-            return
+            return None
         # A rule of the user's has `confirm` for the products that it takes.
         is_ours = self._asked_for_all or partial.names_a_stage(graph, campaign.stages)
         if not is_ours or run.finished(CLOSE) is not None:
-            return
+            return None
         work = self._plan.work
-        stages = partial.stages_asked(graph, {s: campaign.reads[s] for s in campaign.stages})
+        stages = partial.stages_asked(graph, campaign.reads)
         files = {*self._failing, *work.to_check}.union(*work.files.values())
         with plain_errors(), messages.shown():
             if stages and work.to_check and run.finished(ADOPT) is None:
                 mending.look_after(campaign, list(work.to_check))
-            problem = partial.shortfall(campaign, files, stages, self.on_change)
-        if problem:
-            raise WorkflowError(problem)
+            return partial.shortfall(campaign, files, stages, self.on_change)
 
     def _find_work(self) -> Work:
         campaign, (_, on_change, retry_failed, texts) = self.campaign, self._chosen

@@ -11,6 +11,9 @@ from spineboard.campaign.layout import Campaign, File
 from spineboard.config import OnChange
 from spineboard.core import words
 
+# For each stage, the stages whose products it reads.
+Reads = Mapping[str, Sequence[str]]
+
 
 def is_cut(graph: Any) -> bool:
     """Say whether Snakemake, with these settings of its graph, leaves out jobs."""
@@ -22,15 +25,21 @@ def names_a_stage(graph: Any, stages: Collection[str]) -> bool:
     return not {*graph.until, *graph.omit_from, *graph.allowed_rules}.isdisjoint(stages)
 
 
-def stages_asked(graph: Any, reads: Mapping[str, Sequence[str]]) -> list[str]:
-    """Return the stages that are left in the graph. `reads` has them all, in order."""
-    # Each stage, with all those that it is made from.
-    lineage: dict[str, set[str]] = {}
-    for stage, before in reads.items():
-        lineage[stage] = {stage}.union(*(lineage[each] for each in before))
-    asked = [stage for stage in reads if lineage[stage].isdisjoint(graph.omit_from)]
+def _upstream(name: str, reads: Reads) -> set[str]:
+    """Return all the stages that a stage is made from. Any other name has none."""
+    return {each for before in reads.get(name, ()) for each in (before, *_upstream(before, reads))}
+
+
+def furthest(until: Collection[str], reads: Reads) -> set[str]:
+    """Leave out the stages that another implies. Snakemake starts nothing after one it is given."""
+    return set(until).difference(*(_upstream(name, reads) for name in until))
+
+
+def stages_asked(graph: Any, reads: Reads) -> list[str]:
+    """Return the stages that are left in the graph."""
+    asked = [s for s in reads if {s, *_upstream(s, reads)}.isdisjoint(graph.omit_from)]
     if graph.until:
-        needed = set().union(*(lineage.get(name, ()) for name in graph.until))
+        needed = set(graph.until).union(*(_upstream(name, reads) for name in graph.until))
         asked = [stage for stage in asked if stage in needed]
     if graph.allowed_rules:
         asked = [stage for stage in asked if stage in graph.allowed_rules]
