@@ -139,3 +139,16 @@ def test_a_partly_done_file_does_not_mix_two_values_of_a_variable(toy, monkeypat
     kit.edit(toy.path, spine={"env": {"GAIN": "2"}})
     with pytest.raises(SetupError, match=r"since the work on late, spine\.env\.GAIN has changed"):
         toy.run()
+
+
+def test_an_input_that_is_still_being_copied_waits_for_a_later_run(toy):
+    kit.add_inputs(toy.path, {"late": "TT"})
+    with toy.source("late").open("r+b"):
+        assert toy.run().unfinished == {"late"}
+    assert "is still being written" in toy.said and not toy.larcv("late").exists()
+    assert toy.run().code == 0
+
+
+def test_a_tools_config_past_the_limits_is_refused(toy):
+    (toy.path / "spine.yaml").write_text("a: " + "[" * 200 + "]" * 200)
+    assert "deeper than the limit" in toy.command("status", status=2)

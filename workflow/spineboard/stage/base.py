@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 
 from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
+from spineboard.core.fingerprint import Stamp, stamp
 from spineboard.core.links import Links
 from spineboard.core.records import Provenance
 from spineboard.core.task import Place, Task
-from spineboard.core.textfile import refuse_oversized_yaml
+from spineboard.core.textfile import MOST_BYTES, read_bytes, refuse_oversized_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.events import Kind
@@ -90,6 +91,7 @@ class Stage(ABC):
         """`base` anchors relative paths, `root` is the state root, `gpu` the one device to use."""
         self.settings, self.base, self.root, self.gpu = settings, base, root, gpu
         self.recovery = recovery or Recovery()
+        self._digests: dict[Path, tuple[Stamp | None, str]] = {}
 
     @classmethod
     def traits(cls, settings: Any) -> dict[str, object]:
@@ -128,16 +130,29 @@ class Stage(ABC):
         """Hash the text of a config file, so that only a change of its meaning shows."""
         return essence(config)
 
+    def digest_of(self, path: Path) -> str:
+        """Return a config file's `digest`. One that must be YAML is held to its limits."""
+        if self._digests.get(path, (None,))[0] != (seen := stamp(path)):
+            if self.reads_yaml:
+                refuse_oversized_yaml(path)
+            with path.open("rb") as stream:
+                if seen and seen[0] > MOST_BYTES:
+                    self._digests[path] = seen, hashlib.file_digest(stream, "sha256").hexdigest()
+                else:
+                    self._digests[path] = seen, self.digest(stream.read())
+        return self._digests[path][1]
+
     def meaning(self, text: bytes) -> str:
         """Hash it again, leaving out only what is known not to change a result."""
         return essence(text)
 
     def request(self, verbatim: bool = False) -> str:
         """Hash the command and the config. Release 1.0.0 hashed the config's text `verbatim`."""
-        path = self.config_path
-        config = path.read_bytes() if path else self.settings.config.encode()
-        if path and not verbatim:
-            config = self.digest(config).encode()
+        path, config = self.config_path, self.settings.config.encode()
+        if path and verbatim and self.reads_yaml:
+            config = read_bytes(path)
+        elif path:
+            config = self.digest_of(path).encode()
         return hashlib.sha256(config + json.dumps(self.deciding()).encode()).hexdigest()
 
     def deciding(self) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """Hash what a config says, whatever its comments and layout."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Collection
 
 import yaml
+
+from spineboard.core.textfile import MEGABYTE
 
 
 def essence(text: bytes, ignored: Collection[str] = ()) -> str:
@@ -23,7 +26,8 @@ def essence(text: bytes, ignored: Collection[str] = ()) -> str:
             content = list(map(digest, content))
         return hashlib.sha256(ascii((node.tag, content)).encode()).hexdigest()
 
-    try:
-        return digest(yaml.compose(text, yaml.SafeLoader) or yaml.ScalarNode("", ""))
-    except (yaml.YAMLError, RecursionError):
-        return hashlib.sha256(text).hexdigest()
+    # A larger file would take many seconds to parse, and is no config that people comment on.
+    if len(text) <= MEGABYTE:
+        with contextlib.suppress(yaml.YAMLError, RecursionError):
+            return digest(yaml.compose(text, yaml.SafeLoader) or yaml.ScalarNode("", ""))
+    return hashlib.sha256(text).hexdigest()

@@ -12,6 +12,7 @@ from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import stamp, token
 from spineboard.core.records import MadeWith, Provenance, Summary
+from spineboard.core.textfile import read_bytes
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
 from spineboard.supervisor.standing import Change, Why
@@ -81,7 +82,7 @@ def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
 def _verbatim(stage: Stage) -> str | None:
     """Release 1.0.0 hashed the text of a config that the tool does not resolve."""
     path = stage.config_path
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path else None
+    return hashlib.sha256(read_bytes(path)).hexdigest() if path and stage.reads_yaml else None
 
 
 def keep_campaign_alike(stage: Stage, now: Provenance, on_change: OnChange) -> None:
@@ -144,7 +145,7 @@ class Today:
         made_with = [s | {"request": new} if s["request"] == old else s for s in made["made_with"]]
         provenance, path = made["provenance"], self.stage.config_path
         if path and (text := _verbatim(self.stage)) in [p["config_hash"] for p in provenance]:
-            digest = self.stage.digest(path.read_bytes())
+            digest = self.stage.digest_of(path)
             provenance = [
                 p | {"config_hash": digest} if p["config_hash"] == text else p for p in provenance
             ]
@@ -190,7 +191,7 @@ class Today:
         # A file that cannot be seen from here is judged when the tool starts.
         for name, digest in then["includes"].items():
             path = base / name
-            if path.is_file() and (now := self.stage.digest(path.read_bytes())) != digest:
+            if path.is_file() and (now := self.stage.digest_of(path)) != digest:
                 found[now] = f"the included config {name} has been edited"
         for name, digest in then["weights"].items():
             path = base / name

@@ -22,6 +22,7 @@ from spineboard.core.node import boot_id, node_name
 from spineboard.core.records import QuarantinedEvent, Stopped, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.core.writing import still_written
 from spineboard.policy import Postpone, Stop
 from spineboard.policy.ledger import OUTPUT
 from spineboard.policy.plans import REPEATS
@@ -303,6 +304,11 @@ class Supervisor:
         for each in task.links.inputs:
             if missing := each.look()[1]:
                 raise _missing(missing)
+        from_outside = (each for each in task.links.inputs if not each.stage)
+        if path := still_written(path for each in from_outside for path in each.look()[0]):
+            raise stopping.StillArriving(
+                f"{path} is still being written. When it is whole, run the same command."
+            )
         replacing.refuse_strangers(state)
         entries = stage.entries(task)
         resume.follow_source(state)

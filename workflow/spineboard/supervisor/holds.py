@@ -29,7 +29,12 @@ from spineboard.supervisor.lenders import Lenders
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.seen import stamp_of_outputs
 from spineboard.supervisor.state import FileState
-from spineboard.supervisor.stopping import EscortWanted, OtherGpuWanted, OtherNodeWanted
+from spineboard.supervisor.stopping import (
+    EscortWanted,
+    OtherGpuWanted,
+    OtherNodeWanted,
+    StillArriving,
+)
 
 LONGEST_PAUSE = 24 * 3600.0
 # The keys of `recovery` whose change lifts no hold, or only if it raises a file's own limit.
@@ -82,7 +87,7 @@ def _until(error: SpineboardError) -> Until | None:
     if isinstance(error, EscortWanted):
         return "escort"
     if isinstance(error, FileError):
-        return "change"
+        return None if isinstance(error, StillArriving) else "change"
     return None if isinstance(error, OtherGpuWanted | OtherNodeWanted) else "time"
 
 

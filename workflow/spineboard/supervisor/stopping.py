@@ -7,6 +7,7 @@ from spineboard.core import words
 from spineboard.core.errors import (
     BY_BLAME,
     FileError,
+    InputError,
     Interrupted,
     NodeFault,
     SetupError,
@@ -49,6 +50,10 @@ class OtherGpuWanted(NodeFault):
 
 class OtherNodeWanted(NodeFault):
     """The file needs a second opinion from another node. Nothing is wrong with this one."""
+
+
+class StillArriving(InputError):
+    """An input is still being written. Any later run may find it whole."""
 
 
 class EscortWanted(FileError):

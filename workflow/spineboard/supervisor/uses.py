@@ -99,7 +99,7 @@ class Uses:
 
     def _read(self, path: Path, seen: Stamp, is_config: bool) -> str:
         stage = self._stage
-        if is_config:
+        if is_config and seen[0] <= MEGABYTE:
             return stage.meaning(path.read_bytes())
         if seen[0] <= MEGABYTE and path.suffix in _STRUCTURED:
             return essence(path.read_bytes())

@@ -6,6 +6,8 @@ import time
 from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core.errors import SpineboardError
+from spineboard.core.fingerprint import stamp
+from spineboard.core.writing import still_written
 
 # An input counts as whole when nothing has written to it for this long.
 QUIET_SECONDS = 120.0
@@ -40,7 +42,9 @@ class Arrivals:
 
 
 def _is_quiet(file: File) -> bool:
-    return os.path.isfile(file.path) and time.time() - os.path.getmtime(file.path) > QUIET_SECONDS
+    seen = stamp(file.path)
+    is_old = seen is not None and time.time() - seen[1] / 1e9 > QUIET_SECONDS
+    return is_old and not still_written([file.path])
 
 
 def _is_untouched(campaign: Campaign, file: File) -> bool:

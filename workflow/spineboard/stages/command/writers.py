@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import stat
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from spineboard.core.fingerprint import stamp
+from spineboard.core.writing import written_by
 
 # All that a command starts has this variable, unlike what its set-up or its container starts.
 VARIABLE = "SPINEBOARD_COMMAND"
@@ -51,7 +51,9 @@ class Writers:
         now, left = time.monotonic(), list(filter(self._is_of_the_command, members))
         stamps = list(map(stamp, self._outputs))
         pids = [*(member.pid for member in members), *unknown]
-        is_writing = any(map(self._holds_output, pids)) or any(map(self._names_output, left))
+        is_writing = any(written_by(pid, self._real) for pid in pids) or any(
+            map(self._names_output, left)
+        )
         if is_writing or stamps != self._stamps or self._is_busy(left, now):
             self._stamps, self._active_at = stamps, now
         return is_writing or (bool(left) and now < self._active_at + self._patience)
@@ -61,15 +63,6 @@ class Writers:
             variables = Path(f"/proc/{process.pid}/environ").read_bytes()
             # It has none for a moment, as it starts another program.
             return not variables or self._mark in variables.split(b"\0")
-        return False
-
-    def _holds_output(self, pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            for link in Path(f"/proc/{pid}/fd").iterdir():
-                # The link's own mode says how the file was opened.
-                with contextlib.suppress(OSError):
-                    if os.readlink(link) in self._real and link.lstat().st_mode & stat.S_IWUSR:
-                        return True
         return False
 
     def _names_output(self, process: psutil.Process) -> bool:
