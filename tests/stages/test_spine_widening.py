@@ -13,7 +13,7 @@ from kit.compare import unlike_types
 from spineboard.config import Spine
 from spineboard.formats.spine_hdf5 import read_fields
 from spineboard.stages.spine.shim.parts import PartWriter
-from spineboard.stages.spine.shim.widening import widened
+from spineboard.stages.spine.shim.widening import fields_worked_out_once, widened
 from spineboard.stages.spine.stage import SpineStage
 
 
@@ -73,3 +73,21 @@ def test_merged_parts_have_a_bare_runs_types_and_digits(tmp_path, version, batch
     assert unlike_types(merged, bare) == []
     for ours, theirs in zip(read_fields(merged), read_fields(bare), strict=True):
         np.testing.assert_equal(ours, theirs)
+
+
+def test_an_objects_fields_are_worked_out_once_a_batch_and_afresh_afterwards():
+    class Counted:
+        calls = 0
+
+        def as_dict(self, lite):
+            self.calls += 1
+            return {"calls": self.calls}
+
+    class Child(Counted):
+        pass
+
+    objects = [Counted(), Child()]
+    with fields_worked_out_once([[objects]]):
+        assert [each.as_dict(False)["calls"] for each in objects * 2] == [1, 1, 1, 1]
+    assert [each.as_dict(False)["calls"] for each in objects] == [2, 2]
+    assert "as_dict" not in vars(Child)

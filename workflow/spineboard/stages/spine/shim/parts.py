@@ -11,7 +11,7 @@ from typing import Any, Callable
 import h5py
 
 from . import releases, rows
-from .widening import narrow_floats, widened
+from .widening import fields_worked_out_once, narrow_floats, widened
 
 
 def _sync(path: str) -> None:
@@ -111,13 +111,15 @@ class PartWriter:
             return
         if self._keep < self._size:
             data = cut(data, self._size, slice(self._keep))
-        # A part's types are fixed, but a merge widens them. They follow its first event, and the
-        # output's follow the file's, so an event that may be the file's first starts a part.
-        if self._writer is not None and (self._next < self._first or self._would_round(data)):
-            self.seal()
-        if self._writer is None:
-            self._open()
-        self._writer(data, self._cfg)
+        stored = self._writer.type_dict.keys() & data.keys() if self._writer is not None else ()
+        with fields_worked_out_once(data[key] for key in stored):
+            # A part's types are fixed, but a merge widens them. They follow its first event, and
+            # the output's follow the file's, so what may be the file's first event starts a part.
+            if self._writer is not None and (self._next < self._first or self._would_round(data)):
+                self.seal()
+            if self._writer is None:
+                self._open()
+            self._writer(data, self._cfg)
 
     def seal(self) -> None:
         """Close and sync the open part, if there is one."""

@@ -9,6 +9,7 @@ does. Any other keeps every digit, and the merge rounds to the type that a bare 
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from typing import Any, Iterable, Iterator
 
@@ -27,6 +28,37 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _base(dtype: Any) -> Any:
     cell = h5py.check_vlen_dtype(np.dtype(dtype))
     return np.dtype(dtype if cell is None else cell)
+
+
+@contextlib.contextmanager
+def fields_worked_out_once(batches: Iterable[Any]) -> Iterator[None]:
+    """Let `widened` and SPINE's writer share each object's `as_dict`, which derives many fields."""
+    objects = {id(leaf): leaf for batch in batches for leaf in _leaves(batch)}
+    methods = {kind: getattr(kind, "as_dict", None) for kind in set(map(type, objects.values()))}
+    own = {kind: vars(kind).get("as_dict") for kind, method in methods.items() if method}
+
+    def remembering(method: Any) -> Any:
+        known: dict[Any, dict[str, Any]] = {}
+
+        def as_dict(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if kwargs or id(self) not in objects:
+                return method(self, *args, **kwargs)
+            if (key := (id(self), args)) not in known:
+                known[key] = method(self, *args)
+            return dict(known[key])
+
+        return as_dict
+
+    for kind in own:
+        kind.as_dict = remembering(methods[kind])
+    try:
+        yield
+    finally:
+        for kind, method in own.items():
+            if method is None:
+                del kind.as_dict
+            else:
+                kind.as_dict = method
 
 
 def _wider(dtype: Any, values: Iterable[Any], exact: bool) -> Any:
