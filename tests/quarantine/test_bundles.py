@@ -60,6 +60,15 @@ def test_small_files_are_copied_and_large_ones_borrowed(quick, weights, tmp_path
     assert (missing.returncode, "Put a copy" in missing.stderr) == (125, True)
 
 
+def test_a_token_that_the_config_names_is_not_copied(quick, weights, tmp_path):
+    (quick.folder / "db.token").write_text("made-up")
+    [resolved] = quick.folder.rglob("resolved.yaml")
+    resolved.write_text(resolved.read_text().replace("gain.csv", "db.token"))
+    bundle_of(quick, tmp_path)
+    assert [path.name for path in (tmp_path / "files").iterdir()] == [weights.name]
+    assert "files/db.token" in (tmp_path / "run.sh").read_text()
+
+
 def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
     moved = BareState(quick.folder.rename(tmp_path / "moved") / "state")
     export.export(export.locate(moved, *listing.events(moved)), tmp_path / "b", run=False)

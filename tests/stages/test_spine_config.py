@@ -136,3 +136,12 @@ def test_entry_filter_is_refused_since_its_events_would_leave_the_account(tmp_pa
     job = Job(tmp_path, "TT")
     assert "no veto list" in job.run("--entry-filter", "oversized.yaml", status=2)
     assert not job.output.exists()
+
+
+@pytest.mark.slow
+def test_secret_that_the_config_expands_is_in_no_stored_copy_of_it(tmp_path):
+    job = Job(tmp_path, "TT", workers=0, **{"base.graceful_stop_file": "stop-${DB_TOKEN}"})
+    job.run(env={"DB_TOKEN": "made-up-7f3a"})
+    assert b"stop-${DB_TOKEN}" in job.output.read_bytes()
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert [path for path in files if b"made-up-7f3a" in path.read_bytes()] == []

@@ -89,7 +89,7 @@ class SetUp:
     def stage(self, *args):
         command = shlex.join([sys.executable, str(self.folder / "checkout/run.py")])
         settings = Spine(command=command, config="config/spine.yaml", args=list(args))
-        return SpineStage(settings, self.folder, self.folder)
+        return SpineStage(settings, self.folder, self.folder / "state")
 
     def uses(self, *args):
         probe = self.stage(*args).probe()
@@ -98,7 +98,7 @@ class SetUp:
 
     def run(self, supervisor, name):
         source = make_input(self.folder / f"{name}.h5", "T")
-        task = standalone("infer", source, self.folder / f"{name}.out.h5", self.folder)
+        task = standalone("infer", source, self.folder / f"{name}.out.h5", self.folder / "state")
         log = task.state / supervisor.run(task)["attempts"][0]["log"]
         launched = "RUNNING" in log.read_text()
         return launched, next(r for r in Journal(task.state).records if r["t"] == "ready")
@@ -124,9 +124,9 @@ def test_launch_names_the_users_files_and_does_not_outlive_an_edit_of_one(tmp_pa
     with Supervisor(set_up.stage()) as supervisor:
         _, ready = set_up.run(supervisor, "a")
         launched, again = set_up.run(supervisor, "b")
-        assert not launched and again["named"] == ready["named"]
+        assert not launched and again["used"] == ready["used"]
         (tmp_path / "near.csv").write_text("recalibrated")
         assert set_up.run(supervisor, "c")[0]
     names = ["checkout/helper.py", "checkout/run.py", "config/beside.db", "far.csv", "near.csv"]
-    assert ready["named"] == [str(tmp_path / name) for name in names]
+    assert ready["used"]["files"].keys() >= set(names)
     assert ready["provenance"]["uses"] == set_up.uses()

@@ -110,7 +110,9 @@ def _files(recipe: Recipe, has_weights: bool) -> list[str]:
     lines = []
     for name, path in recipe.borrowed.items():
         here, there = shlex.quote(name), shlex.quote(str(path))
-        missing = shlex.quote(f"{name} is too large for a bundle. Put a copy of {path} there.")
+        missing = shlex.quote(
+            f"{name} is too large for a bundle, or secret. Put a copy of {path} there."
+        )
         lines += [f"[ -e {here} ] || {{ [ -r {there} ] && ln -sf -- {there} {here}; }} ||"]
         lines += [f"    cannot_run {missing}"]
     if has_weights:

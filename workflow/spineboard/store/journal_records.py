@@ -63,7 +63,6 @@ class ReadyRecord(TypedDict):
     workers: int
     provenance: records.Provenance | None
     includes: NotRequired[dict[str, str]]
-    named: NotRequired[list[str]]
     used: NotRequired[records.Used]
 
 

@@ -23,7 +23,7 @@ _READERS: dict[str, Kind] = {"larcv": "larcv", "hdf5": "spine"}
 def _start(stage: "SpineStage", scratch: Path) -> Ran:
     """Start it as a launch does, but with a hook that only describes the resolved config."""
     tool, config = stage.settings, stage.config_argument(scratch)
-    defaults = {"NUMBA_CACHE_DIR": str(scratch)}
+    defaults = {"NUMBA_CACHE_DIR": str(scratch), **stage.secret_names()}
     if (original := stage.config_path) and config != str(original):
         defaults["SPINE_CONFIG_PATH"] = defaults["SPINEBOARD_PARENT_PATH"] = str(original.parent)
     words = [*shlex.split(tool.command), "--config", config]

@@ -60,7 +60,7 @@ def recipe_for(
         arguments=[],
         passed=f'[ "$status" = 0 ] && [ -s {_OUTPUT} ]',
     )
-    config = one_batch_config(stage, state, case, partial(_into_bundle, bundle, result))
+    config = one_batch_config(stage, state, case, partial(_into_bundle, stage, bundle, result))
     source = settings.source_block(config)
     source["file_keys"] = put_inputs(result)
     if not source["file_keys"]:
@@ -127,7 +127,7 @@ def _with_files_placed(value: Any, base: Path, folders: list[Path], place: Place
     return place(named, path)
 
 
-def _into_bundle(bundle: Path, result: Recipe, named: Path, path: Path) -> str:
+def _into_bundle(stage: SpineStage, bundle: Path, result: Recipe, named: Path, path: Path) -> str:
     if named not in result.renamed:
         name = f"{_FILES}/{path.name}"
         if name in result.renamed.values():
@@ -136,7 +136,8 @@ def _into_bundle(bundle: Path, result: Recipe, named: Path, path: Path) -> str:
         if path != named:
             result.notes.append(f"{named} is gone, so the bundle has {path} in its place.")
         (bundle / _FILES).mkdir(exist_ok=True)
-        if path.stat().st_size <= COPY_BYTES:
+        may_be_secret = stage.settings.names_idle_file(path, stage.base)
+        if path.stat().st_size <= COPY_BYTES and not may_be_secret:
             shutil.copyfile(path, bundle / name)
             result.contents[name] = "a file that the config names"
         else:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.config import PerGpu, Spine
+from spineboard.config.tools import SECRET_NAMES
 from spineboard.core import durable
 from spineboard.core.errors import InputError, SetupError, StorageFault
 from spineboard.core.task import Task
@@ -21,6 +22,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
 from spineboard.launch import runtime, threads
+from spineboard.launch.scrubber import Scrubber
 from spineboard.policy import Plan
 from spineboard.policy.plans import Role
 from spineboard.stage.attempt import Attempt, Ending
@@ -34,7 +36,7 @@ from spineboard.stages.spine import csv_files, probe
 from spineboard.stages.spine.loaded import Loaded
 from spineboard.stages.spine.meaning import meaning
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.shim import protocol, rows
+from spineboard.stages.spine.shim import protocol, rows, withheld
 from spineboard.stages.spine.shim.settings import OPERATIONAL
 
 SHIM = Path(protocol.__file__).parent
@@ -115,13 +117,19 @@ class SpineStage(Stage):
             path.write_bytes(text.replace(_PLACEHOLDER, b"tmp"))
         return str(path or self.settings.config)
 
+    def secret_names(self) -> dict[str, str]:
+        """Return the variable that tells the shim whose values no stored config may hold."""
+        scrubber, env = Scrubber.of(self.settings), self.settings.env
+        names = [name for name, value in env.items() if scrubber.scrub_text(value) != value]
+        return {withheld.VARIABLE: " ".join([*SECRET_NAMES, *names])}
+
     def _launch(self, task: Task, attempt: Attempt) -> Process:
         self._cache = self._cache or NumbaCache(self.root)
         self._request, self._parent_path = self.request(), None
         self._threads = threads.variables()
         config = self.config_argument(attempt.folder)
         self._loaded = Loaded(config, self.digest, time.time())
-        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder)}
+        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder), **self.secret_names()}
         if (original := self.config_path) and config != str(original):
             self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
         words = [

@@ -12,6 +12,7 @@ import h5py
 
 from . import releases, rows
 from .widening import fields_worked_out_once, narrow_floats, widened
+from .withheld import without_secrets
 
 
 def _sync(path: str) -> None:
@@ -62,6 +63,7 @@ class PartWriter:
     ) -> None:
         """`on_seal` gets the name and the checksum of each part that is closed and synced."""
         self._cfg, self._io, self._stem, self._on_seal = cfg, io, stem, on_seal
+        self._stored_cfg = without_secrets(cfg)
         self._writer: Any = None
         self._lite = bool(releases.parameters(cfg["io"]["writer"]).get("lite"))
         self._count = self._events = self._keep = self._size = 0
@@ -119,7 +121,7 @@ class PartWriter:
                 self.seal()
             if self._writer is None:
                 self._open()
-            self._writer(data, self._cfg)
+            self._writer(data, self._stored_cfg)
 
     def seal(self) -> None:
         """Close and sync the open part, if there is one."""

@@ -13,6 +13,7 @@ from typing import Any, Iterator
 
 from . import uses
 from .releases import parameters, version
+from .withheld import without_secrets
 
 # `config_hash` leaves these keys out at any depth, which is too much. Stored records hold that
 # hash, so it stays as it is, and `uses` has the exact one.
@@ -165,7 +166,7 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
         "config_hash": essence_hash(user),
         "weights": {os.path.abspath(path): _hash_file(path) for path in paths},
         "uses": {
-            "the resolved config": uses.ResolvedConfig(user).digest,
+            "the resolved config": uses.ResolvedConfig(without_secrets(user)).digest,
             "SPINE's source": uses.source_digest(),
         },
     }

@@ -34,7 +34,8 @@ def _base(dtype: Any) -> Any:
 def fields_worked_out_once(batches: Iterable[Any]) -> Iterator[None]:
     """Let `widened` and SPINE's writer share each object's `as_dict`, which derives many fields."""
     objects = {id(leaf): leaf for batch in batches for leaf in _leaves(batch)}
-    methods = {kind: getattr(kind, "as_dict", None) for kind in set(map(type, objects.values()))}
+    kinds: set[Any] = set(map(type, objects.values()))
+    methods = {kind: getattr(kind, "as_dict", None) for kind in kinds}
     own = {kind: vars(kind).get("as_dict") for kind, method in methods.items() if method}
 
     def remembering(method: Any) -> Any:

@@ -30,6 +30,7 @@ from . import (
 )
 from .parts import PartWriter
 from .random_state import RandomState
+from .withheld import without_secrets
 
 Order = Any
 
@@ -114,7 +115,7 @@ class Worker:
         self._connect()
         self._open_log(order)
         with open(order["resolved_config"], "w", encoding="utf-8") as stream:
-            yaml.dump(cfg, stream, sort_keys=False)
+            yaml.dump(without_secrets(cfg), stream, sort_keys=False)
         crashes.trace()
         signal.signal(signal.SIGTERM, self._on_terminate)
 
