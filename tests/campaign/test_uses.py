@@ -71,6 +71,24 @@ WAYS = {
         {"run.py": "from gain import N\nprint(N)"},
         {"command": f"{sys.executable} -B ./run.py >{{output}}"},
     ),
+    "a module that is run by name": (
+        "@/tool.py",
+        "print(1)",
+        {},
+        {"command": f"{sys.executable} -B -m tool >{{output}}", "env": {"PYTHONPATH": "@"}},
+    ),
+    "a tool on the PATH of the set-up": (
+        "bin/tool",
+        "#!/bin/sh\necho 1",
+        {"setup.sh": 'export PATH="$PWD/bin:$PATH"'},
+        {"setup": "setup.sh", "command": "tool >{output}"},
+    ),
+    "a file in a folder outside": (
+        "@/gain",
+        "1",
+        {},
+        {"command": "cat $(find @ -type f) >{output}"},
+    ),
     "the set-up script": (
         "setup.sh",
         "export N=1",

@@ -77,6 +77,8 @@ class Stage(ABC):
     follows_makers: ClassVar[bool] = False
     # Whether its config is YAML whatever its name, so that a comment is no change.
     reads_yaml: ClassVar[bool] = True
+    # Whether its `ready` step says which files its config names, so that we need not search it.
+    reports_named_files: ClassVar[bool] = False
     # Whether its commands are shell lines, which start in an empty folder and report no version.
     runs_shell_lines: ClassVar[bool] = False
 

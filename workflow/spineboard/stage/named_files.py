@@ -1,11 +1,12 @@
 """Find the files that a stage's settings name: its config, its scripts, and what those name."""
 
 import contextlib
+import itertools
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from spineboard.launch import containers, runtime
 from spineboard.stage.base import Stage
 
 MOST_FILES = 20_000
+# A larger folder that is not the campaign's is a store or an installation, and no set of tables.
+_FEW_FILES = 200
 # What lies here belongs to the host or the image, and may differ from node to node.
 _OF_THE_SYSTEM = re.compile(r"/(bin|sbin|dev|etc|lib|lib64|proc|run|sys|usr(?!/local/))/")
 _INTERPRETER = re.compile(r"(python|perl|ba|z|k|t?c)?(sh)?[\d.]*")
@@ -28,6 +31,8 @@ _COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$", re.MULTILINE)
 _REDIRECTED = re.compile(r"""(?:[\s\d&]>>?\|?|\btee(?: -a)? ) *((?:"[^"\n]*"|[^\s;&|)"])+)""")
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +([\w., ]+)", re.MULTILINE)
 _PROGRAM = re.compile(r"(?:^|[;&|(\n]|\b(?:then|do|else|exec) )\s*(?:\w+=\S* +)*([\w.+-]+)")
+_SEARCH_PATH = re.compile(r"\b\w*(?:PATH|DIR)=(.*)")
+_MODULE = re.compile(r"\s-m +([\w.]+)")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
@@ -84,10 +89,11 @@ class NamedFiles:
     its output to is left out. So are the system's own files, and the campaign's state.
     """
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, follows_config: bool = True) -> None:
         self._stage, tool = stage, stage.settings
         self._folders = {stage.base, runtime.working_folder(tool, stage.base)}
-        self._imports = [stage.base / p for p in tool.env.get("PYTHONPATH", "").split(":") if p]
+        # The folders that variables name, where programs, modules and tables are looked for.
+        self._search: set[Path] = set()
         self._written: set[Path] = set()
         self._stamps: dict[Path, Stamp | None] = {}
         self.found: dict[Path, Named] = {}
@@ -96,18 +102,17 @@ class NamedFiles:
         # Each `./` folder that a command names, with its files.
         self.folders: dict[Path, list[Path]] = {}
         own = Named(directly=True, privately=False)
-        image = containers.image_path(tool.container, stage.base)
-        self.add(
-            filter(None, [stage.config_path, tool.setup and stage.base / tool.setup, image]), own
-        )
+        values = [value for name, value in tool.env.items() if not tool.has_no_effect(name)]
+        prelude = list(map(tool.without_idle_variables, tool.container.prelude))
+        self._note_search([*values, *_SEARCH_PATH.findall("\n".join(prelude))], self._folders)
+        files = [tool.setup and stage.base / tool.setup, follows_config and stage.config_path]
+        files.append(containers.image_path(tool.container, stage.base))
+        self.add((path for path in files if isinstance(path, Path)), own)
         for text in stage.deciding_texts():
             self._scan_line(text, own)
             self._add_folders(text)
-            if stage.runs_shell_lines and tool.container.runtime == "none":
-                found = (shutil.which(w, path=tool.env.get("PATH")) for w in _PROGRAM.findall(text))
-                self.add(map(Path, filter(None, found)), own)
-        values = (value for name, value in tool.env.items() if not tool.has_no_effect(name))
-        for text in (*values, *map(tool.without_idle_variables, tool.container.prelude)):
+            self.add(self._programs(text), own)
+        for text in (*values, *prelude):
             self._scan_line(text, Named(directly=True, privately=True))
         for path, how in self.found.items():
             if any(len(value) > 1 and value in str(path) for value in tool.env.values()):
@@ -170,6 +175,25 @@ class NamedFiles:
         tails = re.findall(r"""(?:[)}"]|\$\w+)/([\w./+@-]+)""", text)
         return words.union(tails)
 
+    def _note_search(self, values: Iterable[str], folders: Collection[Path]) -> None:
+        words = (word for value in values for word in self._words(value))
+        for path in self._paths(words, folders):
+            if os.path.isdir(path) and not _OF_THE_SYSTEM.match(f"{path}/") and path.name:
+                self._search.add(path)
+
+    def _programs(self, text: str) -> list[Path]:
+        """Return what a command's bare names, and its `python -m`, may mean."""
+        tool, names = self._stage.settings, _PROGRAM.findall(text)
+        modules = list(_modules("".join(f"import {name}\n" for name in _MODULE.findall(text))))
+        found = self._paths(names, self._search) | self._paths(
+            modules, self._search | self._folders
+        )
+        if tool.container.runtime == "none":
+            found.update(
+                map(Path, filter(None, (shutil.which(n, path=tool.env.get("PATH")) for n in names)))
+            )
+        return sorted(found)
+
     def _note_written(self, text: str, folders: Iterable[Path]) -> None:
         targets = (w for target in _REDIRECTED.findall(text) for w in self._words(target))
         self._written |= self._paths(targets, folders)
@@ -191,22 +215,31 @@ class NamedFiles:
         if is_shell(path):
             text = self._stage.settings.without_idle_variables(text)
             self._note_written(text, folders)
-        found = self._paths((w for w in self._words(text) if "." in w or "/" in w), folders)
+            self._note_search(_SEARCH_PATH.findall(text), folders)
+        words = self._words(text)
+        found = self._paths((w for w in words if "." in w or "/" in w), folders | self._search)
         if is_shell(path):
-            found |= self._paths(self._words(text), [beside])
+            found |= self._paths(words, [beside]) | set(self._programs(text))
         else:
-            found |= self._paths(_modules(text), [beside, *self._imports])
+            found |= self._paths(_modules(text), {beside, *self._search})
         return sorted(found)
 
     def _add_folders(self, text: str) -> None:
         stage = self._stage
-        for word in (word for word in _shell_words(text) if word.startswith(("./", "../"))):
+        for word in (word for word in _shell_words(text) if word.startswith(("./", "../", "/"))):
             folder = Path(os.path.normpath(stage.base / word))
             holds_results = stage.base.is_relative_to(folder) or stage.root.is_relative_to(folder)
             is_idle = stage.settings.names_idle_file(folder, stage.base)
-            if os.path.isdir(folder) and not (holds_results or is_idle):
+            if holds_results or is_idle or not os.path.isdir(folder):
+                continue
+            if not word.startswith("/"):
                 self.folders[folder] = self._listing(folder)
                 self.add(self.folders[folder], Named(directly=True, privately=False))
+                continue
+            # Another folder may be a place for scratch files, or for products, which have sidecars.
+            files = set(itertools.islice(folder.glob("*"), _FEW_FILES + 1))
+            if len(files) <= _FEW_FILES and files.isdisjoint(Path(f"{f}.json") for f in files):
+                self.add(sorted(files), Named(directly=False, privately=False))
 
     def _listing(self, folder: Path) -> list[Path]:
         found: list[Path] = []

@@ -70,7 +70,7 @@ class Uses:
     def named(self) -> NamedFiles:
         """The files that the settings name."""
         if self._named is None:
-            self._named = NamedFiles(self._stage)
+            self._named = NamedFiles(self._stage, not self._stage.reports_named_files)
             self._named.add(sorted(self._reported), Named(directly=True, privately=False))
         return self._named
 

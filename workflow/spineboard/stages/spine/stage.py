@@ -57,7 +57,7 @@ class SpineStage(Stage):
     block, schema, tool = "spine", Spine, "SPINE"
     reads, writes, ending = ("larcv", "spine"), "spine", ".MLRECO_SPINE.hdf5"
     unit = Unit.BATCH
-    cuts_parts = takes_escorts = wants_gpu = True
+    cuts_parts = takes_escorts = wants_gpu = reports_named_files = True
     settings: Spine
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
