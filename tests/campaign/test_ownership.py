@@ -1,6 +1,7 @@
 """A campaign changes only what it made, and takes on the losses of what others made."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -133,3 +134,10 @@ def test_the_state_of_a_campaign_is_not_taken_for_all_of_it(toy):
     kit.add_inputs(toy.path, {"late": "T"})
     for folder in toy.path, toy.state:
         assert command(toy.path.parent, "status", "--state", folder)[0] == 75
+
+
+def test_a_file_keeps_its_name_after_a_purge_though_a_link_has_a_plainer_one(toy):
+    os.link(toy.source("healthy"), toy.source("again"))
+    shutil.rmtree(toy.state)
+    account = toy.account()
+    assert (account.code, account.status["total"]) == (0, 2)

@@ -19,6 +19,7 @@ from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
 from spineboard.config.tools import with_secrets
 from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import stamp
 from spineboard.core.links import Links
 from spineboard.core.records import MadeWith
 from spineboard.core.task import Place, Task, default_state_root
@@ -141,13 +142,17 @@ class Campaign(Subject):
         files = self._inputs()
         # A file keeps the name that it was first run under, wherever `inputs` now starts.
         others = self._earlier(files)
-        names = {path: name for name, path in others.items()}
-        for at, file in enumerate(files):
-            if file.path in names and not os.path.isdir(self.state(file, self.stages[0])):
-                files[at] = file._replace(name=names[file.path])
-                del others[names[file.path]]
+        # One real file is one input, by whichever link it is reached now.
+        names = {stamp(path) or path: name for name, path in others.items()}
+        renamed = []
+        for at, file in enumerate(files) if names else ():
+            if (name := names.get(stamp(file.path) or file.path)) in others:
+                del others[name]
+                has_run = os.path.isdir(self.state(file, self.stages[0]))
+                if not (has_run or os.path.exists(self.output(file, self.line[-1]))):
+                    files[at] = file._replace(name=name)
+                    renamed.append(files[at])
         if self.config.exclude:
-            renamed = [file for file in files if file.path in names]
             gone = set(renamed) - set(self._without_excluded(renamed))
             files = [file for file in files if file not in gone]
             others |= {file.name: file.path for file in gone}

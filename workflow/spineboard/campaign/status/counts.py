@@ -78,11 +78,11 @@ def _count_provenance(kinds: dict[Hashable, Origin], name: str, standing: Standi
     # A variable or a script that was kept from other settings is no part of a provenance.
     kept = [change.token or change.text for change in standing.has(Why.KEPT)]
     provenances = standing.summary["provenance"] if standing.summary else []
-    alone = len(provenances) == 1
-    for provenance in provenances:
-        # Without a tool that resolves its config, a provenance tells only what `kept` does.
-        told = summary.essence(provenance) if standing.place.holds_record or not alone else None
-        key = told, *(kept if alone else ())
+    # What releases put into a command's provenance differs, so there only `kept` tells.
+    is_telling = standing.place.holds_record or kept
+    for provenance in provenances if is_telling else provenances[:1]:
+        told = summary.essence(provenance) if is_telling else None
+        key = told, *(() if provenances[1:] else kept)
         if key not in kinds:
             kinds[key] = Origin(provenance=provenance, files=0, example=name)
         kinds[key]["files"] += 1
