@@ -219,13 +219,13 @@ def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     assert "problem: " not in folder.command("check")
 
 
-def test_a_change_that_only_the_tool_can_tell_is_foreseen(tmp_path_factory, capsys):
+def test_a_change_that_only_the_tool_can_tell_is_foreseen(tmp_path_factory, capsys, monkeypatch):
     folder = finished_copy(tmp_path_factory, capsys)
     # Python takes a release's version from the first record of it on the path.
     record = folder.path / "newer/torch-99.dist-info/METADATA"
     record.parent.mkdir(parents=True)
     record.write_text("Name: torch\nVersion: 99\n")
-    folder.configure(spine={"env": {"PYTHONPATH": str(folder.path / "newer")}})
+    monkeypatch.setenv("PYTHONPATH", str(folder.path / "newer"), prepend=os.pathsep)
     [problem] = problems(folder)
     assert (
         "spine: since the work on the earlier files, torch " in problem and "became 99" in problem

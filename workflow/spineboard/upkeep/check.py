@@ -74,12 +74,12 @@ def _check_inputs(stage: Stage, sources: list[Path], findings: Findings) -> None
     findings.problems += faults[:1]
 
 
-def _missing_of_added(tasks: dict[str, list[Task]]) -> Iterator[str]:
+def _missing_of_added(campaign: Campaign, tasks: dict[str, list[Task]]) -> Iterator[str]:
     """Say which of the added stages' inputs are neither there nor to come."""
     coming = {(stage, task.name) for stage, planned in tasks.items() for task in planned}
     missing: dict[str, list[Path]] = {}
-    for stage, planned in tasks.items():
-        for task in planned:
+    for stage in (stage for stage in tasks if stage not in campaign.line):
+        for task in tasks[stage]:
             for each in task.links.inputs:
                 if (each.stage, task.name) not in coming and (path := each.look()[1]):
                     missing.setdefault(f"stages.{stage}.inputs.{each.key}", []).append(Path(path))
@@ -178,7 +178,7 @@ def check(campaign: Campaign, progress: Callable[[int, int], None] = lambda *_: 
     for name, earlier in before.items():
         samples[name] = _sample_products(stages[name], tasks[name], tasks[earlier])
     samples |= {name: [] for name in campaign.stages if name not in campaign.line}
-    findings.problems += _missing_of_added(tasks)
+    findings.problems += _missing_of_added(campaign, tasks)
     findings.of_inputs = len(findings.problems) - others
     every = [path for paths in samples.values() for path in paths]
     findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
