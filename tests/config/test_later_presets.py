@@ -233,6 +233,27 @@ def test_a_data_caf_has_minervas_content_when_productions_would(tmp_path, monkey
     assert files.get("minerva") == ([str(site.out / "dst/TS1_1_a.root")] if asked else None)
 
 
+@pytest.mark.parametrize(("reuse", "rock"), [("0", (2006, 2007)), ("1", (1002, 1003))])
+def test_the_ghep_files_that_a_caf_is_made_from_are_its_inputs(tmp_path, monkeypatch, reuse, rock):
+    checkout = os.environ.get("SPINEBOARD_TEST_PRODUCTION")
+    site = Site(tmp_path, simulation, monkeypatch, checkout)
+    more = {"GHEP_ROCK_NAME": "R.rock", "HADD_ROCK_NAME": "R.hadd", "INDEX_OFFSET": "500"}
+    more["REUSE_ROCK"] = reuse
+    site.envs["R.caf"] |= {f"ND_PRODUCTION_{key}": value for key, value in more.items()}
+    for index in range(3):
+        site.write(site.out / simulated("run-hadd", "R.hadd", "EDEPSIM", "root", index), "")
+    expected = []
+    for name, indices in (("R.nu", (2006, 2007)), ("R.rock", rock)):
+        paths = (site.out / simulated("run-genie", name, "GHEP", "GHEP.root", n) for n in indices)
+        expected += (str(site.write(path, "events")) for path in paths)
+    campaign = site.campaign()
+    files = campaign.task(campaign.files()[0], "caf").links.files()
+    assert files["ghep_nu"] + files["ghep_rock"] == expected
+    if checkout:
+        site.run_ours()
+        assert re.findall(r'"(.*GHEP.root)"', (tmp_path / "calls").read_text()) == expected
+
+
 def test_pandoras_settings_and_geometry_are_named_in_its_command(tmp_path, monkeypatch):
     command = Site(tmp_path, simulation, monkeypatch).campaign().config.stages["pandora"].command
     for name in ("nd.root", "settings/PandoraSettings_LArRecoND_ThreeD.xml"):

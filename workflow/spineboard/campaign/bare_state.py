@@ -44,7 +44,7 @@ def _links(made: Summary, block: StageBlock, outputs: Mapping[str, Sequence[str]
     for key, given in block.inputs.items():
         files = made["inputs"].get(key, [])
         paths = tuple(os.path.join(made["base"], each["path"]) for each in files)
-        text = given.path if isinstance(given.path, str) else "*"
+        text = given.path if isinstance(given.path, str) and not given.indices else "*"
         inputs.append(Input(key, paths, *graph.maker(text, outputs), given.optional, "*" in text))
     further = tuple(
         (key, str(companion_path(made["output"], each["path"])))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from spineboard.campaign import templates
 from spineboard.campaign.inputs import File
+from spineboard.campaign.merged_inputs import MergedInput
 from spineboard.campaign.templates import Template
 from spineboard.config import StageBlock
 from spineboard.config.stages import SOURCE
@@ -26,6 +27,7 @@ class _Read(NamedTuple):
 
     input: Input
     templates: Sequence[Template] = ()
+    merged: MergedInput | None = None
 
 
 def maker(text: str, outputs: Mapping[str, Sequence[str]]) -> tuple[str | None, str | None]:
@@ -75,6 +77,7 @@ class Node:
         self._reads: list[_Read] = []
         for key, given in settings.inputs.items():
             place, is_list = f"{self._key}.inputs.{key}", not isinstance(given.path, str)
+            is_list |= bool(given.indices)
             texts = [given.path] if isinstance(given.path, str) else given.path
             stage, output = maker(texts[0], outputs)
             if not is_list and (stage or texts == [SOURCE]):
@@ -90,7 +93,9 @@ class Node:
                 raise _unknown(text, place, outputs)
             paths = [Template(t.replace("*", _STAR), folder, place, shared=True) for t in texts]
             is_list |= "*" in texts[0]
-            self._reads.append(_Read(Input(key, (), None, None, given.optional, is_list), paths))
+            merged = MergedInput(given.indices, paths, folder, place) if given.indices else None
+            read = Input(key, (), None, None, given.optional, is_list)
+            self._reads.append(_Read(read, paths, merged))
         # The order of a mapping's keys must not matter.
         plain = [r.input for r in self._reads if not (r.input.optional or r.input.is_list)]
         plain.sort(key=lambda each: (each.key != settings.main_input, not each.stage, each.key))
@@ -101,8 +106,9 @@ class Node:
     def links(self, file: File, earlier: Mapping[str, Place]) -> tuple[str, Links]:
         """Return the file's main input, and all that it reads and writes but its product."""
         inputs, source = [], file.path
-        for each, paths in self._reads:
-            filled: tuple[str | Pattern, ...] = tuple(_split(path.fill(file)) for path in paths)
+        for each, paths, merged in self._reads:
+            texts = merged.fill(file) if merged else [path.fill(file) for path in paths]
+            filled: tuple[str | Pattern, ...] = tuple(map(_split, texts))
             if each.stage:
                 filled = (earlier[each.stage].output_named(each.output),)
             inputs.append(each := each._replace(paths=filled or (file.path,)))

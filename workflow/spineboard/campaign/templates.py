@@ -13,8 +13,13 @@ FIELDS = FILE_FIELDS
 _FILES_PER_FOLDER = 1000
 
 
-def values(file: File, wanted: Collection[str], key: str) -> dict[str, str]:
-    """Return a file's fields. `index` and `sub`, which not every name gives, only if wanted."""
+def values(
+    file: File, wanted: Collection[str], key: str, number: int | None = None
+) -> dict[str, str]:
+    """Return a file's fields. `index` and `sub`, which not every name gives, only if wanted.
+
+    With a `number`, those two are of a file with that index.
+    """
     rel, _, stem = file.name.rpartition("/")
     found = {"name": file.name, "rel": rel, "stem": stem}
     if "index" in wanted or "sub" in wanted:
@@ -24,7 +29,8 @@ def values(file: File, wanted: Collection[str], key: str) -> dict[str, str]:
                 f"{key} needs exactly one all-digit field between the dots of a file's name, "
                 f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
             )
-        index = found["index"] = numbers[0]
+        index = numbers[0] if number is None else str(number).zfill(len(numbers[0]))
+        found["index"] = index
         found["sub"] = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
     return found
 
@@ -52,9 +58,9 @@ class Template:
         # The absolute template, in the syntax of `str.format`.
         self.text = absolute(text, str(output_dir).replace("{", "{{").replace("}", "}}"))
 
-    def fill(self, file: File) -> str:
-        """Return the file's absolute path."""
-        path = self.text.format_map(values(file, self.fields, self._key))
+    def fill(self, file: File, number: int | None = None) -> str:
+        """Return the file's absolute path. `number` stands in for its index."""
+        path = self.text.format_map(values(file, self.fields, self._key, number))
         return os.path.normpath(path) if "//" in path else path
 
     def fixed_ends(self) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from typing import Any
 from spineboard.config import production
 from spineboard.config.production import Variables
 from spineboard.config.stages import SOURCE
+from spineboard.core.errors import SetupError
 
 Block = dict[str, Any]
 
@@ -219,14 +220,39 @@ def _caf_of_data(given: Variables) -> tuple[Block, list[str]]:
     return block | {"command": "\n".join([*first, block["command"]])}, set_up
 
 
+def _whole_number(given: Variables, name: str, default: int) -> int:
+    if not (text := given.get(name, str(default))).isdecimal():
+        raise SetupError(f"{name} is '{text}'. Give a whole number.")
+    return int(text)
+
+
+def _ghep_inputs(given: Variables) -> Block:
+    """Return GENIE's files, by the rule with which the generator of the CAF config finds them."""
+    inputs = {}
+    for key, variable in {"ghep_nu": "GHEP_NU_NAME", "ghep_rock": "GHEP_ROCK_NAME"}.items():
+        if variable not in given:
+            continue
+        indices: Block = {"count": _whole_number(given, "HADD_FACTOR", 10)}
+        if key == "ghep_rock" and given.get("REUSE_ROCK") == "1":
+            if "HADD_ROCK_NAME" not in given:
+                raise SetupError("REUSE_ROCK needs HADD_ROCK_NAME. Set that too.")
+            base = production.base(given, "OUTDIR_BASE")
+            indices["cycle"] = f"{base}/run-hadd/{given['HADD_ROCK_NAME']}/EDEPSIM"
+            indices["offset"] = _whole_number(given, "INDEX_OFFSET", 0)
+        path = _simulated(given, "run-genie", variable, "GHEP", "GHEP.root")
+        inputs[key] = {"path": path, "indices": indices}
+    return inputs
+
+
 def _caf(given: Variables, data: bool) -> tuple[Block, list[str]]:
     if data:
         return _caf_of_data(given)
-    inputs = {
+    inputs: Block = {
         key: _simulated(given, folder, variable, tier, ending)
         for key, (variable, folder, tier, ending) in _CAF_INPUTS.items()
         if variable in given
     }
+    inputs |= _ghep_inputs(given)
     generate = [
         _path(f"{production.checkout(given)}/run-cafmaker/gen_cafmaker_cfg.py"),
         f"--base-dir {_path(production.base(given, 'OUTDIR_BASE'))}",

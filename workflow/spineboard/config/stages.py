@@ -104,6 +104,20 @@ Key = Annotated[str, _word(_OWN_FIELDS)]
 ShellLine = Annotated[str, AfterValidator(_shell_line)]
 
 
+class Indices(Block):
+    """The indices of the files that an earlier step merged into one."""
+
+    count: int = Field(
+        gt=0, le=10_000, description="The file with index N has this many, from N times `count` on."
+    )
+    cycle: str | None = Field(
+        default=None,
+        description="A folder. N is first taken modulo the number of files below it.",
+        examples=["hadd/rock"],
+    )
+    offset: int = Field(default=0, ge=0, description="It is added to N, after `cycle`.")
+
+
 class Input(Block):
     """One named input. A value that is not a mapping is its `path`."""
 
@@ -113,6 +127,9 @@ class Input(Block):
         examples=["minerva/{name}.dst.root"],
     )
     optional: bool = Field(default=False, description="Whether the stage can run without it.")
+    indices: Indices | None = Field(
+        default=None, description="Fill the template with these indices, in place of the file's."
+    )
 
 
 def _as_input(value: Any) -> Any:
