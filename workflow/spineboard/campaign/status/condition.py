@@ -162,7 +162,7 @@ def stopped(counts: Counts, runs: Sequence[Seen], commands: Commands) -> Conditi
             f"{words.count(unchecked, 'file')} with outputs or inputs that no run has read yet"
         )
     elif last and not last["whole"]:
-        because = "the last run was for only some of the files"
+        because = "the last run was for only some of the files or stages"
     elif last or counts["causes"] or counts["files"]["waiting"] < counts["total"]:
         because = f"{words.count(counts['files']['waiting'], 'file')} left, and no controller"
     else:
