@@ -146,7 +146,7 @@ def test_only_some_files_are_run(make):
     campaign.run("results/c.MLRECO_SPINE.hdf5")
     assert campaign.finished() == {"0050017", "c"}
     found = campaign.status()
-    assert found["stopped_because"] == "the last run was for only some of the files"
+    assert found["stopped_because"] == "the last run was for only some of the files or stages"
     assert found["next"] == "snakemake" and campaign.told() == []
 
 

@@ -153,7 +153,9 @@ class NamedFiles:
 
     def _counts(self, path: Path) -> bool:
         stage = self._stage
-        if not stamp(path) or path == stage.base / FILE_NAME or path.is_relative_to(stage.root):
+        # With `--state .`, the state lies among the user's files.
+        state = stage.root / stage.name if stage.base.is_relative_to(stage.root) else stage.root
+        if not stamp(path) or path == stage.base / FILE_NAME or path.is_relative_to(state):
             return False
         if stage.settings.names_idle_file(path, stage.base):
             self.idle.update([path] if path.suffix != ".log" else [])

@@ -107,10 +107,19 @@ def essence(provenance: Provenance) -> Hashable:
     return frozenset(versions), provenance["config_hash"], frozenset(weights)
 
 
+def exact_config(provenance: Provenance) -> str | None:
+    """Return the digest that outranks `config_hash`, which a move or a new token can change."""
+    return provenance.get("uses", {}).get("the resolved config")
+
+
 def distinct(provenances: Iterable[Provenance]) -> list[Provenance]:
     """Return each provenance once. One of an older release may be like any that says more."""
-    found = {(essence(each), repr(each.get("uses"))): each for each in provenances}
-    fuller = {essence(each) for each in found.values() if "uses" in each}
+    found, fuller = {}, set()
+    for each in provenances:
+        exact = each | {"config_hash": exact_config(each) or each["config_hash"]}
+        found[essence(exact), repr(each.get("uses"))] = each
+        if "uses" in each:
+            fuller.add(essence(each))
     return [each for each in found.values() if "uses" in each or essence(each) not in fuller]
 
 

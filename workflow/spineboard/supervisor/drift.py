@@ -69,7 +69,9 @@ def differences(stage: Stage, old: Provenance, new: Provenance) -> list[str]:
         for name in sorted(old["versions"].keys() | new["versions"].keys())
         if old["versions"].get(name) != new["versions"].get(name)
     ]
-    if old["config_hash"] != new["config_hash"] and old["config_hash"] != _verbatim(stage):
+    is_exact = summary.exact_config(old) and summary.exact_config(new)
+    differs = not is_exact and old["config_hash"] != new["config_hash"]
+    if differs and old["config_hash"] != _verbatim(stage):
         changes.append("the resolved config changed")
     if sorted(old["weights"].values()) != sorted(new["weights"].values()):
         changes.append("the weights changed")

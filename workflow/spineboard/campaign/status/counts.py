@@ -74,18 +74,31 @@ class Counts(TypedDict):
     mixed_provenance: bool
 
 
-def _count_provenance(kinds: dict[Hashable, Origin], name: str, standing: Standing) -> None:
-    # A variable or a script that was kept from other settings is no part of a provenance.
-    kept = [change.token or change.text for change in standing.has(Why.KEPT)]
-    provenances = standing.summary["provenance"] if standing.summary else []
-    # What releases put into a command's provenance differs, so there only `kept` tells.
-    is_telling = standing.place.holds_record or kept
-    for provenance in provenances if is_telling else provenances[:1]:
-        told = summary.essence(provenance) if is_telling else None
-        key = told, *(() if provenances[1:] else kept)
-        if key not in kinds:
-            kinds[key] = Origin(provenance=provenance, files=0, example=name)
-        kinds[key]["files"] += 1
+class _Origins:
+    """Counts the ways in which one stage's finished files were made."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[Hashable, Origin] = {}
+        # For each exact digest of a config, the hash that stands for it beside older records.
+        self._hashes: dict[str, str] = {}
+
+    def _key(self, provenance: Provenance) -> Hashable:
+        if exact := summary.exact_config(provenance):
+            first = self._hashes.setdefault(exact, provenance["config_hash"])
+            provenance = provenance | {"config_hash": first}
+        return summary.essence(provenance)
+
+    def add(self, name: str, standing: Standing) -> None:
+        # A variable or a script that was kept from other settings is no part of a provenance.
+        kept = [change.token or change.text for change in standing.has(Why.KEPT)]
+        provenances = standing.summary["provenance"] if standing.summary else []
+        # What releases put into a command's provenance differs, so there only `kept` tells.
+        is_telling = standing.place.holds_record or kept
+        for provenance in provenances if is_telling else provenances[:1]:
+            key = self._key(provenance) if is_telling else None, *(() if provenances[1:] else kept)
+            if key not in self.kinds:
+                self.kinds[key] = Origin(provenance=provenance, files=0, example=name)
+            self.kinds[key]["files"] += 1
 
 
 def _tally(tallies: dict[str, StageTally], found: Assessment, progress: Progress) -> None:
@@ -121,7 +134,7 @@ def count(
     files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
     of_which, unfinished = dict.fromkeys(_SOME, 0), dict.fromkeys(stages, 0)
     events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
-    origins: dict[str, dict[Hashable, Origin]] = {stage: {} for stage in unfinished}
+    origins = {stage: _Origins() for stage in unfinished}
     stale: list[Stale] = []
     tallies = {stage: StageTally() for stage in unfinished}
     causes, counted = Causes(waits), set()
@@ -155,7 +168,7 @@ def count(
             of_which["archived"] += found.archived
             of_which["accepted"] += any("accepted" in each for each in found.summaries)
             for each in found.chain:
-                _count_provenance(origins[each.place.stage], found.name, each)
+                origins[each.place.stage].add(found.name, each)
             continue
         unfinished[reached.place.stage] += 1
         if progress == "running":
@@ -192,8 +205,8 @@ def count(
             for stage, (why, wait) in waits.brakes.items()
         ],
         losses=losses.notable(),
-        provenance={stage: list(kinds.values()) for stage, kinds in origins.items()},
-        mixed_provenance=any(len(kinds) > 1 for kinds in origins.values()),
+        provenance={stage: list(each.kinds.values()) for stage, each in origins.items()},
+        mixed_provenance=any(len(each.kinds) > 1 for each in origins.values()),
     )
     return counts, tallies
 
