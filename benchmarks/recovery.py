@@ -7,6 +7,7 @@ that leave parts are not charged for merging them.
 """
 
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
+import numpy as np
 import yaml
 from figures import REPEATS, combined
 
@@ -33,6 +35,8 @@ class Case:
     patterns: list[str]
     # Whether the network waits, so that a full batch takes as long as in the production log.
     paced: bool = True
+    # Bytes that SPINE never reads, and spineboard must, to know its input.
+    padding: int = 0
 
     @property
     def good_events(self) -> int:
@@ -43,6 +47,7 @@ SECONDS_PER_BATCH = 0.4
 SCATTERED = "".join("P" if entry in (103, 408, 745) else "T" for entry in range(1000))
 CASES = {
     "healthy": Case(["T" * 1989]),
+    "healthy, 2 GB": Case(["T" * 1989], padding=2 * 10**9),
     "sparse ending": Case(["T" * 1984 + "LELEL"]),
     "scattered": Case([SCATTERED]),
     "small files": Case(["T" * 32] * 12, paced=False),
@@ -124,6 +129,12 @@ def make_inputs(case: Case, folder: Path) -> None:
     for number, pattern in enumerate(case.patterns):
         make_input(folder / f"{number}.h5", pattern, first)
         first += len(pattern)
+        if case.padding:
+            with h5py.File(folder / f"{number}.h5", "r+") as file:
+                block = np.random.default_rng(0).integers(256, size=10**8, dtype="u1")
+                for at in range(case.padding // len(block)):
+                    file[f"padding/{at}"] = block
+            os.sync()
 
 
 def run(names: list[str] | None = None, contenders: list[str] = CONTENDERS) -> list[dict]:

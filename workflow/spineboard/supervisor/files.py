@@ -160,6 +160,9 @@ class Supervisor:
                 meter.end(task.name)
                 take_up_postponed(self._options.more_work())
             take_up_postponed(more_work=False)
+            if self._alone and publishing and not later:
+                # No other file is coming, so the tool can end while this one is published.
+                self._stage.shut_down()
             while later or (publishing and not publishing.result() and later):
                 task, lease = later.popleft()
                 hand_on(task, lease, self._compute(task, lease, retry, is_last=True))
