@@ -2,7 +2,7 @@
 
 
 rule adopt:
-    """Check, by event count, the products that were there before, and mend missing metadata."""
+    """Read the files that were touched or were there before, and mend their records."""
     output:
         receipt=wiring.receipt("adopt"),
     log:

@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import yaml
 
 from kit import campaign as kit
 from kit.agreement import command
@@ -15,6 +16,7 @@ from spineboard import open_campaign
 from spineboard.campaign import backlog
 from spineboard.core import fingerprint
 from spineboard.core.errors import SetupError
+from spineboard.upkeep import folder
 from spineboard_demo.flow_file import HITS
 
 
@@ -152,3 +154,14 @@ def test_an_input_that_is_still_being_copied_waits_for_a_later_run(toy):
 def test_a_tools_config_past_the_limits_is_refused(toy):
     (toy.path / "spine.yaml").write_text("a: " + "[" * 200 + "]" * 200)
     assert "deeper than the limit" in toy.command("status", status=2)
+
+
+@pytest.mark.slow
+def test_a_product_that_is_asked_for_by_path_waits_for_its_input_to_be_read(large):
+    config = (large.path / "config.yaml").rename(large.path / "old.yaml")
+    folder.make(large.path, yaml.safe_load(config.read_text()))
+    target = "results/a.MLRECO_SPINE.hdf5"
+    large.source("a").touch()
+    kit.snakemake(large.path, "-c1", target, agree=False)
+    recalibrate(large)
+    assert "was not finished" in kit.snakemake(large.path, "-c1", target, status=1, agree=False)

@@ -98,8 +98,13 @@ def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path 
 
 def adopt(run: Run, receipt: Path) -> int:
     """Read the files that were touched or were there before, and mend their records."""
-    mending.look_after(run.campaign, run.manifest(ADOPT).files)
-    receipt.touch()
+    campaign, files = run.campaign, run.manifest(ADOPT).files
+    mending.look_after(campaign, files)
+    today, redo, lines = campaign.settings_today(run.on_change), run.on_change == "redo", []
+    for found in (look(campaign, file, today) for file in files):
+        done = (stage for stage in campaign.stages if found.is_done(stage, redo))
+        lines += (f"{receipt_line(stage, found.file.name)}\n" for stage in done)
+    durable.write_text(receipt, "".join(lines))
     return 0
 
 

@@ -161,14 +161,11 @@ def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> N
         if timeline.provenance
         else []
     )
-    for then in timeline.made_with[-1:]:
-        if "files" in then and then["request"] != timeline.run["request"] and not changes:
-            changes.append("its command or its config changed")
-        changes += (
-            uses.changes(then | {"configs": {}} if changes else then).values()
-            if "files" in then
-            else ()
-        )
+    # What an older release began has no record of the files to compare with.
+    for then in (each for each in timeline.made_with[-1:] if "files" in each):
+        changes = changes or list(uses.changes(then).values())
+        if not changes and then["request"] != timeline.run["request"]:
+            changes = ["its command or its config changed"]
     if reselected:
         changes.append("the selected entries changed")
     if changes and ledger.written:

@@ -9,7 +9,8 @@ from spineboard.campaign.assess import look
 from spineboard.campaign.layout import Campaign, File
 from spineboard.config import OnChange
 from spineboard.core import messages
-from spineboard.jobs.run import Run, receipt_line
+from spineboard.core.fingerprint import Reader
+from spineboard.jobs.run import ADOPT, Run, receipt_line
 from spineboard.supervisor.drift import Today
 from spineboard.workflow.controller import Controller
 
@@ -26,7 +27,7 @@ class ByName:
         self, workflow: Any, campaign: Campaign, run: Run, controller: Controller | None
     ) -> None:
         self._workflow, self._campaign, self._run = workflow, campaign, run
-        self._controller = controller
+        self._controller, self._reader = controller, Reader(quick=True)
         # The products that were asked for, and the receipts that should list them, by their keys.
         self._asked: dict[str, tuple[str, list[str]]] = {}
 
@@ -61,6 +62,10 @@ class ByName:
         return set(self._controller.plan().work.held) if self._controller else set()
 
     @cached_property
+    def _to_check(self) -> set[File]:
+        return set(self._controller.plan().work.to_check) if self._controller else set()
+
+    @cached_property
     def _today(self) -> dict[str, Today]:
         return self._campaign.settings_today(self._on_change)
 
@@ -71,10 +76,11 @@ class ByName:
 
     def is_held(self, file: File, stage: str) -> bool:
         """Say whether the run leaves a file's product unfinished. It may hold only another one."""
-        if file not in self._held:
-            return False
-        found = look(self._campaign, file, self._today)
-        return not found.is_done(stage, redo=self._on_change == "redo")
+        return file in self._held and not self._is_done(file, stage)
+
+    def _is_done(self, file: File, stage: str) -> bool:
+        found = look(self._campaign, file, self._today, reader=self._reader)
+        return found.is_done(stage, redo=self._on_change == "redo")
 
     def collect_inputs(self, wildcards: Any) -> list[str]:
         """Return the inputs of `collect`. With one that nothing makes, the rule does not apply."""
@@ -88,6 +94,9 @@ class ByName:
         stage, file = self._products[path]
         pack, held = plan.pack_of(stage, file), self.is_held(file, stage)
         if os.path.isfile(path):
+            if not (pack or held) and file in self._to_check and not self._is_done(file, stage):
+                # It is right only if the job that reads it, or its touched input, says so.
+                pack = ADOPT
             # What is no rule's output is safe from `--forceall` and `--delete-all-output`.
             if not workflow.executor_plugin:
                 return plain_file
