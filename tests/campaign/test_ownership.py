@@ -9,7 +9,7 @@ import pytest
 from kit import campaign as kit
 from kit.agreement import command
 from kit.commands import PANDORA, Chain, write_hits
-from kit.toy import ToyCampaign
+from kit.toy import ToyCampaign, ToyConverter
 from spineboard import open_campaign
 from spineboard.core.errors import SetupError
 
@@ -141,3 +141,38 @@ def test_a_file_keeps_its_name_after_a_purge_though_a_link_has_a_plainer_one(toy
     shutil.rmtree(toy.state)
     account = toy.account()
     assert (account.code, account.status["total"]) == (0, 2)
+
+
+def test_an_input_that_has_moved_is_the_file_that_it_was(first):
+    (first.path / "flow/later").mkdir()
+    first.source("healthy").rename(first.source("later/healthy"))
+    account = first.run()
+    assert (account.code, account.status["total"], first.output("later/healthy").exists()) == (
+        0,
+        2,
+        False,
+    )
+
+
+def test_a_campaign_that_has_moved_without_its_outputs_still_owns_them(tmp_path, toy_tools):
+    mine, other = (ToyCampaign.make(tmp_path / name, {"a": name}) for name in ("TT", "TTT"))
+    for each in mine, other:
+        kit.edit(each.path, output_dir=str(tmp_path / "shared"))
+    kit.run_here(mine.path, agree=False)
+    mine.path, before = mine.path.rename(tmp_path / "moved"), files(tmp_path / "shared")
+    with pytest.raises(SetupError, match="belongs to the campaign that was in"):
+        kit.run_here(other.path, on_change="redo", agree=False)
+    assert files(tmp_path / "shared") == before
+    mine.set("spine", 2)
+    assert mine.run(on_change="redo").code == 0
+
+
+def test_what_a_single_file_command_made_is_not_the_campaigns_to_clean(
+    tmp_path, toy_tools, monkeypatch
+):
+    monkeypatch.setattr("spineboard.cli.convert.Flow2superaStage", ToyConverter)
+    toy = ToyCampaign.make(tmp_path / "campaign", {"a": "TT"})
+    toy.command("convert", "-c", "gain.yaml", "-s", toy.source("a"), "-o", toy.larcv("a"))
+    assert toy.run().code == 0
+    toy.command("clean", "--intermediates")
+    assert toy.larcv("a").exists()

@@ -89,6 +89,26 @@ WAYS = {
         {},
         {"command": "cat $(find @ -type f) >{output}"},
     ),
+    "a template that is copied under its own name": (
+        "job.xml",
+        "1",
+        {},
+        {"command": "cat ./job.xml >job.xml; cat job.xml >{output}"},
+    ),
+    "a module of a package": (
+        "lib/cuts.py",
+        "N = 1",
+        {"lib/a.py": "from lib.cuts import *", "run.py": "from lib.a import (\n N)\nprint(N)"},
+        {"command": f"{sys.executable} -B ./run.py >{{output}}"},
+    ),
+    "a tool that a variable of the set-up leads to": (
+        "own/bin/tool",
+        "#!/bin/sh\necho 1",
+        {"setup.sh": "P=$PWD/own\nexport WHERE=$P/bin"},
+        {"setup": "setup.sh", "command": "timeout 9 $WHERE/tool >{output}"},
+    ),
+    "a glob": ("@/gain.txt", "1", {}, {"command": "cat @/*.txt >{output}"}),
+    "a path with a field": ("@/a.txt", "1", {}, {"command": "cat @/{name}.txt >{output}"}),
     "the set-up script": (
         "setup.sh",
         "export N=1",
@@ -108,7 +128,7 @@ def test_an_edit_of_a_named_file_makes_the_product_stale(chain, tmp_path, way):
     chain.change("s", **keys | {"command": keys["command"].replace("@", outside), "env": env})
     kit.run_here(chain.path, agree=False)
     write(path, text.replace("1", "2") + "\n")
-    with pytest.raises(SetupError, match=f"{path.name} has been edited"):
+    with pytest.raises(SetupError, match=f"({path.name}|tables) has been edited"):
         kit.run_here(chain.path, agree=False)
     assert made(chain) == "1"
     assert (chain.run(on_change="redo").code, made(chain)) == (0, "2")
@@ -170,3 +190,14 @@ def test_a_table_that_changes_as_the_tool_runs_leaves_the_product_stale(chain, t
     assert "table changed as the tool ran" in chain.account().stale["a"]
     chain.change("s", no_effect=[os.fspath(table)])
     assert chain.account().code == 0
+
+
+def test_a_script_that_is_sourced_if_it_is_there_counts_when_it_comes_and_goes(chain):
+    write(chain.path / "run.sh", 'f=$(dirname "$0")/local.sh; [ ! -f $f ] || . $f; echo 1$N\n')
+    chain.change("s", command="./run.sh >{output}")
+    kit.run_here(chain.path, agree=False)
+    write(chain.path / "local.sh", "N=2\n")
+    assert chain.account().stale == {"a": "local.sh is new"}
+    kit.run_here(chain.path, on_change="redo", agree=False)
+    (chain.path / "local.sh").unlink()
+    assert chain.account().stale == {"a": "local.sh is gone"}

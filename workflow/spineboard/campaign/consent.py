@@ -11,7 +11,7 @@ from spineboard.core import words
 from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable
 from spineboard.core.records import Provenance
-from spineboard.supervisor import drift
+from spineboard.supervisor import baseline, drift, ownership
 from spineboard.supervisor.standing import Why
 
 _CHOICES = {
@@ -91,11 +91,13 @@ def begin(campaign: Campaign, left: Backlog) -> None:
         stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
         probed = {name: campaign.stage(name).provenance() for name in stages}
         _refuse(campaign, list(unlike_launches(campaign, left, probed)))
+    ownership.name_campaign(campaign.folder)
     sidecar.note_outdated(campaign.records, campaign.config, left.old_sidecars)
     for name in campaign.stages:
         if name not in left.braked:
             brakes.release(campaign, name)
         stage = campaign.stage(name)
+        baseline.note(stage)
         ledger = drift.read_ledger(stage)
         provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)
         if left.on_change == "redo":

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +19,8 @@ from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
 from spineboard.config.tools import with_secrets
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import stamp
-from spineboard.core.links import Links
+from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.links import SOURCE, Links
 from spineboard.core.records import MadeWith
 from spineboard.core.task import Place, Task, default_state_root
 from spineboard.formats import catalogue
@@ -143,10 +143,11 @@ class Campaign(Subject):
         # A file keeps the name that it was first run under, wherever `inputs` now starts.
         others = self._earlier(files)
         # One real file is one input, by whichever link it is reached now.
-        names = {stamp(path) or path: name for name, path in others.items()}
+        names = {key: name for name, path in others.items() for key in self._known_by(name, path)}
         renamed = []
         for at, file in enumerate(files) if names else ():
-            if (name := names.get(stamp(file.path) or file.path)) in others:
+            keys = _marks(file.path, stamp(file.path))
+            if (name := next(filter(None, map(names.get, keys)), "")) in others:
                 del others[name]
                 has_run = os.path.isdir(self.state(file, self.stages[0]))
                 if not (has_run or os.path.exists(self.output(file, self.line[-1]))):
@@ -164,6 +165,13 @@ class Campaign(Subject):
             self._refuse_outputs_as_sidecars(file)
         self._refuse_logs_into_data(files)
         return files, sorted(map(File._make, others.items()))
+
+    def _known_by(self, name: str, path: str) -> list[Hashable]:
+        """Return what shows an input to be a file that ran before, even if it has been moved."""
+        if (seen := stamp(path)) is None:
+            made = summary.read(self.state(File(name, path), self.stages[0]))
+            seen = made.get("stamps", {}).get(SOURCE) if made else None
+        return _marks(path, seen)
 
     def _refuse_outputs_as_sidecars(self, file: File) -> None:
         outputs = [(place, path) for place in self.places(file) for path in place.outputs]
@@ -321,7 +329,7 @@ class Campaign(Subject):
 
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
         stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
-        return {stage.name: Today(stage, choice, read_ledger(stage)) for stage in stages}
+        return {stage.name: Today(stage, choice, of_campaign=True) for stage in stages}
 
     def settings_as_adopted(self, name: str) -> MadeWith:
         """Return the settings that a product is taken to have, if it is adopted today."""
@@ -341,6 +349,19 @@ class Campaign(Subject):
         config = self.config
         options = Options(config.recovery, config.site_patterns(), config.on_change, campaign=True)
         return dataclasses.replace(options, **changes)
+
+
+def _marks(path: str, seen: Stamp | None) -> list[Hashable]:
+    """A link or a move keeps a file's size, date and inode. Across file systems its name stays."""
+    if not seen:
+        return [path]
+    size, date, _, inode = seen
+    # Files that were unpacked together may share a date in whole seconds, and so prove nothing.
+    return [
+        path,
+        (size, date, inode),
+        *([(size, date, os.path.basename(path))] if date % 10**9 else []),
+    ]
 
 
 def _folder_name(file: File) -> str:

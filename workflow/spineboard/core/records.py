@@ -257,5 +257,7 @@ class Summary(TypedDict):
     inherited: NotRequired[list["Summary"]]
     # When the user accepted it, if it was adopted on their word alone.
     accepted: NotRequired[float]
+    # The id of the campaign that made it, by which that is known once its folder has moved.
+    campaign: NotRequired[str]
     # The folder of the campaign that made it, if that is another.
     owner: NotRequired[str]

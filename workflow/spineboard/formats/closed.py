@@ -1,5 +1,6 @@
 """Tell whether a file of any layout was written to its end, where its container shows that."""
 
+import gzip
 import os
 import struct
 from collections.abc import Collection
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _ROOT, _HDF5 = b"root\0", b"\x89HDF\r\n\x1a\n"
+_GZIP = b"\x1f\x8b\x08"
 # From this version of the header on, ROOT's offsets have 64 bits.
 _LARGE_FILE = 1_000_000
 
@@ -28,12 +30,15 @@ def _fault_of_root(path: Path, header: bytes) -> str | None:
 
 
 def fault(path: Path) -> str | None:
-    """Say what is wrong with a ROOT or an HDF5 file. Any other file passes."""
+    """Say what is wrong with a ROOT, HDF5 or gzip file. Any other file passes."""
     with path.open("rb") as stream:
         header = stream.read(20)
     try:
         if header.startswith(_ROOT):
             return _fault_of_root(path, header)
+        if header.startswith(_GZIP):
+            with gzip.open(path) as unpacked:
+                unpacked.seek(0, os.SEEK_END)
         if header.startswith(_HDF5):
             import h5py
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spineboard.campaign.assess import Assessment, look
 from spineboard.campaign.layout import Campaign, File
-from spineboard.core import words
+from spineboard.core import durable, words
 from spineboard.core.errors import FileError, InputError
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Publication, Seen, Summary
@@ -99,6 +99,13 @@ class _Adoption:
                     f"Its catalogue file says that it lacks {words.count(lost, 'event')}, and the "
                     f"record that said which is gone. Put back {self._record}, if you can."
                 )
+        checksums = [
+            old.get("checksums", {}).get("adler32") for old in catalogue.ours(self._output).values()
+        ]
+        if checksums and durable.adler32(self._output) not in checksums:
+            self.doubts.append(
+                "Its catalogue file shows that it is not the one that spineboard made."
+            )
 
     @property
     def _record(self) -> str:

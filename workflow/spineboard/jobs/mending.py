@@ -5,20 +5,25 @@ import logging
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from spineboard.campaign import sidecar
+from spineboard.campaign import names, sidecar
 from spineboard.campaign.assess import assessments, look
 from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import workers
+from spineboard.core.fingerprint import stamp
 from spineboard.core.records import Summary
 from spineboard.jobs import adoption
 from spineboard.store import lease, summary
-from spineboard.supervisor import lenders, product
+from spineboard.supervisor import lenders, product, seen
 from spineboard.supervisor.drift import Today
 from spineboard.supervisor.facts import Product, relocated
 from spineboard.supervisor.standing import Standing
 
 logger = logging.getLogger(__name__)
+
+
+# An older release's samples are replaced by fingerprints if that takes no more reading than this.
+MOST_BYTES_TO_UPGRADE = 200 * 10**9
 
 
 def _completed(standing: Standing, today: Today) -> Summary:
@@ -36,16 +41,24 @@ def _completed(standing: Standing, today: Today) -> Summary:
     return made | {"publications": [*earlier, last]}
 
 
-def _mend(campaign: Campaign, file: File, today: dict[str, Today]) -> None:
+def _mend(campaign: Campaign, file: File, today: dict[str, Today], upgrade: bool = False) -> None:
     """A file that another process holds is left to it."""
     found = look(campaign, file, {})
-    if folders := [each.place.state for each in found.chain if needs_mending(each)]:
+
+    def is_due(each: Standing) -> bool:
+        is_older = each.summary and any("files" not in s for s in each.summary["made_with"])
+        return needs_mending(each) or bool(
+            upgrade and is_older and each.stands and not each.facts.owner
+        )
+
+    if folders := [each.place.state for each in found.chain if is_due(each)]:
         with lease.holding(folders) as held:
             if not held:
                 return
-            for each in filter(needs_mending, look(campaign, file, {}).chain):
+            for each in filter(is_due, look(campaign, file, {}).chain):
                 if each.place.state in folders:
                     made = _completed(each, today[each.place.stage])
+                    made = seen.with_whole_fingerprints(made) if upgrade else made
                     held[folders.index(each.place.state)].check()
                     summary.write(Path(each.place.state), made)
         found = look(campaign, file, {})
@@ -86,9 +99,11 @@ def look_after(
     Return the summaries of those products. For `accept`, see `adoption.adopt`.
     """
     today, files, results = campaign.settings_today(), list(dict.fromkeys(files)), []
+    paths = (path for file in files for path in names.paths_of(campaign, file))
+    upgrade = sum((stamp(path) or (0,))[0] for path in paths) <= MOST_BYTES_TO_UPGRADE
 
     def see_to(file: File) -> list[Summary]:
-        _mend(campaign, file, today)
+        _mend(campaign, file, today, upgrade)
         return adoption.adopt(campaign, file, accept)
 
     for file, result in zip(files, workers.results(see_to, files), strict=True):

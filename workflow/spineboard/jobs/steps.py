@@ -100,7 +100,9 @@ def adopt(run: Run, receipt: Path) -> int:
     """Read the files that were touched or were there before, and mend their records."""
     campaign, files = run.campaign, run.manifest(ADOPT).files
     mending.look_after(campaign, files)
-    today, redo, lines = campaign.settings_today(run.on_change), run.on_change == "redo", []
+    today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
+    # These let a product that is asked for by its path be handed on.
+    lines: list[str] = []
     for found in (look(campaign, file, today) for file in files):
         done = (stage for stage in campaign.stages if found.is_done(stage, redo))
         lines += (f"{receipt_line(stage, found.file.name)}\n" for stage in done)

@@ -35,7 +35,10 @@ def _spellings(value: str) -> set[bytes]:
 
 
 def _stands_out(value: str) -> bool:
-    return len(value) >= _SHORTEST_OTHER and not _ORDINARY.fullmatch(value)
+    # A key in base64 may start with a slash, but its first part is no folder.
+    is_no_path = value.startswith("/") and not os.path.exists("/" + value.split("/")[1])
+    is_key = is_no_path and re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/=]{16,}", value)
+    return len(value) >= _SHORTEST_OTHER and (bool(is_key) or not _ORDINARY.fullmatch(value))
 
 
 def _longest_first(values: Iterable[bytes]) -> list[bytes]:

@@ -20,7 +20,7 @@ from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.listing import Row
 from spineboard.store import stored
 from spineboard.supervisor.facts import Product
-from spineboard.supervisor.standing import Standing, State
+from spineboard.supervisor.standing import Standing, State, why_read_only
 
 NAME = "retry.json"
 _KEPT = ("id", "file", "stage", *listing.IDENTITY, "signature", "time", "source", "output")
@@ -105,8 +105,8 @@ def can_retry(found: Assessment, standing: Standing) -> bool:
 def _not_finished(commands: Commands, found: Assessment, standing: Standing) -> SpineboardError:
     """Return the error for a file that has no output to fold events into."""
     place = standing.place
-    if owner := standing.facts.owner:
-        return FileError(f"{place.output} belongs to the campaign in {owner}. Retry it there.")
+    if standing.facts.owner:
+        return FileError(f"{place.output} is left as it is: {why_read_only(standing.facts)}.")
     again = f"the campaign, or the `{place.stage}` command with `--retry-failed`"
     if commands.is_campaign:
         again = f"`{commands.snakemake(only=found.name, retry_failed='true')}`"

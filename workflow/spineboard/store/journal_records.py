@@ -117,6 +117,7 @@ class RunRecord(TypedDict):
     request: str
     tool: dict[str, object]
     base: str
+    campaign: NotRequired[str | None]
     stamp: NotRequired[Stamp | None]
 
 

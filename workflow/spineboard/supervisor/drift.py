@@ -15,8 +15,9 @@ from spineboard.core.records import MadeWith, Provenance, Summary
 from spineboard.core.textfile import read_bytes
 from spineboard.stage.base import Stage
 from spineboard.store import stored, summary
+from spineboard.supervisor import baseline
 from spineboard.supervisor.standing import Change, Why
-from spineboard.supervisor.uses import Uses, settings_of
+from spineboard.supervisor.uses import Uses
 
 # What releases up to 1.1.0 recorded of the settings.
 _OLDER_KEYS = ("request", "includes", "weights")
@@ -30,9 +31,6 @@ class DriftLedger(TypedDict):
     kept: NotRequired[list[str]]
     # Whether files unlike `provenance` were asked to be made again, and so are stale until then.
     redo: NotRequired[bool]
-    # The settings at the first run of a release that records all of them. They stand in for what
-    # older records lack.
-    baseline: NotRequired[MadeWith]
 
 
 def _path(stage: Stage) -> Path:
@@ -51,7 +49,6 @@ def write_ledger(
     old = read_ledger(stage)
     tokens = sorted({*(old.get("kept", []) if old else []), *(kept or ())})
     new = DriftLedger(format=stored.FORMAT, provenance=provenance, kept=tokens, redo=redo)
-    new["baseline"] = (old and old.get("baseline")) or settings_of(stage, Uses(stage).now())
     if new != old:
         stored.save(_path(stage), new)
 
@@ -118,13 +115,13 @@ class Today:
     `provenance` is what a launch would record, where that is known.
     """
 
-    def __init__(self, stage: Stage, on_change: OnChange, ledger: DriftLedger | None) -> None:
-        self.stage = stage
+    def __init__(self, stage: Stage, on_change: OnChange, of_campaign: bool) -> None:
+        self.stage, ledger = stage, read_ledger(stage) if of_campaign else None
         self.provenance = ledger["provenance"] if ledger else None
         self.request, self.verbatim_request = stage.request(), stage.request(verbatim=True)
         self._kept = set(ledger.get("kept", []) if ledger else [])
         self._redo_begun = bool(ledger and ledger.get("redo"))
-        self._baseline, self.uses = ledger and ledger.get("baseline"), Uses(stage)
+        self._baseline, self.uses = baseline.read(stage) if of_campaign else None, Uses(stage)
         self._keeps_all = on_change in ("keep", "mix")
         self._seen: dict[str, Change | None] = {}
         self._last: tuple[object, Change | None] = (None, None)

@@ -20,7 +20,7 @@ from spineboard.formats import catalogue, record, seal
 from spineboard.store import summary
 from spineboard.store.journal import Journal
 from spineboard.supervisor import product, seen
-from spineboard.supervisor.ownership import other_owner
+from spineboard.supervisor.ownership import identity, other_owner
 from spineboard.supervisor.seen import PRODUCT
 from spineboard.supervisor.timeline import Timeline
 
@@ -88,8 +88,7 @@ class Gatherer:
             return facts
         facts.summary = cached = summary.read(place.state)
         if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
-            facts.owner = cached.get("owner") if output else None
-            facts.owner = facts.owner or self._owner_of_state(place, cached)
+            facts.owner = self._owner(place, cached, output)
         if output is None:
             facts.summary = cached or replay(place)
         else:
@@ -117,9 +116,16 @@ class Gatherer:
         facts.source_stamp = joint_stamp(facts.files, self._stamp)
         return facts
 
-    def _owner_of_state(self, place: Place, made: Summary) -> str | None:
+    def _owner(self, place: Place, made: Summary, output: Stamp | None) -> str | None:
         if self._campaign is None:
             return None
+        if "owner" in made:
+            is_claimed = made.get("campaign", 0) == identity(self._campaign)
+            return (
+                made["owner"]
+                if output and (not is_claimed or os.path.isdir(made["owner"]))
+                else None
+            )
         recorded = made.get("state") or made["output"]
         found_at = place.state if made.get("state") else place.output
         return other_owner(made, recorded, found_at, self._campaign)
@@ -138,6 +144,12 @@ class Gatherer:
             found = Match.SAME if same(self._known[path], recorded) else Match.OTHER
         else:
             found = self._reader.match(path, now, recorded, vouched)
+            # An older release kept only a sample of a large product, but also its whole adler32.
+            adler32 = dict(then).get("adler32") if vouched else None
+            if adler32 and found is not Match.OTHER and not is_whole(recorded, now[0]):
+                found = Match.UNREAD
+                if self._reader.may_read(now[0]):
+                    found = Match.SAME if durable.adler32(Path(path)) == adler32 else Match.OTHER
         if found is Match.SAME:
             facts.stamps[key] = now
             if is_whole(recorded, now[0]):

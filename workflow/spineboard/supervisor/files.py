@@ -29,7 +29,16 @@ from spineboard.policy.plans import REPEATS
 from spineboard.stage.base import Stage
 from spineboard.store import summary
 from spineboard.store.lease import Lease, is_held
-from spineboard.supervisor import drift, parts, publish, replacing, resume, seen, stopping
+from spineboard.supervisor import (
+    drift,
+    ownership,
+    parts,
+    publish,
+    replacing,
+    resume,
+    seen,
+    stopping,
+)
 from spineboard.supervisor.facts import Gatherer, Product, relocated
 from spineboard.supervisor.holds import Holds, News
 from spineboard.supervisor.loop import RecoveryLoop
@@ -219,9 +228,7 @@ class Supervisor:
         """Return the summary if the file needs no work."""
         resume.finish_interrupted_records(state)
         stage, on_change = self._stage, self._options.on_change
-        today = drift.Today(
-            stage, on_change, drift.read_ledger(stage) if self._options.campaign else None
-        )
+        today = drift.Today(stage, on_change, self._options.campaign)
         campaign = state.task.campaign
         facts = Gatherer(str(campaign) if campaign else None).gather(state.place)
         made, reads = facts.summary, state.place.links.inputs[0].stage or ""
@@ -328,6 +335,7 @@ class Supervisor:
             request=stage.request(),
             tool=stage.settings.recorded(),
             base=str(stage.base),
+            campaign=ownership.identity(task.campaign) if task.campaign else None,
             state=summary.within(str(task.state), str(stage.base)),
             place={key: getattr(state.place, key) for key in ("name", "stage", "source", "output")},
             stamp=state.source_stamp,

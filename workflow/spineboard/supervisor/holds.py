@@ -23,7 +23,8 @@ from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.node import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
 from spineboard.stage.base import Stage
-from spineboard.stage.named_files import NamedFiles, is_script
+from spineboard.stage.named_files import NamedFiles
+from spineboard.stage.script_text import is_script
 from spineboard.store import summary
 from spineboard.supervisor.lenders import Lenders
 from spineboard.supervisor.options import Options
@@ -128,7 +129,8 @@ class Holds:
         """A word of `env` may be secret, so each path is known by a hash."""
         base = str(self._stage.base)
         named = NamedFiles(self._stage)
-        paths = [*named.found, *named.idle]
+        members = (path for files in named.folders.values() for path in files)
+        paths = {*named.found, *named.idle, *members} - named.redirected
         return {token("f", summary.within(str(path), base)): path for path in paths}
 
     def _limit(self, raised: tuple[int, float]) -> tuple[int, float]:

@@ -249,7 +249,7 @@ class RecoveryLoop:
     def _open(self, why: str) -> None:
         state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
-        if self._uses.before_launch():
+        if self._uses.before_launch(dict(self._task.links.words)):
             self._stage.shut_down()
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
         self._note_start = not self._stage.warm

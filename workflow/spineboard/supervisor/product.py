@@ -192,7 +192,7 @@ def _losses_before(path: str) -> list[Summary]:
     """Return the accounts behind any file that spineboard once made, where they lost events."""
     accounts: list[Summary | None] = []
     with contextlib.suppress(FileError):
-        if own := made_beside(path):
+        if own := made_beside(path) or made_beside(os.path.realpath(path)):
             accounts = [own]
         elif found := read(path):
             blank = summary.blank("infer", os.path.basename(path), found["source"], path)

@@ -47,7 +47,7 @@ def restore(state: FileState, made: Summary) -> None:
     if made["status"] != "complete":
         return
     *earlier, last = made["publications"]
-    if known == [last["fingerprint"]]:
+    if any(same(each, last["fingerprint"]) for each in known):
         return
     output, rows = state.task.output, None
     if output.is_file() and same(fingerprint(output), last["fingerprint"]):

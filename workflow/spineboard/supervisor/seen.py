@@ -3,10 +3,11 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from spineboard.core.fingerprint import Stamp, fingerprint, glance, is_whole, same, stamp
 from spineboard.core.links import SOURCE, joint_stamp
-from spineboard.core.records import Seen, Summary
+from spineboard.core.records import Publication, Seen, Summary
 from spineboard.core.task import Place, companion_path
 from spineboard.store import summary
 
@@ -81,6 +82,26 @@ def stamped(made: Summary) -> Summary:
             if recorded and (now := stamp(path)) and glance(path).startswith(recorded):
                 stamps[key] = now
     return made | {"stamps": stamps}
+
+
+def with_whole_fingerprints(made: Summary) -> Summary:
+    """Put fingerprints in place of an older release's samples, where the stamps vouch for them."""
+    stamps = made.get("stamps", {})
+    whole = {
+        key: fingerprint(path)
+        for key, path, recorded in _described(made)
+        if key in stamps and stamps[key] == stamp(path) and not is_whole(recorded, stamps[key][0])
+    }
+
+    def upgraded(key: str, each: Any) -> Any:
+        return each | {"fingerprint": whole[key]} if key in whole else each
+
+    inputs: Inputs = {
+        key: [upgraded(input_key(key, at), each) for at, each in enumerate(files)]
+        for key, files in made["inputs"].items()
+    }
+    last: list[Publication] = [upgraded(PRODUCT, each) for each in made["publications"][-1:]]
+    return made | {"inputs": inputs, "publications": made["publications"][:-1] + last}
 
 
 def stamp_of_outputs(place: Place) -> Stamp | None:

@@ -1,5 +1,6 @@
 """Where one file stands at one stage. This is pure, and nothing else has an opinion on it."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
@@ -14,6 +15,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.store import summary
 from spineboard.supervisor import seen
 from spineboard.supervisor.facts import Facts, Product
+from spineboard.supervisor.ownership import BY_HAND, ID_FILE
 
 
 class State(StrEnum):
@@ -177,12 +179,18 @@ def _changes(facts: Facts, made: Summary, makers: Mapping[str, Maker]) -> Iterat
 
 def why_read_only(facts: Facts) -> str:
     """Say why the campaign may not make a product again, and what the user can do."""
-    if facts.owner:
+    made = facts.summary
+    if facts.owner and made and "campaign" in made and not os.path.isdir(facts.owner):
+        return (
+            f"it belongs to the campaign that was in {facts.owner}; if that is this one, put "
+            f"{made['campaign']} in {ID_FILE}, and else give this one its own output paths"
+        )
+    if facts.owner and facts.owner != BY_HAND:
         return (
             f"it belongs to the campaign in {facts.owner}; to make it here, give this campaign "
             "its own `output_dir` and output paths"
         )
-    return "spineboard did not make it, so move or delete it to have it made again"
+    return "this campaign or command did not make it, so move or delete it to have it made again"
 
 
 def judge(facts: Facts, settings: Change | None, makers: Mapping[str, Maker]) -> Standing:

@@ -320,6 +320,8 @@ class Timeline:
             "base": run.get("base", blank["base"]),
             "state": run.get("state", ""),
         }
+        if campaign := self.run.get("campaign") or run.get("campaign"):
+            result["campaign"] = campaign
         if self.history.unit is Unit.BATCH:
             result["loaded_by"] = ledger.loaded_by.value
         if self.loading:

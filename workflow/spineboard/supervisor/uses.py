@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +15,8 @@ from spineboard.core.records import MadeWith, Used
 from spineboard.core.textfile import MEGABYTE
 from spineboard.stage.base import Stage
 from spineboard.stage.essence import essence
-from spineboard.stage.named_files import Named, NamedFiles, is_script, is_shell
+from spineboard.stage.named_files import Named, NamedFiles
+from spineboard.stage.script_text import is_script, is_shell
 from spineboard.store import stored, summary, variables
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 # In place of the digest of a file that changed as the tool ran, which no later digest equals.
 UNSTEADY = "changed"
 _DIGITS = 16
+_SOURCED = (".sh", ".bash", ".env", ".py", ".fcl")
 _STRUCTURED = (".yaml", ".yml", ".json")
 
 
@@ -60,6 +62,8 @@ class Uses:
         self._named: NamedFiles | None = None
         self._reported: set[Path] = set()
         self._configs: set[Path] = set()
+        # The named files that only the input in hand has.
+        self._its_own: list[Path] = []
         self._digests: dict[tuple[Path, bool], tuple[Stamp, str]] = {}
         self._habits_path = stage.root / f"named-files-{stage.name}.json"
         # What the tool's process may have read so far, with each file's size and hash then.
@@ -71,7 +75,7 @@ class Uses:
         """The files that the settings name."""
         if self._named is None:
             self._named = NamedFiles(self._stage, not self._stage.reports_named_files)
-            self._named.add(sorted(self._reported), Named(directly=True, privately=False))
+            self._named.add(sorted(self._reported), Named(directly=True))
         return self._named
 
     def _key(self, path: Path) -> str:
@@ -86,8 +90,8 @@ class Uses:
     def digest(self, path: Path, is_config: bool = False) -> str | None:
         """Return what stands for a file's content, or None if it cannot be seen from here."""
         if (listing := self.named.folders.get(path)) is not None:
-            names = (os.fsencode(each.relative_to(path)) for each in listing)
-            return _hash(b"\0".join(names))[:_DIGITS]
+            members = [(os.fsencode(f.relative_to(path)), self.digest(f)) for f in listing]
+            return _hash(repr(members).encode())[:_DIGITS]
         if (seen := stamp(path)) is None:
             return None
         if self._digests.get((path, is_config), (None,))[0] != seen:
@@ -130,7 +134,7 @@ class Uses:
         if self._named and self._named.is_outdated:
             self._named = None
         configs = {*self._configs, *filter(None, [stage.config_path if stage.reads_yaml else None])}
-        others = {*self.named.found, *self.named.folders} - configs
+        others = {*self.named.found, *self.named.folders, *self._its_own} - configs
         paths, written = (
             {self._key(path): path for path in sorted(others)},
             self._habits()["written"],
@@ -165,14 +169,36 @@ class Uses:
                         if old == UNSTEADY
                         else f"{name} has been edited"
                     )
+        if "files" in then:
+            found |= self._scripts_come_or_gone({*then["files"], *then["configs"], *written})
         for name, old in then.get("samples", {}).items():
             path = self._stage.base / name
             if stamp(path) and not sample(path).startswith(old):
                 found[f"{name} {old} {sample(path)}"] = f"{name} has been edited"
         return found
 
-    def before_launch(self) -> bool:
-        """Take stock for an attempt, and say whether a running process has read what is past."""
+    def _scripts_come_or_gone(self, recorded: set[str]) -> dict[str, str]:
+        """A script may source another if it is there. Any host sees the campaign's folder."""
+        base, found = self._stage.base, {}
+        for path, how in self.named.found.items():
+            key = self._key(path)
+            is_optional = not how.directly and path.is_relative_to(base) and is_script(path)
+            if is_optional and key not in recorded and path not in self.named.redirected:
+                found[f"{key} new"] = f"{path.relative_to(base)} is new"
+        for key in (key for key in recorded if key.endswith(_SOURCED) and key[0] not in "/$."):
+            if not (
+                os.path.lexists(base / key)
+                or self._stage.settings.names_idle_file(base / key, base)
+            ):
+                found[f"{key} gone"] = f"{key} is gone"
+        return found
+
+    def before_launch(self, fields: Mapping[str, str]) -> bool:
+        """Take stock for an attempt, and say whether a running process has read what is past.
+
+        `fields` are those that the input's name gives.
+        """
+        self._its_own = self.named.of_one_file(fields)
         before, self._taken = self._taken, self.now()
         self._note_starts(self._taken["files"])
         return before is not None and bool(self.changes(settings_of(self._stage, before)))
@@ -190,7 +216,7 @@ class Uses:
         new = {Path(path) for path in named} - self._reported
         self._reported |= new
         self._configs |= {Path(path) for path in configs}
-        self.named.add(sorted(new), Named(directly=True, privately=False))
+        self.named.add(sorted(new), Named(directly=True))
         now, taken = self.now(), self._taken
         self._note_starts(now["files"].keys() - taken["files"].keys())
         files = {key: taken["files"].get(key, digest) for key, digest in now["files"].items()}
@@ -199,7 +225,9 @@ class Uses:
 
     def _is_written_by_the_tool(self, key: str, path: Path) -> bool:
         """A log only grows. Any file that only a script names may be that script's own notes."""
-        how = self.named.found.get(path)
+        how = self.named.found.get(path) or (
+            Named(directly=False) if path in self._its_own else None
+        )
         if not how or is_script(path):
             return False
         if not how.directly:
@@ -216,8 +244,11 @@ class Uses:
             if key in written or not (path := self._path(key)):
                 continue
             if (new := self.digest(path)) == old:
-                steady.add(key)
-            elif new and key not in steady and self._is_written_by_the_tool(key, path):
+                steady.update([] if path in self._its_own else [key])
+            elif new and (
+                path in self.named.redirected
+                or (key not in steady and self._is_written_by_the_tool(key, path))
+            ):
                 written.add(key)
                 logger.warning(
                     f"{path} changed as {self._stage.tool} ran, so it is taken for that tool's own "

@@ -42,6 +42,8 @@ class Origin(TypedDict):
     provenance: Provenance
     files: int
     example: str
+    # How those files differ from today's settings, if they were kept.
+    kept: str | None
 
 
 class Brake(TypedDict):
@@ -91,13 +93,16 @@ class _Origins:
     def add(self, name: str, standing: Standing) -> None:
         # A variable or a script that was kept from other settings is no part of a provenance.
         kept = [change.token or change.text for change in standing.has(Why.KEPT)]
+        why = "; ".join(change.text for change in standing.has(Why.KEPT))
         provenances = standing.summary["provenance"] if standing.summary else []
         # What releases put into a command's provenance differs, so there only `kept` tells.
         is_telling = standing.place.holds_record or kept
         for provenance in provenances if is_telling else provenances[:1]:
             key = self._key(provenance) if is_telling else None, *(() if provenances[1:] else kept)
             if key not in self.kinds:
-                self.kinds[key] = Origin(provenance=provenance, files=0, example=name)
+                self.kinds[key] = Origin(
+                    provenance=provenance, files=0, example=name, kept=why or None
+                )
             self.kinds[key]["files"] += 1
 
 

@@ -176,4 +176,5 @@ def _describe(kind: Origin) -> str:
     facts = [f"{name} {version}" for name, version in provenance["versions"].items()]
     facts += [f"config {provenance['config_hash'][:8]}"]
     facts += [f"weights {digest[:8]}" for digest in provenance["weights"].values()]
+    facts += [f"kept though {kind['kept']}"] if kind["kept"] else []
     return f"  {words.count(kind['files'], 'file')}, such as {kind['example']}: {', '.join(facts)}"

@@ -136,7 +136,7 @@ class BatchRun:
         product = launch.made[PRODUCT]
         if stage.unit is Unit.FILE:
             inputs = [Path(path) for each in links(self._task).files().values() for path in each]
-            problem = None if stage.settings.check else counts.shortfall(product, inputs)
+            problem = None if stage.settings.check else counts.miscount(launch.made, inputs)
             return (_failure(problem) if problem else _PASSED), batch
         if is_blank(product) or (held := self._events_in(launch)) in (None, len(launch.rows)):
             return _PASSED, batch

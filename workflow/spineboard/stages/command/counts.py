@@ -1,11 +1,11 @@
 """Count the events of an output, if it is in a format that spineboard knows."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spineboard.core.errors import InputError
-from spineboard.formats import events, larcv
+from spineboard.formats import events, flow, identities, larcv
 
 IF_SELECTION = "If it is a selection, give the stage a `check`"
 
@@ -20,12 +20,30 @@ def events_in(path: Path) -> int | None:
     return None
 
 
-def shortfall(product: Path, inputs: Iterable[Path]) -> str | None:
-    """Say that a whole file's product has fewer events than every input of its own format."""
-    if (held := events_in(product)) is None:
-        return None
-    counts = {path: events_in(path) for path in inputs}
-    due = [n for path, n in counts.items() if n and events.kind(path) == events.kind(product)]
-    if due and held < min(due):
-        return f"{{output}} holds {held} of its input's {min(due)} events. {IF_SELECTION}"
+def _due(path: Path) -> int | None:
+    """Return the fewest events that a stage which selects none would write for an input."""
+    count = events_in(path)
+    if count and events.kind(path) == "flow":
+        # flow2supera drops rows on purpose, and in simulation no file shows which.
+        return None if flow.is_simulation(path) else count - len(flow.untriggered(path))
+    return count
+
+
+def miscount(outputs: Mapping[str, Path], inputs: Sequence[Path]) -> str | None:
+    """Say that a whole file's output has fewer events than any input, or has one twice."""
+    for key, path in outputs.items():
+        if (held := events_in(path)) is None:
+            continue
+        counted = [each for each in inputs if events_in(each)]
+        alike = [each for each in counted if events.kind(each) == events.kind(path)]
+        due = [events_in(each) for each in alike] or list(map(_due, counted))
+        if held < (fewest := min(filter(None, due), default=0)):
+            return f"{{{key}}} holds {held} of its input's {fewest} events. {IF_SELECTION}"
+        if len(counted) == 1 and _repeats(path) and not _repeats(counted[0]):
+            return f"{{{key}}} holds an event twice. If that is meant, give the stage a `check`"
     return None
+
+
+def _repeats(path: Path) -> bool:
+    found = identities.triggers(path) or []
+    return len(set(found)) < len(found)
