@@ -1,11 +1,13 @@
 """A command cannot harm what it reads, and its exit with 0 is only a claim."""
 
+import gzip
 import json
 import shutil
 import subprocess
 import sys
 
 import h5py
+import numpy as np
 import pytest
 import uproot
 
@@ -14,6 +16,8 @@ from kit import toy
 from kit.commands import PANDORA, Chain, write_hits
 from spineboard.formats import closed
 from spineboard.stages.command import copies, counts, hidden, writers
+from spineboard_demo import larcv_file
+from spineboard_demo.flow_file import write_flow
 
 WHOLE = {key: PANDORA[key] for key in ("inputs", "output")}
 COPY = "cp {hits} {output}"
@@ -305,6 +309,24 @@ def test_a_whole_file_with_fewer_events_than_its_input_needs_a_check(make, tmp_p
     chain = make(command, files={"a": "x y", "short": "x"}, inputs={"hits": "infer"}, **keys)
     assert ("holds 1 of its input's 2 events" in run(chain)) == (not keys)
     assert chain.result("a.PANDORA.txt").exists() == bool(keys)
+
+
+@pytest.mark.parametrize(
+    ("rows", "problem"), [("012", None), ("01", "2 of its input's 3"), ("0112", "an event twice")]
+)
+def test_any_output_is_counted_against_an_input_of_another_format(tmp_path, rows, problem):
+    source, output = write_flow(tmp_path / "a.hdf5", "TTTD"), tmp_path / "a.root"
+    entries = [larcv_file.Entry(row, row, row, np.ones((1, 4))) for row in map(int, rows)]
+    larcv_file.write(output, larcv_file.DATA_IMAGE, entries)
+    found = counts.miscount({"flat": output}, [source])
+    assert problem in found if problem else found is None
+
+
+def test_a_gzip_file_that_is_cut_short_is_not_whole(tmp_path):
+    (path := tmp_path / "a.gz").write_bytes(packed := gzip.compress(b"event\n" * 999))
+    assert closed.fault(path) is None
+    path.write_bytes(packed[:-9])
+    assert closed.fault(path) == "is damaged or truncated"
 
 
 def test_a_root_file_of_another_layout_has_no_count(tmp_path):
