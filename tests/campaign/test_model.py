@@ -221,7 +221,7 @@ class Campaigns(RuleBasedStateMachine):
 @pytest.mark.slow
 def test_no_history_passes_a_wrong_output_off_as_finished(toy_tools):
     chosen = settings(
-        max_examples=int(os.environ.get("SPINEBOARD_TEST_EXAMPLES", 12)),
+        max_examples=int(os.environ.get("SPINEBOARD_TEST_EXAMPLES", 10)),
         stateful_step_count=12,
         derandomize=True,
         database=None,

@@ -19,7 +19,7 @@ from spineboard.store import journal, journal_records
 
 def fail_at(nth, how):
     """`nth` may also be a kind of record: the write that fails is then the first after one."""
-    calls = itertools.count(1)
+    calls, job = itertools.count(1), os.getpid()
 
     def is_due():
         if isinstance(nth, int):
@@ -31,6 +31,8 @@ def fail_at(nth, how):
             # A disk that has filled stays full.
             if is_due():
                 if how == "kill":
+                    # A job's forked workers go with it.
+                    os.kill(job, signal.SIGKILL)
                     os.kill(os.getpid(), signal.SIGKILL)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return call(*args)

@@ -117,5 +117,5 @@ def test_an_environments_own_sitecustomize_still_runs(tmp_path):
     settings = {"config": "c.yaml", "env": {"PYTHONPATH": str(tmp_path)}}
     tool = config.validate(config.Spine, settings, "test")
     argv = runtime.wrap(tool, [sys.executable, "-c", ""], tmp_path, python_path=tmp_path / "none")
-    ran = subprocess.run(argv, capture_output=True, text=True, check=True)
-    assert (ran.stdout, ran.stderr) == ("the site ran\n", "")
+    ran = subprocess.run(argv, input=argv.first_input, capture_output=True, check=True)
+    assert (ran.stdout, ran.stderr) == (b"the site ran\n", b"")

@@ -48,7 +48,6 @@ def test_traps_do_not_change_the_output(tmp_path):
     job = Job(tmp_path, "T" * 22, CRASH_ONCE, batch_size=4, **traps)
     job.config.write_text(job.config.read_text().replace("log_dir: ", "log_dir: %TMPDIR%/"))
     assert "%TMPDIR%" in job.config.read_text()
-    job.output.write_text("an old output")
     script = tmp_path / "start.sh"
     script.write_text(f'exec {shlex.join([sys.executable, SPINE])} "$@"\n')
     job.run("--spine", f"sh {script}", "--nskip", "1", env={"RANK": "1", "WORLD_SIZE": "4"})

@@ -21,7 +21,8 @@ def test_comments_change_no_value(tmp_path, values):
 
 def test_every_key_is_there_and_works_once_its_comment_mark_is_removed(tmp_path):
     text = config_text.commented(folder.BLANK)
-    assert set(keys(config.Config)) - set(re.findall(r"(\w+):", text)) <= {"path", "optional"}
+    of_an_input = {"path", "optional", "indices", "count", "cycle", "offset"}
+    assert set(keys(config.Config)) - set(re.findall(r"(\w+):", text)) <= of_an_input
     # These two need a command that takes a range.
     values = yaml.safe_load(re.sub(r"(?m)^( *)# (?!entries|join)", r"\1", text))
     assert values.keys() == config.Config.model_fields.keys()

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import signal
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from spineboard.campaign.assess import assessments, look
 from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import workers
+from spineboard.core.errors import Interrupted
 from spineboard.core.fingerprint import stamp
 from spineboard.core.records import Summary
 from spineboard.jobs import adoption
@@ -108,6 +110,10 @@ def look_after(
 
     for file, result in zip(files, workers.results(see_to, files), strict=True):
         if isinstance(result, workers.Died):
+            if result.how == signal.strsignal(signal.SIGKILL):
+                raise Interrupted(
+                    f"{file.name}: its reader was killed. The same command continues."
+                )
             why = f"Reading it or its input ended the process ({result.how})."
             logger.warning(f"{file.name}: {why}")
             result = _turn_down_foreign(campaign, file, why)
