@@ -273,8 +273,11 @@ def adopt(campaign: Campaign, file: File, accept: Collection[str] = ()) -> list[
             continue
         # Whoever holds the lease is making the product or adopting it.
         with lease.holding([place.state]) as held:
+            if not held:
+                # The later stages' accounts rest on this one's.
+                break
             standing = (found := look(campaign, file, {})).chain[at]
-            if not held or standing.facts.product is not Product.FOREIGN or standing.facts.owner:
+            if standing.facts.product is not Product.FOREIGN or standing.facts.owner:
                 continue
             for result in _decide(campaign, found, standing, place.stage in accept):
                 held[0].check()

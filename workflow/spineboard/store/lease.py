@@ -86,4 +86,12 @@ def is_held(folder: Path | str) -> bool:
         return False
     if (owner := SoftFileLease(f"{folder}/{NAME}", lease_duration=SECONDS).owner) is None:
         return age < _WRITING_SECONDS
-    return owner.hostname != socket.gethostname() or psutil.pid_exists(owner.pid)
+    return owner.hostname != socket.gethostname() or _runs(owner.pid)
+
+
+def _runs(pid: int) -> bool:
+    """A worker whose parent was killed with it may wait a long time to be reaped."""
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
