@@ -197,6 +197,11 @@ class Assessment:
 
     def needed(self, redo: bool = False) -> list[Standing]:
         """Return the stages that must run, or be adopted, for the file to be finished."""
+        # Nearly every file of a large campaign is wholly finished, or not begun.
+        if all(s.state is State.CURRENT and not (s.changes or s.facts.unread) for s in self.chain):
+            return []
+        if all(each.state is State.MISSING for each in self.chain) and not self.archived:
+            return list(self.chain)
         needed = {id(each) for each in self.chain if self._is_behind(each, redo)}
         count = 0
         while count < (count := len(needed)):
@@ -222,6 +227,8 @@ class Assessment:
 
     def without_input(self, redo: bool = False) -> list[Standing]:
         """Return the stages that have to run, and have nothing to read."""
+        if not any(each.facts.missing for each in self.chain):
+            return []
         needed = self.needed(redo)
         return [each for each in needed if self._lacks(each, needed)]
 
@@ -349,6 +356,7 @@ def assessments(
     today = subject.settings_today(on_change) if today is None else today
     for file in subject.files():
         yield look(subject, file, today, reader=reader)
+        subject.forget(file)
     for file in subject.archived():
         if found := look_at_archived(subject, file, today, reader):
             yield found

@@ -290,6 +290,9 @@ class Campaign(Subject):
             self._places[file] = places
         return self._places[file]
 
+    def forget(self, file: File) -> None:
+        self._places.pop(file, None)
+
     def raised_limit(self, file: File) -> tuple[int, float]:
         own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]
         return (

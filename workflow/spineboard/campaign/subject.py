@@ -59,6 +59,9 @@ class Subject(ABC):
     def places(self, file: File) -> list[Place]:
         """Return the file's paths at each of its stages, in order."""
 
+    def forget(self, file: File) -> None:  # noqa: B027
+        """Let go of what was worked out about a file, which in a large campaign adds up."""
+
     @abstractmethod
     def stage_for(self, place: Place) -> Stage:
         """Make the stage that runs a file."""

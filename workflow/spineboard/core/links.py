@@ -27,6 +27,8 @@ class Input(NamedTuple):
 
     def look(self, stamp: Callable[[str], Stamp | None] = stamp) -> tuple[list[str], str | None]:
         """Return its files as they are now, and a path that it cannot do without and lacks."""
+        if len(self.paths) == 1 and isinstance(only := self.paths[0], str) and stamp(only):
+            return [only], None
         files, missing = [], None
         for path in self.paths:
             if isinstance(path, str):

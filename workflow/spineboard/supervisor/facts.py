@@ -285,7 +285,8 @@ class Gatherer:
             now = self._stamp(path)
             assert now is not None
             found = self._match(facts, seen.input_key(key, at), path, now, then[at])
-            worst = found if found.value > worst.value else worst
+            if found is not Match.SAME and found.value > worst.value:
+                worst = found
         return worst
 
     def _match_further_outputs(self, facts: Facts, made: Summary) -> None:

@@ -171,6 +171,11 @@ def _changes(facts: Facts, made: Summary, makers: Mapping[str, Maker]) -> Iterat
     # An input that is new to the config is a change of settings.
     for each in place.links.inputs:
         maker = makers.get(each.stage or "")
+        is_first = not maker or (
+            maker.summary["status"] == "complete" and not maker.summary["publications"][1:]
+        )
+        if is_first and each.key not in facts.inputs:
+            continue
         if each.key in made["inputs"] and (change := _input_change(facts, made, each, maker)):
             yield change
     if facts.torn:
