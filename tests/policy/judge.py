@@ -32,6 +32,8 @@ def launches_allowed(faults, names, runs):
     forced += (faults.events + 20) * max(faults.flaky.values(), default=0)
     bisected = "delayed" in names or "age" in names
     verdict = 150 if AT_RANDOM.intersection(names) else 40 if NOISY.intersection(names) else 16
+    # In a file of a few rows each control is a launch, and the bound needs about twenty.
+    verdict = max(verdict, 21) if faults.in_ranges and faults.events <= 3 else verdict
     # Failures of unlike signatures count half.
     verdict *= 2 if "misread" in names else 1
     places = min(3, faults.nodes * faults.gpus)
