@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -97,6 +98,22 @@ def test_an_altered_product_shows_with_no_state_and_no_sidecar(toy, which):
     assert "healthy" in toy.run().stale
     assert toy.run(on_change="redo").code == 0
     assert path.with_name(f"{path.name}.replaced-1").read_bytes() == altered
+
+
+def test_a_sample_of_an_older_release_does_not_outweigh_a_whole_checksum(tmp_path, toy_tools):
+    stage = {"inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.s.txt"}
+    stage["command"] = "head -c 24000000 /dev/zero >{output}"
+    chain = Chain.of(tmp_path / "campaign", {"a": "T"}, {"s": stage})
+    # As that release recorded it, in the journal and beside the product.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fingerprint.hashlib, "file_digest", lambda *_: Mock(hexdigest=str))
+        kit.run_here(chain.path, agree=False)
+    fingerprint._remembered.clear()
+    with chain.result("a.s.txt").open("r+b") as stream:
+        stream.seek(300_000)
+        stream.write(b"Z")
+    kit.run_here(chain.path, on_change="redo", agree=False)
+    assert b"Z" not in chain.result("a.s.txt").read_bytes()
 
 
 OPTIONAL = {

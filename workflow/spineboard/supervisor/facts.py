@@ -75,6 +75,8 @@ class Gatherer:
         self._stamps: dict[str, Stamp | None] = {}
         # What the stages so far have shown of their outputs, which later ones read.
         self._known: dict[str, str] = {}
+        # The fingerprint that a file has been shown not to have.
+        self._refuted: dict[str, str] = {}
 
     def _stamp(self, path: str) -> Stamp | None:
         if path not in self._stamps:
@@ -136,9 +138,10 @@ class Gatherer:
         """Compare one file with its record, and note the result for the next look."""
         made, recorded = facts.summary, then["fingerprint"]
         vouched = made.get("stamps", {}).get(key) if made else None
+        known_other = made.get("changed", {}).get(key) if made else None
         if now == vouched:
             found = Match.SAME
-        elif made and made.get("changed", {}).get(key) == now:
+        elif now == known_other or self._is_refuted(path, now, recorded):
             found = Match.OTHER
         elif path in self._known:
             found = Match.SAME if same(self._known[path], recorded) else Match.OTHER
@@ -158,9 +161,13 @@ class Gatherer:
         elif vouched:
             facts.stamps[key] = vouched
         if found is Match.OTHER:
-            facts.changed[key] = now
+            facts.changed[key], self._refuted[path] = now, recorded
         facts.unread |= found is Match.UNREAD
         return found
+
+    def _is_refuted(self, path: str, now: Stamp, recorded: str) -> bool:
+        """An older release's sample may still fit a file whose whole checksum does not."""
+        return not is_whole(recorded, now[0]) and same(self._refuted.get(path), recorded)
 
     def _identify(self, facts: Facts, output: Stamp) -> None:
         """Find the account that fits the product."""
@@ -217,6 +224,8 @@ class Gatherer:
             made = None
             for made in reversed(product.records_beside(place.output)):
                 last = made["publications"][-1]
+                if self._is_refuted(place.output, output, last["fingerprint"]):
+                    continue
                 if last["size"] == output[0] and (
                     (found := self._reader.match(place.output, output, last["fingerprint"], None))
                     is not Match.OTHER
