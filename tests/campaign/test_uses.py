@@ -1,6 +1,7 @@
 """The variables and the files that a result depends on: a change shows, and nothing else does."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -109,6 +110,42 @@ WAYS = {
     ),
     "a glob": ("@/gain.txt", "1", {}, {"command": "cat @/*.txt >{output}"}),
     "a path with a field": ("@/a.txt", "1", {}, {"command": "cat @/{name}.txt >{output}"}),
+    "a variable and a field": (
+        "@/a.txt",
+        "1",
+        {},
+        {"command": "cat $TABLES/{name}.txt >{output}", "env": {"TABLES": "@"}},
+    ),
+    "a list of files": (
+        "@/gain",
+        "1",
+        {"list.txt": "@/gain"},
+        {"command": "cat $(cat ./list.txt) >{output}"},
+    ),
+    "JSON that leads to more JSON": (
+        "@/gain",
+        "1",
+        {"a.json": '"@/b.json"', "@/b.json": '"@/gain"'},
+        {"command": "cat $(xargs cat <./a.json | xargs) >{output}"},
+    ),
+    "a table with notes beside it": (
+        "@/gain",
+        "1",
+        {"@/gain.json": "{}"},
+        {"command": "cat $(find @ -name gain) >{output}"},
+    ),
+    "a path with a space": (
+        "@/my tables/gain",
+        "1",
+        {"run.sh": 'cat "@/my tables/gain"'},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a table that its script can also add to": (
+        "gain",
+        "1",
+        {"run.sh": 'H=$(dirname $0); [ -z "$1" ] || echo $1 >>$H/gain; cat $H/gain'},
+        {"command": "./run.sh >{output}"},
+    ),
     "the set-up script": (
         "setup.sh",
         "export N=1",
@@ -123,7 +160,7 @@ def test_an_edit_of_a_named_file_makes_the_product_stale(chain, tmp_path, way):
     name, text, others, keys = WAYS[way]
     outside, path = str(tmp_path / "tools"), chain.path / name.replace("@", str(tmp_path / "tools"))
     for other, content in {path: text, **others}.items():
-        write(chain.path / other, content + "\n")
+        write(chain.path / str(other).replace("@", outside), content.replace("@", outside) + "\n")
     env = {key: value.replace("@", outside) for key, value in keys.get("env", {}).items()}
     chain.change("s", **keys | {"command": keys["command"].replace("@", outside), "env": env})
     kit.run_here(chain.path, agree=False)
@@ -166,18 +203,104 @@ def test_a_built_in_stage_minds_its_variables_too(toy, stage):
     assert (status["of_which"]["kept"], status["mixed_provenance"]) == (2, True)
 
 
-def test_what_a_tool_writes_for_itself_is_no_setting(chain):
-    code = (
-        "import sys\nopen(sys.argv[1], 'a').write('x')\nopen(%r, 'w').write(sys.argv[2])\nprint(1)"
-    )
-    write(chain.path / "run.py", code % str(chain.path / "last.txt"))
-    for name in "calls.txt", "last.txt":
-        write(chain.path / name, "")
-    chain.change("s", command=f"{sys.executable} ./run.py {chain.path}/calls.txt $$ >{{output}}")
+def test_a_linked_folder_counts_with_the_folder_that_it_lies_in(chain):
+    write(table := chain.path / "v3/gain", "1\n")
+    write(chain.path / "tables/README", "")
+    (chain.path / "tables/current").symlink_to(table.parent)
+    (chain.path / "v3/back").symlink_to(chain.path / "tables")
+    chain.change("s", command="cat $(find ./tables -name current)/gain >{output}")
+    kit.run_here(chain.path, agree=False)
+    write(table, "2\n")
+    assert chain.account().stale == {"a": "tables has been edited"}
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [("cat @/*.txt", {}), ("cat $(find @ -type f | sort)", {}), ("cat $T/*.txt", {"T": "@"})],
+)
+def test_a_table_counts_when_it_comes_and_goes(chain, tmp_path, command, env):
+    write(first := tmp_path / "tables/1.txt", "1\n")
+    folder, second = str(first.parent), first.with_name("2.txt")
+    env = {name: value.replace("@", folder) for name, value in env.items()}
+    chain.change("s", command=command.replace("@", folder) + " >{output}", env=env)
+    kit.run_here(chain.path, agree=False)
+    write(second, "2\n")
+    assert chain.account().stale == {"a": f"{second} is new"}
+    kit.run_here(chain.path, on_change="redo", agree=False)
+    first.unlink()
+    assert chain.account().stale["a"].endswith("is gone")
+    assert (chain.run(on_change="redo").code, made(chain)) == (0, "2")
+
+
+def test_another_build_on_the_path_is_a_change_and_a_copy_is_none(chain, tmp_path, monkeypatch):
+    def load(folder, number):
+        write(tmp_path / folder / "my-tool", f"#!/bin/sh\necho {number}\n")
+        monkeypatch.setenv("PATH", f"{tmp_path / folder}:{os.environ['PATH']}")
+
+    load("v1", 1)
+    chain.change("s", command="my-tool >{output}")
+    kit.run_here(chain.path, agree=False)
+    load("copy", 1)
+    assert chain.account().code == 0
+    load("v2", 2)
+    assert chain.account().stale == {"a": f"{tmp_path}/v2/my-tool is new"}
+
+
+def add_input(chain, name):
+    kit.add_inputs(chain.path, {name: "T"})
+    write(chain.path / f"hits/{name}.txt", "1\n")
+
+
+NOTES = """import os, sys, time
+here, logs, name = os.path.dirname(sys.argv[0]), *sys.argv[1:]
+open(here + "/calls.txt", "a").write("x")
+open(here + "/last.yaml", "w").write(str(time.time()))
+open(here + "/cache.json", "w").write("{}")
+open(f"{logs}/{name}.out", "w").write(str(time.time()))
+print(1)
+"""
+
+
+def test_what_a_tool_writes_for_itself_is_no_setting_even_after_a_purge(chain, tmp_path):
+    write(chain.path / "run.py", NOTES)
+    write(chain.path / "calls.txt", "of a trial\n")
+    write(table := tmp_path / "logs/gain.csv", "1\n")
+    chain.change("s", command=f"{sys.executable} ./run.py {table.parent} {{name}} >{{output}}")
     assert chain.run().code == 0
     assert "is taken for that tool's own" in chain.said
+    add_input(chain, "b")
+    assert chain.run().code == 0
     chain.result("a.s.txt").unlink()
     assert chain.run().code == 0
+    shutil.rmtree(chain.path / "results/tmp")
+    assert chain.account().code == 0
+    write(table, "2\n")
+    assert chain.account().stale.keys() == {"a", "b"}
+
+
+@pytest.mark.parametrize("edit", ["sed -i s/1/2/", "sed -i '$a2'"])
+def test_an_edit_during_the_first_attempt_does_not_pass_for_the_tools_own(chain, tmp_path, edit):
+    write(chain.path / "gain.csv", "1\n")
+    # The first attempt plays the part of a person.
+    once = f"mkdir {tmp_path}/once 2>&- && {edit} $H/gain.csv"
+    write(chain.path / "run.sh", f"H=$(dirname $0); cat $H/gain.csv; {once}; true\n")
+    chain.change("s", command="./run.sh >{output}")
+    add_input(chain, "b")
+    chain.run()
+    [why] = chain.account().stale.values()
+    assert why.startswith("gain.csv changed as the tool ran")
+    write(chain.path / "gain.csv", "3\n")
+    assert chain.account().stale.keys() == {"a", "b"}
+
+
+def test_a_copy_of_a_campaign_may_go_on_naming_a_table_of_the_original(chain, tmp_path):
+    write(table := chain.path / "gain.txt", "1\n")
+    chain.change("s", command="cat $TABLE >{output}", env={"TABLE": str(table)})
+    kit.run_here(chain.path, agree=False)
+    copy = Chain(shutil.copytree(chain.path, tmp_path / "copy"))
+    assert copy.account().code == 0
+    write(table, "2\n")
+    assert list(copy.account().stale) == ["a"]
 
 
 def test_a_table_that_changes_as_the_tool_runs_leaves_the_product_stale(chain, tmp_path):

@@ -30,7 +30,7 @@ from spineboard.store import summary
 from spineboard.supervisor.drift import Today, read_ledger
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.standing import Standing
-from spineboard.supervisor.uses import Uses, settings_of
+from spineboard.supervisor.uses import settings_now
 
 __all__ = ["Campaign", "File"]
 
@@ -337,8 +337,7 @@ class Campaign(Subject):
     def settings_as_adopted(self, name: str) -> MadeWith:
         """Return the settings that a product is taken to have, if it is adopted today."""
         if name not in self._as_adopted:
-            stage = self.stage(name)
-            self._as_adopted[name] = settings_of(stage, Uses(stage, quiet=False).now())
+            self._as_adopted[name] = settings_now(self.stage(name))
         return self._as_adopted[name]
 
     def stage(self, name: str, gpu: str | None = None) -> Stage:

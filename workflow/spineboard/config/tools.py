@@ -27,7 +27,7 @@ SECRET_NAMES = (
 )
 _THREAD_COUNTS = ("NUM_THREADS", "*_NUM_THREADS", "*_MAX_THREADS")
 # Logs, and the files in which tokens and proxies are kept.
-_IDLE_FILES = ("*.log", "token", "*[._-]token", "bt_u[0-9]*", "x509up_*")
+_IDLE_FILES = ("*.log", "token", "token.txt", "*[._-]token", "bt_u[0-9]*", "x509up_*")
 _ASSIGNMENT = re.compile(
     r"""(?:\bexport +)?\b([A-Za-z_]\w*)=(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|"'])*[ \t]*"""
 )

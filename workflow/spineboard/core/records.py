@@ -155,6 +155,8 @@ class MadeWith(TypedDict):
     files: NotRequired[dict[str, str]]
     configs: NotRequired[dict[str, str]]
     samples: NotRequired[dict[str, str]]
+    # Hashes of the folders of which `files` has every member, so that a new one is a change.
+    listed: NotRequired[list[str]]
 
 
 class Loading(TypedDict):

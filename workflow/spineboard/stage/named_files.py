@@ -5,20 +5,23 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.fingerprint import stamp
 from spineboard.launch import containers, runtime
 from spineboard.stage import script_text
 from spineboard.stage.base import Stage
 
 MOST_FILES = 20_000
-# A folder or a glob with more files, outside the campaign, is a store and no set of tables.
+# A folder, a glob or a list with more, outside the campaign, is a store and no set of tables.
 _FEW_FILES = 200
+_FEW_BYTES = 4 << 30
 # What lies here belongs to the host or the image, and may differ from node to node.
 _OF_THE_SYSTEM = re.compile(r"/(bin|sbin|dev|etc|lib|lib64|proc|run|sys|usr(?!/local/))/")
 _INTERPRETER = re.compile(r"(python|perl|ba|z|k|t?c)?(sh)?[\d.]*")
@@ -40,21 +43,32 @@ class NamedFiles:
     """Every word of a stage's commands and scripts that is a file, taken as a file that it reads.
 
     No tool says what it reads, so this errs on the side of too many. The system's own files are
-    left out, and so are the campaign's state and what a shell line appends to.
+    left out, and so are the campaign's state and what a shell line only appends to. `fields` are
+    those of one input's name. The tool's own logs are not searched for the names of files.
     """
 
-    def __init__(self, stage: Stage, follows_config: bool = True) -> None:
-        self._stage, tool = stage, stage.settings
+    def __init__(
+        self,
+        stage: Stage,
+        follows_config: bool = True,
+        fields: Mapping[str, str] | None = None,
+        is_own: Callable[[Path], bool] = lambda _: False,
+    ) -> None:
+        self._stage, self._is_own, tool = stage, is_own, stage.settings
         working = runtime.working_folder(tool, stage.base)
         self._homes, self._variables = {stage.base, working}, {"PWD": str(working)}
         # The folders that variables name, where programs, modules and tables are looked for.
         self._search: set[Path] = set()
         self._names_in = functools.cache(_names_in)
         self._appended: set[Path] = set()
-        self._stamps: dict[Path, Stamp | None] = {}
         self.found: dict[Path, Named] = {}
         # Each `./` folder and Python package, with its files, which count as one.
         self.folders: dict[Path, list[Path]] = {}
+        # Each other folder whose files were taken in, all of them or those that fit a glob.
+        self.listings: dict[Path, set[Path]] = {}
+        # The folders below which paths are made from the `fields`, and each such file's folder.
+        self.roots: set[Path] = set()
+        self.of_the_input: dict[Path, Path] = {}
         # Those that a shell line may write to, and those that have no effect on a result.
         self.redirected: set[Path] = set()
         self.idle: set[Path] = set()
@@ -74,26 +88,26 @@ class NamedFiles:
         for text in stage.deciding_texts():
             self._scan_line(text, Named(directly=True))
             self._add_folders(text)
+            self._add_filled(text, fields or {})
         for path, how in list(self.found.items()):
             if path in self._appended:
                 del self.found[path]
             elif any(len(value) > 1 and value in str(path) for value in tool.env.values()):
                 self.found[path] = how._replace(privately=True)
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether a script or a folder has changed, and so may name other files by now."""
-        if any(stamp(path) != then for path, then in self._stamps.items()):
-            return True
-        return any(self._listing(folder) != then for folder, then in self.folders.items())
-
-    def of_one_file(self, fields: Mapping[str, str]) -> list[Path]:
-        """Return the files whose absolute paths the commands make from the fields of a name."""
-        texts = self._stage.deciding_texts() if fields else ()
-        words = (word for text in texts for word in script_text.shell_words(text))
-        templates = (word for word in words if word.startswith("/") and _FIELD.search(word))
-        paths = (_FIELD.sub(lambda field: fields.get(field[1], "\0"), each) for each in templates)
-        return sorted(filter(self._counts, self._files(paths, ())))
+    def _add_filled(self, text: str, fields: Mapping[str, str]) -> None:
+        """Take in the files whose paths a command makes from the fields of an input's name."""
+        words = {
+            script_text.filled(word, self._variables) for word in script_text.shell_words(text)
+        }
+        for word in sorted(words):
+            if word.startswith(("/", "./", "../")) and (field := _FIELD.search(word)):
+                start = os.path.dirname(word[: field.start()])
+                self.roots.add(root := Path(os.path.normpath(self._stage.base / start)))
+                path = _FIELD.sub(lambda field: fields.get(field[1], "\0"), word)
+                files = sorted(self._files([path], [self._stage.base]) - self.found.keys())
+                self.of_the_input |= {file: root for file in files if file.is_relative_to(root)}
+                self.add(files, Named(directly=False))
 
     def add(self, paths: Iterable[Path], how: Named, is_text: bool = False) -> None:
         """Take in those of the paths that are files, and all that they name in turn."""
@@ -105,10 +119,14 @@ class NamedFiles:
                 self.found[path] = Named(directly, privately)
             elif self._counts(path):
                 self.found[path] = how
+                named: Collection[Path] = ()
+                if self._is_own(path):
+                    continue
                 if (is_text and how.directly) or script_text.is_script(path):
-                    waiting += (
-                        (each, how._replace(directly=False)) for each in self._named_in(path)
-                    )
+                    named = self._named_in(path)
+                elif (how.directly or path.suffix == ".json") and path not in self.redirected:
+                    named = sorted(self._few(self._named_in(path)))
+                waiting += ((each, how._replace(directly=False)) for each in named)
             if len(self.found) > MOST_FILES:
                 raise self._too_many(path.parent)
 
@@ -149,16 +167,27 @@ class NamedFiles:
             if stamp(path):
                 found.add(path)
             elif "*" in path.name and len(path.parts) > 2:
-                found.update(self._few(map(Path, glob.iglob(str(path)))))
+                found.update(self._list(path.parent, map(Path, glob.iglob(str(path)))))
         return found
 
     def _few(self, paths: Iterable[Path]) -> set[Path]:
-        """Return the files of a folder or a glob, unless they are many, or may be products."""
+        """Return the paths, unless they are those of a store of data, or of products."""
         files = set(itertools.islice(paths, _FEW_FILES + 1))
-        has_sidecars = not files.isdisjoint(Path(f"{path}.json") for path in files)
-        if len(files) > _FEW_FILES or has_sidecars or any(map(self._holds_results, files)):
+        if len(files) > _FEW_FILES or sum((stamp(path) or (0,))[0] for path in files) > _FEW_BYTES:
+            return set()
+        if any(self._holds_results(path) or _is_product(path) for path in files):
             return set()
         return {path for path in files if not _LEFTOVER.fullmatch(path.name)}
+
+    def _list(self, folder: Path, paths: Iterable[Path]) -> set[Path]:
+        """Return the files of a folder or a glob, if they are few, and note that they are all."""
+        if str(folder) in ("/tmp", "/var/tmp", tempfile.gettempdir()):
+            return set()
+        paths = list(itertools.islice(paths, _FEW_FILES + 1))
+        files = self._few(paths)
+        if (files or not paths) and os.path.isdir(folder):
+            self.listings.setdefault(folder, set()).update(files)
+        return files
 
     def _holds_results(self, folder: Path) -> bool:
         return self._stage.base.is_relative_to(folder) or self._stage.root.is_relative_to(folder)
@@ -173,11 +202,11 @@ class NamedFiles:
     def _note_shell(self, script: str, folders: Collection[Path]) -> None:
         for name, value in script_text.assignments(script):
             self._note_variable(name, value, folders)
-        for appending, known in (True, self._appended), (False, self.redirected):
-            for target in script_text.redirections(script, appending):
-                # A command's bare word is a file of its own fresh folder.
-                if "/" in target or not self._stage.runs_shell_lines:
-                    known.update(self._files(script_text.words(target, self._variables), folders))
+        for target, is_log in script_text.redirections(script):
+            # A command's bare word is a file of its own fresh folder.
+            if "/" in target or not self._stage.runs_shell_lines:
+                files = self._files(script_text.words(target, self._variables), folders)
+                (self._appended if is_log else self.redirected).update(files)
 
     def _scan_line(self, text: str, how: Named) -> None:
         self._note_shell(text, self._homes)
@@ -185,13 +214,9 @@ class NamedFiles:
         is_fresh = self._stage.runs_shell_lines and not how.privately
         local = {word for word in words if not is_fresh or word.startswith(("./", "../"))}
         found = self._files(words, self._search) | self._files(local, self._homes)
-        if (
-            self._stage.settings.container.runtime == "none"
-            and "PATH" not in self._stage.settings.env
-        ):
-            found |= self._files(
-                (w for w in words if "/" not in w), list(map(Path, os.get_exec_path()))
-            )
+        tool = self._stage.settings
+        if tool.container.runtime == "none" and "PATH" not in tool.env:
+            found |= self._files(filter(None, map(shutil.which, filter(_is_bare, words))), ())
         self.add(sorted(found | self._modules(text, self._stage.base)), how)
 
     def _modules(self, text: str, beside: Path) -> set[Path]:
@@ -207,7 +232,8 @@ class NamedFiles:
         return found
 
     def _named_in(self, path: Path) -> list[Path]:
-        self._stamps[path], text = stamp(path), script_text.text_of(path)
+        if not (text := script_text.text_of(path)):
+            return []
         beside, is_shell = path.resolve().parent, script_text.is_shell(path)
         folders = {path.parent, beside, *self._homes}
         if is_shell:
@@ -231,8 +257,10 @@ class NamedFiles:
             if not os.path.isdir(folder) or self._holds_results(folder) or is_idle:
                 continue
             # The tool may keep its scratch files in any folder but the campaign's own.
-            files = self._few(folder.rglob("*")) if word.startswith("/") else self._as_one(folder)
-            self.add(sorted(files), Named(directly=False))
+            if word.startswith("/"):
+                self.add(sorted(self._list(folder, _walk(folder))), Named(directly=False))
+            else:
+                self.add(self._as_one(folder), Named(directly=False))
 
     def _as_one(self, folder: Path) -> list[Path]:
         """Take in a folder, and return those of its files that are worth searching in turn."""
@@ -240,14 +268,31 @@ class NamedFiles:
         return list(filter(script_text.is_script, files)) if len(files) <= _FEW_FILES else []
 
     def _listing(self, folder: Path) -> list[Path]:
-        found: list[Path] = []
-        for parent, children, names in os.walk(folder):
-            children[:] = sorted(itertools.filterfalse(_LEFTOVER.fullmatch, children))
-            kept = sorted(itertools.filterfalse(_LEFTOVER.fullmatch, names))
-            found += filter(self._counts, (Path(parent, name) for name in kept))
-            if len(found) > MOST_FILES:
-                raise self._too_many(folder)
+        found = list(itertools.islice(filter(self._counts, _walk(folder)), MOST_FILES + 1))
+        if len(found) > MOST_FILES:
+            raise self._too_many(folder)
         return found
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Yield a folder's files in order, through links too."""
+    entered = set()
+    for parent, children, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in entered:
+            children.clear()
+            continue
+        entered.add(real)
+        children[:] = sorted(itertools.filterfalse(_LEFTOVER.fullmatch, children))
+        yield from (Path(parent, name) for name in sorted(names) if not _LEFTOVER.fullmatch(name))
+
+
+def _is_product(path: Path) -> bool:
+    has_record = os.path.exists(path.parent / f".{path.name}.spineboard")
+    return has_record or '"checksums"' in script_text.text_of(f"{path}.json")
+
+
+def _is_bare(word: str) -> bool:
+    return word.isprintable() and "/" not in word
 
 
 def _names_in(folder: Path) -> frozenset[str]:

@@ -12,6 +12,9 @@ from spineboard.core.textfile import MEGABYTE
 _SHELL = (".sh", ".bash", ".env")
 _CODE = (*_SHELL, ".py", ".C")
 _CONFIGS = (".yaml", ".yml", ".cfg", ".conf", ".ini", ".fcl", ".xml", ".toml")
+# Such a file is a script, a config or a table, and no file of events.
+TEXT_ENDINGS = (*_CODE, *_CONFIGS, ".json", ".csv", ".txt")
+_QUOTED = re.compile(r"""["']([^"'\n]*/[^"'\n]*)["']""")
 _WORD = re.compile(r"[\w./+@~*-]+")
 # What follows a variable or `$(dirname "$0")` most often lies beside the script.
 _TAIL = re.compile(r"""(?:[)}"]|\$\w+)/([\w./+@*-]+)""")
@@ -68,8 +71,9 @@ def filled(text: str, variables: Mapping[str, str]) -> str:
 
 def words(text: str, variables: Mapping[str, str]) -> set[str]:
     """Return all that may be a path, or the end of one."""
-    whole = filled(text, variables).replace('"', "")
-    return {*_WORD.findall(text), *_WORD.findall(whole), *_TAIL.findall(text)}
+    whole = filled(text, variables)
+    bare = _WORD.findall(f"""{text} {whole.replace('"', "")}""")
+    return {*bare, *_QUOTED.findall(whole), *_TAIL.findall(text)}
 
 
 def assignments(script: str) -> Iterator[tuple[str, str]]:
@@ -78,9 +82,13 @@ def assignments(script: str) -> Iterator[tuple[str, str]]:
         yield name, value.replace('"', "").replace("'", "")
 
 
-def redirections(script: str, appending: bool) -> list[str]:
-    """Return where shell lines send their output."""
-    return (_APPENDED if appending else _REPLACED).findall(script)
+def redirections(script: str) -> Iterator[tuple[str, bool]]:
+    """Yield where shell lines send their output, and whether they do nothing but append to it."""
+    appended = _APPENDED.findall(script)
+    for target in appended:
+        yield target, "/" not in target or script.count(target) == appended.count(target)
+    for target in _REPLACED.findall(script):
+        yield target, False
 
 
 def imports(text: str) -> Iterator[tuple[int, str]]:

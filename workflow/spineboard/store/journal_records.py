@@ -66,9 +66,10 @@ class ReadyRecord(TypedDict):
     used: NotRequired[records.Used]
 
 
-class UnsteadyRecord(TypedDict):
-    t: Literal["unsteady"]
+class UsedRecord(TypedDict):
+    t: Literal["used"]
     files: dict[str, str]
+    listed: list[str]
 
 
 class NoticeStep(TypedDict):
@@ -202,7 +203,7 @@ JournalRecord = Annotated[
     | ReadyRecord | StepsRecord | SourceRecord | RestoredRecord | RunRecord | AttemptRecord
     | OrderRecord | EndRecord | BorrowedRecord | ReferredRecord | QuarantineRecord
     | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord
-    | ChecksumsRecord | UnsteadyRecord,
+    | ChecksumsRecord | UsedRecord,
     Discriminator("t"),
 ]  # fmt: skip
 

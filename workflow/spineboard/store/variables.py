@@ -23,8 +23,11 @@ def digests(tool: Tool, base: str) -> dict[str, str]:
     for key, lines in ("prelude", tool.container.prelude), ("options", tool.container.options):
         if text := tool.without_idle_variables("\n".join(lines)):
             values[f"container.{key}"] = text
-    # The campaign may move, and its config be edited to say so.
-    found = {name: _digest(name, value.replace(base, "{base}")) for name, value in values.items()}
+    found = {}
+    for name, value in values.items():
+        # The campaign may move, and its config may or may not be edited to say so.
+        forms = dict.fromkeys([value, value.replace(base, "{base}")])
+        found[name] = " ".join(_digest(name, form) for form in forms)
     return found | {f"env.{name}": IDLE for name in tool.env if tool.has_no_effect(name)}
 
 
@@ -33,7 +36,7 @@ def changes(then: dict[str, str], now: dict[str, str], tool: Tool) -> list[str]:
     return [
         name
         for name in sorted(then.keys() | now.keys())
-        if then.get(name) != now.get(name)
+        if set(then.get(name, "").split()).isdisjoint(now.get(name, "").split())
         and then.get(name) != IDLE
         and not (name.startswith("env.") and tool.has_no_effect(name.removeprefix("env.")))
     ]

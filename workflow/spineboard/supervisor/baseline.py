@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from spineboard.core.records import MadeWith
 from spineboard.stage.base import Stage
 from spineboard.store import stored
-from spineboard.supervisor.uses import Uses, settings_of
+from spineboard.supervisor.uses import settings_now
 
 
 class _Baseline(TypedDict):
@@ -30,4 +30,4 @@ def read(stage: Stage) -> MadeWith | None:
 def note(stage: Stage) -> None:
     """Take today's settings for the baseline, unless there is one."""
     if read(stage) is None:
-        stored.save(_path(stage), {"settings": settings_of(stage, Uses(stage, quiet=False).now())})
+        stored.save(_path(stage), {"settings": settings_now(stage)})

@@ -121,7 +121,8 @@ class Today:
         self.request, self.verbatim_request = stage.request(), stage.request(verbatim=True)
         self._kept = set(ledger.get("kept", []) if ledger else [])
         self._redo_begun = bool(ledger and ledger.get("redo"))
-        self._baseline, self.uses = baseline.read(stage) if of_campaign else None, Uses(stage)
+        self._baseline = baseline.read(stage) if of_campaign else None
+        self.uses = Uses(stage, of_campaign)
         self._keeps_all = on_change in ("keep", "mix")
         self._seen: dict[str, Change | None] = {}
         self._last: tuple[object, Change | None] = (None, None)

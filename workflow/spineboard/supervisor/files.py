@@ -77,7 +77,7 @@ class Supervisor:
     ) -> None:
         self._stage, self._options = stage, options or Options()
         self._alone, self._retry_failed = alone, retry_failed
-        self._uses = Uses(stage, quiet=False)
+        self._uses = Uses(stage, self._options.campaign, quiet=False)
         # When it last took up each file. Its own earlier stops do not hold a file.
         self._began: dict[Task, float] = {}
 

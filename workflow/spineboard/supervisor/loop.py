@@ -47,7 +47,7 @@ from spineboard.supervisor.progress import Progress
 from spineboard.supervisor.remedies import Remedies, Timings
 from spineboard.supervisor.sharing import Usage
 from spineboard.supervisor.state import FileState
-from spineboard.supervisor.uses import UNSTEADY, Uses
+from spineboard.supervisor.uses import Uses
 
 
 class RecoveryLoop:
@@ -249,7 +249,7 @@ class RecoveryLoop:
     def _open(self, why: str) -> None:
         state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
-        if self._uses.before_launch(dict(self._task.links.words)):
+        if self._uses.before_launch(self._task.name, dict(self._task.links.words)):
             self._stage.shut_down()
         state.record("attempt", number=number, warm=self._stage.warm, why=why)
         self._note_start = not self._stage.warm
@@ -341,8 +341,8 @@ class RecoveryLoop:
             self._end(attempt, Ending())
 
     def _end(self, attempt: Attempt, ending: Ending) -> None:
-        if unsteady := self._uses.after_attempt():
-            self.state.record("unsteady", files=dict.fromkeys(unsteady, UNSTEADY))
+        succeeded = not ending.failed and bool(self.state.timeline.attempts[-1]["written"])
+        self.state.record("used", **self._uses.after_attempt(succeeded))
         if ending.failed and self._stage.runs_shell_lines and not self._options.stop.is_set():
             attempt.write_log(Verdict(ending.status, ending.stalled, ending.problem).line)
         attempt.close_log()

@@ -137,12 +137,8 @@ class Timeline:
                 self.ready = record
             case "checksums":
                 self.source = self.source | {key: record[key] for key in ("fingerprint", "inputs")}
-            case "unsteady":
-                for part in self._parts_of_attempt & self._made_with.keys():
-                    [(made, settings)] = self._made_with[part]
-                    assert settings is not None
-                    files = settings["files"] | record["files"]
-                    self._made_with[part] = [(made, settings | {"files": files})]
+            case "used":
+                self._on_used(record)
             case "borrowed":
                 for position, entry in zip(record["positions"], record["entries"], strict=True):
                     self.borrowed[position] = (record["source"], entry)
@@ -230,6 +226,16 @@ class Timeline:
             self._made_with[record["part"]] = [self._settings()]
             self._parts_of_attempt.add(record["part"])
             self.unchecked = self.run.get("stamp")
+
+    def _on_used(self, record: Record) -> None:
+        """An attempt that was killed could not say what it had listed, so the next one does."""
+        for part in self._made_with.keys() - {OUTPUT}:
+            [(made, settings)] = self._made_with[part]
+            if settings and "files" in settings:
+                if part in self._parts_of_attempt:
+                    settings = settings | {"files": settings["files"] | record["files"]}
+                listed = settings.get("listed", record["listed"])
+                self._made_with[part] = [(made, settings | {"listed": listed})]
 
     def _settings(self) -> tuple[Provenance, MadeWith]:
         run, ready = self.run, self.ready

@@ -4,9 +4,9 @@ import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from typing_extensions import TypedDict
 
@@ -16,15 +16,17 @@ from spineboard.core.textfile import MEGABYTE
 from spineboard.stage.base import Stage
 from spineboard.stage.essence import essence
 from spineboard.stage.named_files import Named, NamedFiles
-from spineboard.stage.script_text import is_script, is_shell
+from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
 from spineboard.store import stored, summary, variables
+from spineboard.supervisor.own_files import OwnFiles, pattern_of
 
 logger = logging.getLogger(__name__)
 
 # In place of the digest of a file that changed as the tool ran, which no later digest equals.
 UNSTEADY = "changed"
 _DIGITS = 16
-_SOURCED = (".sh", ".bash", ".env", ".py", ".fcl")
+# Among the folders that a record lists in full, it stands for the files that scripts name.
+_SCRIPTS = "."
 _STRUCTURED = (".yaml", ".yml", ".json")
 
 
@@ -34,20 +36,32 @@ class _Checksum(TypedDict):
     fingerprint: str
 
 
-class _Habits(TypedDict):
-    format: int
-    # The files that the tool itself writes, and those that have stayed as they were while it ran.
-    written: list[str]
-    steady: list[str]
+class _Start(NamedTuple):
+    """A file as an attempt found it. `sample` is empty for a large one."""
+
+    stamp: Stamp
+    sample: str
+
+
+class Afterwards(TypedDict):
+    """What the end of an attempt adds to the record of what it used."""
+
+    files: dict[str, str]
+    listed: list[str]
 
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def settings_of(stage: Stage, used: Used) -> MadeWith:
-    """Return a record of all the settings that can be seen without a launch."""
+def _settings_of(stage: Stage, used: Used) -> MadeWith:
     return cast(MadeWith, {"request": stage.request(), "includes": {}, "weights": {}, **used})
+
+
+def settings_now(stage: Stage) -> MadeWith:
+    """Return a record of all of a campaign's settings that can be seen without a launch."""
+    used = Uses(stage, of_campaign=True, quiet=False).now()
+    return _settings_of(stage, used) | {"listed": [_SCRIPTS]}
 
 
 class Uses:
@@ -57,35 +71,50 @@ class Uses:
     under a hash of that if the path may be secret. A `quiet` one writes nothing to the state.
     """
 
-    def __init__(self, stage: Stage, quiet: bool = True) -> None:
+    def __init__(self, stage: Stage, of_campaign: bool, quiet: bool = True) -> None:
         self._stage, self._quiet, self._base = stage, quiet, str(stage.base)
+        self._own = OwnFiles(stage, of_campaign)
         self._named: NamedFiles | None = None
         self._reported: set[Path] = set()
         self._configs: set[Path] = set()
-        # The named files that only the input in hand has.
-        self._its_own: list[Path] = []
         self._digests: dict[tuple[Path, bool], tuple[Stamp, str]] = {}
-        self._habits_path = stage.root / f"named-files-{stage.name}.json"
-        # What the tool's process may have read so far, with each file's size and hash then.
+        # The input in hand: its name, and the fields that the name gives.
+        self._name = ""
+        self._fields: Mapping[str, str] = {}
+        # What the tool's process may have read so far, and how it found each file.
         self._taken: Used | None = None
-        self._starts: dict[str, tuple[int, str]] = {}
+        self._starts: dict[Path, _Start] = {}
+        self._is_first = True
 
     @property
     def named(self) -> NamedFiles:
         """The files that the settings name."""
         if self._named is None:
-            self._named = NamedFiles(self._stage, not self._stage.reports_named_files)
+            follows_config = not self._stage.reports_named_files
+            self._named = NamedFiles(self._stage, follows_config, self._fields, self._own.has)
             self._named.add(sorted(self._reported), Named(directly=True))
         return self._named
 
+    def _hidden(self, folder: Path) -> str:
+        return f"${token('f', summary.within(str(folder), self._base))}"
+
     def _key(self, path: Path) -> str:
-        name, how = summary.within(str(path), self._base), self.named.found.get(path)
-        return f"${token('f', name)}" if how and how.privately else name
+        how, named = self.named.found.get(path), self.named
+        if not (how and how.privately):
+            return summary.within(str(path), self._base)
+        # `status` knows no input's own files, so it must be able to work their paths out.
+        if root := named.of_the_input.get(path):
+            return f"{self._hidden(root)}/./{path.relative_to(root)}"
+        return f"{self._hidden(path.parent)}/{token('f', path.name)}"
 
     def _path(self, key: str) -> Path | None:
         if not key.startswith("$"):
             return self._stage.base / key
-        return next((path for path in self.named.found if self._key(path) == key), None)
+        folder, _, name = key.partition("/")
+        if name.startswith("./"):
+            return next((r / name for r in self.named.roots if self._hidden(r) == folder), None)
+        alike = [path for path in self.named.found if token("f", path.name) == name]
+        return next((path for path in alike if self._key(path) == key), None)
 
     def digest(self, path: Path, is_config: bool = False) -> str | None:
         """Return what stands for a file's content, or None if it cannot be seen from here."""
@@ -124,27 +153,24 @@ class Uses:
                 stored.save(cache, {"stamp": seen, "fingerprint": found})
         return found
 
-    def _habits(self) -> _Habits:
-        known = stored.load_cache(self._habits_path, _Habits)
-        return known or _Habits(format=stored.FORMAT, written=[], steady=[])
-
     def now(self) -> Used:
         """Return the variables and the files as they are."""
         stage = self._stage
-        if self._named and self._named.is_outdated:
-            self._named = None
         configs = {*self._configs, *filter(None, [stage.config_path if stage.reads_yaml else None])}
-        others = {*self.named.found, *self.named.folders, *self._its_own} - configs
-        paths, written = (
-            {self._key(path): path for path in sorted(others)},
-            self._habits()["written"],
-        )
-        files = {key: self.digest(path) for key, path in paths.items() if key not in written}
+        files = {
+            self._key(path): UNSTEADY if self._own.has(path) else self.digest(path)
+            for path in sorted({*self.named.found, *self.named.folders} - configs)
+        }
         meanings = {self._key(path): self.digest(path, is_config=True) for path in sorted(configs)}
         return Used(
             variables=variables.digests(stage.settings, self._base),
             files={key: digest for key, digest in files.items() if digest},
             configs={key: digest for key, digest in meanings.items() if digest},
+        )
+
+    def _counts(self, path: Path) -> bool:
+        return not (
+            self._own.has(path) or self._stage.settings.names_idle_file(path, self._stage.base)
         )
 
     def changes(self, then: MadeWith) -> dict[str, str]:
@@ -155,13 +181,11 @@ class Uses:
             for name in variables.changes(then["variables"], now, tool):
                 key = f"{name} {then['variables'].get(name)} {now.get(name)}"
                 found[key] = f"{self._stage.block}.{name} has changed"
-        written = self._habits()["written"]
         for is_config, digests in (False, then.get("files", {})), (True, then.get("configs", {})):
             for key, old in digests.items():
                 path = self._path(key)
-                if not path or key in written or tool.names_idle_file(path, self._stage.base):
+                if not path or not self._counts(path):
                     continue
-                # A file that is gone, or that only a job can see, is judged when the tool starts.
                 if (new := self.digest(path, is_config)) not in (None, old):
                     name = summary.within(str(path), self._base)
                     found[f"{key} {old} {new}"] = (
@@ -170,45 +194,64 @@ class Uses:
                         else f"{name} has been edited"
                     )
         if "files" in then:
-            found |= self._scripts_come_or_gone({*then["files"], *then["configs"], *written})
+            found |= self._come_or_gone(then["files"] | then["configs"], then.get("listed", ()))
         for name, old in then.get("samples", {}).items():
             path = self._stage.base / name
             if stamp(path) and not sample(path).startswith(old):
                 found[f"{name} {old} {sample(path)}"] = f"{name} has been edited"
         return found
 
-    def _scripts_come_or_gone(self, recorded: set[str]) -> dict[str, str]:
-        """A script may source another if it is there. Any host sees the campaign's folder."""
-        base, found = self._stage.base, {}
-        for path, how in self.named.found.items():
-            key = self._key(path)
-            is_optional = not how.directly and path.is_relative_to(base) and is_script(path)
-            if is_optional and key not in recorded and path not in self.named.redirected:
-                found[f"{key} new"] = f"{path.relative_to(base)} is new"
-        for key in (key for key in recorded if key.endswith(_SOURCED) and key[0] not in "/$."):
-            if not (
-                os.path.lexists(base / key)
-                or self._stage.settings.names_idle_file(base / key, base)
-            ):
-                found[f"{key} gone"] = f"{key} is gone"
+    def _come_or_gone(self, recorded: dict[str, str], listed: Collection[str]) -> dict[str, str]:
+        """A file that has only moved is neither. One that this host cannot see is not gone."""
+        found, named = {}, self.named
+        # Its place in the search path may have changed, as after a `module load`.
+        names = {os.path.basename(key) for key in recorded}
+        for path in (path for path in named.found if self._key(path) not in recorded):
+            replaces = not names.isdisjoint([path.name, token("f", path.name)])
+            is_tool = self._stage.runs_shell_lines or not named.found[path].directly
+            if (replaces and is_tool) or self._is_watched(path, listed):
+                now = self.digest(path) if self._counts(path) else None
+                if now and now not in recorded.values():
+                    name = summary.within(str(path), self._base)
+                    found[f"{self._key(path)} new {now}"] = f"{name} is new"
+        visible = {self._hidden(folder) for folder in named.listings}.intersection(listed)
+        for key, old in recorded.items():
+            if old == UNSTEADY or ((there := self._path(key)) and os.path.lexists(there)):
+                continue
+            if there:
+                is_near = key[0] not in "/." and key.endswith(TEXT_ENDINGS) and _SCRIPTS in listed
+                in_folder = not visible.isdisjoint(map(self._hidden, there.parents))
+                is_missed = (is_near or in_folder) and self._counts(there)
+            else:
+                is_missed = key.partition("/")[0] in visible
+            if is_missed and old not in map(self.digest, named.found):
+                found[f"{key} gone"] = f"{key if there else 'a file that `env` leads to'} is gone"
         return found
 
-    def before_launch(self, fields: Mapping[str, str]) -> bool:
-        """Take stock for an attempt, and say whether a running process has read what is past.
+    def _is_watched(self, path: Path, listed: Collection[str]) -> bool:
+        """Say whether a record with these folders would have had the file, had it been there."""
+        named = self.named
+        if path in named.redirected or not (stamp(path) or (0,))[0]:
+            return False
+        if any(self._hidden(f) in listed for f, files in named.listings.items() if path in files):
+            return True
+        # A script may read a file if it is there. Any host sees the campaign's folder.
+        is_near = path.is_relative_to(self._stage.base) and not named.found[path].directly
+        return _SCRIPTS in listed and is_near and path.name.endswith(TEXT_ENDINGS)
 
-        `fields` are those that the input's name gives.
-        """
-        self._its_own = self.named.of_one_file(fields)
+    def before_launch(self, name: str, fields: Mapping[str, str]) -> bool:
+        """Take stock for an attempt, and say whether a running process has read what is past."""
+        self._own.reload()
+        self._name, self._fields, self._named, self._starts = name, fields, None, {}
         before, self._taken = self._taken, self.now()
-        self._note_starts(self._taken["files"])
-        return before is not None and bool(self.changes(settings_of(self._stage, before)))
+        self._note_starts()
+        return before is not None and bool(self.changes(_settings_of(self._stage, before)))
 
-    def _note_starts(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            path = self._path(key)
-            if path and (seen := stamp(path)) and is_small(seen[0]):
-                with contextlib.suppress(OSError):
-                    self._starts[key] = seen[0], sample(path)
+    def _note_starts(self) -> None:
+        for path in self.named.found.keys() - self._starts.keys():
+            with contextlib.suppress(OSError):
+                if seen := stamp(path):
+                    self._starts[path] = _Start(seen, sample(path) if is_small(seen[0]) else "")
 
     def at_ready(self, named: Iterable[str], configs: Iterable[str]) -> Used:
         """Add the files that the tool itself reports, and return all that the attempt uses."""
@@ -218,47 +261,69 @@ class Uses:
         self._configs |= {Path(path) for path in configs}
         self.named.add(sorted(new), Named(directly=True))
         now, taken = self.now(), self._taken
-        self._note_starts(now["files"].keys() - taken["files"].keys())
+        self._note_starts()
         files = {key: taken["files"].get(key, digest) for key, digest in now["files"].items()}
         self._taken = now | {"files": files, "configs": now["configs"] | taken["configs"]}
         return self._taken
 
-    def _is_written_by_the_tool(self, key: str, path: Path) -> bool:
-        """A log only grows. Any file that only a script names may be that script's own notes."""
-        how = self.named.found.get(path) or (
-            Named(directly=False) if path in self._its_own else None
-        )
-        if not how or is_script(path):
-            return False
-        if not how.directly:
+    def _may_be_own(self, path: Path) -> bool:
+        """A log or a counter is made by its tool, or only grows, or is written by a shell line."""
+        if path in self.named.redirected:
             return True
-        size, start = self._starts.get(key, (0, ""))
+        if self._own.was_steady(path):
+            return False
+        if not (start := self._starts.get(path)):
+            return True
+        if is_script(path) or not start.sample:
+            return False
         with path.open("rb") as stream:
-            return _hash(b"%d%s" % (size, stream.read(size))).startswith(start or "?")
+            size = start.stamp[0]
+            return _hash(b"%d%s" % (size, stream.read(size))).startswith(start.sample)
 
-    def after_attempt(self) -> list[str]:
-        """Return the files that somebody else changed as the tool ran. Learn which are its own."""
-        habits, unsteady = self._habits(), []
-        written, steady = set(habits["written"]), set(habits["steady"])
-        for key, old in self._taken["files"].items() if self._taken else ():
-            if key in written or not (path := self._path(key)):
-                continue
-            if (new := self.digest(path)) == old:
-                steady.update([] if path in self._its_own else [key])
-            elif new and (
-                path in self.named.redirected
-                or (key not in steady and self._is_written_by_the_tool(key, path))
-            ):
-                written.add(key)
-                logger.warning(
-                    f"{path} changed as {self._stage.tool} ran, so it is taken for that tool's own "
-                    f"log. If it is not, delete {self._habits_path}."
-                )
-            elif new:
-                unsteady.append(key)
-        if (sorted(written), sorted(steady)) != (habits["written"], habits["steady"]):
-            with contextlib.suppress(OSError):
-                stored.save(
-                    self._habits_path, {"written": sorted(written), "steady": sorted(steady)}
-                )
-        return unsteady
+    def _learn(self, path: Path, succeeded: bool) -> None:
+        """Take a file that has changed in this attempt for the tool's own, if it can be."""
+        if self._own.has(path) or not self._may_be_own(path):
+            return
+        # A person may be adding the tables for want of which the attempt has failed.
+        if succeeded and (pattern := pattern_of(path, self._name)):
+            self._own.note_pattern(path.parent, pattern)
+        else:
+            self._own.note_written(path)
+        logger.warning(
+            f"{path} was written as {self._stage.tool} ran, so it is taken for that tool's own log."
+        )
+
+    def after_attempt(self, succeeded: bool) -> Afterwards:
+        """Learn which files are the tool's own, and mark those that changed as it ran."""
+        taken, files = self._taken["files"] if self._taken else {}, {}
+        self._own.reload()
+        self._named = None
+        named = self.named
+        stamps = {path: stamp(path) for path in named.found}
+        written = {p for p in stamps if p not in self._starts or self._starts[p].stamp != stamps[p]}
+        # Only a whole run of the tool shows what it leaves alone. A warm process skips its start.
+        if succeeded and (self._stage.runs_shell_lines or self._is_first):
+            for path in stamps.keys() - written - named.redirected - named.of_the_input.keys():
+                self._own.note_steady(path)
+        self._is_first = False
+        # Such a folder has a file for each input, and so gains and loses some that do not count.
+        listed = [_SCRIPTS] + [
+            self._hidden(folder)
+            for folder, members in named.listings.items()
+            if not any(pattern_of(path, self._name) for path in members)
+        ]
+        for path in sorted({*named.found, *named.folders}):
+            key = self._key(path)
+            if key not in taken and path not in self._starts:
+                self._learn(path, succeeded)
+                if self._is_watched(path, listed):
+                    files[key] = UNSTEADY
+            elif taken.get(key) == UNSTEADY:
+                if path not in written and not self._own.has(path):
+                    files[key] = self.digest(path) or UNSTEADY
+            elif key in taken and self.digest(path) not in (None, taken[key]):
+                files[key] = UNSTEADY
+                if path in named.found:
+                    self._learn(path, succeeded)
+        self._own.save()
+        return Afterwards(files=files, listed=sorted(listed))
