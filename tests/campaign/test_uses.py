@@ -1,5 +1,6 @@
 """The variables and the files that a result depends on: a change shows, and nothing else does."""
 
+import json
 import os
 import shutil
 import sys
@@ -244,6 +245,32 @@ def test_another_build_on_the_path_is_a_change_and_a_copy_is_none(chain, tmp_pat
     assert chain.account().code == 0
     load("v2", 2)
     assert chain.account().stale == {"a": f"{tmp_path}/v2/my-tool is new"}
+
+
+def install(prefix, name, script="", origin=None):
+    """Lay a package out as pip does."""
+    site = prefix / "lib/python3.11/site-packages"
+    write(site / f"{name}-1.0.dist-info/METADATA", f"Name: {name}\nVersion: 1.0\n")
+    write(site / f"{name}-1.0.dist-info/RECORD", f"../../../bin/{script},,\n" if script else "")
+    if origin:
+        write(site / f"{name}-1.0.dist-info/direct_url.json", json.dumps(origin))
+    return site / name
+
+
+@pytest.mark.parametrize("kind", ["its own", "editable", "a library"])
+def test_an_installed_tool_counts_with_its_data_but_a_library_does_not(chain, tmp_path, kind):
+    prefix, checkout = tmp_path / "venv", tmp_path / "my checkout"
+    editable = {"url": checkout.as_uri(), "dir_info": {"editable": True}}
+    script, origin = "my-tool" if kind == "its own" else "", editable if kind == "editable" else {}
+    package = install(prefix, "cuts", script, origin)
+    write(table := (checkout / "src/cuts" if origin else package) / "configs/2x2.yaml", "gain: 1")
+    write(prefix / "bin/my-tool", f"#!{sys.executable}\nprint(1)\nif 0:\n    import cuts\n")
+    write(prefix / "bin/activate", f'VIRTUAL_ENV={prefix}\nPATH="$VIRTUAL_ENV/bin:$PATH"\n')
+    write(chain.path / "setup.sh", f". {prefix}/bin/activate\n")
+    chain.change("s", command="my-tool >{output}", setup="setup.sh")
+    kit.run_here(chain.path, agree=False)
+    write(table, "gain: 2")
+    assert bool(chain.account().stale) == (kind != "a library")
 
 
 def add_input(chain, name):

@@ -15,7 +15,7 @@ from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import stamp
 from spineboard.launch import containers, runtime
-from spineboard.stage import script_text
+from spineboard.stage import installed, script_text
 from spineboard.stage.base import Stage
 
 MOST_FILES = 20_000
@@ -59,6 +59,8 @@ class NamedFiles:
         self._homes, self._variables = {stage.base, working}, {"PWD": str(working)}
         # The folders that variables name, where programs, modules and tables are looked for.
         self._search: set[Path] = set()
+        # The Python environments that hold a program which the settings name.
+        self._prefixes: set[Path] = set()
         self._names_in = functools.cache(_names_in)
         self._appended: set[Path] = set()
         self.found: dict[Path, Named] = {}
@@ -85,6 +87,10 @@ class NamedFiles:
             if isinstance(path, Path):
                 self.add([path], Named(directly=True), is_text=True)
         self.add(filter(None, [containers.image_path(tool.container, stage.base)]), Named(True))
+        # Activating a Python environment puts its programs on the PATH.
+        self._search.update(path.parent for path in self.found if path.name == "activate")
+        if tool.container.runtime == "conda":
+            self._search.add(stage.base / tool.container.image / "bin")
         for text in stage.deciding_texts():
             self._scan_line(text, Named(directly=True))
             self._add_folders(text)
@@ -217,18 +223,24 @@ class NamedFiles:
         tool = self._stage.settings
         if tool.container.runtime == "none" and "PATH" not in tool.env:
             found |= self._files(filter(None, map(shutil.which, filter(_is_bare, words))), ())
+        self._prefixes.update(path.parents[1] for path in found if path.parent.name == "bin")
         self.add(sorted(found | self._modules(text, self._stage.base)), how)
 
-    def _modules(self, text: str, beside: Path) -> set[Path]:
+    def _modules(self, text: str, beside: Path, script: Path | None = None) -> set[Path]:
         """Return the Python modules that a text imports, and take in the packages."""
         found = set()
-        for dots, name in script_text.imports(text):
+        for dots, name in set(script_text.imports(text)):
             roots = [beside, *beside.parents][dots - 1 : dots] or [beside, *self._search]
             found |= self._files([f"{name}.py"], roots)
             for package in filter(os.path.isdir, self._paths([name], roots)):
                 if not self._holds_results(package):
                     files = sorted(filter(self._counts, package.rglob("*.py")))
                     found.update(files if len(files) <= _FEW_FILES else self._as_one(package))
+            # A tool that reports its files also reports on its own source.
+            if name and not dots and not self._stage.reports_named_files:
+                for prefix in self._prefixes:
+                    for package in installed.own_packages(prefix, name, script):
+                        self._as_one(package)
         return found
 
     def _named_in(self, path: Path) -> list[Path]:
@@ -247,7 +259,8 @@ class NamedFiles:
         found = self._files(paths, folders | below | self._search)
         if is_shell:
             found |= self._files(words, {beside, *self._search})
-        return sorted(found | self._modules(text, beside))
+        self._prefixes.update(each.parent for each in (beside, *self._search) if each.name == "bin")
+        return sorted(found | self._modules(text, beside, path))
 
     def _add_folders(self, text: str) -> None:
         words = [w for w in script_text.shell_words(text) if w.startswith(("./", "../", "/"))]
@@ -264,7 +277,9 @@ class NamedFiles:
 
     def _as_one(self, folder: Path) -> list[Path]:
         """Take in a folder, and return those of its files that are worth searching in turn."""
-        self.folders[folder] = files = self._listing(folder)
+        if folder not in self.folders:
+            self.folders[folder] = self._listing(folder)
+        files = self.folders[folder]
         return list(filter(script_text.is_script, files)) if len(files) <= _FEW_FILES else []
 
     def _listing(self, folder: Path) -> list[Path]:
