@@ -225,12 +225,12 @@ class Assessment:
         coming = {each.place.stage for each in needed}
         return any(each.stage not in coming for each, _ in standing.facts.missing)
 
-    def without_input(self, redo: bool = False) -> list[Standing]:
+    def without_input(
+        self, redo: bool = False, needed: list[Standing] | None = None
+    ) -> list[Standing]:
         """Return the stages that have to run, and have nothing to read."""
-        if not any(each.facts.missing for each in self.chain):
-            return []
-        needed = self.needed(redo)
-        return [each for each in needed if self._lacks(each, needed)]
+        needed = self.needed(redo) if needed is None else needed
+        return [each for each in needed if each.facts.missing and self._lacks(each, needed)]
 
     def lacks_input(self, redo: bool = False) -> bool:
         """Say whether there is such a stage."""

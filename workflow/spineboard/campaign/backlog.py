@@ -82,7 +82,7 @@ class Backlog:
                 return
         if not needed:
             return
-        stuck = {each.place.stage for each in found.without_input(redo)}.union(held_at)
+        stuck = {each.place.stage for each in found.without_input(redo, needed)}.union(held_at)
         for each in needed:
             stage = each.place.stage
             if stuck and stuck.intersection(s.place.stage for s in [each, *found.reads(each)]):
@@ -149,8 +149,12 @@ def needs_mending(standing: Standing) -> bool:
 
 
 def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
-    kept = (s for s in found.chain if not found.is_intermediate(s) and sidecar.is_described(s))
-    return not all(os.path.lexists(sidecar.path_for(each, campaign.config)) for each in kept)
+    for each in found.chain[len(found.line) - 1 :]:
+        if sidecar.is_described(each):
+            path = sidecar.path_for(each, campaign.config)
+            if not os.access(path, os.F_OK, follow_symlinks=False):
+                return True
+    return False
 
 
 def find(
@@ -176,19 +180,18 @@ def find(
             backlog.add(found, held_at=())
         for each in found.chain:
             made = each.summary
-            is_begun = made and made["status"] != "complete" and made["written"]
-            change = today[each.place.stage].change(made) if made and is_begun else None
-            if change and change.why is Why.SETTINGS:
-                backlog.begun_otherwise[each.place.stage] = found.name, change.text
+            if made and made["status"] != "complete" and made["written"]:
+                change = today[each.place.stage].change(made)
+                if change and change.why is Why.SETTINGS:
+                    backlog.begun_otherwise[each.place.stage] = found.name, change.text
         is_outdated = outdated is None or found.file.name in outdated
         if is_outdated and any(map(sidecar.is_described, found.chain)):
             backlog.old_sidecars.add(found.file.name)
             backlog.to_describe.append(found.file)
         elif any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
             backlog.to_describe.append(found.file)
-        if not all(each.stands for each in found.chain):
-            absent = (s.place.output for s in found.needed() if s.facts.product is Product.ABSENT)
-            dangling += (path for path in absent if os.access(path, os.F_OK, follow_symlinks=False))
+        if any(each.facts.dangles for each in found.chain):
+            dangling += (each.place.output for each in found.needed() if each.facts.dangles)
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
     if len(dangling) >= campaign.config.brake_after:
         raise SetupError(

@@ -206,7 +206,10 @@ class Campaign(Subject):
                 yield from (path for path in each.paths if isinstance(path, str))
 
     def _claims(self, file: File) -> list[str]:
-        return [path for place in self.places(file) for path in place.outputs] + [file.name]
+        claims = []
+        for place in self.places(file):
+            claims += place.outputs if place.links.outputs else [place.output]
+        return [*claims, file.name]
 
     def _inputs(self) -> list[File]:
         reads_root = "larcv" in STAGES[self.stages[0]].reads

@@ -55,6 +55,8 @@ class Facts:
     unread: bool = False
     # Adoption has looked at these very outputs and inputs, and has turned them down.
     refused: bool = False
+    # A link to a missing file lies at the product's path.
+    dangles: bool = False
     # A publication of several outputs was cut short.
     torn: bool = False
     # The folder of the campaign that the product or the state belongs to, if that is another.
@@ -85,9 +87,14 @@ class Gatherer:
 
     def gather(self, place: Place) -> Facts:
         """Read the summary, and go further back only where it is lost or does not fit the files."""
-        facts, output = self._with_files(place), self._stamp(place.output)
-        if output is None and not os.access(place.state, os.F_OK):
+        facts, has_state = self._with_files(place), os.access(place.state, os.F_OK)
+        if not (has_state or os.access(place.output, os.F_OK, follow_symlinks=False)):
+            self._stamps[place.output] = None
             return facts
+        if (output := self._stamp(place.output)) is None:
+            facts.dangles = os.path.islink(place.output)
+            if not has_state:
+                return facts
         facts.summary = cached = summary.read(place.state)
         if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
             facts.owner = self._owner(place, cached, output)
