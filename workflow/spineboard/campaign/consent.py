@@ -59,7 +59,8 @@ def choices(campaign: Campaign) -> str:
     """Return the ways on from a change of settings."""
     command = Commands(campaign).snakemake
     lines = [f"  {command(on_change=choice):45}  # {what}" for choice, what in _CHOICES.items()]
-    return "\n".join(["Undo the change, or run one of these:", *lines])
+    idle = "A variable or a file that cannot change a result belongs under its stage's `no_effect`."
+    return "\n".join(["Undo the change, or run one of these:", *lines, idle])
 
 
 def _refuse(campaign: Campaign, lines: list[str], of_settings: bool = True) -> None:

@@ -282,7 +282,7 @@ class Uses:
 
     def _learn(self, path: Path, succeeded: bool) -> None:
         """Take a file that has changed in this attempt for the tool's own, if it can be."""
-        if self._own.has(path) or not self._may_be_own(path):
+        if path not in self.named.found or self._own.has(path) or not self._may_be_own(path):
             return
         # A person may be adding the tables for want of which the attempt has failed.
         if succeeded and (pattern := pattern_of(path, self._name)):
@@ -323,7 +323,6 @@ class Uses:
                     files[key] = self.digest(path) or UNSTEADY
             elif key in taken and self.digest(path) not in (None, taken[key]):
                 files[key] = UNSTEADY
-                if path in named.found:
-                    self._learn(path, succeeded)
+                self._learn(path, succeeded)
         self._own.save()
         return Afterwards(files=files, listed=sorted(listed))
