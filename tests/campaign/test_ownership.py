@@ -167,6 +167,20 @@ def test_a_campaign_that_has_moved_without_its_outputs_still_owns_them(tmp_path,
     assert mine.run(on_change="redo").code == 0
 
 
+def test_a_copy_of_a_campaign_does_not_own_the_products_that_it_shares(tmp_path, toy_tools):
+    mine, far = ToyCampaign.make(tmp_path / "mine", {"a": "TT"}), tmp_path / "far"
+    outputs = {"flow2supera": f"{far}/{{name}}.root", "spine": f"{far}/{{name}}.hdf5"}
+    kit.edit(mine.path, **{block: {"output": path} for block, path in outputs.items()})
+    kit.run_here(mine.path, agree=False)
+    copy, before = ToyCampaign(shutil.copytree(mine.path, tmp_path / "copy")), files(far)
+    kit.run_here(copy.path, agree=False)
+    copy.command("clean", "--intermediates")
+    copy.set("spine", 2)
+    with pytest.raises(SetupError, match=f"belongs to the campaign in {mine.path}"):
+        kit.run_here(copy.path, on_change="redo", agree=False)
+    assert files(far) == before
+
+
 def test_what_a_single_file_command_made_is_not_the_campaigns_to_clean(
     tmp_path, toy_tools, monkeypatch
 ):

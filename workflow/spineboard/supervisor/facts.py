@@ -135,9 +135,15 @@ class Gatherer:
                 if output and (not is_claimed or os.path.isdir(made["owner"]))
                 else None
             )
-        recorded = made.get("state") or made["output"]
-        found_at = place.state if made.get("state") else place.output
-        return other_owner(made, recorded, found_at, self._campaign)
+        if owner := made.get("state") and other_owner(
+            made, made["state"], place.state, self._campaign
+        ):
+            return owner
+        # A copy of a campaign has a state of its own, and may still share the products.
+        is_telling = output or not made.get("state")
+        return (
+            other_owner(made, made["output"], place.output, self._campaign) if is_telling else None
+        )
 
     def _match(
         self, facts: Facts, key: str, path: str, now: Stamp, then: Publication | Seen
