@@ -108,6 +108,12 @@ class SetUp:
 def test_digests_follow_the_config_and_the_source_and_not_their_place(tmp_path):
     first, moved = SetUp(tmp_path / "a").uses(), SetUp(tmp_path / "b")
     assert moved.uses("--log-dir", "elsewhere") == first
+    # A post-processor's own log is there only from the second launch on.
+    moved.write_config(log="seen.csv", copy=str(moved.folder / "seen.csv"))
+    before = moved.uses()
+    (moved.folder / "seen.csv").write_text("0\n")
+    assert moved.uses() == before
+    moved.write_config()
     assert moved.uses("--nskip", "1")["the resolved config"] != first["the resolved config"]
     moved.write_config(timeout=2)
     (moved.folder / "checkout/spine/geometry.yaml").write_text("size: 2")

@@ -67,13 +67,16 @@ class ResolvedConfig:
             for anchor in self._anchors:
                 places += glob.glob(os.path.join(glob.escape(anchor), spelt))
         places = [os.path.abspath(place) for place in places]
-        files = [path for path in places if os.path.isfile(path) and not path.startswith(_SYSTEM)]
-        folders = [path for path in places if os.path.isdir(path)]
-        self.files.update(files)
-        self.folders.update(folders)
-        if files and is_path:
-            return {"names": "a file"}
-        return {"names": "a folder"} if folders and os.path.isabs(spelt) else text
+        self.files.update(p for p in places if os.path.isfile(p) and not p.startswith(_SYSTEM))
+        self.folders.update(filter(os.path.isdir, places))
+        # Whether it exists must not count, since SPINE may be about to write it.
+        return {"names": _file_name(spelt)} if os.path.isabs(spelt) else text
+
+
+def _file_name(path: str) -> str:
+    """Return the last part of a path, unless that seems to be a folder, which may be renamed."""
+    name = os.path.basename(path)
+    return name if re.search(r"\.[A-Za-z]\w*$", name) else ""
 
 
 def _spine_folder() -> str:
