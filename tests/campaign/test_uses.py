@@ -320,6 +320,25 @@ def test_an_edit_during_the_first_attempt_does_not_pass_for_the_tools_own(chain,
     assert chain.account().stale.keys() == {"a", "b"}
 
 
+def test_a_table_that_the_tool_fetched_once_counts_from_then_on(chain):
+    fetch = "[ -s $H/gain.csv ] || echo 1 >$H/gain.csv"
+    write(chain.path / "run.sh", f"H=$(dirname $0); {fetch}; cat $H/gain.csv\n")
+    chain.change("s", command="./run.sh >{output}")
+    add_input(chain, "b")
+    assert chain.run().code == 0
+    write(chain.path / "gain.csv", "2\n")
+    assert chain.account().stale.keys() == {"a", "b"}
+
+
+def test_a_count_that_only_some_attempts_write_is_no_setting(chain):
+    count = "[ $1 = b ] || echo $1 >$H/last.txt"
+    write(chain.path / "run.sh", f"H=$(dirname $0); {count}; echo 1\n")
+    chain.change("s", command="./run.sh {name} >{output}")
+    for name in "bcd":
+        add_input(chain, name)
+        assert chain.run().code == 0
+
+
 def test_a_copy_of_a_campaign_may_go_on_naming_a_table_of_the_original(chain, tmp_path):
     write(table := chain.path / "gain.txt", "1\n")
     chain.change("s", command="cat $TABLE >{output}", env={"TABLE": str(table)})

@@ -16,6 +16,7 @@ from spineboard.store import stored, summary
 class _Stored(TypedDict):
     format: int
     written: list[str]
+    always: list[str]
     steady: list[str]
     patterns: list[str]
 
@@ -47,12 +48,14 @@ class OwnFiles:
         """Take in what other jobs have learnt."""
         known = stored.load_cache(self.path, _Stored)
         self._written = set(known["written"] if known else ())
+        self._always = set(known["always"] if known else ())
         self._steady = set(known["steady"] if known else ())
         self._patterns = set(known["patterns"] if known else ())
         self._saved = self._values()
 
     def _values(self) -> dict[str, list[str]]:
-        sets = {"written": self._written, "steady": self._steady, "patterns": self._patterns}
+        sets = {"written": self._written, "always": self._always}
+        sets |= {"steady": self._steady, "patterns": self._patterns}
         return {key: sorted(values) for key, values in sets.items()}
 
     def save(self) -> None:
@@ -66,7 +69,8 @@ class OwnFiles:
 
     def has(self, path: Path) -> bool:
         """Say whether a file is taken for the tool's own."""
-        return self._id(path) in self._written or self._fits_a_pattern(path)
+        name = self._id(path)
+        return name in self._written or name in self._always or self._fits_a_pattern(path)
 
     def _fits_a_pattern(self, path: Path) -> bool:
         name = f"{self._id(path.parent)}/{path.name}"
@@ -80,6 +84,10 @@ class OwnFiles:
     def note_written(self, path: Path) -> None:
         """Take a file for the tool's own."""
         self._written.add(self._id(path))
+
+    def note_rewritten(self, path: Path) -> None:
+        """Take for the tool's own, for good, a file that one of its shell lines has rewritten."""
+        self._always.add(self._id(path))
 
     def note_pattern(self, folder: Path, pattern: str) -> None:
         """Take for the tool's own all such files, of which an attempt writes only one."""

@@ -267,9 +267,7 @@ class Uses:
         return self._taken
 
     def _may_be_own(self, path: Path) -> bool:
-        """A log or a counter is made by its tool, or only grows, or is written by a shell line."""
-        if path in self.named.redirected:
-            return True
+        """A log or a counter is made by its tool, or only grows."""
         if self._own.was_steady(path):
             return False
         if not (start := self._starts.get(path)):
@@ -303,9 +301,11 @@ class Uses:
         written = {p for p in stamps if p not in self._starts or self._starts[p].stamp != stamps[p]}
         # Only a whole run of the tool shows what it leaves alone. A warm process skips its start.
         if succeeded and (self._stage.runs_shell_lines or self._is_first):
-            for path in stamps.keys() - written - named.redirected - named.of_the_input.keys():
+            for path in stamps.keys() - written - named.of_the_input.keys():
                 self._own.note_steady(path)
         self._is_first = False
+        for path in written & named.redirected & self._starts.keys():
+            self._own.note_rewritten(path)
         # Such a folder has a file for each input, and so gains and loses some that do not count.
         listed = [_SCRIPTS] + [
             self._hidden(folder)
@@ -316,10 +316,13 @@ class Uses:
             key = self._key(path)
             if key not in taken and path not in self._starts:
                 self._learn(path, succeeded)
-                if self._is_watched(path, listed):
+                if path in named.redirected:
+                    # It may be a table that the tool fetches once, and from then on reads.
+                    files[key] = self.digest(path) or UNSTEADY
+                elif self._is_watched(path, listed):
                     files[key] = UNSTEADY
             elif taken.get(key) == UNSTEADY:
-                if path not in written and not self._own.has(path):
+                if path not in written:
                     files[key] = self.digest(path) or UNSTEADY
             elif key in taken and self.digest(path) not in (None, taken[key]):
                 files[key] = UNSTEADY
