@@ -164,6 +164,16 @@ def test_a_name_is_never_code_in_another_programs_script(make):
         ("OSError: [Errno 122] Disk quota exceeded: 'a.root'", True),
         ("cp: error reading 'a': Input/output error", True),
         ("Error in <TFile::WriteBuffer>: error writing all requested bytes", True),
+        ("./t.sh: line 3: makeCAF: command not found", True),
+        ("./t.sh: 3: makeCAF: not found", True),
+        ("./t.sh: line 3: ./build/makeCAF: No such file or directory", True),
+        ("makeCAF: error while loading shared libraries: libCore.so: cannot open", True),
+        ("srun: error: nid001: task 0: Out Of Memory", True),
+        ("Terminated", True),
+        ("SyntaxError: invalid syntax", True),
+        ("./t.sh: line 9:  4713 Terminated              nvidia-smi -l 5", False),
+        ("rm: cannot remove 'old.root': No such file or directory", False),
+        ("Warning: branch hits: not found", False),
         ("Tracks: 3 Killed", False),
         ("Aborted fits: 0", False),
         ("checking for Segmentation fault: none", False),
@@ -173,7 +183,7 @@ def test_a_name_is_never_code_in_another_programs_script(make):
 )
 def test_a_report_of_a_failure_is_told_from_a_mention(tmp_path, line, counts):
     (log := tmp_path / "log").write_text(f"Killed\n[spineboard] started\n{line}\ndone\n")
-    assert bool(hidden.read(log, python_died=False).failure) == counts
+    assert bool(hidden.read(log, hidden.Python.UNSEEN).failure) == counts
 
 
 @pytest.mark.parametrize(
@@ -185,6 +195,7 @@ def test_a_report_of_a_failure_is_told_from_a_mention(tmp_path, line, counts):
         ("seq 9 >/dev/full || true", {}, "storage"),
         pytest.param("seq 9 >/dev/full || true", SAME, None, marks=EXTENDED),
         (f"{PYTHON} '1 / 0' || true", {}, "event"),
+        (f"PYTHONPATH= {PYTHON} '1 / 0' || true", {}, "event"),
         (f"{PYTHON} 'import traceback\ntry: 1 / 0\nexcept: traceback.print_exc()'", {}, None),
     ],
 )

@@ -7,6 +7,7 @@ merely has its words.
 import re
 import signal
 from collections.abc import Iterator
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,16 @@ _ERRORS = (
     "|Stale file handle|File too large|File size limit exceeded"
 )
 _ROLLED_OVER = "Switching to new file"
-_WORDS = f"{_DEATHS}|{_ERRORS}|{_ROLLED_OVER}|Traceback".encode().split(b"|")
+_OTHERS = "Traceback|in <module>|SyntaxError|Terminated|not found|No such file|error while loading"
+_WORDS = f"{_DEATHS}|{_ERRORS}|{_ROLLED_OVER}|{_OTHERS}|srun: error".encode().split(b"|")
+# As bash, dash and the loader say that a program could not start.
+_NOT_STARTED = re.compile(
+    r"\S+: (?:line )?\d+: \S+: (?:(?:command )?not found|No such file or directory)"
+    r"|\S+: error while loading shared libraries: .*"
+)
+_TASK_FAILED = re.compile(r"srun: error: \S+: tasks? [\d,-]+: .*")
+# Only a traceback that has reached the top of a program has such a frame.
+_TOP_FRAME = re.compile(r' *File ".*", line \d+, in <module>|SyntaxError: .*')
 # As bash says it of a command or of a pipeline's member, as dash does, and as srun does.
 _DEATH = re.compile(
     rf"(?:.*: line \d+: +\d+ | +\d+ |srun: error: .*: )?({_DEATHS}) *(?:\(core dumped\).*|  .*)?"
@@ -32,6 +42,22 @@ _DEATH = re.compile(
 # As `perror` and a shell say it, and as Python and ROOT do.
 _FAILED_WRITE = re.compile(rf"(?:^|: |\d |\] |\()(?:{_ERRORS})(?:[).!]*$|: | +\(|  )")
 _LASTING = [rule for rule in RULES if rule.lasting]
+
+
+class Python(Enum):
+    """What the command's Python programs noted as they ended, through `boot/sitecustomize.py`."""
+
+    DIED = auto()
+    SURVIVED = auto()
+    # None could have printed a traceback and gone on, or a script reset PYTHONPATH.
+    UNSEEN = auto()
+
+    @classmethod
+    def noted_at(cls, mark: Path) -> "Python":
+        """Read the notes that were left under this name."""
+        if mark.exists():
+            return cls.DIED
+        return cls.SURVIVED if Path(f"{mark}.survived").exists() else cls.UNSEEN
 
 
 class Hidden(NamedTuple):
@@ -59,20 +85,28 @@ def _telling_lines(log: LogFile, start: int) -> Iterator[str]:
                     yield clean(line)
 
 
-def _failure(line: str, python_died: bool) -> Hidden | None:
+def _failure(line: str, python: Python) -> Hidden | None:
     if _FAILED_WRITE.search(line):
         return Hidden(line.strip(), 1, of_storage=True)
     if death := _DEATH.fullmatch(line):
         return Hidden(line.strip(), -signal.Signals[named_signal(death[1]) or "SIGKILL"])
     if crash_banner(line.encode()):
         return Hidden(line.strip(), -signal.Signals[named_signal(line) or "SIGABRT"])
-    if python_died and "Traceback (most recent call last)" in line:
+    # A background job that its script has killed is reported at greater length.
+    if line.strip() == "Terminated":
+        return Hidden("Terminated", -signal.SIGTERM)
+    if _NOT_STARTED.fullmatch(line):
+        return Hidden(line, 127)
+    if _TASK_FAILED.fullmatch(line):
+        return Hidden(line, 1)
+    has_died = python is Python.DIED and "Traceback (most recent call last)" in line
+    if has_died or (python is not Python.SURVIVED and _TOP_FRAME.fullmatch(line)):
         return Hidden("an exception ended a Python program", 1)
     return None
 
 
-def read(path: Path, python_died: bool) -> Reading:
-    """Read the last launch in a log. A traceback counts only if a Python is known to have died."""
+def read(path: Path, python: Python) -> Reading:
+    """Read the last launch in a log."""
     failures: list[Hidden] = []
     continuations = []
     with path.open("rb") as stream:
@@ -82,7 +116,7 @@ def read(path: Path, python_died: bool) -> Reading:
         for line in _telling_lines(log, start):
             if _ROLLED_OVER in line:
                 continuations.append(Path(line.partition(f"{_ROLLED_OVER}:")[2].strip()).name)
-            elif (failure := _failure(line, python_died)) and (failure.of_storage or not failures):
+            elif (failure := _failure(line, python)) and (failure.of_storage or not failures):
                 failures = [failure]
         if not failures:
             # ROOT and HDF5 go on after a read or a write that failed.

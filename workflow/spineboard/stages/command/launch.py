@@ -130,7 +130,7 @@ class Launch:
             )
         if not passed:
             return None
-        failure, continuations = hidden.read(log, self.mark.exists())
+        failure, continuations = hidden.read(log, hidden.Python.noted_at(self.mark))
         self._refuse_continuations(continuations)
         for key, output in self._outputs.items():
             self._copies.restore_paths(output)

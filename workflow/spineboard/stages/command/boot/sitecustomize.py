@@ -14,6 +14,9 @@ def _note_uncaught_exception():  # type: () -> None
     # `head` ends the program that feeds it, and that is no failure.
     if note and error is not None and type(error).__name__ != "BrokenPipeError":
         open(note, "a").close()
+    elif note and "traceback" in sys.modules:
+        # This one may have printed a traceback, and gone on.
+        open(note + ".survived", "a").close()
 
 
 atexit.register(_note_uncaught_exception)
