@@ -75,6 +75,18 @@ def test_what_a_diagnosis_needs_stays(line):
     assert Scrubber.of(TOOL).scrub_text(line) == line
 
 
+def test_a_secret_that_the_set_up_holds_or_reads_is_withheld(tmp_path):
+    (tmp_path / "key").write_text("from-a-file\n")
+    (tmp_path / "wlcg").write_text("named-by-a-variable\n")
+    (tmp_path / "setup.sh").write_text("export RUCIO_PASSWORD=in-the-script RELEASE=spine-1.4.3\n")
+    container = {"runtime": "none", "prelude": ['export API_KEY="$(cat key)"']}
+    env = {"BEARER_TOKEN_FILE": f"{tmp_path}/wlcg", "AUTH": "Bearer 0nly-a-part"}
+    tool = config.Spine(config="c", setup="setup.sh", container=container, env=env)
+    printed = "from-a-file named-by-a-variable in-the-script 0nly-a-part Bearer fetched.l4te.r"
+    scrubbed = Scrubber.of(tool, tmp_path).scrub_text(f"{printed} spine-1.4.3")
+    assert scrubbed == "# # # # Bearer # spine-1.4.3".replace("#", "(withheld)")
+
+
 def test_a_value_that_comes_in_pieces_reaches_neither_log(tmp_path):
     clock = {"stall_seconds": None, "checkpoint_seconds": 1, "startup_seconds": 1}
     copy, stop = tmp_path / "copy", threading.Event()

@@ -1,10 +1,12 @@
 """Take the values that may be secret out of what a tool prints."""
 
+import contextlib
 import json
 import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from spineboard.config import Tool
@@ -21,12 +23,17 @@ _WORD = re.compile(r"""'([^']*)'|"([^"$`]*)"|([^\s'";&|()<>=]+)""")
 _ASSIGNMENT = re.compile(rf"\b([A-Za-z_]\w*)=(?:{_WORD.pattern})?")
 # How `env`, `set -x`, `export -p` and Python print a variable.
 _VALUE = rb"""\$?'(?:[^'\n]|'\\'')*'|"(?:[^"\\\n]|\\.)*"|\S+"""
+_FROM_FILE = re.compile(r"""\b(\w+)="?(?:\$\(|`) *(?:cat +|< *)["']?([^\s"')`]+)""")
+# A token that was fetched as the tool ran is known only by its look.
+_TOKEN = re.compile(rb"(?<=Bearer )(?=\S*[\d.])[\w.~+/=-]{8,}|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*")
+_MOST_BYTES = 1 << 20
 _PATH = rb"""(?<![\w:/])/[^\s'"=?]*"""
 
 
 def _spellings(value: str) -> set[bytes]:
     """Return each line of a value as a shell, JSON or a URL would spell it, and its password."""
     parts = {*value.splitlines(), *re.findall(r"://[^/:@\s]*:([^/@\s]+)@", value)}
+    parts.update(re.findall(r"\b(?:Bearer|Basic|Token) +(\S+)", value))
     forms = set()
     for part in map(str.strip, parts):
         forms |= {part, part.replace("'", "'\\''"), json.dumps(part)[1:-1], repr(part)[1:-1]}
@@ -45,6 +52,28 @@ def _longest_first(values: Iterable[bytes]) -> list[bytes]:
     return sorted(values, key=lambda value: (-len(value), value))
 
 
+def _text(path: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open(errors="surrogateescape") as stream:
+                return stream.read(_MOST_BYTES)
+    return ""
+
+
+def _secrets_in_files(tool: Tool, base: Path) -> list[str]:
+    """Return the secrets that `setup` assigns, and those that any setting reads from a file."""
+    setup = _text(base / tool.setup) if tool.setup else ""
+    script = "\n".join([*tool.container.prelude, setup])
+    assigned = [(name, "".join(value)) for name, *value in _ASSIGNMENT.findall(script)]
+    found = [value for name, value in assigned if is_secret(name)]
+    found = [value for value in found if not (re.search("[$`]", value) or os.path.exists(value))]
+    variables = [*os.environ.items(), *tool.env.items(), *assigned]
+    paths = [path for name, path in variables if name.upper().endswith("_TOKEN_FILE")]
+    paths += [path for name, path in _FROM_FILE.findall(script) if tool.has_no_effect(name)]
+    folder = base / (tool.workdir or "")
+    return found + [_text(folder / os.path.expanduser(os.path.expandvars(p))) for p in paths]
+
+
 class Scrubber:
     """Replaces values by `(withheld)`, and leaves a log fit to be diagnosed.
 
@@ -57,8 +86,9 @@ class Scrubber:
         variables: Mapping[str, str],
         shell_lines: Iterable[str] = (),
         secret: Iterable[str] = (),
+        values: Iterable[str] = (),
     ) -> None:
-        """`shell_lines` may set variables too. `secret` names more variables that are secrets."""
+        """`shell_lines` may set variables too. `secret` and `values` give more secrets."""
         given, others = list(variables.items()), set()
         for line in shell_lines:
             given += [(name, "".join(value)) for name, *value in _ASSIGNMENT.findall(line)]
@@ -66,7 +96,7 @@ class Scrubber:
             others |= {word for word in words if re.search(r"\d", word) and "$" not in word}
         given = [(name, value) for name, value in given if not is_thread_count(name)]
         inherited = [(name, value) for name, value in os.environ.items() if is_secret(name)]
-        named, secrets = set(secret), set()
+        named, secrets = set(secret), {form for value in values for form in _spellings(value)}
         for name, value in given + inherited:
             if is_secret(name) or (name in named and not _ORDINARY.fullmatch(value)):
                 # Some name the file that holds the secret.
@@ -88,11 +118,12 @@ class Scrubber:
         )
 
     @classmethod
-    def of(cls, tool: Tool | None) -> "Scrubber":
-        """Return the one for a tool's `env` and `prelude`, and for the secrets that it inherits."""
+    def of(cls, tool: Tool | None, base: Path = Path()) -> "Scrubber":
+        """Return the one for a tool's settings, and for the secrets that it inherits."""
         if tool is None:
             return cls({})
-        return cls(tool.env, tool.container.prelude, filter(tool.has_no_effect, tool.env))
+        named = filter(tool.has_no_effect, tool.env)
+        return cls(tool.env, tool.container.prelude, named, _secrets_in_files(tool, base))
 
     def scrub(self, data: bytes) -> bytes:
         """Return whole lines of output without the values."""
@@ -100,6 +131,8 @@ class Scrubber:
             data = data.replace(secret, _HIDDEN)
         if any(value in data for value in self._others):
             data = self._other.sub(lambda match: match[1] or _HIDDEN, data)
+        if b"Bearer " in data or b"eyJ" in data:
+            data = _TOKEN.sub(_HIDDEN, data)
         if any(ending in data for ending in self._endings):
             data = self._printed.sub(lambda match: (match[1] or match[2]) + _HIDDEN, data)
         return data

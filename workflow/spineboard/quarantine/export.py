@@ -126,7 +126,7 @@ def write(
     row, stage = site.row, site.stage
     with folder_beside(target) as bundle:
         recipe = fill(bundle)
-        scrubber = Scrubber.of(stage.settings)
+        scrubber = Scrubber.of(stage.settings, stage.base)
         _write_evidence(row, recipe, bundle, scrubber)
         _leave_values(stage)
         text = script.text(stage, recipe, bool(row["weights"]), site.seconds, repeats)

@@ -56,6 +56,7 @@ class Trials:
             on_step=lambda _: None,
             startup_seconds=self._stage.recovery.startup_seconds,
             tool=self._stage.settings,
+            base=self._stage.base,
         )
         try:
             ending = self._attempt(task, batch, attempt)

@@ -100,6 +100,7 @@ class Attempt:
         timing: Timing | None = None,
         gpu: str | None = None,
         tool: Tool | None = None,
+        base: Path = Path(),
     ) -> None:
         """`in_the_way` says whether the order should end early, for the sake of other slots.
 
@@ -123,7 +124,7 @@ class Attempt:
         self._on_step, self._on_row, self.timing = on_step, on_row, timing
         self._orders = 0
         self._overflow: deque[bytes] = deque(maxlen=64)
-        self._scrubber = Scrubber.of(tool)
+        self._scrubber = Scrubber.of(tool, base)
         # The log's last line as it was printed, if it is unfinished, and where it starts.
         self._open_line, self._line_start = b"", 0
         self.folder.mkdir(parents=True, exist_ok=True)

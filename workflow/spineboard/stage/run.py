@@ -101,6 +101,6 @@ def run_tool(
             stream.write(process.drain() + stacks)
         stream.flush()
         path = Path(stream.name)
-        path.write_bytes(printed := Scrubber.of(tool).scrub(path.read_bytes()))
+        path.write_bytes(printed := Scrubber.of(tool, base).scrub(path.read_bytes()))
         text = without_colour(printed).decode(errors="replace")
         return Ran(status, stalled, text, diagnose(path, status, stalled=stalled), seconds)

@@ -273,6 +273,7 @@ class RecoveryLoop:
             timing=self._timing(),
             gpu=self._stage.gpu,
             tool=self._stage.settings,
+            base=self._stage.base,
         )
         with ThreadPoolExecutor(1) as meanwhile:
             findings = meanwhile.submit(self._look_back)

@@ -218,7 +218,7 @@ class CommandStage(AddedStage):
                 raise self._failed("entries", task.name, ran, log, FileError)
             printed = stdout.read_text(errors="replace") if stdout.exists() else ""
         last = (
-            Scrubber.of(self.settings)
+            Scrubber.of(self.settings, self.base)
             .scrub_text(printed[-4096:])
             .strip()
             .rpartition("\n")[2]
