@@ -138,6 +138,8 @@ def write(
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
             check = _check(site, recipe, bundle, 2 * repeats * site.seconds)
+            # The script runs the stage's set-up itself, so its launch knew of no secrets.
+            (bundle / CHECK_LOG).write_bytes(scrubber.scrub((bundle / CHECK_LOG).read_bytes()))
         record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
         durable.write_text(bundle / RECORD, json.dumps(scrubber.scrub_all(record), indent=2) + "\n")
         report = bug_report.text(stage, row, recipe, check.verdict, what, lead)
