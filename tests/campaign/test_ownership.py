@@ -115,6 +115,10 @@ def test_the_losses_of_an_input_reach_the_next_campaigns_account(first, tmp_path
         shutil.rmtree(other.state, ignore_errors=True)
     sidecar = json.loads(other.output(LOSSY).with_suffix(".hdf5.json").read_text())
     assert sidecar["metadata"]["spineboard.events_quarantined"] == 1
+    # The other campaign's flow file is no input of this one, whatever has its name here.
+    first.larcv("healthy").unlink()
+    kit.add_inputs(other.path, {"healthy": "T"})
+    assert open_campaign(other.path).status()["of_which"]["kept"] == 0
 
 
 def test_an_input_may_have_the_ending_of_a_product(first, tmp_path):

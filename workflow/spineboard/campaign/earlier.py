@@ -37,21 +37,24 @@ def in_state(root: str, known: Collection[str], folder: str, nested: bool) -> It
 
 
 def in_products(
-    top: str, ending: str, known: Collection[str], folder: str, purged: bool
+    top: str, ending: str, known: Collection[str], folder: str, purged: bool, converts: bool
 ) -> Iterator[File]:
     """Yield each file with a product under `top` but for the `known` ones, if it was made here."""
     with contextlib.suppress(SetupError):
         for path in inputs.walk(top.rstrip("/"), (ending.lower(),)):
             # Campaigns may share a folder of products, and a sidecar is cheaper to open.
             if path not in known and (purged or catalogue.ours(path)):
-                yield from filter(None, [made_here(path, folder)])
+                yield from filter(None, [made_here(path, folder, converts)])
 
 
-def made_here(path: str, folder: str) -> File | None:
-    """Return the file whose product this is, if its record says that this campaign made it."""
+def made_here(path: str, folder: str, converts: bool = True) -> File | None:
+    """Return the file whose product this is, if its record says that this campaign made it.
+
+    Only a campaign that `converts` starts from the flow file.
+    """
     with contextlib.suppress(FileError):
         if (found := product.read(path)) and (made := found.get("summary")):
-            first, base = found["upstream"] or made, made["base"]
+            first, base = (converts and found["upstream"]) or made, made["base"]
             inside = os.path.join(folder, summary.within(made["output"], base))
             if base == folder or (
                 inside == path and not os.path.isabs(summary.within(made["output"], base))

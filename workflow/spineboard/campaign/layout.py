@@ -251,7 +251,8 @@ class Campaign(Subject):
         last, folder = self.line[-1], str(self.folder)
         outputs = {self.places(file)[len(self.line) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
-        found = dict(earlier.in_products(*self.outputs[last].fixed_ends(), outputs, folder, purged))
+        ends, converts = self.outputs[last].fixed_ends(), len(self.line) > 1
+        found = dict(earlier.in_products(*ends, outputs, folder, purged, converts))
         # The first stage's state names the input itself, so it has the last word.
         for at, stage in reversed(list(enumerate(self.line))):
             known = {self.places(file)[at].state for file in files}
