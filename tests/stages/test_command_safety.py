@@ -195,6 +195,8 @@ def test_a_report_of_a_failure_is_told_from_a_mention(tmp_path, line, counts):
         ("seq 9 >/dev/full || true", {}, "storage"),
         pytest.param("seq 9 >/dev/full || true", SAME, None, marks=EXTENDED),
         (f"{PYTHON} '1 / 0' || true", {}, "event"),
+        (f"{PYTHON} '1 / 0' 2>own.log || true", {}, "event"),
+        pytest.param(f"{PYTHON} 'import nothing' 2>/dev/null || true", {}, None, marks=EXTENDED),
         (f"PYTHONPATH= {PYTHON} '1 / 0' || true", {}, "event"),
         (f"{PYTHON} 'import traceback\ntry: 1 / 0\nexcept: traceback.print_exc()'", {}, None),
     ],

@@ -48,6 +48,7 @@ class Python(Enum):
     """What the command's Python programs noted as they ended, through `boot/sitecustomize.py`."""
 
     DIED = auto()
+    DIED_UNHEARD = auto()
     SURVIVED = auto()
     # None could have printed a traceback and gone on, or a script reset PYTHONPATH.
     UNSEEN = auto()
@@ -55,6 +56,8 @@ class Python(Enum):
     @classmethod
     def noted_at(cls, mark: Path) -> "Python":
         """Read the notes that were left under this name."""
+        if Path(f"{mark}.unheard").exists():
+            return cls.DIED_UNHEARD
         if mark.exists():
             return cls.DIED
         return cls.SURVIVED if Path(f"{mark}.survived").exists() else cls.UNSEEN
@@ -66,6 +69,9 @@ class Hidden(NamedTuple):
     line: str
     status: int
     of_storage: bool = False
+
+
+_PYTHON_DIED = Hidden("an exception ended a Python program", 1)
 
 
 class Reading(NamedTuple):
@@ -101,7 +107,7 @@ def _failure(line: str, python: Python) -> Hidden | None:
         return Hidden(line, 1)
     has_died = python is Python.DIED and "Traceback (most recent call last)" in line
     if has_died or (python is not Python.SURVIVED and _TOP_FRAME.fullmatch(line)):
-        return Hidden("an exception ended a Python program", 1)
+        return _PYTHON_DIED
     return None
 
 
@@ -118,6 +124,8 @@ def read(path: Path, python: Python) -> Reading:
                 continuations.append(Path(line.partition(f"{_ROLLED_OVER}:")[2].strip()).name)
             elif (failure := _failure(line, python)) and (failure.of_storage or not failures):
                 failures = [failure]
+        if not failures and python is Python.DIED_UNHEARD:
+            failures = [_PYTHON_DIED]
         if not failures:
             # ROOT and HDF5 go on after a read or a write that failed.
             hits = first_hits(log, start, log.size, _LASTING, ())

@@ -13,7 +13,9 @@ def _note_uncaught_exception():  # type: () -> None
     error, note = getattr(sys, "last_value", None), os.environ.get("SPINEBOARD_COMMAND")
     # `head` ends the program that feeds it, and that is no failure.
     if note and error is not None and type(error).__name__ != "BrokenPipeError":
-        open(note, "a").close()
+        # Its traceback is then in a file of its script's, and not in our log.
+        is_unheard = os.path.isfile("/dev/stderr")
+        open(note + (".unheard" if is_unheard else ""), "a").close()
     elif note and "traceback" in sys.modules:
         # This one may have printed a traceback, and gone on.
         open(note + ".survived", "a").close()
