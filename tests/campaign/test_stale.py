@@ -132,9 +132,14 @@ def test_a_replaced_intermediate_makes_the_output_stale_and_is_not_overwritten(t
     for entry in entries:
         entry.voxels[:, 3] *= 100
     larcv_file.write(toy.larcv("healthy"), image, entries)
+    replaced = toy.larcv("healthy").read_bytes()
     assert list(toy.account().stale) == ["healthy"]
+    # Its triggers match, but its sidecar shows that the converter did not write it.
+    assert toy.run(on_change="redo").unfinished == {"healthy"}
+    assert "`spineboard accept NAME`" in toy.said and toy.factors("healthy") == {1}
+    toy.command("accept", "healthy")
     assert toy.run(on_change="redo").code == 0
-    assert toy.factors("healthy") == {100}
+    assert (toy.factors("healthy"), toy.larcv("healthy").read_bytes()) == ({100}, replaced)
 
 
 @pytest.mark.parametrize("which", ["larcv", "output"])

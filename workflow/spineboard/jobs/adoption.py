@@ -21,8 +21,6 @@ from spineboard.supervisor import product, seen
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
 
-ACCEPT = "spineboard accept"
-
 
 def _summary(campaign: Campaign, place: Place) -> Summary:
     base = str(campaign.folder)
@@ -239,7 +237,7 @@ def turned_down(campaign: Campaign, place: Place, why: str, unchecked: bool = Fa
     """Return the summary of a foreign product that is wrong, or is not shown to be right."""
     step = f"Move or delete {place.output}, and the same command makes it again."
     if unchecked:
-        step += f" If you know that it is right, run `{ACCEPT}`."
+        step += " If you know that it is right, run `spineboard accept NAME`."
     stopped = InputError(
         f"{place.name}: the existing output was not adopted, and is left as it is. {why} {step}"
     ).stopped | {"unchecked": unchecked}

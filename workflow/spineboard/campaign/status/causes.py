@@ -109,7 +109,8 @@ def reason(standing: Standing) -> Reason | None:
     if made["adopted"] and (refusal := _REFUSAL.search(stopped["message"])):
         why, remedy = refusal[1], f"move or delete {place.output}"
         if stopped.get("unchecked"):
-            cause, remedy = "unchecked", f"{remedy} (or, if it is right, run `spineboard accept`)"
+            cause = "unchecked"
+            remedy += " (or, if it is right, run `spineboard accept NAME`)"
         gist = _gist(why, place).replace(place.name, "")
         return Reason(place.stage, cause, f"{NOT_ADOPTED}{why}", gist, remedy=remedy)
     remedy = "" if "same command" in stopped["message"] else " ".join(rest)
