@@ -45,6 +45,8 @@ def test_another_campaigns_intermediates_are_read_and_never_changed(first, secon
     second.set("gain", 2)
     with pytest.raises(SetupError, match="belongs to the campaign in"):
         second.run(on_change="redo")
+    advice = second.command("verify", status=3).splitlines()[-1]
+    assert "another campaign" in advice and "Delete" not in advice
     assert files(first.path) == before
 
 

@@ -22,6 +22,7 @@ from spineboard.stage.base import BadPart, Stage
 from spineboard.store import summary
 from spineboard.supervisor import product
 from spineboard.supervisor.facts import Product
+from spineboard.supervisor.ownership import BY_HAND
 from spineboard.supervisor.standing import Standing, State, Why
 
 
@@ -34,6 +35,8 @@ class Verdict:
     unfinished: str | None = None
     # What there was no longer anything to check against.
     caveats: list[str] = field(default_factory=list)
+    # Whether a product of it belongs to another campaign, so that nobody is told to delete it.
+    is_shared: bool = False
     written: int = 0
     dropped: int = 0
     quarantined: int = 0
@@ -196,6 +199,7 @@ def _was_deleted(standing: Standing) -> bool:
 
 def _verdict(subject: Subject, found: Assessment) -> Verdict:
     made, verdict = found.last.summary, Verdict(found.name)
+    verdict.is_shared = any(each.facts.owner not in (None, BY_HAND) for each in found.chain)
     if stale := found.stale:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif made and found.finished:
@@ -283,9 +287,18 @@ def conclude(found: list[Verdict], subject: Subject | None = None) -> str:
         )
     if unfinished := sum(bool(verdict.unfinished) for verdict in found):
         lines.append(f"Not finished: {words.count(unfinished, 'file')}.")
-    if wrong := sum(bool(verdict.problems) for verdict in found):
-        step = "Delete a wrong output, or redo a stale one."
-        if isinstance(subject, Campaign):
-            step = f"{step[:-1]}: {Commands(subject).snakemake(on_change='redo')}"
-        lines.append(f"Wrong: {words.count(wrong, 'file')}. {step}")
+    if wrong := [verdict for verdict in found if verdict.problems]:
+        lines.append(f"Wrong: {words.count(len(wrong), 'file')}. {_next_step(wrong, subject)}")
     return "\n".join(lines)
+
+
+def _next_step(wrong: list[Verdict], subject: Subject | None) -> str:
+    if any(verdict.is_shared for verdict in wrong):
+        return (
+            "Some products belong to another campaign, so leave them as they are. Make them "
+            "again there, or give this campaign its own output paths."
+        )
+    step = "Delete a wrong output, or redo a stale one"
+    if isinstance(subject, Campaign):
+        return f"{step}: {Commands(subject).snakemake(on_change='redo')}"
+    return f"{step}."
