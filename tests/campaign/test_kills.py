@@ -11,12 +11,15 @@ from kit.toy import ToyCampaign
 from spineboard_demo import larcv_file
 
 pytestmark = pytest.mark.slow
-LOSSY = "night/lossy"
+# A long sweep is dealt out among three tests, by the first write that each is killed at.
+IN_THIRDS = pytest.mark.parametrize(
+    "first", [1, *(pytest.param(first, marks=pytest.mark.extended) for first in (2, 3))]
+)
 
 
-def sweep(toy, work):
+def sweep(toy, work, first=1, step=1):
     """Yield a copy of the campaign for each write, after the work was killed at that one."""
-    for nth in itertools.count(1):
+    for nth in itertools.count(first, step):
         shutil.rmtree(path := toy.path.with_name("killed"), ignore_errors=True)
         copy = ToyCampaign(shutil.copytree(toy.path, path))
         if not copy.killed_at(nth, lambda: work(copy)):  # noqa: B023
@@ -32,13 +35,14 @@ def only(toy, pattern):
     kit.add_inputs(toy.path, {"a": pattern})
 
 
-def test_conversion(toy):
+@IN_THIRDS
+def test_conversion(toy, first):
     def convert(toy):
         kit.run_here(toy.path, stages=["convert"], agree=False)
 
     # With this many good rows the verdict needs no further launches, each with writes of its own.
     only(toy, "TXD" + "T" * 120)
-    for killed in sweep(toy, convert):
+    for killed in sweep(toy, convert, first, 3):
         convert(killed)
         converted = [entry.trigger_id for entry in larcv_file.read(killed.larcv("a"))[1]]
         assert converted == [0, *range(3, 123)]
@@ -46,14 +50,15 @@ def test_conversion(toy):
         assert (account.vetoed, account.status["events"]["dropped"]) == ([("a", "convert", 1)], 1)
 
 
-def test_fold_back(toy):
+@IN_THIRDS
+def test_fold_back(toy, first):
     def retry(toy):
         assert command(toy.path, "quarantine", "retry", "--all")[0] == 0
 
     only(toy, "TXT")
     toy.run()
     toy.fix("X")
-    for killed in sweep(toy, retry):
+    for killed in sweep(toy, retry, first, 3):
         assert (killed.account().vetoed == []) == (1 in killed.held("a"))
         retry(killed)
         assert list(killed.held("a")) == [0, 1, 2]

@@ -81,7 +81,12 @@ def test_a_broken_set_up_goes_round_the_gpus_only_once(tmp_path, make):
     ("fault", "why"),
     [
         pytest.param({"share": 0.3}, "far more often than the others", id="flaky"),
-        pytest.param({"from_batch": 44}, "work that passed before now fails", id="dying"),
+        pytest.param(
+            {"from_batch": 44},
+            "work that passed before now fails",
+            id="dying",
+            marks=pytest.mark.extended,
+        ),
     ],
 )
 def test_real_spine_finishes_a_pack_beside_a_bad_gpu(tmp_path, fault, why):

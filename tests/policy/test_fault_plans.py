@@ -6,10 +6,11 @@ from policy.fault_plans import COMMON_BUGS
 from policy.judge import check_all
 
 PLANS_PER_TEST = 2500
+MORE_PLANS = [pytest.param(n * PLANS_PER_TEST, marks=pytest.mark.extended) for n in (2, 3)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, 4 * PLANS_PER_TEST, PLANS_PER_TEST))
+@pytest.mark.parametrize("first", [0, PLANS_PER_TEST, *MORE_PLANS])
 def test_only_the_guilty_are_quarantined_and_launches_are_bounded(first):
     seen = check_all(range(first, first + PLANS_PER_TEST))
     assert seen["finished"] > 0.95 * PLANS_PER_TEST

@@ -213,6 +213,7 @@ class TestOneFile:
 
 
 @pytest.mark.slow
+@EXTENDED
 def test_a_pack_with_borrowed_escorts_and_a_row_folded_back_before_it(tmp_path):
     # Two files have one stem. `sparse` has no event that passes alone, and X crashes the converter.
     patterns = {"day/a": "TTXTTT", "night/a": "TTTTTTT", "sparse": "LL"}

@@ -99,6 +99,7 @@ def test_a_file_waits_for_the_rest_of_its_pack_and_a_lost_event_folds_back(tmp_p
     assert differences(moved / "results/b.MLRECO_SPINE.hdf5", clean("P")) == []
 
 
+@pytest.mark.extended
 def test_with_a_job_per_file_one_run_finishes_whatever_the_order(tmp_path):
     folder = kit.make(tmp_path, {"a": "LEL", "b": "X", "c": "TT"})
     rules = re.findall(r"localrule (convert|infer)", kit.snakemake(folder, "--cores", "1"))

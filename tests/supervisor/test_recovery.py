@@ -21,6 +21,7 @@ DEAD_WORKER = "ERROR: Unexpected segmentation fault encountered in worker."
 # The policy's simulation has these too.
 EXTENDED = {"few can escort", "in the loader", "one batch", "first and last", "one event in all"}
 EXTENDED |= {"size, with no message", "at start-up, once", "age of the process"}
+EXTENDED |= {"one event among sparse ones", "host memory"}
 
 
 def case(name, pattern, rules, lost, launches, flags=(), **config):

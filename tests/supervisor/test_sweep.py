@@ -25,6 +25,8 @@ pytestmark = pytest.mark.slow
 
 KIT = Path(kit.__file__).parent
 GUILTY = 2
+# The writes are dealt out among this many tests. Odd, since writes come in pairs.
+SHARES = 9
 
 
 class Sweep:
@@ -66,16 +68,17 @@ def sweep(tmp_path):
         yield Sweep(tmp_path, server)
 
 
-def quarters(how, usual):
-    return [
-        pytest.param(how, n, marks=() if n in usual else pytest.mark.extended) for n in range(4)
-    ]
-
-
-@pytest.mark.parametrize(("how", "quarter"), quarters("kill", (0,)) + quarters("full disk", (2,)))
-def test_failure_at_every_durable_write(sweep, how, quarter):
+@pytest.mark.parametrize(
+    ("how", "share"),
+    [
+        pytest.param(how, share, marks=() if share == usual else pytest.mark.extended)
+        for how, usual in (("kill", 0), ("full disk", 4))
+        for share in range(SHARES)
+    ],
+)
+def test_failure_at_every_durable_write(sweep, how, share):
     status = -signal.SIGKILL if how == "kill" else 75
-    for nth in itertools.count(quarter + 1, 4):
+    for nth in itertools.count(share + 1, SHARES):
         sweep.reset()
         if (ended := sweep.run(nth, how)) == 0:
             break

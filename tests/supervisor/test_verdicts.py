@@ -115,6 +115,7 @@ def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_pa
     assert len(site.faults.batches) - before == 1
 
 
+@pytest.mark.extended
 def test_an_event_too_large_only_beside_two_neighbours_is_written(tmp_path, clean):
     site, gate = Site(tmp_path, neighbours="bc"), tmp_path / "gate"
     too_large = Rule("raise", any_of=[10], crowded=True, text=OUT_OF_MEMORY)

@@ -128,6 +128,7 @@ def test_a_stale_product_is_remade_before_it_is_handed_on_and_kept_if_that_fails
     assert stamps(folder) == before and stamps(folder, "*.root")
 
 
+@pytest.mark.extended
 def test_with_a_job_per_file_redo_takes_a_changed_converter_through_both_stages(tmp_path):
     folder = kit.make(tmp_path, {"a": "TTDT"})
     kit.run_here(folder)
