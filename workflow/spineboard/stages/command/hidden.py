@@ -25,12 +25,17 @@ _ERRORS = (
     "|Stale file handle|File too large|File size limit exceeded"
 )
 _ROLLED_OVER = "Switching to new file"
-_OTHERS = "Traceback|in <module>|SyntaxError|Terminated|not found|No such file|error while loading"
-_WORDS = f"{_DEATHS}|{_ERRORS}|{_ROLLED_OVER}|{_OTHERS}|srun: error".encode().split(b"|")
-# As bash, dash and the loader say that a program could not start.
+_UNSTARTABLE = "not found|No such file or directory|Permission denied|cannot execute"
+_OTHERS = "Traceback|in <module>|SyntaxError|Terminated|error while loading|No module named"
+_TELLING = (_DEATHS, _ERRORS, _ROLLED_OVER, _UNSTARTABLE, _OTHERS, "srun: error")
+_WORDS = "|".join(_TELLING).encode().split(b"|")
+# A program could not start, as a shell, `env` or `timeout`, the loader and Python say it.
 _NOT_STARTED = re.compile(
-    r"\S+: (?:line )?\d+: \S+: (?:(?:command )?not found|No such file or directory)"
-    r"|\S+: error while loading shared libraries: .*"
+    rf"(?:[^:]+: line|\S+:) \d+: [^:]+: (?:command )?(?:{_UNSTARTABLE})(?:[ :].*)?"
+    r"|.*: bad interpreter: .*"
+    rf"|(?:(?:\S*/)?env: |\S+: failed to run command ).*: (?:{_UNSTARTABLE})"
+    r"|[^:]+: error while loading shared libraries: .*"
+    r"|[^:]*python[\d.]*: (?:can't open file|No module named|Error while finding module) .*"
 )
 _TASK_FAILED = re.compile(r"srun: error: \S+: tasks? [\d,-]+: .*")
 # Only a traceback that has reached the top of a program has such a frame.
