@@ -147,6 +147,69 @@ WAYS = {
         {"run.sh": 'H=$(dirname $0); [ -z "$1" ] || echo $1 >>$H/gain; cat $H/gain'},
         {"command": "./run.sh >{output}"},
     ),
+    "the default of a variable": (
+        "@/gain",
+        "1",
+        {"run.sh": 'cat "${GAIN:-@/gain}"'},
+        {"command": "./run.sh >{output}"},
+    ),
+    "the value of a short option": (
+        "@/a",
+        "BEGIN {print 1}",
+        {},
+        {"command": "awk -f@/a >{output}"},
+    ),
+    "a script in a folder that another goes to": (
+        "@/reco.sh",
+        "echo 1",
+        {"run.sh": "cd @; bash reco.sh"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a module in a folder that a script adds": (
+        "@/gain.py",
+        "N = 1",
+        {"run.py": "import sys\nsys.path.insert(0, '@')\nfrom gain import N\nprint(N)"},
+        {"command": f"{sys.executable} -B ./run.py >{{output}}"},
+    ),
+    "a folder that a sourced file names": (
+        "@/gain",
+        "1",
+        {"run.sh": '. "$(dirname "$0")/vars"; cat $TABLES/gain', "vars": "TABLES=@"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a list that a script names": (
+        "@/tables/gain",
+        "1",
+        {"run.sh": "cat $(cat @/list)", "@/list": "@/tables/gain"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a glob of folders": (
+        "@/v3/gain",
+        "1",
+        {"run.sh": "cat @/*/gain"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a name that a script puts together": (
+        "@/gain_7.csv",
+        "1",
+        {"run.sh": "cat @/gain_$((3 + 4)).csv"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a library in a folder that a variable names": (
+        "@/libreco.so.6",
+        "1",
+        {},
+        {
+            "command": "cat $(find $LD_LIBRARY_PATH -type f) >{output}",
+            "env": {"LD_LIBRARY_PATH": "@"},
+        },
+    ),
+    "a table in a folder that a config names": (
+        "@/gain.csv",
+        "1",
+        {"caf.yaml": "tables: @"},
+        {"config": "caf.yaml", "command": "cat $(cut -c9- {config})/* >{output}"},
+    ),
     "the set-up script": (
         "setup.sh",
         "export N=1",
@@ -337,6 +400,45 @@ def test_a_count_that_only_some_attempts_write_is_no_setting(chain):
     for name in "bcd":
         add_input(chain, name)
         assert chain.run().code == 0
+
+
+def test_a_folder_that_a_script_names_may_gain_files_and_hold_those_of_other_inputs(chain):
+    write(chain.path / "run.sh", f"cat {chain.path}/hits/$1.txt\n")
+    chain.change("s", command="./run.sh {name} >{output}")
+    add_input(chain, "b")
+    assert chain.run().code == 0
+    add_input(chain, "c")
+    write(chain.path / "hits/b.txt", "2\n")
+    assert list(chain.account().stale) == ["b"]
+
+
+SLOT = """import os, sys
+for name in os.getpid(), *(["other"] if sys.argv[1] == "a" else []):
+    print(1, file=open(os.environ["LOGS"] + f"/{name}.txt", "a"))
+print(1)
+"""
+
+
+def test_the_logs_of_other_slots_in_a_named_folder_are_no_tables(chain, tmp_path):
+    write(growing := tmp_path / "logs/other.txt", "1\n")
+    # The first attempt also plays the part of a slot beside it.
+    write(chain.path / "run.py", SLOT)
+    command = f"{sys.executable} ./run.py {{name}} >{{output}}"
+    chain.change("s", command=command, env={"LOGS": str(growing.parent)})
+    assert chain.run().code == 0
+    add_input(chain, "b")
+    assert chain.run().code == 0
+
+
+def test_a_password_in_a_sourced_file_may_be_renewed(chain):
+    write(chain.path / "setup.sh", "set -a; source .env\n")
+    write(chain.path / ".env", "GAIN=1\nDB_PASSWORD=first-value\n")
+    chain.change("s", command="echo $GAIN >{output}", setup="setup.sh")
+    kit.run_here(chain.path, agree=False)
+    write(chain.path / ".env", "GAIN=1\nDB_PASSWORD=renewed\n")
+    assert chain.account().code == 0
+    write(chain.path / ".env", "GAIN=2\nDB_PASSWORD=renewed\n")
+    assert list(chain.account().stale) == ["a"]
 
 
 def test_a_copy_of_a_campaign_may_go_on_naming_a_table_of_the_original(chain, tmp_path):

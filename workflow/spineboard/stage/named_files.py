@@ -15,7 +15,7 @@ from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import stamp
 from spineboard.launch import containers, runtime
-from spineboard.stage import installed, script_text
+from spineboard.stage import installed, script_text, tables
 from spineboard.stage.base import Stage
 
 MOST_FILES = 20_000
@@ -63,11 +63,15 @@ class NamedFiles:
         self._prefixes: set[Path] = set()
         self._names_in = functools.cache(_names_in)
         self._appended: set[Path] = set()
+        # Each folder that is named with no whole file name, and how the names in it begin.
+        self._beginnings: dict[tuple[Path, str], Named] = {}
         self.found: dict[Path, Named] = {}
         # Each `./` folder and Python package, with its files, which count as one.
         self.folders: dict[Path, list[Path]] = {}
         # Each other folder whose files were taken in, all of them or those that fit a glob.
         self.listings: dict[Path, set[Path]] = {}
+        # The files that count only for lying in such a folder, which may gain others at will.
+        self.tables: set[Path] = set()
         # The folders below which paths are made from the `fields`, and each such file's folder.
         self.roots: set[Path] = set()
         self.of_the_input: dict[Path, Path] = {}
@@ -95,6 +99,7 @@ class NamedFiles:
             self._scan_line(text, Named(directly=True))
             self._add_folders(text)
             self._add_filled(text, fields or {})
+        self._add_tables((fields or {}).get("name", ""))
         for path, how in list(self.found.items()):
             if path in self._appended:
                 del self.found[path]
@@ -115,9 +120,32 @@ class NamedFiles:
                 self.of_the_input |= {file: root for file in files if file.is_relative_to(root)}
                 self.add(files, Named(directly=False))
 
+    def _note_beginnings(self, words: Iterable[str], how: Named) -> None:
+        for path in self._paths(words, ()):
+            if os.path.isdir(path):
+                self._beginnings.setdefault((path, ""), how)
+            elif not os.path.lexists(path):
+                self._beginnings.setdefault((path.parent, path.name), how)
+
+    def _add_tables(self, input_name: str) -> None:
+        """Take in the tables of each named folder, unless the settings pick one by its name."""
+        picked = {path.parent for path in self.found if tables.is_table(path)}
+        picked |= {*self.roots, *self.listings, *self.folders}
+        for (folder, start), how in sorted(self._beginnings.items()):
+            is_shared = _is_temporary(folder) or not _is_own_folder(folder)
+            if is_shared or self._holds_results(folder) or (folder in picked and not start):
+                continue
+            paths = (folder / name for name in self._names_in(folder) if name.startswith(start))
+            for path in filter(self._counts, tables.among(sorted(self._few(paths)), input_name)):
+                if path not in self.found:
+                    self.found[path] = how._replace(directly=False)
+                    self.tables.add(path)
+
     def add(self, paths: Iterable[Path], how: Named, is_text: bool = False) -> None:
         """Take in those of the paths that are files, and all that they name in turn."""
         waiting = [(Path(os.path.normpath(path)), how) for path in paths]
+        scripts: list[tuple[Path, Named]] = []
+        searched = len(self._search)
         while waiting:
             path, how = waiting.pop()
             if old := self.found.get(path):
@@ -125,16 +153,35 @@ class NamedFiles:
                 self.found[path] = Named(directly, privately)
             elif self._counts(path):
                 self.found[path] = how
-                named: Collection[Path] = ()
                 if self._is_own(path):
-                    continue
-                if (is_text and how.directly) or script_text.is_script(path):
-                    named = self._named_in(path)
-                elif (how.directly or path.suffix == ".json") and path not in self.redirected:
-                    named = sorted(self._few(self._named_in(path)))
-                waiting += ((each, how._replace(directly=False)) for each in named)
+                    pass
+                elif (is_text and how.directly) or script_text.is_script(path):
+                    scripts.append((path, how))
+                    waiting += self._named_by_script(path, how)
+                elif self._may_be_a_list(path, how):
+                    listed = sorted(self._few(self._named_in(path)))
+                    waiting += ((each, how._replace(directly=False)) for each in listed)
             if len(self.found) > MOST_FILES:
                 raise self._too_many(path.parent)
+            # A script may use a folder that only a file which it sources has named.
+            if not waiting and len(scripts) > 1 and len(self._search) > searched:
+                searched = len(self._search)
+                waiting = [pair for script in scripts for pair in self._named_by_script(*script)]
+
+    def _named_by_script(self, path: Path, how: Named) -> list[tuple[Path, Named]]:
+        named = self._named_in(path)
+        self._note_beginnings(script_text.words(self._text_of(path), self._variables), how)
+        return [(each, how._replace(directly=False)) for each in named]
+
+    def _may_be_a_list(self, path: Path, how: Named) -> bool:
+        if path in self.redirected or path in self._appended:
+            return False
+        return how.directly or path.suffix == ".json" or "/" in script_text.text_of(path)
+
+    def _text_of(self, path: Path) -> str:
+        text = script_text.text_of(path)
+        is_shell = script_text.is_shell(path)
+        return self._stage.settings.without_idle_variables(text) if is_shell else text
 
     def _too_many(self, folder: Path) -> SetupError:
         return SetupError(
@@ -172,8 +219,10 @@ class NamedFiles:
         for path in self._paths(words, folders):
             if stamp(path):
                 found.add(path)
-            elif "*" in path.name and len(path.parts) > 2:
-                found.update(self._list(path.parent, map(Path, glob.iglob(str(path)))))
+            elif "*" in str(path):
+                top = next(folder for folder in path.parents if "*" not in str(folder))
+                if top.name:
+                    found.update(self._list(top, map(Path, glob.iglob(str(path)))))
         return found
 
     def _few(self, paths: Iterable[Path]) -> set[Path]:
@@ -187,7 +236,7 @@ class NamedFiles:
 
     def _list(self, folder: Path, paths: Iterable[Path]) -> set[Path]:
         """Return the files of a folder or a glob, if they are few, and note that they are all."""
-        if str(folder) in ("/tmp", "/var/tmp", tempfile.gettempdir()):
+        if _is_temporary(folder):
             return set()
         paths = list(itertools.islice(paths, _FEW_FILES + 1))
         files = self._few(paths)
@@ -201,8 +250,7 @@ class NamedFiles:
     def _note_variable(self, name: str, value: str, folders: Collection[Path]) -> None:
         self._variables[name] = script_text.filled(value, self._variables)
         for path in self._paths(script_text.words(value, self._variables), folders):
-            is_installed = _OF_THE_SYSTEM.match(f"{path}/") or path.name.endswith("-packages")
-            if os.path.isdir(path) and path.name and not is_installed:
+            if _is_own_folder(path):
                 self._search.add(path)
 
     def _note_shell(self, script: str, folders: Collection[Path]) -> None:
@@ -217,6 +265,7 @@ class NamedFiles:
     def _scan_line(self, text: str, how: Named) -> None:
         self._note_shell(text, self._homes)
         words = {text, *script_text.shell_words(text), *script_text.words(text, self._variables)}
+        self._note_beginnings(words, how)
         is_fresh = self._stage.runs_shell_lines and not how.privately
         local = {word for word in words if not is_fresh or word.startswith(("./", "../"))}
         found = self._files(words, self._search) | self._files(local, self._homes)
@@ -226,11 +275,13 @@ class NamedFiles:
         self._prefixes.update(path.parents[1] for path in found if path.parent.name == "bin")
         self.add(sorted(found | self._modules(text, self._stage.base)), how)
 
-    def _modules(self, text: str, beside: Path, script: Path | None = None) -> set[Path]:
+    def _modules(
+        self, text: str, beside: Path, script: Path | None = None, more: Collection[Path] = ()
+    ) -> set[Path]:
         """Return the Python modules that a text imports, and take in the packages."""
         found = set()
         for dots, name in set(script_text.imports(text)):
-            roots = [beside, *beside.parents][dots - 1 : dots] or [beside, *self._search]
+            roots = [beside, *beside.parents][dots - 1 : dots] or [beside, *more, *self._search]
             found |= self._files([f"{name}.py"], roots)
             for package in filter(os.path.isdir, self._paths([name], roots)):
                 if not self._holds_results(package):
@@ -244,23 +295,24 @@ class NamedFiles:
         return found
 
     def _named_in(self, path: Path) -> list[Path]:
-        if not (text := script_text.text_of(path)):
+        if not (text := self._text_of(path)):
             return []
         beside, is_shell = path.resolve().parent, script_text.is_shell(path)
         folders = {path.parent, beside, *self._homes}
         if is_shell:
-            text = self._stage.settings.without_idle_variables(text)
             self._note_shell(text, folders)
         words = script_text.words(text, self._variables)
         # Code may join a path from the name of a folder and that of a file.
         below = set(filter(os.path.isdir, self._paths(words, [beside]))) - {Path("/")}
-        below = {each for each in below if each.parent == beside and not self._holds_results(each)}
+        below = {each for each in below if each.parent == beside}
+        below.update(filter(_is_own_folder, self._paths(words, ())))
+        below = set(itertools.filterfalse(self._holds_results, below))
         paths = {word for word in words if "." in word or "/" in word}
         found = self._files(paths, folders | below | self._search)
         if is_shell:
             found |= self._files(words, {beside, *self._search})
         self._prefixes.update(each.parent for each in (beside, *self._search) if each.name == "bin")
-        return sorted(found | self._modules(text, beside, path))
+        return sorted(found | self._modules(text, beside, path, below))
 
     def _add_folders(self, text: str) -> None:
         words = [w for w in script_text.shell_words(text) if w.startswith(("./", "../", "/"))]
@@ -299,6 +351,16 @@ def _walk(folder: Path) -> Iterator[Path]:
         entered.add(real)
         children[:] = sorted(itertools.filterfalse(_LEFTOVER.fullmatch, children))
         yield from (Path(parent, name) for name in sorted(names) if not _LEFTOVER.fullmatch(name))
+
+
+def _is_own_folder(path: Path) -> bool:
+    """Say whether a path is a folder of the user's, and not the system's or Python's."""
+    is_installed = _OF_THE_SYSTEM.match(f"{path}/") or path.name.endswith("-packages")
+    return bool(path.name) and not is_installed and os.path.isdir(path)
+
+
+def _is_temporary(folder: Path) -> bool:
+    return str(folder) in ("/tmp", "/var/tmp", tempfile.gettempdir())
 
 
 def _is_product(path: Path) -> bool:

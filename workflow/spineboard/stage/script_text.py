@@ -25,6 +25,9 @@ _REPLACED = re.compile(rf"(?:(?<!>)>\|?(?!>)|\btee (?!-a)){_TARGET}")
 _FROM = re.compile(r"^[ \t]*from +(\.*)([\w.]*) +import +(\([^)]*\)|.*)", re.MULTILINE)
 _IMPORT = re.compile(r"(?:^[ \t]*import|\s-m) +([\w., ]+)", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"""\b([A-Za-z_]\w*)=((?:"[^"\n]*"|'[^'\n]*'|[^\s;&|"'])+)""")
+# What is glued to the front of a path in `${TABLE:-/a/b}` and in `awk -f/a/b`.
+_GLUE = re.compile(r"(?<=\w):[-=+]|(?<![\w/.-])-[A-Za-z](?=[/~$]|\.\.?/)")
+_SETS_A_VARIABLE = re.compile(r"^(?:export +)?[A-Za-z_]\w*=", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
@@ -45,13 +48,15 @@ def _first_line(path: Path) -> bytes:
 
 
 def is_shell(path: Path) -> bool:
-    """Say whether a file is a shell script."""
-    return path.suffix in _SHELL or bool(re.match(rb"#!.*sh\b", _first_line(path)))
+    """Say whether a file is a shell script, or a bare list of variables for one to source."""
+    if _first_line(path).startswith(b"#!"):
+        return path.suffix in _SHELL or bool(re.match(rb"#!.*sh\b", _first_line(path)))
+    return path.suffix in _SHELL if path.suffix else bool(_SETS_A_VARIABLE.search(text_of(path)))
 
 
 def is_script(path: Path) -> bool:
     """Say whether a file is of a kind that a person edits, and a tool seldom writes."""
-    return path.suffix in _CODE + _CONFIGS or _first_line(path).startswith(b"#!")
+    return path.suffix in _CODE + _CONFIGS or _first_line(path).startswith(b"#!") or is_shell(path)
 
 
 def shell_words(line: str) -> Iterator[str]:
@@ -71,7 +76,7 @@ def filled(text: str, variables: Mapping[str, str]) -> str:
 
 def words(text: str, variables: Mapping[str, str]) -> set[str]:
     """Return all that may be a path, or the end of one."""
-    whole = filled(text, variables)
+    whole = filled(_GLUE.sub(" ", text), variables)
     bare = _WORD.findall(f"""{text} {whole.replace('"', "")}""")
     return {*bare, *_QUOTED.findall(whole), *_TAIL.findall(text)}
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import fnmatch
-import os
-import re
 from pathlib import Path
 
 from typing_extensions import TypedDict
@@ -19,15 +17,6 @@ class _Stored(TypedDict):
     always: list[str]
     steady: list[str]
     patterns: list[str]
-
-
-def pattern_of(path: Path, input_name: str) -> str | None:
-    """Return a glob for files like this one, if it is named after an input."""
-    name = re.escape(os.path.basename(input_name))
-    pattern, count = re.subn(
-        rf"(?<![^\W_]){name}(?![^\W_]).*?(?=\.\w+$|$)", "*", path.name, count=1
-    )
-    return pattern if count else None
 
 
 class OwnFiles:

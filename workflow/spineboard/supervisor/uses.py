@@ -17,13 +17,16 @@ from spineboard.stage.base import Stage
 from spineboard.stage.essence import essence
 from spineboard.stage.named_files import Named, NamedFiles
 from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
+from spineboard.stage.tables import pattern_of
 from spineboard.store import stored, summary, variables
-from spineboard.supervisor.own_files import OwnFiles, pattern_of
+from spineboard.supervisor.own_files import OwnFiles
 
 logger = logging.getLogger(__name__)
 
 # In place of the digest of a file that changed as the tool ran, which no later digest equals.
 UNSTEADY = "changed"
+# In place of the digest of a file that has turned out to be a log.
+_UNUSED = "unused"
 _DIGITS = 16
 # Among the folders that a record lists in full, it stands for the files that scripts name.
 _SCRIPTS = "."
@@ -184,7 +187,7 @@ class Uses:
         for is_config, digests in (False, then.get("files", {})), (True, then.get("configs", {})):
             for key, old in digests.items():
                 path = self._path(key)
-                if not path or not self._counts(path):
+                if not path or old == _UNUSED or not self._counts(path):
                     continue
                 if (new := self.digest(path, is_config)) not in (None, old):
                     name = summary.within(str(path), self._base)
@@ -216,7 +219,9 @@ class Uses:
                     found[f"{self._key(path)} new {now}"] = f"{name} is new"
         visible = {self._hidden(folder) for folder in named.listings}.intersection(listed)
         for key, old in recorded.items():
-            if old == UNSTEADY or ((there := self._path(key)) and os.path.lexists(there)):
+            if old in (UNSTEADY, _UNUSED) or (
+                (there := self._path(key)) and os.path.lexists(there)
+            ):
                 continue
             if there:
                 is_near = key[0] not in "/." and key.endswith(TEXT_ENDINGS) and _SCRIPTS in listed
@@ -231,7 +236,7 @@ class Uses:
     def _is_watched(self, path: Path, listed: Collection[str]) -> bool:
         """Say whether a record with these folders would have had the file, had it been there."""
         named = self.named
-        if path in named.redirected or not (stamp(path) or (0,))[0]:
+        if path in named.redirected or path in named.tables or not (stamp(path) or (0,))[0]:
             return False
         if any(self._hidden(f) in listed for f, files in named.listings.items() if path in files):
             return True
@@ -312,6 +317,8 @@ class Uses:
             for folder, members in named.listings.items()
             if not any(pattern_of(path, self._name) for path in members)
         ]
+        # Where the tool leaves files, those that change meanwhile are its other processes' logs.
+        logs = {path.parent for path in named.tables - self._starts.keys()}
         for path in sorted({*named.found, *named.folders}):
             key = self._key(path)
             if key not in taken and path not in self._starts:
@@ -321,6 +328,8 @@ class Uses:
                     files[key] = self.digest(path) or UNSTEADY
                 elif self._is_watched(path, listed):
                     files[key] = UNSTEADY
+            elif path in written and path in named.tables and path.parent in logs:
+                files[key] = _UNUSED
             elif taken.get(key) == UNSTEADY:
                 if path not in written:
                     files[key] = self.digest(path) or UNSTEADY

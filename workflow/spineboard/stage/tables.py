@@ -1,0 +1,36 @@
+"""Find the tables and libraries that a tool may pick from a folder by names of its own making."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from spineboard.core.fingerprint import stamp
+
+# Code is found by its name, and files of events are inputs.
+_TABLE = re.compile(
+    r"[^.].*\.(cfg|csv|dat|db|fcl|gdml|json|np[yz]|sqlite|tsv|txt|xml|ya?ml|so(\.\d+)*)"
+)
+# Past this a folder is a site's installation, which every `status` would have to read.
+_MOST_BYTES = 256 << 20
+
+
+def pattern_of(path: Path, input_name: str) -> str | None:
+    """Return a glob for files like this one, if it is named after an input."""
+    name = re.escape(os.path.basename(input_name))
+    pattern, count = re.subn(
+        rf"(?<![^\W_]){name}(?![^\W_]).*?(?=\.\w+$|$)", "*", path.name, count=1
+    )
+    return pattern if count else None
+
+
+def is_table(path: Path) -> bool:
+    """Say whether a file has the name of a table or of a shared library."""
+    return bool(_TABLE.fullmatch(path.name))
+
+
+def among(paths: Iterable[Path], input_name: str) -> list[Path]:
+    """Return the tables among a folder's files. If some are named after the input, only those."""
+    found = list(filter(is_table, paths))
+    found = [path for path in found if input_name and pattern_of(path, input_name)] or found
+    return found if sum((stamp(path) or (0,))[0] for path in found) <= _MOST_BYTES else []
