@@ -175,6 +175,7 @@ def test_a_name_is_never_code_in_another_programs_script(make):
         ("timeout: failed to run command 'reco': No such file or directory", True),
         ("/v/bin/python3: can't open file '/a/fill.py': [Errno 2] No such file or directory", True),
         ("/v/bin/python3.11: No module named fill", True),
+        ("pyenv: python2: command not found", True),
         ("WARNING: No module named 'cupy'", False),
         ("srun: error: nid001: task 0: Out Of Memory", True),
         ("Terminated", True),

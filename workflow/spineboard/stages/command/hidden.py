@@ -32,7 +32,7 @@ _WORDS = "|".join(_TELLING).encode().split(b"|")
 # A program could not start, as a shell, `env` or `timeout`, the loader and Python say it.
 _NOT_STARTED = re.compile(
     rf"(?:[^:]+: line|\S+:) \d+: [^:]+: (?:command )?(?:{_UNSTARTABLE})(?:[ :].*)?"
-    r"|.*: bad interpreter: .*"
+    r"|\S+: \S+: command not found|.*: bad interpreter: .*"
     rf"|(?:(?:\S*/)?env: |\S+: failed to run command ).*: (?:{_UNSTARTABLE})"
     r"|[^:]+: error while loading shared libraries: .*"
     r"|[^:]*python[\d.]*: (?:can't open file|No module named|Error while finding module) .*"
