@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 import kit
+from kit.agreement import command
 from kit.spine import make_input
 from kit.wrapper import SPINEBOARD, Job, alive, wait_for
 from spineboard.config import Spine
@@ -227,3 +228,16 @@ def test_config_with_a_placeholder_keeps_its_folder(tmp_path):
     job.run()
     [resolved] = job.state.rglob(RESOLVED_CONFIG)
     assert yaml.safe_load(resolved.read_text())["base"]["parent_path"] == str(folder)
+
+
+def test_a_finished_file_is_judged_alike_from_any_folder(tmp_path):
+    make_task(tmp_path)
+    write_config(tmp_path)
+    (script := tmp_path / "run.sh").write_text(f'exec {COMMAND} "$@"\n')
+    paths = "-c", tmp_path / "c.yaml", "-s", tmp_path / "a.h5", "-o", tmp_path / "a.out"
+    words = "infer", *paths, "--state", tmp_path / "state", "--spine", f"bash {script}"
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    assert command(tmp_path, *words)[0] == command(elsewhere, *words)[0] == 0
+    script.write_text(f'export GAIN=2; exec {COMMAND} "$@"\n')
+    status, _, said = command(elsewhere, *words)
+    assert (status, "run.sh has been edited" in said) == (2, True)

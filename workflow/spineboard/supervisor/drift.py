@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import json
+import os
 from pathlib import Path
-from typing import NotRequired
+from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -21,6 +22,8 @@ from spineboard.supervisor.uses import Uses
 
 # What releases up to 1.1.0 recorded of the settings.
 _OLDER_KEYS = ("request", "includes", "weights")
+# The parts of that record which hold a digest for each path.
+_BY_PATH = {"includes", "weights", "files", "configs", "samples"}
 
 
 class DriftLedger(TypedDict):
@@ -107,6 +110,24 @@ def note_published(stage: Stage, provenance: Provenance) -> None:
 def _sha256(path: Path, *_stamp: object) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def seen_from(made: Summary, state: Path | str, base: Path) -> Summary:
+    """Return a single file's summary with the paths of its settings as they are from `base`.
+
+    They are recorded from the folder that the command ran in, and it may be repeated from another.
+    """
+    then = summary.base_today(made, state)
+
+    def path_now(path: str) -> str:
+        is_hidden = path.startswith("$")
+        return path if is_hidden else summary.within(os.path.join(then, path), str(base))
+
+    records: list[Any] = [dict(settings) for settings in made["made_with"]]
+    for settings in records:
+        for key in settings.keys() & _BY_PATH:
+            settings[key] = {path_now(path): digest for path, digest in settings[key].items()}
+    return made | {"made_with": cast(list[MadeWith], records)}
 
 
 class Today:

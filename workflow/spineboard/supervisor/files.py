@@ -233,7 +233,10 @@ class Supervisor:
         facts = Gatherer(str(campaign) if campaign else None).gather(state.place)
         made, reads = facts.summary, state.place.links.inputs[0].stage or ""
         makers = {reads: Maker(state.upstream)} if state.upstream else {}
-        standing = judge(facts, made and today.change(made), makers)
+        recorded = made
+        if made and not self._options.campaign:
+            recorded = drift.seen_from(made, state.place.state, stage.base)
+        standing = judge(facts, recorded and today.change(recorded), makers)
         remake = on_change == "redo" and standing.changes != standing.has(Why.FOLD_BACK)
         # A retry that had to make the input anew takes the whole file through this stage.
         remake |= retry is not None and bool(state.upstream and standing.has(Why.INPUT))
