@@ -309,9 +309,23 @@ def test_hidden_state_gives_a_clean_runs_result_or_is_refused(tmp_path, kind):
 @pytest.mark.slow
 @EXTENDED
 def test_rows_of_unlike_columns_are_never_joined(tmp_path):
-    job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana={"ragged": {}})
+    # The second process begins where the columns change, so SPINE's writer sees nothing amiss.
+    stall = Rule("hang", any_of=[2], times=1)
+    job = Job(tmp_path, "TTTT", [stall], batch_size=2, workers=0, ana={"ragged": {}})
+    process = job.start(*SPINE)
+    wait_for(lambda: job.faults.fired, "the second batch")
+    kill_tree(process.pid)
+    process.communicate()
     assert "ragged_sum.csv other columns" in job.run(*SPINE, status=3)
     assert not list(tmp_path.glob("out.h5*"))
+
+
+@pytest.mark.slow
+@EXTENDED
+def test_an_event_with_other_columns_is_lost_as_any_that_crashes_a_script(tmp_path):
+    job = Job(tmp_path, "TTTT", batch_size=2, workers=0, ana={"ragged": {}})
+    assert "keys in this entry" in job.run(*SPINE)
+    assert (job.lost, ana_files(job.output)["ragged_sum.csv"].count(b"\n")) == ([2, 3], 3)
 
 
 @pytest.mark.slow

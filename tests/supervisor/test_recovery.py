@@ -67,7 +67,7 @@ CASES = [
     ),
     case("one batch", TRACKS, [Rule("segfault", any_of=[64])], [64], 7, batch_size=1024),
     case("few can escort", "LLELLTLLLLTLL", [Rule("segfault", any_of=[5])], [5], 9),
-    case("one event in all", "T", [Rule("segfault", times=1)], [], 2),
+    case("one event in all", "T", [Rule("segfault", times=1)], [], 3),
 ]
 
 
