@@ -106,7 +106,8 @@ def test_the_hosts_python_stays_outside(name, stand_ins, tmp_path, monkeypatch):
         (
             "podman-hpc",
             "--gpu",
-            "run --rm --interactive GPU --volume=/a:/b:ro --volume=@:@ --own docker://image:1",
+            "run --rm --interactive --log-driver=none GPU --volume=/a:/b:ro --volume=@:@ --own "
+            "docker://image:1",
         ),
         ("apptainer", "--nv", "exec GPU --bind=/a:/b:ro --bind=@:@ --own docker://image:1"),
     ],

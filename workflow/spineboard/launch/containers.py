@@ -109,7 +109,8 @@ def launcher(container: Container, base: Path, folders: Iterable[Path], gpu: boo
             words = [f"--image={image}", *["--module=gpu"] * (gpu and not has_modules)]
             words += [*_binds("--volume", container, base, []), *options, "--"]
         case "podman-hpc":
-            words = ["run", "--rm", "--interactive", *["--gpu"] * gpu]
+            # podman would keep a copy of the output, from before its secrets are taken out.
+            words = ["run", "--rm", "--interactive", "--log-driver=none", *["--gpu"] * gpu]
             words += [*_binds("--volume", container, base, folders), *options, image]
         case "apptainer":
             words = ["exec", *["--nv"] * gpu]
