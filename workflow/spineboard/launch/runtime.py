@@ -10,7 +10,7 @@ from pathlib import Path
 from spineboard.config import Tool
 from spineboard.config.tools import WITHHELD
 from spineboard.core.errors import SetupError
-from spineboard.launch import containers, threads
+from spineboard.launch import containers, handover, threads
 
 # A buffered log blames the wrong event, and CFS has no flock.
 _ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
@@ -27,7 +27,7 @@ class Command(list[str]):
 
     That holds `env` and `prelude`, since anybody on the machine can read a command line.
     It sets `MARK` to its `mark` inside the container, so a daemon that the runtime shares among
-    launches has none.
+    launches has none. Its output holds the set-up's secrets, so run it as a `Process`.
     """
 
     def __init__(self, words: Sequence[str], mark: str, first_input: bytes = b"") -> None:
@@ -90,6 +90,7 @@ def wrap(
     # Every runtime passes its input on, whereas options such as `--cleanenv` drop variables.
     if private := _private_functions(tool):
         lines += ["""IFS= read -r -d '' private && eval "$private" || exit 127""", "unset private"]
+    lines += handover.before_setup(tool)
     lines += containers.activation(container, base)
     # What is inherited was meant for the whole job. A set-up script outranks the share.
     for name, count in threads.variables().items():
@@ -120,6 +121,7 @@ def wrap(
     if tool.env:
         # A set-up script may have left `set -x` on.
         lines += ["{ set +x; } 2>/dev/null", "set_env"]
+    lines += handover.AFTER_SETUP
     if paths:
         first = quote(os.pathsep.join(map(str, paths)))
         lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']

@@ -11,6 +11,7 @@ from typing import Any
 
 from spineboard.config import Tool
 from spineboard.config.tools import SECRET_NAMES, WITHHELD, is_secret, is_thread_count
+from spineboard.launch.handover import MOST_FILE_BYTES
 
 _HIDDEN = WITHHELD.encode()
 # Shorter values turn up in any log by chance.
@@ -26,7 +27,6 @@ _VALUE = rb"""\$?'(?:[^'\n]|'\\'')*'|"(?:[^"\\\n]|\\.)*"|\S+"""
 _FROM_FILE = re.compile(r"""\b(\w+)="?(?:\$\(|`) *(?:cat +|< *)["']?([^\s"')`]+)""")
 # A token that was fetched as the tool ran is known only by its look.
 _TOKEN = re.compile(rb"(?<=Bearer )(?=\S*[\d.])[\w.~+/=-]{8,}|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*")
-_MOST_BYTES = 1 << 20
 _PATH = rb"""(?<![\w:/])/[^\s'"=?]*"""
 
 
@@ -56,12 +56,16 @@ def _text(path: Path) -> str:
     with contextlib.suppress(OSError, ValueError):
         if path.is_file():
             with path.open(errors="surrogateescape") as stream:
-                return stream.read(_MOST_BYTES)
+                return stream.read(MOST_FILE_BYTES)
     return ""
 
 
-def _secrets_in_files(tool: Tool, base: Path) -> list[str]:
-    """Return the secrets that `setup` assigns, and those that any setting reads from a file."""
+def _foreseen_secrets(tool: Tool, base: Path) -> list[str]:
+    """Return the secrets that the set-up plainly assigns, or reads from a file.
+
+    The shell tells the real ones only at the end of the set-up. This guess covers what is printed
+    until then, and a set-up that hangs or unsets a secret after using it.
+    """
     setup = _text(base / tool.setup) if tool.setup else ""
     script = "\n".join([*tool.container.prelude, setup])
     assigned = [(name, "".join(value)) for name, *value in _ASSIGNMENT.findall(script)]
@@ -96,14 +100,14 @@ class Scrubber:
             others |= {word for word in words if re.search(r"\d", word) and "$" not in word}
         given = [(name, value) for name, value in given if not is_thread_count(name)]
         inherited = [(name, value) for name, value in os.environ.items() if is_secret(name)]
-        named, secrets = set(secret), {form for value in values for form in _spellings(value)}
+        named, secrets = set(secret), []
         for name, value in given + inherited:
             if is_secret(name) or (name in named and not _ORDINARY.fullmatch(value)):
-                # Some name the file that holds the secret.
-                secrets |= set() if os.path.exists(value) else _spellings(value)
+                secrets.append((name, value))
             else:
                 others.add(value)
-        self._secrets = _longest_first(secrets)
+        self._secrets = _longest_first({form for value in values for form in _spellings(value)})
+        self.learn(secrets)
         self._others = _longest_first(
             {form for value in others if _stands_out(value) for form in _spellings(value)}
         )
@@ -123,7 +127,16 @@ class Scrubber:
         if tool is None:
             return cls({})
         named = filter(tool.has_no_effect, tool.env)
-        return cls(tool.env, tool.container.prelude, named, _secrets_in_files(tool, base))
+        return cls(tool.env, tool.container.prelude, named, _foreseen_secrets(tool, base))
+
+    def learn(self, variables: Iterable[tuple[str, str]]) -> None:
+        """Withhold these values too. Each is of a secret, or of a variable under `no_effect`."""
+        secrets = set(self._secrets)
+        for name, value in variables:
+            # Some name the file that holds the secret.
+            if (is_secret(name) or not _ORDINARY.fullmatch(value)) and not os.path.exists(value):
+                secrets |= _spellings(value)
+        self._secrets = _longest_first(secrets)
 
     def scrub(self, data: bytes) -> bytes:
         """Return whole lines of output without the values."""

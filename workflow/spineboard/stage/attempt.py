@@ -5,7 +5,7 @@ import json
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ DEFAULT_STALL_SECONDS = 600.0
 LOG_LIMIT = 1 << 28
 # No more than this of an unfinished line is scrubbed again when its rest comes.
 _LONGEST_LINE = 1 << 14
+# No more than this of a set-up's output is scrubbed again when its secrets are known.
+_LONGEST_SETUP = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,9 @@ class Attempt:
         self._scrubber = Scrubber.of(tool, base)
         # The log's last line as it was printed, if it is unfinished, and where it starts.
         self._open_line, self._line_start = b"", 0
+        # The same for all that a set-up has printed, until it ends.
+        self._setup: bytearray | None = None
+        self._setup_start = 0
         self.folder.mkdir(parents=True, exist_ok=True)
         self._copy = None
         if log_copy:
@@ -189,9 +194,26 @@ class Attempt:
             self._keep(data)
         else:
             self._overflow.append(data)
+        if self._setup and len(self._setup) > _LONGEST_SETUP:
+            self.end_setup()
+
+    def begin_setup(self) -> None:
+        """Remember the output from here on, and keep it out of the log's copy until `end_setup`."""
+        if self._setup is None:
+            self._setup, self._setup_start = bytearray(self._open_line), self._line_start
+
+    def end_setup(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
+        """Withhold the secrets that a set-up has defined, even from what it has printed itself."""
+        self._scrubber.learn(secrets)
+        printed, self._setup = self._setup, None
+        if printed:
+            self._open_line, self._line_start = b"", self._setup_start
+            self._keep(bytes(printed))
 
     def _keep(self, data: bytes) -> None:
         """A value may come in two pieces, so an unfinished line is written again with its rest."""
+        if self._setup is not None:
+            self._setup += data
         data = self._open_line + data
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if len(data) - end > 2 * _LONGEST_LINE:
@@ -204,12 +226,13 @@ class Attempt:
         if self._log.tell() < size:
             self._log.truncate()
         self._line_start += len(whole)
-        if self._copy:
+        if self._copy and self._setup is None:
             self._copy.write(whole)
 
     def close_log(self) -> None:
         """Finish the log. Closing twice is harmless."""
         try:
+            self.end_setup()
             if self._overflow:
                 tail, self._overflow = b"".join(self._overflow), deque()
                 self._keep(b"\n[spineboard] the middle of this log was left out\n" + tail)

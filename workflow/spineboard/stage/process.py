@@ -15,6 +15,7 @@ import psutil
 
 from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
+from spineboard.launch import handover
 from spineboard.launch.runtime import MARK, Command
 from spineboard.stage.attempt import Attempt, Ending
 from spineboard.stage.stacks import Stacks
@@ -80,6 +81,7 @@ class Process:
         # `select` cannot take a descriptor past 1023.
         self._poller = select.poll()
         self._poller.register(self._output, select.POLLIN)
+        self._handover = handover.Reader(expects_message=isinstance(argv, Command))
         self._partial = b""
         self._output_open = True
         self._cpu_seconds = 0.0
@@ -102,6 +104,11 @@ class Process:
                 return status
         return None
 
+    @property
+    def secrets(self) -> list[tuple[str, str]] | None:
+        """The variables that its shell has told us to withhold, or None during its set-up."""
+        return self._handover.variables
+
     def drain(self) -> bytes:
         """Kill the whole tree, and return the output that it left."""
         self._kill_tree()
@@ -119,10 +126,14 @@ class Process:
         elif not self._output_open:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(seconds)
-        elif self._poller.poll(1000 * seconds):
-            data = os.read(self._output.fileno(), 1 << 16)
-            self._output_open = bool(data)
-            return data
+        else:
+            while self._output_open and self._poller.poll(1000 * seconds):
+                data = os.read(self._output.fileno(), 1 << 16)
+                self._output_open = bool(data)
+                if data := self._handover.take(data):
+                    return data
+                # That was only the message, and callers take no output for an empty pipe.
+                seconds = 0
         return b""
 
     def whole_lines(self, data: bytes) -> bytes:
@@ -160,6 +171,8 @@ class Process:
         trace_until = 0.0
         ending, asked, doubted = None, False, 0
         last_reads, polled_at = 0, time.monotonic()
+        is_setting_up = True
+        attempt.begin_setup()
         while True:
             exited = not self.alive
             if exited and not last_reads:
@@ -168,6 +181,9 @@ class Process:
             last_reads += exited
             data = self.read(0) if exited else self._wait_for_output(attempt)
             now = time.monotonic()
+            if is_setting_up and self.secrets is not None:
+                is_setting_up = False
+                attempt.end_setup(self.secrets)
             attempt.write_log(data)
             if attempt.timing and attempt.timing.due and not exited:
                 self._sample(attempt.timing)

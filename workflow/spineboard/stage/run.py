@@ -31,6 +31,8 @@ class Ran:
     text: str
     diagnosis: Diagnosis
     seconds_allowed: float
+    # It knows the secrets of the command's set-up, for whatever the command wrote elsewhere.
+    scrubber: Scrubber
     # The failure that `status` stands for, if the command itself went on and exited with 0.
     hidden: str | None = None
 
@@ -100,7 +102,10 @@ def run_tool(
             stacks = process.where_stuck() if stalled else b""
             stream.write(process.drain() + stacks)
         stream.flush()
-        path = Path(stream.name)
-        path.write_bytes(printed := Scrubber.of(tool, base).scrub(path.read_bytes()))
+        path, scrubber = Path(stream.name), Scrubber.of(tool, base)
+        scrubber.learn(process.secrets or ())
+        path.write_bytes(printed := scrubber.scrub(path.read_bytes()))
         text = without_colour(printed).decode(errors="replace")
-        return Ran(status, stalled, text, diagnose(path, status, stalled=stalled), seconds)
+        return Ran(
+            status, stalled, text, diagnose(path, status, stalled=stalled), seconds, scrubber
+        )

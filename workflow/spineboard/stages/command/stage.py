@@ -18,7 +18,6 @@ from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import STARTED, diagnose
 from spineboard.launch import runtime
-from spineboard.launch.scrubber import Scrubber
 from spineboard.policy import Plan
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
 from spineboard.stage.attempt import PARTS, Attempt, Ending
@@ -217,13 +216,7 @@ class CommandStage(AddedStage):
                 self._raise_shortage("entries", folder)
                 raise self._failed("entries", task.name, ran, log, FileError)
             printed = stdout.read_text(errors="replace") if stdout.exists() else ""
-        last = (
-            Scrubber.of(self.settings, self.base)
-            .scrub_text(printed[-4096:])
-            .strip()
-            .rpartition("\n")[2]
-            .strip()
-        )
+        last = ran.scrubber.scrub_text(printed[-4096:]).strip().rpartition("\n")[2].strip()
         if not re.fullmatch("[0-9]{1,9}", last) or int(last) > MOST_ENTRIES:
             raise SetupError(
                 f"`{self.block}.entries` printed {last[:80]!r} last for {task.name}. Make it print "
