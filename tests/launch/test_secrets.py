@@ -107,14 +107,16 @@ def holding(folder):
 @pytest.mark.slow
 def test_a_bundle_holds_no_value_and_yet_reproduces_a_crash_that_needs_one(tmp_path, monkeypatch):
     toys.install(monkeypatch)
-    (tmp_path / "setup.sh").write_text("export DB_PASSWORD=third-s3cret\n")
+    (tmp_path / "setup.sh").write_text(
+        "export DB_PASSWORD=third-s3cret; : ${API_KEY:=fourth-s3cret}; export API_KEY\n"
+    )
     stage = PANDORA | {
         "env": {"LOGIN": "the s3cret"},
         "setup": "../setup.sh",
         "container": {"runtime": "none", "prelude": ["set -x", "export OTHER=another-s3cret"]},
     }
     stage["command"] = (
-        f"env; set -x; : $DB_PASSWORD; if printenv LOGIN; then {PANDORA['command']}; "
+        f"env; set -x; : $DB_PASSWORD $API_KEY; if printenv LOGIN; then {PANDORA['command']}; "
         "else echo fine >{output}; fi"
     )
     chain = Chain.of(tmp_path / "campaign", {"a": "TTT"}, {"pandora": stage})

@@ -126,7 +126,7 @@ def write(
     row, stage = site.row, site.stage
     with folder_beside(target) as bundle:
         recipe = fill(bundle)
-        scrubber = Scrubber.of(stage.settings, stage.base)
+        scrubber = _scrubber(stage, run)
         _write_evidence(row, recipe, bundle, scrubber)
         _leave_values(stage)
         text = script.text(stage, recipe, bool(row["weights"]), site.seconds, repeats)
@@ -137,15 +137,20 @@ def write(
         check = Check(None, "`run.sh` has not been run.")
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
-            check = _check(site, recipe, bundle, 2 * repeats * site.seconds)
-            # The script runs the stage's set-up itself, so its launch knew of no secrets.
-            (bundle / CHECK_LOG).write_bytes(scrubber.scrub((bundle / CHECK_LOG).read_bytes()))
+            check = _check(site, recipe, bundle, 2 * repeats * site.seconds, scrubber)
         record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
         durable.write_text(bundle / RECORD, json.dumps(scrubber.scrub_all(record), indent=2) + "\n")
         report = bug_report.text(stage, row, recipe, check.verdict, what, lead)
         durable.write_text(bundle / REPORT, scrubber.scrub_text(report))
         _place(bundle, target.resolve())
     return check
+
+
+def _scrubber(stage: Stage, run: bool) -> Scrubber:
+    """`run.sh` sources the set-up itself and tells no secrets, so another launch must tell them."""
+    if not run:
+        return Scrubber.of(stage.settings, stage.base)
+    return run_tool(stage.settings, ["true"], stage.base, stage.recovery.startup_seconds).scrubber
 
 
 def _place(bundle: Path, target: Path) -> None:
@@ -235,7 +240,7 @@ def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) 
     recipe.contents[RECORD] = "the facts above, as JSON"
 
 
-def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int) -> Check:
+def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scrubber) -> Check:
     """Run the script in the tool's container. It sources the set-up script itself."""
     stage = site.stage
     log, mounts = bundle / CHECK_LOG, [bundle, *(path.parent for path in recipe.borrowed.values())]
@@ -252,6 +257,9 @@ def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int) -> Check:
             # The script has a time limit of its own, and the whole trace is wanted.
             banner_seconds=seconds,
         ).status
+    # The signature on record is that of a scrubbed log too.
+    for path in filter(Path.is_file, [log, bundle / recipes.LOG]):
+        path.write_bytes(scrubber.scrub(path.read_bytes()))
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
     if status == 0:
         check = Check(False, f"The crash did not reproduce: `{script.NAME}` passed.")
