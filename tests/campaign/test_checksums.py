@@ -138,7 +138,8 @@ def test_a_product_is_not_made_again_without_an_input_that_it_had(tmp_path, toy_
         chain.result("a.flat.txt").unlink()
     assert chain.run(on_change="redo").code == 3
     assert chain.result("a.s.txt").read_text() == "e0\ntms\n"
-    chain.result("a.s.txt").unlink()
+    for output in ("a.s.txt", "a.flat.txt"):
+        chain.result(output).unlink(missing_ok=True)
     assert chain.run().code == 0
 
 

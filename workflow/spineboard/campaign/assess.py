@@ -294,7 +294,9 @@ def _let_be(standing: Standing, first: bool) -> None:
     """No run makes an archived file again, so its settings and its product's place are past."""
     past = (Why.SETTINGS, Why.INPUT) if first else (Why.SETTINGS,)
     standing.changes = [c._replace(why=Why.KEPT) if c.why in past else c for c in standing.changes]
-    if standing.state is State.STALE and standing.changes == standing.has(Why.KEPT):
+    if standing.facts.partly_deleted:
+        standing.state = State.MISSING
+    elif standing.state is State.STALE and standing.changes == standing.has(Why.KEPT):
         standing.state = State.CURRENT
 
 

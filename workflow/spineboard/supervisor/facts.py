@@ -59,6 +59,8 @@ class Facts:
     dangles: bool = False
     # A publication of several outputs was cut short.
     torn: bool = False
+    # One of the outputs that the campaign published together is gone, and another is left.
+    partly_deleted: bool = False
     # The folder of the campaign that the product or the state belongs to, if that is another.
     owner: str | None = None
 
@@ -90,16 +92,16 @@ class Gatherer:
         facts, has_state = self._with_files(place), os.access(place.state, os.F_OK)
         if not (has_state or os.access(place.output, os.F_OK, follow_symlinks=False)):
             self._stamps[place.output] = None
-            return facts
-        if (output := self._stamp(place.output)) is None:
+        elif self._stamp(place.output) is None:
             facts.dangles = os.path.islink(place.output)
-            if not has_state:
-                return facts
+        output = self._stamp(place.output)
+        if not (has_state or output or self._has_further_output(place)):
+            return facts
         facts.summary = cached = summary.read(place.state)
         if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
             facts.owner = self._owner(place, cached, output)
         if output is None:
-            facts.summary = cached or replay(place)
+            facts.summary = cached or replay(place) or self._ask_further_outputs(facts)
         else:
             self._identify(facts, output)
         facts.cached = facts.summary is cached
@@ -124,6 +126,19 @@ class Gatherer:
                 facts.missing += ((each, missing),)
         facts.source_stamp = joint_stamp(facts.files, self._stamp)
         return facts
+
+    def _has_further_output(self, place: Place) -> bool:
+        return any(self._stamp(path) for _, path in place.links.outputs)
+
+    def _ask_further_outputs(self, facts: Facts) -> Summary | None:
+        """With the product and the state gone, the record still tells of the outputs left."""
+        place = facts.place
+        records = product.records_beside(place.output) if self._has_further_output(place) else []
+        if not records:
+            return None
+        made = records[-1]
+        facts.owner = other_owner(made, made["output"], place.output, self._campaign)
+        return made | {"owner": facts.owner} if facts.owner else made
 
     def _owner(self, place: Place, made: Summary, output: Stamp | None) -> str | None:
         if self._campaign is None:
@@ -294,6 +309,8 @@ class Gatherer:
                     facts.inputs[each.key] = found
         if complete and facts.product is Product.OURS and facts.place.links.outputs:
             self._match_further_outputs(facts, made)
+        if complete and facts.product is Product.ABSENT and not (made["adopted"] or facts.owner):
+            facts.partly_deleted = any(map(self._stamp, facts.place.outputs))
         if complete and (facts.stamps, facts.changed) != (made.get("stamps"), {}):
             noted = made.get("stamps", {}).items(), made.get("changed", {}).items()
             facts.cached &= facts.stamps.items() <= noted[0] and facts.changed.items() <= noted[1]

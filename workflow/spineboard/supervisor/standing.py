@@ -198,6 +198,14 @@ def why_read_only(facts: Facts) -> str:
     return "this campaign or command did not make it, so move or delete it to have it made again"
 
 
+def _would_replace_unasked(facts: Facts, changes: list[Change]) -> bool:
+    """Say whether making a deleted output again would put something else in place of the rest."""
+    reasons = {change.why for change in changes}
+    # A fold-back replaces even kept outputs by itself.
+    harmless = {Why.FOLD_BACK, Why.KEPT} if Why.FOLD_BACK in reasons else set()
+    return facts.partly_deleted and bool(reasons - harmless)
+
+
 def judge(facts: Facts, settings: Change | None, makers: Mapping[str, Maker]) -> Standing:
     """`settings` is how the summary's differ from today's. `makers` are the stages before it."""
     made, product = facts.summary, facts.product
@@ -225,6 +233,10 @@ def judge(facts: Facts, settings: Change | None, makers: Mapping[str, Maker]) ->
             )
             for why, text, key in changes
         ]
+    elif _would_replace_unasked(facts, changes):
+        # As with a changed input, only `redo` clears this: `keep` asks to leave the rest alone.
+        text = "one of its outputs is gone, and cannot be made again without changing the others"
+        changes.append(Change(Why.INPUT, text))
     elif product is Product.ABSENT:
         return Standing(facts, State.MISSING, changes)
     stale = any(change.why is not Why.KEPT for change in changes)
