@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +70,13 @@ def agreed(folder):
     listed = json.loads(command(folder, "quarantine", "list", "--format", "json")[1])
     _, text, said = command(folder, "quarantine", "veto", "--format", "json")
     veto = json.loads(text)
-    assert len(listed) == counts["quarantined"]
+    # The list has a row for each stage that lost an event, and the counts have the event once.
+    most_at_a_stage = Counter()
+    for (file, _), rows in Counter((row["file"], row["stage"]) for row in listed).items():
+        most_at_a_stage[file] = max(most_at_a_stage[file], rows)
+    is_branched = any(row["stage"] not in campaign.line for row in listed)
+    fewest = most_at_a_stage.total() if is_branched else len(listed)
+    assert fewest <= counts["quarantined"] <= len(listed)
     assert ("not final" in said) == bool(unfinished), said
     ids = {row["id"] for row in listed}
     assert ids <= {row["id"] for row in veto}
@@ -97,5 +104,6 @@ def _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, dropped):
         lost = {row["trigger_id"] for row in of_line if row["file"] == file.name}
         assert lost.isdisjoint(kept), file.name
         if given is not None and not campaign.config.spine.args:
-            dropped -= len(set(given) - set(kept) - lost)
+            vetoed = {row["trigger_id"] for row in veto if row["file"] == file.name}
+            dropped -= len(set(given) - set(kept) - vetoed)
     assert dropped >= 0, "an output lacks triggers that are neither vetoed nor dropped"

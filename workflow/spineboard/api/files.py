@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from spineboard.campaign import lost_events
 from spineboard.campaign.assess import Assessment, Progress
 from spineboard.core.records import Summary
 from spineboard.quarantine import listing
@@ -13,7 +14,7 @@ from spineboard.supervisor.standing import Standing
 
 @dataclass(frozen=True)
 class File:
-    """Where one input stands. The counts are over all its stages."""
+    """Where one input stands. The counts are over all its stages, and have an event once."""
 
     name: str
     state: Progress
@@ -47,12 +48,14 @@ class Account(NamedTuple):
 
 def account(found: Assessment, seen: set[str]) -> Account:
     """Describe a file. A state folder that several files share counts for the first of them."""
+    unseen = {each.place.state for each in found.chain} - seen
     summaries = dict(listing.accounts([found], seen))
     lost = [Event(**row) for each in summaries.items() for row in listing.events_of(*each)]
     back = [
         FoldedBack(**row) for each in summaries.items() for row in listing.folded_back_of(*each)
     ]
     crashes = [Crash(**row) for each in summaries.items() for row in listing.crashes_of(*each)]
+    missing = lost_events.at_stages(s for s in found.chain if s.place.state in unseen)
     (state, reached), last = found.progress(), found.last
     file = File(
         name=found.name,
@@ -63,8 +66,8 @@ def account(found: Assessment, seen: set[str]) -> Account:
         stale=bool(found.stale),
         archived=found.archived,
         written=found.written,
-        dropped=sum(len(made["dropped"]) for made in summaries.values()),
-        quarantined=len(lost),
+        dropped=len(missing.dropped),
+        quarantined=len(missing.quarantined),
         folded_back=len(back),
         recovered=len(crashes),
         source=found.chain[0].place.source,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from spineboard.campaign import lost_events
 from spineboard.campaign.inputs import File
 from spineboard.campaign.subject import Subject
 from spineboard.config import OnChange
@@ -89,18 +90,10 @@ class Assessment:
         """The events of the main output that no later stage has lost or dropped."""
         if not ((made := self.last.summary) and self.last.stands):
             return 0
-        # Two branches may lose the same event: the same flow row, or entry of the same input.
-        lost: set[object] = set()
-        for later in (s.summary for s in self.chain[len(self.line) :] if s.summary):
-            rows = {event["entry"]: event["flow_row"] for event in later["quarantined"]}
-            counted = later["source_fingerprint"] or later["stage"]
-            for entry, row in (dict.fromkeys(later["dropped"]) | rows).items():
-                lost.add((counted, entry) if row is None else row)
-        if lost:
-            accounts = [each.summary for each in self.line if each.summary]
-            lost -= {event["flow_row"] for each in accounts for event in each["quarantined"]}
-            lost.difference_update(accounts[0]["dropped"])
-        return max(0, made["written"] - len(lost))
+        if not any(each.has_losses for each in self.chain[len(self.line) :]):
+            return made["written"]
+        later = lost_events.at_stages(self.chain).total - lost_events.at_stages(self.line).total
+        return max(0, made["written"] - later)
 
     def _bears(self, standing: Standing) -> bool:
         """Say whether there is a product of this stage, or one that has taken its place."""

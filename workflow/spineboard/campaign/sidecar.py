@@ -11,6 +11,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard import __version__
+from spineboard.campaign import lost_events
 from spineboard.config import Config, StageBlock, shell
 from spineboard.config.catalogue import MEASURED, Catalogue
 from spineboard.core import durable
@@ -59,16 +60,14 @@ def write(
         made, output = standing.summary, Path(standing.place.output)
         if not (made and is_described(standing)):
             continue
-        olds, accounts = ours(output), [s.summary for s in with_makers(chain, at) if s.summary]
-        inherited = {old["output"]: old for each in accounts for old in each.get("inherited", ())}
-        accounts = [*inherited.values(), *accounts]
+        olds, makers = ours(output), with_makers(chain, at)
         stated, kind = olds, kinds[made["stage"]]
         if config:
             parent = Path(chain[0].place.source)
             record = _stated(config.catalogue, config.stages, kind, output, parent)
             stated = {path_for(standing, config): record}
         for path, record in stated.items():
-            new = _with_measures(record, kind, output, accounts, olds.get(path))
+            new = _with_measures(record, kind, made, makers, olds.get(path))
             if new != olds.get(path):
                 _replace(Path(path), new, is_ours=path in olds)
         # One under the other name would go on giving the earlier metadata.
@@ -196,16 +195,17 @@ def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
 
 
 def _with_measures(
-    stated: Record, kind: type[Stage], output: Path, accounts: list[Summary], old: Record | None
+    stated: Record, kind: type[Stage], made: Summary, makers: list[Standing], old: Record | None
 ) -> Record:
-    made = accounts[-1]
+    """`makers` ends with the product's own standing."""
+    output = Path(makers[-1].place.output)
     adler32 = made["publications"][-1]["adler32"] or durable.adler32(output)
     # A command may give the same bytes again from other inputs.
     if old and old["checksums"]["adler32"] == adler32 and kind.writes and not made.get("inherited"):
         # Nothing is read twice, and what the file lacks is told as of its own making.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}
     else:
-        measures = _measure(kind, output, accounts)
+        measures = _measure(kind, output, made, makers)
     metadata = {key: value for key, value in stated["metadata"].items() if not _is_measure(key)}
     if stated is old or "core.application.version" not in metadata:
         metadata |= _version(made, kind.block)
@@ -227,8 +227,10 @@ def _version(made: Summary, tool: str) -> Record:
     return _known({"core.application.version": "+".join(filter(None, versions)) or None})
 
 
-def _measure(kind: type[Stage], output: Path, accounts: list[Summary]) -> Record:
-    made = accounts[-1]
+def _measure(kind: type[Stage], output: Path, made: Summary, makers: list[Standing]) -> Record:
+    accounts = (each.summary for each in makers if each.summary)
+    before = lost_events.inherited(old for each in accounts for old in each.get("inherited", ()))
+    own = lost_events.at_stages(makers)
     count, earlier = made["written"], (old["adler32"] for old in made["publications"][:-1])
     first, last = (events.identify(output, at)["event"] if count else None for at in (0, count - 1))
     # A command was given so many events, which does not say how many it wrote.
@@ -238,8 +240,8 @@ def _measure(kind: type[Stage], output: Path, accounts: list[Summary]) -> Record
         **dict(zip(MEASURED, (count if is_counted else None, first, last), strict=True)),
         "spineboard.format": FORMAT,
         "spineboard.version": __version__,
-        "spineboard.events_dropped": sum(len(each["dropped"]) for each in accounts),
-        "spineboard.events_quarantined": sum(len(each["quarantined"]) for each in accounts),
+        "spineboard.events_dropped": len(before.dropped) + len(own.dropped),
+        "spineboard.events_quarantined": len(before.quarantined) + len(own.quarantined),
         "spineboard.provenance": made["provenance"],
         "spineboard.earlier_adler32": list(filter(None, earlier)),
     }

@@ -69,6 +69,7 @@ class Evidence:
         item = _pick(vars(file), "name", "state", "stage", "stale", "archived", "written")
         item |= {
             "dropped": file.dropped,
+            "quarantined": file.quarantined or None,
             "on_the_way": on_the_way,
             "troubled": troubled,
             "why": file.why and self._short(file.why),

@@ -87,6 +87,12 @@ class Standing:
         return self.summary["written"] if self.summary else 0
 
     @property
+    def has_losses(self) -> bool:
+        """Whether this stage has dropped or quarantined any event."""
+        made = self.facts.summary
+        return bool(made and (made["dropped"] or made["quarantined"]))
+
+    @property
     def missing_input(self) -> str | None:
         """The path of an input that it lacks, and for choice of one that no stage makes."""
         missing = sorted(self.facts.missing, key=lambda pair: bool(pair[0].stage))

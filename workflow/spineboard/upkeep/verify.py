@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign import sidecar
+from spineboard.campaign import lost_events, sidecar
 from spineboard.campaign.assess import Assessment, look, look_at_archived
 from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import Campaign
@@ -204,8 +204,8 @@ def _verdict(subject: Subject, found: Assessment) -> Verdict:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif made and found.finished:
         verdict.written = found.written if found.last.stands else made["written"]
-        verdict.dropped = sum(len(each["dropped"]) for each in found.summaries)
-        verdict.quarantined = sum(len(each["quarantined"]) for each in found.summaries)
+        lost = lost_events.at_stages(found.chain)
+        verdict.dropped, verdict.quarantined = len(lost.dropped), len(lost.quarantined)
         if found.last.facts.product is Product.ABSENT:
             verdict.caveats.append("it has been archived, output and all")
         elif not (

@@ -4,12 +4,14 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypedDict, get_args
 
+from spineboard.campaign import lost_events
 from spineboard.campaign.assess import Assessment, Progress
 from spineboard.campaign.status.causes import Cause, Causes, Stale
 from spineboard.campaign.status.losses import LossCount, Losses
 from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
 from spineboard.core.records import Provenance, Until
+from spineboard.core.task import Place
 from spineboard.store import lease, summary
 from spineboard.supervisor.standing import Standing, State, Why
 from spineboard.supervisor.unsaved import caught_up
@@ -142,8 +144,8 @@ def count(
     origins = {stage: _Origins() for stage in unfinished}
     stale: list[Stale] = []
     tallies = {stage: StageTally() for stage in unfinished}
-    causes, counted = Causes(waits), set()
-    losses, inherited = LossCount(), set[tuple[str, str]]()
+    causes, counted = Causes(waits), set[Place]()
+    losses, inherited = LossCount(), set[Hashable]()
     for found in files_found:
         progress, reached = found.progress()
         files[progress] += 1
@@ -152,16 +154,15 @@ def count(
             progress == "waiting" and not waits.of(found.file, reached)
         )
         losses.add(found, will_run)
-        inherited.update(
-            (old["output"], e["id"]) for old in found.inherited for e in old["quarantined"]
-        )
-        for each in found.chain:
-            made = each.summary
-            # Outside a campaign, several outputs may come from one intermediate.
-            if made and (made["dropped"] or made["quarantined"]) and each.place not in counted:
-                counted.add(each.place)
-                events["dropped"] += len(made["dropped"])
-                events["quarantined"] += len(made["quarantined"])
+        if accounts := found.inherited:
+            inherited |= lost_events.inherited(accounts).quarantined
+        # Outside a campaign, several outputs may come from one intermediate.
+        lossy = [each for each in found.chain if each.has_losses and each.place not in counted]
+        if lossy:
+            counted.update(each.place for each in lossy)
+            lost = lost_events.at_stages(lossy)
+            events["dropped"] += len(lost.dropped)
+            events["quarantined"] += len(lost.quarantined)
         if (made := found.last.summary) and found.last.stands:
             events["written"] += found.written
         elif made and made["status"] != "complete":

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TypedDict
 
+from spineboard.campaign import lost_events
 from spineboard.campaign.assess import Assessment
 from spineboard.core import words
 from spineboard.core.records import QuarantinedEvent
@@ -30,7 +31,7 @@ class LossCount:
     """Add the files one by one. A held file's convictions are no losses until it is published."""
 
     def __init__(self) -> None:
-        self._events = self._files_with_losses = 0
+        self._events = self._lost = self._files_with_losses = 0
         self._counts: Counter[tuple[str, str]] = Counter()
         self._examples: dict[tuple[str, str], QuarantinedEvent] = {}
         self._more_to_come = False
@@ -42,7 +43,11 @@ class LossCount:
             self._more_to_come |= will_run
             return
         self._events += published[0]["entries"] or published[0]["written"]
-        self._files_with_losses += any(made["quarantined"] for made in published)
+        if not any(made["quarantined"] for made in published):
+            return
+        self._files_with_losses += 1
+        complete = (s for s in found.chain if s.summary and s.summary["status"] == "complete")
+        self._lost += len(lost_events.at_stages(complete).quarantined)
         for made in published:
             for event in made["quarantined"]:
                 self._counts[key := (made["stage"], event["signature"])] += 1
@@ -50,7 +55,7 @@ class LossCount:
 
     def notable(self) -> Losses | None:
         """Return the losses if they are too many to pass over. The caller fills in `command`."""
-        lost = self._counts.total()
+        lost = self._lost
         enough = self._files_with_losses >= _ENOUGH_FILES and self._events >= _ENOUGH_EVENTS
         if lost <= NOTABLE_SHARE * self._events or (self._more_to_come and not enough):
             return None

@@ -20,10 +20,10 @@ function standing({ state, stage, stale, events, kills, cause }) {
 }
 
 function fileTags(file) {
-  const { events, crashes, folded, kills, archived } = file;
+  const { quarantined = 0, crashes, folded, kills, archived } = file;
   return [
     tag(...standing(file)),
-    events.length > 0 && tag("loss", `${number(events.length)} quarantined`),
+    quarantined > 0 && tag("loss", `${number(quarantined)} quarantined`),
     folded.length > 0 && tag("good", `${number(folded.length)} folded back`),
     crashes.length > 0 && tag("idle", `${crashCount(crashes.length)} recovered`),
     kills > 0 && tag("idle", `${count(kills, "attempt")} killed`),

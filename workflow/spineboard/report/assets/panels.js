@@ -140,14 +140,14 @@ function nextFor({ state, cause }) {
 }
 
 function filePanel(file) {
-  const { written, dropped, on_the_way, events } = file;
+  const { written, dropped, on_the_way, quarantined = 0 } = file;
   return [
     file.name,
     el("p.row", fileTags(file)),
     file.why && el("p", file.why),
     facts({
-      Events: written + dropped + on_the_way + events.length > 0 && listed(
-        `${number(written)} written`, `${number(dropped)} dropped on purpose`, `${number(events.length)} quarantined`,
+      Events: written + dropped + on_the_way + quarantined > 0 && listed(
+        `${number(written)} written`, `${number(dropped)} dropped on purpose`, `${number(quarantined)} quarantined`,
         on_the_way > 0 && `${number(on_the_way)} on the way`),
       Input: pathFact(file.source, file.source_gone),
     }),
