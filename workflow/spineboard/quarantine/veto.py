@@ -42,7 +42,7 @@ def _lacking(found: Assessment) -> list[Row]:
                 dropped = before.summary["dropped"] if before.summary else []
                 rows += [row for row in past if row["entry"] not in dropped]
     for each in (each for each in found.chain if not each.place.holds_record):
-        if made := product.made_beside(each.place.output):
+        if made := product.made_beside(each.place.output, each.place.stage):
             rows += listing.events_of(Path(each.place.state), made | {"name": each.place.name})
     return rows
 

@@ -94,6 +94,20 @@ def located(summary: Summary, folder: Path | str) -> Summary:
     }
 
 
+def renamed(summary: Summary, stage: str) -> Summary:
+    """Return the summary under its stage's name of today, which its state folder has too."""
+    if summary["stage"] == stage:
+        return summary
+    result = summary | {"stage": stage}
+    # The folder is ROOT/STAGE/NAME, and the other two may hold the stage's name as well.
+    parts = list(Path(summary.get("state", "")).parts)
+    at = len(parts) - len(Path(summary["name"]).parts) - 1
+    if at >= 0 and parts[at] == summary["stage"]:
+        parts[at] = stage
+        result["state"] = str(Path(*parts))
+    return result
+
+
 def written_entries(summary: Summary) -> list[int]:
     """Return the input's entry behind each event of a complete output, in order."""
     missing = {*summary["dropped"], *(event["entry"] for event in summary["quarantined"])}

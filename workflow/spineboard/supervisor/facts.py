@@ -97,14 +97,15 @@ class Gatherer:
         output = self._stamp(place.output)
         if not (has_state or output or self._has_further_output(place)):
             return facts
-        facts.summary = cached = summary.read(place.state)
+        saved = summary.read(place.state)
+        facts.summary = cached = saved and summary.renamed(saved, place.stage)
         if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
             facts.owner = self._owner(place, cached, output)
         if output is None:
             facts.summary = cached or replay(place) or self._ask_further_outputs(facts)
         else:
             self._identify(facts, output)
-        facts.cached = facts.summary is cached
+        facts.cached = facts.summary is saved
         self._compare(facts)
         return facts
 
@@ -133,8 +134,9 @@ class Gatherer:
     def _ask_further_outputs(self, facts: Facts) -> Summary | None:
         """With the product and the state gone, the record still tells of the outputs left."""
         place = facts.place
-        records = product.records_beside(place.output) if self._has_further_output(place) else []
-        if not records:
+        if not self._has_further_output(place):
+            return None
+        if not (records := product.records_beside(place.output, place.stage)):
             return None
         made = records[-1]
         facts.owner = other_owner(made, made["output"], place.output, self._campaign)
@@ -250,7 +252,7 @@ class Gatherer:
         place, otherwise = facts.place, Product.ALTERED if ours else Product.FOREIGN
         if not place.holds_record:
             made = None
-            for made in reversed(product.records_beside(place.output)):
+            for made in reversed(product.records_beside(place.output, place.stage)):
                 last = made["publications"][-1]
                 if self._is_refuted(place.output, output, last["fingerprint"]):
                     continue

@@ -102,15 +102,19 @@ def path_beside(output: Path | str) -> Path:
     return Path(output).with_name(f".{os.path.basename(output)}.spineboard")
 
 
-def records_beside(output: Path | str) -> list[Summary]:
-    """Return the summaries in the record beside a product, the latest last."""
+def records_beside(output: Path | str, stage: str | None = None) -> list[Summary]:
+    """Return the summaries in the record beside a product, the latest last.
+
+    `stage` is the one that has this output today. It may have had another name when it made it.
+    """
     found = stored.load_cache(path_beside(output), RecordBeside)
-    return list(map(upgrade.summary, found["summaries"])) if found else []
+    summaries = map(upgrade.summary, found["summaries"]) if found else ()
+    return [summary.renamed(made, stage) if stage else made for made in summaries]
 
 
-def made_beside(output: Path | str) -> Summary | None:
+def made_beside(output: Path | str, stage: str | None = None) -> Summary | None:
     """Return the summary of this very product, if the record beside it has one."""
-    for made in reversed(records_beside(output)) if stamp(output) else ():
+    for made in reversed(records_beside(output, stage)) if stamp(output) else ():
         if same(made["publications"][-1]["fingerprint"], fingerprint(output)):
             return made
     return None
