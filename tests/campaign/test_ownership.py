@@ -196,3 +196,16 @@ def test_what_a_single_file_command_made_is_not_the_campaigns_to_clean(
     assert toy.run().code == 0
     toy.command("clean", "--intermediates")
     assert toy.larcv("a").exists()
+
+
+def test_a_retry_in_a_hard_linked_copy_leaves_the_original_as_it_is(toy, tmp_path):
+    logs = {"log": "logs/{name}.log", "timing": "logs/{name}.time"}
+    kit.edit(toy.path, spine={"config": "spine.yaml", **logs})
+    toy.output(LOSSY).unlink()
+    assert toy.run().code == 0
+    before = files(toy.path)
+    copy = ToyCampaign(shutil.copytree(toy.path, tmp_path / "linked", copy_function=os.link))
+    assert "still fails" in copy.command("quarantine", "retry", "--all")
+    assert [path.name for path, data in files(toy.path).items() if data != before[path]] == []
+    log = f"results/logs/{LOSSY}.log"
+    assert (copy.path / log).read_bytes().startswith(before[toy.path / log])

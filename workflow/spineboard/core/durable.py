@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import secrets
+import shutil
 import stat
 import zlib
 from pathlib import Path
@@ -58,6 +59,25 @@ def write_text(target: Path, text: str, private: bool = False) -> None:
         replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def detach(path: Path) -> None:
+    """Give a hard-linked file its own content. Call it before writing to a file in place.
+
+    After `cp -al`, such a write would otherwise change the other campaign's file too.
+    """
+    try:
+        found = path.lstat()
+    except FileNotFoundError:
+        return
+    if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
+        temporary = temporary_beside(path)
+        try:
+            temporary.touch(stat.S_IMODE(found.st_mode))
+            shutil.copy(path, temporary)
+            replace(temporary, path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def adler32(path: Path) -> str:

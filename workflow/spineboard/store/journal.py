@@ -54,6 +54,7 @@ class Journal:
         journal_records.check(record)
         new = [record] if self.records else [{"t": "journal", "format": FORMAT}, record]
         data = b"".join(map(_encode, new))
+        durable.detach(self._path)
         with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
             # A holder that wakes from a pause learns only later that its lease is gone.
             if self._size not in (None, os.fstat(stream.fileno()).st_size):

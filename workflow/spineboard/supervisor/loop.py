@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count, repeat
 from pathlib import Path
 
-from spineboard.core import words
+from spineboard.core import durable, words
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Failure, Record
 from spineboard.core.task import Borrowed
@@ -257,6 +257,8 @@ class RecoveryLoop:
             self._seat.begin_process()
             if self._stage.unit is Unit.BATCH:
                 self._meter.process_starts(self._task.name)
+        for appended in filter(None, [self._task.log, self._task.timing]):
+            durable.detach(appended)
         attempt = self._attempt = Attempt(
             number,
             self._task.state,

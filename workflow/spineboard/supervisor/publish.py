@@ -89,6 +89,7 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
     if whole and not parts_kept and name not in state.timeline.torn_parts:
         # The part is about to change, so after a kill it must be read back, not checksummed.
         state.record("part", part=name, adler32=None, boot=boot_id())
+        durable.detach(pieces[0][0])
         return pieces[0][0]
     target = state.task.state / PARTS / f"merged-{secrets.token_hex(3)}{state.task.output.suffix}"
     target.parent.mkdir(exist_ok=True)
