@@ -1,5 +1,7 @@
 """What cannot be shown of an output that was there before is not taken on trust."""
 
+import shutil
+
 import h5py
 import pytest
 
@@ -75,3 +77,23 @@ def test_a_check_that_is_added_decides_about_an_unchecked_output(tmp_path, monke
     chain.change("s", check="[ $(wc -l <{output}) = {count} ]")
     account = chain.run()
     assert (account.code, account.status["of_which"]["unchecked"]) == (code, 0)
+
+
+def test_a_purge_does_not_make_a_stale_adopted_output_current(tmp_path, monkeypatch):
+    toys.install(monkeypatch)
+    stage = {"inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.txt", "check": "true"}
+    chain = Chain.of(tmp_path / "c", {"a": "T"}, {"s": stage | {"command": "cat {hits} >{output}"}})
+    chain.result("a.txt").parent.mkdir()
+    chain.result("a.txt").write_text("e0\n")
+    assert chain.run().code == 0
+    shutil.rmtree(chain.state)
+    assert chain.run().code == 0
+
+    chain.change("s", command="rev {hits} >{output}")
+    shutil.rmtree(chain.state)
+    account = chain.run()
+    assert (account.code, account.status["of_which"]["unchecked"]) == (3, 1)
+    assert "have changed since" in chain.said
+    # One that was made later may well be of today's settings.
+    chain.result("a.txt").write_text("0e\n")
+    assert chain.run().code == 0

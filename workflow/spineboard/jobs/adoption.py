@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from spineboard.campaign.assess import Assessment, look
@@ -17,7 +17,8 @@ from spineboard.formats import catalogue, events, flow, identities
 from spineboard.stage import added
 from spineboard.stage.base import BadPart
 from spineboard.store import lease, summary
-from spineboard.supervisor import product, seen
+from spineboard.supervisor import baseline, product, seen
+from spineboard.supervisor.drift import Today
 from spineboard.supervisor.facts import Product
 from spineboard.supervisor.standing import Standing
 
@@ -74,7 +75,10 @@ def _rows_of(source: Path, output: Path, doubts: list[str]) -> tuple[int, list[i
 class _Adoption:
     """One foreign product, and what can be shown of it. What is wrong raises `FileError`."""
 
-    def __init__(self, campaign: Campaign, found: Assessment, standing: Standing) -> None:
+    def __init__(
+        self, campaign: Campaign, found: Assessment, standing: Standing, today: Today
+    ) -> None:
+        self._today = today
         self._campaign, self._found, self._standing = campaign, found, standing
         self._place, self._output = standing.place, Path(standing.place.output)
         self._stage = campaign.stage(self._place.stage)
@@ -85,9 +89,19 @@ class _Adoption:
         """Return its summary, after that of a stage before which has left nothing else."""
         self._refuse_lost_account()
         makers = self._found.reads(self._standing)
-        if self._stage.writes:
-            return self._by_triggers(makers)
-        return [self._by_check(makers)]
+        accounts = self._by_triggers(makers) if self._stage.writes else [self._by_check(makers)]
+        self._doubt_settings(accounts[-1])
+        return accounts
+
+    def _doubt_settings(self, made: Summary) -> None:
+        """It may have been adopted under earlier settings, before a purge took that record."""
+        if not self._today.differs_from_baseline(made):
+            return
+        if self._output.stat().st_mtime <= baseline.noted_at(self._stage):
+            self.doubts.append(
+                "It is older than the campaign's first run, and the settings of "
+                f"`{self._stage.block}` have changed since."
+            )
 
     def _refuse_lost_account(self) -> None:
         for old in catalogue.ours(self._output).values():
@@ -246,9 +260,9 @@ def turned_down(campaign: Campaign, place: Place, why: str, unchecked: bool = Fa
 
 
 def _decide(
-    campaign: Campaign, found: Assessment, standing: Standing, accept: bool
+    campaign: Campaign, found: Assessment, standing: Standing, today: Today, accept: bool
 ) -> list[Summary]:
-    adoption = _Adoption(campaign, found, standing)
+    adoption = _Adoption(campaign, found, standing, today)
     try:
         accounts = list(map(seen.stamped, adoption.accounts()))
     except FileError as error:
@@ -260,12 +274,18 @@ def _decide(
     return [turned_down(campaign, standing.place, " ".join(adoption.doubts), unchecked=True)]
 
 
-def adopt(campaign: Campaign, file: File, accept: Collection[str] = ()) -> list[Summary]:
+def adopt(
+    campaign: Campaign,
+    file: File,
+    accept: Collection[str] = (),
+    today: Mapping[str, Today] | None = None,
+) -> list[Summary]:
     """Give each foreign product of the file a summary: complete, or failed with the reason.
 
-    At the stages in `accept`, the user's word stands for what cannot be shown.
+    At the stages in `accept`, the user's word stands for what cannot be shown. Pass `today` to
+    read the settings once for many files.
     """
-    results = []
+    today, results = today or campaign.settings_today(), []
     for at, place in enumerate(campaign.places(file)):
         if not os.path.isfile(place.output):
             continue
@@ -277,7 +297,8 @@ def adopt(campaign: Campaign, file: File, accept: Collection[str] = ()) -> list[
             standing = (found := look(campaign, file, {})).chain[at]
             if standing.facts.product is not Product.FOREIGN or standing.facts.owner:
                 continue
-            for result in _decide(campaign, found, standing, place.stage in accept):
+            stage = place.stage
+            for result in _decide(campaign, found, standing, today[stage], stage in accept):
                 held[0].check()
                 summary.write(Path(campaign.state(file, result["stage"])), result)
             results.append(result)

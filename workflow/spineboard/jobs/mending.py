@@ -106,7 +106,7 @@ def look_after(
 
     def see_to(file: File) -> list[Summary]:
         _mend(campaign, file, today, upgrade)
-        return adoption.adopt(campaign, file, accept)
+        return adoption.adopt(campaign, file, accept, today)
 
     for file, result in zip(files, workers.results(see_to, files), strict=True):
         if isinstance(result, workers.Died):

@@ -1,6 +1,7 @@
 """The settings at a campaign's first run under a release that records them all.
 
-They stand in for what older records lack. Kept in the campaign's folder, they outlive a purge.
+They stand in for what older records lack, and for the settings of what was adopted before a purge.
+Kept in the campaign's folder, they outlive one.
 """
 
 from pathlib import Path
@@ -25,6 +26,11 @@ def _path(stage: Stage) -> Path:
 def read(stage: Stage) -> MadeWith | None:
     """Return a stage's baseline, if it has one."""
     return found["settings"] if (found := stored.load_cache(_path(stage), _Baseline)) else None
+
+
+def noted_at(stage: Stage) -> float:
+    """Return when a stage's baseline was taken, by the file system's clock."""
+    return _path(stage).stat().st_mtime
 
 
 def note(stage: Stage) -> None:

@@ -160,6 +160,10 @@ class Today:
             self._last = settings, self._seen[key]
         return self._last[1]
 
+    def differs_from_baseline(self, made: Summary) -> bool:
+        """Say whether the settings have changed since the campaign's first run."""
+        return bool(self._baseline and self.change(made | {"made_with": [self._baseline]}))
+
     def upgraded(self, made: Summary) -> Summary:
         """Put today's hashes in place of release 1.0.0's, which a comment would change."""
         old, new = self.verbatim_request, self.request
