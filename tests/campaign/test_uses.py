@@ -153,6 +153,24 @@ WAYS = {
         {"run.sh": 'cat "${GAIN:-@/gain}"'},
         {"command": "./run.sh >{output}"},
     ),
+    "two defaults in one path": (
+        "@/v3/gain",
+        "1",
+        {"run.sh": "TOP=${TOP:-@}; V=${V:-v3}; cat $TOP/$V/gain"},
+        {"command": "./run.sh >{output}"},
+    ),
+    "a folder beside the set-up script": (
+        "@/cal/gain",
+        "1",
+        {"@/setup.sh": 'export CAL=$(dirname "${BASH_SOURCE[0]}")/cal', "setup.sh": ". @/setup.sh"},
+        {"setup": "setup.sh", "command": "cat $CAL/gain >{output}"},
+    ),
+    "a folder that is added to a script's own": (
+        "lib/gain.py",
+        "N = 1",
+        {"run.py": "import sys\nsys.path += [sys.path[0] + '/lib']\nfrom gain import N\nprint(N)"},
+        {"command": f"{sys.executable} -B ./run.py >{{output}}"},
+    ),
     "the value of a short option": (
         "@/a",
         "BEGIN {print 1}",
@@ -414,20 +432,35 @@ def test_a_folder_that_a_script_names_may_gain_files_and_hold_those_of_other_inp
 
 SLOT = """import os, sys
 for name in os.getpid(), *(["other"] if sys.argv[1] == "a" else []):
-    print(1, file=open(os.environ["LOGS"] + f"/{name}.txt", "a"))
+    print(1, file=open(os.environ["NOTES"] + f"/{name}.txt", "a"))
 print(1)
 """
 
 
 def test_the_logs_of_other_slots_in_a_named_folder_are_no_tables(chain, tmp_path):
-    write(growing := tmp_path / "logs/other.txt", "1\n")
+    write(growing := tmp_path / "notes/other.txt", "1\n")
     # The first attempt also plays the part of a slot beside it.
     write(chain.path / "run.py", SLOT)
     command = f"{sys.executable} ./run.py {{name}} >{{output}}"
-    chain.change("s", command=command, env={"LOGS": str(growing.parent)})
+    chain.change("s", command=command, env={"NOTES": str(growing.parent)})
     assert chain.run().code == 0
     add_input(chain, "b")
     assert chain.run().code == 0
+
+
+def test_a_folder_for_scratch_files_or_logs_holds_no_tables(chain, tmp_path):
+    files = [tmp_path / name / "other.json" for name in ("a", "b", "c", "d", "logs", "catalog")]
+    for path in files:
+        write(path, "1")
+    write(chain.path / "run.sh", f"LOGDIR={tmp_path}/c; ls $LOGDIR {tmp_path}/logs\n")
+    write(chain.path / "s.yaml", f"out_dir: {tmp_path}/d\ncatalog: {tmp_path}/catalog\n")
+    env = {"TMPDIR": f"{tmp_path}/a", "XDG_CACHE_HOME": f"{tmp_path}/b"}
+    chain.change("s", command="./run.sh >{output}", config="s.yaml", env=env)
+    kit.run_here(chain.path, agree=False)
+    for path in files:
+        write(path, "2")
+    hint = "(if it cannot change a result, see `no_effect`)"
+    assert chain.account().stale == {"a": f"{files[-1]} has been edited {hint}"}
 
 
 def test_a_password_in_a_sourced_file_may_be_renewed(chain):

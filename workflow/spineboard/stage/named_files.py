@@ -65,6 +65,7 @@ class NamedFiles:
         self._appended: set[Path] = set()
         # Each folder that is named with no whole file name, and how the names in it begin.
         self._beginnings: dict[tuple[Path, str], Named] = {}
+        self._scratch: set[Path] = set()
         self.found: dict[Path, Named] = {}
         # Each `./` folder and Python package, with its files, which count as one.
         self.folders: dict[Path, list[Path]] = {}
@@ -84,6 +85,7 @@ class NamedFiles:
                 self.idle.update(self._files([value], self._homes))
             else:
                 self._note_variable(name, value, self._homes)
+                self._note_beginnings(f'{name}="{value}"', Named(directly=True, privately=True))
                 self._scan_line(value, Named(directly=True, privately=True))
         for line in map(tool.without_idle_variables, tool.container.prelude):
             self._scan_line(line, Named(directly=True, privately=True))
@@ -120,20 +122,25 @@ class NamedFiles:
                 self.of_the_input |= {file: root for file in files if file.is_relative_to(root)}
                 self.add(files, Named(directly=False))
 
-    def _note_beginnings(self, words: Iterable[str], how: Named) -> None:
-        for path in self._paths(words, ()):
+    def _note_beginnings(self, text: str, how: Named) -> None:
+        self._scratch.update(tables.scratch_folders(script_text.filled(text, self._variables)))
+        for path in self._paths(script_text.words(text, self._variables), ()):
             if os.path.isdir(path):
                 self._beginnings.setdefault((path, ""), how)
             elif not os.path.lexists(path):
                 self._beginnings.setdefault((path.parent, path.name), how)
+
+    def _may_hold_tables(self, folder: Path) -> bool:
+        if folder in self._scratch or tables.is_for_scratch(folder.name):
+            return False
+        return _is_own_folder(folder) and not self._holds_results(folder)
 
     def _add_tables(self, input_name: str) -> None:
         """Take in the tables of each named folder, unless the settings pick one by its name."""
         picked = {path.parent for path in self.found if tables.is_table(path)}
         picked |= {*self.roots, *self.listings, *self.folders}
         for (folder, start), how in sorted(self._beginnings.items()):
-            is_shared = _is_temporary(folder) or not _is_own_folder(folder)
-            if is_shared or self._holds_results(folder) or (folder in picked and not start):
+            if not self._may_hold_tables(folder) or (folder in picked and not start):
                 continue
             paths = (folder / name for name in self._names_in(folder) if name.startswith(start))
             for path in filter(self._counts, tables.among(sorted(self._few(paths)), input_name)):
@@ -170,7 +177,7 @@ class NamedFiles:
 
     def _named_by_script(self, path: Path, how: Named) -> list[tuple[Path, Named]]:
         named = self._named_in(path)
-        self._note_beginnings(script_text.words(self._text_of(path), self._variables), how)
+        self._note_beginnings(self._text_of(path), how)
         return [(each, how._replace(directly=False)) for each in named]
 
     def _may_be_a_list(self, path: Path, how: Named) -> bool:
@@ -265,7 +272,7 @@ class NamedFiles:
     def _scan_line(self, text: str, how: Named) -> None:
         self._note_shell(text, self._homes)
         words = {text, *script_text.shell_words(text), *script_text.words(text, self._variables)}
-        self._note_beginnings(words, how)
+        self._note_beginnings(text, how)
         is_fresh = self._stage.runs_shell_lines and not how.privately
         local = {word for word in words if not is_fresh or word.startswith(("./", "../"))}
         found = self._files(words, self._search) | self._files(local, self._homes)

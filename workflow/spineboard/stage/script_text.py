@@ -17,14 +17,18 @@ TEXT_ENDINGS = (*_CODE, *_CONFIGS, ".json", ".csv", ".txt")
 _QUOTED = re.compile(r"""["']([^"'\n]*/[^"'\n]*)["']""")
 _WORD = re.compile(r"[\w./+@~*-]+")
 # What follows a variable or `$(dirname "$0")` most often lies beside the script.
-_TAIL = re.compile(r"""(?:[)}"]|\$\w+)/([\w./+@*-]+)""")
+_TAIL = re.compile(r"""(?:[)}"']|\$\w+)/([\w./+@*-]+)""")
 _COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$", re.MULTILINE)
 _TARGET = r""" *((?:"[^"\n]*"|[^\s;&|)"])+)"""
 _APPENDED = re.compile(rf"(?:>>|\btee -a ){_TARGET}")
 _REPLACED = re.compile(rf"(?:(?<!>)>\|?(?!>)|\btee (?!-a)){_TARGET}")
 _FROM = re.compile(r"^[ \t]*from +(\.*)([\w.]*) +import +(\([^)]*\)|.*)", re.MULTILINE)
 _IMPORT = re.compile(r"(?:^[ \t]*import|\s-m) +([\w., ]+)", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"""\b([A-Za-z_]\w*)=((?:"[^"\n]*"|'[^'\n]*'|[^\s;&|"'])+)""")
+_SUBSTITUTION = r"\$\((?:[^()\n]|\([^()\n]*\))*\)"
+_ASSIGNMENT = re.compile(
+    rf"""\b([A-Za-z_]\w*)=((?:{_SUBSTITUTION}|"[^"\n]*"|'[^'\n]*'|[^\s;&|"'])+)"""
+)
+_WITH_DEFAULT = re.compile(r"\$\{(\w+):?[-=]((?:[^{}\n]|\{\w+\})*)\}")
 # What is glued to the front of a path in `${TABLE:-/a/b}` and in `awk -f/a/b`.
 _GLUE = re.compile(r"(?<=\w):[-=+]|(?<![\w/.-])-[A-Za-z](?=[/~$]|\.\.?/)")
 _SETS_A_VARIABLE = re.compile(r"^(?:export +)?[A-Za-z_]\w*=", re.MULTILINE)
@@ -70,13 +74,14 @@ def shell_words(line: str) -> Iterator[str]:
 
 
 def filled(text: str, variables: Mapping[str, str]) -> str:
-    """Put in the values of those variables that are known."""
+    """Put in the values of those variables that are known, and else their defaults."""
+    text = _WITH_DEFAULT.sub(lambda variable: variables.get(variable[1]) or variable[2], text)
     return _VARIABLE.sub(lambda variable: variables.get(variable[1], variable[0]), text)
 
 
 def words(text: str, variables: Mapping[str, str]) -> set[str]:
     """Return all that may be a path, or the end of one."""
-    whole = filled(_GLUE.sub(" ", text), variables)
+    whole = "\n".join(filled(each, variables) for each in {text, _GLUE.sub(" ", text)})
     bare = _WORD.findall(f"""{text} {whole.replace('"', "")}""")
     return {*bare, *_QUOTED.findall(whole), *_TAIL.findall(text)}
 

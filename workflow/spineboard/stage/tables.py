@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from spineboard.core.fingerprint import stamp
@@ -11,6 +11,11 @@ from spineboard.core.fingerprint import stamp
 _TABLE = re.compile(
     r"[^.].*\.(cfg|csv|dat|db|fcl|gdml|json|np[yz]|sqlite|tsv|txt|xml|ya?ml|so(\.\d+)*)"
 )
+# The name of a folder that tools write to, or of a variable, a key or an option that gives one.
+_FOR_SCRATCH = re.compile(
+    r"(?i)(?<![a-z])(?:cache|home|log|mplconfig|out|output|scratch|te?mp)s?(?:dir)?(?![a-z])"
+)
+_GIVEN = re.compile(r"""([\w-]+)["']?(?: *[=:] *| +)["']?(/[^\s"';,)]*)""")
 # Past this a folder is a site's installation, which every `status` would have to read.
 _MOST_BYTES = 256 << 20
 
@@ -27,6 +32,18 @@ def pattern_of(path: Path, input_name: str) -> str | None:
 def is_table(path: Path) -> bool:
     """Say whether a file has the name of a table or of a shared library."""
     return bool(_TABLE.fullmatch(path.name))
+
+
+def is_for_scratch(name: str) -> bool:
+    """Say whether a name, such as `TMPDIR` or `logs`, stands for a folder that holds no tables."""
+    return bool(_FOR_SCRATCH.search(name))
+
+
+def scratch_folders(text: str) -> Iterator[Path]:
+    """Yield the paths that a text gives under such names, as in `log_dir: /a/b`."""
+    for name, path in _GIVEN.findall(text):
+        if is_for_scratch(name):
+            yield Path(os.path.normpath(path))
 
 
 def among(paths: Iterable[Path], input_name: str) -> list[Path]:

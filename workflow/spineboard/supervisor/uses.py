@@ -191,11 +191,12 @@ class Uses:
                     continue
                 if (new := self.digest(path, is_config)) not in (None, old):
                     name = summary.within(str(path), self._base)
-                    found[f"{key} {old} {new}"] = (
-                        f"{name} changed as the tool ran (if the tool writes it, see `no_effect`)"
-                        if old == UNSTEADY
-                        else f"{name} has been edited"
-                    )
+                    what = "has been edited"
+                    if old == UNSTEADY:
+                        what = "changed as the tool ran (if the tool writes it, see `no_effect`)"
+                    elif path in self.named.tables:
+                        what += " (if it cannot change a result, see `no_effect`)"
+                    found[f"{key} {old} {new}"] = f"{name} {what}"
         if "files" in then:
             found |= self._come_or_gone(then["files"] | then["configs"], then.get("listed", ()))
         for name, old in then.get("samples", {}).items():

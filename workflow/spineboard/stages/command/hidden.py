@@ -25,15 +25,15 @@ _ERRORS = (
     "|Stale file handle|File too large|File size limit exceeded"
 )
 _ROLLED_OVER = "Switching to new file"
-_UNSTARTABLE = "not found|No such file or directory|Permission denied|cannot execute"
+_UNSTARTABLE = "not found|No such file|Permission denied|cannot execute"
 _OTHERS = "Traceback|in <module>|SyntaxError|Terminated|error while loading|No module named"
 _TELLING = (_DEATHS, _ERRORS, _ROLLED_OVER, _UNSTARTABLE, _OTHERS, "srun: error")
 _WORDS = "|".join(_TELLING).encode().split(b"|")
-# A program could not start, as a shell, `env` or `timeout`, the loader and Python say it.
+# A program could not start, as a shell, a wrapper, the loader and Python say it.
 _NOT_STARTED = re.compile(
     rf"(?:[^:]+: line|\S+:) \d+: [^:]+: (?:command )?(?:{_UNSTARTABLE})(?:[ :].*)?"
     r"|\S+: \S+: command not found|.*: bad interpreter: .*"
-    rf"|(?:(?:\S*/)?env: |\S+: failed to run command ).*: (?:{_UNSTARTABLE})"
+    rf"|(?:(?:\S*/)?(?:env|bash|xargs): |\S+: failed to run command ).*: (?:{_UNSTARTABLE}).*"
     r"|[^:]+: error while loading shared libraries: .*"
     r"|[^:]*python[\d.]*: (?:can't open file|No module named|Error while finding module) .*"
 )
