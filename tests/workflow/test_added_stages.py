@@ -124,3 +124,12 @@ def test_the_examples_on_slurm_and_a_retry_under_the_profile(folder, tmp_path):
     assert b"b.CAF.root" in subprocess.check_output(retry, cwd=folder)
     account = agreed(folder)
     assert (account.code, account.quarantined) == (0, [])
+
+
+def test_a_run_whose_jobs_all_pass_fails_if_a_table_has_changed_meanwhile(tmp_path):
+    (table := tmp_path / "gain.txt").write_text("1\n")
+    command = "sed -i s/1/2/ $TABLE; cat $TABLE >{output}"
+    stage = {"inputs": {"flow": "source"}, "command": command, "output": "{name}.txt"}
+    stages = {"s": stage | {"env": {"TABLE": str(table)}}}
+    folder = kit.make(tmp_path / "campaign", {"a": "T"}, stages=stages)
+    assert "1 file stale" in kit.snakemake(folder, "-c1", status=1)

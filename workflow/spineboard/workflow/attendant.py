@@ -102,6 +102,8 @@ class Attendant:
         # Whether the run has any job, and what to do if it is for every file and ends by itself.
         self.has_work = False
         self.on_whole_run: Callable[[], None] = lambda: None
+        # Whether a run for every file ends with stale ones, as after an edit while it ran.
+        self.left_stale_files = False
 
     def begin(self) -> None:
         """Start to attend. Call it from the thread that runs Snakemake."""
@@ -264,7 +266,8 @@ class Attendant:
             if outcome == "ended" and self._recorder.record["whole"]:
                 self.on_whole_run()
             shows = self.has_work and not self._workflow.execution_settings.no_hooks
-            now = self._status() if shows or self._campaign.config.notify else None
+            now = self._status() if self.has_work or self._campaign.config.notify else None
+            self.left_stale_files = bool(now and now["stale"] and self._recorder.record["whole"])
             parts = [status.render(now), self._recorder.record["brake"]] if now and shows else []
             if text := "\n\n".join(filter(None, [*parts, cut_short])):
                 for line in f"\n{text}\n".split("\n"):

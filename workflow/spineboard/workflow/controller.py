@@ -115,6 +115,11 @@ class Controller:
             if self._attendant and self._attendant.end():
                 # Snakemake's 1 would not let a script tell a pause from a failure.
                 raise SystemExit(TryAgain.exit_status)
+        if self._attendant and self._attendant.left_stale_files:
+            # The summary has said why.
+            if launch.is_command_line():
+                raise SystemExit(1)
+            raise WorkflowError("files turned stale during the run. `spineboard status` says why.")
 
     def _shortfall_of_partial_run(self) -> str | None:
         """Do the work of `close`, for the stages that are asked for, if the graph has lost it."""
