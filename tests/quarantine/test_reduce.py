@@ -92,6 +92,7 @@ def test_two_hits_of_10000_are_found(scene, rows, tmp_path):
     assert run_script(tmp_path, scene.env, SPINEBOARD_DEMO_FIXED="2").returncode == 0
 
 
+@pytest.mark.extended
 def test_a_stopped_search_goes_on_and_tells_of_other_crashes(finished, scene, rows, tmp_path):
     row = rows[MASKED]
     argv = [*SPINEBOARD, "quarantine", "reduce", row["id"], tmp_path / "b", *scene.flags]

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 SPARSE = "LELLEL"
 
 
+@pytest.mark.extended
 def test_calls_that_share_a_state_lend_each_other_escorts(tmp_path, clean):
     gate, state = tmp_path / "gate", tmp_path / "state"
     lender = Job(tmp_path / "lender", "TTTT", [Rule("wait", until=gate)], batch_size=4)

@@ -50,9 +50,8 @@ def repeated(batches):
     return count
 
 
-@pytest.mark.parametrize(
-    ("action", "launches"), [("segfault", 2), pytest.param("raise", 0, marks=EXTENDED)]
-)
+@EXTENDED
+@pytest.mark.parametrize(("action", "launches"), [("segfault", 2), ("raise", 0)])
 def test_the_pack_is_the_control_and_a_known_bug_is_not_researched_again(
     tmp_path, action, launches
 ):

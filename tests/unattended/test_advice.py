@@ -130,6 +130,7 @@ def test_a_refusal_shows_in_status_with_the_command_that_ends_it(make):
     assert campaign.status()["next"] == "snakemake --profile 'my site'"
 
 
+@pytest.mark.extended
 def test_bad_weights_are_found_by_the_check_that_is_advised(tmp_path):
     folder = kit.make(tmp_path, {"a": "TT"})
     (folder / "weights.ckpt").write_text("not weights")

@@ -205,6 +205,7 @@ def test_gaps_in_a_catalogue_block_get_a_note(folder):
     assert "core.run_type" in said and "run_pattern" in said and "reco_spine" in said
 
 
+@pytest.mark.extended
 def test_changes_since_the_earlier_files_are_named(tmp_path_factory, capsys):
     folder = finished_copy(tmp_path_factory, capsys)
     counts, note, verdict = folder.command("check").splitlines()

@@ -63,11 +63,10 @@ def test_the_unedited_demo_finishes_in_one_gpu_job_on_four_gpus(cluster):
     # The third stage starts on the first outputs, and its job may end before the last is there.
     assert set(later) == {"dune|shared|cpu|cpu1|4|00:30:00"}
     names = [slurm("sacct", "-nXP", "--format=JobName", "-j", job) for job in cluster.jobs()]
-    assert [name.split(".")[:2] for name in names[:3]] == [
-        ["it_s_1_x_", "convert-0001"],
-        ["it_s_1_x_", "infer-0001"],
-        ["it_s_1_x_", "stand_in_caf-0001"],
-    ]
+    packs = [name.split(".")[:2] for name in names]
+    assert packs[:2] == [["it_s_1_x_", "convert-0001"], ["it_s_1_x_", "infer-0001"]]
+    # Its packs are submitted in any order.
+    assert packs[2][1].startswith("stand_in_caf-000")
     assert "Nothing to be done" in kit.snakemake(cluster.folder, *NERSC)
 
 
@@ -90,6 +89,7 @@ def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
     assert "time limit is near" in first and "SIG" not in first and "2 of 2 finished" in second
 
 
+@pytest.mark.extended
 def test_a_pack_of_release_1_0_0_s_profile_is_warned_of_a_shortened_limit(cluster):
     shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), cluster.folder / "nersc/profile.yaml")
     cluster.set(gpu_qos="shared")
