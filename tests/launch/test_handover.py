@@ -102,7 +102,7 @@ def test_a_process_that_serves_several_attempts_has_its_secrets_withheld_in_each
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_the_values_are_taken_out_however_the_output_is_cut(size):
     stream = b"a\0b\0" + handover.START + b"A_TOKEN=x=\ny\0B_TOKEN=\0\0" + b"c\0d"
-    reader = handover.Reader()
+    reader = handover.MessageFilter()
     pieces = [reader.take(stream[at : at + size]) for at in range(0, len(stream), size)]
     assert b"".join(pieces) == b"a\0b\0c\0d"
     assert reader.variables == [("A_TOKEN", "x=\ny"), ("B_TOKEN", "")]

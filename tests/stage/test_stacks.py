@@ -118,4 +118,4 @@ def test_an_environments_own_sitecustomize_still_runs(tmp_path):
     tool = config.validate(config.Spine, settings, "test")
     argv = runtime.wrap(tool, [sys.executable, "-c", ""], tmp_path, python_path=tmp_path / "none")
     ran = subprocess.run(argv, input=argv.first_input, capture_output=True, check=True)
-    assert (ran.stdout, handover.Reader().take(ran.stderr)) == (b"the site ran\n", b"")
+    assert (ran.stdout, handover.MessageFilter().take(ran.stderr)) == (b"the site ran\n", b"")

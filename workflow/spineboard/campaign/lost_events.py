@@ -12,7 +12,7 @@ from spineboard.core.records import Summary
 from spineboard.supervisor.standing import Standing
 
 
-class Lost(NamedTuple):
+class LostEvents(NamedTuple):
     """Events, each under a key that is the same at every stage of its file."""
 
     dropped: set[Hashable]
@@ -27,7 +27,7 @@ def _entry(made: Summary, entry: int) -> Hashable:
     return made["source_fingerprint"] or made["stage"], entry
 
 
-def _merged(accounts: Sequence[Summary], of_rows: Summary | None = None) -> Lost:
+def _merged(accounts: Sequence[Summary], of_rows: Summary | None = None) -> LostEvents:
     """Add up one file's accounts. The entries of `of_rows` are flow rows."""
     rows: dict[Hashable, int] = {}
     if of_rows:
@@ -39,10 +39,10 @@ def _merged(accounts: Sequence[Summary], of_rows: Summary | None = None) -> Lost
     dropped = {_entry(made, entry) for made in accounts for entry in made["dropped"]}
     quarantined = {_entry(made, e["entry"]) for made in accounts for e in made["quarantined"]}
     lost = {rows.get(key, key) for key in quarantined}
-    return Lost({rows.get(key, key) for key in dropped} - lost, lost)
+    return LostEvents({rows.get(key, key) for key in dropped} - lost, lost)
 
 
-def at_stages(chain: Iterable[Standing]) -> Lost:
+def at_stages(chain: Iterable[Standing]) -> LostEvents:
     """Return the events that these stages of one file have lost."""
     accounts, of_rows = [], None
     for each in chain:
@@ -51,16 +51,16 @@ def at_stages(chain: Iterable[Standing]) -> Lost:
             # Of the built-in stages, only the one that reads a flow file drops anything.
             if each.place.holds_record and made["dropped"]:
                 of_rows = made
-    return _merged(accounts, of_rows) if accounts else Lost(set(), set())
+    return _merged(accounts, of_rows) if accounts else LostEvents(set(), set())
 
 
-def inherited(accounts: Iterable[Summary]) -> Lost:
+def inherited(accounts: Iterable[Summary]) -> LostEvents:
     """Return the events that inputs lacked already. Those may be of many files and campaigns."""
     by_file: defaultdict[Hashable, list[Summary]] = defaultdict(list)
     for made in accounts:
         # Release 1.0.0 did not record in a product which campaign had made it.
         by_file[(made["base"], made["name"]) if made["base"] else made["output"]].append(made)
-    found = Lost(set(), set())
+    found = LostEvents(set(), set())
     for file, own in by_file.items():
         lost = _merged(own)
         found.dropped.update((file, key) for key in lost.dropped)

@@ -40,6 +40,11 @@ def stamp(path: Path | str) -> Stamp | None:
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
+def size_of(path: Path | str) -> int:
+    """Return a file's size, or 0 if there is no such file."""
+    return (stamp(path) or (0,))[0]
+
+
 def until_changed(read: Callable[[Path], _Found]) -> Callable[[Path | str], _Found]:
     """Remember what was read from a file, for as long as its stamp stays the same."""
     remembered = functools.lru_cache(maxsize=1024)(lambda path, _: read(path))

@@ -17,7 +17,7 @@ from spineboard.campaign.commands import Commands
 from spineboard.campaign.layout import File
 from spineboard.core import words
 from spineboard.core.errors import BY_BLAME, Interrupted, SpineboardError, TryAgain
-from spineboard.core.fingerprint import stamp
+from spineboard.core.fingerprint import size_of
 from spineboard.core.task import Task
 from spineboard.jobs import slots
 from spineboard.jobs.brake import Brake
@@ -231,7 +231,7 @@ class Job:
             if (task := next(tasks, None)) is None:
                 return
             self._meter.slots = self._capacity()
-            size = (stamp(self._file(task.name).path) or (0,))[0]
+            size = size_of(self._file(task.name).path)
             self._meter.begin(task.name, size, seat.gpu)
             try:
                 yield task

@@ -12,7 +12,7 @@ from spineboard.campaign.backlog import needs_mending
 from spineboard.campaign.layout import Campaign, File
 from spineboard.core import workers
 from spineboard.core.errors import Interrupted
-from spineboard.core.fingerprint import stamp
+from spineboard.core.fingerprint import size_of
 from spineboard.core.records import Summary
 from spineboard.jobs import adoption
 from spineboard.store import lease, summary
@@ -102,7 +102,7 @@ def look_after(
     """
     today, files, results = campaign.settings_today(), list(dict.fromkeys(files)), []
     paths = (path for file in files for path in names.paths_of(campaign, file))
-    upgrade = sum((stamp(path) or (0,))[0] for path in paths) <= MOST_BYTES_TO_UPGRADE
+    upgrade = sum(map(size_of, paths)) <= MOST_BYTES_TO_UPGRADE
 
     def see_to(file: File) -> list[Summary]:
         _mend(campaign, file, today, upgrade)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from spineboard.campaign.layout import File
-from spineboard.core.fingerprint import stamp
+from spineboard.core.fingerprint import size_of
 from spineboard.core.node import node_name
 from spineboard.jobs.run import ADOPT, BAD_NODES, Run, note_name
 from spineboard.store import lease
@@ -120,7 +120,7 @@ class WaitingRoom:
 
     def promise(self, file: File) -> int:
         """Rank a file by the size of its input, since sparse events are small."""
-        return (stamp(self._run.subject.task(file, self._stage).source) or (0,))[0]
+        return size_of(self._run.subject.task(file, self._stage).source)
 
     def empty(self) -> dict[File, EscortWanted]:
         """Let all the files go. They will not wait again."""

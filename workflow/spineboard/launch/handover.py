@@ -50,7 +50,7 @@ def before_setup(tool: Tool) -> list[str]:
     return [definition, f"trap '{_TELL}' EXIT"]
 
 
-class Reader:
+class MessageFilter:
     """Takes the message out of a process's output, which may be cut anywhere."""
 
     def __init__(self, expects_message: bool = True) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import stamp
+from spineboard.core.fingerprint import size_of, stamp
 from spineboard.launch import containers, runtime
 from spineboard.stage import installed, script_text, tables
 from spineboard.stage.base import Stage
@@ -235,7 +235,7 @@ class NamedFiles:
     def _few(self, paths: Iterable[Path]) -> set[Path]:
         """Return the paths, unless they are those of a store of data, or of products."""
         files = set(itertools.islice(paths, _FEW_FILES + 1))
-        if len(files) > _FEW_FILES or sum((stamp(path) or (0,))[0] for path in files) > _FEW_BYTES:
+        if len(files) > _FEW_FILES or sum(map(size_of, files)) > _FEW_BYTES:
             return set()
         if any(self._holds_results(path) or _is_product(path) for path in files):
             return set()
@@ -243,7 +243,7 @@ class NamedFiles:
 
     def _list(self, folder: Path, paths: Iterable[Path]) -> set[Path]:
         """Return the files of a folder or a glob, if they are few, and note that they are all."""
-        if _is_temporary(folder):
+        if str(folder) in ("/tmp", "/var/tmp", tempfile.gettempdir()):
             return set()
         paths = list(itertools.islice(paths, _FEW_FILES + 1))
         files = self._few(paths)
@@ -364,10 +364,6 @@ def _is_own_folder(path: Path) -> bool:
     """Say whether a path is a folder of the user's, and not the system's or Python's."""
     is_installed = _OF_THE_SYSTEM.match(f"{path}/") or path.name.endswith("-packages")
     return bool(path.name) and not is_installed and os.path.isdir(path)
-
-
-def _is_temporary(folder: Path) -> bool:
-    return str(folder) in ("/tmp", "/var/tmp", tempfile.gettempdir())
 
 
 def _is_product(path: Path) -> bool:

@@ -81,7 +81,7 @@ class Process:
         # `select` cannot take a descriptor past 1023.
         self._poller = select.poll()
         self._poller.register(self._output, select.POLLIN)
-        self._handover = handover.Reader(expects_message=isinstance(argv, Command))
+        self._handover = handover.MessageFilter(expects_message=isinstance(argv, Command))
         self._partial = b""
         self._output_open = True
         self._cpu_seconds = 0.0

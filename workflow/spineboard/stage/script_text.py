@@ -53,9 +53,11 @@ def _first_line(path: Path) -> bytes:
 
 def is_shell(path: Path) -> bool:
     """Say whether a file is a shell script, or a bare list of variables for one to source."""
-    if _first_line(path).startswith(b"#!"):
-        return path.suffix in _SHELL or bool(re.match(rb"#!.*sh\b", _first_line(path)))
-    return path.suffix in _SHELL if path.suffix else bool(_SETS_A_VARIABLE.search(text_of(path)))
+    if path.suffix in _SHELL:
+        return True
+    if (first := _first_line(path)).startswith(b"#!"):
+        return bool(re.match(rb"#!.*sh\b", first))
+    return not path.suffix and bool(_SETS_A_VARIABLE.search(text_of(path)))
 
 
 def is_script(path: Path) -> bool:

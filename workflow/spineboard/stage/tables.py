@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from spineboard.core.fingerprint import stamp
+from spineboard.core.fingerprint import size_of
 
 # Code is found by its name, and files of events are inputs.
 _TABLE = re.compile(
@@ -50,4 +50,4 @@ def among(paths: Iterable[Path], input_name: str) -> list[Path]:
     """Return the tables among a folder's files. If some are named after the input, only those."""
     found = list(filter(is_table, paths))
     found = [path for path in found if input_name and pattern_of(path, input_name)] or found
-    return found if sum((stamp(path) or (0,))[0] for path in found) <= _MOST_BYTES else []
+    return found if sum(map(size_of, found)) <= _MOST_BYTES else []

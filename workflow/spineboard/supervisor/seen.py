@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from spineboard.core.fingerprint import Stamp, fingerprint, glance, is_whole, same, stamp
+from spineboard.core.fingerprint import Stamp, fingerprint, glance, is_whole, same, size_of, stamp
 from spineboard.core.links import SOURCE, joint_stamp
 from spineboard.core.records import Publication, Seen, Summary
 from spineboard.core.task import Place, companion_path
@@ -44,7 +44,7 @@ def are_same(then: Inputs, now: Inputs) -> bool:
 def are_whole(inputs: Inputs, base: str) -> bool:
     """Say whether no input is known by a mere sample."""
     files = (each for seen in inputs.values() for each in seen)
-    sizes = ((each, (stamp(os.path.join(base, each["path"])) or (0,))[0]) for each in files)
+    sizes = ((each, size_of(os.path.join(base, each["path"]))) for each in files)
     return all(is_whole(each["fingerprint"], size) for each, size in sizes)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from typing_extensions import TypedDict
 
-from spineboard.core.fingerprint import Stamp, fingerprint, is_small, sample, stamp, token
+from spineboard.core.fingerprint import Stamp, fingerprint, is_small, sample, size_of, stamp, token
 from spineboard.core.records import MadeWith, Used
 from spineboard.core.textfile import MEGABYTE
 from spineboard.stage.base import Stage
@@ -237,7 +237,7 @@ class Uses:
     def _is_watched(self, path: Path, listed: Collection[str]) -> bool:
         """Say whether a record with these folders would have had the file, had it been there."""
         named = self.named
-        if path in named.redirected or path in named.tables or not (stamp(path) or (0,))[0]:
+        if path in named.redirected or path in named.tables or not size_of(path):
             return False
         if any(self._hidden(f) in listed for f, files in named.listings.items() if path in files):
             return True
