@@ -4,7 +4,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from spineboard.workflow.wiring import Wiring
+from spineboard.smk.rule_inputs import Wiring
 
 wiring = Wiring(workflow, config)
 

@@ -11,10 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.commands import init
 from spineboard.core.fingerprint import stamp
-from spineboard.store import summary
-from spineboard.upkeep import folder as campaign_folder
+from spineboard.state import summary
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 
@@ -29,7 +29,7 @@ def source(folder: Path, index: int) -> Path:
 
 
 def finish_one(folder: Path, pattern: str = "TTDT") -> None:
-    campaign_folder.make(folder, demo.write(folder, files=0))
+    init.make(folder, demo.write(folder, files=0))
     write_flow(source(folder, 0), pattern)
     command = [sys.executable, "-m", "snakemake", "--cores", "1"]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
@@ -41,7 +41,7 @@ def add_inputs(folder: Path, numbers: range) -> None:
 
 
 def finish_every(folder: Path, step: int, copies: bool = False) -> None:
-    campaign = Campaign.load(folder / "config.yaml")
+    campaign = CampaignLayout.load(folder / "config.yaml")
     first, *others = campaign.files()[::step]
     models = [summary.read(place.state) for place in campaign.places(first)]
     for file in others:

@@ -18,13 +18,13 @@ import large_campaign
 from figures import REPEATS, combined, cost_of
 from rich.console import Console
 
-from spineboard.campaign import activity
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.layout import Campaign
-from spineboard.campaign.status.gather import Observer
+from spineboard.campaign.file_status import assessments
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli._watch import view
-from spineboard.store import stored
-from spineboard.supervisor.meter import Meter
+from spineboard.core import stored
+from spineboard.node.time_accounting import TimeAccount
+from spineboard.runs import heartbeat
+from spineboard.status.gather import Observer
 
 SIZES = (5_000, 50_000)
 LIVE_NODES, ENDED_NODES, SLOTS = 128, 2_000, 12
@@ -40,13 +40,13 @@ def measure(folder: Path) -> dict:
 
 def redraw(folder: Path) -> float:
     """Return the CPU time of one look of `--watch`, with made-up records of nodes."""
-    campaign = Campaign.load(folder / "config.yaml")
-    (jobs := Path(activity.folder(campaign))).mkdir(parents=True, exist_ok=True)
+    campaign = CampaignLayout.load(folder / "config.yaml")
+    (jobs := Path(heartbeat.folder(campaign))).mkdir(parents=True, exist_ok=True)
     for number in range(ENDED_NODES + LIVE_NODES):
-        meter, live, now = Meter(), number < LIVE_NODES, time.time()
+        meter, live, now = TimeAccount(), number < LIVE_NODES, time.time()
         for slot in range(SLOTS if live else 0):
             meter.begin(f"{number}-{slot}", 1)
-        record = dict.fromkeys(activity.NodeRecord.__annotations__, 1) | meter.read()
+        record = dict.fromkeys(heartbeat.NodeRecord.__annotations__, 1) | meter.read()
         record |= dict.fromkeys(("run", "job", "node", "host", "qos"), str(number))
         record |= {"stage": "infer", "began": now - 1, "seen": now, "ended": not live}
         stored.save(jobs / f"{number}.json", record, synced=False)

@@ -1,6 +1,6 @@
 # The run of `spineboard quarantine retry --profile NAME`, which starts this file by itself.
 
-from spineboard.workflow.packs import Packs
+from spineboard.smk.rule_inputs import Packs
 
 wiring = Packs(workflow, config["run"])
 

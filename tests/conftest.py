@@ -8,7 +8,8 @@ import pytest
 
 NEEDS = {
     "needs_slurm": (
-        lambda: os.environ.get("SPINEBOARD_TEST_SLURM"),
+        # Without SLURM_CONF, the clients would ask DNS for a controller.
+        lambda: os.environ.get("SPINEBOARD_TEST_SLURM") and os.environ.get("SLURM_CONF"),
         "no local Slurm; start one with .ci/local_slurm.sh and source its env file",
     ),
     "needs_sparse": (

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from spineboard import cli
-from spineboard.campaign import status, templates
-from spineboard.campaign.status import gather, story
-from spineboard.campaign.status.condition import Job
-from spineboard.campaign.status.cost import Cost
+from spineboard import cli, status
+from spineboard.campaign import templates
+from spineboard.commands.config_text import with_tables
 from spineboard.config import Config
 from spineboard.diagnosis import Diagnosis
 from spineboard.quarantine import listing
-from spineboard.upkeep.config_text import with_tables
+from spineboard.status import file_detail, gather
+from spineboard.status.campaign_state import JobRow
+from spineboard.status.cost import Cost
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,8 +78,8 @@ def test_every_rule_is_in_the_reference():
 
 
 def test_every_json_field_is_in_the_manual():
-    parts = (status.Status, status.Cause, gather.StageProgress, gather.Running, Cost, Job)
-    parts += (story.Story, story.Chapter, story.Try)
+    parts = (status.Status, status.Cause, gather.StageProgress, gather.Running, Cost, JobRow)
+    parts += (file_detail.FileDetail, file_detail.StageDetail, file_detail.AttemptRow)
     assert missing(name for part in parts for name in part.__annotations__) == set()
     assert missing(field.name for field in dataclasses.fields(Diagnosis)) == set()
     assert missing(listing.EVENT_COLUMNS + listing.CRASH_COLUMNS, "experts.md") == set()

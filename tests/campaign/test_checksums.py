@@ -15,9 +15,9 @@ from kit.commands import Chain, write_hits
 from kit.toy import ToyCampaign
 from spineboard import open_campaign
 from spineboard.campaign import backlog
+from spineboard.commands import init
 from spineboard.core import fingerprint
 from spineboard.core.errors import SetupError
-from spineboard.upkeep import folder
 from spineboard_demo.flow_file import HITS
 
 
@@ -177,7 +177,7 @@ def test_a_tools_config_past_the_limits_is_refused(toy):
 @pytest.mark.slow
 def test_a_product_that_is_asked_for_by_path_waits_for_its_input_to_be_read(large):
     config = (large.path / "config.yaml").rename(large.path / "old.yaml")
-    folder.make(large.path, yaml.safe_load(config.read_text()))
+    init.make(large.path, yaml.safe_load(config.read_text()))
     target = "results/a.MLRECO_SPINE.hdf5"
     large.source("a").touch()
     kit.snakemake(large.path, "-c1", target, agree=False)

@@ -3,7 +3,7 @@
 import pytest
 
 from spineboard import config
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SetupError
 
 
@@ -14,7 +14,7 @@ def campaign(tmp_path):
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).touch()
         tools = {"flow2supera": {"config": "2x2"}, "spine": {"config": "c.yaml", **dict(spine)}}
-        return Campaign(config.parse(tools | values, tmp_path / "config.yaml"))
+        return CampaignLayout(config.parse(tools | values, tmp_path / "config.yaml"))
 
     return make
 
@@ -98,7 +98,7 @@ def test_a_log_may_be_shared_but_is_never_a_product_or_an_input(tmp_path, key, t
     tool = {"config": "c", key: template or "{name}.log"}
     values = {"inputs": "*.hdf5", "flow2supera": tool, "spine": tool}
     values["stages"] = {"caf": caf | {"outputs": {"flat": "{name}.flat"}}}
-    campaign = Campaign(config.parse(values, tmp_path / "config.yaml"))
+    campaign = CampaignLayout(config.parse(values, tmp_path / "config.yaml"))
     if template is None:
         assert len(campaign.files()) == 1
         return

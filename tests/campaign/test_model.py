@@ -28,10 +28,10 @@ from hypothesis.stateful import (
 from kit import campaign as kit
 from kit.agreement import command
 from kit.toy import ToyCampaign, charges
-from spineboard.campaign.assess import assessments
+from spineboard.campaign import repair
+from spineboard.campaign.file_status import assessments
 from spineboard.core import fingerprint
 from spineboard.core.errors import SetupError
-from spineboard.jobs import mending
 from spineboard_demo.flow_file import write_flow
 
 NAME = "a"
@@ -83,7 +83,7 @@ class Campaigns(RuleBasedStateMachine):
         if self.large:
             campaign = kit.load(self.toy.path)
             unread = [found.file for found in assessments(campaign) if found.unread]
-            mending.look_after(campaign, unread)
+            repair.look_after(campaign, unread)
         return self.toy.account()
 
     def _write_tools(self):

@@ -3,8 +3,8 @@
 import os
 import time
 
-from spineboard.campaign import orphans
-from spineboard.campaign.runs import Seen
+from spineboard.runs.record import RecordedRun
+from spineboard.scheduler import orphans
 
 # As the real ones do, they see nothing outside the partition that the user's default names.
 CLIENTS = {
@@ -20,6 +20,6 @@ def test_the_users_defaults_for_slurms_clients_hide_no_job(tmp_path, monkeypatch
         monkeypatch.setenv(f"{name.upper()}_PARTITION", "elsewhere")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     jobs = [{"id": id, "name": name, "running": False} for id, name in ("7a", "8b")]
-    left = orphans.in_queue([Seen({"began": time.time(), "jobs": jobs}, alive=False)])
+    left = orphans.in_queue([RecordedRun({"began": time.time(), "jobs": jobs}, alive=False)])
     assert left == jobs[:1] and orphans.cancel_pending(left)
     assert (tmp_path / "cancelled").read_text() == "--state=PENDING 7\n"

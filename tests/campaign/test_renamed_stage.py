@@ -7,7 +7,7 @@ from kit import campaign as kit
 from kit import toy
 from kit.commands import PANDORA, Chain, write_hits
 from spineboard.core.errors import SetupError
-from spineboard.store import summary
+from spineboard.state import summary
 
 PROGRESS = {"progress": r"PROCESSING EVENT: (\d+)"}
 

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from spineboard.campaign import sidecar
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.file_status import assessments
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SetupError
-from spineboard.store import summary
-from spineboard.supervisor.files import Supervisor
+from spineboard.state import summary
+from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
 
@@ -22,7 +22,7 @@ def load(folder, **catalogue):
     converter = {"command": command("converter"), "config": "fsd_data"}
     values = {"inputs": [INPUT], "flow2supera": converter, "spine": {"config": "unused.yaml"}}
     (folder / "config.yaml").write_text(yaml.safe_dump(values | {"catalogue": catalogue}))
-    return Campaign.load(folder / "config.yaml")
+    return CampaignLayout.load(folder / "config.yaml")
 
 
 @pytest.fixture(scope="module")

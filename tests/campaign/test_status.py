@@ -4,7 +4,7 @@ import pytest
 
 from kit.campaign import disown
 from kit.finished import EVENTS, Folder, finished_copy
-from spineboard.store.lease import Lease
+from spineboard.state.lease import Lease
 from spineboard_demo.flow_file import write_flow
 
 FINISHED = {"complete": 3, "with_losses": 1, "running": 0, "waiting": 0, "failed": 0}

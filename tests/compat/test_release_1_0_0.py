@@ -8,7 +8,8 @@ import pytest
 
 from compat.released import environment, output, products, report_data, retry, unpack
 from kit.campaign import snakemake
-from spineboard.store import journal, journal_records
+from spineboard.core import journal_records
+from spineboard.state import journal
 from spineboard_demo import flow_file
 from spineboard_demo.detector import FIRST_TRIGGER_TIME
 

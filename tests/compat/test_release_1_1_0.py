@@ -22,8 +22,9 @@ from kit.agreement import agreed
 from kit.campaign import snakemake
 from kit.compare import differences
 from kit.csv_files import ana_files, clean_ana_files
+from spineboard.core import journal_records
 from spineboard.core.fingerprint import fingerprint
-from spineboard.store import journal, journal_records
+from spineboard.state import journal
 
 FINISHED = ["healthy", "sparse", "night/lossy", "folded"]
 # Users have written these down. `printed` has all the others.

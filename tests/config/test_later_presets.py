@@ -14,10 +14,10 @@ import pytest
 import yaml
 
 from spineboard import config
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import fireworks, presets
 from spineboard.core.errors import SpineboardError
-from spineboard.supervisor.files import Supervisor
+from spineboard.supervisor.supervisor import Supervisor
 
 STEPS = ("flow2root", "pandora", "caf")
 _INSTALL = "run-pandora/install"
@@ -140,7 +140,7 @@ class Site:
         self.said = []
         path = self.write(self.folder / "spec.yaml", yaml.safe_dump(spec))
         values = fireworks.config_from(path, self.said.append, self.said.append)
-        return Campaign(config.parse(values, self.folder / "config.yaml"))
+        return CampaignLayout(config.parse(values, self.folder / "config.yaml"))
 
     def run_ours(self):
         campaign = self.campaign()
@@ -271,7 +271,7 @@ def test_no_caf_is_made_from_a_minerva_file_that_is_not_among_its_inputs(tmp_pat
 @pytest.mark.parametrize("name", ["nd_simulation_caf", "nd_data_caf"])
 def test_a_preset_chains_its_steps(tmp_path, monkeypatch, name):
     monkeypatch.setenv("ND_PRODUCTION_CONTAINER", "spine:1")
-    campaign = Campaign(config.parse(presets.config_for(name), tmp_path / "config.yaml"))
+    campaign = CampaignLayout(config.parse(presets.config_for(name), tmp_path / "config.yaml"))
     assert [sorted(campaign.reads[s]) for s in STEPS] == [[], ["flow2root"], ["infer", "pandora"]]
     assert campaign.config.stages["flow2root"].inputs["flow"].path == "source"
     assert campaign.tool("caf").container.image == "fermilab/fnal-wn-sl7:latest"

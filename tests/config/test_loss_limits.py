@@ -5,12 +5,12 @@ import json
 import pytest
 
 from kit import campaign as kit
-from spineboard.campaign import portable
 from spineboard.core.errors import SetupError
+from spineboard.runs import serialize
 
 
 def as_a_job_gets_it(folder):
-    return portable.unpack(json.loads(json.dumps(portable.pack(kit.load(folder)))))
+    return serialize.unpack(json.loads(json.dumps(serialize.pack(kit.load(folder)))))
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import pytest
 import yaml
 
 from spineboard import config
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import fireworks, presets
 from spineboard.core.errors import SetupError
-from spineboard.launch import runtime
+from spineboard.process import runtime
 
 STEM = "packet-0050017-2024_07_09_00_04_33_CDT"
 
@@ -38,7 +38,7 @@ def paths(values, folder, *sources):
     for source in sources:
         (folder / source).parent.mkdir(parents=True, exist_ok=True)
         (folder / source).touch()
-    campaign = Campaign(config.parse(values, folder / "config.yaml"))
+    campaign = CampaignLayout(config.parse(values, folder / "config.yaml"))
     [file] = campaign.files()
     assert "tmp" in campaign.state_root.parts
     tasks = [campaign.task(file, stage) for stage in campaign.stages]

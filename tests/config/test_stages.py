@@ -4,7 +4,7 @@ import pytest
 
 from kit.commands import CAF, PANDORA
 from spineboard import config
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SetupError
 from spineboard.stages.command import script
 
@@ -12,7 +12,7 @@ from spineboard.stages.command import script
 def load(folder, stages):
     (folder / "a.root").touch()
     values = {"inputs": "a.root", "spine": {"config": "c"}, "stages": stages}
-    campaign = Campaign(config.parse(values, folder / "config.yaml"))
+    campaign = CampaignLayout(config.parse(values, folder / "config.yaml"))
     campaign.files()
     return campaign
 

@@ -26,7 +26,7 @@ from spine.io.write.hdf5 import HDF5Writer
 
 from kit.compare import differences
 from spineboard.formats import spine_hdf5
-from spineboard.formats.spine_hdf5 import Damaged, Mismatch, Slice, merge, tables, verify
+from spineboard.formats.spine_hdf5 import DamagedOutput, Mismatch, Slice, merge, tables, verify
 
 EVENTS = 8
 EMPTY = 3
@@ -218,9 +218,9 @@ def test_parts_with_other_content_are_refused(version, clean, tmp_path, out, cha
 
 
 def test_bad_requests_leave_no_file_and_harm_no_part(clean, copy, out):
-    with pytest.raises(Damaged, match=r"clean\.h5 .* not rows 0 to 9"):
+    with pytest.raises(DamagedOutput, match=r"clean\.h5 .* not rows 0 to 9"):
         merge([Slice(clean, 0, EVENTS + 1)], out)
-    with pytest.raises(Damaged, match=r"absent\.h5"):
+    with pytest.raises(DamagedOutput, match=r"absent\.h5"):
         merge([*whole(clean), Slice(out.with_name("absent.h5"), 0, 1)], out)
     with pytest.raises(ValueError, match="no events"):
         merge([], out)

@@ -23,7 +23,7 @@ from formats.test_spine_hdf5 import (
 )
 from kit.compare import differences
 from spineboard.formats import spine_hdf5
-from spineboard.formats.spine_hdf5 import Damaged, Slice, merge, verify
+from spineboard.formats.spine_hdf5 import DamagedOutput, Slice, merge, verify
 
 version, clean, copy, out = shared.version, shared.clean, shared.copy, shared.out
 
@@ -68,7 +68,7 @@ def test_a_bad_tail_is_not_counted_and_not_copied(clean, copy, out):
         file[stored(copy, "points")].resize(file[stored(copy, "points")].shape[0] - 20, axis=0)
     assert spine_hdf5.readable_events(copy, 100) == 6
     assert spine_hdf5.readable_events(copy, 4) == 4
-    with pytest.raises(Damaged, match="points"):
+    with pytest.raises(DamagedOutput, match="points"):
         verify(copy, EVENTS)
     merge([Slice(copy, 0, 6)], out)
     assert differences(out, clean, without=[6, 7]) == []
@@ -87,7 +87,7 @@ def test_a_file_that_does_not_open(copy, keep):
     os.truncate(copy, int(copy.stat().st_size * keep))
     assert spine_hdf5.readable_events(copy, EVENTS) == 0
     for call in spine_hdf5.count_events, lambda path: spine_hdf5.write_record(path, {}):
-        with pytest.raises(Damaged, match=r"copy .* does not read back"):
+        with pytest.raises(DamagedOutput, match=r"copy .* does not read back"):
             call(copy)
 
 
@@ -97,15 +97,15 @@ def test_readable_events_as_a_command(clean):
 
 
 def test_verify_refuses_a_wrong_count_orphans_and_an_unfinished_file(copy):
-    with pytest.raises(Damaged, match="holds 8 events, not 7"):
+    with pytest.raises(DamagedOutput, match="holds 8 events, not 7"):
         verify(copy, 7)
     with h5py.File(copy, "a") as file:
         file[stored(copy, "trigger", "fixed")].resize(EVENTS + 1, axis=0)
-    with pytest.raises(Damaged, match=r"9 rows in .*trigger.* use 8"):
+    with pytest.raises(DamagedOutput, match=r"9 rows in .*trigger.* use 8"):
         verify(copy, EVENTS)
     with h5py.File(copy, "a") as file:
         file["info"].attrs["complete"] = False
-    with pytest.raises(Damaged, match="not marked complete"):
+    with pytest.raises(DamagedOutput, match="not marked complete"):
         verify(copy, EVENTS)
 
 
@@ -115,7 +115,7 @@ def test_verify_refuses_triggers_out_of_order(tmp_path):
         events = file["events"][:]
         events["trigger"] = events["trigger"][::-1].copy()
         file["events"][:] = events
-    with pytest.raises(Damaged, match="trigger out of event order"):
+    with pytest.raises(DamagedOutput, match="trigger out of event order"):
         verify(path, 2)
 
 

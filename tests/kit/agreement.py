@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spineboard.campaign import backlog
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli import main
 from spineboard.formats import events
 from spineboard.report import build, pictures
@@ -50,7 +50,7 @@ def agreed(folder):
     assert sum(files.values()) == status["total"]
     assert (code == 0) == (finished == status["total"])
 
-    campaign = Campaign.load(folder / "config.yaml")
+    campaign = CampaignLayout.load(folder / "config.yaml")
     plan = backlog.find(campaign)
     planned = [*plan.held, *plan.to_adopt, *(f for each in plan.work.values() for f in each)]
     assert {name for names in plan.stale.values() for name in names} == stale

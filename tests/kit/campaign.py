@@ -19,14 +19,14 @@ import yaml
 
 from kit.agreement import agreed
 from kit.faults import ONE_THREAD
-from spineboard.campaign import consent
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign import on_change as consent
+from spineboard.campaign import repair
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.commands import init
 from spineboard.core import messages
 from spineboard.core.errors import TryAgain
-from spineboard.jobs import mending
-from spineboard.jobs.job import Job
-from spineboard.jobs.run import Manifest, Run
-from spineboard.upkeep import folder as campaign_folder
+from spineboard.runs.folder import Manifest, Run
+from spineboard.worker.job import Job
 from spineboard_demo import campaign as demo
 from spineboard_demo import larcv_file
 from spineboard_demo.flow_file import write_flow
@@ -50,7 +50,7 @@ def add_inputs(folder, patterns):
 def make(folder, patterns, **changes):
     """Make what `init --demo` makes, with these inputs. A change of None removes the key."""
     folder.mkdir(parents=True, exist_ok=True)
-    campaign_folder.make(folder, _merge(demo.write(folder, files=0), changes))
+    init.make(folder, _merge(demo.write(folder, files=0), changes))
     add_inputs(folder, patterns)
     return folder
 
@@ -62,7 +62,7 @@ def edit(folder, **changes):
 
 
 def load(folder):
-    return Campaign.load(folder / "config.yaml")
+    return CampaignLayout.load(folder / "config.yaml")
 
 
 def start_snakemake(folder, *args, env=None, **options):
@@ -92,7 +92,7 @@ def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, 
         consent.begin(campaign, left)
         run = Run(folder / Run.new().folder)
         run.begin(campaign, left.on_change, {}, retry_failed=retry_failed)
-        mending.look_after(campaign, left.to_adopt + left.to_describe)
+        repair.look_after(campaign, left.to_adopt + left.to_describe)
         for stage in stages or campaign.stages:
             manifest = Manifest(left.work[stage], left.failed_before[stage])
             with contextlib.suppress(TryAgain):

@@ -9,8 +9,8 @@ import yaml
 from kit.campaign import edit, load
 from kit.spine import write_config
 from spineboard.cli import main
-from spineboard.store import summary
-from spineboard.supervisor.files import Supervisor
+from spineboard.state import summary
+from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
 

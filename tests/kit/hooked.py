@@ -15,11 +15,11 @@ import yaml
 
 from kit.campaign import load
 from kit.spine import make_input
+from spineboard.commands import init
 from spineboard.core.errors import TryAgain
-from spineboard.jobs.job import Job
-from spineboard.jobs.run import Manifest, Run
-from spineboard.store import summary
-from spineboard.upkeep import folder as campaign_folder
+from spineboard.runs.folder import Manifest, Run
+from spineboard.state import summary
+from spineboard.worker.job import Job
 
 QUICK_SPINE = Path(__file__).with_name("quick_spine")
 TOOL = """
@@ -69,7 +69,7 @@ class Hooked:
         self.command = shlex.join([sys.executable, str(folder / "tool.py")])
         block = {"command": self.command, "config": "c.yaml", **(spine or {})}
         values = {"inputs": ["in/*.h5"], "spine": block, **config}
-        campaign_folder.make(folder, values)
+        init.make(folder, values)
         self.campaign = load(folder)
         self.run = Run(folder / Run.new().folder)
         self.run.begin(self.campaign, "stop", {})

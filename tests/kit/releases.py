@@ -20,8 +20,8 @@ from kit.faults import ONE_THREAD
 from spineboard.config import Spine
 from spineboard.core.task import standalone
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.store.journal import Journal
-from spineboard.supervisor.files import Supervisor
+from spineboard.state.journal import Journal
+from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo import bugs, detector, larcv_file
 
 PATTERN, BAD_ENTRIES = "TTTT" + "TPTT" + "TTQT" + "LL", [5, 10]

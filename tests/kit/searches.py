@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spineboard.quarantine.search import Search
+from spineboard.quarantine.search import HitSearch
 
 HITS = 10_000
 # How the hits fall into clusters: where the sequence of all hits is cut.
@@ -37,6 +37,6 @@ def searched(clusters, crashes, **options):
         assert trials < 20_000, "the search does not end"
         return crashes(hits)
 
-    search = Search(clusters, trial, **options)
+    search = HitSearch(clusters, trial, **options)
     search.run()
     return search, trials

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from kit.simulated_site import CPUS, MINUTES, SLOTS, Site
-from spineboard.campaign import prices
-from spineboard.campaign.status import cost
-from spineboard.campaign.status.counts import StageTally
-from spineboard.supervisor.meter import Meter
+from spineboard import site
+from spineboard.node.time_accounting import TimeAccount
+from spineboard.status import cost
+from spineboard.status.counts import StageTally
 
 ENTRIES = 1000
 # Opening and publishing, which take as long for a small file as for a large one.
@@ -42,7 +42,7 @@ class MeteredSite(Site):
     def _meter(self, job, slot):
         key = job, slot % job.nodes
         if key not in self.meters:
-            self.meters[key] = Meter(job.began, lambda: self.now)
+            self.meters[key] = TimeAccount(job.began, lambda: self.now)
             self.meters[key].slots = SLOTS
         return self.meters[key]
 
@@ -83,7 +83,7 @@ class MeteredSite(Site):
         super()._stop(job)
 
     def _price(self, job):
-        return prices.price(self.qos, job.nodes, CPUS, 4)
+        return site.price(self.qos, job.nodes, CPUS, 4)
 
     def _ask(self):
         live = [job for job in self.jobs if job.began is not None and job.ended is None]

@@ -16,14 +16,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from snakemake_executor_plugin_spineboard.advice import Case, Done, Queued, Submit, Withdraw
-from spineboard.campaign.layout import Campaign, File
-from spineboard.jobs.board import Taker
-from spineboard.jobs.pool import Pool
-from spineboard.jobs.run import Run
-from spineboard.workflow import adviser, lost_nodes, sizing
-from spineboard.workflow.plan import BY_WORK, Plan, Work
-from spineboard.workflow.stock import Stock
+from snakemake_executor_plugin_spineboard.advice import Done, PendingJob, Queued, Submit, Withdraw
+from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.runs.folder import Run
+from spineboard.runs.queue_state import WorkerId
+from spineboard.runs.work_queue import WorkQueue
+from spineboard.scheduler import lost_nodes, sizing, submission
+from spineboard.scheduler.feeder import QueueFeeder
+from spineboard.scheduler.plan import BY_WORK, PlannedWork, RunPlan
 
 NODES, SLOTS, CPUS, MINUTES, MARGIN = 128, 12, 128, 240, 180
 QUEUED_AT_ONCE, RETRIES = 100, 8
@@ -59,7 +59,8 @@ class Site:
         self.resources = {"cpus_per_task": CPUS, "gpu": 4, "runtime": MINUTES}
         self.resources |= {"most_nodes": most_nodes, "charged_minutes": charged_minutes}
         self.sizes = {
-            File(str(n), f"/in/{n}.h5"): int(1e6 * 10 ** self.chance.random()) for n in range(files)
+            InputFile(str(n), f"/in/{n}.h5"): int(1e6 * 10 ** self.chance.random())
+            for n in range(files)
         }
         pace = mean_seconds * files / sum(self.sizes.values())
         self.whole = {f: pace * n * self.chance.uniform(0.7, 1.3) for f, n in self.sizes.items()}
@@ -72,13 +73,13 @@ class Site:
     def _plan(self):
         Path("c.yaml").write_text("{}")
         Path("config.yaml").write_text("inputs: [in]\nspine: {config: c.yaml}")
-        campaign, self.run, files = Campaign.load(), Run.new(), list(self.sizes)
+        campaign, self.run, files = CampaignLayout.load(), Run.new(), list(self.sizes)
         self.run.begin(campaign, "stop", {})
-        cuts = sizing.cut(sizing.Shape.of(self.resources), list(self.sizes.values()), None)
-        work = Work({"infer": files}, sizes=self.sizes)
-        plan = Plan(work, {"infer": BY_WORK}, {"infer": cuts}, ["infer"])
-        self.stock = Stock(campaign, self.run, plan, {"infer": True})
-        self.adviser, self.pool = adviser.Adviser(self.stock), Pool(self.run)
+        cuts = sizing.cut(sizing.JobLimits.of(self.resources), list(self.sizes.values()), None)
+        work = PlannedWork({"infer": files}, sizes=self.sizes)
+        plan = RunPlan(work, {"infer": BY_WORK}, {"infer": cuts}, ["infer"])
+        self.stock = QueueFeeder(campaign, self.run, plan, {"infer": True})
+        self.adviser, self.pool = submission.SubmissionPolicy(self.stock), WorkQueue(self.run)
         # Each unfinished pack's job, if it has one.
         self.packs, self.retries = dict.fromkeys(plan.packs_of("infer")), Counter()
 
@@ -86,7 +87,7 @@ class Site:
         queued = None
         if job := self.packs[pack]:
             queued = Queued(job.id, job.nodes, None if job.began is None else self.now - job.began)
-        return Case(self.run.receipt(pack), self.resources, queued)
+        return PendingJob(self.run.receipt(pack), self.resources, queued)
 
     def _poll(self):
         for pack, job in self.packs.items():
@@ -126,7 +127,7 @@ class Site:
             job.ended = self.now
 
     def _take(self, job, slot):
-        number = self.pool.take("infer", job.pack, Taker(job.id, str(slot % job.nodes)))
+        number = self.pool.take("infer", job.pack, WorkerId(job.id, str(slot % job.nodes)))
         if number is not None:
             job.working[slot] = number, self.now
             self._at(self.now + self.left[self.stock.files[number]], self._finish, job, slot)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from spineboard.campaign.bare_state import BareState, recorded
-from spineboard.store import summary
-from spineboard.upkeep import verify
+from spineboard.campaign.standalone import StandaloneState, recorded
+from spineboard.commands import verify
+from spineboard.state import summary
 
 
 def summaries(root):
@@ -15,5 +15,7 @@ def summaries(root):
 def problems(root):
     """Return what `verify --state` finds wrong."""
     return [
-        line for verdict in verify.verdicts(BareState(root)) for line in verify.describe(verdict)
+        line
+        for verdict in verify.verdicts(StandaloneState(root))
+        for line in verify.describe(verdict)
     ]

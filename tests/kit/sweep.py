@@ -14,7 +14,8 @@ from pathlib import Path
 import spineboard.cli.infer
 import spineboard.formats.spine_hdf5  # noqa: F401
 from spineboard.cli import main
-from spineboard.store import journal, journal_records
+from spineboard.core import journal_records
+from spineboard.state import journal
 
 
 def fail_at(nth, how):

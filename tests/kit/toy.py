@@ -23,7 +23,7 @@ from kit.agreement import agreed, command
 from kit.sweep import fail_at
 from spineboard.core import durable
 from spineboard.formats import spine_hdf5
-from spineboard.stage.attempt import Ending
+from spineboard.process.attempt import Ending
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.stages.flow2supera.stage import Flow2superaStage

@@ -8,7 +8,7 @@ from policy.simulation import NODE_FAULT, Simulation
 from spineboard.config import Recovery
 from spineboard.policy import Finish, Need, Stop
 from spineboard.policy.losses import loss_limit
-from spineboard.policy.odds import ALLOWED
+from spineboard.policy.statistics import ALLOWED
 
 # Generous, so that most plans run to their end.
 LIMITS = Recovery(max_lost_events=10)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from spineboard.config import Recovery
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import (
-    Around,
     Finish,
+    HardwareContext,
     History,
     Need,
     Plan,
@@ -133,7 +133,7 @@ class Killed(Exception):
 
 
 class Simulation:
-    """Mirrors supervisor/loop.py, and `move` mirrors jobs/job.py. `launches` counts processes."""
+    """Mirrors the recovery loop, and `move` mirrors a job. `launches` counts processes."""
 
     def __init__(self, faults, seed=0, limits=LIMITS):
         self.faults, self.limits, self.random = faults, limits, random.Random(seed)
@@ -184,7 +184,7 @@ class Simulation:
         others, rivals = self._other_gpus(), Tally()
         for place in others:
             rivals = rivals.plus(*self._records[place])
-        return Around(
+        return HardwareContext(
             record=self._records[self.place],
             rivals=rivals,
             other_gpu=bool(others),

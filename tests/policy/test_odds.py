@@ -5,7 +5,7 @@ from math import comb
 
 import pytest
 
-from spineboard.policy.odds import (
+from spineboard.policy.statistics import (
     ALLOWED,
     Tally,
     chance,

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spineboard.policy.sharing import MOST, REST_SECONDS, Batch, Memory, Search
+from spineboard.node.per_gpu_search import MOST, REST_SECONDS, BatchTiming, Memory, PerGpuSearch
 
 
 class Node:
@@ -12,7 +12,7 @@ class Node:
 
     def __init__(self, seed, busy, memory=0.01, start=1, batches_per_file=124, share=1):
         self.chance, self.busy, self.memory = random.Random(seed), busy, memory
-        self.search, self.now, self.length = Search(start), 0.0, batches_per_file
+        self.search, self.now, self.length = PerGpuSearch(start), 0.0, batches_per_file
         self.files, self.most, self.share = [], 0, share
 
     def new_file(self):
@@ -31,7 +31,7 @@ class Node:
                 file["left"] -= 1
                 seconds = turn * file["cost"] * self.chance.lognormvariate(0, 0.2)
                 memories = {"GPU": Memory(1, self.memory)}
-                search.saw(Batch(crowd, file["id"], seconds, memories, self.share), self.now)
+                search.saw(BatchTiming(crowd, file["id"], seconds, memories, self.share), self.now)
         return search.best
 
     def efficiency(self):
@@ -95,5 +95,5 @@ def test_processes_that_run_out_of_memory_together_count_once_and_not_for_ever()
 
 
 def test_running_out_of_memory_alone_says_nothing_of_sharing():
-    search = Search(3)
+    search = PerGpuSearch(3)
     assert not search.ran_out(1, 0) and search.level == 3

@@ -14,7 +14,7 @@ import kit
 from kit.spine import make_input
 from kit.state import summaries
 from kit.wrapper import SPINEBOARD
-from spineboard.store import summary
+from spineboard.state import summary
 
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
 GUILTY = 2

@@ -7,8 +7,8 @@ import pytest
 from kit import campaign as kit
 from kit import toy as toys
 from kit.commands import CAF, Chain
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.commands import Commands
+from spineboard.campaign.file_status import assessments
+from spineboard.campaign.suggest import Commands
 from spineboard.core.errors import InputError
 from spineboard.quarantine.retry import check_source
 

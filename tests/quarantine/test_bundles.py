@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from quarantine.scenes import run_script
-from spineboard.campaign.bare_state import BareState
+from spineboard.campaign.standalone import StandaloneState
 from spineboard.quarantine import export, listing
 from spineboard.stages.spine import reproduce
 
@@ -17,8 +17,8 @@ WORKS = "sh -c 'echo done > out/output.h5'"
 
 
 def bundle_of(quick, folder, run=False):
-    [row] = listing.events(BareState(quick.state))
-    return export.export(export.locate(BareState(quick.state), row), folder, run=run)
+    [row] = listing.events(StandaloneState(quick.state))
+    return export.export(export.locate(StandaloneState(quick.state), row), folder, run=run)
 
 
 def use_command(quick, line, **settings):
@@ -70,7 +70,7 @@ def test_a_token_that_the_config_names_is_not_copied(quick, weights, tmp_path):
 
 
 def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
-    moved = BareState(quick.folder.rename(tmp_path / "moved") / "state")
+    moved = StandaloneState(quick.folder.rename(tmp_path / "moved") / "state")
     export.export(export.locate(moved, *listing.events(moved)), tmp_path / "b", run=False)
     assert {path.name for path in (tmp_path / "b/files").iterdir()} == {"gain.csv", weights.name}
     passed = run_script(tmp_path / "b", dict(os.environ), SPINE=WORKS)
@@ -149,7 +149,9 @@ def test_a_trial_in_a_container_sees_the_files_that_the_config_names(quick, weig
     quick.edit(
         lambda found: found["tool"].update(container={"runtime": "podman-hpc", "image": "i"})
     )
-    site = export.locate(BareState(quick.state), *listing.events(BareState(quick.state)))
+    site = export.locate(
+        StandaloneState(quick.state), *listing.events(StandaloneState(quick.state))
+    )
     settings = site.stage.specimen(site.state, site.crash, tmp_path).settings
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert config["model"]["weight_path"] == str(weights) and "n_skip" not in config["io"]["reader"]

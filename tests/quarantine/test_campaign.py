@@ -12,9 +12,9 @@ import yaml
 from kit.compare import differences
 from kit.spine import Faults, clean_run, write_config
 from quarantine.scenes import Scene, run_script
+from spineboard.commands import init
 from spineboard.core import durable
 from spineboard.formats import events, spine_hdf5
-from spineboard.upkeep import folder as campaign_folder
 from spineboard_demo import launcher
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
@@ -42,7 +42,7 @@ def finished(tmp_path_factory):
     converter = {"command": command("converter"), "config": "fsd_data", "hadd": command("hadd")}
     spine = {"command": command("launcher"), "config": "spine.yaml"}
     values = {"inputs": ["flow"], "flow2supera": converter, "spine": spine}
-    campaign_folder.make(folder, values | {"catalogue": {"namespace": "nd"}})
+    init.make(folder, values | {"catalogue": {"namespace": "nd"}})
     scene = Scene(folder, env=Faults(folder / "faults").env)
     snakemake(scene)
     return scene.save()

@@ -12,7 +12,7 @@ from spineboard import open_campaign
 from spineboard.api.campaign import accounts
 from spineboard.core.errors import FileError
 from spineboard.quarantine import reduce, reductions
-from spineboard.report.evidence import Evidence
+from spineboard.report.evidence import ReportRows
 
 HITS, GUILTY = 16, 11
 
@@ -38,7 +38,7 @@ def search(row, guilty=GUILTY, repeats=1, deadline=math.inf):
 
 
 def reported(toy, kind="events"):
-    evidence = Evidence(subject := open_campaign(toy.path).subject())
+    evidence = ReportRows(subject := open_campaign(toy.path).subject())
     evidence.add(next(accounts(subject)))
     guilty = [hit for request in evidence.requests.values() for hit in request.guilty]
     return getattr(evidence, kind)[-1]["reduced"], guilty

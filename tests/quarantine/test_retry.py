@@ -12,7 +12,7 @@ import pytest
 import kit
 from kit.state import problems
 from quarantine.scenes import GUILTY
-from spineboard.campaign.bare_state import BareState
+from spineboard.campaign.standalone import StandaloneState
 from spineboard.core import durable
 from spineboard.formats import spine_hdf5
 from spineboard.quarantine import listing
@@ -108,7 +108,7 @@ def test_bad_usage(quick, words, why):
     ("how", "status", "step"), [("kill", -signal.SIGKILL, 1), ("full disk", 75, 5)]
 )
 def test_a_failure_at_any_write_leaves_the_old_file_or_the_new(quick, how, status, step):
-    [event] = listing.events(BareState(quick.state))
+    [event] = listing.events(StandaloneState(quick.state))
     argv = ["quarantine", "retry", event["id"], "--state", str(quick.state)]
     argv += ["--config", str(quick.folder / "fixed.yaml"), "--format", "json"]
     old, seen = durable.adler32(quick.output), set()

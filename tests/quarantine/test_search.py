@@ -5,7 +5,7 @@ import pytest
 
 from kit.searches import HITS, LAYOUTS, clusters_of, needing, searched
 from spineboard.quarantine.clusters import clusters
-from spineboard.quarantine.search import NoCrash, Search
+from spineboard.quarantine.search import HitSearch, NoCrash
 
 TRACKS = clusters_of("200 tracks")
 EDGES = [0, 1, 2499, 2500, 4999, 7499, 7500, 8191, 8192, HITS - 1]
@@ -79,7 +79,7 @@ def test_a_chance_crash_convicts_no_innocent_hit():
 def test_an_event_that_does_not_crash_again_is_refused(outcomes):
     left = iter(outcomes)
     with pytest.raises(NoCrash):
-        Search(TRACKS, lambda _: next(left, False)).run()
+        HitSearch(TRACKS, lambda _: next(left, False)).run()
 
 
 def test_more_repeats_follow_a_rare_crash():

@@ -7,8 +7,8 @@ import pytest
 from kit import campaign as kit
 from kit import toy as toys
 from spineboard import open_campaign
-from spineboard.campaign import commands
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign import suggest
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.quarantine import views
 
@@ -78,7 +78,7 @@ def test_a_file_is_known_by_any_of_its_paths(toy):
 
 
 def test_the_offered_retry_keeps_the_profile_and_only_spine_is_reduced(toy):
-    commands.remember(Campaign.load(toy.path / "config.yaml"), ["--profile", "my site"], [])
+    suggest.remember(CampaignLayout.load(toy.path / "config.yaml"), ["--profile", "my site"], [])
     for stage, actions in ("convert", ["export"]), ("infer", ["reduce", "export"]):
         csv = toy.command("quarantine", "list", "--format=csv", f"--stage={stage}")
         found = offered(toy.command("quarantine", "show", csv.splitlines()[1].split('"')[1]))

@@ -21,8 +21,8 @@ from kit.agreement import command
 from kit.cluster import OnSlurm
 from kit.compare import differences, unlike_types
 from kit.faults import ONE_THREAD
+from spineboard.commands import init
 from spineboard.formats.spine_hdf5 import Slice, merge
-from spineboard.upkeep import folder as campaign_folder
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared/samples"
 COSMICS, ROWS = "2x2_cosmics_100", 100
@@ -47,7 +47,7 @@ def cluster(tmp_path):
 
 def run_campaign(cluster, quarantined, **config):
     """Run it with the default limits, and return the account that every command agrees on."""
-    campaign_folder.make(cluster.folder, config)
+    init.make(cluster.folder, config)
     cluster.start()
     account = cluster.finishes(quarantined)
     ask(cluster, "verify")

@@ -13,7 +13,7 @@ from spineboard.config import Spine
 from spineboard.core.task import standalone
 from spineboard.formats.spine_hdf5 import Slice, merge
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.supervisor.files import Supervisor
+from spineboard.supervisor.supervisor import Supervisor
 
 pytestmark = pytest.mark.slow
 

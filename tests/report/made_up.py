@@ -4,10 +4,11 @@ import json
 import random
 from pathlib import Path
 
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.core import stored
 from spineboard.core.fingerprint import fingerprint, stamp
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Provenance, Stopped, Summary
-from spineboard.store import stored, summary
+from spineboard.state import summary
 from spineboard_demo import detector, larcv_file
 
 PROVENANCE = Provenance(versions={"spine": "1.4.3"}, config_hash="c0ffee", weights={})
@@ -48,7 +49,7 @@ class MadeUp:
         self._random = random.Random(0)
 
     def campaign(self):
-        return Campaign.load(self.folder / "config.yaml")
+        return CampaignLayout.load(self.folder / "config.yaml")
 
     def waiting(self, name):
         """Add an input that no job has touched. It stays empty unless a picture needs it."""

@@ -8,10 +8,10 @@ from kit import campaign as kit
 from kit import toy as toys
 from report.chromium import open_report
 from spineboard import open_campaign
-from spineboard.jobs.job import Job
-from spineboard.jobs.pulse import Pulse
 from spineboard.report import build
 from spineboard.report.pictures import Budget
+from spineboard.worker.job import Job
+from spineboard.worker.pulse import Pulse
 
 # A folder that a shell, a page and the code spans of a message could each trip over.
 FOLDER = "it's `a` <b>cämpaign, then"

@@ -5,8 +5,8 @@ import pytest
 from kit import toy as toys
 from report import scenes
 from spineboard import open_campaign
-from spineboard.campaign.status import advice
 from spineboard.report.offers import Offers
+from spineboard.status import advice
 
 CAUSES = [*advice._FIRST, "set-up", "loss limit", "crash", "time"]
 

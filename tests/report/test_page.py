@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from report.chromium import open_report
 from report.made_up import MadeUp, failure
-from spineboard.campaign.bare_state import BareState
+from spineboard.campaign.standalone import StandaloneState
 from spineboard.report import build
 from spineboard.report.pictures import Budget
 
@@ -104,7 +104,7 @@ def test_names_and_log_lines_stay_text(page, tmp_path):
     crash = failure("odd") | {"headline": LOG_LINE, "python_stack": [LOG_LINE + "x" * 5000]}
     name = MARKUP + os.fsdecode(b" \xc3\xa9\xff")
     made.add(name, lost={1: crash}, stopped=crash, node=MARKUP)
-    build.write(tmp_path / "report.html", BareState(made.state), Budget(0))
+    build.write(tmp_path / "report.html", StandaloneState(made.state), Budget(0))
     open_report(page, tmp_path / "report.html")
     for place in ("#verdict", "#nodes", "#events", "footer"):
         expect(page.locator(place)).to_contain_text(MARKUP)

@@ -10,7 +10,7 @@ import pytest
 from spineboard.core.fingerprint import fingerprint
 from spineboard.report import pictures
 from spineboard.report.picture import BAD_CHARGE, FAR, GUILTY, reduce
-from spineboard.report.pictures import Budget, Request
+from spineboard.report.pictures import Budget, PictureRequest
 from spineboard_demo.flow_file import HITS, write_flow
 
 TRACK = np.column_stack([np.arange(100.0), np.zeros(100), np.zeros(100), np.ones(100)])
@@ -87,8 +87,8 @@ def test_each_bad_input_costs_only_its_own_picture(made, tmp_path, monkeypatch):
         (tmp_path / "gone.root", None, 0, "is gone"),
         (pipe, None, 0, "is gone"),
     ]
-    requests = [Request(str(path), known, entry) for path, known, entry, _ in cases]
-    requests += [Request(str(path), fingerprint(path), 1) for path in (good, flow)]
+    requests = [PictureRequest(str(path), known, entry) for path, known, entry, _ in cases]
+    requests += [PictureRequest(str(path), fingerprint(path), 1) for path in (good, flow)]
     *reasons, of_larcv, of_flow = pictures.fetch(requests, Budget(600, 600))
     for reason, (*_, expected) in zip(reasons, cases, strict=True):
         assert expected in reason
@@ -108,14 +108,16 @@ def test_a_file_that_hangs_the_reader_is_waited_for_once(tmp_path, monkeypatch):
     monkeypatch.setattr(
         pictures.subprocess, "Popen", lambda *a, **k: started.append(a) or popen(*a, **k)
     )
-    answers = pictures.fetch([Request(str(flow), None, entry) for entry in (0, 1)], Budget(600, 3))
+    answers = pictures.fetch(
+        [PictureRequest(str(flow), None, entry) for entry in (0, 1)], Budget(600, 3)
+    )
     assert answers == ["reading its input file hung"] * 2
     assert (len(started), readers()) == (1, [])
 
 
 @pytest.mark.parametrize("events", [0, 2])
 def test_nothing_is_read_when_the_time_is_up(events):
-    requests = [Request("unread.root", None, 0)] * events
+    requests = [PictureRequest("unread.root", None, 0)] * events
     assert pictures.fetch(requests, Budget(0)) == [pictures.NOT_ASKED] * events
     assert pictures.fetch(requests, Budget(1e-9)) == [pictures.OUT_OF_TIME] * events
 

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 from report.made_up import MadeUp, failure
-from spineboard import cli
-from spineboard.campaign import status
-from spineboard.campaign.bare_state import BareState
+from spineboard import cli, status
+from spineboard.campaign.standalone import StandaloneState
 from spineboard.report import build
 from spineboard.report.pictures import Budget
 from spineboard.report.sizes import Bin, Sizes, median
-from spineboard.store import summary
-from spineboard.store.lease import Lease
+from spineboard.state import summary
+from spineboard.state.lease import Lease
 
 
 def report(made):
@@ -17,7 +16,7 @@ def report(made):
 
 
 def of_state(made):
-    return build.write(made.folder / "report.html", BareState(made.state), Budget(0))
+    return build.write(made.folder / "report.html", StandaloneState(made.state), Budget(0))
 
 
 def verdict(made):

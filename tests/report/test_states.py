@@ -15,8 +15,8 @@ from report import scenes
 from report.chromium import open_report
 from report.scenes import show
 from spineboard import SpineboardError, open_campaign
-from spineboard.campaign import runs
-from spineboard.campaign.status.text import hours
+from spineboard.runs import record
+from spineboard.status.text import hours
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs_browser, pytest.mark.usefixtures("toy_tools")]
 
@@ -217,7 +217,7 @@ def test_a_retired_gpu_is_named_first_and_its_node_lists_what_ran_there(page, ma
     toy.run()
     show(page, toy, "#file=a")
     node = page.locator("dialog .stage a").first.inner_text()
-    controller = runs.Recorder(kit.load(toy.path), "run")
+    controller = record.Recorder(kit.load(toy.path), "run")
     controller.begin()
     controller.update(retired=[{"node": node, "gpu": "2"}, {"node": "nid9", "gpu": None}])
     controller.end("ended")

@@ -12,7 +12,7 @@ import pytest
 from kit import campaign as kit
 from kit import toy
 from kit.commands import CAF, Chain
-from spineboard.campaign.assess import assessments
+from spineboard.campaign.file_status import assessments
 from spineboard.core.errors import SetupError
 
 TWO = CAF | {

@@ -14,8 +14,8 @@ from spineboard import config
 from spineboard.core import task
 from spineboard.formats import larcv
 from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.store import summary
-from spineboard.supervisor.files import Supervisor
+from spineboard.state import summary
+from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo import bugs, campaign
 from spineboard_demo.flow_file import write_flow
 

@@ -8,10 +8,10 @@ import pytest
 from kit.campaign import snakemake
 from kit.finished import Folder
 from kit.spine import make_input, write_config
+from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
 from spineboard.core.errors import SetupError
 from spineboard.stage import probe as layers
-from spineboard.supervisor.files import Supervisor
-from spineboard.upkeep.check_folders import CACHE_VARIABLE, cache_problem
+from spineboard.supervisor.supervisor import Supervisor
 
 # As Apptainer refuses where user namespaces are off.
 REFUSAL = r"""#!/bin/bash

@@ -27,7 +27,7 @@ from spineboard.core.task import Task, standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.csv_files import log_path
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.supervisor.files import Supervisor
+from spineboard.supervisor.supervisor import Supervisor
 
 KIT = Path(campaign.__file__).parent
 # Without -P, the kit's own `spine.py` would hide SPINE.

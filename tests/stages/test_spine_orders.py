@@ -15,7 +15,7 @@ from spineboard.core.task import Borrowed, standalone
 from spineboard.formats import spine_hdf5
 from spineboard.policy import Plan
 from spineboard.policy.plans import Batch, Role
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process.attempt import Attempt, Ending
 from spineboard.stages.spine.shim import rows
 from spineboard.stages.spine.stage import SpineStage
 

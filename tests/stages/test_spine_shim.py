@@ -15,8 +15,8 @@ from spineboard.core.task import standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stage.base import BadPart
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.store.journal import Journal
-from spineboard.supervisor.files import Supervisor
+from spineboard.state.journal import Journal
+from spineboard.supervisor.supervisor import Supervisor
 
 QUICK = Path(kit.__file__).parent / "quick_spine"
 pytestmark = pytest.mark.slow

@@ -13,8 +13,8 @@ from kit.spine import make_input
 from spineboard.config import Spine
 from spineboard.core.task import standalone
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.store.journal import Journal
-from spineboard.supervisor.files import Supervisor
+from spineboard.state.journal import Journal
+from spineboard.supervisor.supervisor import Supervisor
 
 
 def meaning(text):

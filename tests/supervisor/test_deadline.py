@@ -11,7 +11,7 @@ import pytest
 from kit.hooked import Hooked
 from kit.state import summaries
 from kit.wrapper import SPINEBOARD, wait_for
-from spineboard.supervisor import signals
+from spineboard.node import stop_request
 
 # Events are slow until the file `quick` exists.
 SLOW = 'Path("began").touch(); time.sleep(0 if Path("quick").exists() else 0.3)'
@@ -19,7 +19,7 @@ SLOW = 'Path("began").touch(); time.sleep(0 if Path("quick").exists() else 0.3)'
 
 @pytest.fixture
 def handlers():
-    before = {number: signal.getsignal(number) for number in signals._SIGNALS}
+    before = {number: signal.getsignal(number) for number in stop_request._SIGNALS}
     yield
     for number, handler in before.items():
         signal.signal(number, handler)
@@ -27,7 +27,7 @@ def handlers():
 
 @pytest.mark.parametrize(("length", "margin"), [(10, 5), (60, 20), (1200, 100), (14400, 180)])
 def test_the_margin_suits_the_jobs_length(length, margin):
-    assert signals.margin(length) == pytest.approx(margin)
+    assert stop_request.margin(length) == pytest.approx(margin)
 
 
 @pytest.mark.parametrize(
@@ -43,25 +43,25 @@ def test_the_margin_suits_the_jobs_length(length, margin):
 def test_the_deadline_is_read_from_the_environment(handlers, monkeypatch, times, stops):
     for name, offset in times.items():
         monkeypatch.setenv(name, f"{time.time() + offset:.1f}")
-    assert signals.stop_on_signals().wait(60 if stops else 0.2) == stops
+    assert stop_request.stop_on_signals().wait(60 if stops else 0.2) == stops
 
 
 def test_a_deadline_that_is_no_number_is_named(handlers, monkeypatch, caplog):
     monkeypatch.setenv("SPINEBOARD_DEADLINE", "noon")
-    assert not signals.stop_on_signals().is_set()
+    assert not stop_request.stop_on_signals().is_set()
     assert "SPINEBOARD_DEADLINE is ignored" in caplog.text
 
 
 @pytest.mark.slow
 def test_a_job_commits_before_its_deadline(tmp_path, handlers, monkeypatch):
     campaign = Hooked(tmp_path, {"a": "T" * 100}, each_event=SLOW)
-    stop = signals.StopRequest()
+    stop = stop_request.StopRequest()
 
     # The deadline comes once work is under way, however slow the machine.
     def first_event():
         wait_for((tmp_path / "began").exists, "the first event")
         monkeypatch.setenv("SLURM_JOB_END_TIME", str(time.time() + 1))
-        signals._stop_before_deadline(stop)
+        stop_request._stop_before_deadline(stop)
 
     thread = threading.Thread(target=first_event)
     thread.start()

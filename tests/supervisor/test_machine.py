@@ -10,7 +10,7 @@ from kit.commands import PANDORA, Chain, write_hits
 from kit.machine import StandInDriver, small_disk
 from kit.spine import Rule
 from kit.wrapper import Job
-from spineboard.stage import gpu_driver
+from spineboard.process import gpu_driver
 
 FILL = 'head -c 40000000 /dev/zero >"$TMPDIR/x"'
 RECO = PANDORA["command"]

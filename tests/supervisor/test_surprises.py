@@ -21,15 +21,15 @@ from spineboard.config import Spine
 from spineboard.core.errors import FileError, SetupError, TryAgain
 from spineboard.core.task import standalone
 from spineboard.formats import events, spine_hdf5
-from spineboard.stage.attempt import Attempt
-from spineboard.stage.process import Process
+from spineboard.process.attempt import Attempt
+from spineboard.process.follow import Process
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
-from spineboard.store.journal import Journal
-from spineboard.store.lease import Lease
-from spineboard.supervisor.files import Supervisor
+from spineboard.state.journal import Journal
+from spineboard.state.lease import Lease
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.supervisor import Supervisor
 
 COMMAND = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine" / "run.py")])
 

@@ -19,7 +19,7 @@ import kit
 from kit.spine import make_input
 from kit.state import problems, summaries
 from spineboard.formats import spine_hdf5
-from spineboard.store import journal, summary
+from spineboard.state import journal, summary
 
 pytestmark = pytest.mark.slow
 

@@ -14,10 +14,10 @@ from kit.spine import Faults, Rule, make_input, write_config
 from kit.wrapper import Job as Call
 from kit.wrapper import wait_for
 from spineboard.core.errors import TryAgain
-from spineboard.jobs.job import Job
-from spineboard.jobs.run import BAD_NODES, Manifest, Run
-from spineboard.jobs.waiting import node_to_avoid
-from spineboard.policy.odds import ALLOWED
+from spineboard.policy.statistics import ALLOWED
+from spineboard.runs.folder import BAD_NODES, Manifest, Run
+from spineboard.worker.deferred import node_to_avoid
+from spineboard.worker.job import Job
 
 pytestmark = pytest.mark.slow
 

@@ -10,8 +10,8 @@ from spineboard.config import Spine
 from spineboard.core.task import standalone
 from spineboard.formats import spine_hdf5
 from spineboard.stages.spine.stage import SpineStage
-from spineboard.supervisor.files import Supervisor
 from spineboard.supervisor.options import Options
+from spineboard.supervisor.supervisor import Supervisor
 
 pytestmark = pytest.mark.slow
 

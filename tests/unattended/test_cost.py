@@ -3,8 +3,8 @@
 import pytest
 
 from kit.simulated_costs import MeteredSite
-from spineboard.campaign.prices import price
-from spineboard.supervisor.meter import Meter
+from spineboard.node.time_accounting import TimeAccount
+from spineboard.site import price
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_a_job_has_its_qos_s_price(qos, nodes, cpus, gpus, expected):
 
 def test_every_second_of_a_slot_is_booked_once():
     now = [10]
-    meter = Meter(0, lambda: now[0])
+    meter = TimeAccount(0, lambda: now[0])
     meter.slots = 2
 
     def after(seconds, event, *args):

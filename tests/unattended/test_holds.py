@@ -10,7 +10,7 @@ import pytest
 from kit import campaign as kit
 from quarantine.scenes import QUICK_SPINE
 from spineboard.campaign import backlog
-from spineboard.store.journal import Journal
+from spineboard.state.journal import Journal
 from spineboard.supervisor.holds import LONGEST_PAUSE
 
 STRICT = {"max_lost_events": 0}

@@ -3,7 +3,7 @@
 import pytest
 
 from kit import campaign as kit
-from spineboard.campaign import status
+from spineboard import status
 
 
 def losses(toy):

@@ -16,7 +16,7 @@ class Queued(NamedTuple):
     seconds: float | None
 
 
-class Case(NamedTuple):
+class PendingJob(NamedTuple):
     """A job, known by its one output."""
 
     output: str
@@ -52,14 +52,14 @@ class Adviser(Protocol):
     def owns(self, output: str) -> bool:
         """Say whether it advises on this job."""
 
-    def advise(self, cases: Sequence[Case]) -> list[Advice]:
+    def advise(self, cases: Sequence[PendingJob]) -> list[Advice]:
         """Return what to do with each of its jobs that Snakemake has started. None is to wait."""
 
     def has_failed(self, output: str, id: str, failed: bool) -> bool:
         """Say whether the end of a submission, which Slurm may call a failure, costs a retry."""
 
 
-class Standing(NamedTuple):
+class SlurmJob(NamedTuple):
     """A job that Slurm has. `stage` is its rule."""
 
     id: str
@@ -72,7 +72,7 @@ class Standing(NamedTuple):
 class Watcher(Protocol):
     """It is told what the executor learns, from the polling thread."""
 
-    def sees(self, jobs: Sequence[Standing]) -> None:
+    def sees(self, jobs: Sequence[SlurmJob]) -> None:
         """Take in all the jobs that Slurm now has."""
 
     def failed(self, why: str, turned_down: bool) -> None:

@@ -34,7 +34,7 @@ class Refusal(Exception):
     """Slurm said no, and would say so again."""
 
 
-class Seen(NamedTuple):
+class JobState(NamedTuple):
     """What Slurm says of a job."""
 
     id: str
@@ -98,7 +98,7 @@ def _ask(
     return [row for row in rows if len(row) == columns and row[0].isdecimal()]
 
 
-def accounting(names: Sequence[str]) -> list[Seen]:
+def accounting(names: Sequence[str]) -> list[JobState]:
     """Ask sacct about the jobs of these names. A site without it knows of none."""
     argv = ["sacct", "-X", "--parsable2", "--noheader", "--clusters=all", "--starttime=now-2days"]
     try:
@@ -106,10 +106,12 @@ def accounting(names: Sequence[str]) -> list[Seen]:
     except Refusal:
         return []
     # As in "CANCELLED by 123".
-    return [Seen(id, name, state.partition(" ")[0], nodes) for id, name, state, nodes in rows]
+    return [JobState(id, name, state.partition(" ")[0], nodes) for id, name, state, nodes in rows]
 
 
-def queue(names: Sequence[str], scope: Sequence[str], seconds: float | None = None) -> list[Seen]:
+def queue(
+    names: Sequence[str], scope: Sequence[str], seconds: float | None = None
+) -> list[JobState]:
     """Ask squeue, which forgets a job some minutes after its end. `scope` is more flags."""
     argv = ["squeue", "--all", "--noheader", "--states=all", *scope]
     argv.append("--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:")
@@ -117,7 +119,9 @@ def queue(names: Sequence[str], scope: Sequence[str], seconds: float | None = No
         rows = _ask(argv, names, 5, seconds)
     except Refusal as error:
         raise Outage(str(error)) from None
-    return [Seen(id, name, state, nodes, at[:1].isdigit()) for id, name, state, nodes, at in rows]
+    return [
+        JobState(id, name, state, nodes, at[:1].isdigit()) for id, name, state, nodes, at in rows
+    ]
 
 
 def cancel(words: Sequence[str], seconds: float | None = None) -> None:

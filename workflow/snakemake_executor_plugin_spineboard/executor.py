@@ -26,10 +26,10 @@ from snakemake_executor_plugin_spineboard.advice import (
     ADVISERS,
     WATCHERS,
     Advice,
-    Case,
     Done,
+    PendingJob,
     Queued,
-    Standing,
+    SlurmJob,
     Submit,
     Withdraw,
 )
@@ -71,17 +71,17 @@ def _submissions(jobs: list[Any]) -> list[Submission]:
     return [info.aux["submission"] for info in jobs if info.aux["submission"]]
 
 
-def _case(info: Any) -> Case:
+def _case(info: Any) -> PendingJob:
     queued = None
     if submission := info.aux["submission"]:
         seconds = submission.began and time.monotonic() - submission.began
         queued = Queued(submission.id, submission.nodes, seconds)
-    return Case(str(info.job.output[0]), dict(info.job.resources.items()), queued)
+    return PendingJob(str(info.job.output[0]), dict(info.job.resources.items()), queued)
 
 
 def _show(jobs: list[Any]) -> None:
     standing = [
-        Standing(sent.id, sent.name, info.job.name, sent.nodes, sent.began is not None)
+        SlurmJob(sent.id, sent.name, info.job.name, sent.nodes, sent.began is not None)
         for info in jobs
         if (sent := info.aux["submission"]) and sent.id
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snakemake_executor_plugin_spineboard import clients
-from snakemake_executor_plugin_spineboard.clients import Outage, QueueFull, Refusal, Seen
+from snakemake_executor_plugin_spineboard.clients import JobState, Outage, QueueFull, Refusal
 
 # A job that neither the queue nor accounting knows at this many polls in a row is lost.
 POLLS_TO_LOSE = 3
@@ -34,7 +34,7 @@ _ENDINGS = {
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
 
 
-def _has_ended(job: Seen) -> bool:
+def _has_ended(job: JobState) -> bool:
     return job.state == COMPLETED or job.state in _ENDINGS
 
 
@@ -53,7 +53,7 @@ class Submission:
     # When it was first seen running, by the monotonic clock.
     began: float | None = None
     withdrawn: bool = False
-    ended: Seen | None = None
+    ended: JobState | None = None
     refusal: str | None = None
 
     def ending(self, last_words: str) -> str:
@@ -121,9 +121,9 @@ class Slurm:
         if submissions and not full:
             self._resume("room in the queue")
 
-    def _look(self, sent: Sequence[Submission]) -> tuple[dict[str, dict[str, Seen]], bool]:
+    def _look(self, sent: Sequence[Submission]) -> tuple[dict[str, dict[str, JobState]], bool]:
         """Return the jobs by name and id, and whether a job that is absent is surely unknown."""
-        found: dict[str, dict[str, Seen]] = {submission.name: {} for submission in sent}
+        found: dict[str, dict[str, JobState]] = {submission.name: {} for submission in sent}
         outages: list[Outage] = []
         try:
             for seen in clients.accounting(list(found)) if self._use_accounting else ():
@@ -177,7 +177,7 @@ class Slurm:
                 if submission.in_doubt:
                     submission.in_doubt = submission.polls_unseen < POLLS_TO_DOUBT
                 elif submission.id and submission.polls_unseen >= POLLS_TO_LOSE:
-                    submission.ended = Seen(submission.id, submission.name, "LOST", "")
+                    submission.ended = JobState(submission.id, submission.name, "LOST", "")
             # A request that was given up for lost has been served after all.
             if twins := [id for id, job in jobs.items() if job.state in ("PENDING", "RUNNING")]:
                 with contextlib.suppress(Outage, Refusal):

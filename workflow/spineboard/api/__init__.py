@@ -2,9 +2,9 @@
 
 from spineboard.api.campaign import Campaign, open_campaign
 from spineboard.api.files import File
-from spineboard.campaign.status import Status
 from spineboard.core.errors import SpineboardError
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
+from spineboard.status import Status
 
 __all__ = [
     "Campaign",

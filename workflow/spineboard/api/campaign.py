@@ -6,21 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spineboard import status
 from spineboard.api.files import Account, File, account
-from spineboard.campaign import layout, status
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.bare_state import BareState, recorded
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
+from spineboard.campaign import layout
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import assessments
+from spineboard.campaign.standalone import StandaloneState, recorded
+from spineboard.campaign.suggest import Commands
 from spineboard.config import FILE_NAME
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
 from spineboard.formats import events
 from spineboard.quarantine import listing, veto
 from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.retry import check_source
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
-from spineboard.store import summary
+from spineboard.state import summary
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +38,7 @@ def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
     path = Path(folder).expanduser().absolute()
     if (path / FILE_NAME).exists():
         # A wrong config is told now, and not at the first question.
-        layout.Campaign.load(path / FILE_NAME)
+        layout.CampaignLayout.load(path / FILE_NAME)
         return Campaign(path)
     if _is_state(path):
         return open_state(path)
@@ -121,7 +122,7 @@ class Campaign:
         if not found.files:
             raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
         if found.unfinished:
-            left = words.count(found.unfinished, "file")
+            left = formatting.count(found.unfinished, "file")
             logger.warning(f"spineboard: the list is not final: {left} to go.")
         return [Vetoed(**row) for row in found.rows]
 
@@ -142,7 +143,7 @@ class Campaign:
             if isinstance(row, Crash):
                 raise SetupError(
                     f"{row.id} is a recovered crash, not an event. Choose one of the entries that "
-                    f"were in flight ({words.spans(row.entries) or 'none'}) with `entry=`."
+                    f"were in flight ({formatting.spans(row.entries) or 'none'}) with `entry=`."
                 )
             entry = row.entry
         found = listing.file_of(subject, vars(row))
@@ -160,16 +161,16 @@ class Campaign:
             )
         return hits
 
-    def subject(self, inputs_may_be_gone: bool = False) -> Subject:
+    def subject(self, inputs_may_be_gone: bool = False) -> FileSet:
         """Return the files and their stages as they are now. This is for spineboard's own use."""
         if self.bare:
-            return BareState(self.folder)
-        campaign = layout.Campaign.load(self.folder / FILE_NAME)
+            return StandaloneState(self.folder)
+        campaign = layout.CampaignLayout.load(self.folder / FILE_NAME)
         campaign.inputs_may_be_gone = inputs_may_be_gone
         return campaign
 
 
-def accounts(subject: Subject) -> Iterator[Account]:
+def accounts(subject: FileSet) -> Iterator[Account]:
     """Look at each file once."""
     seen: set[str] = set()
     return (account(found, seen) for found in assessments(subject))

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.campaign import lost_events
-from spineboard.campaign.assess import Assessment, Progress
+from spineboard.campaign.file_status import FileStatus, Progress
 from spineboard.core.records import Summary
 from spineboard.quarantine import listing
 from spineboard.quarantine.rows import Crash, Event, FoldedBack
-from spineboard.supervisor.standing import Standing
+from spineboard.state.stage_status import StageStatus
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Account(NamedTuple):
     folded_back: list[FoldedBack]
     recovered: list[Crash]
     summaries: dict[Path, Summary]
-    found: Assessment
+    found: FileStatus
 
 
-def account(found: Assessment, seen: set[str]) -> Account:
+def account(found: FileStatus, seen: set[str]) -> Account:
     """Describe a file. A state folder that several files share counts for the first of them."""
     unseen = {each.place.state for each in found.chain} - seen
     summaries = dict(listing.accounts([found], seen))
@@ -76,7 +76,7 @@ def account(found: Assessment, seen: set[str]) -> Account:
     return Account(file, lost, back, crashes, summaries, found)
 
 
-def _why(found: Assessment, reached: Standing) -> str | None:
+def _why(found: FileStatus, reached: StageStatus) -> str | None:
     if stale := found.stale:
         return "; ".join(change.text for _, change in stale)
     if found.lacks_input():

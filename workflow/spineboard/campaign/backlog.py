@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from spineboard.campaign import sidecar
-from spineboard.campaign.assess import Assessment, assessments
-from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign.file_status import FileStatus, assessments
+from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.campaign.waits import Fault, Waits, stopped_at
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
-from spineboard.supervisor.facts import Product
+from spineboard.state.on_disk import Product
+from spineboard.state.stage_status import Change, StageStatus, State, Why
 from spineboard.supervisor.holds import Wait
-from spineboard.supervisor.standing import Change, Standing, State, Why
 
 
 @dataclass
@@ -22,26 +22,26 @@ class Backlog:
     """`work` lists each stage's files, with those that failed in an earlier run last."""
 
     on_change: OnChange
-    work: dict[str, list[File]]
+    work: dict[str, list[InputFile]]
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: dict[str, set[str]]
     # The bytes of each input that has work, or 0 if it is gone.
-    sizes: dict[File, int] = field(default_factory=dict)
+    sizes: dict[InputFile, int] = field(default_factory=dict)
     # For each stage, what its finished files and its partly done ones were made with.
     finished_with: dict[str, Provenance] = field(default_factory=dict)
     begun_with: dict[str, dict[str, Provenance]] = field(default_factory=dict)
     # For each stage, a partly done file whose variables or scripts have changed, and how.
     begun_otherwise: dict[str, tuple[str, str]] = field(default_factory=dict)
     # Files with a product that spineboard did not make, and has not yet looked at.
-    to_adopt: list[File] = field(default_factory=list)
+    to_adopt: list[InputFile] = field(default_factory=list)
     # Files whose summary or catalogue metadata has to be written again.
-    to_describe: list[File] = field(default_factory=list)
+    to_describe: list[InputFile] = field(default_factory=list)
     # The names of those of them whose metadata is of an earlier config.
     old_sidecars: set[str] = field(default_factory=set)
     # Files that no job could finish. Some of their stages may have work all the same.
-    held: list[File] = field(default_factory=list)
+    held: list[InputFile] = field(default_factory=list)
     # For each stage, groups of files whose pause is over. The rest of a group follow its first.
-    one_first: dict[str, list[list[File]]] = field(default_factory=dict)
+    one_first: dict[str, list[list[InputFile]]] = field(default_factory=dict)
     # The stages whose brakes are still on record, even if the user has asked for another try.
     braked: set[str] = field(default_factory=set)
     # The names of the stale files, under each stage and change.
@@ -52,7 +52,7 @@ class Backlog:
     # What each stage's tool would record, where it was started to ask.
     probed: Mapping[str, Provenance | None] = field(default_factory=dict)
 
-    def _note_settings(self, found: Assessment) -> None:
+    def _note_settings(self, found: FileStatus) -> None:
         for stage, change in found.changes(Why.KEPT):
             self.kept.setdefault(stage, set()).add(change.token)
         for each in found.chain:
@@ -63,7 +63,7 @@ class Backlog:
                 elif (each.stands or found.last.stands) and not each.changes:
                     self.finished_with[stage] = provenance
 
-    def add(self, found: Assessment, held_at: Collection[str]) -> None:
+    def add(self, found: FileStatus, held_at: Collection[str]) -> None:
         """Sort one file, which is not to be run at the stages `held_at`."""
         file, redo = found.file, self.on_change == "redo"
         self._note_settings(found)
@@ -98,9 +98,9 @@ class Backlog:
         if stuck or stale:
             self.held.append(file)
 
-    def add_waiting(self, files: list[tuple[Assessment, dict[str, Wait]]], waits: Waits) -> None:
+    def add_waiting(self, files: list[tuple[FileStatus, dict[str, Wait]]], waits: Waits) -> None:
         """Sort the files that are held at some stage. That depends on the others, so do it last."""
-        groups: dict[Fault, list[tuple[Assessment, Standing]]] = defaultdict(list)
+        groups: dict[Fault, list[tuple[FileStatus, StageStatus]]] = defaultdict(list)
         still_paused: set[Fault] = set()
         for found, own in files:
             for each in found.chain:
@@ -124,11 +124,11 @@ class Backlog:
         for members in due:
             self._choose_first(members)
 
-    def _choose_first(self, members: list[tuple[Assessment, Standing]]) -> None:
+    def _choose_first(self, members: list[tuple[FileStatus, StageStatus]]) -> None:
         """The file that has waited longest goes first, so that none can hold up the rest."""
         stage, redo = members[0][1].place.stage, self.on_change == "redo"
 
-        def turn(member: tuple[Assessment, Standing]) -> tuple[bool, float]:
+        def turn(member: tuple[FileStatus, StageStatus]) -> tuple[bool, float]:
             found, each = member
             return not any(ready is each for ready in found.could_start(redo)), stopped_at(each)
 
@@ -137,7 +137,7 @@ class Backlog:
         self.one_first.setdefault(stage, []).append(group)
 
 
-def needs_mending(standing: Standing) -> bool:
+def needs_mending(standing: StageStatus) -> bool:
     """Say whether a stage's summary had to be rebuilt, or no longer vouches for its files."""
     facts, made = standing.facts, standing.summary
     # A state folder that is shared with another campaign is that one's to mend.
@@ -148,7 +148,7 @@ def needs_mending(standing: Standing) -> bool:
     return not facts.cached or (may_inherit and not all(i.stage for i in facts.place.links.inputs))
 
 
-def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
+def _lacks_sidecar(campaign: CampaignLayout, found: FileStatus) -> bool:
     for each in found.chain[len(found.line) - 1 :]:
         if sidecar.is_described(each):
             path = sidecar.path_for(each, campaign.config)
@@ -158,7 +158,7 @@ def _lacks_sidecar(campaign: Campaign, found: Assessment) -> bool:
 
 
 def find(
-    campaign: Campaign,
+    campaign: CampaignLayout,
     on_change: OnChange | None = None,
     retry_failed: bool = False,
     probed: Mapping[str, Provenance | None] | None = None,

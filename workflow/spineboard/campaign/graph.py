@@ -1,22 +1,51 @@
-"""What each added stage reads, and so the order in which the stages run."""
+"""An input with `indices`: the several files of an earlier step that went into one.
+
+What each added stage reads, and so the order in which the stages run.
+"""
 
 import difflib
 import fnmatch
 import glob
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.campaign import templates
-from spineboard.campaign.inputs import File
-from spineboard.campaign.merged_inputs import MergedInput
+from spineboard.campaign.inputs import InputFile, absolute
 from spineboard.campaign.templates import Template
 from spineboard.config import StageBlock
-from spineboard.config.stages import SOURCE
+from spineboard.config.stages import SOURCE, Indices
 from spineboard.core.errors import SetupError
-from spineboard.core.links import Input, Links, Pattern
-from spineboard.core.task import Place
+from spineboard.core.task import Pattern, StageInput, StageIO, StagePaths
 from spineboard.stages import STAGES
+
+
+class MergedInput:
+    """Fills an input's templates once for each of a file's indices. `key` is for errors."""
+
+    def __init__(self, indices: Indices, paths: Sequence[Template], folder: Path, key: str) -> None:
+        if any("index" not in path.fields for path in paths):
+            raise SetupError(f"{key}: `indices` needs a `path` with {{index}} in it.")
+        self._indices, self._paths, self._key = indices, paths, key
+        self._cycle = indices.cycle and absolute(indices.cycle, folder)
+
+    @cached_property
+    def _period(self) -> int:
+        return sum(len(files) for _, _, files in os.walk(self._cycle or ""))
+
+    def fill(self, file: InputFile) -> list[str]:
+        """Return a file's paths. If `cycle` is empty, that folder is what the file lacks."""
+        index = int(templates.values(file, ["index"], self._key)["index"])
+        count = self._indices.count
+        if self._cycle:
+            if not self._period:
+                return [self._cycle]
+            index %= self._period
+        first = (index + self._indices.offset) * count
+        return [path.fill(file, n) for path in self._paths for n in range(first, first + count)]
+
 
 # It stands for a star of the template, so that one in a file's name stays text.
 _STAR = "\U0010fffd"
@@ -25,7 +54,7 @@ _STAR = "\U0010fffd"
 class _Read(NamedTuple):
     """An input, still without its paths. With no stage and no template, it is the campaign's."""
 
-    input: Input
+    input: StageInput
     templates: Sequence[Template] = ()
     merged: MergedInput | None = None
 
@@ -82,7 +111,7 @@ class Node:
             stage, output = maker(texts[0], outputs)
             if not is_list and (stage or texts == [SOURCE]):
                 self._reads.append(
-                    _Read(Input(key, (), stage, output, given.optional and not stage))
+                    _Read(StageInput(key, (), stage, output, given.optional and not stage))
                 )
                 continue
             for text in (text for text in texts if not _is_path(text)):
@@ -94,16 +123,16 @@ class Node:
             paths = [Template(t.replace("*", _STAR), folder, place, shared=True) for t in texts]
             is_list |= "*" in texts[0]
             merged = MergedInput(given.indices, paths, folder, place) if given.indices else None
-            read = Input(key, (), None, None, given.optional, is_list)
+            read = StageInput(key, (), None, None, given.optional, is_list)
             self._reads.append(_Read(read, paths, merged))
         # The order of a mapping's keys must not matter.
         plain = [r.input for r in self._reads if not (r.input.optional or r.input.is_list)]
         plain.sort(key=lambda each: (each.key != settings.main_input, not each.stage, each.key))
         counts_another = settings.main_input and settings.main_input not in (i.key for i in plain)
         self._main = plain[0].key if plain and not counts_another else None
-        self.reads = Links(tuple(read.input for read in self._reads)).reads
+        self.reads = StageIO(tuple(read.input for read in self._reads)).reads
 
-    def links(self, file: File, earlier: Mapping[str, Place]) -> tuple[str, Links]:
+    def links(self, file: InputFile, earlier: Mapping[str, StagePaths]) -> tuple[str, StageIO]:
         """Return the file's main input, and all that it reads and writes but its product."""
         inputs, source = [], file.path
         for each, paths, merged in self._reads:
@@ -116,7 +145,7 @@ class Node:
                 source = str(each.paths[0])
         outputs = tuple((key, path.fill(file)) for key, path in self.outputs.items())
         words = templates.values(file, self._fields, self._key) if self._fields else {}
-        return source, Links(tuple(inputs), outputs, tuple(words.items()))
+        return source, StageIO(tuple(inputs), outputs, tuple(words.items()))
 
 
 def _split(path: str) -> str | Pattern:
@@ -141,7 +170,7 @@ def in_order(nodes: Mapping[str, Sequence[str]]) -> list[str]:
     return list(order)
 
 
-def hidden_reads(places: Sequence[Place]) -> Iterator[str]:
+def hidden_reads(places: Sequence[StagePaths]) -> Iterator[str]:
     """Say where a template gives what a stage makes, which would then not be waited for."""
     made = {place.output: place.stage for place in places}
     for place in places:

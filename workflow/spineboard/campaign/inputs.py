@@ -25,7 +25,7 @@ _FILE_ENDING = re.compile(r"\.(txt|log|json|ya?ml|csv|md|py|sh|time|pdf|png|h5|h
 _COMMENT = re.compile(r"(^|\s)#(\s.*)?$|^\s*#.*")
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     """One input. `name` is REL/STEM, and `path` is absolute."""
 
     name: str
@@ -176,10 +176,10 @@ def _expand(path: str, endings: tuple[str, ...]) -> tuple[str, Iterable[str]]:
     return root, _glob(root, pattern.split("/"))
 
 
-def _once_each(files: list[File], state_root: Path) -> list[File]:
+def _once_each(files: list[InputFile], state_root: Path) -> list[InputFile]:
     """Keep one of the paths that lead to the same file, through links of either kind."""
-    first: dict[int, File] = {}
-    same: dict[int, list[File]] = {}
+    first: dict[int, InputFile] = {}
+    same: dict[int, list[InputFile]] = {}
     missing = []
     for file in files:
         try:
@@ -199,7 +199,7 @@ def _once_each(files: list[File], state_root: Path) -> list[File]:
         parent = os.path.dirname(folder)
         return 0 if parent == folder else os.path.islink(folder) + links_in(parent)
 
-    def rank(file: File) -> tuple[bool, int, File]:
+    def rank(file: InputFile) -> tuple[bool, int, InputFile]:
         """A file keeps the name that it has run under. A new one gets its plainest."""
         has_run = any(os.path.isdir(f"{stage}/{file.name}") for stage in stages)
         return not has_run, os.path.islink(file.path) + links_in(os.path.dirname(file.path)), file
@@ -210,7 +210,7 @@ def _once_each(files: list[File], state_root: Path) -> list[File]:
 
 def find(
     config: Config, state_root: Path, reads_root: bool, may_be_gone: bool = False
-) -> list[File]:
+) -> list[InputFile]:
     """Return every input once, in name order, leaving out the campaign's own state."""
     endings = _DATA if reads_root else _HDF5
     given_root = config.input_root and absolute(config.input_root, config.folder)
@@ -232,4 +232,4 @@ def find(
             if path not in names and not path.startswith(state):
                 name = _below(path, given_root or root) or os.path.basename(path)
                 names[path] = _ENDING.sub("", name)
-    return sorted(_once_each([File(name, path) for path, name in names.items()], state_root))
+    return sorted(_once_each([InputFile(name, path) for path, name in names.items()], state_root))

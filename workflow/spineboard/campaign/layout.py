@@ -10,36 +10,35 @@ from typing import Any, Self
 
 from spineboard import config as configuration
 from spineboard import stages as registry
-from spineboard.campaign import earlier, graph, inputs, sidecar
-from spineboard.campaign.bare_state import recorded
-from spineboard.campaign.inputs import File
+from spineboard.campaign import graph, inputs, sidecar, standalone
+from spineboard.campaign.file_set import Changes, FileSet
+from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.names import Patterns, paths_of
-from spineboard.campaign.subject import Changes, Subject
+from spineboard.campaign.standalone import recorded
 from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
 from spineboard.config.tools import with_secrets
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import Stamp, stamp
-from spineboard.core.links import SOURCE, Links
 from spineboard.core.records import MadeWith
-from spineboard.core.task import Place, Task, default_state_root
+from spineboard.core.task import SOURCE, StageIO, StagePaths, Task, default_state_root
 from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.store import summary
-from spineboard.supervisor.drift import Today, read_ledger
+from spineboard.state import summary
+from spineboard.state.stage_status import StageStatus
+from spineboard.state.staleness import CurrentSettings, read_ledger
+from spineboard.state.uses import settings_now
 from spineboard.supervisor.options import Options
-from spineboard.supervisor.standing import Standing
-from spineboard.supervisor.uses import settings_now
 
-__all__ = ["Campaign", "File"]
+__all__ = ["CampaignLayout", "InputFile"]
 
 
 # A file's state folder holds the folders of the files below it, beside its own parts and logs.
 _OWN = re.compile(r"(?<=/)(parts|lease[^/]*|attempt-\d+|[^/]*\.(csv|jsonl?|log|yaml))%*(?=/|$)")
 
 
-class Campaign(Subject):
+class CampaignLayout(FileSet):
     """A config and its inputs. Making one reads nothing and writes nothing."""
 
     def __init__(self, config: Config) -> None:
@@ -53,13 +52,13 @@ class Campaign(Subject):
         )
         # Whether to look only at what was run, where an entry of `inputs` has been purged.
         self.inputs_may_be_gone = False
-        self._places: dict[File, list[Place]] = {}
+        self._places: dict[InputFile, list[StagePaths]] = {}
         self._as_adopted: dict[str, MadeWith] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
         self.timings: dict[str, Template] = {}
         self.exclusions = Patterns(config.exclude, config.folder)
-        self._excluded: list[File] = []
+        self._excluded: list[InputFile] = []
         self._raised = [(Patterns(r.files, self.folder), r) for r in config.recovery.raised_limits]
         self._lay_out_stages()
         for stage, kind in self.kinds.items():
@@ -115,21 +114,21 @@ class Campaign(Subject):
             raise SetupError(f"this campaign has no {stage} stage. {step}")
         return self._tools[stage]
 
-    def files(self) -> list[File]:
-        """Return the inputs in name order. They are listed once for each `Campaign`."""
+    def files(self) -> list[InputFile]:
+        """Return the inputs in name order. They are listed once for each `CampaignLayout`."""
         return self._listed[0]
 
-    def archived(self) -> list[File]:
+    def archived(self) -> list[InputFile]:
         return self._listed[1]
 
-    def excluded(self) -> list[File]:
+    def excluded(self) -> list[InputFile]:
         self.files()
         return self._excluded
 
-    def _without_excluded(self, files: list[File]) -> list[File]:
+    def _without_excluded(self, files: list[InputFile]) -> list[InputFile]:
         if not self.config.exclude:
             return files
-        kept: list[File] = []
+        kept: list[InputFile] = []
         for file in files:
             paths = [file.path]
             if self._fits(file):
@@ -138,7 +137,7 @@ class Campaign(Subject):
         return kept
 
     @cached_property
-    def _listed(self) -> tuple[list[File], list[File]]:
+    def _listed(self) -> tuple[list[InputFile], list[InputFile]]:
         files = self._inputs()
         # A file keeps the name that it was first run under, wherever `inputs` now starts.
         others = self._earlier(files)
@@ -164,16 +163,16 @@ class Campaign(Subject):
                 raise SetupError(problem)
             self._refuse_outputs_as_sidecars(file)
         self._refuse_logs_into_data(files)
-        return files, sorted(map(File._make, others.items()))
+        return files, sorted(map(InputFile._make, others.items()))
 
     def _known_by(self, name: str, path: str) -> list[Hashable]:
         """Return what shows an input to be a file that ran before, even if it has been moved."""
         if (seen := stamp(path)) is None:
-            made = summary.read(self.state(File(name, path), self.stages[0]))
+            made = summary.read(self.state(InputFile(name, path), self.stages[0]))
             seen = made.get("stamps", {}).get(SOURCE) if made else None
         return _marks(path, seen)
 
-    def _refuse_outputs_as_sidecars(self, file: File) -> None:
+    def _refuse_outputs_as_sidecars(self, file: InputFile) -> None:
         outputs = [(place, path) for place in self.places(file) for path in place.outputs]
         for writer, path in (pair for pair in outputs if pair[1].endswith(".json")):
             for place, other in outputs:
@@ -184,7 +183,7 @@ class Campaign(Subject):
                         f"record of {other}. Give that output another name."
                     )
 
-    def _refuse_logs_into_data(self, files: list[File]) -> None:
+    def _refuse_logs_into_data(self, files: list[InputFile]) -> None:
         """Logs are appended to. Stages may share one."""
         logs = {
             f"{self.kinds[stage].block}.{key}": template
@@ -198,20 +197,20 @@ class Campaign(Subject):
             for path in filter(alike.__contains__, map(template.fill, files)):
                 raise SetupError(f"{key} gives {path}, which is an input or a product. Change it.")
 
-    def _data(self, file: File) -> Iterator[str]:
+    def _data(self, file: InputFile) -> Iterator[str]:
         yield file.path
         for place in self.places(file):
             yield from place.outputs
             for each in place.links.inputs:
                 yield from (path for path in each.paths if isinstance(path, str))
 
-    def _claims(self, file: File) -> list[str]:
+    def _claims(self, file: InputFile) -> list[str]:
         claims = []
         for place in self.places(file):
             claims += place.outputs if place.links.outputs else [place.output]
         return [*claims, file.name]
 
-    def _inputs(self) -> list[File]:
+    def _inputs(self) -> list[InputFile]:
         reads_root = "larcv" in STAGES[self.stages[0]].reads
         found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
         # Inputs and outputs may share a folder, and a product is never an input. Its own input
@@ -233,12 +232,12 @@ class Campaign(Subject):
         own = {file for file in doubtful.intersection(found) if self._has_made(file)}
         return [file for file in found if file not in own]
 
-    def _has_made(self, file: File) -> bool:
+    def _has_made(self, file: InputFile) -> bool:
         """Say whether a would-be input is a product that this campaign has made or adopted."""
         if os.path.isdir(self.state(file, self.stages[0])):
             return False
         return file.path in self._products_on_record or bool(
-            earlier.made_here(file.path, self.owner or "")
+            standalone.made_here(file.path, self.owner or "")
         )
 
     @cached_property
@@ -246,58 +245,58 @@ class Campaign(Subject):
         folders = (f for stage in self.line for f in summary.folders(self.state_root / stage))
         return {made["output"] for made in map(recorded, folders) if made}
 
-    def _earlier(self, files: list[File]) -> dict[str, str]:
+    def _earlier(self, files: list[InputFile]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
         last, folder = self.line[-1], str(self.folder)
         outputs = {self.places(file)[len(self.line) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
         ends, converts = self.outputs[last].fixed_ends(), len(self.line) > 1
-        found = dict(earlier.in_products(*ends, outputs, folder, purged, converts))
+        found = dict(standalone.in_products(*ends, outputs, folder, purged, converts))
         # The first stage's state names the input itself, so it has the last word.
         for at, stage in reversed(list(enumerate(self.line))):
             known = {self.places(file)[at].state for file in files}
             root = f"{self.state_root}/{stage}"
-            others = earlier.in_state(root, known, folder, nested=stage == self.stages[0])
+            others = standalone.in_state(root, known, folder, nested=stage == self.stages[0])
             for name, path in others:
                 found[name] = path if stage == self.stages[0] else found.get(name, "")
         for file in files:
             found.pop(file.name, None)
-        return {name: path for name, path in found.items() if self._fits(File(name, path))}
+        return {name: path for name, path in found.items() if self._fits(InputFile(name, path))}
 
-    def _fits(self, file: File) -> bool:
+    def _fits(self, file: InputFile) -> bool:
         """Single-file commands may share the state, and a name may not suit today's templates."""
         try:
             return not os.path.isabs(file.name) and bool(self._claims(file))
         except SetupError:
             return False
 
-    def output(self, file: File, stage: str) -> str:
+    def output(self, file: InputFile, stage: str) -> str:
         """Return a product's absolute path as text, which is much cheaper than a `Task`."""
         return self.outputs[stage].fill(file)
 
-    def state(self, file: File, stage: str) -> str:
+    def state(self, file: InputFile, stage: str) -> str:
         """Return the file's state folder for a stage, as text."""
         return f"{self.state_root}/{stage}/{_folder_name(file)}"
 
-    def places(self, file: File) -> list[Place]:
+    def places(self, file: InputFile) -> list[StagePaths]:
         if file not in self._places:
-            places: list[Place] = []
+            places: list[StagePaths] = []
             root, folder = str(self.state_root), _folder_name(file)
             for stage, kind in self.kinds.items():
                 if node := self._nodes.get(stage):
                     source, links = node.links(file, {place.stage: place for place in places})
                 else:
                     source = places[-1].output if places else file.path
-                    links = Links.of_one(source, places[-1].stage if places else None)
+                    links = StageIO.of_one(source, places[-1].stage if places else None)
                 output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
                 places.append(kind.place(file.name, source, output, state, links))
             self._places[file] = places
         return self._places[file]
 
-    def forget(self, file: File) -> None:
+    def forget(self, file: InputFile) -> None:
         self._places.pop(file, None)
 
-    def raised_limit(self, file: File) -> tuple[int, float]:
+    def raised_limit(self, file: InputFile) -> tuple[int, float]:
         own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]
         return (
             max((each.max_lost_events for each in own), default=0),
@@ -312,7 +311,7 @@ class Campaign(Subject):
         unused += [("raised_limits", text) for named, _ in self._raised for text in named.unused]
         return [f"`{key}` has '{text}', which matches no input" for key, text in sorted(unused)]
 
-    def task(self, file: File, stage: str) -> Task:
+    def task(self, file: InputFile, stage: str) -> Task:
         task = super().task(file, stage)
         if stage in self.timings:
             task = dataclasses.replace(task, timing=Path(self.timings[stage].fill(file)))
@@ -321,22 +320,22 @@ class Campaign(Subject):
         log = Path(self.logs[stage].fill(file))
         return dataclasses.replace(task, log_dir=log.parent, log=log)
 
-    def stage_for(self, place: Place) -> Stage:
+    def stage_for(self, place: StagePaths) -> Stage:
         return self.stage(place.stage)
 
-    def changed(self, changes: Changes) -> "Campaign":
+    def changed(self, changes: Changes) -> "CampaignLayout":
         values = self.config.model_dump(mode="json", exclude_unset=True)
         for stage in self.stages:
             block = values["stages"][stage] if stage in self._nodes else values[STAGES[stage].block]
             block |= with_secrets(changes.get(stage, {}), self.tool(stage))
-        return Campaign(configuration.parse(values, self.folder / FILE_NAME))
+        return CampaignLayout(configuration.parse(values, self.folder / FILE_NAME))
 
-    def write_sidecars(self, chain: Sequence[Standing]) -> None:
+    def write_sidecars(self, chain: Sequence[StageStatus]) -> None:
         sidecar.write(chain, self.kinds, self.config)
 
-    def settings_today(self, on_change: OnChange | None = None) -> dict[str, Today]:
+    def settings_today(self, on_change: OnChange | None = None) -> dict[str, CurrentSettings]:
         stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
-        return {stage.name: Today(stage, choice, of_campaign=True) for stage in stages}
+        return {stage.name: CurrentSettings(stage, choice, of_campaign=True) for stage in stages}
 
     def settings_as_adopted(self, name: str) -> MadeWith:
         """Return the settings that a product is taken to have, if it is adopted today."""
@@ -370,12 +369,12 @@ def _marks(path: str, seen: Stamp | None) -> list[Hashable]:
     ]
 
 
-def _folder_name(file: File) -> str:
+def _folder_name(file: InputFile) -> str:
     return _OWN.sub(lambda own: f"{own[0]}%", file.name)
 
 
-def _refuse_sharing(claims: Iterable[tuple[File, str]]) -> None:
-    owners: dict[str, File] = {}
+def _refuse_sharing(claims: Iterable[tuple[InputFile, str]]) -> None:
+    owners: dict[str, InputFile] = {}
     for file, key in claims:
         if (other := owners.get(key)) is file:
             raise SetupError(f"both stages would write {key}. Give each its own `output`.")

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from spineboard.core.records import Summary
-from spineboard.supervisor.standing import Standing
+from spineboard.state.stage_status import StageStatus
 
 
 class LostEvents(NamedTuple):
@@ -42,7 +42,7 @@ def _merged(accounts: Sequence[Summary], of_rows: Summary | None = None) -> Lost
     return LostEvents({rows.get(key, key) for key in dropped} - lost, lost)
 
 
-def at_stages(chain: Iterable[Standing]) -> LostEvents:
+def at_stages(chain: Iterable[StageStatus]) -> LostEvents:
     """Return the events that these stages of one file have lost."""
     accounts, of_rows = [], None
     for each in chain:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from spineboard.campaign.inputs import File, absolute
-from spineboard.campaign.subject import Subject
-from spineboard.core import words
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.inputs import InputFile, absolute
+from spineboard.core import formatting
 from spineboard.core.errors import SetupError
 
 # More names than this would make a suggestion slow.
@@ -44,18 +44,18 @@ class Patterns:
         return bool(found)
 
 
-def paths_of(subject: Subject, file: File) -> list[str]:
+def paths_of(subject: FileSet, file: InputFile) -> list[str]:
     """Return the paths of a file's input and of its products."""
     places = subject.places(file)
     return [places[0].source, *(path for place in places for path in place.outputs)]
 
 
-def matching(subject: Subject, patterns: Patterns) -> list[File]:
+def matching(subject: FileSet, patterns: Patterns) -> list[InputFile]:
     """Return the inputs that the patterns name."""
     return [file for file in subject.files() if patterns.match(file.name, paths_of(subject, file))]
 
 
-def find(subject: Subject, text: str) -> File:
+def find(subject: FileSet, text: str) -> InputFile:
     """Return the one file with this name, last part of a name, path or file name."""
     files, text = [*subject.files(), *subject.archived()], text.strip()
     typed = {text, absolute(text, Path.cwd()), absolute(text, subject.folder)}
@@ -67,7 +67,7 @@ def find(subject: Subject, text: str) -> File:
         if text in map(os.path.basename, (file.name, *paths_of(subject, file)))
     ]
     if len(found) > 1:
-        some = words.some([file.name for file in found])
+        some = formatting.some([file.name for file in found])
         raise SetupError(f"'{text}' could be {some}. Give the whole name, or the output's path.")
     if found:
         return found[0]

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign.commands import OWN
-from spineboard.core import durable
-from spineboard.store import stored
+from spineboard.campaign.suggest import OWN
+from spineboard.core import durable, stored
 
 LOOK_SECONDS = 1.0
 WHY = "the campaign is paused"

@@ -14,20 +14,19 @@ from spineboard import __version__
 from spineboard.campaign import lost_events
 from spineboard.config import Config, StageBlock, shell
 from spineboard.config.catalogue import MEASURED, Catalogue
-from spineboard.core import durable
+from spineboard.core import durable, stored
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Record, Summary
-from spineboard.core.task import Place
+from spineboard.core.task import StagePaths
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.catalogue import FORMAT, beside, checksum, ours, path_beside
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.stages.command.counts import events_in
-from spineboard.store import stored
-from spineboard.supervisor.facts import Product
-from spineboard.supervisor.replacing import set_aside
-from spineboard.supervisor.standing import Standing, with_makers
+from spineboard.state.on_disk import Product
+from spineboard.state.stage_status import StageStatus, with_makers
+from spineboard.supervisor.publish import set_aside
 
 # What DUNE/MetaCatch's config/keys.yaml requires of every file, and no file can tell.
 _STATED = (
@@ -41,7 +40,7 @@ _SUBRUNS_IN_A_RUN = 100_000
 _FILE_FORMATS = {"larcv": "root", "spine": "hdf5", ".root": "root", ".hdf5": "hdf5", ".h5": "hdf5"}
 
 
-def published_checksum(standing: Standing) -> str | None:
+def published_checksum(standing: StageStatus) -> str | None:
     """Return the product's checksum as published, from the sidecar if the state was purged."""
     if not standing.summary or not standing.summary["publications"]:
         return None
@@ -53,7 +52,7 @@ def published_checksum(standing: Standing) -> str | None:
 
 
 def write(
-    chain: Sequence[Standing], kinds: Mapping[str, type[Stage]], config: Config | None
+    chain: Sequence[StageStatus], kinds: Mapping[str, type[Stage]], config: Config | None
 ) -> None:
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
     for at, standing in enumerate(chain):
@@ -75,7 +74,7 @@ def write(
             Path(path).unlink(missing_ok=True)
 
 
-def is_described(standing: Standing) -> bool:
+def is_described(standing: StageStatus) -> bool:
     """Say whether a product's sidecar is this campaign's to write. Others bring their own."""
     return (
         standing.stands and standing.facts.product is Product.OURS and not standing.facts.read_only
@@ -117,12 +116,12 @@ def _settings_name(config: Config) -> str:
     return token("m", json.dumps(stated, sort_keys=True, default=str))
 
 
-def extension(place: Place, config: Config) -> str:
+def extension(place: StagePaths, config: Config) -> str:
     """Return how a sidecar is named. Products of unknown formats may share their stems."""
     return config.catalogue.extension if place.holds_record else "append"
 
 
-def path_for(standing: Standing, config: Config) -> str:
+def path_for(standing: StageStatus, config: Config) -> str:
     """Return where a product's sidecar goes."""
     return path_beside(standing.place.output, extension(standing.place, config))
 
@@ -195,7 +194,7 @@ def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
 
 
 def _with_measures(
-    stated: Record, kind: type[Stage], made: Summary, makers: list[Standing], old: Record | None
+    stated: Record, kind: type[Stage], made: Summary, makers: list[StageStatus], old: Record | None
 ) -> Record:
     """`makers` ends with the product's own standing."""
     output = Path(makers[-1].place.output)
@@ -227,7 +226,7 @@ def _version(made: Summary, tool: str) -> Record:
     return _known({"core.application.version": "+".join(filter(None, versions)) or None})
 
 
-def _measure(kind: type[Stage], output: Path, made: Summary, makers: list[Standing]) -> Record:
+def _measure(kind: type[Stage], output: Path, made: Summary, makers: list[StageStatus]) -> Record:
     accounts = (each.summary for each in makers if each.summary)
     before = lost_events.inherited(old for each in accounts for old in each.get("inherited", ()))
     own = lost_events.at_stages(makers)

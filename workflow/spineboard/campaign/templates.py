@@ -5,7 +5,7 @@ import string
 from collections.abc import Collection
 from pathlib import Path
 
-from spineboard.campaign.inputs import File, absolute
+from spineboard.campaign.inputs import InputFile, absolute
 from spineboard.config.stages import FILE_FIELDS
 from spineboard.core.errors import SetupError
 
@@ -14,7 +14,7 @@ _FILES_PER_FOLDER = 1000
 
 
 def values(
-    file: File, wanted: Collection[str], key: str, number: int | None = None
+    file: InputFile, wanted: Collection[str], key: str, number: int | None = None
 ) -> dict[str, str]:
     """Return a file's fields. `index` and `sub`, which not every name gives, only if wanted.
 
@@ -58,7 +58,7 @@ class Template:
         # The absolute template, in the syntax of `str.format`.
         self.text = absolute(text, str(output_dir).replace("{", "{{").replace("}", "}}"))
 
-    def fill(self, file: File, number: int | None = None) -> str:
+    def fill(self, file: InputFile, number: int | None = None) -> str:
         """Return the file's absolute path. `number` stands in for its index."""
         path = self.text.format_map(values(file, self.fields, self._key, number))
         return os.path.normpath(path) if "//" in path else path

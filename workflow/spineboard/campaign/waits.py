@@ -1,19 +1,58 @@
-"""Which files and stages are held, and until when. Planning and `status` both ask here."""
+"""The record of a tripped brake, which later runs heed. A stage has at most one.
+
+Which files and stages are held, and until when. Planning and `status` both ask here.
+"""
 
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-from spineboard.campaign import brakes
-from spineboard.campaign.assess import Assessment, look
-from spineboard.campaign.brakes import Tripped
-from spineboard.campaign.layout import Campaign, File
-from spineboard.campaign.subject import Subject
+from typing_extensions import TypedDict
+
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
+from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, FileError, Interrupted
 from spineboard.core.records import Stopped
+from spineboard.state.stage_status import StageStatus, State
+from spineboard.state.tracked_files import stamp_of_outputs
 from spineboard.supervisor.holds import Holds, Wait
-from spineboard.supervisor.seen import stamp_of_outputs
-from spineboard.supervisor.standing import Standing, State
+
+
+class Tripped(TypedDict):
+    """A brake lasts while the `files` that tripped it are as they were."""
+
+    format: int
+    why: str
+    blame: str
+    files: list[str]
+    # The failures that counted towards `brake_after`, or None if one failure ended a whole job.
+    count: int | None
+    # When it tripped, and when a file last failed under it.
+    since: float
+    time: float
+
+
+def _path(subject: FileSet, stage: str) -> Path:
+    return subject.state_root / f"brake-{stage}.json"
+
+
+def read(subject: FileSet, stage: str) -> Tripped | None:
+    """Return a stage's record. `Waits` says whether it still holds."""
+    return stored.load_cache(_path(subject, stage), Tripped)
+
+
+def write(subject: FileSet, stage: str, tripped: Tripped) -> None:
+    """Replace a stage's record."""
+    stored.save(_path(subject, stage), tripped)
+
+
+def release(subject: FileSet, stage: str) -> None:
+    """Remove a stage's record, if it has one."""
+    _path(subject, stage).unlink(missing_ok=True)
+
 
 # A stage, and the blame and signature of the failures there.
 Fault = tuple[str, str, str]
@@ -26,11 +65,11 @@ class Braked(NamedTuple):
     wait: Wait
 
 
-def _stopped(standing: Standing) -> Stopped | None:
+def _stopped(standing: StageStatus) -> Stopped | None:
     return standing.summary["stopped"] if standing.summary else None
 
 
-def stopped_at(standing: Standing) -> float:
+def stopped_at(standing: StageStatus) -> float:
     """Return when a run last gave up on the file at this stage, or 0."""
     return stopped["time"] if (stopped := _stopped(standing)) else 0
 
@@ -38,26 +77,26 @@ def stopped_at(standing: Standing) -> float:
 class Waits:
     """Compares each stop with the settings as they are when it first looks at them."""
 
-    def __init__(self, subject: Subject, on_change: OnChange | None = None) -> None:
+    def __init__(self, subject: FileSet, on_change: OnChange | None = None) -> None:
         self._subject, self._holds = subject, dict[str, Holds]()
         self._options = subject.options()
-        if isinstance(subject, Campaign) and on_change:
+        if isinstance(subject, CampaignLayout) and on_change:
             self._options = subject.options(on_change=on_change)
 
-    def _of_stage(self, standing: Standing) -> Holds:
+    def _of_stage(self, standing: StageStatus) -> Holds:
         place = standing.place
         if place.stage not in self._holds:
             self._holds[place.stage] = Holds(self._subject.stage_for(place), self._options)
         return self._holds[place.stage]
 
-    def _is_unchanged(self, file: File, standing: Standing, stopped: Stopped) -> bool:
+    def _is_unchanged(self, file: InputFile, standing: StageStatus, stopped: Stopped) -> bool:
         place, source_stamp = standing.place, standing.facts.source_stamp
         # Only a config says what the next run's settings will be.
-        known, raised = isinstance(self._subject, Campaign), self._subject.raised_limit(file)
+        known, raised = isinstance(self._subject, CampaignLayout), self._subject.raised_limit(file)
         holds, outputs = self._of_stage(standing), stamp_of_outputs(place)
         return not holds.news(stopped, place.source, source_stamp, outputs, raised, known)
 
-    def _own(self, file: File, standing: Standing) -> Wait | None:
+    def _own(self, file: InputFile, standing: StageStatus) -> Wait | None:
         """Return what a file's own failure makes it wait for, at a stage that it needs."""
         if standing.is_foreign:
             return Wait("change") if standing.state is State.FAILED else None
@@ -93,19 +132,19 @@ class Waits:
         """The stages whose brakes still hold."""
         found = {}
         for stage in self._subject.stages:
-            tripped = brakes.read(self._subject, stage)
+            tripped = read(self._subject, stage)
             if tripped and (braked := self._still_braked(stage, tripped)):
                 found[stage] = braked
         return found
 
-    def of(self, file: File, standing: Standing) -> Wait | None:
+    def of(self, file: InputFile, standing: StageStatus) -> Wait | None:
         """Return what a file waits for at a stage that it needs, be it for its stage's brake."""
         own, braked = self._own(file, standing), self.brakes.get(standing.place.stage)
         if not braked or standing.is_foreign or (own and own.until != "time"):
             return own
         return braked.wait
 
-    def at_each_stage(self, found: Assessment, redo: bool) -> dict[str, Wait]:
+    def at_each_stage(self, found: FileStatus, redo: bool) -> dict[str, Wait]:
         """Return what a file waits for at each stage that it needs, where it waits at all."""
         if not (self.brakes or any(map(_stopped, found.chain))):
             return {}
@@ -116,7 +155,7 @@ class Waits:
                 waits.setdefault(each.place.stage, braked.wait)
         return {stage: wait for stage, wait in waits.items() if wait}
 
-    def fault_of(self, standing: Standing) -> Fault:
+    def fault_of(self, standing: StageStatus) -> Fault:
         """Return what the files have in common that share a pause. It ends for all at once."""
         stage, stopped = standing.place.stage, _stopped(standing)
         if stage in self.brakes or not stopped:

@@ -19,7 +19,7 @@ LINE_SECONDS = 30.0
 _Thing = TypeVar("_Thing")
 
 
-class Progress:
+class ProgressBar:
     """Use it in a `with` block, which removes the bar. It starts no thread, so a fork is safe."""
 
     def __init__(self, doing: str, things: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spineboard.api import Campaign
 from spineboard.api.campaign import open_state
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError, SpineboardError
 
@@ -18,7 +18,7 @@ def add_argument(parser: argparse.ArgumentParser, default: str | None = None) ->
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def _completes(action: argparse.Action, offer: Callable[[Subject], Iterable[str]]) -> None:
+def _completes(action: argparse.Action, offer: Callable[[FileSet], Iterable[str]]) -> None:
     def complete(**_: object) -> list[str]:
         try:
             return list(offer(Campaign(Path.cwd()).subject()))
@@ -52,6 +52,6 @@ def campaign(args: argparse.Namespace) -> Campaign:
     return Campaign(Path.cwd())
 
 
-def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> Subject:
+def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> FileSet:
     """Return the files and stages of `campaign`, as they are now."""
     return campaign(args).subject(inputs_may_be_gone)

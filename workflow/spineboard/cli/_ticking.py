@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from spineboard.cli._progress import Progress
+from spineboard.cli._progress import ProgressBar
 
 _SECONDS = 1.0
 
@@ -13,7 +13,7 @@ _SECONDS = 1.0
 def ticking(doing: str, things: str, measure: Callable[[], tuple[int, int]]) -> Iterator[None]:
     """Show `measure()`, how many things are done and of how many, until the block ends."""
     ended = threading.Event()
-    with Progress(doing, things) as progress:
+    with ProgressBar(doing, things) as progress:
 
         def tick() -> None:
             while not ended.wait(_SECONDS):

@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from spineboard.api import Campaign
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.status import Status, losses, render, text
-from spineboard.campaign.status.gather import Observer
+from spineboard.campaign.file_status import assessments
 from spineboard.cli._progress import LINE_SECONDS
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.messages import printable
+from spineboard.status import Status, losses, render, text
+from spineboard.status.gather import Observer
 
 LOOK_SECONDS = 2.0
 # Counting reads every file's state, so it gets no more than this share of the time.
@@ -67,7 +67,7 @@ def view(status: Status, height: int) -> RenderableType:
     if jobs := status["jobs"]:
         lines += ["", *map(text.describe_job, jobs[:_MOST_JOBS])]
         if more := len(jobs[_MOST_JOBS:]):
-            lines.append(f"and {words.count(more, 'more job')}")
+            lines.append(f"and {formatting.count(more, 'more job')}")
     failed = [cause for cause in status["causes"] if cause["state"] == "failed"][:_MOST_CAUSES]
     stages = [
         (name, s["done"], s["total"], text.stage_facts(s)) for name, s in status["stages"].items()
@@ -83,7 +83,7 @@ def view(status: Status, height: int) -> RenderableType:
     if running:
         parts += ["", _bars(running[:room])]
     if running[room:]:
-        parts.append(_plain(f"and {words.count(len(running) - room, 'more running file')}"))
+        parts.append(_plain(f"and {formatting.count(len(running) - room, 'more running file')}"))
     if failed:
         parts.append("")
     parts += [_plain(text.cause_line(cause), "red") for cause in failed]
@@ -109,7 +109,10 @@ def watch(campaign: Campaign) -> Status:
             said, said_at = None, 0.0
             while found["state"] in _GOING:
                 if found["state"] != said or time.monotonic() - said_at > LINE_SECONDS:
-                    print(f"{words.moment(time.time())} {printable(found['headline'])}", flush=True)
+                    print(
+                        f"{formatting.moment(time.time())} {printable(found['headline'])}",
+                        flush=True,
+                    )
                     said, said_at = found["state"], time.monotonic()
                 found = next(statuses)
     except KeyboardInterrupt:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import config
-from spineboard.cli._progress import Progress
+from spineboard.cli._progress import ProgressBar
 from spineboard.core import messages, task
 from spineboard.core.errors import SetupError
+from spineboard.node.stop_request import stop_on_signals
 from spineboard.stage.base import Stage
-from spineboard.supervisor.files import Supervisor
 from spineboard.supervisor.options import Options
-from spineboard.supervisor.signals import stop_on_signals
+from spineboard.supervisor.supervisor import Supervisor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def run(
     limits = {
         key: value for key, value in vars(args).items() if value and key.startswith("max_lost")
     }
-    progress = Progress(messages.printable(args.source.name), "entries")
+    progress = ProgressBar(messages.printable(args.source.name), "entries")
     options = Options(
         recovery=config.validate(config.Recovery, limits, "the command line"),
         on_change=args.on_change,

@@ -9,13 +9,12 @@ One that is plainly wrong, as a short one is, cannot be accepted.
 
 import argparse
 
-from spineboard.campaign import names
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.layout import Campaign, File
+from spineboard.campaign import names, repair
+from spineboard.campaign.file_status import assessments
+from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.cli import _state
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
-from spineboard.jobs import mending
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _state.add_stage(parser, help="only this stage's outputs")
 
 
-def _named(campaign: Campaign, texts: list[str]) -> set[File]:
+def _named(campaign: CampaignLayout, texts: list[str]) -> set[InputFile]:
     patterns = names.Patterns(texts, campaign.folder)
     chosen = set(names.matching(campaign, patterns))
     return chosen | {names.find(campaign, text) for text in patterns.unused}
@@ -33,7 +32,7 @@ def _named(campaign: Campaign, texts: list[str]) -> set[File]:
 def run(args: argparse.Namespace) -> int:
     if bool(args.names) == args.all:
         raise SetupError("name the files to accept, or else give `--all`.")
-    campaign = Campaign.load()
+    campaign = CampaignLayout.load()
     if args.stage:
         campaign.tool(args.stage)
     stages = [args.stage] if args.stage else campaign.stages
@@ -45,10 +44,10 @@ def run(args: argparse.Namespace) -> int:
         and any(each.is_foreign and each.place.stage in stages for each in found.chain)
     ]
     results = [
-        made for made in mending.look_after(campaign, files, stages) if made["stage"] in stages
+        made for made in repair.look_after(campaign, files, stages) if made["stage"] in stages
     ]
     accepted = sum("accepted" in made for made in results)
-    print(f"Accepted {words.count(accepted, 'output')} on your word.")
+    print(f"Accepted {formatting.count(accepted, 'output')} on your word.")
     if refused := sum(made["status"] == "failed" for made in results):
-        raise FileError(f"{words.count(refused, 'output')} cannot be accepted, as said above.")
+        raise FileError(f"{formatting.count(refused, 'output')} cannot be accepted, as said above.")
     return 0

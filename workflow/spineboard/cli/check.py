@@ -14,7 +14,7 @@ Exit status: 0 no problems; 2 something must be mended; 3 or 75 the trial failed
 
 import argparse
 
-from spineboard.cli._progress import Progress
+from spineboard.cli._progress import ProgressBar
 from spineboard.core.errors import SetupError
 
 
@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from spineboard.campaign.layout import Campaign
-    from spineboard.upkeep import check, check_trial
+    from spineboard.campaign.layout import CampaignLayout
+    from spineboard.commands import check, check_trial
 
     if args.trial is not None and args.trial < 1:
         raise SetupError(f"--try {args.trial} would run nothing. Give 1 or more events.")
-    campaign = Campaign.load()
-    with Progress("Starting the tools", "stages") as progress:
+    campaign = CampaignLayout.load()
+    with ProgressBar("Starting the tools", "stages") as progress:
         findings = check.check(campaign, progress.update)
     print(check.render(findings), flush=True)
     status = SetupError.exit_status if findings.problems else 0
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         return status
     start = next((stage for stage, paths in findings.samples.items() if paths), None)
     if args.trial and start:
-        with Progress("Trying", "stages") as progress:
+        with ProgressBar("Trying", "stages") as progress:
             trial = check_trial.try_events(campaign, findings, start, args.trial, progress.update)
             for line in trial:
                 progress.clear()

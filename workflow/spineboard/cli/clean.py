@@ -8,10 +8,10 @@ working. A file that is unfinished, or has a quarantined event, keeps everything
 
 import argparse
 
-from spineboard.campaign.layout import Campaign
-from spineboard.cli._progress import Progress
-from spineboard.core import words
-from spineboard.upkeep.clean import clean
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.cli._progress import ProgressBar
+from spineboard.commands.clean import clean
+from spineboard.core import formatting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,18 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with Progress("Cleaning", "files") as progress:
-        done = clean(Campaign.load(), args.intermediates, args.dry_run, progress.update)
+    with ProgressBar("Cleaning", "files") as progress:
+        done = clean(CampaignLayout.load(), args.intermediates, args.dry_run, progress.update)
     if args.dry_run:
         for path in done.paths:
             print(path)
     verb = "Would free" if args.dry_run else "Freed"
-    print(f"{verb} {done.size / 1e6:,.1f} MB from {words.count(done.files, 'finished file')}.")
+    print(f"{verb} {done.size / 1e6:,.1f} MB from {formatting.count(done.files, 'finished file')}.")
     for number, why in (
         (done.with_losses, "with quarantined events"),
         (done.unfinished, "unfinished or in use"),
         (done.changed, "stale (see `spineboard status`)"),
     ):
         if number:
-            print(f"Left alone: {words.count(number, 'file')} {why}.")
+            print(f"Left alone: {formatting.count(number, 'file')} {why}.")
     return 0

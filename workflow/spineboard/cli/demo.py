@@ -16,12 +16,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from spineboard.campaign import status
-from spineboard.campaign.layout import Campaign
+from spineboard import status
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli.init import STAND_INS, make_demo
+from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
-from spineboard.upkeep.check_folders import CACHE_VARIABLE, cache_problem
 
 _MOST_CORES = 4
 
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError("the demo needs SPINE and torch. In a clone, run `pip install '.[demo]'`.")
     if not (folder / FILE_NAME).exists():
         make_demo(folder)
-    campaign = Campaign.load(folder / FILE_NAME)
+    campaign = CampaignLayout.load(folder / FILE_NAME)
     if "spineboard_demo" not in campaign.config.spine.command:
         raise SetupError(f"{folder} holds a campaign that is not the demo. Name another folder.")
     print(f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n")

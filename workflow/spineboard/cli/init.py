@@ -14,10 +14,10 @@ import stat
 import sys
 from pathlib import Path
 
+from spineboard.commands import init
 from spineboard.config import presets
 from spineboard.config.tools import is_thread_count
 from spineboard.core.errors import SetupError
-from spineboard.upkeep import folder
 
 DEMO_FILES, MOST_DEMO_FILES = 4, 10_000
 STAND_INS = """\
@@ -43,10 +43,10 @@ def make_demo(target: Path, files: int = DEMO_FILES) -> None:
 
     if not 1 <= files <= MOST_DEMO_FILES:
         raise SetupError(f"`--files` must be from 1 to {MOST_DEMO_FILES:,}.")
-    folder.refuse_existing(target)
+    init.refuse_existing(target)
     target.mkdir(parents=True, exist_ok=True)
     note = "".join(f"# {line}\n" for line in STAND_INS.splitlines())
-    folder.make(target, write(target, files) | {"stages": stand_in_stage()}, note)
+    init.make(target, write(target, files) | {"stages": stand_in_stage()}, note)
 
 
 def _warn(text: str) -> None:
@@ -66,7 +66,7 @@ def _make_from_spec(target: Path, spec: Path) -> None:
     blocks = [values.get("flow2supera", {}), values["spine"], *values.get("stages", {}).values()]
     copied = [name for each in blocks for name in each.get("env", ()) if not is_thread_count(name)]
     private = bool(copied) and not _is_open_to_all(spec)
-    folder.make(target, values, private=private)
+    init.make(target, values, private=private)
     if private:
         print(f"Only you can read the config, since it has variables of {spec}, which is private.")
 
@@ -78,11 +78,11 @@ def run(args: argparse.Namespace) -> int:
         make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
         print(STAND_INS)
     elif args.preset:
-        folder.make(args.folder, presets.config_for(args.preset))
+        init.make(args.folder, presets.config_for(args.preset))
     elif args.from_fireworks:
         _make_from_spec(args.folder, args.from_fireworks)
     else:
-        folder.make(args.folder, folder.BLANK)
+        init.make(args.folder, init.BLANK)
     print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")
     if not args.demo:
         print("  $EDITOR config.yaml\n  spineboard check")

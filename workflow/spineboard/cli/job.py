@@ -14,9 +14,9 @@ import contextlib
 from pathlib import Path
 
 from spineboard.core.errors import SetupError
-from spineboard.jobs import spread, steps
-from spineboard.jobs.confirmation import CONFIRM, confirm
-from spineboard.jobs.run import ADOPT, CLOSE, Run
+from spineboard.runs.folder import ADOPT, CLOSE, Run
+from spineboard.worker import entry_points, multinode
+from spineboard.worker.entry_points import CONFIRM, confirm
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,14 +35,14 @@ def run(args: argparse.Namespace) -> int:
     this_run = Run(args.folder)
     if args.step not in (steps_known := (*this_run.subject.stages, ADOPT, CLOSE, CONFIRM)):
         raise SetupError(f"this run has no '{args.step}'. Give one of {', '.join(steps_known)}.")
-    log = spread.log_of(args.log) if args.log and args.one_node else args.log
-    with steps.logged(log) if log else contextlib.nullcontext():
+    log = multinode.log_of(args.log) if args.log and args.one_node else args.log
+    with entry_points.logged(log) if log else contextlib.nullcontext():
         if args.one_node:
-            return steps.work_on_one_node(this_run, args.step, args.pack, args.cpus)
+            return entry_points.work_on_one_node(this_run, args.step, args.pack, args.cpus)
         if args.step == ADOPT:
-            return steps.adopt(this_run, args.receipt)
+            return entry_points.adopt(this_run, args.receipt)
         if args.step == CONFIRM:
             return confirm(this_run, args.stage, args.receipt)
         if args.step == CLOSE:
-            return steps.close(this_run, args.receipt)
-        return steps.work(this_run, args.step, args.pack, args.cpus, args.receipt, log)
+            return entry_points.close(this_run, args.receipt)
+        return entry_points.work(this_run, args.step, args.pack, args.cpus, args.receipt, log)

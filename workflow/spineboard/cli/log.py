@@ -8,9 +8,10 @@ NAME is the file's name, or the path or file name of its input or of a product.
 
 import argparse
 
-from spineboard.campaign import logs, names
+from spineboard.campaign import names
 from spineboard.cli import _state
 from spineboard.core.errors import SetupError
+from spineboard.status import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,11 +7,13 @@ Run it in the campaign's folder, on any node.
 import argparse
 import contextlib
 
-from spineboard.campaign import activity, orphans, pause, runs
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign import pause
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli import _state
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import SetupError
+from spineboard.runs import heartbeat, record
+from spineboard.scheduler import orphans
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +29,18 @@ def run(args: argparse.Namespace) -> int:
         print("Paused.")
     # A run has its own copy of the config, so one that is wrong now must not keep it going.
     with contextlib.suppress(SetupError):
-        _see_to_the_jobs(Campaign.load())
+        _see_to_the_jobs(CampaignLayout.load())
     print("Nothing starts until `spineboard resume`.")
     return 0
 
 
-def _see_to_the_jobs(campaign: Campaign) -> None:
-    seen = runs.read(campaign)
-    live = filter(activity.is_alive, activity.Activity(campaign).read())
+def _see_to_the_jobs(campaign: CampaignLayout) -> None:
+    seen = record.read(campaign)
+    live = filter(heartbeat.is_alive, heartbeat.Activity(campaign).read())
     if running := {node["job"] or node["pid"] for node in live}:
         print(
-            f"{words.count(len(running), 'running job')} will commit and end within a batch or so."
+            f"{formatting.count(len(running), 'running job')} will commit and end "
+            "within a batch or so."
         )
     if any(alive for _, alive in seen):
         print("The controller will cancel its queued jobs, and exit.")
@@ -46,4 +49,4 @@ def _see_to_the_jobs(campaign: Campaign) -> None:
     if left is None or (queued and not orphans.cancel_pending(queued)):
         print("Slurm did not answer. Any job that a killed controller left will end as it starts.")
     elif queued:
-        print(f"Cancelled {words.count(len(queued), 'queued job')} of a killed controller.")
+        print(f"Cancelled {formatting.count(len(queued), 'queued job')} of a killed controller.")

@@ -23,14 +23,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.suggest import Commands
 from spineboard.cli import _state
 from spineboard.cli._ticking import ticking
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.core.fingerprint import stamp
 from spineboard.core.messages import printable
+from spineboard.node.stop_request import stop_on_signals
 from spineboard.quarantine import (
     advice,
     listing,
@@ -42,12 +43,11 @@ from spineboard.quarantine import (
     views,
 )
 from spineboard.quarantine.listing import Row
-from spineboard.quarantine.requests import Request
+from spineboard.quarantine.requests import RetryRequest
 from spineboard.quarantine.script import anchored
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.store import lease, summary
-from spineboard.supervisor.signals import stop_on_signals
+from spineboard.state import lease, summary
 
 logger = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ def _list(args: argparse.Namespace) -> int:
     return 0
 
 
-def _find(args: argparse.Namespace) -> tuple[Subject, Row]:
+def _find(args: argparse.Namespace) -> tuple[FileSet, Row]:
     campaign = _state.campaign(args)
     return campaign.subject(inputs_may_be_gone=True), vars(campaign.find(args.id))
 
@@ -270,7 +270,9 @@ def _reduce(args: argparse.Namespace) -> int:
     return 0
 
 
-def _changes(args: argparse.Namespace, requests: Sequence[Request]) -> dict[str, dict[str, Any]]:
+def _changes(
+    args: argparse.Namespace, requests: Sequence[RetryRequest]
+) -> dict[str, dict[str, Any]]:
     """Return the flags that change each stage's block of the config."""
     changes: dict[str, dict[str, Any]] = defaultdict(dict)
     for flag, (stage, key) in _COMMANDS.items():
@@ -291,14 +293,14 @@ def _changes(args: argparse.Namespace, requests: Sequence[Request]) -> dict[str,
     return dict(changes)
 
 
-def _print_result(result: outcomes.Result) -> None:
+def _print_result(result: outcomes.RetryResult) -> None:
     if result.events:
         columns = ("id", "file", "stage", "entry", "outcome", "signature")
         print(*views.aligned(result.events, columns), sep="\n")
     if not result.changed:
         print("No file changed.")
         return
-    print(f"\n{words.count(len(result.changed), 'file')} changed:")
+    print(f"\n{formatting.count(len(result.changed), 'file')} changed:")
     print(
         *views.aligned(result.changed, ("old_adler32", "new_adler32", "events", "output")), sep="\n"
     )
@@ -311,7 +313,7 @@ def _print_result(result: outcomes.Result) -> None:
     )
 
 
-def _files_tried(chosen: Sequence[Request]) -> Callable[[], tuple[int, int]]:
+def _files_tried(chosen: Sequence[RetryRequest]) -> Callable[[], tuple[int, int]]:
     """Return a count of the files that have been written to and let go, here or by a job."""
     folders = [[each.place.state for each in request.found.chain] for request in chosen]
 
@@ -370,7 +372,7 @@ def _retry(args: argparse.Namespace) -> int:
     for error in errors + refused[:_MOST_REFUSED]:
         logger.warning(f"spineboard: {error}")
     if more := len(refused[_MOST_REFUSED:]):
-        others = words.count(more, "other file")
+        others = formatting.count(more, "other file")
         logger.warning(
             f"spineboard: so it is with {others}. `spineboard status` says how to go on."
         )

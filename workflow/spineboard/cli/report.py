@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 
 from spineboard.cli import _state
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable
 from spineboard.report.pictures import Budget
@@ -47,5 +47,5 @@ def run(args: argparse.Namespace) -> int:
     report = build.write(args.output, subject, Budget(args.picture_seconds))
     print(printable(f"{report.overview.verdict().text}. The report is {args.output}"))
     if blank := [why for why in report.pictures if isinstance(why, str)]:
-        print(f"No picture of {words.count(len(blank), 'event')}; the first: {blank[0]}.")
+        print(f"No picture of {formatting.count(len(blank), 'event')}; the first: {blank[0]}.")
     return 0

@@ -6,8 +6,8 @@ Run it in the campaign's folder.
 import argparse
 
 from spineboard.campaign import pause
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.suggest import Commands
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    campaign = Campaign.load()
+    campaign = CampaignLayout.load()
     if not pause.is_paused(campaign.folder):
         print("The campaign is not paused. `spineboard status` says how it stands.")
         return 0

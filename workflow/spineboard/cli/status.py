@@ -17,12 +17,13 @@ Exit status, for cron:
 import argparse
 import json
 
-from spineboard.campaign import names, status
-from spineboard.campaign.assess import assessments
-from spineboard.campaign.status import story
+from spineboard import status
+from spineboard.campaign import names
+from spineboard.campaign.file_status import assessments
 from spineboard.cli import _state
-from spineboard.cli._progress import Progress
+from spineboard.cli._progress import ProgressBar
 from spineboard.core.errors import SetupError
+from spineboard.status import file_detail
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,10 +48,10 @@ def run(args: argparse.Namespace) -> int:
         return status.exit_status(watch(campaign))
     subject = campaign.subject()
     if args.name is not None:
-        told, exit_status = story.collect(subject, names.find(subject, args.name))
-        print(json.dumps(told, indent=2) if args.format == "json" else story.render(told))
+        told, exit_status = file_detail.collect(subject, names.find(subject, args.name))
+        print(json.dumps(told, indent=2) if args.format == "json" else file_detail.render(told))
         return exit_status
-    with Progress("Reading", "files") as progress:
+    with ProgressBar("Reading", "files") as progress:
         files = progress.over(assessments(subject), len(subject.files()))
         found = status.collect(subject, files_found=files)
     print(json.dumps(found, indent=2) if args.format == "json" else status.render(found))

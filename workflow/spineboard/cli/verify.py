@@ -15,9 +15,9 @@ import argparse
 import contextlib
 
 from spineboard.cli import _state
-from spineboard.cli._progress import Progress
+from spineboard.cli._progress import ProgressBar
+from spineboard.commands import verify
 from spineboard.core.errors import FileError, SetupError, TryAgain
-from spineboard.upkeep import verify
 
 _UNFINISHED_SHOWN = 10
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     verdicts, unfinished, subject = [], 0, _state.subject(args)
     with (
-        Progress("Verifying", "files") as progress,
+        ProgressBar("Verifying", "files") as progress,
         contextlib.closing(verify.verdicts(subject, progress.update)) as found,
     ):
         for verdict in found:

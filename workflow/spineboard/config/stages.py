@@ -118,7 +118,7 @@ class Indices(Block):
     offset: int = Field(default=0, ge=0, description="It is added to N, after `cycle`.")
 
 
-class Input(Block):
+class InputBlock(Block):
     """One named input. A value that is not a mapping is its `path`."""
 
     path: Annotated[str | list[str], BeforeValidator(_paths)] = Field(
@@ -133,7 +133,7 @@ class Input(Block):
 
 
 def _as_input(value: Any) -> Any:
-    is_block = isinstance(value, Input) or (isinstance(value, dict) and any(value.values()))
+    is_block = isinstance(value, InputBlock) or (isinstance(value, dict) and any(value.values()))
     return value if is_block else {"path": _paths(value)}
 
 
@@ -144,7 +144,7 @@ class StageBlock(Tool):
         default=COMMAND,
         description="`command`, or the name of an entry point in the group `spineboard.stages`.",
     )
-    inputs: dict[Key, Annotated[Input, BeforeValidator(_as_input)]] = Field(
+    inputs: dict[Key, Annotated[InputBlock, BeforeValidator(_as_input)]] = Field(
         min_length=1,
         description="What it reads, each under the name that the commands use as a field.",
         examples=[{"reco": "infer", "flow": SOURCE}],

@@ -6,7 +6,7 @@ A message names the file, the cause and the next step. It is shown without a tra
 import time
 from typing import ClassVar
 
-from spineboard.core.node import node_name
+from spineboard.core.host import node_name
 from spineboard.core.records import Failure, Stopped
 
 

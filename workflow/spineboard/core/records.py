@@ -113,7 +113,7 @@ class QuarantinedEvent(Failure):
     opinions: NotRequired[list[Opinion]]
 
 
-class Seen(TypedDict):
+class TrackedFile(TypedDict):
     """A file as it was when a product was made."""
 
     path: str
@@ -133,7 +133,7 @@ class Publication(TypedDict):
     # The adler32 of each file that was published with it, by its path from the output's folder.
     companions: NotRequired[dict[str, str]]
     # Those of them that are the stage's further outputs, by their names.
-    outputs: NotRequired[dict[str, Seen]]
+    outputs: NotRequired[dict[str, TrackedFile]]
 
 
 class Used(TypedDict):
@@ -250,7 +250,7 @@ class Summary(TypedDict):
     loaded_by: NotRequired[Literal["workers", "main process", "mixed"]]
     loading: NotRequired[Loading]
     # Every input, by its name. Paths start at `base`. `store.upgrade` adds it to older summaries.
-    inputs: NotRequired[dict[str, list[Seen]]]
+    inputs: NotRequired[dict[str, list[TrackedFile]]]
     # While these hold, the inputs and the outputs need not be read to know that they are as
     # recorded, or that they have `changed`.
     stamps: NotRequired[dict[str, Stamp]]

@@ -1,18 +1,95 @@
-"""One file at one stage: the supervisor's unit of work."""
+"""The files that a stage reads and writes for one input of the campaign.
+
+One file at one stage: the supervisor's unit of work.
+"""
 
 import glob
 import hashlib
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from spineboard.core.links import Links
+from spineboard.core.fingerprint import Stamp, stamp
 from spineboard.core.vocabulary import Unit
 
+# The texts between the stars of a pattern.
+Pattern = tuple[str, ...]
+# The name of the one input of a stage that has no other.
+SOURCE = "source"
 
-class Place(NamedTuple):
+
+class StageInput(NamedTuple):
+    """One named input. Paths are absolute."""
+
+    key: str
+    paths: tuple[str | Pattern, ...]
+    # The stage that makes it, and which of its further outputs it is.
+    stage: str | None = None
+    output: str | None = None
+    optional: bool = False
+    is_list: bool = False
+
+    def look(self, stamp: Callable[[str], Stamp | None] = stamp) -> tuple[list[str], str | None]:
+        """Return its files as they are now, and a path that it cannot do without and lacks."""
+        if len(self.paths) == 1 and isinstance(only := self.paths[0], str) and stamp(only):
+            return [only], None
+        files, missing = [], None
+        for path in self.paths:
+            if isinstance(path, str):
+                named, shown = [path], path
+            else:
+                pattern, shown = "*".join(map(glob.escape, path)), "*".join(path)
+                named = sorted(glob.glob(pattern, recursive=True))
+            files += (found := list(filter(stamp, named)))
+            if not (found or self.optional):
+                missing = missing or shown
+            elif len(found) < len(named):
+                # A link to nowhere is a file on storage that is away, and not one that never was.
+                missing = missing or next(filter(_dangles, named), None)
+        return files, missing
+
+
+def _dangles(path: str) -> bool:
+    return os.path.islink(path) and not os.path.exists(path)
+
+
+class StageIO(NamedTuple):
+    """`outputs` are the further ones, and `words` the fields that the file's name gives."""
+
+    inputs: tuple[StageInput, ...]
+    outputs: tuple[tuple[str, str], ...] = ()
+    words: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of_one(cls, source: str, stage: str | None = None) -> "StageIO":
+        """Return those of a stage that reads one file, which `stage` makes."""
+        return cls((StageInput(SOURCE, (source,), stage),))
+
+    @property
+    def reads(self) -> list[str]:
+        """The stages that make its inputs."""
+        return list(dict.fromkeys(each.stage for each in self.inputs if each.stage))
+
+    def files(self) -> dict[str, list[str]]:
+        """Return each input's files as they are now."""
+        return {each.key: each.look()[0] for each in self.inputs}
+
+
+def joint_stamp(
+    files: Mapping[str, Iterable[str]], stamp: Callable[[str], Stamp | None] = stamp
+) -> Stamp | None:
+    """Return one stamp for all these files. As in a file's own, a move keeps the first half."""
+    stamps = [(key, s) for key in sorted(files) for s in map(stamp, files[key]) if s]
+    if len(stamps) < 2:
+        return stamps[0][1] if stamps else None
+    written = zlib.crc32(repr([(key, *s[:2]) for key, s in stamps]).encode())
+    return sum(s[0] for _, s in stamps), written, sum(s[2] + s[3] for _, s in stamps) % 2**62, 0
+
+
+class StagePaths(NamedTuple):
     """One file at one stage, as text, which is much cheaper than a `Task`.
 
     `source` is the main one of its inputs. The last two fields are traits of its `Stage`.
@@ -24,7 +101,7 @@ class Place(NamedTuple):
     source: str
     output: str
     state: str
-    links: Links
+    links: StageIO
     holds_record: bool
     follows_makers: bool
 
@@ -46,7 +123,7 @@ class Borrowed(NamedTuple):
     entry: int
 
 
-class Maker(NamedTuple):
+class Upstream(NamedTuple):
     """The same file at an earlier stage."""
 
     source: Path
@@ -73,11 +150,11 @@ class Task:
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
     # All that it reads, and what it writes besides `output`.
-    links: Links = field(default_factory=lambda: Links(()))
+    links: StageIO = field(default_factory=lambda: StageIO(()))
     # The folder of its campaign, if it has one.
     campaign: Path | None = None
     # The stages that made its `source`, that one's `source` and so on, by which events are traced.
-    makers: tuple[Maker, ...] = ()
+    makers: tuple[Upstream, ...] = ()
     # The events, and the share of them, that this file may lose even where others may not.
     raised_limit: tuple[int, float] = (0, 0)
 
@@ -115,5 +192,5 @@ def standalone(
     # Whichever stage made the input has a folder under the same name.
     upstream = next(root.absolute().glob(f"*/{glob.escape(_folder_name(source))}"), None)
     state = root.absolute() / stage / _folder_name(output)
-    logs, links = log_dir and log_dir.absolute(), Links.of_one(str(source))
+    logs, links = log_dir and log_dir.absolute(), StageIO.of_one(str(source))
     return Task(str(source), source, output, state, upstream, logs, links=links)

@@ -4,13 +4,13 @@ from spineboard.diagnosis.banner import crash_banner
 from spineboard.diagnosis.describe import diagnose
 from spineboard.diagnosis.logfile import without_colour
 from spineboard.diagnosis.signature import sign_problem
-from spineboard.diagnosis.verdict import STARTED, Verdict
+from spineboard.diagnosis.verdict import STARTED, ExitMarker
 from spineboard.diagnosis.vocabulary import Diagnosis, next_step
 
 __all__ = [
     "STARTED",
     "Diagnosis",
-    "Verdict",
+    "ExitMarker",
     "crash_banner",
     "diagnose",
     "next_step",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.logfile import WINDOW, LogFile
-from spineboard.diagnosis.progress import Progress
+from spineboard.diagnosis.progress import LastProgress
 from spineboard.diagnosis.python_stack import read_traceback
 from spineboard.diagnosis.rule import Rank
 from spineboard.diagnosis.rules import DEAD_WORKER, ENDED, NATIVE, RULES, TRACEBACK
@@ -55,7 +55,7 @@ def _choose(log: LogFile, hits: list[Hit]) -> Hit | None:
 
 def find_cause(
     log: LogFile,
-    progress: Progress,
+    progress: LastProgress,
     status: int | None,
     patterns: Sequence[SitePattern],
     stalled: bool,

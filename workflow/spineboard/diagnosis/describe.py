@@ -15,7 +15,7 @@ from spineboard.diagnosis.headline import headline, shorten
 from spineboard.diagnosis.last_words import BARE_STATUS, explain, framework_report
 from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
 from spineboard.diagnosis.native_stack import exiting, native_site, read_native
-from spineboard.diagnosis.progress import Progress, read_progress
+from spineboard.diagnosis.progress import LastProgress, read_progress
 from spineboard.diagnosis.python_stack import (
     read_dump,
     read_traceback,
@@ -58,7 +58,9 @@ def _native_failure(log: LogFile, start: int, status: int | None) -> Fault:
     return failure
 
 
-def _crash(log: LogFile, hit: Hit, status: int | None, progress: Progress, stalled: bool) -> Fault:
+def _crash(
+    log: LogFile, hit: Hit, status: int | None, progress: LastProgress, stalled: bool
+) -> Fault:
     failure = _native_failure(log, hit.offset, status)
     if progress.finished or exiting(failure.native):
         failure.blame = "none"
@@ -112,7 +114,7 @@ def _error(log: LogFile, hit: Hit, status: int | None) -> Fault:
     return failure
 
 
-def _hang(log: LogFile, progress: Progress, stalled: bool, stuck: Stuck | None) -> Fault:
+def _hang(log: LogFile, progress: LastProgress, stalled: bool, stuck: Stuck | None) -> Fault:
     message = "No progress" if stalled else "The log stops midway, with no error"
     failure = Fault("hang", "event", message, "")
     if stuck is None:
@@ -125,7 +127,7 @@ def _hang(log: LogFile, progress: Progress, stalled: bool, stuck: Stuck | None) 
     return failure
 
 
-def _silent(log: LogFile, status: int | None, progress: Progress) -> Fault:
+def _silent(log: LogFile, status: int | None, progress: LastProgress) -> Fault:
     """The verdict on a process that ended, when no rule matches its log."""
     if not status:
         return Fault("none", "none", "No failure found", "")

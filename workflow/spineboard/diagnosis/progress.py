@@ -28,7 +28,7 @@ _MOST_IN_FLIGHT = 100_000
 
 
 @dataclass(frozen=True)
-class Progress:
+class LastProgress:
     """The last sign of life. The tool survived whatever it printed before `offset`."""
 
     offset: int = 0
@@ -57,7 +57,7 @@ def _in_flight(header: bytes, total: int, done: int, epoch: float) -> list[int] 
     return list(entries) if len(entries) <= _MOST_IN_FLIGHT else None
 
 
-def read_progress(log: LogFile) -> Progress:
+def read_progress(log: LogFile) -> LastProgress:
     """The progress of the last run in a log."""
     step = log.last(_ITERATION, 0, log.size)
     opened = log.last(_SELECTED, 0, log.size)
@@ -66,16 +66,16 @@ def read_progress(log: LogFile) -> Progress:
     batch = log.last(_SHIM_BATCH, 0, log.size)
     if not (step or opened or batch):
         if entry := log.last(_FLOW_ENTRY, 0, log.size):
-            return Progress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
+            return LastProgress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
         other = log.last(_ANY_STEP, 0, log.size)
-        return Progress(other[0] + 1 if other else 0)
+        return LastProgress(other[0] + 1 if other else 0)
     offset, iteration, epoch = 0, None, 0.0
     if step:
         offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
     if batch:
         # Under the shim batches come in any order, and the log names each one.
         running = [int(entry) for entry in batch[1][1].split()] if batch[0] > offset else None
-        return Progress(max(offset, batch[0]), False, iteration, running)
+        return LastProgress(max(offset, batch[0]), False, iteration, running)
     entries = None
     if opened:
         header = log.read(opened[0] - WINDOW, opened[0]).rpartition(b"Release version")[2]
@@ -83,7 +83,7 @@ def read_progress(log: LogFile) -> Progress:
         entries = _in_flight(header, int(opened[1][1]), done, epoch)
     # The epoch is rounded, so it is trusted only where there is no count of entries.
     finished = not entries if entries is not None else epoch == 1
-    return Progress(offset, finished, iteration, entries or None)
+    return LastProgress(offset, finished, iteration, entries or None)
 
 
 def is_progress(text: str) -> bool:

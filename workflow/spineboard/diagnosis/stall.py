@@ -1,6 +1,6 @@
 """The end of a stalled attempt's log, which says where each of its processes was stuck.
 
-`stage/stacks.py` writes it. Its lines start with "# ", so that no rule takes them for a crash.
+`process/stacks.py` writes it. Its lines start with "# ", so that no rule takes them for a crash.
 """
 
 import re

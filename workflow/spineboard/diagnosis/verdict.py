@@ -13,7 +13,7 @@ _LINE = re.compile(
 )
 
 
-class Verdict(NamedTuple):
+class ExitMarker(NamedTuple):
     """`problem` is what was wrong, when the tool itself saw nothing wrong."""
 
     status: int | None
@@ -28,12 +28,12 @@ class Verdict(NamedTuple):
         return text.encode(errors="replace")
 
 
-def take_verdict(log: LogFile) -> Verdict | None:
+def take_verdict(log: LogFile) -> ExitMarker | None:
     """Return the log's verdict, if it has one, and leave only what came before it to be read."""
     for offset, text in log.lines(log.size - LINE_LIMIT, log.size)[-1:]:
         if match := _LINE.fullmatch(text):
             log.size, status = offset, int(match[1]) if match[1] else None
-            return Verdict(status, text.endswith("failed: it stalled"), match[2])
+            return ExitMarker(status, text.endswith("failed: it stalled"), match[2])
     return None
 
 

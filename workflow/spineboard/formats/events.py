@@ -78,7 +78,7 @@ def damage(path: Path) -> str | None:
 
     try:
         spine_hdf5.verify(path, count(path))
-    except spine_hdf5.Damaged as error:
+    except spine_hdf5.DamagedOutput as error:
         return str(error)
     return None
 

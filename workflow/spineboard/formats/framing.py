@@ -12,7 +12,7 @@ _GAP = 10
 _LARGEST = 1e30
 
 
-class Frame(NamedTuple):
+class PictureFrame(NamedTuple):
     """A cube of side `span` from the corner `low`, and each hit's place in it, from 0 to 1."""
 
     low: list[float]
@@ -22,7 +22,7 @@ class Frame(NamedTuple):
     far: "NDArray[np.bool_]"
 
 
-def frame(places: "NDArray[np.float64]") -> Frame:
+def frame(places: "NDArray[np.float64]") -> PictureFrame:
     """Frame one or more finite (x, y, z) rows."""
     places = places.clip(-_LARGEST, _LARGEST)
     far = _far(places)
@@ -30,7 +30,7 @@ def frame(places: "NDArray[np.float64]") -> Frame:
     # The margin sets far hits apart from the others.
     span = 1.15 * float((highest - lowest).max()) or 1.0
     low = (lowest + highest - span) / 2
-    return Frame(low.tolist(), span, (places - low).clip(0, span) / span, far)
+    return PictureFrame(low.tolist(), span, (places - low).clip(0, span) / span, far)
 
 
 def _far(places: "NDArray[np.float64]") -> "NDArray[np.bool_]":

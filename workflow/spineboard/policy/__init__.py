@@ -11,12 +11,11 @@ Read it in this order:
 
 from spineboard.policy.decide import decide
 from spineboard.policy.history import History
-from spineboard.policy.odds import Tally
 from spineboard.policy.plans import (
-    Around,
     Batch,
     Decision,
     Finish,
+    HardwareContext,
     Need,
     Plan,
     Postpone,
@@ -26,12 +25,13 @@ from spineboard.policy.plans import (
     Role,
     Stop,
 )
+from spineboard.policy.statistics import Tally
 
 __all__ = [
-    "Around",
     "Batch",
     "Decision",
     "Finish",
+    "HardwareContext",
     "History",
     "Need",
     "Plan",

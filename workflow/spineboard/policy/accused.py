@@ -8,10 +8,10 @@ from functools import cached_property
 
 from spineboard.core.positions import Positions
 from spineboard.policy import verdicts
-from spineboard.policy.court import Crash, bug_of, weight
+from spineboard.policy.evidence import FailedBatch, bug_of, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import ALLOWED, Tally, chance, has_long_record, passes_wanted
-from spineboard.policy.plans import Around, Quarantine, Refer
+from spineboard.policy.plans import HardwareContext, Quarantine, Refer
+from spineboard.policy.statistics import ALLOWED, Tally, chance, has_long_record, passes_wanted
 
 # So many passes at least follow a first trial, since a tool that wears out can crash on every
 # second batch.
@@ -21,7 +21,7 @@ FEWEST_PASSES = 16
 class Accused:
     """An event that has failed a trial here, as its evidence stands for one decision."""
 
-    def __init__(self, facts: Facts, position: int, around: Around) -> None:
+    def __init__(self, facts: Facts, position: int, around: HardwareContext) -> None:
         self._facts, self._around = facts, around
         self.position, self.dossier = position, facts.court.dossiers[position]
         self.beside = [trial for trial in self.dossier.trials if trial.escort]
@@ -41,7 +41,7 @@ class Accused:
         return self.is_familiar and self.dossier.bug not in self._around.known_bugs
 
     @property
-    def likely_failures(self) -> list[Crash]:
+    def likely_failures(self) -> list[FailedBatch]:
         """The failures that will count, if its neighbours turn out to be innocent."""
         return self._counted(*self._split(self._first_may_count))
 
@@ -68,10 +68,10 @@ class Accused:
             self.proof = rest
         return False, bool(self.proof)
 
-    def _shows_its_bug(self, crash: Crash) -> bool:
+    def _shows_its_bug(self, crash: FailedBatch) -> bool:
         return self.is_familiar and bug_of(crash.failure) == self.dossier.bug
 
-    def _split(self, with_first_crash: bool) -> tuple[list[Crash], list[Crash]]:
+    def _split(self, with_first_crash: bool) -> tuple[list[FailedBatch], list[FailedBatch]]:
         """Return the failures in company, and those alone."""
         company, alone = list(self.beside), [t for t in self.dossier.trials if not t.escort]
         if with_first_crash and self.dossier.case:
@@ -80,14 +80,14 @@ class Accused:
             (company if first.size > 1 or self._shows_its_bug(first) else alone).insert(0, first)
         return company, alone
 
-    def _counted(self, company: list[Crash], alone: list[Crash]) -> list[Crash]:
+    def _counted(self, company: list[FailedBatch], alone: list[FailedBatch]) -> list[FailedBatch]:
         return min(company, alone, key=weight) if self.company_may_fail else company
 
     def odds(self, passes: int = 0, more: int = 0) -> float:
         """Bound the chance that it is innocent, after so many more passes and failures."""
         return verdicts.odds(self._facts, self.failures, self._around, passes, more)
 
-    def last_odds(self, failures: list[Crash], passes: int, more: int = 0) -> float:
+    def last_odds(self, failures: list[FailedBatch], passes: int, more: int = 0) -> float:
         """Return such a bound for when no real work is left to pass after these failures."""
         odds = verdicts.odds(self._facts, failures, self._around, passes, more)
         if self._may_use_record(failures, passes):
@@ -99,7 +99,7 @@ class Accused:
         """All that this GPU has run."""
         return self._facts.court.tally.plus(*self._around.record)
 
-    def _may_use_record(self, failures: list[Crash], passes: int) -> bool:
+    def _may_use_record(self, failures: list[FailedBatch], passes: int) -> bool:
         """A GPU that goes bad does not copy a bug's stack, so here earlier passes count too."""
         if not (self.is_familiar and has_long_record(self._record.plus(passes))):
             return False

@@ -6,12 +6,12 @@ from itertools import chain, zip_longest
 from spineboard.core.positions import Positions, chunks
 from spineboard.core.records import Record
 from spineboard.policy.accused import Accused
-from spineboard.policy.court import Case, Crash, Dossier, bug_of
 from spineboard.policy.escorts import best_escorts, escorted, next_proof
+from spineboard.policy.evidence import FailedBatch, SuspectRecord, UnexplainedCrash, bug_of
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Postpone, Role
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Postpone, Role
 from spineboard.policy.strategy import Step, Strategy
-from spineboard.policy.trials import Trials, alone, prove
+from spineboard.policy.trials import TrialPlanner, alone, prove
 from spineboard.policy.verdicts import is_known
 
 # Many suspects are tried in groups of this size first.
@@ -48,7 +48,7 @@ class Batches(Strategy):
         for case in court.acquit(kept):
             self._explain_away(case)
 
-    def _learn_from(self, cleared: list[Dossier], alone: bool) -> None:
+    def _learn_from(self, cleared: list[SuspectRecord], alone: bool) -> None:
         """Draw the lesson of suspects that failed beside an escort and have now passed."""
         facts = self.facts
         if alone and (facts.pace.largest_pass == 1 or facts.pace.limit == 1):
@@ -59,7 +59,7 @@ class Batches(Strategy):
                 facts.suspects = [(position,) for position in facts.accused()]
                 facts.court.cases = []
 
-    def _explain_away(self, case: Case) -> None:
+    def _explain_away(self, case: UnexplainedCrash) -> None:
         """Draw the lesson of a crash that none of its events turned out to cause."""
         facts, pace, crash = self.facts, self.facts.pace, case.crash
         self._mysteries += 1
@@ -76,7 +76,7 @@ class Batches(Strategy):
         if not (hung_worker or crash.crowded or facts.look_sparse(crash.keep + crash.escort)):
             facts.court.count(crashes=1, place=case.place)
 
-    def remedy(self, crash: Crash, role: str) -> bool:
+    def remedy(self, crash: FailedBatch, role: str) -> bool:
         if crash.crowded and crash.escort in (proven := self.facts.proven):
             # It may be the escort that does not fit beside the neighbours, so another goes first.
             proven.append(proven.pop(proven.index(crash.escort)))
@@ -89,7 +89,7 @@ class Batches(Strategy):
         self._repeated = None
         return False
 
-    def split(self, crash: Crash) -> list[Positions]:
+    def split(self, crash: FailedBatch) -> list[Positions]:
         if crash.size == 1:
             self._failed_alone.update(crash.keep)
         if self.facts.wears_out:
@@ -97,7 +97,7 @@ class Batches(Strategy):
             return chunks(crash.keep, (len(crash.keep) + 1) // 2)
         return chunks(crash.keep, GROUP if len(crash.keep) > 2 * GROUP else 1)
 
-    def struck(self, position: int, crash: Crash) -> None:
+    def struck(self, position: int, crash: FailedBatch) -> None:
         if not crash.escort:
             self._failed_alone.add(position)
 
@@ -147,7 +147,7 @@ class Batches(Strategy):
         return self.pick(list(filter(None, chain(*zip_longest(others, singles, halves)))))
 
     def next_step(
-        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
+        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
     ) -> Step:
         """Let failures come early and real work late, since what passes after them is evidence.
 
@@ -171,7 +171,7 @@ class Batches(Strategy):
         unsolved, neighbours = self._untried(suspects, escorts[0], bool(work or around.more_work))
         untried = unsolved + neighbours
         ahead = len(untried) + len(work) // facts.pace.size
-        trials = Trials(self, limits, around, neighbours[:1])
+        trials = TrialPlanner(self, limits, around, neighbours[:1])
         events = [Accused(facts, position, around) for position in accused]
 
         if len(escorts) == 1 and not all(event.is_familiar for event in events):
@@ -204,7 +204,7 @@ class Batches(Strategy):
         return trials.conclude(events)
 
     def _prepare(
-        self, suspects: list[Positions], accused: list[int], around: Around
+        self, suspects: list[Positions], accused: list[int], around: HardwareContext
     ) -> Plan | None:
         """Return what must run before anything can be tried beside an escort."""
         facts = self.facts
@@ -252,7 +252,7 @@ class Batches(Strategy):
 
         return trials(unsolved), trials(others)
 
-    def _can_wait(self, unsolved: list[Batch], accused: list[int], around: Around) -> bool:
+    def _can_wait(self, unsolved: list[Batch], accused: list[int], around: HardwareContext) -> bool:
         """A crash of a new kind is looked into at once, since it may call for a remedy."""
         facts, court = self.facts, self.facts.court
         cases = [case for case in court.cases if not case.left <= court.dossiers.keys()]

@@ -5,22 +5,22 @@ from itertools import chain, zip_longest
 
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import loading, losses, verdicts
-from spineboard.policy.court import MEMORY_KINDS
+from spineboard.policy.evidence import MEMORY_KINDS
 from spineboard.policy.history import OUTSIDE, History, must_repeat
 from spineboard.policy.losses import loss_limit
-from spineboard.policy.odds import far_worse
 from spineboard.policy.plans import (
     REPEATS,
-    Around,
     Batch,
     Decision,
     Finish,
+    HardwareContext,
     Limits,
     Need,
     Plan,
     Role,
     Stop,
 )
+from spineboard.policy.statistics import far_worse
 
 # A guilty event fails this often in a row at most. More calls for a control, whatever is on trial.
 LONGEST_STREAK, FLAKY_STREAK = 5, 2
@@ -28,7 +28,7 @@ LONGEST_STREAK, FLAKY_STREAK = 5, 2
 MOST_TRIALS = 100
 # A tool that can only run whole files gets this many tries in a run.
 FILE_TRIES = 2
-ALONE = Around()
+ALONE = HardwareContext()
 
 
 def wants_loan(history: History) -> bool:
@@ -43,7 +43,7 @@ def wants_loan(history: History) -> bool:
     return bool(history.yields) or failed >= tries
 
 
-def decide(history: History, limits: Limits, around: Around = ALONE) -> Decision:
+def decide(history: History, limits: Limits, around: HardwareContext = ALONE) -> Decision:
     """Say what to do next."""
     if history.unit is Unit.FILE:
         return _decide_whole_file(history, limits)
@@ -73,7 +73,7 @@ def _decide_whole_file(history: History, limits: Limits) -> Decision:
     return Plan([Batch(Role.BULK, (0,))], why, exclusive=history.crowded)
 
 
-def _decide(history: History, limits: Limits, around: Around) -> Decision:
+def _decide(history: History, limits: Limits, around: HardwareContext) -> Decision:
     ledger, strategy, referred = history.ledger, history.strategy, history.referred
     allowed = loss_limit(history, limits)
     if stop := losses.past_the_limit(history, allowed, around):
@@ -111,7 +111,7 @@ def _decide(history: History, limits: Limits, around: Around) -> Decision:
     return strategy.next_step(left, limits, around, sample)
 
 
-def _finish(history: History, limits: Limits, around: Around) -> Decision:
+def _finish(history: History, limits: Limits, around: HardwareContext) -> Decision:
     assert not history.ledger.open_positions()
     if history.unit is not Unit.BATCH:
         return Finish()
@@ -161,7 +161,7 @@ def _nothing_passes(history: History, why: str) -> Stop:
     return Stop("file", why, Need.ESCORT)
 
 
-def _search(history: History, left: list[int], around: Around) -> Plan | Stop:
+def _search(history: History, left: list[int], around: HardwareContext) -> Plan | Stop:
     """Find a first good event: without one there is neither escort nor control."""
     strategy, failures = history.strategy, history.failures_in_a_row
     suspects = history.open_suspects()

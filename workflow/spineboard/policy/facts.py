@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from spineboard.core.positions import Positions
 from spineboard.core.records import Opinion, Record
-from spineboard.policy.court import Court
+from spineboard.policy.batch_size import BatchSize
+from spineboard.policy.evidence import Evidence
 from spineboard.policy.ledger import Ledger
-from spineboard.policy.pace import Pace
 from spineboard.policy.plans import Need
 
 
@@ -22,8 +22,8 @@ class Facts:
         self._start_run()
 
     def _forget_evidence(self) -> None:
-        self.pace = Pace()
-        self.court = Court()
+        self.pace = BatchSize()
+        self.court = Evidence()
         # Whether the process has served an earlier attempt, and how many batches this one passed.
         self.warm = False
         self.age = 0

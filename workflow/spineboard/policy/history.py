@@ -2,11 +2,11 @@
 
 from spineboard.core.records import Record
 from spineboard.core.vocabulary import Unit
+from spineboard.policy.batch_size import BatchSize
 from spineboard.policy.batches import Batches
-from spineboard.policy.court import MEMORY_KINDS, Crash, Place
+from spineboard.policy.evidence import MEMORY_KINDS, FailedBatch, RunPlace
 from spineboard.policy.facts import Facts
 from spineboard.policy.ledger import OUTPUT, Ledger, Loaded
-from spineboard.policy.pace import Pace
 from spineboard.policy.plans import REPEATS, Need, Role
 from spineboard.policy.ranges import Ranges
 from spineboard.policy.strategy import Strategy
@@ -38,7 +38,7 @@ class History(Facts):
 
     def _forget_evidence(self) -> None:
         # A file may start over in the middle of a run.
-        place = self.court.here if hasattr(self, "court") else Place()
+        place = self.court.here if hasattr(self, "court") else RunPlace()
         super()._forget_evidence()
         self.court.move_to(place)
         self.strategy = STRATEGIES[self.unit](self)
@@ -88,11 +88,11 @@ class History(Facts):
         self.known_good = tuple(record["known_good"]) if _own(record["known_good"]) else ()
 
     def _on_run(self, record: Record) -> None:
-        place = Place(record.get("node", ""), record.get("gpu"))
+        place = RunPlace(record.get("node", ""), record.get("gpu"))
         if self.failures_in_a_row:
             # The last run ended in failures that may have been its node's.
             pace = self.pace
-            self.pace = Pace(pace.full_size, pace.full_workers, largest_pass=pace.largest_pass)
+            self.pace = BatchSize(pace.full_size, pace.full_workers, largest_pass=pace.largest_pass)
         if self.control_failures:
             self.court.dossiers.clear()
         if not self.yields:
@@ -248,7 +248,7 @@ class History(Facts):
         elif crowded and batch["role"] != Role.BULK:
             self.spoilt += 1
         else:
-            crash = Crash(
+            crash = FailedBatch(
                 self._attempt,
                 tuple(batch["keep"]),
                 tuple(batch["escort"]),
@@ -274,7 +274,7 @@ class History(Facts):
             self.failure = failure | {"doubted": True}
         return doubted
 
-    def _crashed(self, crash: Crash, role: str, at: int | None) -> None:
+    def _crashed(self, crash: FailedBatch, role: str, at: int | None) -> None:
         self.witness_failures += role == Role.WITNESS
         blames_workers = crash.failure["blame"] == "workers"
         if crash.workers and (blames_workers or crash.failure["kind"] in WORKER_KINDS):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from spineboard.core.records import Loading
 from spineboard.policy.facts import Facts
 from spineboard.policy.ledger import OUTPUT, Loaded
-from spineboard.policy.plans import REPEATS, Around, Batch, Finish, Plan, Redo, Role
+from spineboard.policy.plans import REPEATS, Batch, Finish, HardwareContext, Plan, Redo, Role
 
 # The most events in a witness, when their yields tell which ones are worth comparing.
 WITNESSES = 16
@@ -18,13 +18,13 @@ WITNESSES = 16
 TRIES, TRIES_IF_FLAKY = 5, 16
 
 
-def _differences(facts: Facts, around: Around) -> tuple[str, ...] | None:
+def _differences(facts: Facts, around: HardwareContext) -> tuple[str, ...] | None:
     # A difference that one witness has shown is not undone by another that shows none.
     found = [each for each in (facts.differences, around.differences) if each is not None]
     return max(found, key=len, default=None)
 
 
-def guard(facts: Facts, plan: Plan, around: Around) -> Plan:
+def guard(facts: Facts, plan: Plan, around: HardwareContext) -> Plan:
     """Put the witness before a first batch with no workers, while that costs no launch."""
     differences = _differences(facts, around)
     if plan.workers:
@@ -44,7 +44,7 @@ def _witness(facts: Facts) -> Plan:
     return Plan([Batch(Role.WITNESS, (), events)], why, workers=1, fresh=facts.has_loaded)
 
 
-def finish(facts: Facts, around: Around) -> Finish | Plan | Redo:
+def finish(facts: Facts, around: HardwareContext) -> Finish | Plan | Redo:
     """Let a file whose events are all accounted for be published, if they are of one kind."""
     ledger, pace, differences = facts.ledger, facts.pace, _differences(facts, around)
     configured = Loaded.BY_WORKERS if pace.full_workers else Loaded.BY_MAIN_PROCESS

@@ -4,8 +4,8 @@ import random
 from functools import lru_cache
 
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import share_is_above
-from spineboard.policy.plans import Around, Limits, Stop
+from spineboard.policy.plans import HardwareContext, Limits, Stop
+from spineboard.policy.statistics import share_is_above
 
 # Fewer failing events than this are each given their verdict.
 MANY = 6
@@ -19,7 +19,7 @@ def loss_limit(facts: Facts, limits: Limits) -> int:
     return max(limits.max_lost_events, share)
 
 
-def past_the_limit(facts: Facts, allowed: int, around: Around) -> Stop | None:
+def past_the_limit(facts: Facts, allowed: int, around: HardwareContext) -> Stop | None:
     """Give the file up, if its convictions, its failing events or a sample show too many losses."""
     total, lost = facts.ledger.total or 0, facts.ledger.quarantined
     failing = lost

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from spineboard.core.positions import Positions
 from spineboard.core.records import Loading, Opinion
-from spineboard.policy.odds import Tally
+from spineboard.policy.statistics import Tally
 
 # How often the same thing may go wrong before it is taken for a rule.
 REPEATS = 3
@@ -31,7 +31,7 @@ class Limits(Protocol):
 
 
 @dataclass(frozen=True)
-class Around:
+class HardwareContext:
     """What the file's journal cannot tell. By default the file is alone in the world."""
 
     # How this GPU or host has fared on other files, and how the job's other GPUs have.

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from spineboard.core.positions import Positions, chunks, ranges
 from spineboard.core.records import Record
 from spineboard.policy import verdicts
-from spineboard.policy.court import Crash, Place, weight
+from spineboard.policy.evidence import FailedBatch, RunPlace, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
-from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Role
+from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
 from spineboard.policy.strategy import Step, Strategy, control
 
 # Interruptions stop halving a file's ranges at about this many.
@@ -24,7 +24,7 @@ class Ranges(Strategy):
         self._longest: int | None = None
         self._dropped_with: dict[str, list[int]] = {}
         # The longest run of rows that one launch has written at each place.
-        self._good_rows: dict[Place, Positions] = {}
+        self._good_rows: dict[RunPlace, Positions] = {}
 
     def passed(self, batch: Record, kept: list[int], part: str) -> None:
         facts, rows = self.facts, kept or batch["escort"]
@@ -50,7 +50,7 @@ class Ranges(Strategy):
             if self._interruptions > 1:
                 self._longest = (rows + 1) // 2
 
-    def split(self, crash: Crash) -> list[Positions]:
+    def split(self, crash: FailedBatch) -> list[Positions]:
         return chunks(crash.keep, (len(crash.keep) + 1) // 2)
 
     def blame_start(self, exception: bool) -> str:
@@ -79,7 +79,7 @@ class Ranges(Strategy):
         return self.pick(sorted(self.singles(left), key=lambda single: single[0] in taken))
 
     def next_step(
-        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
+        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
     ) -> Step:
         """The rows around a suspect must be run anyway, so they take the place of controls."""
         facts = self.facts
@@ -104,11 +104,11 @@ class Ranges(Strategy):
             return _trial((sample[0],))
         return self.bulk(work or left)
 
-    def _counts_in_sample(self, row: int, around: Around) -> bool:
+    def _counts_in_sample(self, row: int, around: HardwareContext) -> bool:
         dossier = self.facts.court.dossiers[row]
         return dossier.bug in around.known_bugs and len(dossier.trials) > 1
 
-    def _pursue(self, row: int, limits: Limits, around: Around, ahead: int) -> Step | None:
+    def _pursue(self, row: int, limits: Limits, around: HardwareContext, ahead: int) -> Step | None:
         """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
         facts, court = self.facts, self.facts.court
         dossier, record = court.dossiers[row], court.tally.plus(*around.record)

@@ -6,9 +6,18 @@ from itertools import chain
 
 from spineboard.core.positions import Positions, chunks
 from spineboard.core.records import Record
-from spineboard.policy.court import Crash
+from spineboard.policy.evidence import FailedBatch
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import Around, Batch, Limits, Plan, Postpone, Quarantine, Refer, Role
+from spineboard.policy.plans import (
+    Batch,
+    HardwareContext,
+    Limits,
+    Plan,
+    Postpone,
+    Quarantine,
+    Refer,
+    Role,
+)
 
 Step = Plan | Quarantine | Refer | Postpone
 
@@ -24,14 +33,14 @@ class Strategy(ABC):
         """Learn from a batch that passed, and whose `kept` events are in this part."""
 
     @abstractmethod
-    def split(self, crash: Crash) -> list[Positions]:
+    def split(self, crash: FailedBatch) -> list[Positions]:
         """Cut a batch that crashed into the groups to try."""
 
-    def remedy(self, crash: Crash, role: str) -> bool:
+    def remedy(self, crash: FailedBatch, role: str) -> bool:
         """Answer a crash by running differently, and say so. Otherwise its events are suspects."""
         return False
 
-    def struck(self, position: int, crash: Crash) -> None:  # noqa: B027
+    def struck(self, position: int, crash: FailedBatch) -> None:  # noqa: B027
         """Learn from a failed trial."""
 
     def interrupted(self, batch: Record) -> None:  # noqa: B027
@@ -61,7 +70,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def next_step(
-        self, left: list[int], limits: Limits, around: Around, sample: list[int] | None
+        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
     ) -> Step:
         """Go on with the events that are `left`, once some event is known to be good.
 

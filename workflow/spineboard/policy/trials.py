@@ -2,10 +2,10 @@
 
 from spineboard.core.positions import Positions
 from spineboard.policy.accused import FEWEST_PASSES, Accused
-from spineboard.policy.court import weight
 from spineboard.policy.escorts import best_escorts, escorted
-from spineboard.policy.odds import ALLOWED, MOST_CONTROLS, passes_wanted
-from spineboard.policy.plans import REPEATS, Around, Batch, Limits, Plan, Role
+from spineboard.policy.evidence import weight
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Role
+from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, passes_wanted
 from spineboard.policy.strategy import Step, Strategy
 
 # Nor are more passes of other files than this waited for.
@@ -16,11 +16,11 @@ CONTROL_SECONDS = 0.4
 LEAST_GAIN_SECONDS = 3
 
 
-class Trials:
+class TrialPlanner:
     """Plans the experiments on accused events, for one decision of `Batches`."""
 
     def __init__(
-        self, strategy: Strategy, limits: Limits, around: Around, real_work: list[Batch]
+        self, strategy: Strategy, limits: Limits, around: HardwareContext, real_work: list[Batch]
     ) -> None:
         """`real_work` is a batch that must run anyway and should pass, if there is one."""
         self._strategy, self._facts, self._court = strategy, strategy.facts, strategy.facts.court

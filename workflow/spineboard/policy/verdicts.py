@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spineboard.core.records import FailedTrial, Opinion
-from spineboard.policy.court import Crash, bug_of, has_stack, signature_in, weight
+from spineboard.policy.evidence import FailedBatch, bug_of, has_stack, signature_in, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.odds import Tally, chance, chance_if_it_went_bad
-from spineboard.policy.plans import Around, Need, Quarantine, Refer
+from spineboard.policy.plans import HardwareContext, Need, Quarantine, Refer
+from spineboard.policy.statistics import Tally, chance, chance_if_it_went_bad
 
 
 def odds(
-    facts: Facts, failures: Sequence[Crash], around: Around, passes: int = 0, more: int = 0
+    facts: Facts,
+    failures: Sequence[FailedBatch],
+    around: HardwareContext,
+    passes: int = 0,
+    more: int = 0,
 ) -> float:
     """Bound the chance that random crashes would give an innocent event these failures.
 
@@ -33,12 +37,12 @@ def odds(
     return bound
 
 
-def is_known(failure: Mapping[str, Any], around: Around) -> bool:
+def is_known(failure: Mapping[str, Any], around: HardwareContext) -> bool:
     """Say whether a failure is surely of a bug that the campaign has convicted."""
     return has_stack(failure) and bug_of(failure) in around.known_bugs
 
 
-def is_familiar(facts: Facts, position: int, around: Around) -> bool:
+def is_familiar(facts: Facts, position: int, around: HardwareContext) -> bool:
     """Say whether an event's bug needs no research: it is known, or another event is getting it."""
     dossiers = facts.court.dossiers
     bug, first_trial = dossiers[position].bug, dossiers[position].trials[0]
@@ -49,7 +53,7 @@ def is_familiar(facts: Facts, position: int, around: Around) -> bool:
     return bug in around.known_bugs or facts.court.first_with(bug) != position
 
 
-def confirmed_meanwhile(facts: Facts, around: Around) -> Quarantine | None:
+def confirmed_meanwhile(facts: Facts, around: HardwareContext) -> Quarantine | None:
     """Convict an event whose own evidence was complete before its bug was confirmed."""
     for position, opinion in facts.court.provisional.items():
         if signature_in(opinion) in around.known_bugs:
@@ -57,7 +61,7 @@ def confirmed_meanwhile(facts: Facts, around: Around) -> Quarantine | None:
     return None
 
 
-def fails_as_before(facts: Facts, position: int, around: Around) -> bool:
+def fails_as_before(facts: Facts, position: int, around: HardwareContext) -> bool:
     """Say whether a retried event shows the bug that it was convicted of, in the same settings."""
     before, bug = facts.convictions.get(position), facts.court.dossiers[position].bug
     same = bool(before and bug in around.known_bugs and bug == signature_in(before[-1]))
@@ -67,8 +71,8 @@ def fails_as_before(facts: Facts, position: int, around: Around) -> bool:
 def verdict(
     facts: Facts,
     position: int,
-    failures: Sequence[Crash],
-    around: Around,
+    failures: Sequence[FailedBatch],
+    around: HardwareContext,
     record: Tally | None = None,
 ) -> Quarantine | Refer | None:
     """Convict on this place's complete evidence, unless a second opinion is wanted.
@@ -109,7 +113,11 @@ def verdict(
 
 
 def _opinion(
-    facts: Facts, position: int, failures: Sequence[Crash], around: Around, record: Tally | None
+    facts: Facts,
+    position: int,
+    failures: Sequence[FailedBatch],
+    around: HardwareContext,
+    record: Tally | None,
 ) -> Opinion:
     court, dossier = facts.court, facts.court.dossiers[position]
     crashes = [dossier.case.crash, *dossier.trials] if dossier.case else dossier.trials
@@ -126,7 +134,7 @@ def _opinion(
     )
 
 
-def _describe(crash: Crash) -> FailedTrial:
+def _describe(crash: FailedBatch) -> FailedTrial:
     return FailedTrial(
         attempt=crash.attempt,
         company="batch" if len(crash.keep) > 1 else "escort" if crash.escort else "alone",

@@ -1,8 +1,8 @@
 """What to do next about a crash, as commands that can be pasted."""
 
-from spineboard.campaign.assess import Assessment
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus
+from spineboard.campaign.suggest import Commands
 from spineboard.core.errors import InputError
 from spineboard.quarantine.listing import Row, standing_of
 from spineboard.quarantine.reductions import Reduction
@@ -11,7 +11,7 @@ from spineboard.quarantine.retry import check_source
 from spineboard.stage.base import Stage
 
 
-def obstacle(commands: Commands, row: Row, found: Assessment) -> str | None:
+def obstacle(commands: Commands, row: Row, found: FileStatus) -> str | None:
     """Return why a crash cannot be run again, and what to do about that."""
     try:
         if "folded_back" not in row:
@@ -22,10 +22,10 @@ def obstacle(commands: Commands, row: Row, found: Assessment) -> str | None:
 
 
 def steps(
-    subject: Subject,
+    subject: FileSet,
     commands: Commands,
     row: Row,
-    file: Assessment,
+    file: FileStatus,
     reduced: Reduction | None,
     more_frames: bool = False,
 ) -> list[tuple[str, str]]:

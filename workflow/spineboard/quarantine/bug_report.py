@@ -7,7 +7,7 @@ from spineboard.core.messages import printable
 from spineboard.quarantine import script, views
 from spineboard.quarantine.listing import Row
 from spineboard.stage.base import Stage
-from spineboard.stage.recipe import Recipe
+from spineboard.stage.reproducer import Recipe
 
 
 def fenced(lines: Iterable[str]) -> str:

@@ -6,9 +6,9 @@ from html import escape
 import numpy as np
 from numpy.typing import NDArray
 
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.messages import printable
-from spineboard.formats.framing import Frame, frame
+from spineboard.formats.framing import PictureFrame, frame
 
 _SIDE, _GAP, _TOP = 320, 40, 60
 _VIEWS = ((2, 1), (2, 0), (0, 1))
@@ -28,7 +28,7 @@ def _dots(pixels: NDArray[np.int64], colour: str, width: int) -> str:
 
 
 def _view(
-    box: Frame, guilty: NDArray[np.bool_], ringed: bool, across: int, up: int
+    box: PictureFrame, guilty: NDArray[np.bool_], ringed: bool, across: int, up: int
 ) -> Iterator[str]:
     places = np.column_stack([box.places[:, across], 1 - box.places[:, up]])
     pixels = (places * _SIDE).round().astype(np.int64)
@@ -51,7 +51,7 @@ def svg(hits: NDArray[np.float64], rows: Sequence[int], title: str, ringed: bool
     guilty = np.zeros(len(hits), bool)
     guilty[list(rows)] = True
     placed = np.isfinite(hits[:, :3]).all(axis=1)
-    key, views = [f"Red: {len(rows):,} of {words.count(len(hits), 'hit')}."], []
+    key, views = [f"Red: {len(rows):,} of {formatting.count(len(hits), 'hit')}."], []
     if placed.any():
         box = frame(hits[placed, :3])
         if far := int(box.far.sum()):

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from spineboard import __version__
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.suggest import Commands
 from spineboard.config.tools import WITHHELD
-from spineboard.core import durable
+from spineboard.core import durable, stored
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
 from spineboard.core.textfile import MEGABYTE
@@ -21,20 +21,20 @@ from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose
 from spineboard.diagnosis.recognise import as_hang, former_signature, same_failure
 from spineboard.formats import events
-from spineboard.launch import runtime
-from spineboard.launch.scrubber import Scrubber
+from spineboard.process import runtime
+from spineboard.process.attempt import DEFAULT_STALL_SECONDS
+from spineboard.process.run import run_tool
+from spineboard.process.scrubber import Scrubber
 from spineboard.quarantine import bug_report, script
 from spineboard.quarantine.listing import Row, file_of
 from spineboard.quarantine.retry import check_source
-from spineboard.stage import recipe as recipes
-from spineboard.stage.attempt import DEFAULT_STALL_SECONDS
+from spineboard.stage import reproducer
 from spineboard.stage.base import Stage
-from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.run import run_tool
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages import STAGES
-from spineboard.store import stored, summary
-from spineboard.supervisor.facts import relocated
-from spineboard.supervisor.standing import Standing, State
+from spineboard.state import summary
+from spineboard.state.on_disk import relocated
+from spineboard.state.stage_status import StageStatus, State
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ REPORT, RECORD, LOG, CHECK_LOG = "report.md", "event.json", "crash.log", "reprod
 
 
 @dataclass(frozen=True)
-class Check:
+class BundleCheck:
     """What `run.sh` did when the bundle was made. `signature` is that of its own failure."""
 
     reproduced: bool | None
@@ -51,12 +51,12 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Site:
+class CrashContext:
     """A crash, and the stage as it was on that day. `seconds` is how long a run may take."""
 
     row: Row
     stage: Stage
-    crash: Crash
+    crash: CrashingBatch
     remake: Remake | None
     patterns: Sequence[SitePattern]
     seconds: int
@@ -67,7 +67,7 @@ class Site:
         return Path(self.row["state"])
 
 
-def export(site: Site, target: Path, run: bool = True) -> Check:
+def export(site: CrashContext, target: Path, run: bool = True) -> BundleCheck:
     """Write the bundle of a quarantined event or a recovered crash."""
     refuse_used(target)
 
@@ -85,7 +85,7 @@ def refuse_used(target: Path) -> None:
         raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
 
 
-def locate(subject: Subject, row: Row) -> Site:
+def locate(subject: FileSet, row: Row) -> CrashContext:
     """Find what it takes to run a crash again, or say why that cannot be done."""
     found = file_of(subject, row)
     chain = found.chain
@@ -96,7 +96,7 @@ def locate(subject: Subject, row: Row) -> Site:
     check_source(Commands(subject), found, chain[at])
     # A stage that the config adds need not read the one before it.
     remake = _remake(subject, chain[at - 1]) if at and name in STAGES else None
-    return Site(
+    return CrashContext(
         row, stage, crash, remake, subject.options().patterns, _time_limit(row, made, stage)
     )
 
@@ -113,7 +113,7 @@ def folder_beside(target: Path) -> Iterator[Path]:
 
 
 def write(
-    site: Site,
+    site: CrashContext,
     target: Path,
     fill: Callable[[Path], Recipe],
     run: bool = True,
@@ -121,7 +121,7 @@ def write(
     what: str,
     repeats: int = 1,
     lead: Sequence[str] = (),
-) -> Check:
+) -> BundleCheck:
     """Make a bundle of what `fill` puts into a folder. It appears whole."""
     row, stage = site.row, site.stage
     with folder_beside(target) as bundle:
@@ -134,7 +134,7 @@ def write(
         (bundle / script.NAME).chmod(0o755)
         for note in recipe.notes:
             logger.info(note)
-        check = Check(None, "`run.sh` has not been run.")
+        check = BundleCheck(None, "`run.sh` has not been run.")
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
             check = _check(site, recipe, bundle, 2 * repeats * site.seconds, scrubber)
@@ -166,30 +166,30 @@ def _place(bundle: Path, target: Path) -> None:
             shutil.move(path, place)
 
 
-def _case(row: Row, base: Path) -> Crash:
+def _case(row: Row, base: Path) -> CrashingBatch:
     source, tried = Path(row["source"]), row["settings_tried"]
     if "folded_back" in row:
         raise SetupError(f"{row['id']} passed a retry, so there is no crash left to reproduce.")
     if "attempt" not in row:
         if escorts := [trial["escort"] for trial in tried if trial["escort"]]:
-            return Crash(source, [row["entry"]], escorts[-1])
+            return CrashingBatch(source, [row["entry"]], escorts[-1])
         loans = [loan for trial in tried for loan in trial["borrowed"].items()]
         for lender, escort in reversed(loans):
             with contextlib.suppress(FileError):
                 if max(escort) < events.count(base / lender):
-                    return Crash(source, [row["entry"]], escort, lender=base / lender)
+                    return CrashingBatch(source, [row["entry"]], escort, lender=base / lender)
         if loans:
             logger.warning(
                 f"The bundle has no escort, since {loans[-1][0]} no longer holds the one that was "
                 "borrowed. If the event is sparse, it will go on crashing after the fix."
             )
-        return Crash(source, [row["entry"]])
+        return CrashingBatch(source, [row["entry"]])
     if not row["entries"]:
         raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
-    return Crash(source, row["entries"], workers=tried[0]["workers"])
+    return CrashingBatch(source, row["entries"], workers=tried[0]["workers"])
 
 
-def _stage_that_ran(subject: Subject, standing: Standing) -> Stage:
+def _stage_that_ran(subject: FileSet, standing: StageStatus) -> Stage:
     """The crash came from the settings of that day, but only the config has `env` and `prelude`."""
     today = subject.stage_for(standing.place).settings
     tool: dict[str, Any] = dict(standing.summary["tool"] if standing.summary else {}, env=today.env)
@@ -198,7 +198,7 @@ def _stage_that_ran(subject: Subject, standing: Standing) -> Stage:
     return subject.changed({standing.place.stage: tool}).stage_for(standing.place)
 
 
-def _remake(subject: Subject, maker: Standing) -> Remake | None:
+def _remake(subject: FileSet, maker: StageStatus) -> Remake | None:
     """Return a way to make entries of the crash's input again, if their making is on record."""
     made, source = maker.summary, Path(maker.place.source)
     if not made or made["adopted"] or maker.state is not State.CURRENT or not source.is_file():
@@ -240,7 +240,9 @@ def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) 
     recipe.contents[RECORD] = "the facts above, as JSON"
 
 
-def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scrubber) -> Check:
+def _check(
+    site: CrashContext, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scrubber
+) -> BundleCheck:
     """Run the script in the tool's container. It sources the set-up script itself."""
     stage = site.stage
     log, mounts = bundle / CHECK_LOG, [bundle, *(path.parent for path in recipe.borrowed.values())]
@@ -258,31 +260,33 @@ def _check(site: Site, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scr
             banner_seconds=seconds,
         ).status
     # The signature on record is that of a scrubbed log too.
-    for path in filter(Path.is_file, [log, bundle / recipes.LOG]):
+    for path in filter(Path.is_file, [log, bundle / reproducer.LOG]):
         path.write_bytes(scrubber.scrub(path.read_bytes()))
     recipe.contents[CHECK_LOG] = f"what `{script.NAME}` printed when the bundle was made"
     if status == 0:
-        check = Check(False, f"The crash did not reproduce: `{script.NAME}` passed.")
+        check = BundleCheck(False, f"The crash did not reproduce: `{script.NAME}` passed.")
     elif (bundle / script.STATUS).is_file():
         ended = int((bundle / script.STATUS).read_text())
         was_hang = site.row["kind"] == "hang"
         hung = ended == script.TIMED_OUT or (was_hang and ended == script.KILLED)
-        found = diagnose(bundle / recipes.LOG, None if hung else ended, site.patterns, stalled=hung)
+        found = diagnose(
+            bundle / reproducer.LOG, None if hung else ended, site.patterns, stalled=hung
+        )
         if hung and found.signal == "SIGABRT":
             # The script aborts a tool that is out of time, which makes it print its stack.
             found = as_hang(found)
         check = _compare(site.row, found)
     else:
-        check = Check(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
-    shutil.rmtree(bundle / recipes.SCRATCH, ignore_errors=True)
+        check = BundleCheck(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
+    shutil.rmtree(bundle / reproducer.SCRATCH, ignore_errors=True)
     for name in recipe.borrowed:
         (bundle / name).unlink(missing_ok=True)
     return check
 
 
-def _compare(row: Row, found: Diagnosis) -> Check:
+def _compare(row: Row, found: Diagnosis) -> BundleCheck:
     if found.signature == row["signature"]:
-        return Check(True, "The crash reproduced, with the same signature.", found.signature)
+        return BundleCheck(True, "The crash reproduced, with the same signature.", found.signature)
     other = f"{found.signature}, {found.kind}: {found.headline}"
     is_same = same_failure(row, asdict(found))
     if is_same and former_signature(asdict(found)) == row["signature"]:
@@ -290,11 +294,11 @@ def _compare(row: Row, found: Diagnosis) -> Check:
             "The crash reproduced, with the same signature by the rules of the release that "
             f"stored it. Today it is signed {found.signature}."
         )
-        return Check(True, verdict, found.signature)
+        return BundleCheck(True, verdict, found.signature)
     if is_same:
         verdict = f"The crash reproduced in the same place, with another signature ({other})."
-        return Check(True, verdict, found.signature)
+        return BundleCheck(True, verdict, found.signature)
     verdict = (
         f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
     )
-    return Check(False, verdict, found.signature)
+    return BundleCheck(False, verdict, found.signature)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from spineboard.campaign import names
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
 from spineboard.core.errors import SetupError
 from spineboard.quarantine.listing import Row, matching
 from spineboard.stages import STAGES
@@ -16,7 +16,7 @@ class Filter:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: FileSet,
         file: str | os.PathLike[str] | None,
         stage: str | None,
         signature: str | None,

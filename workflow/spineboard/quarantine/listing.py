@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spineboard.campaign.assess import Assessment, assessments, look
-from spineboard.campaign.subject import Subject
-from spineboard.core import words
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus, assessments, look
+from spineboard.core import formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import token
 from spineboard.core.records import (
@@ -26,8 +26,8 @@ from spineboard.policy import Role
 from spineboard.quarantine.rows import Crash, Event, Identity, columns
 from spineboard.quarantine.verdicts import verdict
 from spineboard.stages import STAGES
-from spineboard.supervisor.facts import relocated
-from spineboard.supervisor.standing import Standing
+from spineboard.state.on_disk import relocated
+from spineboard.state.stage_status import StageStatus
 
 logger = logging.getLogger(__name__)
 
@@ -39,17 +39,18 @@ UNTRACED = "untraced"
 _TELLING_START = 5
 
 
-def events(subject: Subject) -> list[Row]:
+def events(subject: FileSet) -> list[Row]:
     """Return the quarantined events, with the largest group of one signature first."""
     lossy = [found for found in assessments(subject) if found.lost_events]
     if stale := [found.name for found in lossy if found.stale]:
         logger.warning(
-            f"The events of {words.count(len(stale), 'stale file')} ({words.some(stale)}) are "
+            f"The events of {formatting.count(len(stale), 'stale file')} "
+            f"({formatting.some(stale)}) are "
             "those of an earlier input or other settings. See `spineboard status`."
         )
     if before := sum(len(old["quarantined"]) for found in lossy for old in found.inherited):
         logger.warning(
-            f"The inputs lack {words.count(before, 'more event')}, which another campaign "
+            f"The inputs lack {formatting.count(before, 'more event')}, which another campaign "
             "quarantined. `spineboard quarantine veto` names them too."
         )
     warn_of_untraced(rows := _collect(lossy, events_of))
@@ -61,23 +62,24 @@ def warn_of_untraced(rows: Iterable[Row]) -> None:
     stages = Counter(row["stage"] for row in rows if row["trace"] == UNTRACED)
     for stage, count in stages.items():
         logger.warning(
-            f"{stage} has {words.count(count, 'untraced event')}: the entry is known, but not the "
+            f"{stage} has {formatting.count(count, 'untraced event')}: "
+            "the entry is known, but not the "
             "trigger or the flow row, since the stage's input does not tell them."
         )
 
 
-def folded_back(subject: Subject) -> list[Row]:
+def folded_back(subject: FileSet) -> list[Row]:
     """Return the events that were quarantined once, and passed a retry."""
     return _collect(assessments(subject), folded_back_of)
 
 
-def recovered_crashes(subject: Subject) -> list[Row]:
+def recovered_crashes(subject: FileSet) -> list[Row]:
     """Return the failed attempts of finished files that no lost event explains."""
     return _collect(assessments(subject), crashes_of)
 
 
 def accounts(
-    files: Iterable[Assessment], seen: set[str] | None = None
+    files: Iterable[FileStatus], seen: set[str] | None = None
 ) -> Iterator[tuple[Path, Summary]]:
     """Yield each state folder once, with its summary."""
     seen = set() if seen is None else seen
@@ -88,7 +90,7 @@ def accounts(
 
 
 def _collect(
-    files: Iterable[Assessment], rows_of: Callable[[Path, Summary], list[Row]]
+    files: Iterable[FileStatus], rows_of: Callable[[Path, Summary], list[Row]]
 ) -> list[Row]:
     rows = (row for found in accounts(files) for row in rows_of(*found))
     return [row for group in by_signature(rows).values() for row in group]
@@ -254,7 +256,7 @@ def with_id(rows: Iterable[Row], wanted: str) -> list[Row]:
     return found
 
 
-def file_of(subject: Subject, row: Row) -> Assessment:
+def file_of(subject: FileSet, row: Row) -> FileStatus:
     """Return where a row's file stands, whatever today's settings."""
     for files, archived in (subject.files(), False), (subject.archived(), True):
         for file in files:
@@ -263,12 +265,12 @@ def file_of(subject: Subject, row: Row) -> Assessment:
     raise SetupError(f"{row['file']} has just left the inputs. See `spineboard status`.")
 
 
-def standing_of(found: Assessment, row: Row) -> Standing:
+def standing_of(found: FileStatus, row: Row) -> StageStatus:
     """Return the file's standing at the row's stage."""
     return next(each for each in found.chain if each.place.state == row["state"])
 
 
-def find(subject: Subject, wanted: str) -> Row:
+def find(subject: FileSet, wanted: str) -> Row:
     """Return a quarantined event, or else a folded-back one or a recovered crash."""
 
     def everything(folder: Path, file: Summary) -> list[Row]:

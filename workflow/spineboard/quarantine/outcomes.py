@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from spineboard.campaign.assess import Assessment, look
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus, look
 from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.records import QuarantinedEvent
 from spineboard.quarantine.listing import Row
-from spineboard.quarantine.requests import Request, checksum
-from spineboard.supervisor.facts import Product
-from spineboard.supervisor.standing import Standing, Why
+from spineboard.quarantine.requests import RetryRequest, checksum
+from spineboard.state.on_disk import Product
+from spineboard.state.stage_status import StageStatus, Why
 
 FOLDED_BACK, STILL_FAILS, UNFINISHED = "folded back", "still fails", "unfinished"
 
 
 @dataclass
-class Result:
+class RetryResult:
     """What became of each event, and the outputs whose checksums changed."""
 
     events: list[Row] = field(default_factory=list)
     changed: list[Row] = field(default_factory=list)
     # The requests that need nothing more.
-    settled: list[Request] = field(default_factory=list)
+    settled: list[RetryRequest] = field(default_factory=list)
 
     def exit_status(self, errors: Sequence[SpineboardError]) -> int:
         """An event that still fails is a loss like any other, and no failure of the command."""
@@ -32,7 +32,7 @@ class Result:
         return TryAgain.exit_status if unfinished else 0
 
 
-def lags(standing: Standing) -> bool:
+def lags(standing: StageStatus) -> bool:
     """Say whether a product has yet to be made from its input as that is now."""
     return not standing.stands or bool(standing.has(Why.FOLD_BACK, Why.INPUT))
 
@@ -51,7 +51,7 @@ def _same_event(later: QuarantinedEvent, event: Row) -> bool:
 
 
 def _outcome(
-    subject: Subject, request: Request, found: Assessment, event: Row
+    subject: FileSet, request: RetryRequest, found: FileStatus, event: Row
 ) -> tuple[str, str | None]:
     own = found.at(event["stage"])
     if own is None or own.summary is None or not own.stands:
@@ -76,9 +76,9 @@ def _outcome(
     return "dropped on purpose" if event["entry"] in own.summary["dropped"] else FOLDED_BACK, None
 
 
-def conclude(subject: Subject, requests: Sequence[Request]) -> Result:
+def conclude(subject: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:
     """Tell what became of the requests, and finish the sidecars."""
-    result = Result()
+    result = RetryResult()
     for request in requests:
         found, settled = look(subject, request.found.file, {}), True
         subject.write_sidecars(found.chain)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spineboard.core import durable, words
+from spineboard.core import durable, formatting, stored
 from spineboard.core.errors import FileError, Interrupted
 from spineboard.core.records import Failure
 from spineboard.diagnosis.recognise import lines_of, same_failure
@@ -21,11 +21,9 @@ from spineboard.quarantine.bug_report import fenced
 from spineboard.quarantine.clusters import clusters
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.reductions import Met, Reduction
-from spineboard.quarantine.search import Hits, NoCrash, Search, digest
-from spineboard.quarantine.trials import Trials
-from spineboard.stage.recipe import Crash, Recipe
-from spineboard.stage.specimen import Specimen
-from spineboard.store import stored
+from spineboard.quarantine.search import Hits, HitSearch, NoCrash, digest
+from spineboard.quarantine.trials import TrialRunner
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +46,15 @@ class _Reducer:
     """Gives the search its trials: first those that an earlier run has made, then new ones."""
 
     def __init__(
-        self, row: Row, groups: list[Hits], trials: Trials, earlier: Reduction | None, repeats: int
+        self,
+        row: Row,
+        groups: list[Hits],
+        trials: TrialRunner,
+        earlier: Reduction | None,
+        repeats: int,
     ) -> None:
         self._row, self._trials = row, trials
-        self._search = Search(groups, self._trial, repeats)
+        self._search = HitSearch(groups, self._trial, repeats)
         self._total = sum(map(len, groups))
         self._log = list(earlier["log"]) if earlier else []
         self._met = {m["signature"]: m for m in earlier["other_signatures"]} if earlier else {}
@@ -98,7 +101,7 @@ class _Reducer:
 
     def _instead(self) -> str:
         others = [f"{met['signature']} ({met['headline']})" for met in self._met.values()]
-        return f", and failed otherwise with {words.some(others)}" if others else ""
+        return f", and failed otherwise with {formatting.some(others)}" if others else ""
 
     def _refusal(self, message: str) -> FileError:
         """The trials must not be replayed, or mending the cause would change nothing."""
@@ -120,7 +123,7 @@ class _Reducer:
 
     def _check_that_it_lives(self, earlier: Reduction) -> None:
         """After a fix every trial would pass, and every hit that is left would seem needed."""
-        logger.info(f"resuming after {words.count(self._count, 'trial')}")
+        logger.info(f"resuming after {formatting.count(self._count, 'trial')}")
         hits, tries = np.array(earlier["hits"]), max(earlier["repeats"], self._search.repeats) + 2
         if earlier["hits_before"] != self._total or not any(self._run(hits) for _ in range(tries)):
             raise _Outdated
@@ -133,7 +136,7 @@ class _Reducer:
         if failure and not crashed:
             outcome = f"another failure, {failure['signature']}"
             self._note(failure, 0 if hits is None else len(hits))
-        what = "the escort alone" if hits is None else words.count(len(hits), "hit")
+        what = "the escort alone" if hits is None else formatting.count(len(hits), "hit")
         logger.info(f"trial {self._count}, {what}: {outcome}")
         return crashed
 
@@ -182,7 +185,7 @@ class _Reducer:
         return record
 
 
-def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) -> Row:
+def reduce(site: export.CrashContext, target: Path, seconds: float, repeats: int = 1) -> Row:
     """Write the bundle, and return what was found. No trial starts after so many seconds."""
     row, deadline = site.row, time.monotonic() + seconds
     in_bundle = reductions.load(row, target / RECORD)
@@ -195,9 +198,9 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
     with export.folder_beside(target) as scratch:
         specimen = stage.specimen(site.state, crash, scratch)
         groups = _clusters(specimen)
-        size = words.count(sum(map(len, groups)), "hit")
-        logger.info(f"{row['id']} has {size} in {words.count(len(groups), 'cluster')}")
-        with contextlib.closing(Trials(stage, specimen, crash, scratch, patterns)) as trials:
+        size = formatting.count(sum(map(len, groups)), "hit")
+        logger.info(f"{row['id']} has {size} in {formatting.count(len(groups), 'cluster')}")
+        with contextlib.closing(TrialRunner(stage, specimen, crash, scratch, patterns)) as trials:
             found = _search(row, groups, trials, earlier, repeats, deadline, bool(specimen.escort))
         guilty = _guilty(specimen, crash, found["hits"])
         check = export.write(
@@ -221,7 +224,7 @@ def reduce(site: export.Site, target: Path, seconds: float, repeats: int = 1) ->
 def _search(
     row: Row,
     groups: list[Hits],
-    trials: Trials,
+    trials: TrialRunner,
     earlier: Reduction | None,
     repeats: int,
     deadline: float,
@@ -240,7 +243,7 @@ def _workers(row: Row) -> int:
     return int(alike[-1]["workers"]) if alike else 0
 
 
-def _clusters(specimen: Specimen) -> list[Hits]:
+def _clusters(specimen: Reducible) -> list[Hits]:
     groups: list[Hits] = []
     before = 0
     for own in specimen.hits:
@@ -249,7 +252,7 @@ def _clusters(specimen: Specimen) -> list[Hits]:
     return groups
 
 
-def _guilty(specimen: Specimen, crash: Crash, numbers: list[int]) -> list[Row]:
+def _guilty(specimen: Reducible, crash: CrashingBatch, numbers: list[int]) -> list[Row]:
     """JSON has no NaN, so a value that is not finite becomes text."""
     places = [
         (entry, row, own)
@@ -265,7 +268,7 @@ def _guilty(specimen: Specimen, crash: Crash, numbers: list[int]) -> list[Row]:
 
 def _what(found: Reduction) -> str:
     after = found["hits_after"]
-    return words.count(after, "hit") if after else "an event without its hits"
+    return formatting.count(after, "hit") if after else "an event without its hits"
 
 
 def findings(found: Mapping[str, Any], guilty: list[Row]) -> list[str]:
@@ -281,7 +284,7 @@ def findings(found: Mapping[str, Any], guilty: list[Row]) -> list[str]:
     return views.reduction(found) + table + more
 
 
-def _fill(bundle: Path, specimen: Specimen, found: Reduction, guilty: list[Row]) -> Recipe:
+def _fill(bundle: Path, specimen: Reducible, found: Reduction, guilty: list[Row]) -> Recipe:
     recipe = specimen.reproduce(found["hits"], bundle)
     with (bundle / TABLE).open("w", newline="") as stream:
         writer = csv.DictWriter(stream, _COLUMNS, lineterminator="\n")

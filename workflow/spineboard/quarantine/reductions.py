@@ -6,8 +6,9 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from spineboard.core import stored
 from spineboard.diagnosis.recognise import former_signature
-from spineboard.store import stored, summary
+from spineboard.state import summary
 
 PREFIX = "reduction-"
 

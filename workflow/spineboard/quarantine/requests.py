@@ -10,17 +10,16 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign.assess import Assessment, assessments
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
-from spineboard.core import durable
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus, assessments
+from spineboard.campaign.suggest import Commands
+from spineboard.core import durable, stored
 from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError
 from spineboard.quarantine import listing
 from spineboard.quarantine.filters import Filter
 from spineboard.quarantine.listing import Row
-from spineboard.store import stored
-from spineboard.supervisor.facts import Product
-from spineboard.supervisor.standing import Standing, State, why_read_only
+from spineboard.state.on_disk import Product
+from spineboard.state.stage_status import StageStatus, State, why_read_only
 
 NAME = "retry.json"
 _KEPT = ("id", "file", "stage", *listing.IDENTITY, "signature", "time", "source", "output")
@@ -42,10 +41,10 @@ class StoredRequest(TypedDict):
 
 
 @dataclass(frozen=True)
-class Request:
+class RetryRequest:
     """One file's retry. `found` is the file as it stood when this command began."""
 
-    found: Assessment
+    found: FileStatus
     events: list[Row]
     before: dict[str, Before]
 
@@ -59,11 +58,11 @@ class Request:
             path.unlink(missing_ok=True)
 
 
-def _paths(found: Assessment) -> list[Path]:
+def _paths(found: FileStatus) -> list[Path]:
     return [Path(each.place.state, NAME) for each in found.chain if each.summary]
 
 
-def _earlier(found: Assessment) -> StoredRequest | None:
+def _earlier(found: FileStatus) -> StoredRequest | None:
     """A damaged request loses only the list of what changed: the standings tell what is left."""
     return next(filter(None, (stored.load_cache(p, StoredRequest) for p in _paths(found))), None)
 
@@ -78,19 +77,19 @@ class Choice:
     signature: str | None = None
 
 
-def checksum(standing: Standing) -> str:
+def checksum(standing: StageStatus) -> str:
     """Return a standing product's adler32."""
     known = standing.summary["publications"][-1:] if standing.summary else []
     return next((p["adler32"] for p in known), None) or durable.adler32(Path(standing.place.output))
 
 
-def _before(standing: Standing) -> Before:
+def _before(standing: StageStatus) -> Before:
     output = Path(standing.place.output)
     archived = str(output.resolve()) if output.is_symlink() else None
     return Before(adler32=checksum(standing) if output.is_file() else None, archived=archived)
 
 
-def can_retry(found: Assessment, standing: Standing) -> bool:
+def can_retry(found: FileStatus, standing: StageStatus) -> bool:
     """An intermediate that is gone can be made again. An archived output cannot."""
     if standing.facts.owner:
         return False
@@ -102,7 +101,7 @@ def can_retry(found: Assessment, standing: Standing) -> bool:
     return bool(made and made["status"] == "complete" and last.facts.product is Product.OURS)
 
 
-def _not_finished(commands: Commands, found: Assessment, standing: Standing) -> SpineboardError:
+def _not_finished(commands: Commands, found: FileStatus, standing: StageStatus) -> SpineboardError:
     """Return the error for a file that has no output to fold events into."""
     place = standing.place
     if standing.facts.owner:
@@ -118,12 +117,12 @@ def _not_finished(commands: Commands, found: Assessment, standing: Standing) -> 
 
 
 def choose(
-    subject: Subject, choice: Choice
-) -> tuple[list[Request], list[str], list[SpineboardError]]:
+    subject: FileSet, choice: Choice
+) -> tuple[list[RetryRequest], list[str], list[SpineboardError]]:
     """Return the requests, which are not stored yet, remarks, and why some files cannot run."""
     files, filtered = [], Filter(subject, choice.file, choice.stage, choice.signature)
     commands = Commands(subject)
-    failed: list[tuple[Assessment, Standing]] = []
+    failed: list[tuple[FileStatus, StageStatus]] = []
     for found in assessments(subject):
         accounts = list(listing.accounts([found]))
         rows = [row for each in accounts for row in listing.events_of(*each)]
@@ -157,7 +156,7 @@ def choose(
             before = {stage: _before(each) for stage, each in standing.items()}
             unfinished |= {event["id"]: event for event in events}
             before |= earlier["before"] if earlier else {}
-            requests.append(Request(found, list(unfinished.values()), before))
+            requests.append(RetryRequest(found, list(unfinished.values()), before))
     # A file can be held with no event quarantined, and then there is no row to choose it by.
     for found, each in () if requests or ids else failed:
         stopped = each.summary and each.summary["stopped"]

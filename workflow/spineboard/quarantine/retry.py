@@ -5,22 +5,22 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from spineboard.campaign.assess import Assessment, look
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.inputs import File
-from spineboard.campaign.layout import Campaign
-from spineboard.campaign.subject import Changes, Subject
+from spineboard.campaign import repair
+from spineboard.campaign.file_set import Changes, FileSet
+from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.suggest import Commands
 from spineboard.config.tools import lacks_secrets
 from spineboard.core.errors import FileError, InputError, SetupError, SpineboardError
-from spineboard.jobs import mending
 from spineboard.quarantine import submit
 from spineboard.quarantine.outcomes import lags
-from spineboard.quarantine.requests import Request, checksum
-from spineboard.supervisor.standing import Standing, Why
+from spineboard.quarantine.requests import RetryRequest, checksum
+from spineboard.state.stage_status import StageStatus, Why
 
 
 def check_source(
-    commands: Commands, found: Assessment, standing: Standing, remade: bool = False
+    commands: Commands, found: FileStatus, standing: StageStatus, remade: bool = False
 ) -> None:
     """Refuse an input other than the one whose entries the state counts, unless `remade`."""
     place = standing.place
@@ -46,7 +46,7 @@ def check_source(
         raise InputError(f"{why}. Put the old input back, or delete the output to make it again.")
 
 
-def _has_work(subject: Subject, request: Request, stage: str) -> bool:
+def _has_work(subject: FileSet, request: RetryRequest, stage: str) -> bool:
     """Say whether a stage has anything to run for the request, as things stand."""
     chain = (found := look(subject, request.found.file, {})).chain
     at = next((n for n, each in enumerate(chain) if each.place.stage == stage), None)
@@ -76,9 +76,9 @@ def _has_work(subject: Subject, request: Request, stage: str) -> bool:
 
 
 def run(
-    subject: Subject,
+    subject: FileSet,
     changes: Changes,
-    requests: Sequence[Request],
+    requests: Sequence[RetryRequest],
     profile: str | None,
     stop: threading.Event,
 ) -> list[SpineboardError]:
@@ -86,8 +86,8 @@ def run(
 
     So no job of a later stage is queued for rows that still fail at an earlier one.
     """
-    if isinstance(subject, Campaign):
-        mending.restore_lenders(subject)
+    if isinstance(subject, CampaignLayout):
+        repair.restore_lenders(subject)
     elif any(lacks_secrets(made["tool"]) for each in requests for made in each.found.summaries):
         raise SetupError(
             "these files ran with an `env` or a `prelude`, whose values the state does not keep. "
@@ -100,7 +100,7 @@ def run(
     asked = [(event["id"], event["time"]) for request in requests for event in request.events]
     for stage in subject.stages:
         # Files with like settings share their jobs, which know each by its name at this stage.
-        groups: dict[tuple[str, int], list[File]] = {}
+        groups: dict[tuple[str, int], list[InputFile]] = {}
         seen: Counter[str] = Counter()
         for request in requests:
             try:

@@ -5,10 +5,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from spineboard.campaign.commands import OWN
-from spineboard.launch import runtime
+from spineboard.campaign.suggest import OWN
+from spineboard.process import runtime
 from spineboard.stage.base import Stage
-from spineboard.stage.recipe import LOG, SCRATCH, Recipe
+from spineboard.stage.reproducer import LOG, SCRATCH, Recipe
 
 NAME = "run.sh"
 STATUS = f"{SCRATCH}/status"

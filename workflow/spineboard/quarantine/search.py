@@ -38,7 +38,7 @@ class _StartAgain(Exception):
 
 
 @dataclass
-class Tally:
+class TrialCount:
     """The trials of one set of hits."""
 
     runs: int = 0
@@ -54,7 +54,7 @@ def _joined(groups: Sequence[Hits]) -> Hits:
     return np.sort(np.concatenate([_NONE, *groups]))
 
 
-class Search:
+class HitSearch:
     """`trial` says whether some sorted hits give the crash. It may raise, to stop the search."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Search:
         self._clusters, self._trial = clusters, trial
         # How often a set must pass to be called harmless.
         self.repeats = least_repeats
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, TrialCount] = {}
         # The sets that have crashed, each smaller than the one before.
         self._crashed: list[Hits] = []
         self._first_tries = max(_FIRST_TRIES, least_repeats)
@@ -75,9 +75,9 @@ class Search:
         """The fewest hits that have given the crash."""
         return self._crashed[-1] if self._crashed else None
 
-    def tally(self, hits: Hits) -> Tally:
+    def tally(self, hits: Hits) -> TrialCount:
         """Return how these hits have fared."""
-        return self._tallies.setdefault(digest(hits), Tally())
+        return self._tallies.setdefault(digest(hits), TrialCount())
 
     def run(self) -> None:
         """Search until every hit of `best` is needed."""
@@ -112,7 +112,7 @@ class Search:
             self._crashed.append(hits)
         return crashed
 
-    def _is_fluke(self, tally: Tally) -> bool:
+    def _is_fluke(self, tally: TrialCount) -> bool:
         return tally.crashes < _BELIEVED and tally.runs >= self._patience
 
     def _crashes(self, hits: Hits, repeats: int) -> bool:

@@ -9,18 +9,18 @@ import threading
 from pathlib import Path
 
 from spineboard import WORKFLOW_DIR
-from spineboard.campaign.inputs import File
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError
-from spineboard.jobs.job import Job, refusals
-from spineboard.jobs.run import Asked, Manifest, Run, pack_name
+from spineboard.runs.folder import Asked, Manifest, Run, pack_name
+from spineboard.worker.job import Job, refusals
 
 # A retry runs a few events of each file, so one job can take many.
 FILES_PER_JOB = 200
 
 
 def here(
-    subject: Subject, stage: str, files: list[File], asked: Asked, stop: threading.Event
+    subject: FileSet, stage: str, files: list[InputFile], asked: Asked, stop: threading.Event
 ) -> list[SpineboardError]:
     """Work on one file at a time, since this may be a login node. Return what went wrong."""
     with tempfile.TemporaryDirectory(prefix="spineboard-retry-") as folder:
@@ -35,9 +35,9 @@ def here(
 
 def under(
     profile: str,
-    subject: Subject,
+    subject: FileSet,
     stage: str,
-    files: list[File],
+    files: list[InputFile],
     asked: Asked,
     stop: threading.Event,
 ) -> list[SpineboardError]:

@@ -11,24 +11,23 @@ from spineboard.core.task import Borrowed, Task
 from spineboard.core.vocabulary import SitePattern
 from spineboard.policy import Plan, Role
 from spineboard.policy.plans import Batch
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process.attempt import Attempt, Ending
 from spineboard.stage.base import Stage
-from spineboard.stage.recipe import Crash
-from spineboard.stage.specimen import Specimen
-from spineboard.supervisor.evidence import describe_failure
+from spineboard.stage.reproducer import CrashingBatch, Reducible
+from spineboard.supervisor.failure_report import describe_failure
 
 # These say nothing about the hits, whenever they strike.
 _AROUND = ("storage", "node", "scheduler")
 
 
-class Trials:
+class TrialRunner:
     """They go the way of a campaign's attempts, so that one crash has one signature in both."""
 
     def __init__(
         self,
         like: Stage,
-        specimen: Specimen,
-        crash: Crash,
+        specimen: Reducible,
+        crash: CrashingBatch,
         scratch: Path,
         patterns: Sequence[SitePattern],
     ) -> None:

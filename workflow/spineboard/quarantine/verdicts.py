@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.records import Opinion
 
 _COMPANY = {"batch": "in its batch", "escort": "beside a good event", "alone": "alone"}
@@ -18,7 +18,7 @@ def _trials(opinion: Opinion) -> str:
     for company, text in _COMPANY.items():
         if numbers := [t["attempt"] for t in opinion["trials"] if t["company"] == company]:
             noun = "attempt" if len(numbers) == 1 else "attempts"
-            pieces.append(f"{text} ({noun} {words.spans(numbers)})")
+            pieces.append(f"{text} ({noun} {formatting.spans(numbers)})")
     return " and ".join(pieces)
 
 

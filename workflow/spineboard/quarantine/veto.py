@@ -7,15 +7,14 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign.assess import Assessment, assessments
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus, assessments
 from spineboard.core.errors import FileError
 from spineboard.quarantine import listing
 from spineboard.quarantine.listing import Row
 from spineboard.quarantine.rows import Vetoed, columns
-from spineboard.store import summary
-from spineboard.supervisor import product
-from spineboard.supervisor.facts import Product
+from spineboard.state import product, summary
+from spineboard.state.on_disk import Product
 
 COLUMNS = columns(Vetoed)
 
@@ -29,7 +28,7 @@ class VetoList:
     unfinished: int = 0
 
 
-def _lacking(found: Assessment) -> list[Row]:
+def _lacking(found: FileStatus) -> list[Row]:
     """Ask a standing output what it lacks, since the state may have moved on from it."""
     last, rows = found.last, []
     with contextlib.suppress(FileError):
@@ -47,7 +46,7 @@ def _lacking(found: Assessment) -> list[Row]:
     return rows
 
 
-def read(subject: Subject) -> VetoList:
+def read(subject: FileSet) -> VetoList:
     """Return the lost triggers of every stage, by file and in the order of its events."""
     result = VetoList()
     rows: dict[tuple[str, str], Row] = {}

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.messages import printable
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.quarantine.listing import Row, by_signature
@@ -28,7 +28,7 @@ def _text(value: object) -> str:
     if value is None:
         return "-"
     if isinstance(value, list):
-        return words.spans(value) or "-"
+        return formatting.spans(value) or "-"
     if isinstance(value, dict):
         return ", ".join(f"{key} {item}" for key, item in value.items()) or "-"
     return str(value)
@@ -52,8 +52,8 @@ def table(rows: Sequence[Row]) -> str:
     for signature, group in by_signature(rows).items():
         first = group[0]
         noun, columns = ("attempt", _CRASH_TABLE) if "attempt" in first else ("event", _EVENT_TABLE)
-        files = words.count(len({row["file"] for row in group}), "file")
-        heading = f"{signature}: {words.count(len(group), noun)} in {files}"
+        files = formatting.count(len({row["file"] for row in group}), "file")
+        heading = f"{signature}: {formatting.count(len(group), noun)} in {files}"
         cause = f"{first['kind']}: {first['headline']}"
         blocks.append(_lines([heading, *(f"  {s}" for s in (cause, *aligned(group, columns)))]))
     return "\n\n".join(blocks)
@@ -92,33 +92,33 @@ def _trial(tried: Row) -> str:
         return f"attempt {tried['attempt']}: in a range of rows; gave {tried['signature']}"
     company = "alone" if tried["batch_size"] == 1 else f"in a batch of {tried['batch_size']}"
     if tried["escort"]:
-        company = f"beside the escort {words.spans(tried['escort'])}"
+        company = f"beside the escort {formatting.spans(tried['escort'])}"
     elif tried["borrowed"]:
         lenders = ", ".join(map(os.path.basename, tried["borrowed"]))
         company = f"beside an escort borrowed from {lenders}"
     first = ", first in its process" * tried["first_in_process"]
-    workers = words.count(tried["workers"], "worker")
+    workers = formatting.count(tried["workers"], "worker")
     return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
 
 
 def reduction(found: Mapping[str, Any]) -> list[str]:
     """Say what a reduction has shown, and what it has not."""
     after, repeats = found["hits_after"], found["repeats"]
-    trials = words.count(found["trials"], "trial")
+    trials = formatting.count(found["trials"], "trial")
     if not found["finished"]:
         end = "The search is not finished, so fewer may do."
     elif after:
         end = "Without it the crash is gone." if after == 1 else "The crash needs every one."
     else:
         end = "It needs none of them, so look at what else the entry holds, or at its being empty."
-    before = words.count(found["hits_before"], "hit")
+    before = formatting.count(found["hits_before"], "hit")
     lines = [f"Reduced from {before} to {after:,}, in {trials}. {end}"]
     if repeats > 1:
         why = "It is taken for flaky, so" if found.get("flaky") else "As asked,"
         lines += [f"{why} hits had to pass {repeats} times to be cleared."]
     return lines + [
-        f"Also met, in {words.count(met['trials'], 'trial')} and with as few as "
-        f"{words.count(met['fewest_hits'], 'hit')}: {met['signature']}, {met['kind']}: "
+        f"Also met, in {formatting.count(met['trials'], 'trial')} and with as few as "
+        f"{formatting.count(met['fewest_hits'], 'hit')}: {met['signature']}, {met['kind']}: "
         f"{met['headline']}"
         for met in found["other_signatures"]
     ]

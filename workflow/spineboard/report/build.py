@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from spineboard import status
 from spineboard.api.campaign import accounts
-from spineboard.campaign import status
-from spineboard.campaign.assess import Assessment
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus
 from spineboard.core import durable
 from spineboard.report import lists, page, pictures
-from spineboard.report.evidence import Evidence
+from spineboard.report.evidence import ReportRows
 from spineboard.report.overview import Overview
 from spineboard.report.picture import Picture
 
@@ -19,11 +19,11 @@ _FRAME_BYTES, _PICTURE_BYTES, _HIT_BYTES = 100_000, 100, 5.6
 _OWN_ENTRIES = "only its stage's own tool can read its entries"
 
 
-def write(output: Path, subject: Subject, budget: pictures.Budget) -> page.Report:
+def write(output: Path, subject: FileSet, budget: pictures.Budget) -> page.Report:
     """Write the report, from one look at each file."""
-    evidence, counted = Evidence(subject), set[str]()
+    evidence, counted = ReportRows(subject), set[str]()
 
-    def gathered() -> Iterator[Assessment]:
+    def gathered() -> Iterator[FileStatus]:
         for account in accounts(subject):
             evidence.add(account)
             counted.add(account.found.file.path)
@@ -41,7 +41,7 @@ def write(output: Path, subject: Subject, budget: pictures.Budget) -> page.Repor
     return report
 
 
-def _pictures(evidence: Evidence, budget: pictures.Budget) -> list[Picture | str]:
+def _pictures(evidence: ReportRows, budget: pictures.Budget) -> list[Picture | str]:
     """Take the crash groups in turn, so that each has pictures if the time runs out."""
     seen, turns = Counter[str](), []
     for event in evidence.events:

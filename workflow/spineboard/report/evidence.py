@@ -13,31 +13,31 @@ from typing import Any
 from spineboard.api import Crash, Event, FoldedBack
 from spineboard.api.files import Account
 from spineboard.campaign import inputs
-from spineboard.campaign.status.causes import reason
-from spineboard.campaign.subject import Subject
-from spineboard.core import words
+from spineboard.campaign.file_set import FileSet
+from spineboard.core import formatting
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis.own_frames import own_frames
+from spineboard.process.attempt import last_sign_of_life
 from spineboard.quarantine import listing, reductions, views
 from spineboard.quarantine.verdicts import reasons
 from spineboard.report.offers import Offers
 from spineboard.report.picture import MOST_GUILTY
-from spineboard.report.pictures import Request
+from spineboard.report.pictures import PictureRequest
 from spineboard.report.sizes import Sizes
-from spineboard.stage.attempt import last_sign_of_life
-from spineboard.store.lease import is_held
-from spineboard.store.summary import within
-from spineboard.supervisor.standing import Standing
-from spineboard.supervisor.unsaved import caught_up
+from spineboard.state.lease import is_held
+from spineboard.state.replay import caught_up
+from spineboard.state.stage_status import StageStatus
+from spineboard.state.summary import within
+from spineboard.status.causes import reason
 
 Item = dict[str, Any]
 
 
-class Evidence:
+class ReportRows:
     """The lists that the page's script draws, and the tallies that `status` does not keep."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: FileSet) -> None:
         self.offers, self._base = Offers(subject), str(subject.folder)
         self._kinds = subject.kinds
         self.failures: list[Item] = []
@@ -46,7 +46,7 @@ class Evidence:
         self.folded_back: list[Item] = []
         self.crashes: list[Item] = []
         # For each of `events` that can be drawn, by its place.
-        self.requests: dict[int, Request] = {}
+        self.requests: dict[int, PictureRequest] = {}
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in subject.stages}
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
@@ -88,7 +88,7 @@ class Evidence:
         self._add_rows(account)
         self.files.append(_known(item))
 
-    def add_excluded(self, file: inputs.File) -> None:
+    def add_excluded(self, file: inputs.InputFile) -> None:
         """List an input that is never run."""
         item = {"name": file.name, "state": "excluded", "source": within(file.path, self._base)}
         self.files.append(item | {"stages": [], "written": 0, "dropped": 0, "on_the_way": 0})
@@ -112,7 +112,7 @@ class Evidence:
                 node["killed"] += 1
 
     def _stage(
-        self, account: Account, standing: Standing, made: Summary | None, whole: bool
+        self, account: Account, standing: StageStatus, made: Summary | None, whole: bool
     ) -> Item:
         place = standing.place
         item: Item = {"stage": place.stage, "standing": standing.state.value}
@@ -134,7 +134,7 @@ class Evidence:
         return _known(item)
 
     def _attempt(
-        self, attempt: AttemptSummary, standing: Standing, running: bool, counts: bool
+        self, attempt: AttemptSummary, standing: StageStatus, running: bool, counts: bool
     ) -> Item:
         folder, started = Path(standing.place.state), attempt["started"]
         ended = attempt["ended"] or last_sign_of_life(folder, attempt["number"], started)
@@ -151,7 +151,7 @@ class Evidence:
         }
         return _known(item)
 
-    def _stop(self, standing: Standing, made: Summary) -> Item:
+    def _stop(self, standing: StageStatus, made: Summary) -> Item:
         """Return this file's own share of the cause that `status` groups it under."""
         stopped, why = made["stopped"], reason(standing)
         last = stopped or next(reversed(made["attempts"]), None)
@@ -171,7 +171,7 @@ class Evidence:
             self.nodes[event.node]["lost"] += 1
             fingerprint = account.summaries[Path(event.state)]["source_fingerprint"]
             if self._kinds[event.stage].reads:
-                request = Request(event.source, fingerprint, event.entry, guilty)
+                request = PictureRequest(event.source, fingerprint, event.entry, guilty)
                 self.requests[len(self.events)] = request
             self.events.append(item | _about_event(event))
         for event in account.folded_back:
@@ -247,17 +247,17 @@ def _describe(batch: InFlight, unit: Unit) -> str:
     entries, escort = batch["entries"], batch["escort"]
     pieces = []
     if entries and unit is not Unit.FILE:
-        pieces.append(f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}")
+        pieces.append(f"{'entry' if len(entries) == 1 else 'entries'} {formatting.spans(entries)}")
     # A tool that runs ranges has no batches: it names the row that it had reached.
     if unit is not Unit.BATCH:
         return "".join(pieces)
     if escort:
-        pieces.append(f"escort {words.spans(escort)}")
+        pieces.append(f"escort {formatting.spans(escort)}")
     if borrowed := batch.get("borrowed"):
         pieces.append(f"escort borrowed from {', '.join(borrowed)}")
     elif len(entries) + len(escort) == 1:
         pieces.append("alone")
-    pieces.append(words.count(batch["workers"], "loader worker"))
+    pieces.append(formatting.count(batch["workers"], "loader worker"))
     if batch["first_in_process"]:
         pieces.append("first in a fresh process")
     return "; ".join(pieces)

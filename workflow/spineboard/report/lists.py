@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 
-from spineboard.campaign.status.advice import advise
-from spineboard.campaign.status.causes import stale_causes
-from spineboard.campaign.subject import Subject
-from spineboard.report.evidence import Evidence, Item
+from spineboard.campaign.file_set import FileSet
+from spineboard.report.evidence import Item, ReportRows
 from spineboard.report.overview import Overview
+from spineboard.status.advice import advise
+from spineboard.status.causes import stale_causes
 
 _NODE_COUNTS = ("attempts", "failed", "blamed", "killed", "lost")
 
 
-def of(subject: Subject, overview: Overview, evidence: Evidence) -> Item:
+def of(subject: FileSet, overview: Overview, evidence: ReportRows) -> Item:
     """Return the data, ready for JSON."""
     return {
         "folder": str(subject.folder),
@@ -27,7 +27,7 @@ def of(subject: Subject, overview: Overview, evidence: Evidence) -> Item:
     }
 
 
-def _causes(overview: Overview, evidence: Evidence) -> list[Item]:
+def _causes(overview: Overview, evidence: ReportRows) -> list[Item]:
     stale = stale_causes(overview.status["stale"])
     advise(stale, evidence.offers.commands, overview.status["controller"])
     # Outside a campaign, one name may stand for several outputs.
@@ -47,7 +47,7 @@ def _causes(overview: Overview, evidence: Evidence) -> list[Item]:
     ]
 
 
-def _nodes(overview: Overview, evidence: Evidence) -> list[Item]:
+def _nodes(overview: Overview, evidence: ReportRows) -> list[Item]:
     retired = defaultdict(list)
     for each in overview.status["retired"]:
         retired[each["node"]].append(each["gpu"])

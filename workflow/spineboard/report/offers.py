@@ -4,9 +4,9 @@ import re
 from typing import TypedDict
 
 from spineboard.api import Crash, Event
-from spineboard.campaign.assess import Assessment
-from spineboard.campaign.commands import Commands
-from spineboard.campaign.subject import Subject
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.file_status import FileStatus
+from spineboard.campaign.suggest import Commands
 from spineboard.quarantine import advice, listing
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.requests import can_retry
@@ -27,13 +27,13 @@ class Offer(TypedDict):
 class Offers:
     """The steps of `status` and of `quarantine show`, each with its command apart."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: FileSet) -> None:
         self._subject, self.commands = subject, Commands(subject, anywhere=True)
         # For each signature, the retry of all its events, if that would run any.
         self.retries: dict[str, str] = {}
 
     def of_row(
-        self, row: Event | Crash, found: Assessment, reduced: Reduction | None
+        self, row: Event | Crash, found: FileStatus, reduced: Reduction | None
     ) -> list[Offer]:
         """Return what an expert can do with a quarantined event or a recovered crash."""
         if why := advice.obstacle(self.commands, vars(row), found):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from spineboard.api import Status
-from spineboard.campaign.assess import Progress
+from spineboard.campaign.file_status import Progress
 
 
 class Headline(NamedTuple):

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import jinja2
 
 from spineboard import __version__
-from spineboard.campaign.layout import Campaign
-from spineboard.campaign.status import text as status_text
-from spineboard.campaign.subject import Subject
-from spineboard.core import words
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.core import formatting
 from spineboard.report import sizes
-from spineboard.report.evidence import Evidence
+from spineboard.report.evidence import ReportRows
 from spineboard.report.overview import Overview
 from spineboard.report.picture import Picture
+from spineboard.status import text as status_text
 
 _SCRIPTS = ("elements", "address", "model", "hits", "items", "panels", "search", "main")
 
@@ -27,9 +27,9 @@ _SCRIPTS = ("elements", "address", "model", "hits", "items", "panels", "search",
 class Report(NamedTuple):
     """`pictures` has one for each quarantined event, or why there is none."""
 
-    subject: Subject
+    subject: FileSet
     overview: Overview
-    evidence: Evidence
+    evidence: ReportRows
     pictures: list[Picture | str]
 
 
@@ -45,7 +45,7 @@ def render(report: Report, lists: str) -> str:
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     text = _template().render(
         **report._asdict(),
-        inputs=subject.config.inputs if isinstance(subject, Campaign) else None,
+        inputs=subject.config.inputs if isinstance(subject, CampaignLayout) else None,
         waste=status_text.WASTE,
         made=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         version=__version__,
@@ -64,8 +64,8 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
         "number": "{:,}".format,
-        "count": words.count,
-        "duration": words.duration,
+        "count": formatting.count,
+        "duration": formatting.duration,
         "hours": status_text.hours,
         "job": status_text.describe_job,
         "median": sizes.median,

@@ -30,7 +30,7 @@ class Budget(NamedTuple):
     page_bytes: int = 14_500_000
 
 
-class Request(NamedTuple):
+class PictureRequest(NamedTuple):
     """An entry, and the fingerprint that its file had when the entry was quarantined."""
 
     source: str
@@ -46,7 +46,7 @@ class _Reader:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, request: Request, most: int, seconds: float) -> Picture | str:
+    def ask(self, request: PictureRequest, most: int, seconds: float) -> Picture | str:
         self._process = process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-m", "spineboard.report.reader"],
             stdin=subprocess.PIPE,
@@ -82,7 +82,7 @@ class _Reader:
                 process.wait(5)
 
 
-def fetch(requests: Sequence[Request], budget: Budget) -> list[Picture | str]:
+def fetch(requests: Sequence[PictureRequest], budget: Budget) -> list[Picture | str]:
     """Return a picture for each request, or why there is none. Earlier requests are read first."""
     answers: list[Picture | str] = [OUT_OF_TIME if budget.seconds else NOT_ASKED] * len(requests)
     if not requests:

@@ -8,13 +8,12 @@ from typing import Any, ClassVar
 
 from spineboard.config import StageBlock, Tool
 from spineboard.core import durable
-from spineboard.core.links import Links
 from spineboard.core.records import Provenance
-from spineboard.core.task import Task, companion_name
+from spineboard.core.task import StageIO, Task, companion_name
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import closed
 from spineboard.policy import Batch
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
 
@@ -22,7 +21,7 @@ from spineboard.stage.probe import Probe
 PRODUCT = "output"
 
 
-def links(task: Task) -> Links:
+def links(task: Task) -> StageIO:
     """Return what a task reads and writes."""
     return task.links
 

@@ -12,20 +12,18 @@ from typing import Any, ClassVar
 from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
 from spineboard.core.fingerprint import Stamp, stamp
-from spineboard.core.links import Links
 from spineboard.core.records import Provenance
-from spineboard.core.task import Place, Task
+from spineboard.core.task import StageIO, StagePaths, Task
 from spineboard.core.textfile import MOST_BYTES, read_bytes, refuse_oversized_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.events import Kind
-from spineboard.launch import runtime
 from spineboard.policy import Plan
-from spineboard.stage.attempt import Attempt, Ending
-from spineboard.stage.essence import essence
+from spineboard.process import runtime
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.stage.config_hash import essence
 from spineboard.stage.probe import Probe, missing_around, missing_commands
-from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.specimen import Specimen
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
@@ -101,10 +99,10 @@ class Stage(ABC):
         return {}
 
     @classmethod
-    def place(cls, name: str, source: str, output: str, state: str, links: Links) -> Place:
+    def place(cls, name: str, source: str, output: str, state: str, links: StageIO) -> StagePaths:
         """Return a file's place at this stage."""
         traits = cls.holds_record, cls.follows_makers
-        return Place(name, cls.name, cls.unit, source, output, state, links, *traits)
+        return StagePaths(name, cls.name, cls.unit, source, output, state, links, *traits)
 
     def deciding_texts(self) -> list[str]:
         """Return the texts of its block that may name files which its results depend on."""
@@ -315,11 +313,13 @@ class Stage(ABC):
         """Lend the folders that would speed up a bare run of the tool, by their variables."""
         yield {}
 
-    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+    def reproduce(
+        self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
+    ) -> Recipe:
         """Put what the crash needs into the bundle, and say how to run it."""
         raise SetupError(f"a crash of {self.tool} cannot be exported. Pass on its log.")
 
-    def specimen(self, state: Path, crash: Crash, scratch: Path) -> Specimen:
+    def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
         """Take the crash's entries out into the scratch folder, ready to be cut down."""
         raise SetupError(
             f"a crash of {self.tool} cannot be reduced. "

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import size_of, stamp
-from spineboard.launch import containers, runtime
+from spineboard.process import containers, runtime
 from spineboard.stage import installed, script_text, tables
 from spineboard.stage.base import Stage
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from spineboard.config import Tool
 from spineboard.core.records import Provenance
 from spineboard.formats.events import Kind
-from spineboard.launch import containers, runtime
-from spineboard.stage.run import Ran, run_tool
+from spineboard.process import containers, runtime
+from spineboard.process.run import Ran, run_tool
 
 _MARK = "spineboard-check "
 _GET_IMAGE = {

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
+from spineboard.core import stored
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Provenance, Used
+from spineboard.node.health import NodeHealth
 from spineboard.stage.base import Stage
-from spineboard.store import stored
-from spineboard.supervisor.lenders import settings_token
-from spineboard.supervisor.nodes import Nodes
+from spineboard.supervisor.escort_store import settings_token
 
 
 class _Bug(TypedDict):
@@ -42,7 +42,7 @@ class Findings:
     @cached_property
     def _folder(self) -> Path:
         made_by = [settings_token(self._provenance), self._provenance.get("uses"), self._used]
-        settings = json.dumps([Nodes(self._stage).set_up, *made_by], sort_keys=True)
+        settings = json.dumps([NodeHealth(self._stage).set_up, *made_by], sort_keys=True)
         return self._stage.root / f"findings-{self._stage.name}" / token("f", settings)
 
     def confirmed(self, signature: str) -> bool | None:

@@ -17,25 +17,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spineboard import __version__
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import FileError, Interrupted, NodeFault, SpineboardError
 from spineboard.core.fingerprint import Stamp, sample, stamp, token
-from spineboard.core.node import node_name
+from spineboard.core.host import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
 from spineboard.stage.script_text import is_script
-from spineboard.store import summary
-from spineboard.supervisor.lenders import Lenders
-from spineboard.supervisor.options import Options
-from spineboard.supervisor.seen import stamp_of_outputs
-from spineboard.supervisor.state import FileState
-from spineboard.supervisor.stopping import (
+from spineboard.state import summary
+from spineboard.state.tracked_files import stamp_of_outputs
+from spineboard.supervisor.errors import (
     EscortWanted,
     OtherGpuWanted,
     OtherNodeWanted,
     StillArriving,
 )
+from spineboard.supervisor.escort_store import EscortStore
+from spineboard.supervisor.file_state import FileState
+from spineboard.supervisor.options import Options
 
 LONGEST_PAUSE = 24 * 3600.0
 # The keys of `recovery` whose change lifts no hold, or only if it raises a file's own limit.
@@ -74,7 +74,7 @@ class Wait(NamedTuple):
             return f"until {escort}the input, the settings or a limit changes"
         if self.is_over:
             return "until the next run, since the fault may have passed"
-        return f"until {words.moment(self.next_try)}, since the fault may pass by itself"
+        return f"until {formatting.moment(self.next_try)}, since the fault may pass by itself"
 
 
 def _fingerprint(path: Path) -> str | None:
@@ -138,7 +138,7 @@ class Holds:
         return recovery.max_lost_events, recovery.max_lost_fraction
 
     def _lenders(self, source: Path | str) -> list[str]:
-        loans = Lenders(self._stage, UNKNOWN_PROVENANCE, mended=True).loans(Path(source), False)
+        loans = EscortStore(self._stage, UNKNOWN_PROVENANCE, mended=True).loans(Path(source), False)
         return [summary.within(loan["source"], str(self._stage.base)) for loan in loans]
 
     def _place(self) -> str:

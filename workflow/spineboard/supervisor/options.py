@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from spineboard.config import OnChange, Recovery
 from spineboard.core.vocabulary import SitePattern
-from spineboard.supervisor.gate import Seat
-from spineboard.supervisor.meter import Meter
+from spineboard.node.memory_lock import Slot
+from spineboard.node.time_accounting import TimeAccount
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Options:
     campaign: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     # Its place among the slots of a job. By default it has no neighbour.
-    seat: Seat | None = None
-    meter: Meter = field(default_factory=Meter)
+    seat: Slot | None = None
+    meter: TimeAccount = field(default_factory=TimeAccount)
     # Gets the entries that are done and their total, in place of the rare message that says so.
     show_progress: Callable[[int, int], None] | None = None
     # Whether the named file could be taken to another node, and could wait for an escort.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spineboard.supervisor.loop import RecoveryLoop
+from spineboard.supervisor.recovery_loop import RecoveryLoop
 
 # Each keeps its lease and is not published meanwhile, so there are few.
 MOST = 16

@@ -4,14 +4,14 @@ import time
 
 from spineboard.core.records import Record
 from spineboard.policy import Plan, Role
+from spineboard.supervisor.file_state import FileState
 from spineboard.supervisor.options import Options
-from spineboard.supervisor.state import FileState
 
 # A message comes this often at most.
 PROGRESS_SECONDS = 10.0
 
 
-class Progress:
+class FileProgress:
     """One file's count of settled entries, with those that the journal does not have yet."""
 
     def __init__(self, state: FileState, options: Options) -> None:

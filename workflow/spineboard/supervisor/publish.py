@@ -1,8 +1,15 @@
-"""Turn a file's parts into its output, which appears whole or not at all."""
+"""Turn a file's parts into its output, which appears whole or not at all.
 
+What a publication may put its files in place of. Nothing that somebody else made is lost.
+"""
+
+import contextlib
 import copy
 import errno
 import glob
+import itertools
+import logging
+import os
 import secrets
 import shutil
 import time
@@ -10,18 +17,19 @@ from collections.abc import Collection
 from pathlib import Path
 
 from spineboard.core import durable
-from spineboard.core.errors import StorageFault
-from spineboard.core.fingerprint import fingerprint, glance, is_whole, remember, stamp
-from spineboard.core.node import boot_id
-from spineboard.core.records import Record, Seen, Summary
+from spineboard.core.errors import FileError, StorageFault
+from spineboard.core.fingerprint import fingerprint, glance, is_whole, remember, same, stamp
+from spineboard.core.host import boot_id
+from spineboard.core.records import Record, Summary, TrackedFile
 from spineboard.core.task import Task, companion_name, companion_path
 from spineboard.formats import record, seal
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.unreadable import Unreadable
-from spineboard.stage.attempt import PARTS
+from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
-from spineboard.supervisor import parts, product, replacing, resume
-from spineboard.supervisor.state import FileState
+from spineboard.state import product
+from spineboard.supervisor import resume
+from spineboard.supervisor.file_state import FileState
 
 
 class PartsLost(StorageFault):
@@ -62,7 +70,7 @@ def _move(state: FileState, path: Path, output: Path) -> None:
     """Rename, across file systems too. A symlink is replaced, and the copy behind it is left."""
     output.parent.mkdir(parents=True, exist_ok=True)
     known = glance(path)
-    replacing.make_way(state, path, output)
+    make_way(state, path, output)
     try:
         durable.replace(path, output)
     except OSError as error:
@@ -73,7 +81,7 @@ def _move(state: FileState, path: Path, output: Path) -> None:
         beside = durable.temporary_beside(output)
         try:
             shutil.copyfile(path, beside)
-            replacing.give_permissions(beside, like=output)
+            give_permissions(beside, like=output)
             durable.replace(beside, output)
         finally:
             beside.unlink(missing_ok=True)
@@ -115,13 +123,13 @@ def _remove_outdated_companions(state: FileState, coming: Collection[str]) -> No
 def publish(state: FileState) -> None:
     """Merge, verify and rename."""
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
-    if parts.settle(state, parts.inspect_closed_parts(state)):
+    if resume.settle(state, resume.inspect_closed_parts(state)):
         raise PartsLost(task, "a part was damaged after it was written")
     resume.note_checksums(state, wait=True)
     if state.stamp_of_inputs() not in (state.source_stamp, None):
         resume.start_over(state)
         raise PartsLost(task, "the input changed while it was being read")
-    replacing.refuse_strangers(state)
+    refuse_strangers(state)
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
     facts = {
         "time": round(time.time(), 3),
@@ -153,7 +161,7 @@ def publish(state: FileState) -> None:
     except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
-        parts.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
+        resume.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
         if isinstance(error, UnlikeParts):
             raise
         raise PartsLost(task, f"the output failed its check: {error}") from None
@@ -165,7 +173,7 @@ def publish(state: FileState) -> None:
     state.check_lease()
     if further := {key: companion_name(task.output, path) for key, path in task.links.outputs}:
         facts["outputs"] = {
-            key: Seen(path=name, fingerprint=fingerprint(companions[name]))
+            key: TrackedFile(path=name, fingerprint=fingerprint(companions[name]))
             for key, name in further.items()
         }
     if not state.stage.holds_record:
@@ -179,3 +187,64 @@ def publish(state: FileState) -> None:
     state.check_lease()
     _move(state, path, task.output)
     state.record("published", **facts)
+
+
+logger = logging.getLogger(__name__)
+
+_ACCESS_LIST = "system.posix_acl_access"
+
+
+def _published_as(state: FileState, path: Path) -> set[str]:
+    """Return each checksum that this campaign may have given a path."""
+    if path == state.task.output:
+        return state.timeline.products
+    name = companion_name(state.task.output, path)
+    earlier = (
+        p for made in product.records_beside(state.task.output) for p in made["publications"]
+    )
+    beside = {each["companions"][name] for each in earlier if name in each.get("companions", {})}
+    return state.timeline.companions.get(name, set()) | beside
+
+
+def _is_ours(state: FileState, path: Path) -> bool:
+    known = _published_as(state, path)
+    if path == state.task.output:
+        return any(same(each, fingerprint(path)) for each in known)
+    return bool(known) and durable.adler32(path) in known
+
+
+def refuse_strangers(state: FileState) -> None:
+    """Raise if an output's path holds a file, and the campaign has never published there."""
+    for path in map(Path, state.place.outputs):
+        if os.path.exists(path) and not _published_as(state, path):
+            raise FileError(
+                f"{path} was there before, and spineboard did not make it. Move or delete it, or "
+                "give the output another path."
+            )
+
+
+def give_permissions(new: Path, like: Path) -> None:
+    """Let a file that replaces another be open to the same people."""
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copymode(like, new)
+    # Only a member may give a file to a group, and not every file system has access lists.
+    with contextlib.suppress(OSError):
+        os.chown(new, -1, like.stat().st_gid)
+    with contextlib.suppress(OSError):
+        os.setxattr(new, _ACCESS_LIST, os.getxattr(like, _ACCESS_LIST))
+
+
+def make_way(state: FileState, new: Path, path: Path) -> None:
+    """Get a new file ready for its path, and keep the one that is there unless it is ours."""
+    if not path.is_file():
+        return
+    give_permissions(new, like=path)
+    if not (path.is_symlink() or _is_ours(state, path)):
+        set_aside(path)
+
+
+def set_aside(path: Path) -> None:
+    """Keep a file that is in the way under another name, since somebody may want it."""
+    names = (Path(f"{path}.replaced-{number}") for number in itertools.count(1))
+    os.rename(path, kept := next(name for name in names if not os.path.lexists(name)))
+    logger.warning(f"{path} was not as spineboard had left it, so it is kept as {kept.name}")

@@ -7,10 +7,10 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from spineboard.core import stored
 from spineboard.core.records import AttemptSummary
 from spineboard.policy import History
-from spineboard.stage.clock import BatchTimes
-from spineboard.store import stored
+from spineboard.process.watchdog import BatchTimes
 
 
 class _Need(TypedDict):

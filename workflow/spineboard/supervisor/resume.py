@@ -1,20 +1,24 @@
-"""Pick up where the last run of a file ended, and notice what has changed since."""
+"""Pick up where the last run of a file ended, and notice what has changed since.
+
+Decide which finished work can be trusted.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from spineboard.config import OnChange
 from spineboard.core import durable
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import FileError, SetupError
 from spineboard.core.fingerprint import fingerprint, glance, same
+from spineboard.core.host import boot_id
 from spineboard.core.records import Record, Summary
 from spineboard.core.task import companion_path
-from spineboard.stage.attempt import PARTS, last_sign_of_life, read_steps
-from spineboard.store import summary
-from spineboard.supervisor import product, seen
-from spineboard.supervisor.drift import differences
-from spineboard.supervisor.state import FileState
-from spineboard.supervisor.uses import Uses
+from spineboard.policy.ledger import OUTPUT
+from spineboard.process.attempt import PARTS, last_sign_of_life, read_steps
+from spineboard.state import product, summary, tracked_files
+from spineboard.state.staleness import differences
+from spineboard.state.uses import Uses
+from spineboard.supervisor.file_state import FileState
 
 
 def finish_interrupted_records(state: FileState) -> None:
@@ -82,7 +86,7 @@ def _flow_rows(state: FileState) -> list[int] | None:
 def _source(state: FileState, read: Callable[[str], str]) -> Record:
     """Return the fields by which the journal knows the inputs."""
     task, base = state.task, str(state.stage.base)
-    inputs = seen.see(task.links.files(), base, read)
+    inputs = tracked_files.see(task.links.files(), base, read)
     main = summary.within(str(task.source), base)
     found = (
         each["fingerprint"] for files in inputs.values() for each in files if each["path"] == main
@@ -97,7 +101,9 @@ def start_over(state: FileState) -> None:
 
 
 def _lacks_checksums(state: FileState) -> bool:
-    return not seen.are_whole(state.timeline.source.get("inputs", {}), str(state.stage.base))
+    return not tracked_files.are_whole(
+        state.timeline.source.get("inputs", {}), str(state.stage.base)
+    )
 
 
 def note_checksums(state: FileState, wait: bool) -> None:
@@ -121,7 +127,7 @@ def _is_as_recorded(state: FileState) -> bool:
         return same(source["fingerprint"], _source(state, glance)["fingerprint"])
     if "stamp" in source and _lacks_checksums(state):
         return False
-    return seen.are_same(source["inputs"], _source(state, fingerprint)["inputs"])
+    return tracked_files.are_same(source["inputs"], _source(state, fingerprint)["inputs"])
 
 
 def _gained_rows(state: FileState) -> Record | None:
@@ -184,3 +190,48 @@ def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> N
     if changes:
         start_over(state)
     state.record("ready", **{key: value for key, value in ready.items() if key != "t"})
+
+
+def inspect_open_parts(state: FileState) -> list[Record]:
+    """Read back the parts that were never closed, and return the steps that settle them.
+
+    This changes no state, so it can run while the next attempt starts.
+    """
+    ledger = state.history.ledger
+    steps: list[Record] = []
+    for name in sorted(ledger.parts.keys() - ledger.checksums.keys()):
+        path, events, readable = state.part_path(name), ledger.parts[name], 0
+        # After a lost node a file can read back and still hold blocks that were never written.
+        if path.is_file() and state.timeline.part_boots.get(name) == boot_id():
+            durable.sync(path)
+            durable.sync(path.parent)
+            readable = state.stage.readable(path, events)
+        if readable < events:
+            steps.append({"t": "lost", "part": name, "events": readable})
+        if readable:
+            steps.append(
+                {"t": "part", "part": name, "adler32": durable.adler32(path), "torn": True}
+            )
+    return steps
+
+
+def inspect_closed_parts(state: FileState) -> list[Record]:
+    """Return the steps that give up each closed part whose checksum no longer holds."""
+    steps: list[Record] = []
+    for name, checksum in state.history.ledger.checksums.items():
+        path = state.part_path(name)
+        if path.is_file() and durable.adler32(path) == checksum:
+            continue
+        if name == OUTPUT:
+            raise FileError(
+                f"{path} has changed since it was published. Delete it to have it made again."
+            )
+        steps.append({"t": "lost", "part": name, "events": 0})
+    return steps
+
+
+def settle(state: FileState, steps: list[Record]) -> bool:
+    """Journal the findings, and say whether any work was lost."""
+    if steps:
+        state.record("steps", steps=steps)
+    return any(step["t"] == "lost" for step in steps)

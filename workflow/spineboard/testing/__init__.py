@@ -9,15 +9,15 @@ from typing import Any
 import pytest
 
 from spineboard import config
-from spineboard.campaign.assess import look
-from spineboard.campaign.layout import Campaign
+from spineboard.campaign.file_status import look
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import FileError, InputError, Interrupted
 from spineboard.core.records import Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
-from spineboard.supervisor.files import Retry, Supervisor
-from spineboard.supervisor.standing import Standing, State
+from spineboard.state.stage_status import StageStatus, State
+from spineboard.supervisor.supervisor import Retry, Supervisor
 
 EVENTS, BAD = 6, 3
 
@@ -30,7 +30,7 @@ class _Bench:
         self.folder, self._stage = folder / "it's a $folder", contract.stage
         self.folder.mkdir(parents=True)
         values = {"spine": {"config": "unused"}} | contract.prepare(self.folder, EVENTS, bad)
-        self.campaign = Campaign(config.parse(values, self.folder / FILE_NAME))
+        self.campaign = CampaignLayout(config.parse(values, self.folder / FILE_NAME))
         (self._file,) = self.campaign.files()
         self.task: Task = self.campaign.task(self._file, self._stage)
 
@@ -40,7 +40,7 @@ class _Bench:
             return supervisor.run(self.task, retry)
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> StageStatus:
         found = look(self.campaign, self._file, self.campaign.settings_today()).at(self._stage)
         assert found is not None
         return found

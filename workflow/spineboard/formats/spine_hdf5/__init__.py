@@ -13,11 +13,11 @@ from spineboard.formats.spine_hdf5.content import (
     write_record,
     write_scalars,
 )
-from spineboard.formats.spine_hdf5.files import Damaged, Mismatch
+from spineboard.formats.spine_hdf5.files import DamagedOutput, Mismatch
 from spineboard.formats.spine_hdf5.merging import Slice, merge
 
 __all__ = [
-    "Damaged",
+    "DamagedOutput",
     "Field",
     "Mismatch",
     "Slice",

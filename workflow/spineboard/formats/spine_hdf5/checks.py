@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spineboard.formats.spine_hdf5.files import Damaged, blaming, reading
+from spineboard.formats.spine_hdf5.files import DamagedOutput, blaming, reading
 from spineboard.formats.spine_hdf5.tables import (
     Offsets,
     References,
@@ -32,33 +32,33 @@ def readable_events(path: Path, limit: int) -> int:
                     with blaming(path):
                         reader.read_events(good, stop)
                     good = stop
-                except Damaged:
+                except DamagedOutput:
                     step = (stop - good) // 2
-    except Damaged:
+    except DamagedOutput:
         return 0
     return good
 
 
 def verify(path: Path, events: int) -> None:
-    """Raise `Damaged` unless the file is complete and holds just this many readable events."""
+    """Raise `DamagedOutput` unless the file is complete and has just this many readable events."""
     with reading(path) as file:
         if not file["info"].attrs.get("complete", True):
-            raise Damaged(f"{path} is not marked complete")
+            raise DamagedOutput(f"{path} is not marked complete")
         tables = roots(file)
         if tables[0].length != events:
-            raise Damaged(f"{path} holds {tables[0].length} events, not {events}")
+            raise DamagedOutput(f"{path} holds {tables[0].length} events, not {events}")
         reader = _Reader(tables)
         reader.read_events(0, events)
         for table in descend(tables):
             if reader.counts[table] != table.length and not _has_gaps(table):
-                raise Damaged(
+                raise DamagedOutput(
                     f"{path} has {table.length} rows in {table.name}, "
                     f"but its events use {reader.counts[table]}"
                 )
         # ND_CAFMaker takes row i of `trigger` to be event i.
         for table in reader.disordered:
             if not _has_gaps(table):
-                raise Damaged(f"{path} has the rows of {table.name} out of event order")
+                raise DamagedOutput(f"{path} has the rows of {table.name} out of event order")
 
 
 class _Reader:

@@ -27,23 +27,23 @@ NOT_DAMAGE = {
 HDF5_ERRORS = (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError)
 
 
-class Damaged(Exception):
+class DamagedOutput(Exception):
     """A file does not read back."""
 
 
-class Mismatch(Damaged):
+class Mismatch(DamagedOutput):
     """A part reads back, but holds other keys, fields or widths than the first part."""
 
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Turn the many errors that h5py raises for a bad file into `Damaged`."""
+    """Turn the many errors that h5py raises for a bad file into `DamagedOutput`."""
     try:
         yield
     except HDF5_ERRORS as error:
         if isinstance(error, OSError) and error.errno in NOT_DAMAGE:
             raise
-        raise Damaged(f"{path} does not read back: {error}") from error
+        raise DamagedOutput(f"{path} does not read back: {error}") from error
 
 
 def open_to_read(path: Path) -> h5py.File:

@@ -13,16 +13,16 @@ from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.policy import Batch, Role
-from spineboard.stage import storage
+from spineboard.process import storage
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.run import Ran
 from spineboard.stage.added import PRODUCT, fault, links, outputs
-from spineboard.stage.attempt import Attempt, Ending
-from spineboard.stage.run import Ran
 from spineboard.stages.command import counts, proof
 from spineboard.stages.command.blanks import blank_keys, is_blank
 from spineboard.stages.command.folder import Folder, fresh
 from spineboard.stages.command.hidden import WAY_OUT, Hidden
-from spineboard.supervisor.evidence import describe_failure
-from spineboard.supervisor.state import FileLog
+from spineboard.supervisor.failure_report import describe_failure
+from spineboard.supervisor.file_state import FileLog
 
 if TYPE_CHECKING:
     from spineboard.stages.command.stage import CommandStage

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from spineboard.core.task import Task
+from spineboard.process.attempt import PARTS
 from spineboard.stage.added import beside, outputs
-from spineboard.stage.attempt import PARTS
 
 
 def is_blank(path: Path) -> bool:

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from spineboard.stages.command.trials import Trials
+from spineboard.stages.command.trials import CommandTraits
 
 # Up to these, what a field or a word names is copied for every launch.
 SMALL_BYTES, FEW_FILES = 16 << 20, 200
@@ -72,7 +72,9 @@ def _neighbours(folder: Path, stems: tuple[str, ...]) -> list[str]:
 class Copies:
     """The copies of one launch. Call `lend` and `watch`, then `surround`, and later `settle`."""
 
-    def __init__(self, root: Path, base: Path, in_use: Collection[Path], trials: Trials) -> None:
+    def __init__(
+        self, root: Path, base: Path, in_use: Collection[Path], trials: CommandTraits
+    ) -> None:
         """`in_use` are places at which the campaign itself writes."""
         self.root, self._base, self._trials = root, base, trials
         self._in_use = [Path(os.path.realpath(path)) for path in in_use]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from spineboard.config import Tool
-from spineboard.stage import storage
+from spineboard.process import storage
 
 
 class Folder:

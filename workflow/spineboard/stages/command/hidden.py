@@ -79,7 +79,7 @@ class Hidden(NamedTuple):
 _PYTHON_DIED = Hidden("an exception ended a Python program", 1)
 
 
-class Reading(NamedTuple):
+class LogReading(NamedTuple):
     """`continuations` are the names of the files in which ROOT said that it went on."""
 
     failure: Hidden | None
@@ -116,7 +116,7 @@ def _failure(line: str, python: Python) -> Hidden | None:
     return None
 
 
-def read(path: Path, python: Python) -> Reading:
+def read(path: Path, python: Python) -> LogReading:
     """Read the last launch in a log."""
     failures: list[Hidden] = []
     continuations = []
@@ -135,4 +135,4 @@ def read(path: Path, python: Python) -> Reading:
             # ROOT and HDF5 go on after a read or a write that failed.
             hits = first_hits(log, start, log.size, _LASTING, ())
             failures = [Hidden(hit.text, 1, hit.rule.blame == "storage") for hit in hits]
-    return Reading(next(iter(failures), None), continuations)
+    return LogReading(next(iter(failures), None), continuations)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from spineboard.core.errors import FileError
 from spineboard.core.task import Task
+from spineboard.process.attempt import PARTS
 from spineboard.stage.added import outputs
-from spineboard.stage.attempt import PARTS
 from spineboard.stages.command.folder import fresh
 
 if TYPE_CHECKING:

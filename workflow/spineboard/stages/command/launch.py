@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from spineboard.config import shell
 from spineboard.core.errors import FileError
 from spineboard.formats import closed
-from spineboard.stage import storage
+from spineboard.process import storage
 from spineboard.stages.command import hidden, script, writers
 from spineboard.stages.command.copies import Copies
 from spineboard.stages.command.folder import Folder
@@ -20,7 +20,7 @@ from spineboard.stages.command.script import Values
 if TYPE_CHECKING:
     from spineboard.stages.command.stage import CommandStage
 
-# With this folder on its path, a Python that dies of an exception makes the file `Launch.mark`.
+# With this folder on its path, a Python that dies of an exception leaves a mark.
 BOOT = Path(__file__).parent / "boot"
 _PLAIN = re.compile(r"[\w@%+=:,./-]*")
 
@@ -35,7 +35,7 @@ def _absolute(word: str) -> Path:
     return path.parent.resolve() / path.name if ".." in path.parts else path
 
 
-class Launch:
+class CommandLaunch:
     """It writes the script and makes the copies. Run `words`, and then call `settle`."""
 
     def __init__(

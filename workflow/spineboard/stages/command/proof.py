@@ -21,7 +21,7 @@ _SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Check:
+class OutputCheck:
     """A stage's `check`, ready to run on the outputs as they lie."""
 
     # It takes the value of {count}, and gives None if the check could not say.
@@ -65,7 +65,7 @@ def _cut(path: Path, size: int) -> Iterator[None]:
         whole.replace(path)
 
 
-def _notices_a_tear(path: Path, check: Check, counts: bool, is_only_output: bool) -> bool:
+def _notices_a_tear(path: Path, check: OutputCheck, counts: bool, is_only_output: bool) -> bool:
     size, (head, tail) = path.stat().st_size, _ends(path)
     is_text = b"\0" not in head + tail
     if counts and is_only_output and is_text and tail.endswith(b"\n"):
@@ -87,7 +87,7 @@ def _notices_a_tear(path: Path, check: Check, counts: bool, is_only_output: bool
         return shorter < size and check.rejects()
 
 
-def why_not_whole(files: Mapping[str, Path], check: Check) -> str | None:
+def why_not_whole(files: Mapping[str, Path], check: OutputCheck) -> str | None:
     """Say why the files are not shown to be whole, or None if they are. Kill the writers first."""
     if problem := fault(files):
         return problem

@@ -6,15 +6,15 @@ import shutil
 from pathlib import Path
 
 from spineboard.core.errors import SetupError
-from spineboard.stage import recipe
+from spineboard.stage import reproducer
 from spineboard.stage.added import links, outputs
-from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage.reproducer import CrashingBatch, Recipe
 from spineboard.stages.command import script
 from spineboard.stages.command.stage import CommandStage
 
 # Its formats are unknown, so an event cannot be cut out. Larger inputs are linked to.
 MOST_BYTES = 64 << 20
-_SCRIPT, _COPIES, _WORK = "command.sh", "scripts", f"{recipe.SCRATCH}/work"
+_SCRIPT, _COPIES, _WORK = "command.sh", "scripts", f"{reproducer.SCRATCH}/work"
 
 
 def _take(path: Path, name: str, bundle: Path, made: Recipe, what: str) -> str:
@@ -35,7 +35,7 @@ def _assignment(field: str, names: str | list[str]) -> str:
     return f"{script.variable(field)}={value}"
 
 
-def prepare(stage: CommandStage, case: Crash, bundle: Path) -> Recipe:
+def prepare(stage: CommandStage, case: CrashingBatch, bundle: Path) -> Recipe:
     """Put the inputs and the scripts into the bundle."""
     task, settings = case.task, stage.settings
     assert task is not None

@@ -12,28 +12,27 @@ from typing import Any
 from spineboard.config import CommandBlock, shell
 from spineboard.core.errors import FileError, SetupError, SpineboardError, StorageFault
 from spineboard.core.fingerprint import sample, stamp
-from spineboard.core.links import joint_stamp
 from spineboard.core.records import Provenance
-from spineboard.core.task import Task, companion_name
+from spineboard.core.task import Task, companion_name, joint_stamp
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import STARTED, diagnose
-from spineboard.launch import runtime
 from spineboard.policy import Plan
+from spineboard.process import runtime
+from spineboard.process.attempt import PARTS, Attempt, Ending
+from spineboard.process.run import Ran, blamed, run_tool
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
-from spineboard.stage.attempt import PARTS, Attempt, Ending
 from spineboard.stage.base import BadPart, Piece
 from spineboard.stage.probe import Probe
-from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.run import Ran, blamed, run_tool
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.command import counts, independence, probe, proof, script
 from spineboard.stages.command.batch import BatchRun
 from spineboard.stages.command.blanks import Habits, is_blank
 from spineboard.stages.command.folder import Folder, fresh
 from spineboard.stages.command.hidden import WAY_OUT, Hidden
-from spineboard.stages.command.launch import BOOT, Launch
+from spineboard.stages.command.launch import BOOT, CommandLaunch
 from spineboard.stages.command.proof import SAYS_NO
 from spineboard.stages.command.script import Values
-from spineboard.stages.command.trials import Trials
+from spineboard.stages.command.trials import CommandTraits
 from spineboard.stages.command.watch import Watched
 
 MOST_ENTRIES = 1_000_000
@@ -77,12 +76,14 @@ class CommandStage(AddedStage):
         # Its versions are only there to be read. The named files are compared in their own right.
         return super().comparable(provenance | {"versions": {}})
 
-    def trials(self, *keys: str) -> Trials:
+    def trials(self, *keys: str) -> CommandTraits:
         """Return what these commands have shown of themselves since they were last changed."""
         commands = [getattr(self.settings, key) or "" for key in keys]
         words = [word for each in commands for word in script.local_files(each, self.base)]
         stamps = [(stamp(self.base / word) or ())[:2] for word in words]
-        return Trials(self.root / f"trials-{self.name}", repr([commands, stamps, self.request()]))
+        return CommandTraits(
+            self.root / f"trials-{self.name}", repr([commands, stamps, self.request()])
+        )
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         return probe.ask(self, visible)
@@ -117,7 +118,7 @@ class CommandStage(AddedStage):
         on_start: Callable[[], None],
     ) -> tuple[Ending, Hidden | None]:
         """Run a command as part of an attempt. Say how it ended, and what an exit with 0 hides."""
-        launch = Launch(self, key, values, folder)
+        launch = CommandLaunch(self, key, values, folder)
         shown = script.shown(getattr(self.settings, key), values)
         attempt.write_log(f"RUNNING {shown}\n".encode(errors="replace"))
         argv = runtime.wrap(
@@ -150,7 +151,7 @@ class CommandStage(AddedStage):
         It gets as long as a start-up. With `stalls`, `stall_seconds` holds once the set-up is over.
         A failure that an exit with 0 hides counts as one, except in `check`, whose word is final.
         """
-        launch = Launch(self, key, values, folder, stdout)
+        launch = CommandLaunch(self, key, values, folder, stdout)
         startup = self.recovery.startup_seconds
         seconds, start_by = (
             (stalls and self.settings.stall_seconds) or startup,
@@ -242,7 +243,7 @@ class CommandStage(AddedStage):
             return ran.status == 0 if has_run else None
 
         reads_input = not self.settings.inputs.keys().isdisjoint(shell.fields(self.settings.check))
-        check = proof.Check(verdict, events, self.unit is Unit.RANGE, reads_input)
+        check = proof.OutputCheck(verdict, events, self.unit is Unit.RANGE, reads_input)
         return proof.why_not_whole(files, check)
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
@@ -354,7 +355,9 @@ class CommandStage(AddedStage):
         ):
             raise BadPart(problem)
 
-    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+    def reproduce(
+        self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
+    ) -> Recipe:
         from spineboard.stages.command import reproduce
 
         return reproduce.prepare(self, crash, bundle)

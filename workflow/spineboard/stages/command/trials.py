@@ -6,7 +6,7 @@ from pathlib import Path
 from spineboard.core.fingerprint import token
 
 
-class Trials:
+class CommandTraits:
     """Each result is an empty file, so that slots need no lock. A failure outranks any pass."""
 
     def __init__(self, folder: Path, command: str) -> None:

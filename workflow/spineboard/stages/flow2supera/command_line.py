@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spineboard.stage.run import Ran, run_tool
+from spineboard.process.run import Ran, run_tool
 from spineboard.stages.flow2supera.plain_path import plain_path
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from spineboard.core.errors import SetupError, StorageFault
 from spineboard.core.positions import chunks
 from spineboard.formats import larcv
 from spineboard.formats.unreadable import Unreadable
-from spineboard.stage import storage
+from spineboard.process import storage
+from spineboard.process.run import Ran, blamed, run_tool
 from spineboard.stage.base import BadPart
-from spineboard.stage.run import Ran, blamed, run_tool
 from spineboard.stages.flow2supera import contents
 from spineboard.stages.flow2supera.plain_path import plain_path
 

@@ -7,12 +7,12 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.textfile import read_yaml
 from spineboard.formats import larcv, truth
+from spineboard.process.run import blamed, run_tool
 from spineboard.stage.probe import Probe
-from spineboard.stage.run import blamed, run_tool
 from spineboard.stages.flow2supera import command_line, hadd
 from spineboard.stages.flow2supera.markers import END
 
@@ -87,6 +87,7 @@ def try_rows(stage: "Flow2superaStage", source: Path, rows: int, scratch: Path) 
             return output
     why = "it dropped them all" if END in ran.text else ran.why
     raise blamed(ran.diagnosis, FileError)(
-        f"flow2supera converted none of the first {words.count(rows, 'row')} of {source} ({why}). "
+        f"flow2supera converted none of the first {formatting.count(rows, 'row')} "
+        f"of {source} ({why}). "
         f"Read {log}, or try another number of rows."
     )

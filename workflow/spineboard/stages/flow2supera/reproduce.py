@@ -7,17 +7,17 @@ from pathlib import Path
 from spineboard.config import Flow2supera
 from spineboard.core.errors import SetupError
 from spineboard.formats import flow
-from spineboard.stage import recipe
-from spineboard.stage.recipe import Crash, Recipe
+from spineboard.stage import reproducer
+from spineboard.stage.reproducer import CrashingBatch, Recipe
 from spineboard.stages.flow2supera import command_line
 from spineboard.stages.flow2supera.markers import END
 from spineboard.stages.flow2supera.stage import Flow2superaStage
 
 _INPUT, _CONFIG = "input.hdf5", "config.yaml"
-_OUTPUT = f"{recipe.SCRATCH}/output.root"
+_OUTPUT = f"{reproducer.SCRATCH}/output.root"
 
 
-def prepare(stage: Flow2superaStage, case: Crash, bundle: Path) -> Recipe:
+def prepare(stage: Flow2superaStage, case: CrashingBatch, bundle: Path) -> Recipe:
     """Put the input and the config into the bundle."""
     if len(case.entries) != 1:
         raise SetupError("flow2supera was not on any one row when it failed. Pass on its log.")
@@ -34,7 +34,7 @@ def prepare(stage: Flow2superaStage, case: Crash, bundle: Path) -> Recipe:
         variable="FLOW2SUPERA",
         arguments=command_line.arguments(_OUTPUT, config, _INPUT, row, 1),
         # Some builds crash at exit on every file, after closing it. That is another bug.
-        passed=f"[ -s {_OUTPUT} ] && grep -qF '{END}' {recipe.LOG}",
+        passed=f"[ -s {_OUTPUT} ] && grep -qF '{END}' {reproducer.LOG}",
         contents=contents,
     )
 

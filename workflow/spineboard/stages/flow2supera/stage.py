@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from spineboard.config import Flow2supera
-from spineboard.core import durable, words
+from spineboard.core import durable, formatting
 from spineboard.core.errors import FileError, InputError, Interrupted
 from spineboard.core.fingerprint import sample
 from spineboard.core.records import Provenance
@@ -17,15 +17,14 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events, flow, larcv
 from spineboard.formats.unreadable import Unreadable
-from spineboard.launch import runtime
 from spineboard.policy import Batch, Plan, Role
-from spineboard.stage import storage
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process import runtime, storage
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.follow import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS, Process
+from spineboard.process.run import blamed
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
-from spineboard.stage.process import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS, Process
-from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.run import blamed
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.flow2supera import command_line, contents, hadd, probe
 from spineboard.stages.flow2supera.drops import DropList
 from spineboard.stages.flow2supera.markers import RowMarkers
@@ -209,13 +208,15 @@ class Flow2superaStage(Stage):
                 cause = "" if found.kind == "none" else f"{found.headline}; "
                 raise blamed(found, FileError)(
                     f"{task.name}: flow2supera did not say whether a run of the whole file keeps "
-                    f"rows {words.spans(doubtful)}, so the file is held "
+                    f"rows {formatting.spans(doubtful)}, so the file is held "
                     f"({cause}see {attempt.log}). "
                     "Finished work is kept. Read the log, then run the same command."
                 )
         return True
 
-    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+    def reproduce(
+        self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
+    ) -> Recipe:
         from spineboard.stages.flow2supera import reproduce
 
         return reproduce.prepare(self, crash, bundle)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from spineboard.config import Flow2supera
-from spineboard.launch import runtime
+from spineboard.process import runtime
 
 
 def versions(settings: Flow2supera, base: Path) -> dict[str, str]:

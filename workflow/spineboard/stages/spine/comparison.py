@@ -40,7 +40,7 @@ def read(path: Path) -> Sample:
             for place, (stored, own) in enumerate(zip(events, tables, strict=True))
             for name, field in (*stored.items(), *_columns(own))
         }
-    except (spine_hdf5.Damaged, ValueError, csv.Error) as error:
+    except (spine_hdf5.DamagedOutput, ValueError, csv.Error) as error:
         raise BadPart(f"the results of known good events do not read back: {error}") from None
 
 

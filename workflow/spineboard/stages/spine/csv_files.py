@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 from spineboard.core import durable
 from spineboard.core.fingerprint import sample
 from spineboard.core.task import Task
-from spineboard.stage.attempt import PARTS
+from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
 from spineboard.stages.spine.shim import rows
-from spineboard.store import summary
+from spineboard.state import summary
 
 # What holds an event's entry, in the output and in the log.
 ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")

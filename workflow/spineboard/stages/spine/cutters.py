@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spineboard.core.errors import FileError, SetupError
 from spineboard.formats import events, larcv, spine_hdf5
 from spineboard.formats.spine_hdf5.thinning import Thinner
-from spineboard.stage.run import blamed
+from spineboard.process.run import blamed
 from spineboard.stages.spine import reproduce, root_copy
 from spineboard.stages.spine.stage import SpineStage
 
@@ -72,7 +72,7 @@ class Hdf5Cutter(Cutter):
             self._thinner.thin(edited, keep)
             # HDF5 does not give back the room of what is deleted.
             spine_hdf5.merge([spine_hdf5.Slice(edited, 0, len(keep))], target)
-        except spine_hdf5.Damaged as error:
+        except spine_hdf5.DamagedOutput as error:
             raise FileError(f"{error}. {_INSTEAD}") from None
         return target
 

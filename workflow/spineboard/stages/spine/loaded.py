@@ -13,7 +13,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
-class Loaded:
+class LoadedFiles:
     """One keeper's config files, by their digests, and the other files that it has loaded."""
 
     def __init__(self, top: str, digest: Callable[[bytes], str], launched: float) -> None:

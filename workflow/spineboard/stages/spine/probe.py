@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from spineboard.config import Spine
 from spineboard.formats import truth
 from spineboard.formats.events import Kind
+from spineboard.process.run import Ran, run_tool
 from spineboard.stage.probe import Probe, answers
-from spineboard.stage.run import Ran, run_tool
 
 if TYPE_CHECKING:
     from spineboard.stages.spine.stage import SpineStage

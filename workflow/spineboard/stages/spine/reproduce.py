@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 
 from spineboard.config import Spine
-from spineboard.core import words
+from spineboard.core import formatting
 from spineboard.core.errors import FileError
 from spineboard.formats import events
-from spineboard.launch import runtime
-from spineboard.stage import recipe
-from spineboard.stage.recipe import Crash, Recipe, Remake
+from spineboard.process import runtime
+from spineboard.stage import reproducer
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.spine import root_copy
 from spineboard.stages.spine.shim import releases, settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
@@ -26,7 +26,7 @@ COPY_BYTES = 20 << 20
 CONFIG, _FILES = "config.yaml", "files"
 # SPINE sorts its inputs, and the escort comes last.
 INPUT, ESCORT = "input", "input_escort"
-_OUTPUT = f"{recipe.SCRATCH}/output.h5"
+_OUTPUT = f"{reproducer.SCRATCH}/output.h5"
 _SELECTION = (
     *("n_entry", "n_skip", "entry_list", "skip_entry_list", "run_event_list"),
     *("skip_run_event_list", "entry_filter", "entry_fraction_range"),
@@ -39,7 +39,7 @@ Placer = Callable[[Path, Path], str]
 
 
 def prepare(
-    stage: SpineStage, state: Path, case: Crash, bundle: Path, remake: Remake | None = None
+    stage: SpineStage, state: Path, case: CrashingBatch, bundle: Path, remake: Remake | None = None
 ) -> Recipe:
     """Put the input, the config and the small files that it names into the bundle."""
     return recipe_for(stage, state, case, bundle, partial(_extract, stage, case, bundle, remake))
@@ -48,7 +48,7 @@ def prepare(
 def recipe_for(
     stage: SpineStage,
     state: Path,
-    case: Crash,
+    case: CrashingBatch,
     bundle: Path,
     put_inputs: Callable[[Recipe], list[str]],
 ) -> Recipe:
@@ -77,7 +77,9 @@ def recipe_for(
     return result
 
 
-def one_batch_config(stage: SpineStage, state: Path, case: Crash, place: Placer) -> dict[str, Any]:
+def one_batch_config(
+    stage: SpineStage, state: Path, case: CrashingBatch, place: Placer
+) -> dict[str, Any]:
     """Return the config of the day of the crash, with no input, output or selection of entries."""
     config = _resolved_config(state / RESOLVED_CONFIG)
     folders = [runtime.working_folder(stage.settings, stage.base)]
@@ -99,8 +101,8 @@ def _resolved_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _make_one_batch(config: dict[str, Any], case: Crash) -> None:
-    config["base"]["log_dir"] = recipe.SCRATCH
+def _make_one_batch(config: dict[str, Any], case: CrashingBatch) -> None:
+    config["base"]["log_dir"] = reproducer.SCRATCH
     source, loader = settings.source_block(config), config["io"].get("loader")
     for key in (*_SELECTION, "file_keys"):
         source.pop(key, None)
@@ -154,7 +156,7 @@ def _after_a_move(path: Path, base: Path) -> Path | None:
 
 
 def _extract(
-    stage: SpineStage, case: Crash, bundle: Path, remake: Remake | None, result: Recipe
+    stage: SpineStage, case: CrashingBatch, bundle: Path, remake: Remake | None, result: Recipe
 ) -> list[str]:
     """Return the input files, named so that SPINE's sorting keeps their order, or none."""
     ways: dict[str, Callable[[Path, Sequence[int], Path], list[Path]]]
@@ -190,7 +192,7 @@ def _extract(
 
 def describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
     """Say what one of the bundle's inputs holds."""
-    what = f"{'entry' if len(entries) == 1 else 'entries'} {words.spans(entries)}"
+    what = f"{'entry' if len(entries) == 1 else 'entries'} {formatting.spans(entries)}"
     why = ": known to pass, and here because sparse events crash some versions without company"
     return f"{what}, {how} {source.name}" + why * (stem != INPUT)
 
@@ -221,7 +223,7 @@ def cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
     target = folder / "cut.h5"
     try:
         spine_hdf5.merge([spine_hdf5.Slice(source, at, at + 1) for at in entries], target)
-    except spine_hdf5.Damaged:
+    except spine_hdf5.DamagedOutput:
         return []
     return [target]
 

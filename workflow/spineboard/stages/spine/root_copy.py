@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from spineboard.stage.run import Ran, run_tool
+from spineboard.process.run import Ran, run_tool
 from spineboard.stages.spine.stage import SpineStage
 
 COPY, _ORDER, _REPORT = "copy.root", "order.json", "report.json"

@@ -10,18 +10,17 @@ import yaml
 
 from spineboard.config import Tool
 from spineboard.formats import events, truth
-from spineboard.launch import runtime
-from spineboard.stage.recipe import Crash, Recipe
-from spineboard.stage.specimen import Specimen
+from spineboard.process import runtime
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible
 from spineboard.stages.spine import reproduce
 from spineboard.stages.spine.cutters import Hdf5Cutter, LarcvCutter
 from spineboard.stages.spine.stage import SpineStage
 
 
-class SpineSpecimen(Specimen):
+class ReducibleSpineCrash(Reducible):
     """Its files live in the scratch folder."""
 
-    def __init__(self, stage: SpineStage, state: Path, crash: Crash, scratch: Path) -> None:
+    def __init__(self, stage: SpineStage, state: Path, crash: CrashingBatch, scratch: Path) -> None:
         self._stage, self._state, self._crash, self._scratch = stage, state, crash, scratch
         self.settings = self._settings_for_trials()
         kind = Hdf5Cutter if events.kind(crash.source) == "spine" else LarcvCutter

@@ -21,19 +21,18 @@ from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
-from spineboard.launch import runtime, threads
-from spineboard.launch.scrubber import Scrubber
 from spineboard.policy import Plan
 from spineboard.policy.plans import Role
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process import runtime, threads
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.follow import STOP_SECONDS, Process
+from spineboard.process.scrubber import Scrubber
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
-from spineboard.stage.essence import essence
+from spineboard.stage.config_hash import essence
 from spineboard.stage.probe import Probe
-from spineboard.stage.process import STOP_SECONDS, Process
-from spineboard.stage.recipe import Crash, Recipe, Remake
-from spineboard.stage.specimen import Specimen
+from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
 from spineboard.stages.spine import csv_files, probe
-from spineboard.stages.spine.loaded import Loaded
+from spineboard.stages.spine.loaded import LoadedFiles
 from spineboard.stages.spine.meaning import meaning
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import protocol, rows, withheld
@@ -64,7 +63,7 @@ class SpineStage(Stage):
         super().__init__(*args, **kwargs)
         self._keeper: Process | None = None
         self._cache: NumbaCache | None = None
-        self._loaded: Loaded | None = None
+        self._loaded: LoadedFiles | None = None
         self._folders: list[Path] = []
         # What the keeper was started with, and the config's real folder if it got a copy.
         self._request = ""
@@ -128,7 +127,7 @@ class SpineStage(Stage):
         self._request, self._parent_path = self.request(), None
         self._threads = threads.variables()
         config = self.config_argument(attempt.folder)
-        self._loaded = Loaded(config, self.digest, time.time())
+        self._loaded = LoadedFiles(config, self.digest, time.time())
         defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder), **self.secret_names()}
         if (original := self.config_path) and config != str(original):
             self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
@@ -329,15 +328,17 @@ class SpineStage(Stage):
         finally:
             cache.remove()
 
-    def reproduce(self, state: Path, crash: Crash, bundle: Path, remake: Remake | None) -> Recipe:
+    def reproduce(
+        self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
+    ) -> Recipe:
         from spineboard.stages.spine import reproduce
 
         return reproduce.prepare(self, state, crash, bundle, remake)
 
-    def specimen(self, state: Path, crash: Crash, scratch: Path) -> Specimen:
-        from spineboard.stages.spine.specimen import SpineSpecimen
+    def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
+        from spineboard.stages.spine.specimen import ReducibleSpineCrash
 
-        return SpineSpecimen(self, state, crash, scratch)
+        return ReducibleSpineCrash(self, state, crash, scratch)
 
     def readable(self, part: Path, events: int) -> int:
         with contextlib.suppress(FileNotFoundError):
@@ -368,7 +369,7 @@ class SpineStage(Stage):
                 f"events made under different settings cannot share a file: {error}. "
                 "Go back to the earlier settings, or delete the output to make it all again."
             ) from None
-        except spine_hdf5.Damaged as error:
+        except spine_hdf5.DamagedOutput as error:
             raise BadPart(str(error)) from None
 
     def renumber(self, path: Path, positions: Sequence[int]) -> None:
@@ -379,7 +380,7 @@ class SpineStage(Stage):
             for key in csv_files.ENTRY_KEYS:
                 if spine_hdf5.read_scalars(path, key) is not None:
                     spine_hdf5.write_scalars(path, key, positions)
-        except spine_hdf5.Damaged as error:
+        except spine_hdf5.DamagedOutput as error:
             raise BadPart(str(error)) from None
 
     def can_extend(self, task: Task, renumbered: bool) -> bool:
@@ -387,7 +388,7 @@ class SpineStage(Stage):
 
         try:
             return csv_files.can_extend(task, renumbered)
-        except (spine_hdf5.Damaged, FileNotFoundError):
+        except (spine_hdf5.DamagedOutput, FileNotFoundError):
             return False
 
     def companions(
@@ -403,7 +404,7 @@ class SpineStage(Stage):
 
         try:
             return csv_files.Joiner(task, pieces, self.base).write(product, renumbered, may_grow)
-        except spine_hdf5.Damaged as error:
+        except spine_hdf5.DamagedOutput as error:
             raise BadPart(str(error)) from None
 
     def validate(
@@ -414,7 +415,7 @@ class SpineStage(Stage):
         try:
             spine_hdf5.verify(path, len(entries))
             index = spine_hdf5.read_scalars(path, "index")
-        except spine_hdf5.Damaged as error:
+        except spine_hdf5.DamagedOutput as error:
             raise BadPart(str(error)) from None
         right = _right_indexes(source, entries, positions)
         if index is not None and index not in right:
@@ -440,7 +441,7 @@ def _right_indexes(
         if events.kind(source) == "larcv":
             return [list(entries)]
         stored = dict(enumerate(spine_hdf5.read_scalars(source, "index") or ()))
-    except (InputError, spine_hdf5.Damaged):
+    except (InputError, spine_hdf5.DamagedOutput):
         # The source is gone, and with it the knowledge of its format.
         return [list(entries), list(positions)]
     return [list(positions), [stored.get(entry, -1) for entry in entries]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from spineboard.policy import Plan
-from spineboard.stage.attempt import Attempt, Ending
+from spineboard.process.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart
 from spineboard.stages.spine import comparison
 

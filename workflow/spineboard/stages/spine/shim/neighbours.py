@@ -13,7 +13,7 @@ from typing import Any
 _HOST_SECONDS, _GROWING_BATCHES = 60.0, 4
 
 
-class Meter:
+class MemoryMeter:
     """Measures this process after each batch."""
 
     def __init__(self) -> None:

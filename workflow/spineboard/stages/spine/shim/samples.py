@@ -14,7 +14,7 @@ from . import protocol, releases
 from .parts import cut, new_writer
 
 
-class Result(NamedTuple):
+class WriterResult(NamedTuple):
     """What one call of SPINE's writer was given, and the `ana` rows of each of its events."""
 
     data: dict[str, Any]
@@ -25,18 +25,18 @@ class Reference(NamedTuple):
     """Events that have passed, by input and position, with their result and their workers."""
 
     events: list[tuple[str, int]]
-    result: Result
+    result: WriterResult
     workers: int
 
 
-def particle_counts(result: Result) -> list[int] | None:
+def particle_counts(result: WriterResult) -> list[int] | None:
     """Return how many particles each event of a loader's batch yielded, if SPINE builds them."""
     particles = result.data.get("reco_particles")
     return None if particles is None else [len(event) for event in particles]
 
 
 def smallest_reference(
-    events: list[tuple[str, int]], result: Result, workers: int, stored: list[str] | None
+    events: list[tuple[str, int]], result: WriterResult, workers: int, stored: list[str] | None
 ) -> Reference:
     """Return the least of a batch that should pass again: its richest event, or else all of it.
 
@@ -49,7 +49,7 @@ def smallest_reference(
         data, tables, events = cut(data, len(events), one), tables[one], events[one]
     if stored is not None:
         data = {key: value for key, value in data.items() if key in stored or _is_scalars(value)}
-    return Reference(events, Result(data, tables), workers)
+    return Reference(events, WriterResult(data, tables), workers)
 
 
 def _is_scalars(value: Any) -> bool:
@@ -57,7 +57,7 @@ def _is_scalars(value: Any) -> bool:
     return all(map(np.isscalar, value)) if is_list else np.isscalar(value)
 
 
-def write(path: str, results: list[Result], block: dict[str, Any], io: Any) -> None:
+def write(path: str, results: list[WriterResult], block: dict[str, Any], io: Any) -> None:
     """Write a sample, with the writer that the user's `block` describes."""
     writer = new_writer(block, path, io)
     for result in results:

@@ -63,7 +63,7 @@ class Worker:
         # Of its last order, the loading included.
         self._seconds_per_event = math.inf
         self._stopping = False
-        self._meter = neighbours.Meter()
+        self._meter = neighbours.MemoryMeter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
         self._scripts: ana.Scripts | None = None
         self._parts: PartWriter | None = None
@@ -311,7 +311,7 @@ class Worker:
 
     def _process(
         self, keep: list[int], escort: list[int], log: bool = True
-    ) -> list[samples.Result]:
+    ) -> list[samples.WriterResult]:
         """Put a batch through SPINE: all at once if it has a loader, and else event by event."""
         assert self._parts is not None
         self._in_batch = True
@@ -329,7 +329,7 @@ class Worker:
         self._batches += 1
         return results
 
-    def _iterate(self, keep: list[int], size: int, log: bool, **where: int) -> samples.Result:
+    def _iterate(self, keep: list[int], size: int, log: bool, **where: int) -> samples.WriterResult:
         assert self._parts is not None
         self._parts.expect(keep, size)
         self._logged.clear()
@@ -352,7 +352,7 @@ class Worker:
         self._parts.confirm(self._heading, events)
         if log:
             self._iteration += 1
-        return samples.Result(self._parts.given[-1], tables)
+        return samples.WriterResult(self._parts.given[-1], tables)
 
     def _state_carried(self, allow_loading: bool) -> str | None:
         watches = [self._post_watch, *([self._scripts.watch] if self._scripts else [])]

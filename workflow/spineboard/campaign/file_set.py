@@ -1,0 +1,123 @@
+"""What commands work on: a campaign, or the state that single-file commands have left."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from spineboard.campaign import sidecar
+from spineboard.campaign.inputs import InputFile
+from spineboard.config import Config, OnChange, StageBlock
+from spineboard.core.task import StagePaths, Task, Upstream
+from spineboard.core.vocabulary import Unit
+from spineboard.stage.base import Stage
+from spineboard.state.stage_status import StageStatus
+from spineboard.state.staleness import CurrentSettings
+from spineboard.supervisor.options import Options
+
+# For each stage, some keys of its block of the config.
+Changes = Mapping[str, Mapping[str, Any]]
+
+
+class FileSet(ABC):
+    """Some files, and the chain of stages that each goes through."""
+
+    folder: Path
+    state_root: Path
+    # Each stage comes after those that it reads. Its class has its traits.
+    stages: tuple[str, ...]
+    kinds: Mapping[str, type[Stage]]
+    # The config of each added stage.
+    blocks: Mapping[str, StageBlock]
+    # The campaign's folder, by which it knows its own products. Single-file commands have none.
+    owner: str | None = None
+    brake_after: int = Config.model_fields["brake_after"].default
+
+    @property
+    def records(self) -> Path:
+        """The folder of what is known about runs and jobs. No stage can have its name."""
+        return self.state_root / "campaign.d"
+
+    @property
+    @abstractmethod
+    def reads(self) -> Mapping[str, Sequence[str]]:
+        """For each stage, the stages whose products it reads."""
+
+    @abstractmethod
+    def files(self) -> list[InputFile]:
+        """Return the files in name order."""
+
+    def archived(self) -> list[InputFile]:
+        """Return the files that were run once, and are no longer among the inputs."""
+        return []
+
+    def excluded(self) -> list[InputFile]:
+        """Return the inputs that the config leaves out. No run takes them."""
+        return []
+
+    @abstractmethod
+    def places(self, file: InputFile) -> list[StagePaths]:
+        """Return the file's paths at each of its stages, in order."""
+
+    def forget(self, file: InputFile) -> None:  # noqa: B027
+        """Let go of what was worked out about a file, which in a large campaign adds up."""
+
+    @abstractmethod
+    def stage_for(self, place: StagePaths) -> Stage:
+        """Make the stage that runs a file."""
+
+    @abstractmethod
+    def changed(self, changes: Changes) -> "FileSet":
+        """Return the same files, with some of the stages' settings replaced."""
+
+    def stage_of(self, file: InputFile, stage: str, gpu: str | None = None) -> Stage:
+        """Make one of a file's stages. Each `Supervisor` needs its own."""
+        made = self.stage_for(next(place for place in self.places(file) if place.stage == stage))
+        made.gpu = gpu
+        return made
+
+    def write_sidecars(self, chain: Sequence[StageStatus]) -> None:
+        """Make the sidecars of a file's products describe them as they are now."""
+        sidecar.write(chain, self.kinds, None)
+
+    def settings_today(self, on_change: OnChange | None = None) -> dict[str, CurrentSettings]:
+        """Return each stage's settings, where a config says what they should be."""
+        return {}
+
+    def options(self) -> Options:
+        """Return the supervisor's options."""
+        return Options()
+
+    def raised_limit(self, file: InputFile) -> tuple[int, float]:
+        """Return the events, and the share of them, that the user lets this one file lose."""
+        return 0, 0
+
+    def task(self, file: InputFile, stage: str) -> Task:
+        """Describe one file at one stage."""
+        places = self.places(file)
+        place = next(place for place in places if place.stage == stage)
+        makers = list(_makers(places[: places.index(place)], place))
+        source, output, state = map(Path, (place.source, place.output, place.state))
+        upstream = Path(makers[0].state) if makers else None
+        traced = [Upstream(*map(Path, (m.source, m.output, m.state))) for m in makers]
+        return Task(
+            place.name,
+            source,
+            output,
+            state,
+            upstream,
+            state,
+            links=place.links,
+            campaign=Path(self.owner) if self.owner else None,
+            makers=tuple(traced),
+            raised_limit=self.raised_limit(file),
+        )
+
+
+def _makers(earlier: Sequence[StagePaths], place: StagePaths) -> Iterator[StagePaths]:
+    """A stage that runs whole files says nothing of the events in its product, so stop there."""
+    for each in reversed(earlier):
+        if each.output == place.source:
+            if each.unit is Unit.FILE:
+                return
+            yield (place := each)

@@ -1,0 +1,113 @@
+"""Plan a run as `on_change` allows, and refuse before anything is queued where it does not."""
+
+from collections.abc import Iterator, Mapping
+
+from spineboard.campaign import backlog, sidecar, waits
+from spineboard.campaign.backlog import Backlog
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.suggest import Commands
+from spineboard.config import OnChange
+from spineboard.core import formatting
+from spineboard.core.errors import SetupError
+from spineboard.core.messages import printable
+from spineboard.core.records import Provenance
+from spineboard.state import ownership, staleness
+from spineboard.state.stage_status import Why
+
+_CHOICES = {
+    "keep": "leave finished files, and start partly done ones again",
+    "mix": "also keep the finished events of partly done files",
+    "redo": "make the stale files again as well",
+}
+_MOST_SHOWN = 10
+
+
+def stale_files(left: Backlog) -> list[str]:
+    """Say which files are stale, and why."""
+    lines = [
+        f"{formatting.count(len(names), 'file')} finished {stage}, but {change.text}: "
+        f"{formatting.some(names)}."
+        for (stage, change), names in left.stale.items()
+    ]
+    if lines[_MOST_SHOWN:]:
+        lines[_MOST_SHOWN:] = ["`spineboard status` names the others."]
+    return list(map(printable, lines))
+
+
+def unlike_launches(
+    campaign: CampaignLayout, left: Backlog, probed: Mapping[str, Provenance | None]
+) -> Iterator[str]:
+    """Say what a job would find changed as its tool started."""
+    for name, (file, text) in left.begun_otherwise.items():
+        if name in probed:
+            yield printable(f"{campaign.kinds[name].block}: since the work on {file}, {text}.")
+    for name, now in probed.items():
+        if name in left.begun_otherwise:
+            continue
+        stage, earlier = campaign.stage(name), dict(left.begun_with.get(name, {}))
+        if name in left.finished_with:
+            ledger = staleness.read_ledger(stage)
+            if before := ledger["provenance"] if ledger else left.finished_with[name]:
+                earlier = {"the earlier files": before} | earlier
+        for what, then in earlier.items() if now else ():
+            if now and (changes := staleness.differences(stage, then, now)):
+                yield printable(f"{stage.block}: since the work on {what}, {'; '.join(changes)}.")
+                break
+
+
+def choices(campaign: CampaignLayout) -> str:
+    """Return the ways on from a change of settings."""
+    command = Commands(campaign).snakemake
+    lines = [f"  {command(on_change=choice):45}  # {what}" for choice, what in _CHOICES.items()]
+    idle = "A variable or a file that cannot change a result belongs under its stage's `no_effect`."
+    return "\n".join(["Undo the change, or run one of these:", *lines, idle])
+
+
+def _refuse(campaign: CampaignLayout, lines: list[str], of_settings: bool = True) -> None:
+    if lines:
+        redo = f"Undo the change, or run `{Commands(campaign).snakemake(on_change='redo')}`."
+        ways = choices(campaign) if of_settings else redo
+        raise SetupError("\n".join([*lines, f"Nothing was started. {ways}"]))
+
+
+def plan(campaign: CampaignLayout, on_change: OnChange, retry_failed: bool = False) -> Backlog:
+    """Return the run's work. It writes nothing."""
+    probed = {}
+    if on_change == "redo":
+        # Only the tool knows its version, and configs that cannot be seen from outside its image.
+        probed = {name: campaign.stage(name).provenance() for name in campaign.stages}
+    left = backlog.find(campaign, on_change, retry_failed, probed)
+    # A changed input holds up only its own file, while there are others to do.
+    of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
+    if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
+        _refuse(campaign, stale_files(left), of_settings)
+    if on_change == "redo" and left.stale and not any(left.work.values()):
+        raise SetupError("\n".join([*stale_files(left), "Nothing can be made again."]))
+    return left
+
+
+def begin(campaign: CampaignLayout, left: Backlog) -> None:
+    """Start each tool that has earlier work to be like, and record what the user has chosen."""
+    if left.on_change == "stop":
+        stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
+        probed = {name: campaign.stage(name).provenance() for name in stages}
+        _refuse(campaign, list(unlike_launches(campaign, left, probed)))
+    ownership.name_campaign(campaign.folder)
+    sidecar.note_outdated(campaign.records, campaign.config, left.old_sidecars)
+    for name in campaign.stages:
+        if name not in left.braked:
+            waits.release(campaign, name)
+        stage = campaign.stage(name)
+        staleness.note(stage)
+        ledger = staleness.read_ledger(stage)
+        provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)
+        if left.on_change == "redo":
+            staleness.write_ledger(stage, left.probed.get(name), redo=True)
+        elif left.on_change != "stop":
+            # The next file will say what today's settings are, unless a redo has asked the tool.
+            kept = left.kept.get(name, set()) - {""}
+            staleness.write_ledger(stage, provenance if redone else None, kept)
+        elif provenance:
+            # No file is stale by its settings, so any redo is over.
+            in_use = name in left.finished_with or name in left.kept
+            staleness.write_ledger(stage, provenance if in_use else None)

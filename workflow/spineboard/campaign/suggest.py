@@ -1,0 +1,119 @@
+"""Commands to suggest. Each can be pasted, and starts Snakemake as the operator last did."""
+
+import contextlib
+import re
+import shlex
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.config import Config
+from spineboard.config.tools import WITHHELD, is_secret
+from spineboard.core import stored
+from spineboard.core.fingerprint import token
+
+# What is known of the campaign as a whole, wherever its config puts the state.
+OWN = ".spineboard"
+_PROFILE = "nersc"
+_TAKE_STATE = ("status", "log", "verify", "quarantine", "report")
+
+
+class StoredInvocation(TypedDict):
+    """Snakemake's flags, and the `KEY=VALUE` words of its `--config` that are worth repeating."""
+
+    format: int
+    flags: list[str]
+    config: list[str]
+    # The settings that those words gave.
+    settings: NotRequired[str]
+
+
+def _path(subject: FileSet) -> Path:
+    return subject.folder / OWN / "launch.json"
+
+
+def _settings(subject: FileSet) -> str:
+    return token("c", repr(subject.config)) if isinstance(subject, CampaignLayout) else ""
+
+
+def _without_secret(word: str) -> str:
+    """These words are shown by `status`, and in the report."""
+    key, _, value = word.partition("=")
+    sets_env = key in Config.model_fields and re.search(r"""\b(env|prelude)['" ]*:""", value)
+    return f"{key}={WITHHELD}" if sets_env or key == "notify" or is_secret(key) else word
+
+
+def last_launch(subject: FileSet) -> StoredInvocation | None:
+    """Return how the latest run was started, if that is on record."""
+    if launch := stored.load_cache(_path(subject), StoredInvocation):
+        launch["config"] = list(map(_without_secret, launch["config"]))
+    return launch
+
+
+def remember(subject: FileSet, flags: list[str], config: list[str] | None) -> None:
+    """Record how a run was started. With no `config`, that of the run before stays."""
+    launch = last_launch(subject) or StoredInvocation(format=stored.FORMAT, flags=flags, config=[])
+    # One trial by hand must not send all later work to the login node.
+    if "--profile" in flags or "--profile" not in launch["flags"]:
+        launch["flags"] = flags
+    if config is not None:
+        launch |= {"config": list(map(_without_secret, config)), "settings": _settings(subject)}
+    with contextlib.suppress(OSError):
+        stored.save(_path(subject), launch)
+
+
+class Commands:
+    """With `anywhere`, a command first goes to the campaign's folder."""
+
+    def __init__(self, subject: FileSet, anywhere: bool = False) -> None:
+        self._subject = subject
+        # Files that were run one by one have no campaign for Snakemake to run.
+        self.is_campaign = isinstance(subject, CampaignLayout)
+        goes = anywhere and self.is_campaign
+        self.lead = f"cd {shlex.quote(str(subject.folder))} && " if goes else ""
+
+    @cached_property
+    def _launch(self) -> StoredInvocation:
+        if launch := last_launch(self._subject):
+            return launch
+        # With no record, err towards Slurm: without a profile the tools would run on a login node.
+        folder, is_new = self._subject.folder, not self._subject.state_root.exists()
+        on_slurm = (folder / ".snakemake/slurm_logs").is_dir() or (
+            is_new and shutil.which("sbatch")
+        )
+        flags = ["--profile", _PROFILE] if on_slurm and (folder / _PROFILE).is_dir() else []
+        return StoredInvocation(format=stored.FORMAT, flags=flags, config=[])
+
+    @property
+    def profile(self) -> str | None:
+        """The profile that runs are started with."""
+        flags = self._launch["flags"]
+        return flags[flags.index("--profile") + 1] if "--profile" in flags[:-1] else None
+
+    @cached_property
+    def unseen(self) -> list[str]:
+        """The words by which the last run had other settings than this campaign has."""
+        if self._launch.get("settings") == _settings(self._subject):
+            return []
+        ours = {"spineboard", *Config.model_fields} - {"on_change"}
+        return [word for word in self._launch["config"] if word.partition("=")[0] in ours]
+
+    def snakemake(self, **config: str) -> str:
+        """Return the command that runs the campaign, with these keys set for the one run."""
+        before = (word.split("=", 1) for word in self._launch["config"] if word not in self.unseen)
+        given = [f"{key}={value}" for key, value in (dict(before) | config).items()]
+        settings = ["--config", *given] if given else []
+        return self.lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
+
+    def spineboard(self, *words: str) -> str:
+        """Return one of our own commands. A retry gets the profile, since it runs the tools."""
+        if not self.is_campaign and words[0] in _TAKE_STATE:
+            words += ("--state", str(self._subject.state_root))
+        elif words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
+            words += ("--profile", self.profile)
+        return self.lead + shlex.join(["spineboard", *words])

@@ -1,0 +1,1 @@
+"""The work of `init`, `check`, `verify` and `clean`."""

@@ -1,0 +1,218 @@
+"""The journal's records, as a union tagged by `t`. docs/formats.md says when each is written."""
+
+import functools
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import Discriminator, TypeAdapter
+from typing_extensions import TypedDict
+
+from spineboard.core import records
+from spineboard.core.fingerprint import Stamp
+
+
+class BatchStep(TypedDict):
+    t: Literal["batch"]
+    role: str
+    keep: list[int]
+    escort: list[int]
+    workers: int
+    first: bool
+    # Whether the events were loaded as in a run with no crash, with or without workers.
+    as_configured: NotRequired[bool]
+
+
+class DoneStep(TypedDict):
+    t: Literal["done"]
+    part: str | None
+    events: NotRequired[int]
+    yields: NotRequired[list[int | None] | None]
+    seconds: NotRequired[float]
+    # Of a witness: the stored fields that depend on whether loader workers are used.
+    differences: NotRequired[list[str]]
+
+
+class PartStep(TypedDict):
+    t: Literal["part"]
+    part: str
+    adler32: str | None
+    torn: NotRequired[bool]
+    boot: NotRequired[str]
+
+
+class LostStep(TypedDict):
+    t: Literal["lost"]
+    part: str
+    events: int
+
+
+class SizesStep(TypedDict):
+    t: Literal["sizes"]
+    sizes: list[int]
+
+
+class PositionsRecord(TypedDict):
+    t: Literal["dropped", "release"]
+    positions: list[int]
+
+
+class ReadyRecord(TypedDict):
+    t: Literal["ready"]
+    total: int
+    selection: list[int] | None
+    batch_size: int
+    workers: int
+    provenance: records.Provenance | None
+    includes: NotRequired[dict[str, str]]
+    used: NotRequired[records.Used]
+
+
+class UsedRecord(TypedDict):
+    t: Literal["used"]
+    files: dict[str, str]
+    listed: list[str]
+
+
+class NoticeStep(TypedDict):
+    """What a tool tells its supervisor, and no later run needs."""
+
+    t: Literal["closed", "refused", "unsupported"]
+
+
+class StepsRecord(TypedDict):
+    t: Literal["steps"]
+    steps: list["JournalRecord"]
+
+
+class SourceRecord(TypedDict):
+    t: Literal["source"]
+    fingerprint: str | None
+    rows: list[int] | None
+    moved: list[int] | None
+    total: NotRequired[int]
+    inputs: NotRequired[dict[str, list[records.TrackedFile]]]
+    stamp: NotRequired[Stamp | None]
+
+
+class ChecksumsRecord(TypedDict):
+    t: Literal["checksums"]
+    fingerprint: str | None
+    inputs: dict[str, list[records.TrackedFile]]
+
+
+class RestoredRecord(TypedDict):
+    t: Literal["restored"]
+    summary: records.Summary
+    rows: list[int] | None
+    total: int
+    dropped: list[int]
+    quarantined: list[int]
+    adler32: str | None
+
+
+class RunRecord(TypedDict):
+    t: Literal["run"]
+    node: str
+    boot: str
+    gpu: str | None
+    job: str | None
+    request: str
+    tool: dict[str, object]
+    base: str
+    campaign: NotRequired[str | None]
+    stamp: NotRequired[Stamp | None]
+
+
+class AttemptRecord(TypedDict):
+    t: Literal["attempt"]
+    number: int
+    warm: bool
+    why: str
+
+
+class OrderRecord(TypedDict):
+    t: Literal["order"]
+    progress: str
+
+
+class EndRecord(TypedDict):
+    t: Literal["end"]
+    failure: records.Failure | None
+    interrupted: NotRequired[bool]
+    killed: NotRequired[bool]
+    at: NotRequired[int | None]
+    crowded: NotRequired[bool]
+    survived: NotRequired[bool]
+    known_bug: NotRequired[bool]
+
+
+class OtherFilesRecord(TypedDict):
+    t: Literal["other_files"]
+    passes: int
+    crashes: int
+
+
+class RedoRecord(TypedDict):
+    t: Literal["redo"]
+    positions: list[int]
+    workers: bool
+
+
+class LoadingRecord(TypedDict):
+    t: Literal["loading"]
+    loading: records.Loading
+
+
+class BorrowedRecord(TypedDict):
+    t: Literal["borrowed"]
+    source: str
+    positions: list[int]
+    entries: list[int]
+    yields: list[int | None]
+
+
+class ReferredRecord(TypedDict):
+    t: Literal["referred"]
+    position: int
+    kind: str
+    need: str
+    opinion: records.Opinion
+
+
+class QuarantineRecord(TypedDict):
+    t: Literal["quarantine"]
+    position: int
+    kind: str
+    event: records.QuarantinedEvent
+
+
+class PublicationRecord(records.Publication):
+    t: Literal["publishing", "published"]
+    quarantined: list[int]
+    request: str
+    parts_kept: bool
+    inherited: NotRequired[list[records.Summary]]
+
+
+class StoppedRecord(TypedDict):
+    t: Literal["stopped"]
+    stopped: records.Stopped
+
+
+JournalRecord = Annotated[
+    BatchStep | DoneStep | PartStep | LostStep | SizesStep | NoticeStep | PositionsRecord
+    | ReadyRecord | StepsRecord | SourceRecord | RestoredRecord | RunRecord | AttemptRecord
+    | OrderRecord | EndRecord | BorrowedRecord | ReferredRecord | QuarantineRecord
+    | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord
+    | ChecksumsRecord | UsedRecord,
+    Discriminator("t"),
+]  # fmt: skip
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[JournalRecord]:
+    return TypeAdapter(JournalRecord)
+
+
+def check(record: records.Record) -> None:
+    """Raise before a record is written that no later run could take into account."""
+    _adapter().validate_python(record)

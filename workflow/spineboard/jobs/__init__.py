@@ -1,1 +1,0 @@
-"""The work of a run: packs, slots, the brake and adoption."""

@@ -1,1 +1,0 @@
-"""The command line that puts a tool into its environment."""

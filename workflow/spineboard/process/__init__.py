@@ -1,0 +1,1 @@
+"""Start a tool in its environment, follow it, and end it."""

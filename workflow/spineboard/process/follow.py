@@ -1,0 +1,257 @@
+"""A tool's process tree: follow its output, notice that it is dead or stuck, and end it."""
+
+import contextlib
+import itertools
+import math
+import os
+import secrets
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import psutil
+
+from spineboard.core.errors import SetupError
+from spineboard.diagnosis import crash_banner
+from spineboard.process import handover
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.runtime import MARK, Command
+from spineboard.process.stacks import Stacks
+from spineboard.process.timing import Timing
+from spineboard.process.tree import Tree
+
+# A crashed process may hang. It gets this long to finish its trace and exit.
+BANNER_SECONDS = 3.0
+# ROOT's debugger takes up to 25 s. Without its trace, all of a tool's segfaults would sign alike.
+TRACE_SECONDS = 40.0
+# When asked to stop, a tool gets this long to finish its batch. Slurm allows 30 s in all.
+STOP_SECONDS = 10.0
+# A loader's worker may die this many batches before the main process waits for it in vain. Until
+# then, a batch may take this many times as long as the last. After that the banner is forgotten.
+_READ_AHEAD, _PATIENCE = 16, 10
+# We look at a silent tool this often, or less if that makes more looks a second than this in all.
+_TICK, _MOST_LOOKS = 0.1, 250
+# A silent tool's steps are read this often. Hundreds of slots share the file system.
+_QUIET_SECONDS = 1.0
+# More than any pipe holds. Past it, the writer is a process that could not be found and killed.
+_LAST_READS = 1024
+
+# Says whether to wait for what `Tree.look` finds after the first process has exited with 0.
+Awaits = Callable[[Sequence[psutil.Process], Sequence[int]], bool]
+
+
+class Process:
+    """Runs in a session of its own. Its standard input closes when the supervisor dies."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        awaits: Awaits | None = None,
+    ) -> None:
+        self._awaits, self._next_look = awaits, 0.0
+        variables = {**os.environ, **(env or {})}
+        if isinstance(argv, Command):
+            self._tree = Tree(argv.mark)
+        else:
+            variables[MARK] = secrets.token_hex(8)
+            self._tree = Tree(variables[MARK])
+        try:
+            self._child = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                env=variables,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise SetupError(
+                f"cannot run {argv[0]}: {error.strerror}. Install it, or put it on the PATH."
+            ) from None
+        self._tree.plant(self._child.pid)
+        assert self._child.stdin is not None and self._child.stdout is not None
+        self._input, self._output = self._child.stdin, self._child.stdout
+        if isinstance(argv, Command):
+            with contextlib.suppress(BrokenPipeError):
+                self._input.write(argv.first_input)
+        # `select` cannot take a descriptor past 1023.
+        self._poller = select.poll()
+        self._poller.register(self._output, select.POLLIN)
+        self._handover = handover.MessageFilter(expects_message=isinstance(argv, Command))
+        self._partial = b""
+        self._output_open = True
+        self._cpu_seconds = 0.0
+
+    @property
+    def alive(self) -> bool:
+        """Whether the first process of the tree still runs, or one that is waited for."""
+        return self.status is None
+
+    @property
+    def status(self) -> int | None:
+        """The first process's exit status, or None while it is `alive`."""
+        status = self._child.poll()
+        if status != 0 or not self._awaits:
+            return status
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _TICK
+            if not self._awaits(*self._tree.look()):
+                self._awaits = None
+                return status
+        return None
+
+    @property
+    def secrets(self) -> list[tuple[str, str]] | None:
+        """The variables that its shell has told us to withhold, or None during its set-up."""
+        return self._handover.variables
+
+    def drain(self) -> bytes:
+        """Kill the whole tree, and return the output that it left."""
+        self._kill_tree()
+        return b"".join(itertools.islice(iter(lambda: self.read(0), b""), _LAST_READS))
+
+    def send(self, line: bytes) -> None:
+        """Write a line to the process. If it is dead, `follow` says so."""
+        with contextlib.suppress(BrokenPipeError):
+            self._input.write(line + b"\n")
+
+    def read(self, seconds: float) -> bytes:
+        """Return the output that comes within this time, if any."""
+        if not self._output_open and self._awaits and self._child.returncode == 0:
+            time.sleep(seconds)
+        elif not self._output_open:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(seconds)
+        else:
+            while self._output_open and self._poller.poll(1000 * seconds):
+                data = os.read(self._output.fileno(), 1 << 16)
+                self._output_open = bool(data)
+                if data := self._handover.take(data):
+                    return data
+                # That was only the message, and callers take no output for an empty pipe.
+                seconds = 0
+        return b""
+
+    def whole_lines(self, data: bytes) -> bytes:
+        """Return the lines that this output completes."""
+        text, newline, partial = (self._partial + data).rpartition(b"\n")
+        self._partial = partial[-4096:]
+        return text + newline
+
+    def _wait_for_output(self, attempt: Attempt) -> bytes:
+        """The stall clock runs while we wait for the tool, and not while it may wait for us."""
+        if data := self.read(0):
+            return data
+        began, tick = time.monotonic(), max(_TICK, Tree.running() / _MOST_LOOKS)
+        data = self.read(tick)
+        # Any more than was asked for, we were stopped or starved.
+        attempt.clock.now += min(time.monotonic() - began, tick)
+        return data
+
+    def follow(
+        self,
+        attempt: Attempt,
+        on_line: Callable[[bytes], Ending | None],
+        on_stop: Callable[[], None] | None = None,
+        banner_seconds: float = BANNER_SECONDS,
+        wants_trace: Callable[[], bool] = lambda: True,
+    ) -> Ending:
+        """Log the output until `on_line` returns an ending, or the process dies or must be killed.
+
+        `on_stop` asks the tool to end its order after the batch. Without it a stop request kills
+        the tool at once, and a neighbour that needs the memory waits for the whole order.
+        `wants_trace` says whether a crash's trace is worth waiting for a debugger.
+        """
+        clock = attempt.clock
+        kill_at = stop_at = math.inf
+        trace_until = 0.0
+        ending, asked, doubted = None, False, 0
+        last_reads, polled_at = 0, time.monotonic()
+        is_setting_up = True
+        attempt.begin_setup()
+        while True:
+            exited = not self.alive
+            if exited and not last_reads:
+                # Orphaned workers may hold the pipe, or go on writing to it.
+                self._kill_tree()
+            last_reads += exited
+            data = self.read(0) if exited else self._wait_for_output(attempt)
+            now = time.monotonic()
+            if is_setting_up and self.secrets is not None:
+                is_setting_up = False
+                attempt.end_setup(self.secrets)
+            attempt.write_log(data)
+            if attempt.timing and attempt.timing.due and not exited:
+                self._sample(attempt.timing)
+            due = exited or clock.overdue or clock.now >= kill_at
+            if data or due or now > polled_at + _QUIET_SECONDS:
+                polled_at = now
+                for step in attempt.poll():
+                    if step["t"] == "done" and kill_at < math.inf:
+                        doubted -= 1
+                        patience = (
+                            _PATIENCE * step.get("seconds", math.inf) if doubted else math.inf
+                        )
+                        kill_at = clock.now + banner_seconds + patience
+            if text := self.whole_lines(data):
+                for line in text.split(b"\n")[:-1]:
+                    ending = on_line(line) or ending
+                if kill_at == math.inf and crash_banner(text):
+                    kill_at, doubted = clock.now + banner_seconds, _READ_AHEAD
+                    trace_until = clock.now + TRACE_SECONDS
+            if attempt.floods:
+                # A tool that never stops printing never lets us wait.
+                clock.now += min(time.monotonic() - now, _QUIET_SECONDS)
+            if ending:
+                return ending
+            if exited and (not data or last_reads > _LAST_READS):
+                status = self._child.returncode
+                self.close()
+                return Ending(over=True, failed=status != 0, status=status)
+            if attempt.stop.is_set() and stop_at == math.inf:
+                stop_at = now + (STOP_SECONDS if on_stop else 0)
+            if on_stop and not asked and (stop_at < math.inf or attempt.in_the_way()):
+                asked = True
+                on_stop()
+            is_due = kill_at <= clock.now < trace_until
+            if is_due and wants_trace() and self._tree.is_being_traced():
+                kill_at = clock.now + _QUIET_SECONDS
+            doomed = clock.now >= kill_at or now >= stop_at
+            if not exited and (doomed or clock.stalled(self._tree.cpu_seconds)):
+                if not doomed:
+                    attempt.write_log(self.where_stuck(attempt.stop.is_set))
+                self.close()
+                attempt.poll()
+                return Ending(over=True, failed=True, stalled=not doomed)
+
+    def where_stuck(self, hurry: Callable[[], bool] = lambda: False) -> bytes:
+        """Return the stacks of a stalled tool, as its log's last lines. Then it must be killed."""
+        return Stacks(self.read, hurry).report(self._tree.tools())
+
+    def _sample(self, timing: Timing) -> None:
+        before = self._cpu_seconds
+        self._cpu_seconds = max(before, self._tree.cpu_seconds())
+        timing.add(self._cpu_seconds - before, self._tree.peak_kb())
+
+    def _kill_tree(self) -> None:
+        self._awaits = None
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+        self._tree.kill()
+
+    def close(self) -> None:
+        """Kill the whole tree. Closing twice is harmless."""
+        if self._input.closed:
+            return
+        # Inside a container that hides its processes, this is what ends them.
+        self._input.close()
+        self._kill_tree()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(STOP_SECONDS)
+        self._output.close()
+        self._output_open = False

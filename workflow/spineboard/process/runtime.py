@@ -1,0 +1,142 @@
+"""Put a tool's command into its environment: container, folder, set-up script and variables."""
+
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spineboard.config import Tool
+from spineboard.config.tools import WITHHELD
+from spineboard.core.errors import SetupError
+from spineboard.process import containers, handover, threads
+
+# A buffered log blames the wrong event, and CFS has no flock.
+_ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
+_DEVICES = "CUDA_VISIBLE_DEVICES"
+# Every descendant of the tool inherits this variable, even one that leaves the session.
+MARK = "SPINEBOARD_PROCESS"
+# With this folder on its path, any Python prints its stack when it gets one of these signals.
+BOOT = Path(__file__).parent / "boot"
+LAST_LOOK, LOOK = 59, 60
+
+
+class Command(list[str]):
+    """A command line, which must be given `first_input` on its standard input as it starts.
+
+    That holds `env` and `prelude`, since anybody on the machine can read a command line.
+    It sets `MARK` to its `mark` inside the container, so a daemon that the runtime shares among
+    launches has none. Its output holds the set-up's secrets, so run it as a `Process`.
+    """
+
+    def __init__(self, words: Sequence[str], mark: str, first_input: bytes = b"") -> None:
+        super().__init__(words)
+        self.mark, self.first_input = mark, first_input
+
+
+def exports(variables: Mapping[str, str]) -> list[str]:
+    """Return the shell lines that set these variables."""
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+
+
+def _private_functions(tool: Tool) -> bytes:
+    """Return shell code that defines `prelude` and `set_env`, and ends in a null byte."""
+    prelude = tool.container.prelude
+    if WITHHELD in (*prelude, *tool.env.values()):
+        raise SetupError(
+            "the stage has an `env` or a `prelude`, and only its config keeps their values. "
+            "Run this in the campaign's folder."
+        )
+    if not (prelude or tool.env):
+        return b""
+    lines = ["prelude() { :", *prelude, "}", "set_env() { :", *exports(tool.env), "}"]
+    return os.fsencode("\n".join(lines)) + b"\0"
+
+
+def working_folder(tool: Tool, base: Path) -> Path:
+    """Return where the tool runs, and so where its own relative paths start."""
+    return base / tool.workdir if tool.workdir else base
+
+
+def named_folders(tool: Tool, base: Path) -> list[Path]:
+    """Return the folders that the settings themselves name."""
+    folder = working_folder(tool, base)
+    files = [base / tool.config, folder / tool.config, *([base / tool.setup] if tool.setup else [])]
+    found = [path for path in files if os.path.isfile(path)]
+    return [base, folder, *(p.parent for path in found for p in (path, path.resolve()))]
+
+
+def wrap(
+    tool: Tool,
+    words: Sequence[str],
+    base: Path,
+    *,
+    mounts: Sequence[Path] = (),
+    defaults: Mapping[str, str] | None = None,
+    python_path: Path | None = None,
+    ends_with_input: bool = False,
+) -> Command:
+    """Return the command line that runs `words` as the tool's settings ask.
+
+    `base` anchors relative paths. `mounts` are folders that the command must see. `defaults` are
+    variables that the user's own outrank. Standard input reaches the command, unless
+    `ends_with_input` spends it on killing the command when the supervisor is gone. A command that
+    is watched in that way, or through a `python_path`, can be asked for its Python stack.
+    """
+    quote, container = shlex.quote, tool.container
+    defaults, variables, mark = dict(defaults or {}), dict(_ALWAYS), secrets.token_hex(8)
+    lines = [f"export {MARK}={mark}"]
+    # Every runtime passes its input on, whereas options such as `--cleanenv` drop variables.
+    if private := _private_functions(tool):
+        lines += ["""IFS= read -r -d '' private && eval "$private" || exit 127""", "unset private"]
+    lines += handover.before_setup(tool)
+    lines += containers.activation(container, base)
+    # What is inherited was meant for the whole job. A set-up script outranks the share.
+    for name, count in threads.variables().items():
+        lines += [f"export {name}={quote(defaults.get(name, count))}"]
+    lines += [f"cd -- {quote(str(working_folder(tool, base)))} || exit 127"]
+    if container.prelude:
+        lines += ["prelude </dev/null"]
+    if tool.setup:
+        script = quote(str(base / tool.setup))
+        # The script gets no arguments and none of the command's input.
+        lines += [f"[ -r {script} ] || {{ echo {script}: set-up script not found >&2; exit 127; }}"]
+        lines += [f"set_up() {{ source {script}; }}", "set_up </dev/null"]
+    if container.runtime == "none":
+        lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
+    else:
+        # The home folder is often visible inside, with the packages of the host's Python.
+        defaults["PYTHONNOUSERSITE"] = "1"
+        # podman-hpc passes no variables, and an image's own outrank the job's.
+        if _DEVICES in os.environ:
+            variables[_DEVICES] = os.environ[_DEVICES]
+    paths = [python_path] if python_path else []
+    if python_path or ends_with_input:
+        paths.append(BOOT)
+        defaults["PYTHONFAULTHANDLER"] = "1"
+    for name, value in defaults.items():
+        lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
+    lines += exports(variables)
+    if tool.env:
+        # A set-up script may have left `set -x` on.
+        lines += ["{ set +x; } 2>/dev/null", "set_env"]
+    lines += handover.AFTER_SETUP
+    if paths:
+        first = quote(os.pathsep.join(map(str, paths)))
+        lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+    if ends_with_input:
+        lines += ["{ read -r _; kill -KILL 0; } <&0 >/dev/null 2>&1 &", "exec </dev/null"]
+    # With both set, SPINE would take itself for one rank of a training run.
+    lines += ["unset RANK WORLD_SIZE"]
+    # A container's first process ignores signals from inside, so the command must not become it.
+    lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
+    folders = [*named_folders(tool, base), *mounts, *paths]
+    gpu = tool.wants_gpu if container.gpu is None else container.gpu
+    launcher = containers.launcher(container, base, folders, gpu)
+    return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark, private)
+
+
+def hides_files(tool: Tool) -> bool:
+    """Say whether the tool sees only the folders that were mounted when it started."""
+    return tool.container.runtime in ("podman-hpc", "apptainer")

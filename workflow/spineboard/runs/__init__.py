@@ -1,0 +1,1 @@
+"""The files through which a run's controller and its jobs talk."""

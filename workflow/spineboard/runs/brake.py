@@ -1,0 +1,114 @@
+"""Stop starting files when many in a row fail alike. All the jobs of a run share the count."""
+
+import contextlib
+import math
+import shutil
+import time
+
+from spineboard.campaign import waits
+from spineboard.campaign.waits import Tripped
+from spineboard.core import durable, formatting, stored
+from spineboard.core.records import Stopped
+from spineboard.runs.folder import Run, note_name
+
+# A bad input costs no launch, and fails sooner than its healthy neighbours can pass.
+_NOT_COUNTED = ("input_file", "scheduler")
+# Every idle slot of every node keeps asking, and the answer is on the shared disk.
+_LOOK_SECONDS = 5.0
+
+
+class Brake:
+    """One stage's brake, as a run's jobs see it. It leaves a record for later runs to heed."""
+
+    def __init__(self, run: Run, stage: str) -> None:
+        self._run, self._stage = run, stage
+        self._streak = run.folder / "streaks" / stage
+        self._reason: str | None = None
+        self._looked = -math.inf
+
+    @property
+    def _lasts(self) -> bool:
+        """A retry has its own settings and events, so says nothing about the campaign's files."""
+        return self._run.retry is None
+
+    @property
+    def reason(self) -> str | None:
+        """Why no more files are started, if that is so. Another job's word takes a few seconds."""
+        return self._look() if time.monotonic() - self._looked > _LOOK_SECONDS else self._reason
+
+    def _look(self) -> str | None:
+        self._looked = time.monotonic()
+        # Of two slots that look at once, the one that saw nothing may be the later to say so.
+        if notes := self._run.notes(f"brakes/{self._stage}"):
+            self._reason = min(notes)
+        return self._reason
+
+    @property
+    def signature(self) -> str | None:
+        """The signature of the failures that tripped it, if they had one."""
+        return min(self._run.notes(f"brake-signatures/{self._stage}"), default=None)
+
+    def passed(self) -> None:
+        """End the streak, and release the brake of an earlier run."""
+        shutil.rmtree(self._streak, ignore_errors=True)
+        if self._lasts and not self._look():
+            with contextlib.suppress(OSError):
+                waits.release(self._run.subject, self._stage)
+
+    def _keep(self, why: str, stopped: Stopped, names: set[str], count: int | None) -> None:
+        if self._lasts:
+            subject, now = self._run.subject, time.time()
+            earlier = waits.read(subject, self._stage)
+            tripped = Tripped(
+                format=stored.FORMAT,
+                why=why,
+                blame=stopped["blame"],
+                files=sorted(names),
+                count=count,
+                since=earlier["since"] if earlier and earlier["blame"] == stopped["blame"] else now,
+                time=now,
+            )
+            waits.write(subject, self._stage, tripped)
+
+    def _prolong(self) -> bool:
+        """Note that the fault of an earlier brake is still there, and say whether there is one."""
+        tripped = waits.read(self._run.subject, self._stage) if self._lasts else None
+        if tripped:
+            waits.write(self._run.subject, self._stage, tripped | {"time": time.time()})
+        return bool(tripped)
+
+    def ended_job(self, name: str, stopped: Stopped, left_others: bool) -> None:
+        """Note a failure that ends its job. Unless a file passes after it, later runs pause.
+
+        Otherwise each of them would meet the same fault on the next file.
+        """
+        if not self._prolong() and left_others:
+            why = f"a fault of the {stopped['blame']} ended a job at {self._stage}"
+            self._keep(why, stopped, {name}, None)
+
+    def failed(self, name: str, stopped: Stopped, failed_before: bool) -> None:
+        """Count a failure, and brake if it completes a streak."""
+        # A few files that can never be finished must not stop every later run.
+        if stopped["blame"] in _NOT_COUNTED:
+            return
+        self._prolong()
+        if failed_before and stopped["blame"] != "setup":
+            return
+        failure = stopped["failure"]
+        alike = self._streak / note_name(f"{stopped['blame']} {failure and failure['signature']}")
+        alike.mkdir(parents=True, exist_ok=True)
+        # One bad node fails in all of its slots at once.
+        key = stopped["node"] if stopped["blame"] == "node" else name
+        durable.write_text(alike / note_name(key), name)
+        count = len(list(alike.glob("[!.]*")))
+        if count >= self._run.subject.brake_after and not self._look():
+            why = f"{formatting.count(count, 'file')} in a row failed alike at {self._stage}"
+            if failure:
+                self._run.note(f"brake-signatures/{self._stage}", failure["signature"])
+            self._run.note(
+                f"brakes/{self._stage}",
+                f"{why}, so no more are started (`brake_after` in the config). `spineboard status` "
+                f"says how to go on. The last was {stopped['message']}",
+            )
+            self._look()
+            self._keep(why, stopped, self._run.notes(f"streaks/{self._stage}/{alike.name}"), count)

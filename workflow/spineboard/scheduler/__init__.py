@@ -1,0 +1,1 @@
+"""Which files a run takes, and which jobs are worth submitting for them."""

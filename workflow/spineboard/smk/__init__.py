@@ -1,0 +1,1 @@
+"""The bridge to Snakemake, and the only package that imports it."""

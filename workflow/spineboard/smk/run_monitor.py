@@ -1,0 +1,283 @@
+"""Attend a real run: keep its record, heed a pause, and tell the screen and `notify` its end."""
+
+import contextlib
+import logging
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from snakemake_executor_plugin_spineboard.advice import WATCHERS, SlurmJob
+from spineboard import config, status
+from spineboard.campaign import pause
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.suggest import Commands
+from spineboard.core import formatting, messages
+from spineboard.core.errors import SpineboardError
+from spineboard.core.fingerprint import token
+from spineboard.core.textfile import read_yaml
+from spineboard.node import health
+from spineboard.runs import heartbeat
+from spineboard.runs import record as runs
+from spineboard.runs.brake import Brake
+from spineboard.runs.folder import BAD_NODES, Run
+from spineboard.smk.notify import Notifier
+from spineboard.status import losses
+from spineboard.status.text import cause_line, describe_retired
+
+logger = logging.getLogger(__name__)
+
+# The jobs' notes are read this often.
+_NOTES_SECONDS = 5.0
+# Slurm gives a cancelled job 30 seconds to end.
+_ENDING_SECONDS = 40.0
+_MOST_CAUSES = 5
+# Counting a large campaign's losses is slow, so it is done no more often, and for no more than
+# this share of the time.
+_LOSSES_SECONDS, _LOSSES_SHARE = 60.0, 0.02
+_LOSSES = "losses"
+
+
+def _key(kind: str, text: str) -> str:
+    """Counts, and the ids and names of jobs, may change while the trouble stays the same."""
+    gist = re.sub(r"[0-9,]+|\(\S+\)", "", text.partition("\n")[0].partition(" Its log ends")[0])
+    return f"{kind} {token('t', gist)}"
+
+
+def _key_of(cause: status.Cause, braked: bool) -> str:
+    """The cause that tripped the brake was told with it."""
+    if braked and not cause["signature"] and "input" not in cause["cause"]:
+        return "brake"
+    return f"cause {cause['signature'] or cause['id']}"
+
+
+def _is_the_finish(key: str) -> bool:
+    return key.startswith("finished")
+
+
+def _refused(notices: Notifier, why: str, status_now: Callable[[], status.Status | None]) -> None:
+    notices.tell("refused", [_key("refused", why)], f"Refused to start: {why}", status_now)
+    notices.forget(_is_the_finish)
+
+
+def refused_config(path: Path, why: str) -> None:
+    """Tell of a config that is wrong, by its `notify` block or else by the last run's."""
+    with contextlib.suppress(SpineboardError, OSError), messages.shown():
+        try:
+            values = read_yaml(path)
+            block = values.get("notify") if isinstance(values, dict) else {}
+            notify = None if block is None else config.validate(config.Notify, block, str(path))
+            notices = Notifier(notify, path)
+        except SpineboardError:
+            notices = Notifier.as_before(path)
+        _refused(notices, why, lambda: None)
+
+
+@contextlib.contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Put back the handlers that a run replaces, for a program that uses Snakemake's API."""
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+
+
+class RunMonitor:
+    """Records a run for `status`, stops it on a pause, and sends notifications.
+
+    It is also the executor's `advice.Watcher`.
+    """
+
+    def __init__(self, workflow: Any, campaign: CampaignLayout, path: Path, run: Run) -> None:
+        self._workflow, self._campaign, self._run = workflow, campaign, run
+        self._recorder = runs.Recorder(campaign, run.folder.name)
+        self._notices = Notifier(campaign.config.notify, path)
+        self._over, self._telling = threading.Event(), threading.Lock()
+        # What `end` undoes, since a program that uses Snakemake's API lives on.
+        self._restore = contextlib.ExitStack()
+        # Whether the run has any job, and what to do if it is for every file and ends by itself.
+        self.has_work = False
+        self.on_whole_run: Callable[[], None] = lambda: None
+        # Whether a run for every file ends with stale ones, as after an edit while it ran.
+        self.left_stale_files = False
+
+    def begin(self) -> None:
+        """Start to attend. Call it from the thread that runs Snakemake."""
+        self._recorder.begin()
+        self._notices.note_whom()
+        WATCHERS.append(self)
+        self._restore.callback(WATCHERS.remove, self)
+        if threading.current_thread() is threading.main_thread():
+            # A shell has a background job ignore SIGINT, so a pause needs a signal of its own.
+            signal.signal(signal.SIGUSR2, signal.default_int_handler)
+            if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+                signal.signal(signal.SIGINT, self._on_interrupt)
+            heeding = threading.Thread(target=self._heed_pause, daemon=True)
+            heeding.start()
+            self._restore.callback(heeding.join)
+        threading.Thread(target=self._follow_notes, daemon=True).start()
+
+    def _on_interrupt(self, *_: Any) -> None:
+        self._recorder.record["outcome"] = self._recorder.record["outcome"] or "interrupted"
+        raise KeyboardInterrupt
+
+    def _heed_pause(self) -> None:
+        main = threading.main_thread()
+        while not self._over.wait(pause.LOOK_SECONDS):
+            # Until it runs jobs, Snakemake would answer the signal with a traceback.
+            if self._workflow.scheduler and pause.is_paused(self._campaign.folder):
+                if main.ident and not self._recorder.record["outcome"]:
+                    self._recorder.update(outcome="paused")
+                    # Snakemake takes this for Ctrl-C, and cancels its jobs.
+                    signal.pthread_kill(main.ident, signal.SIGUSR2)
+                return
+
+    def sees(self, jobs: Sequence[SlurmJob]) -> None:
+        self._recorder.update(jobs=[job._asdict() for job in jobs])
+
+    def failed(self, why: str, turned_down: bool) -> None:
+        self._recorder.update(**{"turned_down" if turned_down else "why": why.strip()})
+
+    def runs_files(self) -> None:
+        """Note that the campaign is not finished, whatever was told before."""
+        self._notices.forget(_is_the_finish)
+
+    def withdraws(self) -> None:
+        """Note that the run did not start, for a reason that is not the campaign's."""
+        self._over.set()
+        self._restore.close()
+        self._recorder.discard()
+
+    def is_whole(self) -> None:
+        """Note that the run is for every file."""
+        self._recorder.update(whole=True)
+
+    def refuses(self, why: str) -> None:
+        """Note why the run does not start."""
+        self._recorder.update(outcome="refused", why=why)
+
+    def _status(self) -> status.Status | None:
+        """Inputs may have arrived since the run listed them."""
+        for campaign in (CampaignLayout(self._campaign.config), self._campaign):
+            with contextlib.suppress(SpineboardError, OSError):
+                return status.collect(campaign)
+        return None
+
+    def _follow_notes(self) -> None:
+        due = time.monotonic() + _LOSSES_SECONDS
+        while not self._over.wait(_NOTES_SECONDS):
+            with contextlib.suppress(OSError, SpineboardError), messages.shown():
+                self._read_notes()
+                if (began := time.monotonic()) > due and self._notices.is_news([_LOSSES]):
+                    self._tell_losses(self._status())
+                    due = began + max(_LOSSES_SECONDS, (time.monotonic() - began) / _LOSSES_SHARE)
+
+    def _tell_losses(self, now: status.Status | None) -> None:
+        if now and now["losses"]:
+            with self._telling:
+                text = "\n".join(losses.describe(now["losses"]))
+                self._notices.tell("losses", [_LOSSES], text, lambda: now)
+
+    def _read_notes(self) -> None:
+        """Record and tell of brakes, and of nodes and GPUs that were retired."""
+        run = self._run
+        with self._telling:
+            found = [(node, None) for node in sorted(run.notes(BAD_NODES))]
+            retired = [
+                runs.Retired(node=n, gpu=g) for n, g in found + health.retired(run.folder / "gpus")
+            ]
+            self._recorder.update(retired=retired)
+            for each in retired:
+                what = describe_retired(each)
+                text = f"{what} fails where others work, so this run no longer uses it."
+                self._notices.tell("retired", [f"retired {what}"], text, self._status)
+            for brake in (Brake(run, stage) for stage in self._campaign.stages):
+                if reason := brake.reason:
+                    self._recorder.update(brake=reason)
+                    key = f"cause {brake.signature}" if brake.signature else "brake"
+                    self._notices.tell("brake", [key], reason, self._status)
+
+    def _await_jobs(self) -> int:
+        """Wait for the jobs that were told to end, and return how many have not."""
+        records, until = heartbeat.Activity(self._campaign), time.monotonic() + _ENDING_SECONDS
+        while True:
+            own = [node for node in records.read() if node["run"] == self._run.folder.name]
+            left = sum(map(heartbeat.is_alive, own))
+            if not left or time.monotonic() > until:
+                return left
+            time.sleep(0.5)
+
+    def _say_cut_short(self, outcome: runs.Outcome) -> str:
+        commands, cancelled = Commands(self._campaign), self._recorder.record["jobs"]
+        did = (
+            f"{formatting.count(len(cancelled), 'job')} cancelled"
+            if cancelled
+            else "jobs were stopped"
+        )
+        if not self._await_jobs():
+            self._recorder.update(jobs=[])
+        if outcome == "paused":
+            return f"Paused: {did}, and finished work is kept."
+        return (
+            f"Interrupted: {did}, and finished work is kept. `{commands.snakemake()}` continues. "
+            f"To keep scrontab from starting it again, run `{commands.spineboard('pause')}`."
+        )
+
+    def _tell_the_end(self, now: status.Status) -> None:
+        record, notices = self._recorder.record, self._notices
+        causes = [c for c in now["causes"] if c["state"] == "failed" or c["held_until"]]
+        braked = bool(record["brake"] or now["brakes"])
+        keys = {_key_of(cause, braked) for cause in causes}
+        keys |= {"stale"} if now["stale"] else set()
+        keys |= {_key("turned down", why)} if (why := record["turned_down"]) else set()
+        if now["state"] == "finished":
+            keys = {f"finished {now['total']} {now['events']['written']}"}
+            notices.tell("finished", keys, now["headline"], lambda: now)
+        elif now["state"] == "stopped":
+            if record["whole"] and not (keys or braked):
+                keys = {_key("unfinished", record["why"] or "")}
+            lines = list(map(cause_line, causes[:_MOST_CAUSES]))
+            text = "\n".join([now["headline"], *(lines if causes[1:] else ())])
+            notices.tell("stopped", keys, text, lambda: now)
+        keys |= {"brake"} if braked else set()
+        # The share may hover around its limit, so losses are news again only after all are mended.
+        keys |= {_LOSSES} if now["events"]["quarantined"] else set()
+        if record["whole"] and now["state"] in ("finished", "stopped"):
+            notices.forget(lambda key: key not in keys and not key.startswith("retired"))
+
+    def end(self) -> bool:
+        """Record and tell how the run ended. Return whether a pause has left work undone."""
+        if self._over.is_set():
+            return False
+        self._over.set()
+        with contextlib.suppress(KeyboardInterrupt), self._restore, messages.shown():
+            outcome = self._recorder.record["outcome"] or "ended"
+            if outcome == "ended" and pause.is_paused(self._campaign.folder):
+                outcome = "paused"
+            with contextlib.suppress(OSError, SpineboardError):
+                self._read_notes()
+            self._recorder.end(outcome)
+            if outcome == "refused":
+                _refused(self._notices, self._recorder.record["why"] or "", self._status)
+                return False
+            cut_short = self._say_cut_short(outcome) if outcome != "ended" else None
+            if outcome == "ended" and self._recorder.record["whole"]:
+                self.on_whole_run()
+            shows = self.has_work and not self._workflow.execution_settings.no_hooks
+            now = self._status() if self.has_work or self._campaign.config.notify else None
+            self.left_stale_files = bool(now and now["stale"] and self._recorder.record["whole"])
+            parts = [status.render(now), self._recorder.record["brake"]] if now and shows else []
+            if text := "\n\n".join(filter(None, [*parts, cut_short])):
+                for line in f"\n{text}\n".split("\n"):
+                    logger.warning(line)
+            if now and outcome == "ended":
+                self._tell_losses(now)
+                self._tell_the_end(now)
+            return outcome == "paused" and not (now and now["state"] == "finished")
+        return False

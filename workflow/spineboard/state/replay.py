@@ -1,0 +1,374 @@
+"""What a journal adds up to: the policy's history, and attempts, evidence and publications.
+
+What a running or killed attempt has done. The summary learns of it only when it ends.
+"""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from spineboard.core.errors import TryAgain
+from spineboard.core.records import (
+    AttemptSummary,
+    InFlight,
+    Loading,
+    MadeWith,
+    Provenance,
+    Publication,
+    QuarantinedEvent,
+    Record,
+    Stopped,
+    Summary,
+)
+from spineboard.core.task import StagePaths
+from spineboard.core.vocabulary import Unit
+from spineboard.policy import History
+from spineboard.policy.ledger import OUTPUT
+from spineboard.process.attempt import PARTS, log_name, read_steps
+from spineboard.state import summary, upgrade
+from spineboard.state.journal import Journal
+
+_OF_THE_OUTPUT = (
+    "entries",
+    "dropped",
+    "quarantined",
+    "source_fingerprint",
+    "inputs",
+    "provenance",
+    "made_with",
+    "loaded_by",
+)
+_Item = TypeVar("_Item")
+
+
+class Timeline:
+    """Apply the journal's records in order."""
+
+    def __init__(self, unit: Unit, records: Iterable[Record] = ()) -> None:
+        self.history = History(unit)
+        self.run: Record = {}
+        self.stopped: Stopped | None = None
+        # The last run in which a batch passed, so its command is known to work.
+        self._working_run: Record = {}
+        self.attempts: list[AttemptSummary] = []
+        self.publications: list[Publication] = []
+        self.folded_back: list[QuarantinedEvent] = []
+        self.source: Record = {}
+        # Every checksum that each companion of the output may have been published with.
+        self.companions: dict[str, set[str]] = {}
+        # Every fingerprint that the product itself may have been published with.
+        self.products: set[str] = set()
+        # Records whose sequel is missing, because a wrapper was killed in between.
+        self.open_order: Record | None = None
+        self.open_publication: Record | None = None
+        self._batch: Record | None = None
+        self._parts_of_attempt: set[str] = set()
+        # The input and the entry behind each negative position.
+        self.borrowed: dict[int, tuple[str, int]] = {}
+        # The boot in which each part was last written to.
+        self.part_boots: dict[str, str] = {}
+        # Parts that may hold half a batch after their last good event.
+        self.torn_parts: set[str] = set()
+        self._start_over()
+        for record in records:
+            self.apply(record)
+
+    def _start_over(self) -> None:
+        # An attempt that finds the settings changed goes on with the new start.
+        self._first_attempt = sum(attempt["ended"] is not None for attempt in self.attempts)
+        self.ready: Record = {}
+        self.published: Record | None = None
+        # What a fold-back changes before it publishes, kept as the standing output has it.
+        self._as_published: Any = {}
+        self.convictions: dict[int, QuarantinedEvent] = {}
+        self._made_with: dict[str, list[tuple[Provenance | None, MadeWith | None]]] = {}
+        # The parts behind the standing output. A publication that keeps them all extends it.
+        self._published_parts: set[str] = set()
+        # The input's stamp, while there is work that no later look at the input has vouched for.
+        self.unchecked: list[int] | None = None
+        self.renumbered = False
+        self.loading: Loading | None = None
+
+    @property
+    def current_attempts(self) -> list[AttemptSummary]:
+        """The attempts since the file was last started over."""
+        return self.attempts[self._first_attempt :]
+
+    @property
+    def provenance(self) -> list[Provenance]:
+        """What made the written events, oldest first."""
+        found = (made for part in self._made_with.values() for made, _ in part if made)
+        return summary.distinct(found)
+
+    @property
+    def made_with(self) -> list[MadeWith]:
+        """The settings behind the written events, oldest first."""
+        return _once_each(settings for part in self._made_with.values() for _, settings in part)
+
+    @property
+    def extends(self) -> str | None:
+        """The fingerprint of the standing output, if all its events are still the same ones."""
+        intact = self.published and self._published_parts <= self._made_with.keys()
+        return self.publications[-1]["fingerprint"] if intact else None
+
+    def entry(self, position: int) -> int:
+        """Return the input's entry at a position of the user's selection."""
+        selection = self.ready.get("selection")
+        return int(selection[position]) if selection else position
+
+    def apply(self, record: Record) -> None:
+        """Take one record into account."""
+        if record["t"] == "redo":
+            written = self.history.ledger.written
+            if any(written[position][0] == OUTPUT for position in record["positions"]):
+                # The next output replaces published events, so it does not extend this one.
+                self._published_parts.add("@replaced")
+        self.history.apply(record)
+        self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        match record["t"]:
+            case "run":
+                self.run, self.stopped = record, None
+            case "stopped":
+                self.stopped, self.unchecked = record["stopped"], None
+            case "restored":
+                self._on_restored(record)
+            case "source":
+                self._on_source(record)
+            case "attempt":
+                self._on_attempt(record)
+            case "ready":
+                self.ready = record
+            case "checksums":
+                self.source = self.source | {key: record[key] for key in ("fingerprint", "inputs")}
+            case "used":
+                self._on_used(record)
+            case "borrowed":
+                for position, entry in zip(record["positions"], record["entries"], strict=True):
+                    self.borrowed[position] = (record["source"], entry)
+            case "loading":
+                self.loading = record["loading"]
+            case "order":
+                self.open_order = record
+            case "steps":
+                self.open_order = None
+                for step in record["steps"]:
+                    self._apply(step)
+            case "batch":
+                self._batch = record
+            case "done":
+                self._on_done(record)
+            case "part":
+                self.part_boots[record["part"]] = record.get("boot") or self.run["boot"]
+                if record.get("torn"):
+                    self.torn_parts.add(record["part"])
+            case "lost" if not record["events"]:
+                self._made_with.pop(record["part"], None)
+            case "end":
+                self._on_end(record)
+            case "quarantine":
+                self._on_quarantine(record["position"], record["event"])
+            case "publishing":
+                self.open_publication = record
+                self._note_companions(record)
+            case "published":
+                self._on_published(record)
+
+    def _note_companions(self, publication: Record) -> None:
+        self.products.add(publication["fingerprint"])
+        for name, checksum in publication.get("companions", {}).items():
+            self.companions.setdefault(name, set()).add(checksum)
+
+    def _on_quarantine(self, position: int, event: QuarantinedEvent) -> None:
+        self.convictions[position] = event
+        if self.published:
+            self._as_published["quarantined"] = [
+                event | {"entry": old["entry"]} if old["id"] == event["id"] else old
+                for old in self._as_published["quarantined"]
+            ]
+
+    def _on_source(self, record: Record) -> None:
+        self.source, self.open_publication = record, None
+        if (moved := record["moved"]) is None:
+            self._start_over()
+        else:
+            self.renumbered = True
+            for attempt in self.current_attempts:
+                if batch := attempt["in_flight"]:
+                    batch["entries"] = [moved[entry] for entry in batch["entries"]]
+                    batch["escort"] = [moved[entry] for entry in batch["escort"]]
+            self.convictions = {
+                moved[position]: cast(QuarantinedEvent, event | {"entry": moved[position]})
+                for position, event in self.convictions.items()
+            }
+
+    def _on_attempt(self, record: Record) -> None:
+        self._batch, self._parts_of_attempt = None, set()
+        self.attempts.append(
+            AttemptSummary(
+                number=record["number"],
+                started=record["time"],
+                ended=None,
+                node=self.run["node"],
+                gpu=self.run["gpu"],
+                warm=record["warm"],
+                why=record["why"],
+                written=0,
+                log=log_name(record["number"]),
+                failure=None,
+                in_flight=None,
+            )
+        )
+
+    def _on_done(self, record: Record) -> None:
+        assert self._batch is not None
+        written, self._batch = record.get("events", len(self._batch["keep"])), None
+        self._working_run = self.run
+        if written:
+            self.attempts[-1]["written"] += written
+            self.part_boots[record["part"]] = self.run["boot"]
+            self._made_with[record["part"]] = [self._settings()]
+            self._parts_of_attempt.add(record["part"])
+            self.unchecked = self.run.get("stamp")
+
+    def _on_used(self, record: Record) -> None:
+        """An attempt that was killed could not say what it had listed, so the next one does."""
+        for part in self._made_with.keys() - {OUTPUT}:
+            [(made, settings)] = self._made_with[part]
+            if settings and "files" in settings:
+                if part in self._parts_of_attempt:
+                    settings = settings | {"files": settings["files"] | record["files"]}
+                listed = settings.get("listed", record["listed"])
+                self._made_with[part] = [(made, settings | {"listed": listed})]
+
+    def _settings(self) -> tuple[Provenance, MadeWith]:
+        run, ready = self.run, self.ready
+        base, made = run["base"], ready["provenance"]
+        settings = MadeWith(
+            request=run["request"],
+            includes=summary.stored_paths(ready.get("includes", {}), base),
+            weights=summary.stored_paths(made["weights"], base),
+        )
+        if upgrade.is_older(tool := run["tool"]):
+            settings = upgrade.made_with(settings, made, tool, base)
+        return made, settings | ready.get("used", {})
+
+    def _on_restored(self, record: Record) -> None:
+        made = upgrade.summary(record["summary"])
+        self.attempts, self.folded_back = list(made["attempts"]), list(made["folded_back"])
+        self._start_over()
+        self._first_attempt, self.open_order, self.open_publication = 0, None, None
+        self.publications = list(made["publications"])
+        self._note_companions(dict(self.publications[-1]))
+        self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
+        self.source["inputs"] = made["inputs"]
+        self.ready = {"selection": made["selection"]}
+        self._working_run = dict(made) if made["tool"] else {}
+        self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
+        self._made_with[OUTPUT] = list(zip_longest(made["provenance"], made["made_with"]))
+        self._published_parts, self.loading = {OUTPUT}, made.get("loading")
+        facts = {"quarantined": record["quarantined"], "request": made["request"]}
+        facts |= {"inherited": made["inherited"]} if "inherited" in made else {}
+        self.published = {**made["publications"][-1], **facts}
+        self._freeze()
+
+    def _on_end(self, record: Record) -> None:
+        attempt, batch = self.attempts[-1], self._batch
+        attempt["ended"], attempt["failure"] = record["time"], record["failure"]
+        if record.get("killed"):
+            attempt["killed"] = True
+        if batch and record["failure"]:
+            at = record.get("at")
+            in_flight: InFlight = {
+                "role": batch["role"],
+                "entries": [self.entry(p) for p in (batch["keep"] if at is None else [at])],
+                "escort": [self.entry(p) for p in batch["escort"] if p >= 0],
+                "workers": batch["workers"],
+                "first_in_process": batch["first"],
+            }
+            for source, entry in (self.borrowed[p] for p in batch["escort"] if p < 0):
+                in_flight.setdefault("borrowed", {}).setdefault(source, []).append(entry)
+            attempt["in_flight"] = in_flight
+
+    def _on_published(self, record: Record) -> None:
+        self.published, self.open_publication = record, None
+        self.renumbered, self.stopped, self.unchecked = False, None, None
+        self._published_parts = set(self._made_with)
+        keys = record.keys() & Publication.__annotations__
+        self.publications.append(cast(Publication, {key: record[key] for key in keys}))
+        for position in self.convictions.keys() - record["quarantined"]:
+            self.folded_back.append(self.convictions.pop(position))
+        self._freeze()
+
+    def _freeze(self) -> None:
+        self._as_published = {}
+        source = self.run.get("place", {}).get("source", "")
+        made = dict(self.summarise(summary.blank("", "", source, "")))
+        self._as_published = {key: made[key] for key in _OF_THE_OUTPUT if key in made}
+
+    def summarise(self, blank: Summary) -> Summary:
+        """Fill in a summary. A standing output is described as it was published."""
+        ledger, published, stopped = self.history.ledger, self.published, self.stopped
+        lost = sorted(p for p in self.convictions if published or p in ledger.quarantined)
+        run = self._working_run or self.run
+        result: Summary = blank | {
+            "entries": ledger.total,
+            "selection": self.ready.get("selection"),
+            "written": published["events"] if published else len(ledger.written),
+            "dropped": sorted(map(self.entry, ledger.dropped)),
+            "quarantined": [self.convictions[position] for position in lost],
+            "folded_back": self.folded_back,
+            "sizes": self.history.sizes if lost else None,
+            "attempts": self.attempts,
+            "provenance": self.provenance,
+            "publications": self.publications,
+            "stopped": stopped,
+            "source_fingerprint": self.source.get("fingerprint"),
+            "request": published["request"] if published else self.run.get("request"),
+            "made_with": self.made_with,
+            "tool": upgrade.block(run.get("tool", blank["tool"])),
+            "base": run.get("base", blank["base"]),
+            "state": run.get("state", ""),
+        }
+        if campaign := self.run.get("campaign") or run.get("campaign"):
+            result["campaign"] = campaign
+        if self.history.unit is Unit.BATCH:
+            result["loaded_by"] = ledger.loaded_by.value
+        if self.loading:
+            result["loading"] = self.loading
+        if "inputs" in self.source:
+            result["inputs"] = self.source["inputs"]
+        result = upgrade.summary(result)
+        if published and "inherited" in published:
+            result["inherited"] = published["inherited"]
+        if published:
+            return cast(Summary, result | self._as_published | {"status": "complete"})
+        if stopped:
+            passing = stopped["exit_status"] == TryAgain.exit_status
+            result["status"] = "interrupted" if passing else "failed"
+        return result
+
+
+def _once_each(items: Iterable[_Item | None]) -> list[_Item]:
+    found = [item for item in items if item]
+    return [item for at, item in enumerate(found) if item not in found[:at]]
+
+
+def caught_up(place: StagePaths, made: Summary) -> Summary:
+    """Return the summary with the attempts and the count that the next run will start from."""
+    if made["status"] != "running":
+        return made
+    folder = Path(place.state)
+    timeline = Timeline(place.unit, Journal(folder).records)
+    if order := timeline.open_order:
+        timeline.apply({"t": "steps", "steps": read_steps(folder / PARTS / order["progress"])[0]})
+    if not timeline.attempts:
+        return made
+    now = timeline.summarise(summary.of_place(place))
+    return made | {
+        "attempts": now["attempts"],
+        "entries": now["entries"],
+        "written": now["written"],
+    }

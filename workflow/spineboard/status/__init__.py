@@ -1,0 +1,8 @@
+"""How a campaign stands, what it is doing and what it costs. It only reads, so jobs may run."""
+
+from spineboard.status.causes import Cause
+from spineboard.status.counts import exit_status
+from spineboard.status.gather import Status, collect
+from spineboard.status.text import render
+
+__all__ = ["Cause", "Status", "collect", "exit_status", "render"]

@@ -1,0 +1,204 @@
+"""Group the files that stopped by why they stopped."""
+
+import os
+import re
+from collections import defaultdict
+from typing import Literal, NamedTuple, TypedDict
+
+from spineboard.campaign import pause
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.waits import Fault, Waits
+from spineboard.core.fingerprint import token
+from spineboard.core.records import Stopped, Until
+from spineboard.core.task import StagePaths
+from spineboard.state.replay import caught_up
+from spineboard.state.stage_status import StageStatus, State
+
+_BY_BLAME = {
+    "setup": "set-up",
+    "input_file": "input",
+    "node": "node",
+    "storage": "storage",
+    "loss_limit": "loss limit",
+}
+NOT_ADOPTED = "The existing output was not adopted. "
+_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
+_OUT_OF_TIME = re.compile("time limit|SIGURG")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
+
+
+class Cause(TypedDict):
+    """Files that stopped alike. Any run takes them up again, unless they are `held_until`."""
+
+    id: str
+    state: Literal["failed", "waiting"]
+    stage: str
+    cause: str
+    headline: str
+    signature: str | None
+    count: int
+    files: list[str]
+    nodes: dict[str, int]
+    log: str | None
+    # What they wait for, and when a pause ends.
+    held_until: Until | None
+    next_try: float | None
+    # One instruction, and the command in it that runs just these files again.
+    next: str
+    command: str | None
+
+
+class Stale(TypedDict):
+    """One way in which a file's product is not what would be made today."""
+
+    file: str
+    stage: str
+    why: str
+
+
+class Reason(NamedTuple):
+    """Why one file stopped. `remedy` is the error's own advice, where that says more than ours."""
+
+    stage: str
+    cause: str
+    headline: str
+    # What files that stopped alike have in common.
+    key: str = ""
+    signature: str | None = None
+    remedy: str = ""
+
+    @property
+    def id(self) -> str:
+        """A name for the group, which stays the same from run to run."""
+        return token("k", f"{self.stage} {self.cause} {self.key}")
+
+
+def _cause(stopped: Stopped) -> str:
+    if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
+        return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
+    if stopped.get("lacks_escort"):
+        return "no good event"
+    if stopped["blame"] == "scheduler":
+        if pause.WHY in stopped["message"]:
+            return "paused"
+        return "time" if _OUT_OF_TIME.search(stopped["message"]) else "asked to stop"
+    return _BY_BLAME.get(stopped["blame"], "crash")
+
+
+def _gist(message: str, place: StagePaths) -> str:
+    """Return a message without what differs from file to file."""
+    for own in (place.source, place.output, place.state):
+        message = message.replace(own, "")
+    return re.sub(r"\d+", "", message)
+
+
+def reason(standing: StageStatus) -> Reason | None:
+    """Say why the last run left the file at this stage, even if that has been mended since."""
+    place, made = standing.place, standing.summary
+    if not made or not (stopped := made["stopped"]):
+        if standing.state is not State.PARTIAL:
+            return None
+        return Reason(place.stage, "killed", "The job ended without warning.")
+    cause, failure = _cause(stopped), stopped["failure"]
+    # A message is the cause, and then the next step.
+    said, *rest = _SENTENCE_END.split(stopped["message"].removeprefix(f"{place.name}: "))
+    if failure:
+        count = f"{said.partition(' (')[0]}: " if cause == "loss limit" else ""
+        signature = failure["signature"]
+        return Reason(place.stage, cause, count + failure["headline"], signature, signature)
+    if made["adopted"] and (refusal := _REFUSAL.search(stopped["message"])):
+        why, remedy = refusal[1], f"move or delete {place.output}"
+        if stopped.get("unchecked"):
+            cause = "unchecked"
+            remedy += " (or, if it is right, run `spineboard accept NAME`)"
+        gist = _gist(why, place).replace(place.name, "")
+        return Reason(place.stage, cause, f"{NOT_ADOPTED}{why}", gist, remedy=remedy)
+    remedy = "" if "same command" in stopped["message"] else " ".join(rest)
+    return Reason(place.stage, cause, said, _gist(said, place), remedy=remedy)
+
+
+def _group(state: Literal["failed", "waiting"], why: Reason) -> Cause:
+    return Cause(
+        id=why.id,
+        state=state,
+        stage=why.stage,
+        cause=why.cause,
+        headline=why.headline,
+        signature=why.signature,
+        count=0,
+        files=[],
+        nodes={},
+        log=None,
+        held_until=None,
+        next_try=None,
+        next=why.remedy,
+        command=None,
+    )
+
+
+def stale_causes(rows: list[Stale]) -> list[Cause]:
+    """Group stale files by their stage and their reason. `advice.advise` completes them."""
+    groups: dict[str, Cause] = {}
+    for row in rows:
+        why = Reason(row["stage"], "stale", row["why"], row["why"].replace(row["file"], ""))
+        group = groups.setdefault(why.id, _group("waiting", why))
+        group["count"] += 1
+        group["files"].append(row["file"])
+    return list(groups.values())
+
+
+class Causes:
+    """Add the files one by one. `advice.advise` completes the groups."""
+
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
+        self._groups: dict[tuple[str, Reason, Until | None], Cause] = {}
+        # The groups that share each pause, which ends when the last of their files' does.
+        self._pauses: dict[Fault, dict[str, Cause]] = defaultdict(dict)
+
+    def _join(
+        self, name: str, state: Literal["failed", "waiting"], why: Reason, until: Until | None
+    ) -> Cause:
+        key = state, why._replace(headline="", remedy=""), until
+        if key not in self._groups:
+            self._groups[key] = _group(state, why) | {"held_until": until}
+        self._groups[key]["count"] += 1
+        self._groups[key]["files"].append(name)
+        return self._groups[key]
+
+    def add_missing(self, standing: StageStatus) -> None:
+        """Add a file whose input is gone."""
+        place = standing.place
+        why = Reason(place.stage, "missing input", f"{standing.missing_input} does not exist.")
+        if all(each.optional for each, _ in standing.facts.missing) and os.path.isfile(
+            place.output
+        ):
+            why = why._replace(
+                remedy=f"restore the input (or, to do without, delete {place.output})"
+            )
+        self._join(place.name, "failed", why, "change")
+
+    def add(self, file: InputFile, standing: StageStatus) -> None:
+        """Add an unfinished file that no process holds, if a run has left it so."""
+        made, why = standing.summary, reason(standing)
+        if not made or not why or standing.state in (State.MISSING, State.FOREIGN):
+            return
+        failed = standing.state is State.FAILED
+        wait = self._waits.of(file, standing)
+        until = wait.until if wait else None
+        group = self._join(standing.place.name, "failed" if failed else "waiting", why, until)
+        if wait and wait.next_try:
+            sharing = self._pauses[self._waits.fault_of(standing)]
+            sharing[f"{group['state']} {group['id']}"] = group
+            ends = max(wait.next_try, *(each["next_try"] or 0 for each in sharing.values()))
+            for each in sharing.values():
+                each["next_try"] = ends
+        last = made["stopped"] or next(reversed(caught_up(standing.place, made)["attempts"]), None)
+        if last and last["node"]:
+            group["nodes"][last["node"]] = group["nodes"].get(last["node"], 0) + 1
+        if last and last["log"] and not group["log"]:
+            group["log"] = f"{standing.place.state}/{last['log']}"
+
+    def groups(self) -> list[Cause]:
+        """Return the failed groups first, and the largest first among them."""
+        return sorted(self._groups.values(), key=lambda g: (g["state"], -g["count"]))

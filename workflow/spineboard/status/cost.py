@@ -1,0 +1,165 @@
+"""What the jobs have cost, and what the rest will cost and take. It is pure.
+
+docs/unattended.md gives the method.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypedDict
+
+from spineboard.runs.heartbeat import NodeRecord
+from spineboard.status.counts import StageTally
+
+_HOUR = 3600
+_WASTE = ("crashes", "redone", "idle")
+
+
+class Cost(TypedDict):
+    """Node-hours are as charged. The forecast is the total, or None until it can be made."""
+
+    node_hours: float
+    gpu_hours: float
+    wasted_hours: float
+    wasted: dict[str, float]
+    forecast_node_hours: float | None
+    # False if some work was done by jobs that left no record.
+    complete: bool
+
+
+class Outlook(NamedTuple):
+    """A stage's work to come: its charge, and its time with the nodes that it has or had."""
+
+    node_hours: float
+    seconds: float
+
+
+@dataclass
+class Spending:
+    """One stage's jobs, added up. Plain seconds are a node's, and `charged` ones are priced."""
+
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    charged: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    gpu_seconds: float = 0
+    # What running jobs will be charged for even if they end now.
+    prepaid: float = 0
+    # How long the jobs lasted, or may last.
+    lifetime: float = 0
+    begun: int = 0
+    events: int = 0
+    size: float = 0
+    live: list[NodeRecord] = field(default_factory=list)
+    latest: NodeRecord | None = None
+    spans: list[tuple[float, float]] = field(default_factory=list)
+
+    def add_job(self, nodes: Sequence[NodeRecord], alive: Collection[int]) -> None:
+        """Add the nodes of one job. `alive` has the `id` of each record whose node is at work."""
+        first = self.latest = nodes[0]
+        began, seen = min(n["began"] for n in nodes), max(n["seen"] for n in nodes)
+        live = [node for node in nodes if id(node) in alive]
+        # Slurm charges for every node until the last one ends.
+        wall = (seen - began) * first["nodes"]
+        unused = max(0, first["least_seconds"] * first["nodes"] - wall)
+        spent: dict[str, float] = defaultdict(float)
+        for node in nodes:
+            for use, seconds in node["seconds"].items():
+                lost = "batches" if id(node) in alive else "redone"
+                spent[lost if use == "open" else use] += seconds
+            self.begun += node["begun"]
+            self.events += node["events"]
+            self.size += node["size"]
+        spent["idle"] = max(0, wall - sum(spent.values()))
+        for name, seconds in spent.items():
+            self.seconds[name] += seconds
+            self.charged[name] += first["rate"] * seconds
+        self.charged["prepaid" if live else "idle"] += first["rate"] * unused
+        self.prepaid += unused if live else 0
+        self.gpu_seconds += first["gpus"] * wall
+        end = max(seen, first["deadline"] or 0) if live else seen
+        self.lifetime += (end - began) * first["nodes"]
+        self.live += live
+        self.spans.append((began, seen))
+
+    def _usual_nodes(self) -> float:
+        """Return how many nodes were at work, on average, while any was."""
+        covered, until = 0.0, 0.0
+        for began, seen in sorted(self.spans):
+            covered += max(0, seen - max(began, until))
+            until = max(until, seen)
+        return max(1, sum(self.seconds.values()) / covered) if covered else 1
+
+    def outlook(self, tally: StageTally) -> Outlook | None:
+        """Return None while there is work left, and too little has been done to measure it."""
+        running = [file for node in self.live for file in node["running"]]
+        done = [file["size"] * file["done"] / (file["entries"] or 1) for file in running]
+        size = max(0, tally.size_left - sum(done))
+        if not (tally.to_begin or size or running):
+            return Outlook(0, 0)
+        seconds, latest = self.seconds, self.latest
+        if not latest or self.size <= 0 or not self.begun:
+            return None
+        per_file = seconds["around"] / self.begun
+        per_byte = (seconds["batches"] + seconds["crashes"] + seconds["redone"]) / self.size
+        busy = per_file * self.begun + per_byte * self.size
+        left = (per_file * tally.to_begin + per_byte * size) * (1 + seconds["idle"] / (busy or 1))
+        left *= self.lifetime / max(self.lifetime - seconds["start"], busy, 1)
+        charged = max(0, left - self.prepaid) if self.live else max(left, latest["least_seconds"])
+        # No more slots help a single file.
+        longest = max(
+            [tally.largest_left, *(f["size"] - d for f, d in zip(running, done, strict=True))]
+        )
+        wall = max(
+            left / (len(self.live) or self._usual_nodes()), per_byte * longest * latest["slots"]
+        )
+        return Outlook(latest["rate"] * charged / _HOUR, wall)
+
+
+def spending(records: Iterable[NodeRecord], alive: Collection[int]) -> dict[str, Spending]:
+    """Add the records up by stage."""
+    jobs: dict[object, list[NodeRecord]] = defaultdict(list)
+    for record in records:
+        jobs[(record["run"], record["job"]) if record["job"] else id(record)].append(record)
+    stages: dict[str, Spending] = defaultdict(Spending)
+    for nodes in jobs.values():
+        stages[nodes[0]["stage"]].add_job(nodes, alive)
+    return stages
+
+
+def _done_twice(spent: Spending, tally: StageTally) -> float:
+    """Return the charge for batches whose events were lost or made again later."""
+    kept = tally.settled + sum(file["done"] for node in spent.live for file in node["running"])
+    return spent.charged["batches"] * max(0, 1 - kept / spent.events) if spent.events > 0 else 0
+
+
+def total(
+    stages: Mapping[str, Spending], tallies: Mapping[str, StageTally]
+) -> tuple[Cost, float | None]:
+    """Return the cost, and the seconds of work that are left if they can be told."""
+    wasted: Counter[str] = Counter(dict.fromkeys(_WASTE, 0))
+    used, complete = 0.0, True
+    for stage, tally in tallies.items():
+        spent = stages[stage]
+        used += sum(spent.charged.values()) / _HOUR
+        wasted.update({use: spent.charged[use] for use in _WASTE})
+        wasted.update({"redone": _done_twice(spent, tally)})
+        complete &= min((began for began, _ in spent.spans), default=float("inf")) <= (
+            tally.first_attempt + 1
+        )
+    outlooks = {stage: stages[stage].outlook(tally) for stage, tally in tallies.items()}
+    known = {stage: outlook for stage, outlook in outlooks.items() if outlook}
+    forecast = seconds = None
+    if len(known) == len(outlooks):
+        forecast = round(used + sum(outlook.node_hours for outlook in known.values()), 6)
+        # Stages that have jobs now go on side by side, and the others follow.
+        now = [outlook.seconds for stage, outlook in known.items() if stages[stage].live]
+        later = [outlook.seconds for stage, outlook in known.items() if not stages[stage].live]
+        seconds = round(max(now, default=0) + sum(later), 1)
+    cost = Cost(
+        node_hours=round(used, 6),
+        gpu_hours=round(sum(spent.gpu_seconds for spent in stages.values()) / _HOUR, 6),
+        wasted_hours=round(sum(wasted.values()) / _HOUR, 6),
+        wasted={use: round(wasted[use] / _HOUR, 6) for use in _WASTE},
+        forecast_node_hours=forecast,
+        complete=complete,
+    )
+    return cost, seconds

@@ -1,0 +1,188 @@
+"""The status as lines of plain text."""
+
+from spineboard.core import formatting
+from spineboard.core.messages import printable
+from spineboard.runs.record import Retired
+from spineboard.status import losses
+from spineboard.status.campaign_state import JobRow, describe_hold
+from spineboard.status.causes import Cause
+from spineboard.status.counts import Origin, has_no_inputs
+from spineboard.status.gather import Running, StageProgress, Status
+
+_MOST_SHOWN = 8
+_MOST_STALE = 100
+_MOST_NODES = 5
+WASTE = {"crashes": "crashes", "redone": "redone work", "idle": "idle slots"}
+
+
+def hours(number: float) -> str:
+    """Give three figures, but none beyond a third of a second."""
+    places = sum(number < limit for limit in (100, 10, 1, 0.1))
+    return f"{number:,.{places}f}" if number >= 0.00005 else "0"
+
+
+def stage_facts(stage: StageProgress) -> str:
+    """Describe a stage's progress."""
+    facts = [f"{stage['done']:,} of {formatting.count(stage['total'], 'file')}"]
+    if stage["events"]:
+        facts.append(formatting.count(stage["events"], "event"))
+    if rate := stage["events_per_second"]:
+        facts.append(f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second")
+    return ", ".join(facts)
+
+
+def cost_lines(status: Status) -> list[str]:
+    """Describe the node-hours, once a job has run."""
+    cost = status["cost"]
+    if not cost["node_hours"]:
+        return []
+    used = f"{hours(cost['node_hours'])} used"
+    if cost["gpu_hours"]:
+        used += f" ({hours(cost['gpu_hours'])} GPU-hours)"
+    if (forecast := cost["forecast_node_hours"]) is None:
+        used += ", and no forecast until every stage has done some work"
+    elif forecast > cost["node_hours"]:
+        used += f", about {hours(forecast)} in the end"
+    if not cost["complete"]:
+        used += "; some earlier jobs left no record"
+    parts = ", ".join(f"{hours(cost['wasted'][key])} {name}" for key, name in WASTE.items())
+    return [f"{'Node-hours':15}{used}", f"{'  wasted':15}{hours(cost['wasted_hours'])} ({parts})"]
+
+
+def count_lines(status: Status) -> list[str]:
+    """Describe the files and the events."""
+    files, some, events = status["files"], status["of_which"], status["events"]
+    whole = {
+        "stale": some["stale"],
+        "no longer among the inputs": some["archived"],
+        "kept from other settings": some["kept"],
+        "unchecked": some["unchecked"],
+        "accepted on your word": some["accepted"],
+        "more excluded": status["excluded"],
+    }
+    notes = {
+        "complete": {"empty": some["empty"], "adopted": some["adopted"]},
+        "failed": {"missing input": some["missing_input"]},
+    }
+    none = "(no file matches `inputs`) " if has_no_inputs(status) else ""
+    rows = [("Files", status["total"], none + _aside(whole))]
+    rows += [(f"  {s.replace('_', ' ')}", n, _aside(notes.get(s, {}))) for s, n in files.items()]
+    written, dropped, lost = events["written"], events["dropped"], events["quarantined"]
+    rows += [
+        ("Events", written + dropped + lost, ""),
+        ("  written", written, _aside({"more in unfinished files": events["checkpointed"]})),
+        ("  dropped", dropped, "(on purpose, by the tool)" if dropped else ""),
+        ("  quarantined", lost, "(see `spineboard quarantine list`)" if lost else ""),
+    ]
+    if status["inherited"]:
+        rows.append(("Lost before", status["inherited"], "(see `spineboard quarantine veto`)"))
+    width = max(len(f"{number:,}") for _, number, _ in rows)
+    return [f"{name:15}{number:>{width},}  {note}".rstrip() for name, number, note in rows]
+
+
+def describe_job(job: JobRow) -> str:
+    """Describe a job in one line."""
+    name = f"job {job['id']}" if job["id"] else "a local job"
+    since = f" for {formatting.duration(job['seconds'])}" if job["seconds"] else ""
+    return (
+        f"{name}: {job['stage']}, {formatting.count(job['nodes'], 'node')}, {job['state']}{since}"
+    )
+
+
+def file_facts(file: Running) -> str:
+    """Say how far a running file is, and where."""
+    progress = f"{file['done']:,} of {file['entries']:,}" if file["entries"] else "starting"
+    where = file["node"] + (f" GPU {file['gpu']}" if file["gpu"] else "")
+    return f"{progress} on {where}{', recovering from a crash' if file['recovering'] else ''}"
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    more = [f"and {len(lines) - _MOST_SHOWN:,} more"] if lines[_MOST_SHOWN:] else []
+    return ["", title, *(f"  {line}" for line in lines[:_MOST_SHOWN] + more)] if lines else []
+
+
+def describe_retired(each: Retired) -> str:
+    """Name a retired GPU or node."""
+    return f"GPU {each['gpu']} of {each['node']}" if each["gpu"] else each["node"]
+
+
+def cause_line(group: Cause) -> str:
+    """Describe a group in one line."""
+    return f"{describe_cause(group)[0]}: {group['headline']}"
+
+
+def describe_cause(group: Cause) -> list[str]:
+    """Return a few lines about one group."""
+    verb = "failed" if group["state"] == "failed" else "interrupted"
+    nodes = sorted(group["nodes"].items(), key=lambda item: -item[1])
+    rows = {
+        "why": group["headline"],
+        "file": formatting.some(group["files"], 1),
+        "nodes": formatting.some([f"{node} ({count})" for node, count in nodes], _MOST_NODES),
+        "log": group["log"],
+        "held": describe_hold(group),
+        "next": group["next"],
+    }
+    title = (
+        f"{formatting.count(group['count'], 'file')} {verb} at {group['stage']}: {group['cause']}"
+    )
+    return [title, *(f"  {name + ':':7}{text}" for name, text in rows.items() if text)]
+
+
+def trouble_lines(status: Status) -> list[str]:
+    """Describe whatever may need a person."""
+    lines = []
+    because = status["stopped_because"] or ""
+    if status["state"] == "stopped" and because.rstrip(".") not in status["headline"]:
+        lines += ["", "In full:", *(f"  {line}" for line in because.split("\n"))]
+    for stage, kinds in status["provenance"].items():
+        if len(kinds) > 1:
+            lines += ["", f"The {stage} stage's outputs were made in {len(kinds)} ways:"]
+            lines += [_describe(kind) for kind in kinds[:_MOST_SHOWN]]
+    if rows := status["stale"]:
+        lines += ["", f"{formatting.count(status['of_which']['stale'], 'file')} stale:"]
+        lines += [f"  {row['file']} [{row['stage']}]: {row['why']}" for row in rows[:_MOST_STALE]]
+        if rows[_MOST_STALE:]:
+            lines += ["  ... `spineboard status --format json` names them all."]
+        lines += [f"  next:  {status['stale_next']}"]
+    if status["losses"]:
+        lines += ["", *losses.describe(status["losses"])]
+    for brake in status["brakes"]:
+        lines += ["", f"No file is started at {brake['stage']}: {brake['why']}."]
+        lines += [f"  held:  {describe_hold(brake)}"]
+    for cause in status["causes"][:_MOST_SHOWN]:
+        lines += ["", *describe_cause(cause)]
+    if (more := len(status["causes"]) - _MOST_SHOWN) > 0:
+        lines += [
+            "",
+            f"{formatting.count(more, 'more cause')}: see `spineboard status --format json`.",
+        ]
+    retired = list(map(describe_retired, status["retired"]))
+    lines += _section("Retired for the run that found them bad", retired)
+    return lines + [line for text in status["warnings"] for line in ("", f"Note: {text}.")]
+
+
+def render(status: Status) -> str:
+    """Return the whole status."""
+    lines = [status["headline"], ""]
+    lines += [f"{name:14} {stage_facts(stage)}" for name, stage in status["stages"].items()]
+    lines += [*cost_lines(status), "", *count_lines(status)]
+    lines += _section("Jobs", list(map(describe_job, status["jobs"])))
+    running = [f"{f['file']} [{f['stage']}]: {file_facts(f)}" for f in status["running"]]
+    lines += _section("Running files", running)
+    return "\n".join(map(printable, lines + trouble_lines(status)))
+
+
+def _aside(counts: dict[str, int]) -> str:
+    text = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
+    return text and f"({text})"
+
+
+def _describe(kind: Origin) -> str:
+    provenance = kind["provenance"]
+    facts = [f"{name} {version}" for name, version in provenance["versions"].items()]
+    facts += [f"config {provenance['config_hash'][:8]}"]
+    facts += [f"weights {digest[:8]}" for digest in provenance["weights"].values()]
+    facts += [f"kept though {kind['kept']}"] if kind["kept"] else []
+    files = formatting.count(kind["files"], "file")
+    return f"  {files}, such as {kind['example']}: {', '.join(facts)}"

@@ -1,1 +1,0 @@
-"""What is kept on disk about a file: its journal, its summary and its lease."""

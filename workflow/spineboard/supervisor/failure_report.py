@@ -1,0 +1,157 @@
+"""Put a failed attempt, and a convicted event, into words and facts.
+
+Follow an entry of an added stage back to its trigger and its flow row, if that can be done.
+
+A step back is taken only where the counts agree, and the events are then taken to be in order.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import cast
+
+from spineboard.core.errors import FileError
+from spineboard.core.fingerprint import glance, same, token
+from spineboard.core.records import Failure, Opinion, QuarantinedEvent, Record, Summary
+from spineboard.core.task import Task, Upstream
+from spineboard.core.vocabulary import SitePattern
+from spineboard.diagnosis import diagnose, sign_problem
+from spineboard.formats import events
+from spineboard.process import gpu_driver, storage
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.state import product, summary
+from spineboard.supervisor.file_state import FileState
+
+
+def describe_failure(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
+    """Diagnose an attempt whose work is unfinished, even if the tool saw nothing wrong.
+
+    The machine is asked too, since a tool may not say that its disk is full or its GPU dead.
+    """
+    failure = _read_log(attempt, ending, patterns)
+    if failure["blame"] in ("storage", "node", "scheduler"):
+        return failure
+    if shortage := ending.shortage or _shortage(attempt, ending, failure):
+        return _blame_machine(failure, "storage_fault", "storage", shortage)
+    if (gpu := _assigned_gpu(attempt)) and (cause := gpu_driver.fault(gpu)):
+        headline = f"The driver of GPU {gpu} does not work: {cause}"
+        return _blame_machine(failure, "node_fault", "node", headline)
+    return failure
+
+
+def _blame_machine(failure: Failure, kind: str, blame: str, headline: str) -> Failure:
+    # Where it struck, and what the tool made of it, are chance.
+    signature = token("s", f"{kind}\nas the machine says")
+    return failure | {"kind": kind, "blame": blame, "headline": headline, "signature": signature}
+
+
+def _shortage(attempt: Attempt, ending: Ending, failure: Failure) -> str | None:
+    temporary = storage.temporary_folders(attempt.tool)
+    if any(step["t"] == "batch" and step["workers"] for step in attempt.steps):
+        # Loader workers are what fills it, and the file can be finished without them.
+        temporary.remove(storage.SHARED_MEMORY)
+    if shortage := storage.exhausted(attempt.folder, temporary):
+        return shortage
+    # A bus error is how a mapped file shows that it found no room.
+    unexplained = failure["signal"] in (None, "SIGBUS") and not failure["python_stack"]
+    if unexplained and not ending.stalled:
+        return storage.nearly_exhausted([attempt.folder, *temporary])
+    return None
+
+
+def _assigned_gpu(attempt: Attempt) -> str | None:
+    """Return the slot's GPU, or outside a job the first that the tool sees, if it uses one."""
+    if attempt.gpu or not (attempt.tool and attempt.tool.wants_gpu):
+        return attempt.gpu
+    return next(iter(gpu_driver.visible_gpus({**os.environ, **attempt.tool.env})), None)
+
+
+def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
+    # Before its first batch a tool may already read ahead, so only a start is certain.
+    started = attempt.started or None
+    found = asdict(
+        diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled, started=started)
+    )
+    failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
+    if failure["kind"] == "none":
+        headline = ending.problem or "the tool ended before its work was done"
+        signature = sign_problem(headline)
+        failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
+    if failure["blame"] in ("none", "event"):
+        # A start that fails for no known reason is tried again before anything is blamed.
+        failure["blame"] = "event" if attempt.started else "none"
+    return failure
+
+
+def describe_event(
+    state: FileState, position: int, opinions: Sequence[Opinion]
+) -> QuarantinedEvent:
+    """Gather what an expert needs to know about a convicted event."""
+    timeline, task, stage = state.timeline, state.task, state.stage
+    entry = timeline.entry(position)
+    failed = [
+        a
+        for a in timeline.current_attempts
+        if a["in_flight"] and entry in a["in_flight"]["entries"]
+    ]
+    # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
+    escorted = [a for a in failed if (b := a["in_flight"]) and (b["escort"] or "borrowed" in b)]
+    telling = (escorted or failed)[-1]
+    rows = timeline.source["rows"]
+    flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
+    known: Record = {"flow_row": flow_row, **events.identify(task.source, entry)}
+    if not stage.reads:
+        known = trace(task, entry, state.history.ledger.total or 0)
+        flow_row = known["flow_row"]
+    identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
+    event = {
+        "id": token("q", identity),
+        "entry": entry,
+        **known,
+        **(telling["failure"] or {}),
+        "attempts": [attempt["number"] for attempt in failed],
+        "provenance": timeline.ready["provenance"],
+        "node": telling["node"],
+        "log": telling["log"],
+        "time": round(time.time(), 3),
+        "opinions": list(opinions),
+    }
+    return cast(QuarantinedEvent, event)
+
+
+def _holds(path: Path, count: int) -> bool:
+    with contextlib.suppress(FileError):
+        return events.count(path) == count
+    return False
+
+
+def _account(maker: Upstream, used: str | None) -> Summary | None:
+    """Return the summary of the product with this fingerprint."""
+    if made := product.maker(maker.output, maker.state) or summary.read(maker.state):
+        published = [publication["fingerprint"] for publication in made["publications"][-1:]]
+        return (
+            made if made["status"] == "complete" and any(same(p, used) for p in published) else None
+        )
+    return None
+
+
+def trace(task: Task, entry: int, entries: int) -> Record:
+    """Return the entry's `flow_row` and identity, with None for whatever is unknown."""
+    found: Record = {"flow_row": None, **dict.fromkeys(events.identify(task.source, entry))}
+    if not any(each.paths == (str(task.source),) for each in task.links.inputs):
+        return found
+    path, used, makers = task.source, glance(task.source), list(task.makers)
+    while True:
+        if path.is_file() and same(glance(path), used) and _holds(path, entries):
+            known = events.identify(path, entry)
+            found |= {key: value for key, value in known.items() if found[key] is None}
+            if events.kind(path) == "flow":
+                return found | {"flow_row": entry}
+        made = _account(maker := makers.pop(0), used) if makers else None
+        if made is None or made["written"] != entries:
+            return found
+        entry, entries = summary.written_entries(made)[entry], made["entries"] or 0
+        path, used = maker.source, made["source_fingerprint"] or ""

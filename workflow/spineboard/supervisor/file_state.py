@@ -1,0 +1,129 @@
+"""One file's state folder while its lease is held: the journal and what follows from it."""
+
+import contextlib
+import logging
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from spineboard.core.fingerprint import Stamp, fingerprint
+from spineboard.core.records import Summary
+from spineboard.core.task import Task, joint_stamp
+from spineboard.policy.ledger import OUTPUT
+from spineboard.process.attempt import PARTS
+from spineboard.stage.base import Stage
+from spineboard.state import product, summary
+from spineboard.state.journal import Journal
+from spineboard.state.lease import Lease
+from spineboard.state.replay import Timeline
+from spineboard.state.tracked_files import stamped
+from spineboard.supervisor.escort_store import EscortStore
+
+
+class FileLog(logging.LoggerAdapter[logging.Logger]):
+    """Starts each message with its file and stage."""
+
+    def __init__(self, task: Task, stage: Stage) -> None:
+        super().__init__(logging.getLogger(__name__))
+        self._lead = f"{os.path.basename(task.name)} [{stage.name}]"
+
+    def process(self, msg: str, kwargs: Any) -> tuple[str, Any]:
+        return f"{self._lead}: {msg}", kwargs
+
+
+class FileState:
+    """Every change is a record: journalled first, then applied."""
+
+    def __init__(self, task: Task, stage: Stage, lease: Lease) -> None:
+        self.task, self.stage, self.lease = task, stage, lease
+        self.log = FileLog(task, stage)
+        source, output, folder = map(str, (task.source, task.output, task.state))
+        self.place = stage.place(task.name, source, output, folder, task.links)
+        self.journal = Journal(task.state)
+        self.timeline = Timeline(stage.unit, self.journal.records)
+        self.history = self.timeline.history
+        # The input as this run found it, and how many events the file had lost by then.
+        self.source_stamp: Stamp | None = None
+        self.lost_before = 0
+        # The summary of the stage that made the input, if spineboard did.
+        self.upstream = product.maker(task.source, task.upstream) if stage.reads else None
+        self._reading: threading.Thread | None = None
+
+    def stamp_of_inputs(self) -> Stamp | None:
+        """Return what any write to any of its inputs changes."""
+        return joint_stamp(self.task.links.files())
+
+    def begin_reading_inputs(self) -> None:
+        """Work out the inputs' fingerprints beside the tool's start, which leaves CPUs idle."""
+
+        def read() -> None:
+            for paths in self.task.links.files().values():
+                # Whoever needs a fingerprint meets the error again.
+                with contextlib.suppress(OSError):
+                    list(map(fingerprint, paths))
+
+        if not self.is_reading_inputs():
+            self._reading = threading.Thread(target=read, daemon=True)
+            self._reading.start()
+
+    def is_reading_inputs(self, wait: bool = False) -> bool:
+        """Say whether that is still going on, perhaps after waiting for it."""
+        if self._reading and wait:
+            self._reading.join()
+        return bool(self._reading and self._reading.is_alive())
+
+    @property
+    def lenders(self) -> EscortStore | None:
+        """The files that this one may exchange escorts with, once its settings are known."""
+        made = self.timeline.ready.get("provenance")
+        if not (made and self.stage.takes_escorts):
+            return None
+        return EscortStore(self.stage, made, mended=bool(self.timeline.published))
+
+    def record(self, kind: str, /, **fields: object) -> None:
+        """Journal a record and take it into account."""
+        self.check_lease()
+        record = {"t": kind, "time": round(time.time(), 3), **fields}
+        self.journal.append(record)
+        self.timeline.apply(record)
+
+    def check_lease(self) -> None:
+        """Refuse to go on with a file that another process has taken over."""
+        self.lease.check()
+
+    def part_path(self, name: str) -> Path:
+        """Return where a part is."""
+        return self.task.output if name == OUTPUT else self.task.state / PARTS / name
+
+    def remove_unused_parts(self) -> None:
+        """Delete what the ledger does not point to, to spare inodes."""
+        self.check_lease()
+        folder = self.task.state / PARTS
+        needed = self.history.ledger.parts.keys() - {OUTPUT}
+        if not needed:
+            shutil.rmtree(folder, ignore_errors=True)
+        elif folder.is_dir():
+            for path in folder.iterdir():
+                if path.name in needed or path.name.startswith(tuple(f"{n}." for n in needed)):
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink(missing_ok=True)
+
+    def summarise(self, timeline: Timeline | None = None) -> Summary:
+        """Derive the file's summary from the journal."""
+        tool, base = self.stage.settings.recorded(), str(self.stage.base)
+        blank = summary.of_place(self.place) | {"tool": tool, "base": base}
+        made = (timeline or self.timeline).summarise(blank)
+        return made | {"base": summary.base_today(made, self.task.state)}
+
+    def save(self, made: Summary | None = None) -> Summary:
+        """Bring `summary.json` up to date."""
+        result = stamped(made or self.summarise())
+        self.check_lease()
+        summary.write(self.task.state, result)
+        return result

@@ -1,0 +1,460 @@
+"""Carry out the policy's decisions on one file, until every event is accounted for."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count, repeat
+from pathlib import Path
+
+from spineboard.core import durable, formatting
+from spineboard.core.errors import SetupError
+from spineboard.core.records import Failure, Record
+from spineboard.core.task import Borrowed
+from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import ExitMarker
+from spineboard.diagnosis.headline import shorten
+from spineboard.formats import events
+from spineboard.node import stop_request
+from spineboard.node.health import NodeHealth
+from spineboard.node.memory_lock import Exclusivity, Slot
+from spineboard.node.per_gpu import Usage
+from spineboard.policy import (
+    Decision,
+    Finish,
+    HardwareContext,
+    Plan,
+    Postpone,
+    Quarantine,
+    Redo,
+    Refer,
+    Stop,
+    Tally,
+    decide,
+)
+from spineboard.policy.decide import wants_loan
+from spineboard.policy.evidence import MEMORY_KINDS
+from spineboard.policy.plans import Role
+from spineboard.policy.verdicts import is_known
+from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.timing import Timing
+from spineboard.state import staleness, summary
+from spineboard.state.uses import Uses
+from spineboard.supervisor import errors, failure_report, resume
+from spineboard.supervisor.escort_store import SharedEscort
+from spineboard.supervisor.file_state import FileState
+from spineboard.supervisor.findings import Findings
+from spineboard.supervisor.options import Options
+from spineboard.supervisor.progress import FileProgress
+from spineboard.supervisor.remedies import Remedies, Timings
+
+
+class RecoveryLoop:
+    """The attempts of one run on one file.
+
+    It asks the policy what to do, has the stage do it, and journals what happened, until the
+    policy says that the file is finished, must stop, or should wait for other files' batches.
+    """
+
+    def __init__(self, state: FileState, options: Options, uses: Uses) -> None:
+        self.state, self._options, self._uses = state, options, uses
+        self._stage, self._task = state.stage, state.task
+        self._seat = options.seat or Slot()
+        # What an exclusive plan must have to itself.
+        self._scarce = Exclusivity.GPU
+        self._timings = Timings(self._stage.root, self._stage.name, self._stage.request())
+        # The step that shows the set-up to work. A range is done only with its process.
+        self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
+        self._note_start = self._searched = False
+        self._attempts_before = len(state.timeline.attempts)
+        self._attempt: Attempt | None = None
+        self._crash: str | None = None
+        self._batch: Record = {}
+        self._progress = FileProgress(state, options)
+        self._meter = options.meter
+        # Among how many the order in hand has divided the workers and threads.
+        self._sharers = 1
+        self._findings: Findings | None = None
+        failures = (attempt["failure"] for attempt in state.timeline.attempts)
+        self._signatures = {failure["signature"] for failure in failures if failure}
+        # How its own batches have fared here, with those of the order in hand.
+        self._tally = Tally()
+        # How other files had fared here at the last look, and the count that it is postponed to.
+        self._others = self._awaited = Tally(*self._seat.record(self._task.name))
+        # When the last batch began, when the last one that failed did, and what such a one costs.
+        self._batch_began, self._failed_at = time.monotonic(), 0.0
+        self._failure_seconds = HardwareContext.failure_seconds
+
+    @property
+    def has_waited_enough(self) -> bool:
+        """Whether other files have passed what a postponed verdict needs, or have met a crash."""
+        now = Tally(*self._seat.record(self._task.name))
+        return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
+
+    def run(self, may_wait: bool) -> Finish | Postpone | Stop:
+        """Work until the file can be published, or say why not yet. After `Postpone`, run again."""
+        try:
+            while True:
+                self._borrow()
+                self._count_other_files()
+                around = self._around(may_wait)
+                decision = decide(self.state.history, self._options.recovery, around)
+                if isinstance(decision, Plan) and self._options.stop.is_set():
+                    decision = Stop("scheduler", stop_request.reason(self._options.stop))
+                self._explain(decision)
+                if isinstance(decision, Plan):
+                    self._follow(decision)
+                elif isinstance(decision, Quarantine):
+                    self._quarantine(decision)
+                elif isinstance(decision, Refer):
+                    self._refer(decision)
+                elif isinstance(decision, Redo):
+                    self._redo(decision)
+                elif self._attempt:
+                    self._close()
+                elif not resume.settle(self.state, resume.inspect_open_parts(self.state)):
+                    self._leave(decision, around)
+                    return decision
+        except BaseException:
+            self._stage.shut_down()
+            if self._attempt:
+                self._attempt.close_log()
+            raise
+        finally:
+            self._seat.rest(self._stage.shut_down)
+
+    def _leave(self, decision: Finish | Postpone | Stop, around: HardwareContext) -> None:
+        history = self.state.history
+        self._lend()
+        # A process that has loaded events itself may give the next file other results.
+        changed = history.has_loaded and history.pace.workers and around.differences != ()
+        if changed or isinstance(decision, Stop):
+            self._stage.retire()
+        if isinstance(decision, Postpone):
+            self._awaited, self._failed_at = self._others.plus(decision.passes), 0
+            self.state.log.info("its last verdicts wait for the next files' batches to pass")
+            self.state.save()
+        if isinstance(decision, Finish) and history.ledger.total:
+            remedies = Remedies(self._stage.root, self._stage.name, self._stage.request())
+            remedies.learn(history, self.state.timeline.attempts[self._attempts_before :])
+        if isinstance(decision, Finish) and decision.loading:
+            self.state.record("loading", loading=decision.loading)
+            if not decision.loading["workers"] and history.pace.full_workers:
+                self.state.log.warning(formatting.loading(decision.loading))
+
+    def _around(self, may_wait: bool) -> HardwareContext:
+        history, seat, name = self.state.history, self._seat, self._task.name
+        self._tally = history.court.tally
+        seat.count(name, *self._tally)
+        # These cost a look at the state or the queue, and matter only to a file in trouble.
+        accusing = bool(history.accused())
+        unlike = (history.has_loaded and history.pace.full_workers) or self._signatures
+        other_node = accusing and self._options.other_node(name)
+        return HardwareContext(
+            record=self._others,
+            rivals=Tally(*seat.rivals),
+            other_gpu=seat.other_gpu,
+            other_node=other_node,
+            escort_may_come=wants_loan(history) and self._options.escort_may_come(name),
+            more_work=accusing and may_wait and self._options.more_work(),
+            known_bugs=self._known_bugs(seat.other_gpu or other_node),
+            differences=self._findings.differences if self._findings and unlike else None,
+            failure_seconds=self._failure_seconds,
+        )
+
+    def _known_bugs(self, can_confirm: bool) -> frozenset[str]:
+        """Return the file's signatures that are convicted, and confirmed if they can be now."""
+        if not self._findings:
+            return frozenset()
+        convicted = {each: self._findings.confirmed(each) for each in self._signatures}
+        enough = (True,) if can_confirm else (True, False)
+        return frozenset(each for each, confirmed in convicted.items() if confirmed in enough)
+
+    def _count_other_files(self) -> None:
+        """Journal what other files have done here, while that is evidence for this one."""
+        court, before = self.state.history.court, self._others
+        self._others = Tally(*self._seat.record(self._task.name))
+        # A file that starts over takes its counts back.
+        passes, crashes = (max(0, count) for count in self._others.since(before))
+        # A range's rows are counted as it ends, so they may have passed before this file failed.
+        timely = self._stage.unit is Unit.BATCH
+        if timely and (passes or crashes) and (court.cases or court.dossiers):
+            self.state.record("other_files", passes=passes, crashes=crashes)
+
+    def _borrow(self) -> None:
+        state = self.state
+        if not (wants_loan(state.history) and (lenders := state.lenders)):
+            return
+        for loan in lenders.loans(self._task.source, search=not self._searched):
+            if self._attempt:
+                # Its container may not see the lender.
+                self._close()
+            source, first = Path(loan["source"]), min(state.timeline.borrowed, default=0) - 1
+            lent = map(Borrowed, repeat(source), loan["positions"], loan["entries"])
+            borrowed = dict(zip(count(first, -1), lent))
+            self._task = replace(self._task, borrowed={**self._task.borrowed, **borrowed})
+            state.record(
+                "borrowed",
+                source=summary.within(str(source), str(self._stage.base)),
+                positions=list(borrowed),
+                entries=loan["entries"],
+                yields=loan["yields"],
+            )
+            state.log.info(f"no event of it has passed, so it borrows an escort from {source}")
+        self._searched = True
+
+    def _lend(self) -> None:
+        state, good = self.state, list(self.state.history.known_good)
+        if good and min(good) >= 0 and (lenders := state.lenders):
+            entries = list(map(state.timeline.entry, good))
+            yields = list(map(state.history.yields.get, good))
+            source = str(self._task.source)
+            lenders.offer(
+                SharedEscort(source=source, positions=good, entries=entries, yields=yields)
+            )
+
+    def _explain(self, decision: Decision) -> None:
+        if self._crash and isinstance(decision, Plan | Stop):
+            lead = "Next" if isinstance(decision, Plan) else "Stopping"
+            if isinstance(decision, Stop) and decision.need:
+                lead = "Setting it aside"
+            self.state.log.info(f"{self._crash}. {lead}: {decision.why}.")
+        self._crash = None
+
+    def _follow(self, plan: Plan) -> None:
+        attempt, claim = self._attempt, self._scarce if plan.exclusive else Exclusivity.NONE
+        if not self._seat.try_enter(claim):
+            self._wait_for_memory(claim)
+        elif attempt is None:
+            if plan.fresh:
+                self._stage.retire()
+            self._open(plan.why)
+        elif plan.fresh and (attempt.used or self.state.history.warm):
+            self._close()
+            self._stage.retire()
+        else:
+            attempt.used, self._sharers = True, self._seat.sharers
+            if plan.workers:
+                plan = replace(plan, workers=max(1, plan.workers // self._sharers))
+            self._progress.begin_plan(plan)
+            self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
+
+    def _wait_for_memory(self, claim: Exclusivity) -> None:
+        if self._attempt:
+            self._close()
+        self._stage.shut_down()
+        if claim:
+            self.state.log.info("waiting to have the memory to itself")
+        self._seat.wait(claim, self._options.stop)
+
+    def _open(self, why: str) -> None:
+        state, options = self.state, self._options
+        number = len(state.timeline.attempts) + 1
+        if self._uses.before_launch(self._task.name, dict(self._task.links.words)):
+            self._stage.shut_down()
+        state.record("attempt", number=number, warm=self._stage.warm, why=why)
+        self._note_start = not self._stage.warm
+        if not self._stage.warm:
+            self._seat.begin_process()
+            if self._stage.unit is Unit.BATCH:
+                self._meter.process_starts(self._task.name)
+        for appended in filter(None, [self._task.log, self._task.timing]):
+            durable.detach(appended)
+        attempt = self._attempt = Attempt(
+            number,
+            self._task.state,
+            stall_seconds=self._stage.settings.stall_seconds,
+            checkpoint_seconds=options.recovery.checkpoint_seconds,
+            stop=options.stop,
+            on_step=self._on_step,
+            startup_seconds=options.recovery.startup_seconds,
+            times=self._timings.recall(),
+            in_the_way=self._should_end_order,
+            reports_usage=self._seat.is_measured,
+            on_row=self._progress.begin_row,
+            log_copy=self._task.log,
+            timing=self._timing(),
+            gpu=self._stage.gpu,
+            tool=self._stage.settings,
+            base=self._stage.base,
+        )
+        with ThreadPoolExecutor(1) as meanwhile:
+            findings = meanwhile.submit(self._look_back)
+            try:
+                ending = self._stage.open(self._task, attempt)
+            except SetupError as error:
+                raise errors.from_launch(state, error) from None
+        resume.settle(state, findings.result())
+        answers = {step["t"]: step for step in attempt.steps}
+        if refusal := answers.get("refused"):
+            raise SetupError(f"{self._stage.settings.config}: {refusal['why']}")
+        if ending.over:
+            self._end(attempt, ending)
+            return
+        ready = answers["ready"]
+        if options.campaign:
+            staleness.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
+        ready["used"] = self._uses.at_ready(ready.pop("named", ()), ready.get("includes", ()))
+        resume.admit(state, ready, self._uses, options.on_change)
+        self._findings = Findings(self._stage, ready["provenance"], ready["used"])
+        self._progress.tell()
+
+    def _timing(self) -> Timing | None:
+        if not self._task.timing:
+            return None
+        stage = self._stage
+        command = None if stage.runs_shell_lines else getattr(stage.settings, "command", None)
+        return Timing(self._task.timing, shlex.split(command)[0] if command else stage.name)
+
+    def _should_end_order(self) -> bool:
+        # With a new share, the next order starts the loader with its new number of workers.
+        resized = self._batch.get("role") == Role.BULK and self._sharers != self._seat.sharers
+        return resized or self._seat.in_the_way()
+
+    def _look_back(self) -> list[Record]:
+        """Learn what the last attempt left, while the next one starts."""
+        history, timeline = self.state.history, self.state.timeline
+        steps = resume.inspect_open_parts(self.state)
+        if history.suspects and history.sizes is None and history.ledger.total:
+            sizes = None
+            # They only help to choose escorts, and a bad event may be what makes them unreadable.
+            with contextlib.suppress(Exception):
+                sizes = events.sizes(self._task.source)
+            entries = [timeline.entry(position) for position in range(history.ledger.total)]
+            known = [sizes[e] for e in entries] if sizes and max(entries) < len(sizes) else []
+            steps.append({"t": "sizes", "sizes": known})
+        return steps
+
+    def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
+        attempt.begin_order()
+        self._batch = {}
+        self.state.record("order", progress=attempt.progress.name)
+        ending = give()
+        self.state.record("steps", steps=attempt.steps)
+        self._progress.journalled()
+        resume.note_checksums(self.state, wait=False)
+        self._timings.learn(attempt.clock.times)
+        if ending.over:
+            self._end(attempt, ending)
+
+    def _close(self) -> None:
+        attempt = self._attempt
+        assert attempt is not None
+        self._order(attempt, lambda: self._stage.close(attempt))
+        if self._attempt:
+            self._end(attempt, Ending())
+
+    def _end(self, attempt: Attempt, ending: Ending) -> None:
+        succeeded = not ending.failed and bool(self.state.timeline.attempts[-1]["written"])
+        self.state.record("used", **self._uses.after_attempt(succeeded))
+        if ending.failed and self._stage.runs_shell_lines and not self._options.stop.is_set():
+            attempt.write_log(ExitMarker(ending.status, ending.stalled, ending.problem).line)
+        attempt.close_log()
+        self._attempt = None
+        # A scheduler's signal reaches the tool too, and may reach it first.
+        if not ending.failed or self._options.stop.wait(0.05):
+            self.state.record("end", failure=None, interrupted=ending.failed)
+            return
+        self._meter.crashed(self._task.name)
+        failure = failure_report.describe_failure(attempt, ending, self._options.patterns)
+        self._signatures.add(failure["signature"])
+        self._failed_at = self._batch_began if attempt.started else 0
+        # What other files passed until now came before this failure.
+        self._count_other_files()
+        known = is_known(failure, self._around(may_wait=False))
+        crowded = not known and self._was_crowded(failure)
+        self.state.record(
+            "end",
+            failure=failure,
+            status=ending.status,
+            at=ending.at,
+            crowded=crowded,
+            survived=ending.survived,
+            known_bug=known,
+        )
+        self.state.save()
+        in_flight = self.state.timeline.attempts[-1]["in_flight"]
+        where = "outside any batch"
+        if in_flight:
+            where = "on borrowed events"
+        if entries := in_flight and (in_flight["entries"] or in_flight["escort"]):
+            where = f"on {formatting.entries(entries)}"
+        if self._stage.unit is Unit.FILE:
+            where = "as it ran" if in_flight else "as it started"
+        cause = f"{failure['kind']}: {shorten(failure['headline'], 160)}"
+        self._crash = f"attempt {attempt.number} failed {where} ({cause})"
+
+    def _was_crowded(self, failure: Failure) -> bool:
+        """Say whether a neighbour may be to blame, and if so for want of which memory."""
+        seat = self._seat
+        if failure["kind"] in MEMORY_KINDS or failure["signal"] == "SIGKILL":
+            seat.ran_out_of_memory()
+        if failure["kind"] == "host_oom" or failure["signal"] == "SIGKILL":
+            self._scarce, room = Exclusivity.HOST, seat.ran_out_of_host_memory()
+            if seat.most_on_host > 1:
+                self.state.log.info(
+                    f"the host ran out of memory, so the job runs {formatting.count(room, 'file')} "
+                    "at once"
+                )
+                return True
+        # On a GPU, running out of memory can read as any crash.
+        return seat.most_on_gpu > 1
+
+    def _refer(self, referral: Refer) -> None:
+        event = failure_report.describe_event(self.state, referral.position, [referral.opinion])
+        self.state.record("referred", **vars(referral), kind=event["kind"])
+        self.state.log.info(
+            f"entry {event['entry']} fails every trial here, and awaits a second opinion."
+        )
+
+    def _quarantine(self, verdict: Quarantine) -> None:
+        position = verdict.position
+        event = failure_report.describe_event(self.state, position, verdict.opinions)
+        self.state.record("quarantine", position=position, kind=event["kind"], event=event)
+        if verdict.bug and self._findings:
+            self._findings.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
+        self.state.log.info(
+            f"quarantined entry {event['entry']} as {event['id']}: "
+            "it fails every trial, and known good work passes."
+        )
+
+    def _redo(self, redo: Redo) -> None:
+        self.state.record("redo", positions=redo.positions, workers=redo.workers)
+        self.state.log.info(
+            f"{redo.why}. So that the file has one setting throughout, it makes "
+            f"{formatting.count(len(redo.positions), 'event')} again "
+            f"{'with' if redo.workers else 'without'} workers."
+        )
+
+    def _measured(self, seconds: float, usage: Usage) -> None:
+        batch = self._batch
+        size = len(batch["keep"]) + len(batch["escort"])
+        kind = (self._task.name, size, batch["opens_order"]) if batch["role"] == Role.BULK else None
+        # The tool rounds its times to milliseconds.
+        self._seat.end_batch(kind, max(seconds, 0.001) / size, usage)
+
+    def _on_step(self, step: Record) -> None:
+        if self._note_start and step["t"] == self._proof_of_start:
+            self._note_start = False
+            NodeHealth(self._stage).worked()
+        if step["t"] == "batch":
+            # One order can last for hours, with no record that would notice a takeover.
+            self.state.check_lease()
+            self._batch = step | {"opens_order": not self._batch}
+            self._seat.begin_batch()
+            self._batch_began = time.monotonic()
+            self._progress.begin_batch(step)
+        elif step["t"] == "done":
+            if usage := step.pop("usage", None):
+                self._measured(step["seconds"], usage)
+            if self._failed_at:
+                self._failure_seconds, self._failed_at = time.monotonic() - self._failed_at, 0
+            if "differences" in step and self._findings:
+                self._findings.add_witness(step["differences"])
+            if self._stage.unit is Unit.BATCH:
+                # Other slots must learn of it now, or they would take it to follow a later failure.
+                self._tally = self._tally.plus(passes=1)
+                self._seat.count(self._task.name, *self._tally)
+            self._progress.end_batch()

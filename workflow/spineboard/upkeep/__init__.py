@@ -1,1 +1,0 @@
-"""Make, check, verify and clean a campaign."""
