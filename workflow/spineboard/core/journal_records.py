@@ -1,4 +1,11 @@
-"""The journal's records, as a union tagged by `t`. docs/formats.md says when each is written."""
+"""The records of a file's journal, as a union tagged by `t`.
+
+A reader uses `match record["t"]`, which tells mypy the record's type. To find who writes a record
+and who reads it, search for its tag. docs/formats.md says when each is written.
+
+A `ProgressStep` is a line of a progress file, which the tool writes while it runs a plan. The
+supervisor then copies the steps into the journal as one `steps` record.
+"""
 
 import functools
 from typing import Annotated, Literal, NotRequired
@@ -21,6 +28,18 @@ class BatchStep(TypedDict):
     as_configured: NotRequired[bool]
 
 
+class Usage(TypedDict):
+    """The resources that a batch took. The device's bytes are 0 if the tool uses none."""
+
+    # The model's share of the batch's time.
+    model_share: float
+    host: int
+    device: int
+    # What all the processes on the device use, and its size.
+    device_used: int
+    device_total: int
+
+
 class DoneStep(TypedDict):
     t: Literal["done"]
     part: str | None
@@ -29,6 +48,8 @@ class DoneStep(TypedDict):
     seconds: NotRequired[float]
     # Of a witness: the stored fields that depend on whether loader workers are used.
     differences: NotRequired[list[str]]
+    # For `per_gpu: auto`. It is not journalled.
+    usage: NotRequired[Usage]
 
 
 class PartStep(TypedDict):
@@ -63,6 +84,8 @@ class ReadyRecord(TypedDict):
     workers: int
     provenance: records.Provenance | None
     includes: NotRequired[dict[str, str]]
+    # The tool reports the files that its config names. The journal gets their digests, in `used`.
+    named: NotRequired[list[str]]
     used: NotRequired[records.Used]
 
 
@@ -72,15 +95,31 @@ class UsedRecord(TypedDict):
     listed: list[str]
 
 
-class NoticeStep(TypedDict):
-    """What a tool tells its supervisor, and no later run needs."""
+class RefusalStep(TypedDict):
+    t: Literal["refused", "unsupported"]
+    why: str
 
-    t: Literal["closed", "refused", "unsupported"]
+
+class ClosedStep(TypedDict):
+    t: Literal["closed"]
+    memory: int
+    carries_state: NotRequired[bool]
+
+
+ProgressStep = (
+    ReadyRecord | BatchStep | DoneStep | PartStep | LostStep | SizesStep | PositionsRecord
+    | RefusalStep | ClosedStep
+)  # fmt: skip
 
 
 class StepsRecord(TypedDict):
     t: Literal["steps"]
-    steps: list["JournalRecord"]
+    steps: list[ProgressStep]
+
+
+class HeaderRecord(TypedDict):
+    t: Literal["journal"]
+    format: int
 
 
 class SourceRecord(TypedDict):
@@ -107,6 +146,14 @@ class RestoredRecord(TypedDict):
     dropped: list[int]
     quarantined: list[int]
     adler32: str | None
+    known_good: list[int]
+
+
+class RunPaths(TypedDict):
+    name: str
+    stage: str
+    source: str
+    output: str
 
 
 class RunRecord(TypedDict):
@@ -120,6 +167,12 @@ class RunRecord(TypedDict):
     base: str
     campaign: NotRequired[str | None]
     stamp: NotRequired[Stamp | None]
+    # Enough to tell whose folder this is when its summary is lost.
+    state: NotRequired[str]
+    place: NotRequired[RunPaths]
+    # The remedies that earlier files needed, and that this one starts with.
+    no_workers: NotRequired[bool]
+    batch_size: NotRequired[int | None]
 
 
 class AttemptRecord(TypedDict):
@@ -127,6 +180,7 @@ class AttemptRecord(TypedDict):
     number: int
     warm: bool
     why: str
+    time: NotRequired[float]
 
 
 class OrderRecord(TypedDict):
@@ -137,6 +191,8 @@ class OrderRecord(TypedDict):
 class EndRecord(TypedDict):
     t: Literal["end"]
     failure: records.Failure | None
+    time: NotRequired[float]
+    status: NotRequired[int | None]
     interrupted: NotRequired[bool]
     killed: NotRequired[bool]
     at: NotRequired[int | None]
@@ -199,11 +255,10 @@ class StoppedRecord(TypedDict):
 
 
 JournalRecord = Annotated[
-    BatchStep | DoneStep | PartStep | LostStep | SizesStep | NoticeStep | PositionsRecord
-    | ReadyRecord | StepsRecord | SourceRecord | RestoredRecord | RunRecord | AttemptRecord
-    | OrderRecord | EndRecord | BorrowedRecord | ReferredRecord | QuarantineRecord
-    | PublicationRecord | StoppedRecord | OtherFilesRecord | RedoRecord | LoadingRecord
-    | ChecksumsRecord | UsedRecord,
+    ProgressStep | StepsRecord | HeaderRecord | SourceRecord | ChecksumsRecord | RestoredRecord
+    | RunRecord | AttemptRecord | OrderRecord | UsedRecord | EndRecord | OtherFilesRecord
+    | BorrowedRecord | ReferredRecord | QuarantineRecord | RedoRecord | LoadingRecord
+    | PublicationRecord | StoppedRecord,
     Discriminator("t"),
 ]  # fmt: skip
 
@@ -213,6 +268,6 @@ def _adapter() -> TypeAdapter[JournalRecord]:
     return TypeAdapter(JournalRecord)
 
 
-def check(record: records.Record) -> None:
+def check(record: object) -> None:
     """Raise before a record is written that no later run could take into account."""
     _adapter().validate_python(record)

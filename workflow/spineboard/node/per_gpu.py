@@ -11,21 +11,10 @@ import psutil
 from typing_extensions import TypedDict
 
 from spineboard.core import formatting, stored
+from spineboard.core.journal_records import Usage as Usage
 from spineboard.node.per_gpu_search import MOST, BatchTiming, Memory, PerGpuSearch
 
 logger = logging.getLogger(__name__)
-
-
-class Usage(TypedDict):
-    """What a tool reports with a batch. The device's bytes are 0 if it uses none."""
-
-    # Of the batch's time.
-    model_share: float
-    host: int
-    device: int
-    # By all the processes on the device, and its size.
-    device_used: int
-    device_total: int
 
 
 class _Learnt(TypedDict):

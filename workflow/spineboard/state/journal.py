@@ -4,9 +4,11 @@ import json
 import os
 import zlib
 from pathlib import Path
+from typing import cast
 
 from spineboard.core import durable, journal_records
 from spineboard.core.errors import Interrupted, SetupError
+from spineboard.core.journal_records import RunRecord
 from spineboard.core.records import Record
 from spineboard.core.stored import FORMAT
 
@@ -70,3 +72,9 @@ class Journal:
             durable.sync(self._path.parent)
         self.records += new
         self._size = self._length = self._length + len(data)
+
+
+def last_run(folder: Path) -> RunRecord | None:
+    """Return the latest `run` record that has the file's paths, in `place` and `state`."""
+    runs = [cast(RunRecord, record) for record in Journal(folder).records if "place" in record]
+    return runs[-1] if runs else None
