@@ -16,12 +16,12 @@ from spineboard.formats.unreadable import Unreadable
 MANY = range(24)
 ENDLESS = """
 import os, time
-from spineboard.core import workers
+from spineboard.core import isolated
 def work(_):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep({seconds})
 try:
-    list(workers.results(work, range(10**6)))
+    list(isolated.results(work, range(10**6)))
 except KeyboardInterrupt:
     os._exit(75)
 """
@@ -46,7 +46,7 @@ def test_results_keep_their_order_when_the_first_is_slow():
 
 def test_even_one_item_is_isolated():
     assert list(isolated.results(lambda _: segfault(), "a")) == [
-        isolated.Died("Segmentation fault")
+        isolated.Died("Segmentation fault", -signal.SIGSEGV)
     ]
 
 
@@ -96,11 +96,30 @@ def test_a_large_file_on_a_slow_disk_is_no_hang(tmp_path):
     assert list(isolated.results(work, [large])) == [0.3]
 
 
+@pytest.mark.usefixtures("impatient")
+def test_a_limit_on_the_clock_ends_even_an_item_that_makes_progress(tmp_path):
+    (tmp_path / "small").write_bytes(b"torn")
+
+    def work(_):
+        while (tmp_path / "small").read_bytes():
+            time.sleep(0.01)
+
+    (hung,) = isolated.results(work, "a", seconds=0.1)
+    assert hung == isolated.Died("it hung, and had not ended after 0.1 s", None)
+
+
+def test_a_call_runs_in_a_new_interpreter():
+    assert isolated.call(eval, "'pytest' in __import__('sys').modules") is False
+    assert isolated.call(signal.raise_signal, signal.SIGKILL).status == -signal.SIGKILL
+    with pytest.raises(FileNotFoundError):
+        isolated.call(os.stat, "no such file")
+
+
 def test_a_death_costs_only_its_own_item():
     ends = {0: segfault, 11: segfault, 12: lambda: os._exit(4)}
     found = list(isolated.results(lambda item: ends[item]() if item in ends else item, MANY))
-    crash = isolated.Died("Segmentation fault")
-    assert found == [crash, *range(1, 11), crash, isolated.Died("exit status 4"), *MANY[13:]]
+    crash = isolated.Died("Segmentation fault", -signal.SIGSEGV)
+    assert found == [crash, *range(1, 11), crash, isolated.Died("exit status 4", 4), *MANY[13:]]
 
 
 def test_an_item_is_not_blamed_for_the_harm_that_an_earlier_one_did():

@@ -1,18 +1,22 @@
-"""Map a function over files in forked processes, any of which a damaged file may crash or hang.
+"""Read files in other processes, any of which a damaged file may crash or hang.
 
-The standard library's pools hang, or fail every task, when one of their processes dies.
+`results` maps a function over many files in forked workers. `call` runs one function in a new
+interpreter, which is safe whatever other threads are doing. The standard library's pools would
+hang, or fail every task, when one of their processes dies.
 """
 
 import contextlib
 import gc
-import multiprocessing
 import os
+import pickle
 import resource
 import signal
+import sys
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterable, Sequence
-from multiprocessing.connection import Connection, wait
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple, TypeVar
 
 import psutil
@@ -21,8 +25,8 @@ from spineboard.core.errors import SpineboardError
 
 # Login nodes are shared.
 MOST_WORKERS = 8
-# There is no limit on the clock's time, which a large file on a slow disk would pass. An item has
-# hung if it neither computes nor reads for this long...
+# By default there is no limit on the clock's time, which a large file on a slow disk would pass.
+# An item has hung if it neither computes nor reads for this long...
 IDLE_SECONDS = 300.0
 # ...or if it computes for this long, and a second more for each megabyte of the files it opens.
 CPU_SECONDS, _BYTES_PER_CPU_SECOND = 30.0, 1e6
@@ -35,9 +39,12 @@ _Result = TypeVar("_Result")
 
 
 class Died(NamedTuple):
-    """An item crashed or hung a process that had seen no other. `how` is a phrase for a message."""
+    """The result of an item that crashed or hung its worker."""
 
+    # A phrase for a message.
     how: str
+    # The worker's exit status, which is negative for a signal. None if it hung.
+    status: int | None = None
 
 
 class _Raised:
@@ -61,8 +68,9 @@ class _Raised:
 class _Watchdog:
     """Tells whether a process, with those that it starts, has hung on its present item."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid, self._idle_looks = pid, 0
+    def __init__(self, process: psutil.Process, seconds: float | None) -> None:
+        self._process, self._seconds = process, seconds
+        self._looks = self._idle_looks = 0
         self._first_cpu: float | None = None
         self._last_use: tuple[float, int] | None = None
         self._sizes: dict[str, int] = {}
@@ -70,7 +78,7 @@ class _Watchdog:
     def _use(self) -> tuple[float, int]:
         """Return the CPU seconds and the bytes of I/O so far, and note the files that are open."""
         cpu, moved = 0.0, 0
-        for process in _family(self._pid):
+        for process in _family(self._process):
             with contextlib.suppress(psutil.Error, OSError):
                 cpu += sum(process.cpu_times()[:4])
                 for file in process.open_files():
@@ -83,7 +91,12 @@ class _Watchdog:
 
     def look(self) -> Died | None:
         """Call it every `_LOOK_SECONDS`. Looks are counted, so time under Ctrl-Z is not."""
-        cpu, _ = use = self._use()
+        # The first look may come just after the item was given.
+        if self._seconds and self._looks * _LOOK_SECONDS >= self._seconds:
+            return Died(f"it hung, and had not ended after {self._seconds:g} s")
+        self._looks += 1
+        use = self._use()
+        cpu = use[0]
         self._idle_looks = self._idle_looks + 1 if use == self._last_use else 0
         self._last_use = use
         if self._first_cpu is None:
@@ -96,128 +109,102 @@ class _Watchdog:
         return None
 
 
-def _family(pid: int) -> list[psutil.Process]:
+def _family(process: psutil.Process) -> list[psutil.Process]:
     try:
-        process = psutil.Process(pid)
         return [process, *process.children(recursive=True)]
     except psutil.Error:
         return []
 
 
-def _serve(call: Callable[[int], object], pipe: Connection, parents: list[Connection]) -> None:
-    # With these closed, the parent's death ends the loop.
-    for inherited in parents:
-        inherited.close()
+def _serve(work: Callable[[int], object], pipe: Connection, seconds: float | None) -> None:
+    """Answer each item's number with its result, until the parent closes the pipe or dies."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # uproot makes thousands of objects for each file, which the collector would walk too often.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            at = pipe.recv()
+            index = pipe.recv()
+            if seconds:
+                # This ends a hung worker even if its parent has been killed.
+                signal.alarm(2 * int(seconds) + 10)
             try:
-                result = call(at)
+                result = work(index)
             except Exception as error:
                 result = _Raised(error)
+            signal.alarm(0)
             pipe.send(result)
 
 
-class _Worker:
-    def __init__(self, call: Callable[[int], object], others: Iterable[Connection]) -> None:
-        context = multiprocessing.get_context("fork")
-        self.pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(call, theirs, [self.pipe, *others]), daemon=True
-        )
-        with theirs:
-            self._process.start()
-        self.given = self.at = 0
-        self._pid: int = self._process.pid or 0
+def serve_call() -> None:
+    """Be the worker of `call`, whose pipe is the standard input."""
+    pipe = Connection(0)
+    request = pipe.recv()
 
-    def give(self, at: int) -> None:
-        self.given, self.at = self.given + 1, at
-        self.watchdog = _Watchdog(self._pid)
+    def work(_: int) -> object:
+        function, args = pickle.loads(request)
+        return function(*args)
+
+    _serve(work, pipe, None)
+
+
+class _Worker:
+    """A child process, the pipe to it, and the item that it is working on."""
+
+    def __init__(self, pid: int, pipe: Connection, seconds: float | None) -> None:
+        self._process, self.pipe, self._seconds = psutil.Process(pid), pipe, seconds
+        self.items_given = 0
+
+    def give(self, index: int) -> None:
+        self.items_given += 1
+        self.index, self.watchdog = index, _Watchdog(self._process, self._seconds)
         # If it is dead, reading says so.
         with contextlib.suppress(ConnectionError):
-            self.pipe.send(at)
+            self.pipe.send(index)
 
     def kill(self) -> None:
-        if self._process.is_alive():
-            for process in _family(self._pid):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        for process in _family(self._process):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
     def close(self) -> Died:
+        """Wait for it to end, and say how it did."""
         self.pipe.close()
-        # Not even SIGKILL ends a process that waits for a dead mount.
-        self._process.join(_DEATH_SECONDS)
-        self.kill()
-        status = self._process.exitcode or 0
-        return Died((status < 0 and signal.strsignal(-status)) or f"exit status {status}")
+        try:
+            status = int(self._process.wait(_DEATH_SECONDS) or 0)
+        except psutil.TimeoutExpired:
+            # Not even SIGKILL ends a process that waits for a dead mount, so do not wait again.
+            self.kill()
+            return Died("it hung, and would not end")
+        name = signal.strsignal(-status) if status < 0 else None
+        return Died(name or f"exit status {status}", status)
 
 
 class _Pool:
-    """Every worker in it has an item."""
+    """Workers that share some numbered items. Each has an item at all times.
 
-    def __init__(self, call: Callable[[int], object], items: int, size: int) -> None:
-        self._call, self._size, self._waiting = call, size, iter(range(items))
+    1. `start` makes a worker, which is given the next item whenever it answers.
+    2. A worker that dies, or that its watchdog finds hung, is replaced.
+    3. Its item is blamed if it was the worker's first. Otherwise an earlier item may have done the
+       harm, so it is given to a new worker.
+    """
+
+    def __init__(self, start: Callable[[list[Connection]], _Worker], items: int) -> None:
+        self._start_worker, self._waiting = start, deque(range(items))
+        self._size = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
         self._workers: dict[Any, _Worker] = {}
         self._results: dict[int, object] = {}
         self._looked = time.monotonic()
 
-    def _start(self, at: int) -> None:
-        # The worker inherits the mask, so that Ctrl-C is the parent's alone.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            worker = _Worker(self._call, self._workers)
-            self._workers[worker.pipe] = worker
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        worker.give(at)
-
-    def _dismiss(self, worker: _Worker) -> Died:
-        died = worker.close()
-        del self._workers[worker.pipe]
-        return died
-
-    def _lose(self, worker: _Worker, died: Died) -> None:
-        if worker.given == 1:
-            self._results[worker.at] = died
-        else:
-            # An earlier item may have done the harm.
-            self._start(worker.at)
-
-    def _end_the_hung(self) -> None:
-        if time.monotonic() - self._looked < _LOOK_SECONDS:
-            return
-        self._looked = time.monotonic()
-        for worker in list(self._workers.values()):
-            if hung := worker.watchdog.look():
-                worker.kill()
-                self._dismiss(worker)
-                self._lose(worker, hung)
-
-    def _hear(self, worker: _Worker) -> None:
-        try:
-            self._results[worker.at] = worker.pipe.recv()
-        except (EOFError, OSError):
-            self._lose(worker, self._dismiss(worker))
-            return
-        if (at := next(self._waiting, None)) is None:
-            self._dismiss(worker)
-        else:
-            worker.give(at)
-
-    def result(self, at: int) -> Any:
-        while at not in self._results:
-            while (
-                len(self._workers) < self._size and (new := next(self._waiting, None)) is not None
-            ):
-                self._start(new)
+    def result(self, index: int) -> Any:
+        while index not in self._results:
+            while self._waiting and len(self._workers) < self._size:
+                self._start(self._waiting.popleft())
             for pipe in wait(list(self._workers), _LOOK_SECONDS):
-                self._hear(self._workers[pipe])
-            self._end_the_hung()
-        result = self._results.pop(at)
+                self._receive(self._workers[pipe])
+            self._kill_hung_workers()
+        result = self._results.pop(index)
         if isinstance(result, _Raised):
             raise result.error()
         return result
@@ -228,14 +215,95 @@ class _Pool:
         for worker in self._workers.values():
             worker.close()
 
+    def _start(self, index: int) -> None:
+        # The worker inherits the mask, so that Ctrl-C is the parent's alone.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            worker = self._start_worker(list(self._workers))
+            self._workers[worker.pipe] = worker
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        worker.give(index)
+
+    def _receive(self, worker: _Worker) -> None:
+        try:
+            self._results[worker.index] = worker.pipe.recv()
+        except (EOFError, OSError):
+            self._blame_or_repeat(worker, self._dismiss(worker))
+            return
+        if self._waiting:
+            worker.give(self._waiting.popleft())
+        else:
+            self._dismiss(worker)
+
+    def _kill_hung_workers(self) -> None:
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        self._looked = time.monotonic()
+        for worker in list(self._workers.values()):
+            if hung := worker.watchdog.look():
+                worker.kill()
+                self._dismiss(worker)
+                self._blame_or_repeat(worker, hung)
+
+    def _dismiss(self, worker: _Worker) -> Died:
+        died = worker.close()
+        del self._workers[worker.pipe]
+        return died
+
+    def _blame_or_repeat(self, worker: _Worker, died: Died) -> None:
+        if worker.items_given == 1:
+            self._results[worker.index] = died
+        else:
+            self._start(worker.index)
+
 
 def results(
-    function: Callable[[_Item], _Result], items: Sequence[_Item]
+    function: Callable[[_Item], _Result], items: Sequence[_Item], seconds: float | None = None
 ) -> Generator[_Result | Died, None, None]:
     """Yield each item's result in order, or raise its error. This process calls nothing itself.
 
-    The function may be called twice for an item, so it should only read.
+    The function may be called twice for an item, so it should only read. An item that takes longer
+    than `seconds` has hung, even if it makes progress.
     """
-    size = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
-    with contextlib.closing(_Pool(lambda at: function(items[at]), len(items), size)) as pool:
+
+    def fork(others: list[Connection]) -> _Worker:
+        ours, theirs = Pipe()
+        with theirs:
+            if pid := os.fork():
+                return _Worker(pid, ours, seconds)
+            try:
+                # With these closed, the parent's death ends the worker.
+                for inherited in [ours, *others]:
+                    inherited.close()
+                _serve(lambda index: function(items[index]), theirs, seconds)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+
+    with contextlib.closing(_Pool(fork, len(items))) as pool:
         yield from map(pool.result, range(len(items)))
+
+
+def call(function: Callable[..., _Result], *args: object) -> _Result | Died:
+    """Return the result of a module's function, or raise its error.
+
+    A forked worker would inherit the locks that other threads hold, and their pipes to the tools.
+    """
+
+    def spawn(_: list[Connection]) -> _Worker:
+        argv = [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve_call()"]
+        ours, theirs = Pipe()
+        with theirs:
+            as_input = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+            # In a group of its own, it is spared the signals that ask a job to commit and end.
+            pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=as_input, setpgroup=0)
+        with contextlib.suppress(ConnectionError):
+            ours.send(pickle.dumps((function, args)))
+        return _Worker(pid, ours, None)
+
+    with contextlib.closing(_Pool(spawn, 1)) as pool:
+        result: _Result | Died = pool.result(0)
+        return result
