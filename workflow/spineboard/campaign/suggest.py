@@ -4,9 +4,10 @@ import contextlib
 import re
 import shlex
 import shutil
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import NotRequired
+from typing import NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -21,6 +22,29 @@ from spineboard.core.fingerprint import token
 OWN = ".spineboard"
 _PROFILE = "nersc"
 _TAKE_STATE = ("status", "log", "verify", "quarantine", "report")
+
+
+class Step(NamedTuple):
+    """One thing to do. It reads as `text`, then the command in backticks, then `after`."""
+
+    text: str = ""
+    command: str | None = None
+    after: str = ""
+    # Another way out, which gets a sentence of its own. Any other step follows the one before.
+    is_alternative: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.text}`{self.command}`{self.after}" if self.command else self.text
+
+
+def sentence(steps: Iterable[Step]) -> str:
+    """Join steps into one instruction, with no full stop."""
+    text = ""
+    for step in steps:
+        if text:
+            text += ". " if step.is_alternative else ", then "
+        text += str(step)
+    return text
 
 
 class StoredInvocation(TypedDict):

@@ -7,16 +7,41 @@ import time
 from typing import ClassVar
 
 from spineboard.core.host import node_name
-from spineboard.core.records import Failure, Stopped
+from spineboard.core.records import Failure, StopCode, Stopped
 
 
 class SpineboardError(Exception):
-    """A failure that the user can act on. `failure` and `log` tell of the tool, if it failed."""
+    """A failure that the user can act on. `stopped` is what the state keeps of it.
+
+    An error that can stop a file is given in parts, which `status` shows separately. Its message
+    is "FILE: CAUSE (EVIDENCE). DETAIL REMEDY". Any other error is given as its whole message.
+
+    - `cause`: one sentence on what went wrong. `status` groups files by it.
+    - `detail`: sentences for the message alone, such as "Then run the same command."
+    - `remedy`: what to do, which `status` shows in place of its own advice.
+    - `failure`, `log`: how the tool failed, if it did.
+    """
 
     exit_status: ClassVar[int]
     blame: ClassVar[str]
 
-    def __init__(self, message: str, failure: Failure | None = None, log: str | None = None):
+    def __init__(
+        self,
+        cause: str,
+        failure: Failure | None = None,
+        log: str | None = None,
+        *,
+        file: str = "",
+        evidence: str = "",
+        detail: str = "",
+        remedy: str = "",
+        code: StopCode | None = None,
+    ):
+        # The message, as far as it says what went wrong.
+        self.problem = f"{cause.removesuffix('.')} ({evidence})." if evidence else cause
+        if file:
+            self.problem = f"{file}: {self.problem}"
+        message = " ".join(part for part in (self.problem, detail, remedy) if part)
         super().__init__(message)
         self.stopped = Stopped(
             exit_status=self.exit_status,
@@ -27,10 +52,14 @@ class SpineboardError(Exception):
             log=log,
             time=round(time.time(), 3),
         )
+        if message != cause:
+            self.stopped |= {"cause": cause, "remedy": remedy}
+        if code:
+            self.stopped["code"] = code
 
 
 class SetupError(SpineboardError):
-    """Bad usage or set-up. No file can succeed until it is mended."""
+    """Bad usage or set-up. No file can succeed until it is fixed."""
 
     exit_status, blame = 2, "setup"
 

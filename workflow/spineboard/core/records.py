@@ -193,6 +193,10 @@ class Hold(TypedDict):
     lenders: list[str]
 
 
+# The reasons to stop that `status` names, and that the blame alone does not tell apart.
+StopCode = Literal["time_limit", "paused", "not_adopted"]
+
+
 class Stopped(TypedDict):
     """Why the last run did not finish. `failure`, `log` are None when the tool was not at fault."""
 
@@ -203,6 +207,10 @@ class Stopped(TypedDict):
     node: str
     log: str | None
     time: float
+    # The parts of `message`, as `SpineboardError` describes them. Older records have none.
+    code: NotRequired[StopCode]
+    cause: NotRequired[str]
+    remedy: NotRequired[str]
     source_stamp: NotRequired[Stamp | None]
     lacks_escort: NotRequired[bool]
     # An output that was there before is not wrong as far as can be seen, nor shown to be right.

@@ -2,7 +2,7 @@
 
 from spineboard.status.causes import Cause
 from spineboard.status.counts import exit_status
-from spineboard.status.gather import Status, collect
+from spineboard.status.gather import Observation, Status, collect, observe
 from spineboard.status.text import render
 
-__all__ = ["Cause", "Status", "collect", "exit_status", "render"]
+__all__ = ["Cause", "Observation", "Status", "collect", "exit_status", "observe", "render"]

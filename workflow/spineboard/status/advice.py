@@ -1,10 +1,11 @@
-"""One instruction for each cause, with commands that can be pasted."""
+"""What to do next about each cause, as steps with commands that can be pasted."""
 
 import json
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from spineboard.campaign.suggest import Commands
+from spineboard.campaign.suggest import Commands, Step, sentence
 from spineboard.status.causes import NOT_ADOPTED, Cause
 
 # With more files than this, a command that names each is not worth reading.
@@ -15,93 +16,112 @@ _FIRST = {
     "input": "make the input again",
     "missing input": "restore the input",
     "memory": "give the tool more memory, with a larger GPU or a lower `parallel` in the config",
-    "stale": "undo the change, or else make the files again",
-    "storage": "free space or mend the storage",
+    "storage": "free space or repair the storage",
     "no good event": "add a healthy file to lend an escort and run all files; or fix the tool",
+    "crash": "fix the tool",
+    "set-up": "fix the set-up",
 }
 
 
-def _raise_the_limit(cause: Cause, commands: Commands) -> str:
-    if not commands.is_campaign:
-        return "To accept the losses instead, raise `--max-lost-fraction`"
-    if cause["files"][_MOST_NAMED:]:
-        return "To accept the losses instead, raise `recovery.max_lost_fraction` in the config"
-    entry = f"{{files: {json.dumps(cause['files'], ensure_ascii=False)}, max_lost_fraction: 1}}"
-    where = "the config's list `recovery.raised_limits`"
-    return f"To accept the losses instead, add `{entry}` to {where}"
+class Advice(NamedTuple):
+    """A cause, and the steps that its `next` puts into words."""
+
+    cause: Cause
+    steps: list[Step]
 
 
-def _first(cause: Cause, commands: Commands) -> str:
-    own = commands.spineboard
+def _repair(cause: Cause, commands: Commands) -> Step | None:
+    """Return what must be done before the files are run again, if anything."""
+    if remedy := cause["next"]:
+        if cause["headline"].startswith(NOT_ADOPTED) and cause["count"] > 1:
+            return Step(f"{remedy}, and do likewise for the other files")
+        return Step(remedy[0].lower() + remedy[1:].rstrip("."))
     match cause["cause"]:
-        case _ if cause["headline"].startswith(NOT_ADOPTED) and cause["count"] > 1:
-            return f"{cause['next']}, and do likewise for the other files"
-        case _ if cause["next"]:
-            return cause["next"][0].lower() + cause["next"][1:].rstrip(".")
-        case "set-up" if not commands.is_campaign:
-            return "mend the set-up"
-        case "set-up":
+        case "set-up" if commands.is_campaign:
             # Only a trial loads the weights, and so finds all that a job does.
-            check = own("check", "--try", _TRIED_EVENTS)
-            return f"mend what `{check}` finds, on a node like the job's"
+            check = commands.spineboard("check", "--try", _TRIED_EVENTS)
+            return Step("fix what ", check, " finds, on a node like the job's")
         case "loss limit":
-            shown = own("quarantine", "list", "--signature", cause["signature"] or "")
-            return f"fix the tool (see `{shown}`)"
+            signature = cause["signature"] or ""
+            listing = commands.spineboard("quarantine", "list", "--signature", signature)
+            return Step("fix the tool (see ", listing, ")")
         case "crash" if cause["log"]:
-            return f"fix the tool (see `{own('diagnose', cause['log'])}`)"
-        case "crash":
-            return "fix the tool"
-    return _FIRST.get(cause["cause"], "")
+            return Step("fix the tool (see ", commands.spineboard("diagnose", cause["log"]), ")")
+    return Step(_FIRST[cause["cause"]]) if cause["cause"] in _FIRST else None
 
 
-def _choices(cause: Cause, shared_signature: bool) -> dict[str, str]:
-    """Return the `--config` keys of the run that takes just this cause's files."""
-    choices = {"only": cause["id"] if shared_signature else cause["signature"] or cause["id"]}
-    if cause["cause"] in ("missing input", "stale"):
+def _alternative(cause: Cause, commands: Commands) -> Step | None:
+    """Return the way to do without a repair, if there is one."""
+    if cause["cause"] == "missing input" and commands.is_campaign:
+        return Step("To do without it, add it to `exclude` in the config", is_alternative=True)
+    if cause["cause"] != "loss limit":
+        return None
+    if not commands.is_campaign:
+        how = "raise `--max-lost-fraction`"
+    elif len(cause["files"]) > _MOST_NAMED:
+        how = "raise `recovery.max_lost_fraction` in the config"
+    else:
+        entry = f"{{files: {json.dumps(cause['files'], ensure_ascii=False)}, max_lost_fraction: 1}}"
+        how = f"add `{entry}` to the config's list `recovery.raised_limits`"
+    return Step(f"To accept the losses instead, {how}", is_alternative=True)
+
+
+def needs_retry_failed(cause: Cause) -> bool:
+    """Say whether a run would leave the cause's files alone, unless it is told to retry them."""
+    return bool(cause.get("held_until")) and cause["cause"] != "missing input"
+
+
+def _rerun_command(cause: Cause, commands: Commands, shares_signature: bool) -> str:
+    """Return the command that runs just this cause's files."""
+    config = {}
+    if cause["cause"] not in ("missing input", "stale"):
+        config["only"] = cause["id"] if shares_signature else cause["signature"] or cause["id"]
+    elif len(cause["files"]) <= _MOST_NAMED:
         # These leave nothing on record by which a run could find them.
-        names = cause["files"]
-        choices = {"only": json.dumps(names, ensure_ascii=False)} if not names[_MOST_NAMED:] else {}
+        config["only"] = json.dumps(cause["files"], ensure_ascii=False)
     if cause["cause"] == "stale":
-        choices["on_change"] = "redo"
-    elif cause.get("held_until") and cause["cause"] != "missing input":
-        choices["retry_failed"] = "true"
-    return choices
+        config["on_change"] = "redo"
+    elif needs_retry_failed(cause):
+        config["retry_failed"] = "true"
+    return commands.snakemake(**config)
 
 
-def for_stale(commands: Commands) -> str:
+def for_stale(commands: Commands) -> Step:
     """Return the instruction for all the stale files."""
     if not commands.is_campaign:
-        return "undo the change, or run the same command with `--on-change redo`"
-    return f"undo the change, or make them again with `{commands.snakemake(on_change='redo')}`"
+        return Step("undo the change, or run the same command with `--on-change redo`")
+    return Step("undo the change, or make them again with ", commands.snakemake(on_change="redo"))
+
+
+def _steps(cause: Cause, commands: Commands, controller: str, held_up: bool) -> list[Step]:
+    command = cause["command"]
+    if cause["cause"] == "stale":
+        if not command:
+            return [for_stale(commands)]
+        return [Step("undo the change, or else make the files again with ", command)]
+    repair = _repair(cause, commands)
+    if not command:
+        flag = " with `--retry-failed`" if needs_retry_failed(cause) else ""
+        steps = [repair, Step(f"run the same command{flag}")]
+    elif not repair and controller == "running":
+        return [Step("nothing: a run takes them up again by itself")]
+    elif not repair and controller == "paused":
+        return [Step(command=commands.spineboard("resume"))]
+    else:
+        steps = [Step("see to the stale files") if held_up else None, repair, Step(command=command)]
+    return [step for step in (*steps, _alternative(cause, commands)) if step]
 
 
 def advise(
     causes: Sequence[Cause], commands: Commands, controller: str = "none", held_up: bool = False
-) -> None:
+) -> list[Advice]:
     """Fill in each cause's `next` and `command`. `held_up` says that stale files stop any run."""
     signatures = Counter(cause["signature"] for cause in causes)
+    advice = []
     for cause in causes:
-        first = _first(cause, commands)
-        if not commands.is_campaign:
-            again = f"{first}, then run the same command" if first else "run the same command"
-            if cause.get("held_until") and cause["cause"] != "missing input":
-                again += " with `--retry-failed`"
-            if cause["cause"] == "loss limit":
-                again += f". {_raise_the_limit(cause, commands)}"
-            cause["next"] = for_stale(commands) if cause["cause"] == "stale" else again
-            continue
-        shared = signatures[cause["signature"]] > 1
-        command = cause["command"] = commands.snakemake(**_choices(cause, shared))
-        if not first and controller == "running":
-            cause["next"] = "nothing: a run takes them up again by itself"
-        elif not first and controller == "paused":
-            cause["next"] = f"`{commands.spineboard('resume')}`"
-        elif cause["cause"] == "stale":
-            cause["next"] = f"{first} with `{command}`"
-        else:
-            steps = ["see to the stale files" if held_up else "", first, f"`{command}`"]
-            cause["next"] = ", then ".join(filter(None, steps))
-            if cause["cause"] == "missing input":
-                cause["next"] += ". To do without it, add it to `exclude` in the config"
-            elif cause["cause"] == "loss limit":
-                cause["next"] += f". {_raise_the_limit(cause, commands)}"
+        if commands.is_campaign:
+            cause["command"] = _rerun_command(cause, commands, signatures[cause["signature"]] > 1)
+        steps = _steps(cause, commands, controller, held_up)
+        cause["next"] = sentence(steps)
+        advice.append(Advice(cause, steps))
+    return advice

@@ -1,14 +1,14 @@
-"""Whether a campaign is going, and if not why, and what mends it. It is pure."""
+"""Whether a campaign is going, and if not why, and what to do next. It is pure."""
 
 import textwrap
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from spineboard.campaign.pause import Mark
-from spineboard.campaign.suggest import Commands
+from spineboard.campaign.suggest import Commands, Step, sentence
 from spineboard.core import formatting
 from spineboard.runs.record import ControllerRecord, RecordedRun
-from spineboard.status import advice
+from spineboard.status.advice import Advice, for_stale, needs_retry_failed
 from spineboard.status.causes import Cause
 from spineboard.status.counts import BrakedStage, Counts, exit_status, has_no_inputs
 from spineboard.supervisor.holds import Wait
@@ -29,13 +29,31 @@ class JobRow(TypedDict):
     seconds: float | None
 
 
+class StopReason(NamedTuple):
+    """Why a campaign is not going: all of it as `text`, and the same as a `title` and `detail`."""
+
+    text: str
+    title: str
+    detail: str
+
+
 class CampaignState(NamedTuple):
-    """`next` is the command that moves it on, if a person has to act."""
+    """The first line of `status`. `next` is the command that moves it on, if a person must act."""
 
     state: State
-    headline: str
-    because: str | None = None
+    summary: str
+    steps: Sequence[Step] = ()
     next: str | None = None
+    because: StopReason | None = None
+
+    @property
+    def headline(self) -> str:
+        """The summary, and then the steps."""
+        return f"{self.summary} Next: {sentence(self.steps)}" if self.steps else self.summary
+
+
+def _because(title: str, detail: str | None = None) -> StopReason:
+    return StopReason(f"{title}: {detail}" if detail else title, title, detail or "")
 
 
 def _short(text: str) -> str:
@@ -68,7 +86,8 @@ def paused(mark: Mark | None, jobs: Sequence[JobRow], commands: Commands) -> Cam
     by = f" by {mark['user']} at {formatting.moment(mark['time'])}" if mark else ""
     ending = f", and {formatting.count(len(jobs), 'job')} still ending" if jobs else ""
     resume = commands.spineboard("resume")
-    return CampaignState("paused", f"Paused{by}{ending}. Next: `{resume}`", f"paused{by}", resume)
+    steps = [Step(command=resume)]
+    return CampaignState("paused", f"Paused{by}{ending}.", steps, resume, _because(f"paused{by}"))
 
 
 def going(
@@ -81,8 +100,11 @@ def going(
     done = f"{finished:,} of {formatting.count(counts['total'], 'file')}"
     state: State = "running" if running or files["running"] else "queued"
     if state == "running":
-        facts = [f"{done} finished", *([formatting.count(len(running), "job")] if running else [])]
-        facts += [f"{queued:,} more queued"] if queued else []
+        facts = [f"{done} finished"]
+        if running:
+            facts.append(formatting.count(len(running), "job"))
+        if queued:
+            facts.append(f"{queued:,} more queued")
         if left:
             facts.append(
                 f"about {formatting.duration(left)} left{' on these nodes' if queued else ''}"
@@ -100,79 +122,119 @@ def going(
         return CampaignState(state, line)
     start = commands.snakemake()
     return CampaignState(
-        state, f"{line} No controller is left to submit more. Next: `{start}`", None, start
+        state, f"{line} No controller is left to submit more.", [Step(command=start)], start
     )
 
 
-def _of_the_run(last: ControllerRecord) -> str | None:
+def _how_the_run_ended(last: ControllerRecord | None, counts: Counts) -> StopReason | None:
     """Return why the last run ended, where that says more than the files do."""
-    match last["outcome"]:
-        case None:
-            return f"its controller on {last['node']} was killed"
-        case "refused":
-            return f"it refused to start at {formatting.moment(last['began'])}: {last['why']}"
-        case "interrupted":
-            return "its controller was interrupted"
-        case "paused":
-            return "it was paused, and has not been started since it was resumed"
-    return last["brake"] and f"the brake tripped: {last['brake'].partition(', so')[0]}"
+    if last:
+        match last["outcome"]:
+            case None:
+                return _because(f"its controller on {last['node']} was killed")
+            case "refused":
+                when = formatting.moment(last["began"])
+                return _because(f"it refused to start at {when}", last["why"])
+            case "interrupted":
+                return _because("its controller was interrupted")
+            case "paused":
+                return _because("it was paused, and has not been started since it was resumed")
+        if last["brake"]:
+            return _because("the brake tripped", last["brake"].partition(", so")[0])
+    if counts["brakes"]:
+        return _because("the brake tripped", counts["brakes"][0]["why"])
+    return None
 
 
-def stopped(counts: Counts, runs: Sequence[RecordedRun], commands: Commands) -> CampaignState:
-    """Describe a campaign that is unfinished, with nothing going on."""
-    last = runs[-1].record if runs else None
-    of_run, start = last and _of_the_run(last), commands.snakemake()
-    failed = [c for c in counts["causes"] if c["state"] == "failed" or c["held_until"]]
-    brake = next(iter(counts["brakes"]), None)
-    if brake:
-        of_run = of_run or f"the brake tripped: {brake['why']}"
-        failed.sort(
-            key=lambda cause: (
-                (cause["stage"], cause["held_until"]) != (brake["stage"], brake["held_until"])
-            )
-        )
-    command, step, held = start, f"`{start}`", None
+def _why_work_is_left(last: ControllerRecord | None, counts: Counts) -> StopReason:
+    """Explain a stop for which neither a file nor the end of a run is to blame."""
+    waiting = counts["files"]["waiting"]
+    files = formatting.count(waiting, "file")
+    if last and last["why"]:
+        return _because("a job failed", last["why"])
+    if waiting and counts["of_which"]["unchecked"] == waiting:
+        return _because(f"{files} with outputs or inputs that no run has read yet")
+    if last and not last["whole"]:
+        return _because("the last run was for only some of the files or stages")
+    if last or counts["causes"] or waiting < counts["total"]:
+        return _because(f"{files} left, and no controller")
+    return _because("it has not been started")
+
+
+def _why_stale(counts: Counts, refused: bool) -> StopReason:
+    title = f"{formatting.count(counts['of_which']['stale'], 'file')} stale"
+    if refused:
+        title = f"it refused to start, with {title}"
+    if len({row["why"] for row in counts["stale"]}) > 1:
+        title += ", among other reasons"
+    return _because(title, counts["stale"][0]["why"])
+
+
+def _stopped(because: StopReason, steps: list[Step], command: str) -> CampaignState:
+    return CampaignState("stopped", f"Stopped: {_short(because.text)}.", steps, command, because)
+
+
+def _stopped_by_failures(
+    counts: Counts, failures: list[Advice], run_ended: StopReason | None, commands: Commands
+) -> CampaignState:
+    """Describe a stop by its worst cause: that which tripped the brake, or else the largest."""
+    brake = counts["brakes"][0] if counts["brakes"] else None
+    worst, steps = failures[0]
+    for cause, its_steps in failures:
+        if brake and all(cause[key] == brake[key] for key in ("stage", "held_until")):
+            worst, steps = cause, its_steps
+            break
+    held_back = sum(cause["count"] for cause, _ in failures if cause["state"] == "waiting")
+    example = f"{worst['cause']}: {worst['headline'].rstrip('.')}"
+    if not run_ended and len(failures) > 1:
+        example = f"{worst['count']:,} for {example}"
+    failed = formatting.count(counts["files"]["failed"] + held_back, "file")
+    text, title, detail = run_ended or _because(f"{failed} failed")
+    because = StopReason(
+        f"{text} ({example})", title, f"{detail} ({example})" if detail else example
+    )
+
+    command = worst["command"] or commands.snakemake()
+    if worst["command"] and counts["files"]["waiting"] > held_back:
+        # The files that were never started are to run too.
+        retries = brake or needs_retry_failed(worst)
+        command = commands.snakemake(retry_failed="true") if retries else commands.snakemake()
+        steps = [
+            step._replace(command=command) if step.command == worst["command"] else step
+            for step in steps
+        ]
+    state = _stopped(because, steps, command)
+    held = describe_hold(brake or worst)
+    return state._replace(summary=f"{state.summary} Held {held}.") if held else state
+
+
+def _explain_stop(
+    counts: Counts, last: ControllerRecord | None, advice: Sequence[Advice], commands: Commands
+) -> CampaignState:
+    start = commands.snakemake()
+    run = Step(command=start)
+    run_ended, outcome = _how_the_run_ended(last, counts), last["outcome"] if last else None
     if has_no_inputs(counts):
-        because, step = "no file matches `inputs`", f"mend that in the config, then {step}"
-    elif counts["stale"]:
-        stale = formatting.count(counts["of_which"]["stale"], "file")
-        refused = "it refused to start, with " if last and last["outcome"] == "refused" else ""
-        first, *others = {row["why"]: None for row in counts["stale"]}
-        because = f"{refused}{stale} stale{', among other reasons' if others else ''}: {first}"
-        command = commands.snakemake(on_change="redo")
-        step = advice.for_stale(commands)
-    elif last and last["outcome"] == "refused":
-        because, step = of_run or "", f"mend that, then {step}"
-    elif last and last["turned_down"]:
-        because, step = last["turned_down"], f"mend the profile, then {step}"
-    elif failed and (not of_run or brake or (last and last["outcome"] == "ended")):
-        worst, paused = failed[0], sum(c["count"] for c in failed if c["state"] == "waiting")
-        because = of_run or f"{formatting.count(counts['files']['failed'] + paused, 'file')} failed"
-        some = f"{worst['count']:,} for " if failed[1:] and not of_run else ""
-        because += f" ({some}{worst['cause']}: {worst['headline'].rstrip('.')})"
-        step, held = worst["next"], describe_hold(brake or worst)
-        if worst["command"] and counts["files"]["waiting"] > paused:
-            # The files that were never started are to run too.
-            if brake or "retry_failed" in worst["command"]:
-                command = commands.snakemake(retry_failed="true")
-            step = step.replace(worst["command"], command)
-        else:
-            command = worst["command"] or start
-    elif of_run:
-        because = of_run
-    elif last and last["why"]:
-        because = f"a job failed: {last['why']}"
-    elif (unchecked := counts["of_which"]["unchecked"]) == counts["files"]["waiting"] > 0:
-        because = (
-            f"{formatting.count(unchecked, 'file')} with outputs or inputs that no run has read yet"
-        )
-    elif last and not last["whole"]:
-        because = "the last run was for only some of the files or stages"
-    elif last or counts["causes"] or counts["files"]["waiting"] < counts["total"]:
-        because = f"{formatting.count(counts['files']['waiting'], 'file')} left, and no controller"
-    else:
-        because = "it has not been started"
-    line = f"Stopped: {_short(because)}." + (f" Held {held}." if held else "")
-    if not commands.is_campaign:
-        return CampaignState("stopped", line, because)
-    return CampaignState("stopped", f"{line} Next: {step}", because, command)
+        because = _because("no file matches `inputs`")
+        return _stopped(because, [Step("fix that in the config"), run], start)
+    if counts["stale"]:
+        because = _why_stale(counts, refused=outcome == "refused")
+        return _stopped(because, [for_stale(commands)], commands.snakemake(on_change="redo"))
+    if run_ended and outcome == "refused":
+        return _stopped(run_ended, [Step("fix that"), run], start)
+    if last and last["turned_down"]:
+        because = StopReason(last["turned_down"], "a job was not submitted", last["turned_down"])
+        return _stopped(because, [Step("fix the profile"), run], start)
+    failures = [a for a in advice if a.cause["state"] == "failed" or a.cause["held_until"]]
+    if failures and (not run_ended or counts["brakes"] or outcome == "ended"):
+        return _stopped_by_failures(counts, failures, run_ended, commands)
+    return _stopped(run_ended or _why_work_is_left(last, counts), [run], start)
+
+
+def stopped(
+    counts: Counts, runs: Sequence[RecordedRun], advice: Sequence[Advice], commands: Commands
+) -> CampaignState:
+    """Describe a campaign that is unfinished, with nothing going on."""
+    state = _explain_stop(counts, runs[-1].record if runs else None, advice, commands)
+    # Files that were run one by one have no one command that moves them on.
+    return state if commands.is_campaign else state._replace(steps=(), next=None)

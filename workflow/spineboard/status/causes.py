@@ -21,6 +21,7 @@ _BY_BLAME = {
     "storage": "storage",
     "loss_limit": "loss limit",
 }
+_BY_CODE = {"time_limit": "time", "paused": "paused"}
 NOT_ADOPTED = "The existing output was not adopted. "
 _REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
@@ -73,15 +74,34 @@ class Reason(NamedTuple):
         return token("k", f"{self.stage} {self.cause} {self.key}")
 
 
-def _cause(stopped: Stopped) -> str:
+def with_cause(stopped: Stopped, name: str, adopted: bool) -> Stopped:
+    """Fill in the parts of a stop that was stored as a whole message."""
+    message = stopped["message"]
+    if stopped["blame"] == "scheduler" and "code" not in stopped:
+        if pause.WHY in message:
+            stopped = stopped | {"code": "paused"}
+        elif _OUT_OF_TIME.search(message):
+            stopped = stopped | {"code": "time_limit"}
+    if "cause" in stopped:
+        return stopped
+    if adopted and (refusal := _REFUSAL.search(message)):
+        return stopped | {"code": "not_adopted", "cause": refusal[1], "remedy": ""}
+    # A message is the cause, and then the next step.
+    cause, *rest = _SENTENCE_END.split(message.removeprefix(f"{name}: "))
+    if stopped["failure"]:
+        cause = cause.partition(" (")[0]
+    return stopped | {"cause": cause, "remedy": "" if "same command" in message else " ".join(rest)}
+
+
+def _category(stopped: Stopped) -> str:
     if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
         return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
     if stopped.get("lacks_escort"):
         return "no good event"
+    if stopped.get("unchecked"):
+        return "unchecked"
     if stopped["blame"] == "scheduler":
-        if pause.WHY in stopped["message"]:
-            return "paused"
-        return "time" if _OUT_OF_TIME.search(stopped["message"]) else "asked to stop"
+        return _BY_CODE.get(stopped.get("code", ""), "asked to stop")
     return _BY_BLAME.get(stopped["blame"], "crash")
 
 
@@ -92,29 +112,28 @@ def _gist(message: str, place: StagePaths) -> str:
     return re.sub(r"\d+", "", message)
 
 
-def reason(standing: StageStatus) -> Reason | None:
-    """Say why the last run left the file at this stage, even if that has been mended since."""
-    place, made = standing.place, standing.summary
-    if not made or not (stopped := made["stopped"]):
-        if standing.state is not State.PARTIAL:
+def reason(status: StageStatus) -> Reason | None:
+    """Say why the last run left the file at this stage, even if that has been fixed since."""
+    paths, summary = status.place, status.summary
+    if not summary or not summary["stopped"]:
+        if status.state is not State.PARTIAL:
             return None
-        return Reason(place.stage, "killed", "The job ended without warning.")
-    cause, failure = _cause(stopped), stopped["failure"]
-    # A message is the cause, and then the next step.
-    said, *rest = _SENTENCE_END.split(stopped["message"].removeprefix(f"{place.name}: "))
-    if failure:
-        count = f"{said.partition(' (')[0]}: " if cause == "loss limit" else ""
-        signature = failure["signature"]
-        return Reason(place.stage, cause, count + failure["headline"], signature, signature)
-    if made["adopted"] and (refusal := _REFUSAL.search(stopped["message"])):
-        why, remedy = refusal[1], f"move or delete {place.output}"
+        return Reason(paths.stage, "killed", "The job ended without warning.")
+    stopped = with_cause(summary["stopped"], paths.name, summary["adopted"])
+    category, cause = _category(stopped), stopped["cause"]
+    if failure := stopped["failure"]:
+        headline, signature = failure["headline"], failure["signature"]
+        if category == "loss limit":
+            headline = f"{cause.removesuffix('.')}: {headline}"
+        return Reason(paths.stage, category, headline, signature, signature)
+    key = _gist(cause, paths)
+    if stopped.get("code") == "not_adopted":
+        remedy = f"move or delete {paths.output}"
         if stopped.get("unchecked"):
-            cause = "unchecked"
             remedy += " (or, if it is right, run `spineboard accept NAME`)"
-        gist = _gist(why, place).replace(place.name, "")
-        return Reason(place.stage, cause, f"{NOT_ADOPTED}{why}", gist, remedy=remedy)
-    remedy = "" if "same command" in stopped["message"] else " ".join(rest)
-    return Reason(place.stage, cause, said, _gist(said, place), remedy=remedy)
+        key = key.replace(paths.name, "")
+        return Reason(paths.stage, category, f"{NOT_ADOPTED}{cause}", key, remedy=remedy)
+    return Reason(paths.stage, category, cause, key, remedy=stopped["remedy"])
 
 
 def _group(state: Literal["failed", "waiting"], why: Reason) -> Cause:

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from spineboard.campaign import pause
 from spineboard.campaign.file_set import FileSet
@@ -21,7 +21,8 @@ from spineboard.runs.heartbeat import Activity, NodeRecord
 from spineboard.runs.record import Retired, Submitted
 from spineboard.scheduler import orphans
 from spineboard.status import advice, campaign_state, cost, counts
-from spineboard.status.campaign_state import Controller, JobRow, State
+from spineboard.status.advice import Advice
+from spineboard.status.campaign_state import CampaignState, Controller, JobRow, State
 from spineboard.status.cost import Cost
 from spineboard.status.counts import Counts, StageTally
 
@@ -69,6 +70,14 @@ class Status(Counts):
     running: list[Running]
     retired: list[Retired]
     warnings: list[str]
+
+
+class Observation(NamedTuple):
+    """The status, and as data what its `headline` and each cause's `next` put into words."""
+
+    status: Status
+    state: CampaignState
+    advice: list[Advice]
 
 
 def _jobs(
@@ -178,6 +187,10 @@ class Observer:
 
     def status(self) -> Status:
         """Return the status, ready for JSON."""
+        return self.observe().status
+
+    def observe(self) -> Observation:
+        """Return the status with its advice."""
         if not self._fresh:
             self._records = self._activity.read()
         self._fresh = False
@@ -187,7 +200,7 @@ class Observer:
         controller: Controller = "paused" if is_paused else "running" if steering else "none"
         counted = counted | {"causes": [copy.copy(cause) for cause in counted["causes"]]}
         is_held_up = any(tally.has_other_settings for tally in tallies.values())
-        advice.advise(counted["causes"], commands, controller, is_held_up)
+        advised = advice.advise(counted["causes"], commands, controller, is_held_up)
         if losses := counted["losses"]:
             show = commands.spineboard("quarantine", "show", losses["example"])
             counted["losses"] = losses | {"command": show}
@@ -207,7 +220,7 @@ class Observer:
                 else None
             )
             or campaign_state.going(counted, jobs, bool(steering), seconds_left, commands)
-            or campaign_state.stopped(counted, seen, commands)
+            or campaign_state.stopped(counted, seen, advised, commands)
         )
         counting = {stage for stage, kind in subject.kinds.items() if kind.unit is not Unit.FILE}
         rates = {
@@ -235,13 +248,13 @@ class Observer:
                 "Slurm did not answer, so a killed controller's queued jobs are not shown"
             )
         retired = {(each["node"], each["gpu"]): each for run, _ in seen for each in run["retired"]}
-        return Status(
+        status = Status(
             **counted,
             state=found.state,
             headline=found.headline,
-            stopped_because=found.because,
+            stopped_because=found.because.text if found.because else None,
             next=found.next,
-            stale_next=advice.for_stale(commands) if counted["stale"] else None,
+            stale_next=str(advice.for_stale(commands)) if counted["stale"] else None,
             controller=controller,
             excluded=self._excluded,
             stages=stages,
@@ -254,6 +267,16 @@ class Observer:
             retired=list(retired.values()),
             warnings=warnings,
         )
+        return Observation(status, found, advised)
+
+
+def observe(
+    file_set: FileSet, files_found: Iterable[FileStatus], anywhere: bool = False
+) -> Observation:
+    """Like `collect`, for a caller that shows the steps and their commands apart."""
+    observer = Observer(file_set, anywhere)
+    observer.count(files_found)
+    return observer.observe()
 
 
 def collect(

@@ -16,7 +16,7 @@ from spineboard.core.errors import (
 )
 from spineboard.core.fingerprint import token
 from spineboard.core.host import node_name
-from spineboard.core.records import Failure, Stopped
+from spineboard.core.records import Failure, StopCode, Stopped
 from spineboard.core.vocabulary import Unit
 from spineboard.node import stop_request
 from spineboard.node.health import NodeHealth
@@ -25,13 +25,14 @@ from spineboard.policy.evidence import MEMORY_KINDS
 from spineboard.supervisor.file_state import FileState
 
 _AGAIN = "then run the same command"
+_KEPT = "Finished work is kept."
 _NEXT_STEPS = {
-    "setup": f"Mend the set-up, {_AGAIN}.",
+    "setup": f"Fix the set-up, {_AGAIN}.",
     "input_file": f"Make the input again, {_AGAIN}.",
     "file": f"Read the log and fix the tool, {_AGAIN}.",
     "loss_limit": f"Fix the tool, or raise `max_lost_events` or `max_lost_fraction`, {_AGAIN}.",
     "node": "Run the same command on another node.",
-    "storage": f"Free space or mend the storage, {_AGAIN}.",
+    "storage": f"Free space or repair the storage, {_AGAIN}.",
     "scheduler": "The same command continues.",
 }
 _NO_ESCORT = (
@@ -96,8 +97,9 @@ def _weigh(state: FileState, stop: Stop, failure: Failure, nodes: NodeHealth) ->
     return stop
 
 
-def from_policy(state: FileState, stop: Stop) -> SpineboardError:
-    """Turn the policy's verdict into an error that carries its facts."""
+def from_policy(state: FileState, stop: Stop, code: StopCode | None = None) -> SpineboardError:
+    """Turn the policy's verdict into an error. `code` is that of the stop request, if any."""
+    name = state.task.name
     failed = [attempt for attempt in state.timeline.attempts if attempt["failure"]]
     failure, log, evidence = None, None, ""
     kind = BY_BLAME[stop.blame]
@@ -109,27 +111,39 @@ def from_policy(state: FileState, stop: Stop) -> SpineboardError:
     if stop.need in (Need.GPU, Need.NODE):
         wanted = OtherGpuWanted if stop.need is Need.GPU else OtherNodeWanted
         next_step = f"Run the same command on another {'GPU' if stop.need is Need.GPU else 'node'}."
-        return wanted(f"{state.task.name}: {stop.why}. Finished work is kept. {next_step}")
+        return wanted(f"{stop.why}.", file=name, detail=f"{_KEPT} {next_step}")
     if failure and log:
         nodes = NodeHealth(state.stage)
         stop = _weigh(state, stop, failure, nodes)
         no_batch_failed = failed[-1]["in_flight"] is None or failure["blame"] == "setup"
         unfit = stop.blame == "node" and no_batch_failed and not nodes.worked_here
         kind = UnfitNode if unfit else BY_BLAME[stop.blame]
-        evidence = f" ({failure['kind']}: {failure['headline']}; see {state.task.state / log})"
-    message = f"{state.task.name}: {stop.why}{evidence}. Finished work is kept."
-    if stop.need is Need.ESCORT and (lenders := state.lenders):
-        error, source = EscortWanted(f"{message} {_NO_ESCORT}", failure, log), state.task.source
+        evidence = f"{failure['kind']}: {failure['headline']}; see {state.task.state / log}"
+        if "time limit" in failure["headline"]:
+            code = "time_limit"
+    lenders = state.lenders if stop.need is Need.ESCORT else None
+    error = (EscortWanted if lenders else kind)(
+        f"{stop.why}.",
+        file=name,
+        evidence=evidence,
+        detail=f"{_KEPT} {_NO_ESCORT if lenders else _NEXT_STEPS[stop.blame]}",
+        code=code if stop.blame == "scheduler" else None,
+        failure=failure,
+        log=log,
+    )
+    if lenders and isinstance(error, EscortWanted):
+        source = state.task.source
         error.can_borrow = lambda: bool(lenders.loans(source, search=False))
         error.stopped["lacks_escort"] = True
-        return error
-    return kind(f"{message} {_NEXT_STEPS[stop.blame]}", failure, log)
+    return error
 
 
 def from_launch(state: FileState, error: SetupError) -> SpineboardError:
     """Return the error for a tool that ended before it could look at its config or its input."""
     if stop := _weigh_set_up(state, NodeHealth(state.stage), token("s", "no launch")):
-        return UnfitNode(f"{state.task.name}: {stop.why} ({error}) {_NEXT_STEPS['node']}")
+        return UnfitNode(
+            f"{stop.why}.", file=state.task.name, evidence=str(error), detail=_NEXT_STEPS["node"]
+        )
     return error
 
 
@@ -151,7 +165,7 @@ def add_hold(error: SpineboardError, until: str) -> None:
 
 def while_waiting(name: str, stop: threading.Event | None = None) -> SpineboardError:
     """Return the error for a stop request that came while another process had the file."""
-    return Interrupted(f"{name}: {stop_request.reason(stop)}. {_NEXT_STEPS['scheduler']}")
+    return Interrupted(f"{stop_request.reason(stop)}.", file=name, detail=_NEXT_STEPS["scheduler"])
 
 
 def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardError:
@@ -161,5 +175,7 @@ def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardErr
     if isinstance(
         error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
     ):
-        return SetupError(f"{name}: {error}. Mend the path or its permissions, {_AGAIN}.")
-    return StorageFault(f"{name}: {error}. Finished work is kept. {_NEXT_STEPS['storage']}")
+        return SetupError(
+            f"{error}.", file=name, detail=f"Fix the path or its permissions, {_AGAIN}."
+        )
+    return StorageFault(f"{error}.", file=name, detail=f"{_KEPT} {_NEXT_STEPS['storage']}")
