@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from spineboard.diagnosis import diagnose
-from spineboard.diagnosis.recognise import former_signature, same_failure
+from spineboard.diagnosis import diagnose, former_signature, same_failure
 from spineboard.quarantine import listing
 
 REAL = Path(__file__).parents[3] / "shared" / "real-logs"
@@ -96,7 +95,12 @@ def broke(*functions):
 BUGS = {
     "an empty tensor in the embedder": ("embedder.py", [
         dumped(*outer, "spine/embedder.py forward", *LAYERS[:1], *CONVOLUTION)
-        for outer in (BARE, SHIM, (*SHIM, "spine/shim/neighbours.py timed"))]),
+        for outer in (
+            BARE, SHIM, (*SHIM, "spine/shim/gpu_usage.py timed"),
+            (*SHIM, "spineboard/process/boot/sitecustomize.py hook"),
+            (*SHIM, "spineboard/launch/boot/sitecustomize.py hook"),
+            ("tool.py load", "spine/shim/fork_server.py serve"),
+            ("tool.py load", "spine/shim/keeper.py serve"))]),
     "shared layers, from one network": ("blocks.py", [
         dumped(*SHIM, "spine/a.py forward", *LAYERS)]),
     "shared layers, from another": ("blocks.py", [dumped(*SHIM, "spine/b.py forward", *LAYERS)]),

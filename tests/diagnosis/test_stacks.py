@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from spineboard.diagnosis.symbols import function_name
+from spineboard.diagnosis.native_stack import function_name
 
 PROGRAM = """
 import ctypes, os, resource, sys

@@ -1,37 +1,91 @@
-"""Turn a log's first cause into a diagnosis: its stacks, headline and signature."""
+"""The steps from a log to a diagnosis, and the `Fault` that each kind of first cause gives."""
 
 import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals, strsignal
 
+from spineboard.core.records import Failure
 from spineboard.core.vocabulary import SitePattern
-from spineboard.diagnosis.acquit import acquit
-from spineboard.diagnosis.cause import find_cause
-from spineboard.diagnosis.fault import Fault, constant_part, is_heap_damage
-from spineboard.diagnosis.headline import headline, shorten
-from spineboard.diagnosis.last_words import BARE_STATUS, explain, framework_report
-from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
-from spineboard.diagnosis.native_stack import exiting, native_site, read_native
-from spineboard.diagnosis.progress import LastProgress, read_progress
-from spineboard.diagnosis.python_stack import (
-    read_dump,
-    read_traceback,
+from spineboard.diagnosis.exit_status import (
+    has_started,
+    named_signal,
+    status_blame,
+    status_signal,
+    take_exit_marker,
 )
-from spineboard.diagnosis.rule import Rank
-from spineboard.diagnosis.rules import DEAD_WORKER, NATIVE, NATIVE_EXIT, TRACEBACK
-from spineboard.diagnosis.search import Hit, first_hits
-from spineboard.diagnosis.signals import named_signal, status_signal, status_verdict
-from spineboard.diagnosis.signature import sign
-from spineboard.diagnosis.stall import Stuck, lasting_calls, take_stall
-from spineboard.diagnosis.step_rules import STEPS
-from spineboard.diagnosis.verdict import has_started, take_verdict
-from spineboard.diagnosis.vocabulary import Diagnosis
+from spineboard.diagnosis.fault import Fault, constant_part, headline, is_heap_damage, shorten, sign
+from spineboard.diagnosis.first_cause import Hit, find_cause, first_hits
+from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
+from spineboard.diagnosis.native_stack import is_exiting, native_site, read_native
+from spineboard.diagnosis.progress import LastProgress, read_progress
+from spineboard.diagnosis.python_stack import read_dump, read_traceback
+from spineboard.diagnosis.reassign_blame import reassign_blame
+from spineboard.diagnosis.rules import DEAD_WORKER, FRAMEWORKS, NATIVE, NATIVE_EXIT, TRACEBACK, Rank
+from spineboard.diagnosis.stall import StuckProcess, lasting_calls, take_stall
+from spineboard.diagnosis.stated_reason import framework_report, with_stated_reason
 
 _MOST_FRAMES = 40
 _BANNER = rb"Fatal Python error: |\*\*\* Break \*\*\*"
+
+_NEXT_STEPS = {
+    "native_crash": "Rerun with `spineboard infer` or `convert`, which tests the events in flight.",
+    "worker_crash": "Rerun with num_workers=0. If the crash stays, test the events in flight.",
+    "worker_cuda_init": "Set num_workers=0: a forked loader worker cannot use CUDA.",
+    "gpu_oom": "Rerun with a smaller batch, and check that no other process holds the GPU.",
+    "host_oom": "Rerun with fewer loader workers, or ask for more memory.",
+    "gpu_kernel_fault": "Rerun. If it recurs, CUDA_LAUNCH_BLOCKING=1 gives the true stack.",
+    "node_fault": "Rerun on another node. If several nodes fail alike, check the set-up.",
+    "storage_fault": "Check free space, quota and the mount, then rerun. Distrust the output.",
+    "corrupt_input": "Retry once, since read errors can pass. Then remake or drop the input.",
+    "python_exception": "Read the stack. `spineboard infer` or `convert` finds the event at fault.",
+    "tool_error": "Read the end of the log. Any RUNNING lines have the commands, to try again.",
+    "setup_error": "Fix the command, config or environment: every file will fail alike.",
+    "scheduler_stop": "Run the same command again, with more time if the limit was reached.",
+    "hang": "Rerun with num_workers=0. If it hangs again, test the events in flight.",
+    "none": "The log shows no failure. Check the output's entry count all the same.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a log says went wrong. The blame `event` means "find out by experiment".
+
+    Both stacks have the innermost frame first.
+    """
+
+    kind: str
+    blame: str
+    headline: str
+    signature: str
+    signal: str | None
+    python_stack: list[str]
+    native_frames: list[str]
+    last_good_iteration: int | None
+    entries_in_flight: list[int] | None
+
+    @property
+    def failure(self) -> Failure:
+        """The part that the journal keeps."""
+        return Failure(
+            kind=self.kind,
+            blame=self.blame,
+            headline=self.headline,
+            signature=self.signature,
+            signal=self.signal,
+            python_stack=self.python_stack,
+            native_frames=self.native_frames,
+        )
+
+
+def next_step(diagnosis: Diagnosis) -> str:
+    """One line of advice."""
+    if diagnosis.kind == "native_crash" and diagnosis.blame == "none":
+        return "It crashed while exiting. Keep the output if it reads back with every entry."
+    return _NEXT_STEPS[diagnosis.kind]
 
 
 def _abort_message(lines: Sequence[Line]) -> str:
@@ -45,29 +99,29 @@ def _abort_message(lines: Sequence[Line]) -> str:
     return "" if named_signal(first) else first
 
 
-def _native_failure(log: LogFile, start: int, status: int | None) -> Fault:
+def _read_crash_report(log: LogFile, start: int, status: int | None) -> Fault:
     lines = log.lines(start, start + WINDOW)
     message = _abort_message(lines)
     named = (named_signal(text) for _, text in lines[:12])
     signal = next(filter(None, named), None) or status_signal(status)
     identity = "heap" if is_heap_damage(message) else constant_part(message)
     message = message or (signal and strsignal(Signals[signal])) or lines[0].text
-    failure = Fault("native_crash", "event", message, identity or signal or "", signal)
-    failure.python, failure.native = read_dump(lines), read_native(lines)
-    failure.offset = start
-    return failure
+    fault = Fault("native_crash", "event", message, identity or signal or "", signal)
+    fault.python, fault.native = read_dump(lines), read_native(lines)
+    fault.offset = start
+    return fault
 
 
-def _crash(
+def _native_crash(
     log: LogFile, hit: Hit, status: int | None, progress: LastProgress, stalled: bool
 ) -> Fault:
-    failure = _native_failure(log, hit.offset, status)
-    if progress.finished or exiting(failure.native):
-        failure.blame = "none"
-        failure.message = f"At exit: {failure.message}"
-    elif "*** Break" in hit.text and status is None and not stalled and not failure.native:
-        failure.kind, failure.message = "hang", f"No stack trace or exit after {hit.text}"
-    return failure
+    fault = _read_crash_report(log, hit.offset, status)
+    if progress.finished or is_exiting(fault.native):
+        fault.blame = "none"
+        fault.message = f"At exit: {fault.message}"
+    elif "*** Break" in hit.text and status is None and not stalled and not fault.native:
+        fault.kind, fault.message = "hang", f"No stack trace or exit after {hit.text}"
+    return fault
 
 
 def _worker_death(log: LogFile, hit: Hit) -> Fault:
@@ -75,63 +129,63 @@ def _worker_death(log: LogFile, hit: Hit) -> Fault:
     blame = hit.rule.blame
     if dump := log.last(_BANNER, hit.offset - WINDOW, hit.offset):
         # glibc and the C++ runtime say why they abort just before the dump, as in any process.
-        said = first_hits(log, max(dump[0] - LINE_LIMIT // 4, 0), dump[0], [NATIVE], [])
-        reasons = [each.offset for each in said if not re.search(_BANNER, each.text.encode())]
-        failure = _native_failure(log, min([*reasons, dump[0]]), None)
-        failure.kind, failure.blame = "worker_crash", "event" if hit.rule is DEAD_WORKER else blame
-        failure.message = f"Loader worker: {failure.message}"
-        return failure
+        before = first_hits(log, max(dump.offset - LINE_LIMIT // 4, 0), dump.offset, [NATIVE], [])
+        reasons = [line.offset for line in before if not re.search(_BANNER, line.text.encode())]
+        fault = _read_crash_report(log, min([*reasons, dump.offset]), None)
+        fault.kind, fault.blame = "worker_crash", "event" if hit.rule is DEAD_WORKER else blame
+        fault.message = f"Loader worker: {fault.message}"
+        return fault
     signal = named_signal(hit.text)
     message = f"{strsignal(Signals[signal])}: {hit.text}" if signal else hit.text
     return Fault(hit.rule.kind, blame, message, signal or hit.phrase, signal)
 
 
-def _error(log: LogFile, hit: Hit, status: int | None) -> Fault:
+def _named_error(log: LogFile, hit: Hit, status: int | None) -> Fault:
     """A failure named by one line, with the stack that belongs to that line."""
-    failure = Fault(hit.rule.kind, hit.rule.blame, hit.text, hit.phrase, status_signal(status))
+    fault = Fault(hit.rule.kind, hit.rule.blame, hit.text, hit.phrase, status_signal(status))
     if "DataLoader worker" in hit.text and hit.rule.lasting:
-        failure.signal = named_signal(hit.text)
-        return failure
+        fault.signal = named_signal(hit.text)
+        return fault
     title = log.last(rb"Traceback \(most recent", hit.offset - WINDOW, hit.offset + len(hit.text))
-    start = hit.offset if hit.rule is TRACEBACK or not title else title[0]
+    start = hit.offset if hit.rule is TRACEBACK or not title else title.offset
     lines = log.lines(start, start + WINDOW)
     traceback = read_traceback(lines)
     if hit.rule is TRACEBACK or hit.offset <= traceback.end + LINE_LIMIT:
-        failure.python, failure.importing = traceback.frames, traceback.importing
+        fault.python, fault.importing = traceback.frames, traceback.importing
     if hit.rule is TRACEBACK:
-        failure.message, failure.offset = traceback.exception or hit.text, start
-    if hit.rule in STEPS:
+        fault.message, fault.offset = traceback.exception or hit.text, start
+    if hit.rule in FRAMEWORKS:
         around = max(hit.offset - LINE_LIMIT // 8, 0), hit.offset + LINE_LIMIT
-        failure.message = framework_report(log, *around) or hit.text
-    if failure.kind == "hang":
-        failure.python = lasting_calls(log.lines(hit.offset, hit.offset + WINDOW))
+        fault.message = framework_report(log, *around) or hit.text
+    if fault.kind == "hang":
+        fault.python = lasting_calls(log.lines(hit.offset, hit.offset + WINDOW))
     # These phrases are common to many faults, so it takes the rest of the line to tell which.
-    is_general = failure.kind == "gpu_kernel_fault" and (
+    is_general = fault.kind == "gpu_kernel_fault" and (
         hit.rule.rank == Rank.HINT or "Assertion" in hit.phrase
     )
-    if hit.rule is TRACEBACK or (hit.rule.phrases and (failure.blame == "setup" or is_general)):
-        failure.identity = constant_part(failure.message)
-    return failure
+    if hit.rule is TRACEBACK or (hit.rule.phrases and (fault.blame == "setup" or is_general)):
+        fault.identity = constant_part(fault.message)
+    return fault
 
 
-def _hang(log: LogFile, progress: LastProgress, stalled: bool, stuck: Stuck | None) -> Fault:
+def _hang(log: LogFile, progress: LastProgress, stalled: bool, stuck: StuckProcess | None) -> Fault:
     message = "No progress" if stalled else "The log stops midway, with no error"
-    failure = Fault("hang", "event", message, "")
+    fault = Fault("hang", "event", message, "")
     if stuck is None:
         lines = log.lines(max(progress.offset, log.size - WINDOW), log.size)
-        failure.python = lasting_calls(lines)
+        fault.python = lasting_calls(lines)
     elif stuck.python or native_site(stuck.native):
-        failure.python, failure.native = stuck.python, stuck.native
+        fault.python, fault.native = stuck.python, stuck.native
     elif stuck.program:
-        failure.message, failure.identity = f"{message} in {stuck.program}", stuck.program
-    return failure
+        fault.message, fault.identity = f"{message} in {stuck.program}", stuck.program
+    return fault
 
 
-def _silent(log: LogFile, status: int | None, progress: LastProgress) -> Fault:
-    """The verdict on a process that ended, when no rule matches its log."""
+def _from_status(log: LogFile, status: int | None, progress: LastProgress) -> Fault:
+    """The failure of a process that ended, when no rule matches its log."""
     if not status:
         return Fault("none", "none", "No failure found", "")
-    kind, blame = status_verdict(status)
+    kind, blame = status_blame(status)
     if signal := status_signal(status):
         blame = "none" if kind == "native_crash" and progress.finished else blame
         message = f"{strsignal(Signals[signal])} ({signal})"
@@ -139,7 +193,8 @@ def _silent(log: LogFile, status: int | None, progress: LastProgress) -> Fault:
     if kind == "tool_error" and progress.finished is not None:
         # SPINE and flow2supera are Python, in which an exit is an exception too.
         kind = "python_exception"
-    return Fault(kind, blame, f"{BARE_STATUS}{status}", str(status), offset=log.size)
+    message = f"Exit status {status}"
+    return Fault(kind, blame, message, str(status), offset=log.size, is_bare_status=True)
 
 
 def _diagnose(
@@ -149,41 +204,42 @@ def _diagnose(
     stalled: bool,
     started: bool | None,
 ) -> Diagnosis:
-    if verdict := take_verdict(log):
-        status, stalled = verdict.status if status is None else status, stalled or verdict.stalled
+    if marker := take_exit_marker(log):
+        status = marker.status if status is None else status
+        stalled = stalled or marker.stalled
         started = started or has_started(log) or None
     if stuck := take_stall(log):
         stalled = True
     progress = read_progress(log)
     hit = find_cause(log, progress, status, patterns, stalled)
     if hit is None and (stalled or (status is None and progress.finished is False)):
-        failure = _hang(log, progress, stalled, stuck)
+        fault = _hang(log, progress, stalled, stuck)
     elif hit is None:
-        failure = _silent(log, status, progress)
+        fault = _from_status(log, status, progress)
     elif hit.rule in (NATIVE, NATIVE_EXIT):
-        failure = _crash(log, hit, status, progress, stalled)
+        fault = _native_crash(log, hit, status, progress, stalled)
     elif hit.rule.kind == "worker_crash" and hit.rule.phrases:
-        failure = _worker_death(log, hit)
+        fault = _worker_death(log, hit)
     else:
-        failure = _error(log, hit, status)
+        fault = _named_error(log, hit, status)
     if hit is None or hit.rule.phrases:  # a site's pattern has the last word
         exited = status is not None and not stalled
-        failure = acquit(log, failure, hit, progress.offset, exited=exited, started=started)
-        failure = explain(log, failure, progress.offset)
-    if verdict and verdict.problem and failure.kind == "none":
-        failure = Fault("tool_error", "event", verdict.problem, constant_part(verdict.problem))
-    elif verdict and started and hit is None and failure.kind == "python_exception":
-        failure.kind = "tool_error"
+        fault = reassign_blame(log, fault, hit, progress.offset, exited=exited, started=started)
+        fault = with_stated_reason(log, fault, progress.offset)
+    if marker and marker.problem and fault.kind == "none":
+        fault = Fault("tool_error", "event", marker.problem, constant_part(marker.problem))
+    elif marker and started and hit is None and fault.kind == "python_exception":
+        fault.kind = "tool_error"
     return Diagnosis(
-        kind=failure.kind,
-        blame=failure.blame,
-        headline=headline(failure),
-        signature=sign(failure),
-        signal=failure.signal,
-        python_stack=[shorten(str(frame)) for frame in failure.python[:_MOST_FRAMES]],
-        native_frames=[shorten(str(frame)) for frame in failure.native[:_MOST_FRAMES]],
+        kind=fault.kind,
+        blame=fault.blame,
+        headline=headline(fault),
+        signature=sign(fault),
+        signal=fault.signal,
+        python_stack=[shorten(str(frame)) for frame in fault.python[:_MOST_FRAMES]],
+        native_frames=[shorten(str(frame)) for frame in fault.native[:_MOST_FRAMES]],
         last_good_iteration=progress.iteration,
-        entries_in_flight=None if failure.blame in ("none", "setup") else progress.in_flight,
+        entries_in_flight=None if fault.blame in ("none", "setup") else progress.in_flight,
     )
 
 

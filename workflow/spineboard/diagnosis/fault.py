@@ -1,11 +1,14 @@
-"""A failure as it is being worked out, before it becomes a diagnosis."""
+"""The working record of a failure, and the headline and the signature that are made from it."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from spineboard.diagnosis.native_stack import NativeFrame
-from spineboard.diagnosis.python_stack import Frame
+from spineboard.core.fingerprint import token
+from spineboard.diagnosis.native_stack import NativeFrame, native_site, own_caller, site_name
+from spineboard.diagnosis.python_stack import Frame, call_path, crash_site
 
+_MOST_CHARACTERS = 300
 _NAME = r"(?P<name>(?<!\w)['\"][A-Za-z_][A-Za-z_.]*['\"])"
 _VARYING = re.compile(
     "|".join(
@@ -29,7 +32,7 @@ _QUOTES_NAMES = re.compile(r"(?:Attribute|Name|UnboundLocal|Import|ModuleNotFoun
 
 @dataclass
 class Fault:
-    """What failed, in whose words, and where."""
+    """A failure as it is being worked out: what failed, in whose words, and where."""
 
     kind: str
     blame: str
@@ -41,6 +44,12 @@ class Fault:
     importing: bool = False
     # The offset of the log at which its report begins. The tool's reason may stand before it.
     offset: int = 0
+    # Nothing is known but the exit status, which is all that the message says.
+    is_bare_status: bool = False
+
+    def reworded(self, message: str) -> "Fault":
+        """The same failure in other words, by which it is then signed."""
+        return replace(self, message=message, identity=constant_part(message), is_bare_status=False)
 
 
 def constant_part(text: str, *, is_code: bool = False) -> str:
@@ -54,3 +63,81 @@ def constant_part(text: str, *, is_code: bool = False) -> str:
 def is_heap_damage(message: str) -> bool:
     """Say whether glibc found its heap damaged. Which of its checks does is a matter of chance."""
     return bool(re.search(r"corrupt|(?:free|alloc|chunk|consolidate)\(\): ", message))
+
+
+def _from_own_code(frames: Sequence[Frame]) -> str:
+    """The tool's own files that called the library in which it failed."""
+    site = crash_site(frames)
+    if not site or not site[0].is_library:
+        return ""
+    lines: dict[str, str] = {}
+    for frame in call_path(frames):
+        lines.setdefault(frame.module, f"{frame.module}:{frame.line}")
+    return f", from {' via '.join(list(lines.values())[:2])}" if lines else ""
+
+
+def _location(fault: Fault) -> str:
+    native, python = native_site(fault.native), crash_site(fault.python)
+    if fault.kind == "hang" and (path := call_path(fault.python)):
+        return f" in {path[0].function} ({path[0].module}:{path[0].line})"
+    if native and (native.function or not python):
+        caller = own_caller(fault.native)
+        origin = f", from {caller}" if caller else _from_own_code(fault.python)
+        return f" in {native.function or native.library}{origin}"
+    if not python:
+        return ""
+    location = f" in {python[0].function} ({python[0].module}:{python[0].line})"
+    if "/ctypes/" in fault.python[0].file and fault.python[0] != python[0]:
+        location += f", calling ctypes.{fault.python[0].function}"
+    return location + _from_own_code(fault.python)
+
+
+def headline(fault: Fault) -> str:
+    """The cause in the tool's words, and then where in the code it struck."""
+    location = ""
+    if fault.kind in ("native_crash", "worker_crash", "hang", "python_exception"):
+        location = shorten(_location(fault), _MOST_CHARACTERS * 2 // 3)
+    return shorten(fault.message, _MOST_CHARACTERS - len(location)) + location
+
+
+def shorten(text: str, limit: int = _MOST_CHARACTERS) -> str:
+    """Cut from the middle, since errors tend to end with their reason."""
+    half = (limit - 5) // 2
+    return text if len(text) <= limit else f"{text[:half]} ... {text[-half:]}"
+
+
+def family(kind: str, blame: str) -> str:
+    """The kind, less what depends on the process in which an event's crash happened to strike."""
+    return "native_crash" if (kind, blame) == ("worker_crash", "event") else kind
+
+
+def _signed_location(fault: Fault) -> list[str]:
+    path, site = call_path(fault.python), crash_site(fault.python)
+    if not path:
+        frames = site
+    elif fault.kind == "hang":
+        # A loop is caught now in one library's function, and now in another's.
+        frames = path
+    else:
+        frames = [*(frame for frame in site[:1] if frame.is_library), *path]
+    # Two exceptions in one function are told apart by the text of their lines, which, unlike
+    # their numbers, stays the same when the file is edited elsewhere.
+    code = constant_part(path[0].source, is_code=True) if path else ""
+    native = [site_name(fault.native), "" if path else own_caller(fault.native)]
+    if fault.kind == "hang" and native[1]:
+        del native[0]
+    return [*filter(None, native), code, *(frame.name for frame in frames)]
+
+
+def sign(fault: Fault) -> str:
+    """The letter `s` and nine hex digits. One bug has one signature, and two bugs have two."""
+    parts = [family(fault.kind, fault.blame), fault.identity]
+    # Memory, a disk or a node fails wherever the program happens to be.
+    if fault.blame in ("event", "none"):
+        parts += _signed_location(fault)
+    return token("s", "\n".join(parts))
+
+
+def sign_problem(problem: str) -> str:
+    """The signature of something that we found wrong, when the tool itself saw nothing wrong."""
+    return sign(Fault("tool_error", "event", problem, constant_part(problem)))

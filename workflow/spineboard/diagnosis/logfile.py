@@ -25,6 +25,13 @@ class Line(NamedTuple):
     text: str
 
 
+class LogMatch(NamedTuple):
+    """A match of a regular expression, and the offset in the log at which it starts."""
+
+    offset: int
+    match: re.Match[bytes]
+
+
 def without_colour(data: bytes) -> bytes:
     """The same lines with no terminal escapes."""
     return _COLOUR.sub(b"", data) if b"\x1b" in data else data
@@ -58,7 +65,10 @@ class LogFile:
             step = len(block)
             if step == BLOCK:
                 step = block.rfind(b"\n", -LINE_LIMIT) + 1
-                block, step = (block[:step], step) if step else (block, BLOCK - LINE_LIMIT)
+                if step:
+                    block = block[:step]
+                else:
+                    step = BLOCK - LINE_LIMIT
             yield start, block
             start += step
 
@@ -71,11 +81,11 @@ class LogFile:
             offset += len(raw) + 1
         return lines
 
-    def last(self, pattern: bytes, start: int, stop: int) -> tuple[int, re.Match[bytes]] | None:
-        """The last match between two offsets, and where it starts."""
+    def last(self, pattern: bytes, start: int, stop: int) -> LogMatch | None:
+        """The last match between two offsets."""
         start = max(start, 0)
         for end in range(stop, start, -BLOCK):
             begin = max(start, end - BLOCK - LINE_LIMIT)
             if matches := list(re.finditer(pattern, self.read(begin, end))):
-                return begin + matches[-1].start(), matches[-1]
+                return LogMatch(begin + matches[-1].start(), matches[-1])
         return None

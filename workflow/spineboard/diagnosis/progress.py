@@ -61,26 +61,28 @@ def read_progress(log: LogFile) -> LastProgress:
     """The progress of the last run in a log."""
     step = log.last(_ITERATION, 0, log.size)
     opened = log.last(_SELECTED, 0, log.size)
-    if opened and step and step[0] < opened[0]:
+    if opened and step and step.offset < opened.offset:
         step = None
     batch = log.last(_SHIM_BATCH, 0, log.size)
     if not (step or opened or batch):
         if entry := log.last(_FLOW_ENTRY, 0, log.size):
-            return LastProgress(entry[0], log.last(_FLOW_DONE, entry[0], log.size) is not None)
+            end = log.last(_FLOW_DONE, entry.offset, log.size)
+            return LastProgress(entry.offset, finished=end is not None)
         other = log.last(_ANY_STEP, 0, log.size)
-        return LastProgress(other[0] + 1 if other else 0)
+        return LastProgress(other.offset + 1 if other else 0)
     offset, iteration, epoch = 0, None, 0.0
     if step:
-        offset, iteration, epoch = step[0], int(step[1][1]), float(step[1][2])
+        offset, iteration, epoch = step.offset, int(step.match[1]), float(step.match[2])
     if batch:
         # Under the shim batches come in any order, and the log names each one.
-        running = [int(entry) for entry in batch[1][1].split()] if batch[0] > offset else None
-        return LastProgress(max(offset, batch[0]), False, iteration, running)
+        named = [int(entry) for entry in batch.match[1].split()]
+        running = named if batch.offset > offset else None
+        return LastProgress(max(offset, batch.offset), False, iteration, running)
     entries = None
     if opened:
-        header = log.read(opened[0] - WINDOW, opened[0]).rpartition(b"Release version")[2]
+        header = log.read(opened.offset - WINDOW, opened.offset).rpartition(b"Release version")[2]
         done = 0 if iteration is None else iteration + 1
-        entries = _in_flight(header, int(opened[1][1]), done, epoch)
+        entries = _in_flight(header, int(opened.match[1]), done, epoch)
     # The epoch is rounded, so it is trusted only where there is no count of entries.
     finished = not entries if entries is not None else epoch == 1
     return LastProgress(offset, finished, iteration, entries or None)
@@ -97,8 +99,8 @@ def start_up_blame(log: LogFile, stop: int) -> str | None:
 
     Nothing marks the start of SPINE's first batch, so what follows its last message is unknown.
     """
-    said = log.last(_START_UP, stop - WINDOW, stop)
-    return said[1].lastgroup if said else None
+    message = log.last(_START_UP, stop - WINDOW, stop)
+    return message.match.lastgroup if message else None
 
 
 def never_spoke(log: LogFile, stop: int) -> bool:

@@ -12,9 +12,12 @@ _FRAME = re.compile(r'\s*File "(.+?)", line (\d+|\?+)(?:,? in (.+))?')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z_]\w*|(?<=\.)\w+)(?::(?: .*)?)?$")
 _IMPORT = re.compile(r"\s+(?:from \S+ )?import [\w(*]")
 _CHAINED = ("During handling of the above", "The above exception was", "Original Traceback")
-WRAPPER = re.compile(r"(?:^|/)spine/shim/|/launch/boot/|(?:^|/)runpy\.py$|^<frozen runpy>$")
+# Our own code around the tool. Here and below, older logs name `launch/` and `keeper.py`.
+_WRAPPER = re.compile(
+    r"(?:^|/)spine/shim/|/(?:launch|process)/boot/|(?:^|/)runpy\.py$|^<frozen runpy>$"
+)
 # Frames that every call passes through, which tell no crash from another.
-PLUMBING = re.compile(
+_PLUMBING = re.compile(
     r"/torch/(?:nn/modules/(?:module|container)|autograd/function|_ops|_utils|utils/_contextlib)\.py"
     r"|/torch/utils/data/|/ctypes/|/multiprocessing/|^<frozen "
 )
@@ -29,8 +32,9 @@ _LIBRARY = re.compile(
 # main process, and between the shim and SPINE's own loop.
 _START_OF_WORK = re.compile(
     r"/torch/utils/data/|/multiprocessing/process\.py|/threading\.py _bootstrap"
-    r"|spine/(?:shim/keeper\.py|main\.py|bin/|driver\.py (?:process|run)$)"
+    r"|spine/(?:shim/(?:keeper|fork_server)\.py|main\.py|bin/|driver\.py (?:process|run)$)"
 )
+_INSTALLED = re.compile(r"^.*/(?:site|dist)-packages/")
 _ENTRY_POINTS = ("<module>", "main")
 # Python 3.12 gives most of these no frame.
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
@@ -63,9 +67,14 @@ class Frame(NamedTuple):
         return f"{self.module} {self.function}"
 
     @property
+    def location(self) -> str:
+        """The whole path and the function, which is what patterns for code are searched in."""
+        return f"{self.file} {self.function}"
+
+    @property
     def is_library(self) -> bool:
         """Whether it is code that many tools call, and so says little about which bug this is."""
-        return bool(_LIBRARY.search(self.file) or PLUMBING.search(self.file))
+        return bool(_LIBRARY.search(self.file) or _PLUMBING.search(self.file))
 
     @property
     def module(self) -> str:
@@ -93,7 +102,8 @@ def _whole_message(text: str, later: Sequence[Line]) -> str:
     """An exception's line, joined with those that it cannot be understood without."""
     if "overloaded methods" in text or "Template method resolution failed" in text:
         # cppyy gives each C++ prototype, and on the next line why it was not called.
-        details = [line.text.strip() for line in takewhile(lambda each: each.text[0] == " ", later)]
+        indented = takewhile(lambda line: line.text[0] == " ", later)
+        details = [line.text.strip() for line in indented]
         return " | ".join([text, *details]).replace("=> | ", "=> ")
     if text.endswith(("=>", ":")) and later:
         return f"{text} {later[0].text.strip()}"
@@ -113,32 +123,32 @@ def _callers(catcher: Frame, frames: Sequence[Frame]) -> list[Frame]:
 
 def read_traceback(lines: Sequence[Line]) -> Traceback:
     """The traceback whose title is the first line. Other writers' lines may be mixed in."""
-    found = Traceback()
+    traceback = Traceback()
     frames: list[Frame] = []
-    after = None  # lines since the last exception, while no traceback is open
+    lines_after = None  # lines since the last exception, while no traceback is open
     for index, (offset, text) in enumerate(lines):
-        if after is not None:
-            after += 1
+        if lines_after is not None:
+            lines_after += 1
             if text.startswith(_CHAINED):
-                frames, after = [], None
+                frames, lines_after = [], None
                 if text.startswith("Original"):  # the loader only passed on a worker's exception
-                    found.exception = ""
-            elif after > 8 or text.startswith("Traceback"):
+                    traceback.exception = ""
+            elif lines_after > 8 or text.startswith("Traceback"):
                 break
         elif frame := _frame(text):
             below = "".join(line.text for line in lines[index + 1 : index + 2])
             frames.append(frame._replace(source=below.strip() if below[:4] == "    " else ""))
-        elif not found.exception and _IMPORT.match(text):
-            found.importing = True
+        elif not traceback.exception and _IMPORT.match(text):
+            traceback.importing = True
         elif frames and _EXCEPTION.match(text):
-            if found.exception:
-                found.frames += _callers(found.frames[-1], frames)
+            if traceback.exception:
+                traceback.frames += _callers(traceback.frames[-1], frames)
             else:
                 later = lines[index + 1 : index + _MOST_MESSAGE_LINES]
-                found.frames, found.exception = frames[::-1], _whole_message(text, later)
-            found.end, after = offset, 0
-    found.frames = found.frames or frames[::-1]
-    return found
+                traceback.frames, traceback.exception = frames[::-1], _whole_message(text, later)
+            traceback.end, lines_after = offset, 0
+    traceback.frames = traceback.frames or frames[::-1]
+    return traceback
 
 
 def read_dump(lines: Sequence[Line]) -> list[Frame]:
@@ -173,9 +183,9 @@ def call_path(frames: Sequence[Frame]) -> list[Frame]:
     """The tool's own calls that led to a failure, innermost first, however the tool was started."""
     path: dict[str, Frame] = {}
     for frame in frames:
-        starts_work = _START_OF_WORK.search(f"{frame.file} {frame.function}")
+        starts_work = _START_OF_WORK.search(frame.location)
         is_outer = path and (starts_work or frame.function in _ENTRY_POINTS)
-        is_own = not (frame.is_library or WRAPPER.search(frame.file))
+        is_own = not (frame.is_library or _WRAPPER.search(frame.file))
         if is_own and not is_outer and frame.function not in _COMPREHENSIONS:
             path.setdefault(frame.name, frame)
         if starts_work:
@@ -185,9 +195,17 @@ def call_path(frames: Sequence[Frame]) -> list[Frame]:
 
 def crash_site(frames: Sequence[Frame]) -> list[Frame]:
     """The innermost two functions that say where a crash happened."""
-    own = [frame for frame in frames if not WRAPPER.search(frame.file)]
-    telling = [frame for frame in own if not PLUMBING.search(frame.file)] or own
+    own = [frame for frame in frames if not _WRAPPER.search(frame.file)]
+    useful = [frame for frame in own if not _PLUMBING.search(frame.file)] or own
     distinct: dict[str, Frame] = {}
-    for frame in telling:
+    for frame in useful:
         distinct.setdefault(frame.name, frame)
     return list(distinct.values())[:2]
+
+
+def own_python_frames(stack: Sequence[str]) -> list[str]:
+    """A stored stack inside the shim, less torch's plumbing. A path starts at its package."""
+    inner = list(takewhile(lambda text: not _WRAPPER.search(Frame.parse(text).file), stack))
+    useful = [text for text in inner if not _PLUMBING.search(Frame.parse(text).file)]
+    # A failure in the shim or in the plumbing has no better frames to show.
+    return [_INSTALLED.sub("", text) for text in useful or inner or stack[:1]]

@@ -1,4 +1,4 @@
-"""The end of a stalled attempt's log, which says where each of its processes was stuck.
+"""The end of a stalled attempt's log, which says where proc of its processes was stuck.
 
 `process/stacks.py` writes it. Its lines start with "# ", so that no rule takes them for a crash.
 """
@@ -24,7 +24,7 @@ _WAITS_FOR_ANOTHER = re.compile(
 
 
 @dataclass
-class Stuck:
+class StuckProcess:
     """One process, with the calls that it never left."""
 
     program: str
@@ -34,13 +34,13 @@ class Stuck:
     def is_inside(self, files: re.Pattern[str]) -> bool:
         """Say whether the last thing that the tool's own code called is in one of these files."""
         called = takewhile(
-            lambda each: each.is_library and not in_loader_worker([each]), self.python
+            lambda frame: frame.is_library and not in_loader_worker([frame]), self.python
         )
         return any(files.search(frame.file) for frame in called)
 
 
 def stall_report(answers: Sequence[tuple[str, bytes]]) -> bytes:
-    """Return the log's last lines, for each program and what it printed. Parents come first."""
+    """Return the log's last lines, for proc program and what it printed. Parents come first."""
     lines = []
     for program, printed in answers:
         lines += [f"{_PROCESS}{program}".encode(errors="replace"), *printed.splitlines()]
@@ -55,28 +55,28 @@ def lasting_calls(lines: Sequence[Line]) -> list[Frame]:
     return [frame for frame in first if all(frame.name in names for names in seen)]
 
 
-def _culprit(processes: Sequence[Stuck]) -> Stuck:
+def _culprit(processes: Sequence[StuckProcess]) -> StuckProcess:
     """The process that the others wait for."""
-    at_work = [each for each in processes if not each.is_inside(_WAITS_FOR_ANOTHER)]
-    workers = [each for each in at_work if in_loader_worker(each.python)]
-    main = [each for each in processes if not in_loader_worker(each.python)]
+    at_work = [proc for proc in processes if not proc.is_inside(_WAITS_FOR_ANOTHER)]
+    workers = [proc for proc in at_work if in_loader_worker(proc.python)]
+    main = [proc for proc in processes if not in_loader_worker(proc.python)]
     # A worker reads ahead, so it matters only once its batch is waited for.
-    if workers and any(each.is_inside(_WAITS_FOR_LOADER) for each in main):
+    if workers and any(proc.is_inside(_WAITS_FOR_LOADER) for proc in main):
         return workers[0]
-    main = [each for each in main if each in at_work] or main
-    telling = [each for each in main if call_path(each.python) or native_site(each.native)]
-    return (telling or main or processes)[-1]
+    main = [proc for proc in main if proc in at_work] or main
+    with_stack = [proc for proc in main if call_path(proc.python) or native_site(proc.native)]
+    return (with_stack or main or processes)[-1]
 
 
-def take_stall(log: LogFile) -> Stuck | None:
+def take_stall(log: LogFile) -> StuckProcess | None:
     """Return where a stalled tool was stuck, and leave only what came before to be read."""
     title = log.last(re.escape(f"\n{_TITLE}\n").encode(), log.size - WINDOW, log.size)
     if not title:
         return None
-    lines = log.lines(title[0], log.size)[1:]
+    lines = log.lines(title.offset, log.size)[1:]
     if not all(text.startswith(_QUOTE.strip()) for _, text in lines):
         return None
-    log.size = title[0]
+    log.size = title.offset
     answers: list[tuple[str, list[Line]]] = []
     for offset, quoted in lines:
         text = quoted.removeprefix(_QUOTE)
@@ -84,5 +84,5 @@ def take_stall(log: LogFile) -> Stuck | None:
             answers.append((text.removeprefix(_PROCESS), []))
         elif answers:
             answers[-1][1].append(Line(offset, text))
-    found = [Stuck(name, lasting_calls(own), read_native(own)) for name, own in answers]
-    return _culprit(found) if found else Stuck("")
+    processes = [StuckProcess(name, lasting_calls(own), read_native(own)) for name, own in answers]
+    return _culprit(processes) if processes else StuckProcess("")

@@ -12,7 +12,6 @@ from spineboard.diagnosis.fault import Fault, constant_part
 from spineboard.diagnosis.logfile import LINE_LIMIT, LogFile
 from spineboard.diagnosis.progress import is_progress
 
-BARE_STATUS = "Exit status "
 # How many lines from the end a reason may stand. A program that exits may first print a summary.
 _BEFORE_EXIT, _BEFORE_CRASH = 12, 3
 
@@ -72,29 +71,31 @@ def framework_report(log: LogFile, start: int, stop: int) -> str:
     return _art_report(texts) or _geant4_report(texts)
 
 
-def _said(log: LogFile, start: int, stop: int) -> list[str]:
+def _possible_reasons(log: LogFile, start: int, stop: int) -> list[str]:
     texts = _texts(log, start, stop)
     return [text for text in texts if not _NO_REASON.search(text)]
 
 
 def complaint(log: LogFile, start: int, stop: int, reach: int = _BEFORE_CRASH) -> str:
-    """The first of the last run of lines that complain, if it ends near the stretch's end."""
+    """The first of the last run of lines that complain, if that run ends in the last `reach`."""
     if report := framework_report(log, start, stop):
         return report
-    said = _said(log, start, stop)
-    at = next((n for n in range(len(said))[::-1][:reach] if _COMPLAINT.search(said[n])), None)
-    if at is None:
-        return ""
-    while at and _COMPLAINT.search(said[at - 1]):
-        at -= 1
-    return " ".join(said[at].split())
+    lines = _possible_reasons(log, start, stop)
+    first = ""
+    for from_end, text in enumerate(reversed(lines)):
+        if _COMPLAINT.search(text) and (first or from_end < reach):
+            first = text
+        elif first or from_end >= reach:
+            break
+    return " ".join(first.split())
 
 
 def _last_line(log: LogFile, start: int, stop: int) -> str:
-    return next((text for text in _said(log, start, stop)[-1:] if not is_progress(text)), "")
+    lines = _possible_reasons(log, start, stop)
+    return lines[-1] if lines and not is_progress(lines[-1]) else ""
 
 
-def without_prototypes(message: str) -> str:
+def _without_prototypes(message: str) -> str:
     """The reason in an exception that came through PyROOT, and the function that gave it.
 
     PyROOT lists every overload until one has been called with success, and then only that one.
@@ -104,55 +105,52 @@ def without_prototypes(message: str) -> str:
         return message
     # An overload that threw was the one meant. Failing that, it is one that took the arguments.
     function, reason = min(
-        tried, key=lambda each: (bool(_MISMATCH.match(each[1])), "takes at" in each[1])
+        tried, key=lambda pair: (bool(_MISMATCH.match(pair[1])), "takes at" in pair[1])
     )
     return f"{reason} (from {function})"
 
 
 def _larcv_reason(log: LogFile, start: int, stop: int) -> str:
     """LArCV's exceptions have no message: it logs the reason before it throws."""
-    said = [text for text in _texts(log, start, stop) if "[CRITICAL]" in text]
-    return " ".join(said[-1].partition("[CRITICAL]")[2].split()) if said else ""
+    lines = [text for text in _texts(log, start, stop) if "[CRITICAL]" in text]
+    return " ".join(lines[-1].partition("[CRITICAL]")[2].split()) if lines else ""
 
 
-def _reworded(failure: Fault, message: str) -> Fault:
-    return replace(failure, message=message, identity=constant_part(message))
-
-
-def _explain_exit(log: LogFile, failure: Fault, alive: int) -> Fault:
-    if said := complaint(log, alive, failure.offset, _BEFORE_EXIT):
-        message = f"{said} ({failure.message.lower()})"
-    elif said := _last_line(log, alive, failure.offset):
-        message = f"{failure.message} after: {said}"
+def _explain_exit(log: LogFile, fault: Fault, start: int) -> Fault:
+    if reason := complaint(log, start, fault.offset, _BEFORE_EXIT):
+        message = f"{reason} ({fault.message.lower()})"
+    elif reason := _last_line(log, start, fault.offset):
+        message = f"{fault.message} after: {reason}"
     else:
-        return failure
-    return replace(failure, message=message, identity=f"{failure.identity} {constant_part(said)}")
+        return fault
+    return replace(fault, message=message, identity=f"{fault.identity} {constant_part(reason)}")
 
 
-def _explain_abort(log: LogFile, failure: Fault, alive: int) -> Fault:
-    if said := complaint(log, alive, failure.offset):
-        return _reworded(failure, f"{said} (aborted)")
+def _explain_abort(log: LogFile, fault: Fault, start: int) -> Fault:
+    if reason := complaint(log, start, fault.offset):
+        return fault.reworded(f"{reason} (aborted)")
     # With a stack to go by, a line that may be routine would only split one bug.
-    if not (failure.python or failure.native) and (said := _last_line(log, alive, failure.offset)):
-        return _reworded(failure, f"{failure.message} after: {said}")
-    return failure
+    if fault.python or fault.native:
+        return fault
+    reason = _last_line(log, start, fault.offset)
+    return fault.reworded(f"{fault.message} after: {reason}") if reason else fault
 
 
-def explain(log: LogFile, failure: Fault, alive: int) -> Fault:
-    """The same failure, with the tool's reason for it. `alive` is its last progress line."""
-    if failure.message.startswith(BARE_STATUS):
-        return _explain_exit(log, failure, alive)
-    if failure.kind not in ("python_exception", "native_crash", "worker_crash"):
-        return replace(failure, message=without_prototypes(failure.message))
-    if (message := without_prototypes(failure.message)) != failure.message:
-        failure = _reworded(failure, message)
-    was_thrown = failure.kind == "python_exception" or failure.signal == "SIGABRT"
-    if not was_thrown or failure.identity == "heap":
-        return failure
-    if said := _larcv_reason(log, alive, failure.offset):
-        return _reworded(failure, f"{failure.message} ({said})")
-    if failure.identity == "SIGABRT":
-        return _explain_abort(log, failure, alive)
-    if _SAYS_NOTHING.search(message) and (said := complaint(log, alive, failure.offset)):
-        return _reworded(failure, said)
-    return failure
+def with_stated_reason(log: LogFile, fault: Fault, start: int) -> Fault:
+    """The same failure, with the tool's reason for it. The search begins at offset `start`."""
+    if fault.is_bare_status:
+        return _explain_exit(log, fault, start)
+    if fault.kind not in ("python_exception", "native_crash", "worker_crash"):
+        return replace(fault, message=_without_prototypes(fault.message))
+    if (message := _without_prototypes(fault.message)) != fault.message:
+        fault = fault.reworded(message)
+    was_thrown = fault.kind == "python_exception" or fault.signal == "SIGABRT"
+    if not was_thrown or fault.identity == "heap":
+        return fault
+    if reason := _larcv_reason(log, start, fault.offset):
+        return fault.reworded(f"{fault.message} ({reason})")
+    if fault.identity == "SIGABRT":
+        return _explain_abort(log, fault, start)
+    if _SAYS_NOTHING.search(message) and (reason := complaint(log, start, fault.offset)):
+        return fault.reworded(reason)
+    return fault
