@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import yaml
 
@@ -22,7 +22,9 @@ else:
 
 MEGABYTE = 1 << 20
 # The limit of any file that is read whole. Those of YAML count its aliases as if written out.
-MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 16 * MEGABYTE, 1_000_000, 100
+MOST_BYTES = 16 * MEGABYTE
+_MOST_VALUES = 1_000_000
+_MOST_LEVELS = 100
 _TOO_DEEP = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
 # No path is longer.
 _LONGEST_LINE = 8192
@@ -57,6 +59,7 @@ def _over(path: Path, limit: str) -> SetupError:
 
 
 def _decoded(stream: IO[bytes], start: bytes) -> io.TextIOWrapper:
+    # This tells UTF-8, UTF-16 and UTF-32 apart by the first bytes. Nothing in it is JSON's own.
     return io.TextIOWrapper(stream, json.detect_encoding(start))
 
 
@@ -94,7 +97,15 @@ def read_lines(path: Path, most_bytes: int, most_lines: int) -> Iterator[str]:
 
 
 class _TooLarge(yaml.MarkedYAMLError):
-    pass
+    """A YAML text is over one of the limits."""
+
+
+class _Size(NamedTuple):
+    """What an alias stands for."""
+
+    values: int
+    characters: int
+    levels: int
 
 
 @dataclass
@@ -121,24 +132,26 @@ def _refuse_oversized(text: str) -> None:
     """Count as the text is parsed, and build nothing. A few aliases can stand for billions."""
     values = characters = 0
     inside: list[_Collection] = []
-    # The values, characters and levels that each anchor stands for. None while it is open.
-    sizes: dict[str | None, tuple[int, int, int] | None] = {}
+    # By anchor. None while the anchor's collection is open.
+    sizes: dict[str | None, _Size | None] = {}
     for event in _events(text):
         problem, level, mark = None, len(inside) + 1, event.start_mark
         if isinstance(event, yaml.ScalarEvent):
             values, characters = values + 1, characters + len(event.value)
-            sizes[event.anchor] = 1, len(event.value), 1
+            sizes[event.anchor] = _Size(1, len(event.value), 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             inside.append(_Collection(event.anchor, values, characters, level))
             values, sizes[event.anchor] = values + 1, None
         elif isinstance(event, yaml.CollectionEndEvent):
             ended = inside.pop()
             level, levels = ended.deepest, ended.deepest - len(inside)
-            sizes[ended.anchor] = values - ended.values, characters - ended.characters, levels
+            sizes[ended.anchor] = _Size(
+                values - ended.values, characters - ended.characters, levels
+            )
         elif isinstance(event, yaml.AliasEvent):
-            if size := sizes.get(event.anchor, (1, 0, 1)):
-                values, characters = values + size[0], characters + size[1]
-                level += size[2] - 1
+            if size := sizes.get(event.anchor, _Size(1, 0, 1)):
+                values, characters = values + size.values, characters + size.characters
+                level += size.levels - 1
             else:
                 problem = f"the alias *{event.anchor} is inside what it names"
         if inside and level > inside[-1].deepest:
@@ -187,7 +200,7 @@ def _integer(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
 
 
 class _StrictLoader(_SafeLoader):
-    """Where PyYAML would silently give something other than what was typed."""
+    """A loader for the cases in which PyYAML silently gives something other than what was typed."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -222,7 +235,7 @@ def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupEr
     if "undefined alias" in problem or "for the tag" in problem:
         problem = "a value starts with * or !, and is no known alias or tag. Put it in quotes"
     if (mark := error.problem_mark) is None:
-        return SetupError(f"{path}: {problem}. Mend the YAML.")
+        return SetupError(f"{path}: {problem}. Fix the YAML.")
     # The parser often stumbles a line after the cause.
     first = max(mark.line - 1, 0)
     lines = itertools.islice(io.StringIO(text), first, mark.line + 1)
@@ -232,8 +245,8 @@ def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupEr
         for sign, what in _PASTED.items()
         if sign in line
     ]
-    said = f"{problem}.{''.join(hints[:1])}"
-    return SetupError(f"{path}, line {mark.line + 1}: {said} Mend the YAML.")
+    hint = hints[0] if hints else ""
+    return SetupError(f"{path}, line {mark.line + 1}: {problem}.{hint} Fix the YAML.")
 
 
 def read_yaml(path: Path) -> Any:
