@@ -4,8 +4,7 @@ import psutil
 import pytest
 
 from spineboard.formats import events
-from spineboard.formats.open_files import files_kept_open
-from spineboard.formats.unreadable import Unreadable
+from spineboard.formats.open_files import Unreadable, files_kept_open
 from spineboard_demo.flow_file import write_flow
 
 

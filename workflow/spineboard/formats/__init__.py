@@ -1,1 +1,4 @@
-"""Readers of the files that the stages take in, needing neither ROOT nor SPINE."""
+"""Readers of the files that the stages read and write, needing neither ROOT nor SPINE.
+
+Start at events.py, which reads any file of events through flow.py, larcv.py or spine_hdf5/.
+"""

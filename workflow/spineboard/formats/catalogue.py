@@ -6,10 +6,9 @@ import os
 from pathlib import Path
 
 from spineboard.core.records import Record
-from spineboard.core.textfile import MEGABYTE
+from spineboard.core.textfile import MOST_BYTES
 
 FORMAT = 1
-_LARGEST = 16 * MEGABYTE
 
 
 def path_beside(output: Path | str, extension: str = "append") -> str:
@@ -19,30 +18,33 @@ def path_beside(output: Path | str, extension: str = "append") -> str:
 
 def beside(path: Path | str) -> dict[str, Record]:
     """Return the catalogue records that name this file, by their paths."""
-    found = {}
+    records = {}
     absent = FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError
     for sidecar in (path_beside(path), path_beside(path, "replace")):
         with (
             contextlib.suppress(*absent, ValueError, KeyError, TypeError, RecursionError),
             open(sidecar, "rb") as stream,
         ):
-            record = json.loads(stream.read(_LARGEST))
+            record = json.loads(stream.read(MOST_BYTES))
             if record["name"] == os.path.basename(path) and isinstance(record["metadata"], dict):
-                found[sidecar] = record
-    return found
+                records[sidecar] = record
+    return records
 
 
 def ours(output: Path | str) -> dict[str, Record]:
     """Return the output's sidecars that spineboard wrote, by their paths."""
-    found = beside(output).items()
-    return {path: old for path, old in found if old["metadata"].get("spineboard.format") == FORMAT}
+    return {
+        path: record
+        for path, record in beside(output).items()
+        if record["metadata"].get("spineboard.format") == FORMAT
+    }
 
 
 def checksum(output: Path | str, events: int, earlier: int) -> str | None:
     """Return the adler32 that spineboard gave an output, of so many events and earlier versions."""
-    for old in ours(output).values():
+    for record in ours(output).values():
         # A job that was killed as it published has left the sidecar of an earlier output.
-        again = len(old["metadata"].get("spineboard.earlier_adler32", ()))
-        if (old["metadata"].get("core.event_count"), again) == (events, earlier):
-            return str(old["checksums"]["adler32"])
+        versions = len(record["metadata"].get("spineboard.earlier_adler32", ()))
+        if (record["metadata"].get("core.event_count"), versions) == (events, earlier):
+            return str(record["checksums"]["adler32"])
     return None

@@ -7,7 +7,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-_ROOT, _HDF5 = b"root\0", b"\x89HDF\r\n\x1a\n"
+from spineboard.formats.events import HDF5_MAGIC
+from spineboard.formats.open_files import is_storage_error
+
+_ROOT = b"root\0"
 _GZIP = b"\x1f\x8b\x08"
 # From this version of the header on, ROOT's offsets have 64 bits.
 _LARGE_FILE = 1_000_000
@@ -39,13 +42,12 @@ def fault(path: Path) -> str | None:
         if header.startswith(_GZIP):
             with gzip.open(path) as unpacked:
                 unpacked.seek(0, os.SEEK_END)
-        if header.startswith(_HDF5):
+        if header.startswith(HDF5_MAGIC):
             import h5py
 
             h5py.File(path, locking=False).close()
     except Exception as error:
-        # h5py and uproot report bad content as an OSError too, but without an error number.
-        if isinstance(error, OSError) and error.errno:
+        if is_storage_error(error):
             raise
         return "is damaged or truncated"
     return None
@@ -54,18 +56,18 @@ def fault(path: Path) -> str | None:
 def _linked_files(group: Any, seen: set[object]) -> list[str]:
     import h5py
 
-    found = []
+    names = []
     for name in group:
         link = group.get(name, getlink=True)
         if isinstance(link, h5py.ExternalLink):
-            found.append(link.filename)
+            names.append(link.filename)
         elif isinstance(link, h5py.HardLink) and (member := group[name]).id not in seen:
             seen.add(member.id)
             if isinstance(member, h5py.Group):
-                found += _linked_files(member, seen)
+                names += _linked_files(member, seen)
             elif isinstance(member, h5py.Dataset) and member.is_virtual:
-                found += [source.file_name for source in member.virtual_sources()]
-    return found
+                names += [source.file_name for source in member.virtual_sources()]
+    return names
 
 
 def refers_to(path: Path, folder: Path, but: Collection[Path]) -> bool:
@@ -73,7 +75,7 @@ def refers_to(path: Path, folder: Path, but: Collection[Path]) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        if stream.read(len(_HDF5)) != _HDF5 or fault(path):
+        if stream.read(len(HDF5_MAGIC)) != HDF5_MAGIC or fault(path):
             return False
     import h5py
 

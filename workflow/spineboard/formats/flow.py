@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from spineboard.core import durable
 from spineboard.core.errors import FileError
-from spineboard.formats.open_files import kept_open, remembered
-from spineboard.formats.unreadable import Unreadable, reading
+from spineboard.formats.open_files import Unreadable, kept_open, reading, remembered
 
 if TYPE_CHECKING:
     import numpy as np
@@ -54,13 +53,16 @@ def trigger_seconds(path: Path) -> list[frozenset[int]] | None:
     """The seconds that each row's trigger may be given, by any version of flow2supera."""
     with _open(path) as file:
         rows = file[EVENTS][:]
-    if "unix_ts" not in (fields := rows.dtype.names):
+    fields = rows.dtype.names
+    if "unix_ts" not in fields:
         return None
-    later = [[0] * len(rows)]
+    # Each way of counting gives the whole seconds that it adds to every row's `unix_ts`.
+    ways = [[0] * len(rows)]
     for field, in_a_second in ("ts_start", 10**9 // _TICK_NS), ("unix_ts_usec", 10**6):
-        later += [(rows[field] // in_a_second).tolist()] if field in fields else []
-    pairs = zip(rows["unix_ts"].tolist(), zip(*later, strict=True), strict=True)
-    return [frozenset(int(start + each) for each in after) for start, after in pairs]
+        if field in fields:
+            ways.append((rows[field] // in_a_second).tolist())
+    starts = rows["unix_ts"].tolist()
+    return [frozenset(int(start + way[row]) for way in ways) for row, start in enumerate(starts)]
 
 
 def untriggered(path: Path) -> list[int]:
@@ -74,7 +76,8 @@ def untriggered(path: Path) -> list[int]:
 def sizes(path: Path) -> list[int] | None:
     """Each row's number of calibrated hits, or None when the file has none."""
     with _open(path) as file:
-        if not (kinds := _hit_kinds(file)):
+        kinds = _hit_kinds(file)
+        if not kinds:
             return None
         regions = file[_regions(kinds[0])][:]
         return [int(size) for size in regions["stop"] - regions["start"]]
@@ -109,7 +112,8 @@ def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
     import numpy as np
 
     with _open(path) as file:
-        if not (kinds := _hit_kinds(file)):
+        kinds = _hit_kinds(file)
+        if not kinds:
             return None
         rows = file[_hits(kinds[0])][_window(file, _regions(kinds[0]), entry)]
         return np.column_stack([rows[field] for field in ("x", "y", "z", "Q")]).astype(float)

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spineboard.core.fingerprint import until_changed
-from spineboard.formats.open_files import kept_open
-from spineboard.formats.unreadable import Unreadable, reading
+from spineboard.formats.open_files import Unreadable, is_storage_error, kept_open, reading
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 MAGIC = b"root"
+# How the names of LArCV's truth products begin.
+TRUTH_PRODUCTS = ("particle_", "neutrino_", "cluster3d_")
 _TRIGGER_TREE = "trigger_base_tree"
 # Data has the first and simulation the second. Any other image is a last resort.
 _IMAGE_TREES = ("sparse3d_hits_tree", "sparse3d_pcluster_tree")
@@ -69,12 +70,13 @@ def _trigger_ids(path: Path) -> tuple[int, ...] | None:
         return tuple(file[_TRIGGER_TREE]["_id"].array(library="np").tolist())
 
 
-def trigger_times(path: Path) -> tuple[list[int], list[int]] | None:
-    """The triggers' ids, and their seconds."""
-    if (ids := trigger_ids(path)) is None:
-        return None
+def trigger_seconds(path: Path) -> list[frozenset[int]] | None:
+    """The second of each entry's trigger."""
     with _open(path) as file:
-        return ids, file[_TRIGGER_TREE]["_time_s"].array(library="np").tolist()
+        if _TRIGGER_TREE not in _trees(file):
+            return None
+        seconds = file[_TRIGGER_TREE]["_time_s"].array(library="np").tolist()
+    return [frozenset([second]) for second in seconds]
 
 
 def sizes(path: Path) -> list[int] | None:
@@ -145,7 +147,7 @@ def copy_leaves(
             leaves.pop(_VOXELS, None)
             if keep is not None and name == _image(file).name:
                 rows = awkward.values_astype(awkward.Array(keep), "int64")
-                leaves |= {leaf: each[rows] for leaf, each in leaves.items() if each.ndim > 1}
+                leaves |= {leaf: array[rows] for leaf, array in leaves.items() if array.ndim > 1}
             trees[name] = leaves
     with open(target, "w+b") as stream, uproot.recreate(stream) as copy:
         for name, leaves in trees.items():
@@ -172,7 +174,7 @@ def _opened(path: Path) -> Iterator[Any]:
         try:
             header = uproot.ReadOnlyFile(stream, use_threads=False)
         except OSError as error:
-            if error.errno:
+            if is_storage_error(error):
                 raise
             raise Unreadable(path, f"is truncated (only {size} bytes)") from error
         with header:

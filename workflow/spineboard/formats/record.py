@@ -1,22 +1,26 @@
-"""spineboard's own record inside a product, which makes the product its own account.
+"""What spineboard adds to a product, so that it accounts for itself with no state at hand.
 
-In HDF5 it is an attribute of `info`. In a ROOT file it follows the end that the header states,
-where ROOT never reads: scripts take every key of a LArCV file for a tree.
+The record says how the product was made. In HDF5 it is an attribute of `info`. In a ROOT file it
+follows the end that the header states, since scripts take every key of a LArCV file for a tree.
+
+The seal is a checksum at the very end, which shows the product to be unaltered. ROOT and HDF5 files
+both state their own length, so their libraries never read that far.
 """
 
 import json
-import subprocess
-import sys
+import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from spineboard.formats import events, larcv, seal
+from spineboard.formats import events, larcv
 from spineboard.formats.closed import end_of_root
-from spineboard.formats.unreadable import reading
+from spineboard.formats.open_files import reading
 
-_OPEN_SECONDS = 120
-_MARK = b"\nspineboard record\n"
+_RECORD_MARK = b"\nspineboard record\n"
+_SEAL_MARK = b"\nspineboard seal "
+_SEAL_LENGTH = len(_SEAL_MARK) + 9
 
 
 def _seek_end_of_root(stream: BinaryIO) -> None:
@@ -30,11 +34,12 @@ def read(path: Path) -> str | None:
         if kind == "larcv":
             with path.open("rb") as stream:
                 _seek_end_of_root(stream)
-                return stream.read().partition(_MARK)[2].partition(seal.MARK)[0].decode() or None
+                after_mark = stream.read().partition(_RECORD_MARK)[2]
+            return after_mark.partition(_SEAL_MARK)[0].decode() or None
         from spineboard.formats import spine_hdf5
 
-        found = spine_hdf5.read_record(path) if kind == "spine" else None
-        return json.dumps(found) if found else None
+        record = spine_hdf5.read_record(path) if kind == "spine" else None
+        return json.dumps(record) if record else None
 
 
 def opens(path: Path) -> bool:
@@ -43,16 +48,23 @@ def opens(path: Path) -> bool:
         if stream.read(len(larcv.MAGIC)) == larcv.MAGIC:
             # uproot is plain Python, and raises.
             return True
-    argv = [sys.executable, "-m", __name__, str(path)]
+    from spineboard.core import isolated
+
+    return isolated.call(_reads_back, path) is True
+
+
+def _reads_back(path: Path) -> bool:
     try:
-        return not subprocess.run(argv, capture_output=True, timeout=_OPEN_SECONDS).returncode
-    except subprocess.TimeoutExpired:
+        read(path)
+        events.count(path)
+    except Exception:
         return False
+    return True
 
 
 def write(path: Path, record: Mapping[str, Any]) -> None:
     """Store the record, in place of any earlier one."""
-    seal.remove(path)
+    remove_seal(path)
     if events.kind(path) != "larcv":
         from spineboard.formats import spine_hdf5
 
@@ -61,11 +73,47 @@ def write(path: Path, record: Mapping[str, Any]) -> None:
     with path.open("r+b") as stream:
         _seek_end_of_root(stream)
         end = stream.tell()
-        stream.seek(end + len(stream.read().partition(_MARK)[0]))
-        stream.write(_MARK + json.dumps(record).encode())
+        stream.seek(end + len(stream.read().partition(_RECORD_MARK)[0]))
+        stream.write(_RECORD_MARK + json.dumps(record).encode())
         stream.truncate()
 
 
-if __name__ == "__main__":
-    read(Path(sys.argv[1]))
-    events.count(Path(sys.argv[1]))
+def _split_seal(stream: BinaryIO) -> tuple[int, bytes | None]:
+    """Return the length of the content, and the checksum that follows it, if one does."""
+    size = os.fstat(stream.fileno()).st_size
+    stream.seek(max(0, size - _SEAL_LENGTH))
+    tail = stream.read()
+    return (
+        (size - _SEAL_LENGTH, tail[len(_SEAL_MARK) : -1])
+        if tail.startswith(_SEAL_MARK)
+        else (size, None)
+    )
+
+
+def _adler32(stream: BinaryIO, length: int) -> int:
+    stream.seek(0)
+    value = 1
+    while block := stream.read(min(1 << 22, length - stream.tell())):
+        value = zlib.adler32(block, value)
+    return value
+
+
+def remove_seal(path: Path) -> None:
+    """Take the seal off, if there is one, before the file is written to."""
+    with path.open("r+b") as stream:
+        stream.truncate(_split_seal(stream)[0])
+
+
+def add_seal(path: Path) -> str:
+    """Seal a finished file, and return the adler32 of all of it, seal included."""
+    with path.open("r+b") as stream:
+        value = _adler32(stream, _split_seal(stream)[0])
+        stream.write(seal := b"%s%08x\n" % (_SEAL_MARK, value))
+    return f"{zlib.adler32(seal, value):08x}"
+
+
+def is_sealed(path: Path | str) -> bool:
+    """Say whether a file has a seal, and is as it was sealed."""
+    with open(path, "rb") as stream:
+        length, stated = _split_seal(stream)
+        return stated is not None and stated == b"%08x" % _adler32(stream, length)

@@ -1,4 +1,8 @@
-"""SPINE's HDF5 output, formats 1 and 2: read, check and merge it without SPINE."""
+"""SPINE's HDF5 output, formats 1 and 2: read, check and merge it without SPINE.
+
+tables.py gives both formats one shape, and is the place to start. merging.py copies such tables
+into those of output.py.
+"""
 
 from spineboard.formats.spine_hdf5.checks import readable_events, verify
 from spineboard.formats.spine_hdf5.content import (

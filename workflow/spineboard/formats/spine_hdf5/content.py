@@ -17,9 +17,9 @@ from spineboard.formats.spine_hdf5.tables import (
     Offsets,
     References,
     Rows,
-    Spans,
     Table,
-    between,
+    event_spans,
+    is_array,
     keys,
     roots,
 )
@@ -43,20 +43,20 @@ def count_events(path: Path) -> int:
 def read_scalars(path: Path, key: str) -> list[int] | None:
     """Return a per-event integer such as `index`, or None if the file does not store it."""
     with reading(path) as file:
-        found = _scalar_rows(file, key)
-        if found is None:
+        scalars = _scalar_rows(file, key)
+        if scalars is None:
             return None
-        table, rows = found
+        table, rows = scalars
         return [int(value) for value in table.read(0, table.length)[rows]]
 
 
 def write_scalars(path: Path, key: str, values: Sequence[int]) -> None:
     """Replace a per-event integer that the file already stores."""
     with reading(path) as file:
-        found = _scalar_rows(file, key)
-    if found is None:
+        scalars = _scalar_rows(file, key)
+    if scalars is None:
         raise KeyError(f"{path} does not store {key}")
-    table, rows = found
+    table, rows = scalars
     if len(values) != len(rows):
         raise ValueError(f"{path} holds {len(rows)} events, not {len(values)}")
     with editing(path) as file:
@@ -95,11 +95,13 @@ def read_event(path: Path, entry: int) -> dict[str, Rows]:
         tables = roots(file)
         count = tables[0].length
         if 0 <= entry < count:
-            return {
-                key: _fixed_fields(table.read(*_spans(root, child, entry, entry + 1)[0].tolist()))
-                for key, (root, child) in keys(tables).items()
-                if _is_array(table := root.children[child]) or _is_objects(table)
-            }
+            event = {}
+            for key, (root, child) in keys(tables).items():
+                table = root.children[child]
+                if is_array(table) or _is_objects(table):
+                    [span] = event_spans(root, child, entry, entry + 1).tolist()
+                    event[key] = _fixed_fields(table.read(*span))
+            return event
     raise IndexError(f"{path} holds {count} events, so it has no entry {entry}")
 
 
@@ -111,10 +113,10 @@ def read_fields(path: Path) -> list[dict[str, Field]]:
         for entry in range(tables[0].length):
             pieces = defaultdict(list)
             for key, (root, child) in keys(tables).items():
-                [span] = _spans(root, child, entry, entry + 1).tolist()
+                [span] = event_spans(root, child, entry, entry + 1).tolist()
                 for name, kind, values in _pieces(key, root.children[child], *span):
                     pieces[name].append((kind, values))
-            events.append({name: _joined(found) for name, found in pieces.items()})
+            events.append({name: _joined(own) for name, own in pieces.items()})
     return events
 
 
@@ -164,14 +166,9 @@ def event_sizes(path: Path) -> list[int]:
         sizes = np.zeros(tables[0].length, np.int64)
         for root, child in keys(tables).values():
             table = root.children[child]
-            if table.width and _is_array(table):
-                sizes = np.maximum(sizes, np.diff(_spans(root, child, 0, len(sizes)))[:, 0])
+            if table.width and is_array(table):
+                sizes = np.maximum(sizes, np.diff(event_spans(root, child, 0, len(sizes)))[:, 0])
         return [int(size) for size in sizes]
-
-
-def _spans(root: Table, child: int, start: int, stop: int) -> Spans:
-    steps = [root.spans(root.read(*step), child) for step in root.steps(between(start, stop))]
-    return np.concatenate([np.empty((0, 2), np.int64), *steps])
 
 
 def _scalar_rows(file: h5py.File, key: str) -> tuple[Table, Rows] | None:
@@ -180,16 +177,10 @@ def _scalar_rows(file: h5py.File, key: str) -> tuple[Table, Rows] | None:
     if key not in (stored := keys(tables)):
         return None
     root, child = stored[key]
-    spans = _spans(root, child, 0, tables[0].length)
+    spans = event_spans(root, child, 0, tables[0].length)
     if (np.diff(spans) != 1).any():
         raise ValueError(f"{key} does not have one value per event")
     return root.children[child], spans[:, 0]
-
-
-def _is_array(table: Table) -> bool:
-    kind = table.dataset.parent.attrs.get("kind", "array")
-    in_list = "/element_" in table.name
-    return type(table) is Table and table.dtype.kind in "biuf" and kind == "array" and not in_list
 
 
 def _is_objects(table: Table) -> bool:

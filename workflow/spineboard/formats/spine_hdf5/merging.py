@@ -42,8 +42,8 @@ def merge(
     """Write the slices' events, in order, to a new file. A failure leaves no file.
 
     Types and `info` come from the first slice's part, except for the `floats`: types to round to,
-    by key and field. Raises `Damaged` for a part that does not read back, `Mismatch` for one with
-    other content, and `OSError` for a fault of the storage.
+    by key and field. Raises `DamagedOutput` for a part that does not read back, `Mismatch` for
+    one with other content, and `OSError` for a fault of the storage.
     """
     if not slices:
         raise ValueError(f"there are no events to merge into {target}")

@@ -133,7 +133,7 @@ class Copy:
 
 
 class ReferencesCopy(Copy):
-    """Region references hold addresses in their own file, so each is made anew."""
+    """A table of region references. They hold addresses in their own file, so each is made anew."""
 
     def __init__(self, output: Output, first: References) -> None:
         super().__init__(output, first)
@@ -162,6 +162,8 @@ def _references(rows: Appender, offsets: Rows) -> Rows:
 
 
 class OffsetsCopy(Copy):
+    """A table of format 2's offsets, which are counted anew as its child grows."""
+
     def __init__(self, output: Output, first: Offsets) -> None:
         super().__init__(output, first)
         self._child = output.mirror(first.children[0])
@@ -242,9 +244,11 @@ def _repack(pool: Appender, cells: dict[str, tuple[Table, Spans]], offsets: Rows
             sizes = spans[:, 1] - spans[:, 0]
             if sizes.any():
                 low = int(spans.min())
-                found = table.read(low, int(spans.max()))[_positions(spans[:, 0] - low, sizes)]
+                cell_values = table.read(low, int(spans.max()))[
+                    _positions(spans[:, 0] - low, sizes)
+                ]
                 targets = _positions(offsets[objects, place] - origin, sizes)
-                values[targets] = cast(found, pool.dtype, field)
+                values[targets] = cast(cell_values, pool.dtype, field)
         pool.append(values)
 
 

@@ -36,11 +36,11 @@ _TYPES: dict[bytes, tuple[np.dtype[Any], h5t.TypeID]] = {}
 def _types(dataset: h5py.Dataset) -> tuple[np.dtype[Any], h5t.TypeID]:
     """Return the type in NumPy and in memory. Files share their types, which are slow to build."""
     key = dataset.id.get_type().encode()
-    if (found := _TYPES.get(key)) is None:
+    if (types := _TYPES.get(key)) is None:
         if len(_TYPES) >= _MOST_TYPES:
             _TYPES.clear()
-        found = _TYPES[key] = dataset.dtype, h5t.py_create(dataset.dtype)
-    return found
+        types = _TYPES[key] = dataset.dtype, h5t.py_create(dataset.dtype)
+    return types
 
 
 class Table:
@@ -228,3 +228,16 @@ def select(space: h5s.SpaceID, start: int, shape: tuple[int, ...]) -> h5s.SpaceI
 
 def between(start: int, stop: int) -> Spans:
     return np.array([[start, stop]], np.int64)
+
+
+def event_spans(root: Table, child: int, start: int, stop: int) -> Spans:
+    """Return the rows of a root's child that each of the events `start` to `stop` has."""
+    steps = [root.spans(root.read(*step), child) for step in root.steps(between(start, stop))]
+    return np.concatenate([np.empty((0, 2), np.int64), *steps])
+
+
+def is_array(table: Table) -> bool:
+    """Say whether a table holds plain numbers, and not objects, text or the pieces of a list."""
+    kind = table.dataset.parent.attrs.get("kind", "array")
+    in_list = "/element_" in table.name
+    return type(table) is Table and table.dtype.kind in "biuf" and kind == "array" and not in_list

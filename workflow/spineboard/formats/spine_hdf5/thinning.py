@@ -8,9 +8,17 @@ import numpy as np
 from h5py import h5r
 from numpy.typing import NDArray
 
-from spineboard.formats.spine_hdf5.content import _is_array, _spans
 from spineboard.formats.spine_hdf5.files import editing, reading
-from spineboard.formats.spine_hdf5.tables import Rows, Table, descend, keys, roots, select
+from spineboard.formats.spine_hdf5.tables import (
+    Rows,
+    Table,
+    descend,
+    event_spans,
+    is_array,
+    keys,
+    roots,
+    select,
+)
 
 # For each row of one event in a table, the hit that it belongs to, or `_NO_HIT`.
 _Owners = NDArray[np.int64]
@@ -23,12 +31,14 @@ def _owners(rows: Rows, places: Rows) -> _Owners | None:
     """Match a table's rows to the hits by their coordinates, or else by their number."""
     # Coordinates come first, or after the event's place in its batch.
     starts = [at for at in (0, 1) if rows.ndim == 2 and rows.shape[1] >= at + 3]
-    own = [rows[:, at : at + 3] for at in starts]
-    if any(np.array_equal(each, places, equal_nan=True) for each in own):
+    candidates = [rows[:, at : at + 3] for at in starts]
+    if any(np.array_equal(xyz, places, equal_nan=True) for xyz in candidates):
         return np.arange(len(rows))
-    if own:
+    if candidates:
         hit_at = {tuple(place): hit for hit, place in enumerate(places.tolist())}
-        matches = [[hit_at.get(tuple(place), _NO_HIT) for place in each.tolist()] for each in own]
+        matches = [
+            [hit_at.get(tuple(place), _NO_HIT) for place in xyz.tolist()] for xyz in candidates
+        ]
         best = np.array(min(matches, key=lambda match: match.count(_NO_HIT)), np.int64)
         if 2 * (best != _NO_HIT).sum() > len(best):
             return best
@@ -44,7 +54,7 @@ def _may_point_at_hits(table: Table) -> bool:
     if names := table.dtype.names:
         fields = {*names, *getattr(table, "places", ())}
         return not fields.isdisjoint(_HIT_LISTS)
-    return any(each.dtype.kind in "iu" and not each.children for each in descend([table]))
+    return any(leaf.dtype.kind in "iu" and not leaf.children for leaf in descend([table]))
 
 
 class Thinner:
@@ -61,17 +71,20 @@ class Thinner:
                 table = root.children[child]
                 if _is_scalar(table) or not table.length:
                     continue
-                if not _is_array(table):
-                    self.left_whole += [key] if _may_point_at_hits(table) else []
+                if not is_array(table):
+                    if _may_point_at_hits(table):
+                        self.left_whole.append(key)
                     continue
-                each = [table.read(*span) for span in _spans(root, child, 0, len(hits)).tolist()]
-                found = [
-                    (rows, _owners(rows, own[:, :3])) for rows, own in zip(each, hits, strict=True)
-                ]
-                if any(owners is not None and len(owners) for _, owners in found):
-                    self._tables[key] = table.name, found
+                events = []
+                for span, own in zip(
+                    event_spans(root, child, 0, len(hits)).tolist(), hits, strict=True
+                ):
+                    rows = table.read(*span)
+                    events.append((rows, _owners(rows, own[:, :3])))
+                if any(owners is not None and len(owners) for _, owners in events):
+                    self._tables[key] = table.name, events
                     self.cut.append(key)
-                if any(owners is None and len(rows) for rows, owners in found):
+                if any(owners is None and len(rows) for rows, owners in events):
                     self.left_whole.append(key)
 
     def thin(self, copy: Path, keep: Sequence[NDArray[np.bool_]]) -> None:
