@@ -139,7 +139,7 @@ class Site:
         spec = {"base_envs": [{"name": name, "env": env} for name, env in self.envs.items()]}
         self.said = []
         path = self.write(self.folder / "spec.yaml", yaml.safe_dump(spec))
-        values = fireworks.config_from(path, self.said.append, self.said.append)
+        values = fireworks.config_from(path, self.said.append)
         return CampaignLayout(config.parse(values, self.folder / "config.yaml"))
 
     def run_ours(self):

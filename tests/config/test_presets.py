@@ -30,7 +30,9 @@ def write_spec(folder, environments, prefix="ND_PRODUCTION_"):
 
 def from_spec(folder, environments, **how):
     warnings = []
-    return fireworks.config_from(write_spec(folder, environments, **how), warnings.append), warnings
+    values = fireworks.config_from(write_spec(folder, environments, **how), warnings.append)
+    # These specs have later steps in name only.
+    return values, [warning for warning in warnings if " is left out, since " not in warning]
 
 
 def paths(values, folder, *sources):

@@ -1,4 +1,4 @@
-"""What every block of the config shares, and errors that say what to mend."""
+"""What every block of the config shares, and errors that say what to fix."""
 
 import difflib
 import re
@@ -12,11 +12,15 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    JsonValue,
     ValidationError,
 )
 
 from spineboard.core import urls
 from spineboard.core.errors import SetupError
+
+# Catalogue fields that are read from the output or the state. A typed value could only be wrong.
+MEASURED = ("core.event_count", "core.first_event_number", "core.last_event_number")
 
 
 def _as_list(value: Any) -> Any:
@@ -38,6 +42,18 @@ def _local(path: Path) -> Path:
 LocalPath = Annotated[Path, AfterValidator(_local)]
 
 
+def _catalogue_fields(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    for key in metadata:
+        if "." not in key.strip("."):
+            raise ValueError(f"'{key}' needs a category, as in core.data_tier")
+        if key in MEASURED or key.startswith("spineboard."):
+            raise ValueError(f"'{key}' is measured for each file, so leave it out")
+    return metadata
+
+
+Metadata = Annotated[dict[str, JsonValue], AfterValidator(_catalogue_fields)]
+
+
 def groups_in(expression: str) -> int:
     """Count the groups of a regular expression, or raise what a validator raises."""
     try:
@@ -49,8 +65,7 @@ def groups_in(expression: str) -> int:
 class Block(BaseModel):
     """A mapping in the config. Unknown keys are errors.
 
-    Each field's `description` is its comment in a new config, and its row in the manual. Of a
-    field with no default worth showing, `examples` has a value to start from.
+    Of a field with no default worth showing, `examples` has a value to start from.
     """
 
     model_config = ConfigDict(
@@ -99,7 +114,7 @@ def validate(model: type[_B], values: object, origin: str) -> _B:
         return model.model_validate(values)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so it goes first.
-        found = error.errors(include_url=False, include_context=False, include_input=False)
-        problems = sorted(found, key=lambda p: p["type"] != "extra_forbidden")
+        problems = error.errors(include_url=False, include_context=False, include_input=False)
+        problems.sort(key=lambda problem: problem["type"] != "extra_forbidden")
         lines = [f"{origin}: {_explain(model, problem)}" for problem in problems[:10]]
         raise SetupError("\n".join(lines)) from None

@@ -1,25 +1,72 @@
-"""The whole of `config.yaml`."""
+"""The whole of `config.yaml`, and its small blocks."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import (
-    Field,
-    PositiveInt,
-    PrivateAttr,
-)
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, PrivateAttr
 
-from spineboard.config.blocks import Block, LocalPath, Texts, validate
-from spineboard.config.catalogue import Catalogue
-from spineboard.config.notify import Notify
+from spineboard.config.blocks import Block, LocalPath, Metadata, Texts, groups_in, validate
 from spineboard.config.recovery import Pattern, Recovery
 from spineboard.config.stages import Stages
-from spineboard.config.tools import Flow2supera, Spine
+from spineboard.config.tools import Command, Flow2supera, Spine
 from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 from spineboard.core.vocabulary import SitePattern
 
 FILE_NAME = "config.yaml"
+
+
+class Notify(Block):
+    """A command that passes a message on."""
+
+    command: Command = Field(
+        description="Runs in the campaign's folder, and gets one JSON object on its standard "
+        "input: `event`, `text`, `folder` and `status`.",
+        examples=["./tell.sh"],
+    )
+    timeout_seconds: PositiveFloat = Field(
+        default=20, description="A command that takes longer than this is ended."
+    )
+
+
+def _one_group(text: str) -> str:
+    if groups_in(text) != 1:
+        raise ValueError(r"needs one group around the digits, as in '\.(\d+)\.FLOW'")
+    return text
+
+
+class Catalogue(Block):
+    """What only the operator knows about the outputs."""
+
+    namespace: str | None = Field(
+        default=None, description="The outputs' namespace.", examples=["neardet-2x2-lar"]
+    )
+    parent_namespace: str | None = Field(
+        default=None,
+        description="The inputs' namespace, if it is another.",
+        examples=["neardet-2x2-lar-flow"],
+    )
+    creator: str | None = Field(
+        default=None, description="The account that made the outputs.", examples=["dunepro"]
+    )
+    run_pattern: Annotated[str, AfterValidator(_one_group)] | None = Field(
+        default=None,
+        description="Finds the run number in an input's name, with one group. The files "
+        "themselves always say 0.",
+        examples=[r"\.(\d+)\.FLOW"],
+    )
+    metadata: Metadata = Field(
+        default={},
+        description="Fields for every output.",
+        examples=[{"core.file_type": "detector"}],
+    )
+    convert: Metadata = Field(default={}, description="More fields, for LArCV files.")
+    infer: Metadata = Field(default={}, description="More fields, for SPINE's outputs.")
+    extension: Literal["append", "replace"] = Field(
+        default="append",
+        description="`append` names the metadata OUTPUT.json. With `replace`, `.json` takes the "
+        "place of the output's extension.",
+    )
 
 
 class Config(Block):

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spineboard.config import later_presets, presets
 from spineboard.core.errors import SetupError
@@ -13,13 +13,21 @@ from spineboard.core.textfile import read_yaml
 
 Warn = Callable[[str], None]
 
-BLOCKS = {"convert": "flow2supera", "infer": "spine"}
+_TOOLS = ("flow2supera", "spine")
 _KNOWN = (
     *("RUNTIME", "CONTAINER", "CONTAINER_DIR", "DIR", "INSTALL_DIR"),
     *("OUTDIR_BASE", "LOGDIR_BASE", "INDIR_BASE", "FLOW_DIR_BASE", "SUPERA_DIR_BASE"),
     *("IN_NAME", "OUT_NAME", "INDEX", "RUN_OFFSET", "CHARGE_FILE"),
     *("FLOW2SUPERA_CONFIG", "SPINE_CONFIG", "SPINE_NUM_THREADS", "SPINE_OPENBLAS_NUM_THREADS"),
 )
+
+
+class _Environment(NamedTuple):
+    """One item of a spec's `base_envs`."""
+
+    name: str
+    variables: dict[str, str]  # production's own, without their prefix
+    others: dict[str, str]  # these go to the tool as they are
 
 
 def _environments(path: Path) -> dict[str, dict[str, str]]:
@@ -39,26 +47,34 @@ def _environments(path: Path) -> dict[str, dict[str, str]]:
     }
 
 
-def _read(
-    name: str, env: dict[str, str], warn: Warn, step: str | None = None
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Return production's variables, and the others, which go to the tool as they are."""
-    others, known = {}, _KNOWN + later_presets.STEPS.get(step or "", ())
+def _read(name: str, env: dict[str, str], warn: Warn, step: str | None = None) -> _Environment:
+    """Sort an environment's variables, and warn of those that look like a slip."""
+    known = _KNOWN + later_presets.STEPS.get(step or "", ())
+    unread = "is not read by flow2supera's or SPINE's script"
+    if step:
+        unread = f"has no part in the {step} stage"
+    others = {}
     for key, value in env.items():
-        prefix = next((p for p in presets.PREFIXES if key.startswith(p)), None)
+        prefix = next((p for p in presets.PREFIXES if key.startswith(p)), "")
         if prefix and key.removeprefix(prefix) in known:
             continue
-        start = prefix or presets.PREFIXES[0]
-        whole = [p + each for p in presets.PREFIXES for each in known]
-        close = difflib.get_close_matches(key.removeprefix(start), known, 1, 0.6 if prefix else 1)
-        close = [start + each for each in close] or difflib.get_close_matches(key, whole, 1, 0.92)
-        if prefix or close:
-            hint = f" Did you mean {close[0]}?" if close else ""
-            unread = "is not read by flow2supera's or SPINE's script"
-            warn(f"{name}: {key} {f'has no part in the {step} stage' if step else unread}.{hint}")
+        if meant := _meant(key, prefix, known):
+            warn(f"{name}: {key} {unread}. Did you mean {meant}?")
+        elif prefix:
+            warn(f"{name}: {key} {unread}.")
         else:
             others[key] = value
-    return presets.strip_prefixes(env), others
+    return _Environment(name, presets.strip_prefixes(env), others)
+
+
+def _meant(key: str, prefix: str, known: Collection[str]) -> str | None:
+    """Return the variable that was meant, if its name is misspelt or its prefix is wrong."""
+    if not prefix and key in known:
+        return presets.PREFIXES[0] + key
+    if prefix and (close := difflib.get_close_matches(key.removeprefix(prefix), known, 1)):
+        return prefix + close[0]
+    whole = [start + name for start in presets.PREFIXES for name in known]
+    return next(iter(difflib.get_close_matches(key, whole, 1, 0.92)), None)
 
 
 def _named(tool: str, names: Collection[str]) -> list[str]:
@@ -77,87 +93,91 @@ def _later_step(name: str) -> str | None:
     parts = name.lower().split(".")
     words = [word for part in parts[1:] or parts for word in re.split("[_-]", part)]
     steps = {"cafmaker": "caf", **{step: step for step in later_presets.STEPS}}
-    first = next((word for word in words if word in steps or word in BLOCKS.values()), "")
+    first = next((word for word in words if word in steps or word in _TOOLS), "")
     return steps.get(first)
 
 
 def _later_stages(
-    environments: dict[str, dict[str, str]], data: bool, warn: Warn, note: Warn
-) -> dict[str, tuple[dict[str, str], dict[str, str]]]:
-    """Return production's variables and the others, for each step after SPINE that can run."""
-    found: dict[str, tuple[dict[str, str], dict[str, str]]] = {}
-    names: dict[str, str] = {}
-    for name, env in environments.items():
-        if not (step := _later_step(name)):
+    spec: dict[str, dict[str, str]], data: bool, warn: Warn
+) -> dict[str, _Environment]:
+    """Return the environment of each step after SPINE that can run."""
+    steps: dict[str, _Environment] = {}
+    for name, env in spec.items():
+        step = _later_step(name)
+        if not step:
             continue
         if lacking := later_presets.lacking(step, presets.strip_prefixes(env), data):
-            note(f"{name} is left out, since it does not set {'; '.join(lacking)}.")
-        elif step in found:
-            warn(f"using {names[step]} and not {name}. Give each its own spec.")
+            warn(f"{name} is left out, since it does not set {'; '.join(lacking)}.")
+        elif step in steps:
+            warn(f"using {steps[step].name} and not {name}. Give each its own spec.")
         else:
-            names[step], found[step] = name, _read(name, env, warn, step)
-            found[step][0].setdefault("OUT_NAME", name)
-    return found
+            steps[step] = _read(name, env, warn, step)
+            steps[step].variables.setdefault("OUT_NAME", name)
+    return steps
 
 
-def config_from(path: Path, warn: Warn, note: Warn = lambda _: None) -> dict[str, Any]:
-    """Return the config that gives the spec's paths and commands. `note` hears what is left out."""
-    environments = _environments(path)
-    earlier = [name for name in environments if not _later_step(name)]
-    given: dict[str, dict[str, str]] = {}
-    names, others = {}, {}
-    for stage, block in BLOCKS.items():
-        found = _named(block, earlier)
-        if found[1:]:
-            warn(
-                f"{path}: using {found[0]} and not {', '.join(found[1:])}. Give each its own spec."
-            )
-        if found:
-            names[stage] = found[0]
-            given[stage], others[stage] = _read(found[0], environments[found[0]], warn)
-    if "infer" not in given:
+def _tools(path: Path, spec: dict[str, dict[str, str]], warn: Warn) -> dict[str, _Environment]:
+    """Return SPINE's environment, and flow2supera's if there is one."""
+    earlier = [name for name in spec if not _later_step(name)]
+    tools = {}
+    for tool in _TOOLS:
+        names = _named(tool, earlier)
+        if len(names) > 1:
+            unused = ", ".join(names[1:])
+            warn(f"{path}: using {names[0]} and not {unused}. Give each its own spec.")
+        if names:
+            tools[tool] = _read(names[0], spec[names[0]], warn)
+    if "spine" not in tools:
         raise SetupError(
             f"{path} has no environment with `spine` as a word of its step's name, only "
-            f"{', '.join(environments) or 'an empty list'}. "
+            f"{', '.join(spec) or 'an empty list'}. "
             "Put flow2supera's and SPINE's environments in one file."
         )
-    convert, infer = given.get("convert"), given["infer"]
+    return tools
+
+
+def config_from(path: Path, warn: Warn, _: object = None) -> dict[str, Any]:
+    """Return the config that gives the spec's paths and commands."""
+    spec = _environments(path)
+    tools = _tools(path, spec, warn)
+    first = tools.get("flow2supera", tools["spine"])
+    infer = tools["spine"].variables
+    convert = first.variables if "flow2supera" in tools else None
     data = "SUPERA_DIR_BASE" in infer or "FLOW_DIR_BASE" in (convert or {})
-    first = "infer" if convert is None else "convert"
-    needed = ("SUPERA_DIR_BASE" if convert is None else "FLOW_DIR_BASE") if data else "IN_NAME"
-    if needed not in given[first]:
+    needed = "IN_NAME"
+    if data:
+        needed = "SUPERA_DIR_BASE" if convert is None else "FLOW_DIR_BASE"
+    if needed not in first.variables:
         raise SetupError(
-            f"{path}: {names[first]} does not say where its inputs are. "
+            f"{path}: {first.name} does not say where its inputs are. "
             f"Add {presets.PREFIXES[0]}{needed}."
         )
     # FireWorks names an output after its environment unless told otherwise.
-    infer.setdefault("OUT_NAME", names["infer"])
+    infer.setdefault("OUT_NAME", tools["spine"].name)
     if convert is not None:
-        convert.setdefault("OUT_NAME", infer.get("IN_NAME", names["convert"]))
+        convert.setdefault("OUT_NAME", infer.get("IN_NAME", first.name))
         _warn_if_unchained(convert, infer, data, warn)
     else:
         warn(
             f"{path} has no flow2supera environment, so the inputs are LArCV files. "
             "To convert too, add that environment to the spec."
         )
+    later = _later_stages(spec, data, warn)
     checkout = (infer | (convert or {})).get("DIR") or presets.strip_prefixes(os.environ).get("DIR")
-    later = _later_stages(environments, data, warn, note)
-    steps = {step: variables for step, (variables, _) in later.items()}
     if checkout:
-        for variables in (*given.values(), *steps.values()):
-            variables.setdefault("DIR", checkout)
+        for environment in (tools | later).values():
+            environment.variables.setdefault("DIR", checkout)
     try:
         config = presets.build(convert, infer, data)
-        if steps:
+        if later:
+            steps = {step: environment.variables for step, environment in later.items()}
             config["stages"] = later_presets.blocks(steps, convert, config, data)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
-    for stage, block in BLOCKS.items():
-        if others.get(stage):
-            config[block]["env"] = others[stage] | config[block].get("env", {})
-    for step, (_, env) in later.items():
-        if env:
-            config["stages"][step]["env"] = env | config["stages"][step].get("env", {})
+    for key, environment in (tools | later).items():
+        block = config[key] if key in tools else config["stages"][key]
+        if environment.others:
+            block["env"] = environment.others | block.get("env", {})
     return config
 
 
@@ -165,7 +185,9 @@ def _warn_if_unchained(
     convert: dict[str, str], infer: dict[str, str], data: bool, warn: Warn
 ) -> None:
     pairs = [("OUT_NAME", "IN_NAME"), ("OUTDIR_BASE", "OUTDIR_BASE")]
-    for writes, reads in [("OUTDIR_BASE", "SUPERA_DIR_BASE")] if data else pairs:
+    if data:
+        pairs = [("OUTDIR_BASE", "SUPERA_DIR_BASE")]
+    for writes, reads in pairs:
         if writes in convert and reads in infer and Path(convert[writes]) != Path(infer[reads]):
             warn(
                 f"SPINE's {reads} is {infer[reads]}, but flow2supera's {writes} is "

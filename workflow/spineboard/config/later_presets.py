@@ -14,7 +14,8 @@ from spineboard.config.production import Variables
 from spineboard.config.stages import SOURCE
 from spineboard.core.errors import SetupError
 
-Block = dict[str, Any]
+# The keys of a block, before they are checked.
+Values = dict[str, Any]
 
 # In the order of the chain, each with the variables that its scripts read.
 STEPS = {
@@ -30,7 +31,7 @@ STEPS = {
         *("CAFMAKER_DISABLE_IFBEAM", "MINERVA_FILES"),
     ),
 }
-_IMAGE = "fermilab/fnal-wn-sl7:latest"
+_DEFAULT_IMAGE = "fermilab/fnal-wn-sl7:latest"
 _FOLDERS = {"flow2root": "run-pandora", "pandora": "run-pandora", "caf": "run-cafmaker"}
 _LAR_RECO = '"$ND_PRODUCTION_PANDORA_INSTALL"/LArRecoND'
 # Each variable of a simulation's CAF step that becomes a flag, in the script's order.
@@ -127,7 +128,7 @@ def _pandora_files(given: Variables) -> list[str]:
     ]
 
 
-def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
+def _flow2root(given: Variables, data: bool) -> tuple[Values, list[str]]:
     ending, hits = "FLOW.hdf5_hits.root", _word(given.get("USE_FINAL_HITS", "2"))
     if data:
         flow = _under(given, "FLOW_DIR_BASE", "{name}.FLOW.hdf5")
@@ -146,11 +147,13 @@ def _flow2root(given: Variables, data: bool) -> tuple[Block, list[str]]:
         f"root -l -q {_LAR_RECO}/ndlarflow/rootToRootConversion.C+'{arguments}'",
         "mv hits.root {output}",
     ]
-    block: Block = {"inputs": {"flow": flow}, "command": "\n".join(lines), "output": output}
-    return block | ({"env": {"OMP_NUM_THREADS": "1"}} if data else {}), _pandora_set_up(given)
+    block: Values = {"inputs": {"flow": flow}, "command": "\n".join(lines), "output": output}
+    if data:
+        block["env"] = {"OMP_NUM_THREADS": "1"}
+    return block, _pandora_set_up(given)
 
 
-def _pandora(given: Variables, data: bool) -> tuple[Block, list[str]]:
+def _pandora(given: Variables, data: bool) -> tuple[Values, list[str]]:
     geometry = '-g "$ND_PRODUCTION_PANDORA_GEOM"'
     lines = [
         _naming(given, *_pandora_files(given)),
@@ -165,7 +168,7 @@ def _pandora(given: Variables, data: bool) -> tuple[Block, list[str]]:
     ]
     if data:
         hits = _under(given, "FLOW2ROOT_DIR_BASE", "{name}.FLOW.hdf5_hits.root")
-        paths: Block = {"output": _pandora_of_data(given, "OUTDIR_BASE")}
+        paths: Values = {"output": _pandora_of_data(given, "OUTDIR_BASE")}
     else:
         hits = _simulated(given, "run-pandora", "IN_NAME", "FLOW", "FLOW.hdf5_hits.root")
         reco, truth, events = (
@@ -181,7 +184,7 @@ def _pandora_of_data(given: Variables, base: str) -> str:
     return _under(given, base, "{rel}/LAR_RECO_ND/{stem}.LAR_RECO_ND.root")
 
 
-def _caf_block(inputs: Block, generate: list[str], output: str, flat: str) -> Block:
+def _caf_block(inputs: Values, generate: list[str], output: str, flat: str) -> Values:
     """makeCAF names the flat file after the other one, and puts it in the same folder."""
     command = f"{' '.join(generate)}\nmakeCAF --fcl=caf.fcl"
     paths = {"output": output, "outputs": {"flat": flat}}
@@ -194,9 +197,9 @@ def _minerva_files(listed: str) -> list[str]:
     return [production.literal(os.path.join(".", path)) for path in paths]
 
 
-def _caf_of_data(given: Variables) -> tuple[Block, list[str]]:
+def _caf_of_data(given: Variables) -> tuple[Values, list[str]]:
     folder = f"{production.checkout(given)}/run-cafmaker"
-    inputs: Block = {
+    inputs: Values = {
         "reco": _under(given, "SPINE_DIR_BASE", "{name}.MLRECO_SPINE.hdf5"),
         "pandora": _pandora_of_data(given, "PANDORA_DIR_BASE"),
     }
@@ -226,13 +229,13 @@ def _whole_number(given: Variables, name: str, default: int) -> int:
     return int(text)
 
 
-def _ghep_inputs(given: Variables) -> Block:
+def _ghep_inputs(given: Variables) -> Values:
     """Return GENIE's files, by the rule with which the generator of the CAF config finds them."""
     inputs = {}
     for key, variable in {"ghep_nu": "GHEP_NU_NAME", "ghep_rock": "GHEP_ROCK_NAME"}.items():
         if variable not in given:
             continue
-        indices: Block = {"count": _whole_number(given, "HADD_FACTOR", 10)}
+        indices: Values = {"count": _whole_number(given, "HADD_FACTOR", 10)}
         if key == "ghep_rock" and given.get("REUSE_ROCK") == "1":
             if "HADD_ROCK_NAME" not in given:
                 raise SetupError("REUSE_ROCK needs HADD_ROCK_NAME. Set that too.")
@@ -244,10 +247,10 @@ def _ghep_inputs(given: Variables) -> Block:
     return inputs
 
 
-def _caf(given: Variables, data: bool) -> tuple[Block, list[str]]:
+def _caf(given: Variables, data: bool) -> tuple[Values, list[str]]:
     if data:
         return _caf_of_data(given)
-    inputs: Block = {
+    inputs: Values = {
         key: _simulated(given, folder, variable, tier, ending)
         for key, (variable, folder, tier, ending) in _CAF_INPUTS.items()
         if variable in given
@@ -272,38 +275,39 @@ def _caf(given: Variables, data: bool) -> tuple[Block, list[str]]:
 
 
 def blocks(
-    steps: Mapping[str, Variables], convert: Variables | None, config: Block, data: bool
-) -> dict[str, Block]:
+    steps: Mapping[str, Variables], convert: Variables | None, config: Values, data: bool
+) -> dict[str, Values]:
     """Return `stages` for a config of flow2supera and SPINE, given each later step's variables.
 
     A step reads a stage where production's path is that stage's, and otherwise the path.
     """
     output_dir = config["output_dir"]
     start = production.literal(output_dir)
-    made = {os.path.normpath(os.path.join(start, config["spine"]["output"])): "infer"}
+    # The stage that writes each path.
+    stage_of = {os.path.normpath(os.path.join(start, config["spine"]["output"])): "infer"}
     if convert:
-        made[_flow2root({**convert, "OUT_NAME": ""}, data)[0]["inputs"]["flow"]] = SOURCE
-    found = {}
+        stage_of[_flow2root({**convert, "OUT_NAME": ""}, data)[0]["inputs"]["flow"]] = SOURCE
+    stages = {}
     for step, make in {"flow2root": _flow2root, "pandora": _pandora, "caf": _caf}.items():
         if (given := steps.get(step)) is None:
             continue
         block, set_up = make(given, data)
         for key, path in block["inputs"].items():
             if isinstance(path, str):
-                block["inputs"][key] = made.get(path, path)
-        made[block["output"]] = step
+                block["inputs"][key] = stage_of.get(path, path)
+        stage_of[block["output"]] = step
         block["output"] = _from(start, block["output"])
         if "outputs" in block:
             block["outputs"] = {key: _from(start, path) for key, path in block["outputs"].items()}
-        container = production.container({"CONTAINER": _IMAGE, **given})
+        container = production.container({"CONTAINER": _DEFAULT_IMAGE, **given})
         container["prelude"] = [*container.get("prelude", []), *set_up]
         if "mounts" in container:
             # The CAF step finds GENIE's files by itself.
             container["mounts"].append(production.base(given, "OUTDIR_BASE"))
         block |= production.logs(given, _FOLDERS[step], data, output_dir)
         workdir = f"{production.checkout(given)}/{_FOLDERS[step]}"
-        found[step] = block | {"workdir": workdir, "container": container}
-    return found
+        stages[step] = block | {"workdir": workdir, "container": container}
+    return stages
 
 
 def _from(output_dir: str, path: str) -> str:

@@ -21,7 +21,7 @@ _BETWEEN_WORDS = " \t\n;&|(<>`"
 
 
 class Piece(NamedTuple):
-    """`quote` is the one that is open there.
+    """A stretch of a command. `quote` is the one that is open there.
 
     A `local` piece takes no room. It comes just before a word or an option's value that starts
     with `./` or `../`, and its text is that, less its quotes. `problem` says why it cannot be the

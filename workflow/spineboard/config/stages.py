@@ -15,8 +15,7 @@ from pydantic import (
 )
 
 from spineboard.config import shell
-from spineboard.config.blocks import Block, groups_in
-from spineboard.config.catalogue import Metadata
+from spineboard.config.blocks import Block, Metadata, groups_in
 from spineboard.config.tools import Tool
 
 COMMAND = "command"
@@ -28,6 +27,13 @@ LONGEST_COMMAND = 20_000
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _OWN_FIELDS = (*FILE_FIELDS, "output", "config", "first", "count", "parts")
+# Without these a range would hold other events than it is taken for.
+_FIELDS_OF_RANGES = (
+    ("command", "first"),
+    ("command", "count"),
+    ("join", "output"),
+    ("join", "parts"),
+)
 # The built-in stages and their blocks, the other rules, and what a run's folder calls its own.
 _TAKEN = (
     *("convert", "infer", "flow2supera", "spine", SOURCE),
@@ -67,8 +73,7 @@ def _shell_line(text: str) -> str:
 
 
 def _progress(text: str) -> str:
-    groups = groups_in(text)
-    if groups > 1:
+    if groups_in(text) > 1:
         raise ValueError(r"it may have one group, around the entry's number, as in 'EVENT (\d+)'")
     return text
 
@@ -189,8 +194,8 @@ class StageBlock(Tool):
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        for key in self.inputs.keys() & self.outputs.keys():
-            raise ValueError(f"'{key}' names both an input and an output. Rename one")
+        if both := self.inputs.keys() & self.outputs.keys():
+            raise ValueError(f"'{min(both)}' names both an input and an output. Rename one")
         return self
 
 
@@ -243,7 +248,7 @@ class CommandBlock(StageBlock):
         return {field for key in self.COMMANDS for field in self._used(key)} & set(FILE_FIELDS)
 
     def _allowed(self, key: str) -> list[str]:
-        settings = [*self.own_keys, *(["config"] if self.config else [])]
+        settings = [*self.own_keys, "config"] if self.config else self.own_keys
         if key == "join":
             return ["output", "parts", *settings]
         outputs = [] if key == "entries" else ["output", *self.outputs]
@@ -256,20 +261,24 @@ class CommandBlock(StageBlock):
             raise ValueError("`entries` and `join` go together. Give both, or neither")
         for key in self.COMMANDS:
             allowed = self._allowed(key)
-            for field in (field for field in self._used(key) if field not in allowed):
-                hint = f"Its fields are {', '.join(f'{{{name}}}' for name in allowed)}"
-                hint += ". Write a brace that is the command's own twice"
-                if close := difflib.get_close_matches(field, allowed, n=1):
-                    hint = f"Did you mean {{{close[0]}}}? {hint}"
-                if key == "command" and field in ("first", "count"):
-                    hint = "It comes with `entries` and `join`"
-                raise ValueError(f"`{key}` has the unknown field {{{field}}}. {hint}")
-        # Without these a range would hold other events than it is taken for.
-        needed = {"command": ("first", "count"), "join": ("output", "parts")} if self.join else {}
-        for key, fields in needed.items():
-            for field in (field for field in fields if field not in self._used(key)):
-                raise ValueError(f"with `entries` and `join`, `{key}` must use {{{field}}}")
+            for field in self._used(key):
+                if field not in allowed:
+                    hint = _field_hint(key, field, allowed)
+                    raise ValueError(f"`{key}` has the unknown field {{{field}}}. {hint}")
+        if self.join:
+            for key, field in _FIELDS_OF_RANGES:
+                if field not in self._used(key):
+                    raise ValueError(f"with `entries` and `join`, `{key}` must use {{{field}}}")
         return self
+
+
+def _field_hint(key: str, field: str, allowed: list[str]) -> str:
+    if key == "command" and field in ("first", "count"):
+        return "It comes with `entries` and `join`"
+    listed = ", ".join(f"{{{name}}}" for name in allowed)
+    hint = f"Its fields are {listed}. Write a brace that is the command's own twice"
+    close = difflib.get_close_matches(field, allowed, n=1)
+    return f"Did you mean {{{close[0]}}}? {hint}" if close else hint
 
 
 class OtherBlock(StageBlock):

@@ -27,7 +27,7 @@ SECRET_NAMES = (
 )
 _THREAD_COUNTS = ("NUM_THREADS", "*_NUM_THREADS", "*_MAX_THREADS")
 # Logs, and the files in which tokens and proxies are kept.
-_IDLE_FILES = ("*.log", "token", "token.txt", "*[._-]token", "bt_u[0-9]*", "x509up_*")
+_NO_EFFECT_FILES = ("*.log", "token", "token.txt", "*[._-]token", "bt_u[0-9]*", "x509up_*")
 _ASSIGNMENT = re.compile(
     r"""(?:\bexport +)?\b([A-Za-z_]\w*)=(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|"'])*[ \t]*"""
 )
@@ -193,12 +193,14 @@ class Tool(Block):
 
     def without_idle_variables(self, script: str) -> str:
         """Return shell lines less each assignment to a variable that has no effect."""
-        text = _ASSIGNMENT.sub(lambda set: "" if self.has_no_effect(set[1]) else set[0], script)
+        text = _ASSIGNMENT.sub(
+            lambda match: "" if self.has_no_effect(match[1]) else match[0], script
+        )
         return "\n".join(filter(str.strip, text.split("\n")))
 
     def names_idle_file(self, path: Path, base: Path) -> bool:
         """Say whether a file is a log or a token, or is named under `no_effect`."""
-        if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _IDLE_FILES):
+        if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _NO_EFFECT_FILES):
             return True
         name = os.path.relpath(path, base)
         patterns = (os.path.normpath(pattern.strip()) for pattern in self.no_effect)
