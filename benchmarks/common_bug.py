@@ -22,8 +22,9 @@ from figures import REPEATS, combined
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from policy.simulation import Faults, Simulation, bug
-from spineboard.policy import Finish, Role, Tally
-from spineboard.supervisor.postponed import Postponed
+from spineboard.policy.plans import Finish, Role
+from spineboard.policy.statistics import Tally
+from spineboard.supervisor.supervisor import Postponed
 
 # The production log: 1,989 events in batches of 16, which take 0.436 s, 0.179 s of it on the GPU.
 FILES, EVENTS, BATCH, BATCH_SECONDS, MODEL_SECONDS = 24, 1989, 16, 0.436, 0.179
@@ -144,16 +145,16 @@ class TimedFile(Simulation):
             self.slot.age = None
         super().record(kind, **fields)
 
-    def _around(self):
-        gpu, court = self.gpu, self.history.court
-        if gpu.passes > self._seen and (court.cases or court.dossiers):
+    def _context(self):
+        gpu, evidence = self.gpu, self.history.evidence
+        if gpu.passes > self._seen and (evidence.open_crashes or evidence.on_trial):
             self.record("other_files", passes=gpu.passes - self._seen, crashes=0)
         self._seen = gpu.passes
         self.known_bugs = gpu.known_bugs = gpu.known_bugs | self.known_bugs
         self.differences = gpu.differences = () if self.differences == () else gpu.differences
-        others = Tally(gpu.passes - court.tally.passes)
+        others = Tally(gpu.passes - evidence.tally.passes)
         more_work = self.may_wait and bool(gpu.files)
-        return replace(super()._around(), record=others, more_work=more_work)
+        return replace(super()._context(), other_files=others, more_work=more_work)
 
     def _run_other_files(self, passes):
         self._wanted = self.gpu.passes + passes

@@ -6,8 +6,8 @@ from collections import Counter
 from policy.fault_plans import COMMON_BUGS, cannot_pass, draw_faults
 from policy.simulation import NODE_FAULT, Simulation
 from spineboard.config import Recovery
-from spineboard.policy import Finish, Need, Stop
-from spineboard.policy.losses import loss_limit
+from spineboard.policy.decide import loss_limit
+from spineboard.policy.plans import Finish, Need, Stop
 from spineboard.policy.statistics import ALLOWED
 
 # Generous, so that most plans run to their end.
@@ -63,7 +63,7 @@ def excuse(simulation, stop, bad):
         return "held with nothing to borrow"
     assert stop.blame == "node"
     if stop.need is Need.SOUND_GPU:
-        assert simulation.history.court.tally.crashes or simulation.place in faults.flaky
+        assert simulation.history.evidence.tally.crashes or simulation.place in faults.flaky
         return "GPU retired"
     if simulation.history.failure["blame"] == "node":
         return "the log named the node"

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from spineboard.config import Recovery
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import (
+from spineboard.policy.decide import decide, wants_to_borrow
+from spineboard.policy.history import History
+from spineboard.policy.plans import (
     Finish,
     HardwareContext,
-    History,
     Need,
     Plan,
     Postpone,
@@ -18,10 +19,8 @@ from spineboard.policy import (
     Refer,
     Role,
     Stop,
-    Tally,
-    decide,
 )
-from spineboard.policy.decide import wants_loan
+from spineboard.policy.statistics import Tally
 from spineboard.policy.verdicts import is_known
 
 
@@ -180,13 +179,13 @@ class Simulation:
         places = [(node, (gpu + step) % self.faults.gpus) for step in range(1, self.faults.gpus)]
         return [place for place in places if place not in self.retired]
 
-    def _around(self):
-        others, rivals = self._other_gpus(), Tally()
+    def _context(self):
+        others, other_gpus = self._other_gpus(), Tally()
         for place in others:
-            rivals = rivals.plus(*self._records[place])
+            other_gpus = other_gpus.plus(*self._records[place])
         return HardwareContext(
-            record=self._records[self.place],
-            rivals=rivals,
+            other_files=self._records[self.place],
+            other_gpus=other_gpus,
             other_gpu=bool(others),
             other_node=bool(set(range(self.faults.nodes)) - self.useless - {self.place[0]}),
             escort_may_come=self.runs < self.faults.lenders_from,
@@ -233,10 +232,10 @@ class Simulation:
     def go_on(self):
         history = self.history
         for _ in range(20000):
-            around = self._around()
-            if not around.escort_may_come and wants_loan(history):
+            context = self._context()
+            if not context.escort_may_come and wants_to_borrow(history):
                 self._borrow()
-            decision = decide(history, self.limits, around)
+            decision = decide(history, self.limits, context)
             if isinstance(decision, Plan):
                 try:
                     self._follow(decision)
@@ -333,7 +332,7 @@ class Simulation:
             failure = self.random.choice(MISREADINGS)
         self._open, self._survived = False, survived
         self._warm &= survived
-        known = bool(failure) and is_known(failure, self._around())
+        known = bool(failure) and is_known(failure, self._context())
         if failure:
             self._last_kind = failure["kind"]
             self._failure_seconds = 0.3 if survived else self.faults.launch_seconds

@@ -8,7 +8,7 @@ from policy import simulation as sim
 from policy.simulation import Faults, Simulation
 from policy.test_decisions import BOTH_STAGES, finished, lost, settled
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Finish, Role
+from spineboard.policy.plans import Finish, Role
 
 CRASH, EXCEPTION = sim.bug("a"), sim.bug("a", "python_exception")
 KNOWN = {"known_bugs": frozenset("a"), "earlier_batches": 800, "witnessed": True}
@@ -107,7 +107,7 @@ def test_events_are_made_again_with_workers_if_those_matter():
 @pytest.mark.parametrize("recorded", [True, False], ids=["recorded", "by an earlier release"])
 def test_a_fold_back_after_a_lost_journal_and_a_change_of_workers_mixes_nothing(recorded):
     first = finished(Faults(10, guilty={5: CRASH}, workers_matter=True))
-    made = {"loaded_by": "workers"} if recorded else {}
+    made = {"quarantined": []} | ({"loaded_by": "workers"} if recorded else {})
     again = Simulation(Faults(10, workers=0, workers_matter=True))
     again.results = first.results
     fields = {"total": 10, "dropped": [], "quarantined": [5], "adler32": "0", "known_good": []}

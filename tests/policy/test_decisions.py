@@ -9,7 +9,9 @@ from policy import simulation as sim
 from policy.simulation import Faults, Simulation
 from spineboard.config import Recovery
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Batch, Finish, History, Plan, Role, Stop, decide
+from spineboard.policy.decide import decide
+from spineboard.policy.history import History
+from spineboard.policy.plans import Batch, Finish, Plan, Role, Stop
 
 SIZES = [100 + 7 * event % 50 for event in range(100)]
 BOTH_STAGES = pytest.mark.parametrize("unit", [Unit.RANGE, Unit.BATCH])

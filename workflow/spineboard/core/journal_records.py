@@ -142,7 +142,7 @@ class RestoredRecord(TypedDict):
     t: Literal["restored"]
     summary: records.Summary
     rows: list[int] | None
-    total: int
+    total: int | None
     dropped: list[int]
     quarantined: list[int]
     adler32: str | None
@@ -244,7 +244,7 @@ class QuarantineRecord(TypedDict):
 class PublicationRecord(records.Publication):
     t: Literal["publishing", "published"]
     quarantined: list[int]
-    request: str
+    request: str | None
     parts_kept: bool
     inherited: NotRequired[list[records.Summary]]
 

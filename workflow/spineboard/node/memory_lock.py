@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
+from itertools import takewhile
 
-from spineboard.node.health import Counts, GpuHealth
-from spineboard.node.per_gpu import Sharing, Usage
+from spineboard.core.journal_records import Usage
+from spineboard.node.health import GpuHealth
+from spineboard.node.per_gpu import Sharing
+from spineboard.policy.statistics import Tally
 from spineboard.process.watchdog import YOUNG_BATCHES
 
 _TICK = 0.2
@@ -20,10 +23,15 @@ class Exclusivity(IntEnum):
 
 
 class MemoryLock:
-    """What the seats of one job share.
+    """Who may use the memory of a job's host and GPUs. Its `Slot`s do all the work.
+
+    1. A slot enters before each plan. Ordinary work claims nothing, and only needs room.
+    2. A trial that may have failed for want of memory claims its GPU, or the whole host.
+    3. The slots in its way finish their batch, end their processes and wait behind it.
+    4. A slot that is between files only rests, and a neighbour may end its warm process.
 
     Nobody waits while holding memory, and waiters go in turn. So there is no deadlock, and no
-    seat waits for ever.
+    slot waits for ever.
     """
 
     def __init__(
@@ -47,12 +55,12 @@ class MemoryLock:
 
 
 class Slot:
-    """One slot's place at the gate. Between files its warm process may be ended by a neighbour."""
+    """One of the files that a job runs at once: its GPU, and its hold on the `MemoryLock`."""
 
     def __init__(
-        self, gate: MemoryLock | None = None, number: int = 0, gpu: str | None = None
+        self, lock: MemoryLock | None = None, number: int = 0, gpu: str | None = None
     ) -> None:
-        self._gate, self.number, self.gpu = gate or MemoryLock(), number, gpu
+        self._lock, self.number, self.gpu = lock or MemoryLock(), number, gpu
         # Ends the slot's processes. It is set only while the slot rests.
         self._evict: Callable[[], None] | None = None
         self._room_before: int | None = None
@@ -63,22 +71,22 @@ class Slot:
         self._crowd: int | None = None
 
     def count(self, name: str, passes: int, crashes: int) -> None:
-        """Tell how many of a file's batches passed here, and how many crashes did not repeat."""
-        self._gate.gpus.count(self.gpu, name, (passes, crashes))
+        """Note how many of a file's batches passed here, and how many crashes did not repeat."""
+        self._lock.gpus.count(self.gpu, name, Tally(passes, crashes))
 
-    def record(self, name: str) -> Counts:
+    def record(self, name: str) -> Tally:
         """Return how this GPU or host has fared on all files but this one."""
-        return self._gate.gpus.record(self.gpu, without=name)
+        return self._lock.gpus.record(self.gpu, without=name)
 
     @property
-    def rivals(self) -> Counts:
+    def rivals(self) -> Tally:
         """How the job's other GPUs have fared."""
-        return self._gate.gpus.rivals(self.gpu)
+        return self._lock.gpus.rivals(self.gpu)
 
     @property
     def other_gpu(self) -> bool:
         """Whether the job could take a file to another GPU."""
-        return bool(self._gate.gpus.others(self.gpu))
+        return bool(self._lock.gpus.others(self.gpu))
 
     def _same_gpu(self, other: "Slot") -> bool:
         return other is not self and self.gpu is not None and self.gpu == other.gpu
@@ -93,47 +101,50 @@ class Slot:
 
     @property
     def _neighbours(self) -> list["Slot"]:
-        return list(filter(self._same_gpu, self._gate.holders))
+        return list(filter(self._same_gpu, self._lock.holders))
 
     @property
     def _rank(self) -> int:
         """How many slots of its GPU come before it."""
-        before = enumerate(self._gate.layout[: self.number])
-        return sum(gpu == self.gpu and at not in self._gate.ended for at, gpu in before)
+        before = enumerate(self._lock.layout[: self.number])
+        return sum(gpu == self.gpu and at not in self._lock.ended for at, gpu in before)
 
     @property
-    def _past_the_room(self) -> bool:
-        gate, number = self._gate, self.number
-        return number >= gate.room and number - sum(n < number for n in gate.ended) >= gate.room
+    def _is_beyond_room(self) -> bool:
+        lock, number = self._lock, self.number
+        if number < lock.room:
+            return False
+        ended_before_it = sum(other < number for other in lock.ended)
+        return number - ended_before_it >= lock.room
 
     @property
     def spare(self) -> bool:
         """Whether the job has no room or no use for this slot, so that it should start no file."""
-        sharing = self._gate.sharing
-        return self._past_the_room or bool(sharing and self._rank >= sharing.level)
+        sharing = self._lock.sharing
+        return self._is_beyond_room or bool(sharing and self._rank >= sharing.level)
 
     @property
     def _must_leave(self) -> bool:
-        gate = self._gate
-        if self._past_the_room and len(gate.holders) > gate.room:
+        lock = self._lock
+        if self._is_beyond_room and len(lock.holders) > lock.room:
             return True
-        sharing = gate.sharing
+        sharing = lock.sharing
         return bool(sharing and min(self._rank, len(self._neighbours)) >= sharing.limit)
 
     @property
     def sharers(self) -> int:
         """Among how many `per_gpu` divides the loader workers and threads of its GPU."""
-        gate = self._gate
-        return min(gate.sharing.level, gate.layout.count(self.gpu)) if gate.sharing else 1
+        lock = self._lock
+        return min(lock.sharing.level, lock.layout.count(self.gpu)) if lock.sharing else 1
 
     @property
     def is_measured(self) -> bool:
         """Whether the tool should report its memory with each batch."""
-        return bool(self._gate.sharing and self._gate.sharing.measures)
+        return bool(self._lock.sharing and self._lock.sharing.measures)
 
     def _warm_crowd(self) -> int | None:
         crowd = [self, *self._neighbours]
-        return len(crowd) if all(seat._batches >= YOUNG_BATCHES for seat in crowd) else None
+        return len(crowd) if all(slot._batches >= YOUNG_BATCHES for slot in crowd) else None
 
     def begin_process(self) -> None:
         """Note that a new process starts, whose first batches say nothing of its speed."""
@@ -142,72 +153,68 @@ class Slot:
     def begin_batch(self) -> None:
         """Note who shares the GPU as a batch begins."""
         if self.is_measured:
-            with self._gate.changed:
+            with self._lock.changed:
                 self._crowd = self._warm_crowd()
 
     def end_batch(self, kind: Hashable | None, seconds_per_event: float, usage: Usage) -> None:
         """Pass on what a batch took. One of no `kind` was not ordinary work."""
-        gate = self._gate
-        with gate.changed:
+        lock = self._lock
+        with lock.changed:
             crowd, level = self._warm_crowd(), self.sharers
             self._batches += 1
-            if gate.sharing and kind and crowd and crowd == self._crowd:
-                gate.sharing.saw(crowd, len(set(gate.layout)), kind, seconds_per_event, usage)
+            if lock.sharing and kind and crowd and crowd == self._crowd:
+                lock.sharing.saw(crowd, len(set(lock.layout)), kind, seconds_per_event, usage)
             if level != self.sharers:
-                gate.changed.notify_all()
+                lock.changed.notify_all()
 
     def ran_out_of_memory(self) -> None:
-        """Tell `per_gpu` that the GPU or the host was too small for this crowd."""
-        with self._gate.changed:
-            if self._gate.sharing:
-                self._gate.sharing.ran_out(self.most_on_gpu)
+        """Let `per_gpu` know that the GPU or the host was too small for this crowd."""
+        with self._lock.changed:
+            if self._lock.sharing:
+                self._lock.sharing.ran_out(self.most_on_gpu)
 
     def stand_by(self, seconds: float) -> None:
-        """Wait as a spare slot, until something changes at the gate."""
-        with self._gate.changed:
-            self._give_way()
+        """Wait as a spare slot, until something changes in the lock."""
+        with self._lock.changed:
+            self._evict_if_resting()
             if self.spare:
-                self._gate.changed.wait(seconds)
+                self._lock.changed.wait(seconds)
 
     def in_the_way(self) -> bool:
         """Say whether the slot should finish its batch and leave."""
-        gate = self._gate
-        with gate.changed:
-            if gate.holders.get(self):
+        lock = self._lock
+        with lock.changed:
+            if lock.holders.get(self):
                 return False
-            return self._must_leave or bool(self._clashes(Exclusivity.NONE, gate.waiters))
+            return self._must_leave or bool(self._clashes(Exclusivity.NONE, lock.waiters))
 
     def _may_enter(self, claim: Exclusivity) -> bool:
-        gate = self._gate
-        if Exclusivity.NONE < claim <= gate.holders.get(self, Exclusivity.NONE):
+        lock = self._lock
+        if Exclusivity.NONE < claim <= lock.holders.get(self, Exclusivity.NONE):
             return True
-        ahead: dict[Slot, Exclusivity] = {}
-        for waiter, theirs in gate.waiters.items():
-            if waiter is self:
-                break
-            ahead[waiter] = theirs
+        ahead = dict(takewhile(lambda waiter: waiter[0] is not self, lock.waiters.items()))
         if self._clashes(claim, ahead):
             return False
-        if not all(other._give_way() for other in self._clashes(claim, gate.holders)):
+        if not all(other._evict_if_resting() for other in self._clashes(claim, lock.holders)):
             return False
-        if self in gate.holders and not self._evict:
+        if self in lock.holders and not self._evict:
             return not self._must_leave
-        if gate.sharing:
-            room = gate.sharing.limit - sum(map(self._same_gpu, ahead))
+        if lock.sharing:
+            room = lock.sharing.limit - sum(map(self._same_gpu, ahead))
             if not self._find_room(self._neighbours, room):
                 return False
-        others = [other for other in gate.holders if other is not self]
-        return self._find_room(others, gate.room - len(ahead))
+        others = [other for other in lock.holders if other is not self]
+        return self._find_room(others, lock.room - len(ahead))
 
     @staticmethod
     def _find_room(others: list["Slot"], room: int) -> bool:
         excess = len(others) + 1 - room
         for other in others:
-            if excess > 0 and other._give_way():
+            if excess > 0 and other._evict_if_resting():
                 excess -= 1
         return excess <= 0
 
-    def _give_way(self) -> bool:
+    def _evict_if_resting(self) -> bool:
         """End the processes of a resting slot, and say whether it was resting."""
         if not self._evict:
             return False
@@ -217,70 +224,71 @@ class Slot:
 
     def try_enter(self, claim: Exclusivity) -> bool:
         """Begin a piece of work. If that is refused, free the memory and `wait`."""
-        gate = self._gate
-        with gate.changed:
+        lock = self._lock
+        with lock.changed:
             allowed, self._evict = self._may_enter(claim), None
             if not allowed:
                 return False
-            if claim < gate.holders.get(self, Exclusivity.NONE):
-                gate.changed.notify_all()
-            gate.holders[self] = claim
+            if claim < lock.holders.get(self, Exclusivity.NONE):
+                lock.changed.notify_all()
+            lock.holders[self] = claim
             self.most_on_host = self.most_on_gpu = 1
-            for holder in gate.holders:
-                holder.most_on_host = max(holder.most_on_host, len(gate.holders))
-            for holder in (crowd := [self, *self._neighbours]):
+            for holder in lock.holders:
+                holder.most_on_host = max(holder.most_on_host, len(lock.holders))
+            crowd = [self, *self._neighbours]
+            for holder in crowd:
                 holder.most_on_gpu = max(holder.most_on_gpu, len(crowd))
             return True
 
     def wait(self, claim: Exclusivity, stop: threading.Event) -> None:
         """Leave, with the memory freed, and return once the slot has entered or is to stop."""
-        gate = self._gate
-        with gate.changed:
+        lock = self._lock
+        with lock.changed:
             self.leave()
-            gate.waiters[self] = claim
+            lock.waiters[self] = claim
             try:
                 while not stop.is_set() and not self.try_enter(claim):
-                    gate.changed.wait(_TICK)
+                    lock.changed.wait(_TICK)
             finally:
-                del gate.waiters[self]
+                del lock.waiters[self]
 
     def rest(self, evict: Callable[[], None]) -> None:
         """End a file. Until the next, any thread may call `evict` to free the memory."""
-        with self._gate.changed:
+        with self._lock.changed:
             self._room_before = None
-            if self in self._gate.holders:
-                self._gate.holders[self], self._evict = Exclusivity.NONE, evict
-                self._gate.changed.notify_all()
+            if self in self._lock.holders:
+                self._lock.holders[self], self._evict = Exclusivity.NONE, evict
+                self._lock.changed.notify_all()
 
     def leave(self) -> None:
-        """Give up the place. The slot's memory is free."""
-        with self._gate.changed:
+        """Give up the lock. The slot's memory is free."""
+        with self._lock.changed:
             self._evict = None
-            if self._gate.holders.pop(self, None) is not None:
-                self._gate.changed.notify_all()
+            if self._lock.holders.pop(self, None) is not None:
+                self._lock.changed.notify_all()
 
     def end(self) -> None:
         """Leave for good, so that a spare slot takes this one's place."""
-        with self._gate.changed:
-            self._gate.ended.append(self.number)
+        with self._lock.changed:
+            self._lock.ended.append(self.number)
             self.leave()
-            self._gate.changed.notify_all()
+            self._lock.changed.notify_all()
 
     def vacate(self) -> None:
         """End the processes that a resting slot has kept warm."""
-        with self._gate.changed:
-            self._give_way()
+        with self._lock.changed:
+            self._evict_if_resting()
 
     def ran_out_of_host_memory(self) -> int:
         """Return how many slots run at once from now on."""
-        gate = self._gate
-        with gate.changed:
+        lock = self._lock
+        with lock.changed:
             if self.most_on_host > 1:
                 # Slots that die together saw the same crowd, so they count once.
                 fewer = self.most_on_host * 3 // 4
-                if fewer < gate.room:
-                    self._room_before, gate.room = gate.room, fewer
+                if fewer < lock.room:
+                    self._room_before, lock.room = lock.room, fewer
             elif self._room_before:
                 # It does not fit even alone, so the number of slots was not the cause.
-                gate.room, self._room_before = self._room_before, None
-            return gate.room
+                lock.room, self._room_before = self._room_before, None
+            return lock.room

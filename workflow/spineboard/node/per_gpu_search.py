@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 MOST = 8
@@ -73,14 +74,15 @@ def _grouped(batches: Iterable[BatchTiming]) -> _Groups:
 def _is_known(groups: Iterable[list[float]], error: float = _ERROR) -> bool:
     logs = [[math.log(seconds) for seconds in group] for group in groups]
     count = sum(map(len, logs))
-    if count >= _PLENTY or (freedom := count - len(logs)) < _FEWEST - 1:
+    freedom = count - len(logs)
+    if count >= _PLENTY or freedom < _FEWEST - 1:
         return count >= _PLENTY
     scatter = sum(len(group) * statistics.pvariance(group) for group in logs) / freedom
     return scatter / count <= error**2
 
 
 def _slowdown(before: _Groups, now: _Groups) -> float | None:
-    """Return how many times longer a batch takes now, once that can be told."""
+    """Return how many times longer a batch takes now, once that is known."""
     # Files differ far more than a neighbour matters, so a file is compared with itself.
     if (both := before.keys() & now.keys()) and _is_known(now[kind] for kind in both):
         weights = [min(len(before[kind]), len(now[kind])) for kind in both]
@@ -89,12 +91,15 @@ def _slowdown(before: _Groups, now: _Groups) -> float | None:
             return math.exp(statistics.fmean(list(map(math.log, ratios)), weights))
     if sum(map(len, now.values())) < _PLENTY:
         return None
-    old, new = ([seconds for group in each.values() for seconds in group] for each in (before, now))
-    return statistics.fmean(new) / statistics.fmean(old)
+    return statistics.fmean(chain(*now.values())) / statistics.fmean(chain(*before.values()))
 
 
 class PerGpuSearch:
-    """`level` processes should run on each GPU. Those past `limit` must leave at once."""
+    """The search for the best number of processes on each GPU.
+
+    It times the best number so far, tries a neighbouring one, keeps the faster, and rests.
+    `level` processes should run now. Those past `limit` must leave at once.
+    """
 
     def __init__(self, start: int = 1) -> None:
         # The number that has proved best so far. Any other `level` is on trial.
@@ -159,7 +164,8 @@ class PerGpuSearch:
         if slowdown is None:
             return None
         speed = trial / best / slowdown
-        if speed >= GAIN if trial > best else speed > 1 / GAIN:
+        pays = speed >= GAIN if trial > best else speed > 1 / GAIN
+        if pays:
             self.best = trial
         else:
             self._rest(now)

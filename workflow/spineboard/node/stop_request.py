@@ -6,6 +6,8 @@ import signal
 import threading
 import time
 
+from spineboard.core.records import StopCode
+
 logger = logging.getLogger(__name__)
 
 # SIGURG is the warning that passes through Snakemake and bash without killing them.
@@ -19,20 +21,26 @@ _EARLY_SECONDS = 60.0
 
 
 class StopRequest(threading.Event):
-    """An event that remembers what first set it."""
+    """An event that remembers what first set it, in words and as a code for `status`."""
 
     why = _ASKED
+    code: StopCode | None = None
 
-    def ask(self, why: str) -> None:
+    def ask(self, why: str, code: StopCode | None = None) -> None:
         """Set the event."""
         if not self.is_set():
-            self.why = why
+            self.why, self.code = why, code
             self.set()
 
 
 def reason(stop: threading.Event | None) -> str:
     """Say why the work is to stop."""
     return stop.why if isinstance(stop, StopRequest) else _ASKED
+
+
+def code(stop: threading.Event | None) -> StopCode | None:
+    """Return the reason's code, if it has one."""
+    return stop.code if isinstance(stop, StopRequest) else None
 
 
 def margin(length: float) -> float:
@@ -62,7 +70,8 @@ def _stop_before_deadline(stop: StopRequest) -> float | None:
     if end is None or end <= now:
         return None
     stop_at = end - margin(end - min(epoch("SLURM_JOB_START_TIME") or now, now))
-    timer = threading.Timer(min(stop_at - now, threading.TIMEOUT_MAX / 2), stop.ask, [_TIME_LIMIT])
+    seconds = min(stop_at - now, threading.TIMEOUT_MAX / 2)
+    timer = threading.Timer(seconds, stop.ask, [_TIME_LIMIT, "time_limit"])
     timer.daemon = True
     timer.start()
     return stop_at
@@ -75,10 +84,12 @@ def stop_on_signals() -> StopRequest:
 
     def on_signal(number: int, _: object) -> None:
         why = f"{_ASKED} by {signal.Signals(number).name}"
-        if stop_at and time.time() > stop_at - _EARLY_SECONDS:
+        is_near = stop_at and time.time() > stop_at - _EARLY_SECONDS
+        if is_near:
             why += f", and {_TIME_LIMIT}"
+        code = "time_limit" if is_near or number == signal.SIGURG else None
         # Setting an event in a handler can deadlock with a wait on it in the same thread.
-        threading.Thread(target=stop.ask, args=[why]).start()
+        threading.Thread(target=stop.ask, args=[why, code]).start()
 
     for number in _SIGNALS:
         # `nohup` ignores SIGHUP on purpose.

@@ -25,7 +25,7 @@ class RunningFile(TypedDict):
 
 
 class TimeReading(TypedDict):
-    """`seconds` are the whole node's: with four slots, a file's second counts as a quarter."""
+    """A job's account so far. With four slots, a file's second is a quarter of the node's."""
 
     seconds: dict[Use, float]
     slots: int
@@ -38,14 +38,14 @@ class TimeReading(TypedDict):
 
 
 @dataclass
-class _Slot:
+class _TimedFile:
     shown: RunningFile
     since: float
     use: Use = "around"
 
 
 class TimeAccount:
-    """A file that was not begun here is not measured."""
+    """Books each second of a job to a `Use`. A file that was not begun here is not measured."""
 
     def __init__(self, began: float | None = None, clock: Callable[[], float] = time.time) -> None:
         """`began` is when the node was given to the job."""
@@ -53,21 +53,21 @@ class TimeAccount:
         self.slots = 1
         self._clock, self._lock = clock, threading.Lock()
         self._began = clock() if began is None else began
-        self._files: dict[str, _Slot] = {}
+        self._files: dict[str, _TimedFile] = {}
         self._seconds: dict[Use, float] = dict.fromkeys(get_args(Use), 0.0)
         self._begun = self._finished = self._events = 0
         self._size = 0.0
 
-    def _share(self, slot: _Slot) -> float:
-        return (self._clock() - slot.since) / max(self.slots, len(self._files))
+    def _share(self, file: _TimedFile) -> float:
+        return (self._clock() - file.since) / max(self.slots, len(self._files))
 
-    def _turn(self, name: str, to: Use | None, spent_on: Use | None = None) -> None:
+    def _book(self, name: str, to: Use | None, spent_on: Use | None = None) -> None:
         """Book the time since the file's last turn, and go on to another use."""
         with self._lock:
-            if slot := self._files.get(name):
-                use = "crashes" if slot.shown["recovering"] and not spent_on else slot.use
-                self._seconds[spent_on or use] += self._share(slot)
-                slot.since, slot.use = self._clock(), to or slot.use
+            if file := self._files.get(name):
+                use = "crashes" if file.shown["recovering"] and not spent_on else file.use
+                self._seconds[spent_on or use] += self._share(file)
+                file.since, file.use = self._clock(), to or file.use
 
     def begin(self, name: str, size: int, gpu: str | None = None) -> None:
         """Note that a slot has taken a file, whose input to the campaign has this size."""
@@ -75,40 +75,40 @@ class TimeAccount:
         with self._lock:
             if not self._begun:
                 self._seconds["start"] += max(0, self._clock() - self._began)
-            self._files[name] = _Slot(shown, self._clock())
+            self._files[name] = _TimedFile(shown, self._clock())
             self._begun += 1
 
     def resume(self, name: str, gpu: str | None) -> None:
         """Note that a slot has come back to a file for its last verdicts."""
         shown = RunningFile(file=name, gpu=gpu, done=0, entries=None, size=0, recovering=True)
         with self._lock:
-            self._files[name] = _Slot(shown, self._clock())
+            self._files[name] = _TimedFile(shown, self._clock())
 
     def process_starts(self, name: str) -> None:
         """Note the start of a process that will go on to other files."""
-        self._turn(name, "start")
+        self._book(name, "start")
 
     def batch_begins(self, name: str) -> None:
         """Note the start of a batch or a range."""
-        self._turn(name, "open")
+        self._book(name, "open")
 
     def batch_done(self, name: str, kept_events: bool) -> None:
         """Note its end. One that keeps no event was run only because of a crash."""
-        self._turn(name, "around", "batches" if kept_events else "crashes")
-        if kept_events and (slot := self._files.get(name)):
-            slot.shown["recovering"] = False
+        self._book(name, "around", "batches" if kept_events else "crashes")
+        if kept_events and (file := self._files.get(name)):
+            file.shown["recovering"] = False
 
     def crashed(self, name: str) -> None:
         """Note a crash. All is its cost until the file makes headway again."""
-        self._turn(name, "around", "crashes")
-        if slot := self._files.get(name):
-            slot.shown["recovering"] = True
+        self._book(name, "around", "crashes")
+        if file := self._files.get(name):
+            file.shown["recovering"] = True
 
     def progress(self, name: str, done: int, entries: int) -> None:
-        """Note how many entries are done. The first call tells what earlier jobs did."""
+        """Note how many entries are done. The first call gives what earlier jobs did."""
         with self._lock:
-            if slot := self._files.get(name):
-                shown = slot.shown
+            if file := self._files.get(name):
+                shown = file.shown
                 if shown["entries"]:
                     self._events += done - shown["done"]
                     self._size += shown["size"] * (done - shown["done"]) / shown["entries"]
@@ -116,8 +116,8 @@ class TimeAccount:
 
     def end(self, name: str) -> None:
         """Note that the slot has left the file. A batch that is still open will be run again."""
-        if slot := self._files.get(name):
-            self._turn(name, None, "redone" if slot.use == "open" else None)
+        if file := self._files.get(name):
+            self._book(name, None, "redone" if file.use == "open" else None)
             with self._lock:
                 self._files.pop(name, None)
 
@@ -130,9 +130,9 @@ class TimeAccount:
         """Return everything up to now."""
         with self._lock:
             seconds = dict(self._seconds)
-            for slot in self._files.values():
-                recovering = slot.shown["recovering"] and slot.use != "open"
-                seconds["crashes" if recovering else slot.use] += self._share(slot)
+            for file in self._files.values():
+                recovering = file.shown["recovering"] and file.use != "open"
+                seconds["crashes" if recovering else file.use] += self._share(file)
             return TimeReading(
                 seconds={use: round(spent, 3) for use, spent in seconds.items()},
                 slots=self.slots,
@@ -140,5 +140,5 @@ class TimeAccount:
                 finished=self._finished,
                 events=self._events,
                 size=self._size,
-                running=[slot.shown.copy() for slot in self._files.values()],
+                running=[file.shown.copy() for file in self._files.values()],
             )

@@ -1,46 +1,16 @@
 """What to run next, decided from the journal. Nothing here knows a tool, a file or a clock.
 
-Read it in this order:
+Start with `decide.decide`, which lists the steps. The modules, from the bottom up:
 
-1. `plans`: the questions and the answers.
-2. `history` folds the records into `facts`: the `ledger`, the `pace` and the `court`'s evidence.
-3. `decide` applies the brakes and the limit on `losses`, and has `loading` check a finished file.
-4. The unit's `strategy` plans the rest: `ranges`, or `batches` with its `escorts` and `trials`.
-5. `accused` and `verdicts` weigh an event's failures, by the sums in `odds`.
+- `plans`: what the policy can answer. A stage needs only these.
+- `statistics`: the bound on convicting an innocent event by chance.
+- `facts`, with `batch_size` and `evidence`: what is known about a file.
+- `verdicts`: how much an event's failures weigh.
+- `strategy`: the planners. `ranges` is flow2supera's, and `batches` with its `trials` is SPINE's.
+- `history`: folds the journal's records into the facts.
+- `loading`: checks that turning the loader's workers off has not changed any result.
 """
 
-from spineboard.policy.decide import decide
-from spineboard.policy.history import History
-from spineboard.policy.plans import (
-    Batch,
-    Decision,
-    Finish,
-    HardwareContext,
-    Need,
-    Plan,
-    Postpone,
-    Quarantine,
-    Redo,
-    Refer,
-    Role,
-    Stop,
-)
-from spineboard.policy.statistics import Tally
+from spineboard.policy.plans import Batch, Need, Plan, Role, Stop
 
-__all__ = [
-    "Batch",
-    "Decision",
-    "Finish",
-    "HardwareContext",
-    "History",
-    "Need",
-    "Plan",
-    "Postpone",
-    "Quarantine",
-    "Redo",
-    "Refer",
-    "Role",
-    "Stop",
-    "Tally",
-    "decide",
-]
+__all__ = ["Batch", "Need", "Plan", "Role", "Stop"]

@@ -10,15 +10,19 @@ PATIENCE = 16
 
 @dataclass
 class BatchSize:
-    """`full_size` and `full_workers` are the user's settings."""
+    """The batch size and the loader workers in force: cut after failures, restored after passes."""
 
+    # The user's settings.
     full_size: int = 1
     full_workers: int = 0
+    # The size that failures have cut it to, and how many cuts there were.
     limit: int | None = None
     shrinks: int = 0
     shrinks_in_a_row: int = 0
+    # Ordinary batches that have passed since the last change.
     good_run: int = 0
     largest_pass: int = 0
+    # Whether a batch of several events has passed.
     company_passes: bool = False
     worker_faults: int = 0
     workers_paused: bool = False
@@ -57,7 +61,7 @@ class BatchSize:
 
     def _patience(self) -> int:
         # A size that has never passed is a gamble, taken ever more rarely.
-        return PATIENCE << (0 if self.size < self.largest_pass else self.shrinks)
+        return PATIENCE if self.size < self.largest_pass else PATIENCE << self.shrinks
 
     def passed(self, events: int, workers: int, ordinary: bool) -> None:
         """Note a good batch."""
@@ -88,7 +92,7 @@ class BatchSize:
         steps_left = max(1, SHRINK_STEPS - self.shrinks_in_a_row)
         cut = max(round(events ** (1 - 1 / steps_left)), self.largest_pass)
         self.limit = max(1, min(events // 2, cut))
-        self._spend_a_step()
+        self._count_shrink()
 
     def company_failed(self) -> None:
         """Note an event that failed beside escorts and then passed alone."""
@@ -96,14 +100,14 @@ class BatchSize:
             self.company_passes = False
             self.shrink(2)
 
-    def _spend_a_step(self) -> None:
+    def _count_shrink(self) -> None:
         self.shrinks += 1
         self.shrinks_in_a_row += 1
 
     def worker_failed(self, for_good: bool, of_memory: bool = False) -> None:
         """Go on without workers: for a while after one fault, and for good after two."""
         if of_memory:
-            self._spend_a_step()
+            self._count_shrink()
         self.worker_faults += 1
         self.workers_paused = True
         self.workers_barred |= for_good or self.worker_faults > 1

@@ -3,85 +3,85 @@
 from collections.abc import Mapping
 from itertools import chain, zip_longest
 
+from spineboard.config import Recovery
+from spineboard.core.journal_records import BatchStep
 from spineboard.core.positions import Positions, chunks
-from spineboard.core.records import Record
-from spineboard.policy.accused import Accused
-from spineboard.policy.escorts import best_escorts, escorted, next_proof
 from spineboard.policy.evidence import FailedBatch, SuspectRecord, UnexplainedCrash, bug_of
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Postpone, Role
-from spineboard.policy.strategy import Step, Strategy
-from spineboard.policy.trials import TrialPlanner, alone, prove
-from spineboard.policy.verdicts import is_known
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Postpone, Role
+from spineboard.policy.strategy import NextStep, Strategy
+from spineboard.policy.trials import TrialPlanner, alone, best_escorts, escorted, next_proof, prove
+from spineboard.policy.verdicts import Accused, is_known
 
 # Many suspects are tried in groups of this size first.
 GROUP = 16
 # Ordinary work goes on past this many crashed batches at most, before their events are tried.
-MOST_CASES = 8
+MOST_OPEN_CRASHES = 8
 
 
 class Batches(Strategy):
-    """A batch that passes costs little, and one that crashes costs a launch."""
+    """SPINE's strategy: a batch that passes costs little, and one that crashes costs a launch."""
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._failed_alone: set[int] = set()
         # Batches that crashed, and whose events then all passed.
-        self._mysteries = 0
+        self._unexplained = 0
         # The batch that is being run again because it failed late in a process.
         self._repeated: Positions | None = None
 
     def start_afresh(self) -> None:
         self._failed_alone = set()
 
-    def passed(self, batch: Record, kept: list[int], part: str) -> None:
-        facts, court = self.facts, self.facts.court
+    def passed(self, batch: BatchStep, kept: list[int], part: str) -> None:
+        facts, evidence = self.facts, self.facts.evidence
         events = (*kept, *batch["escort"])
         if not facts.known_good or len(events) < len(facts.known_good):
             facts.known_good = events
-        court.count(passes=1, crashes=int(self._repeated is not None))
+        evidence.count(passes=1, crashes=int(self._repeated is not None))
         self._repeated = None
         if not kept:
             return
-        if cleared := [court.dossiers[p] for p in kept if p in court.dossiers]:
-            self._learn_from(cleared, alone=len(events) == 1)
-        for case in court.acquit(kept):
-            self._explain_away(case)
+        if cleared := [evidence.on_trial[p] for p in kept if p in evidence.on_trial]:
+            self._learn_from_cleared(cleared, alone=len(events) == 1)
+        for open_crash in evidence.clear(kept):
+            self._learn_from_unexplained(open_crash)
 
-    def _learn_from(self, cleared: list[SuspectRecord], alone: bool) -> None:
+    def _learn_from_cleared(self, cleared: list[SuspectRecord], alone: bool) -> None:
         """Draw the lesson of suspects that failed beside an escort and have now passed."""
         facts = self.facts
-        if alone and (facts.pace.largest_pass == 1 or facts.pace.limit == 1):
-            facts.pace.company_failed()
-        elif not (alone or facts.age or self.facts.wears_out or cleared[0].trials[-1].first):
+        if alone and (facts.sizing.largest_pass == 1 or facts.sizing.limit == 1):
+            facts.sizing.company_failed()
+        elif not (alone or facts.age or facts.wears_out or cleared[0].trials[-1].first):
             facts.cured_by_restart += 1
-            if self.facts.wears_out:
+            if facts.wears_out:
                 facts.suspects = [(position,) for position in facts.accused()]
-                facts.court.cases = []
+                facts.evidence.open_crashes = []
 
-    def _explain_away(self, case: UnexplainedCrash) -> None:
+    def _learn_from_unexplained(self, open_crash: UnexplainedCrash) -> None:
         """Draw the lesson of a crash that none of its events turned out to cause."""
-        facts, pace, crash = self.facts, self.facts.pace, case.crash
-        self._mysteries += 1
-        facts.struck_innocents.add(crash.failure.get("signature"))
+        facts, sizing, crash = self.facts, self.facts.sizing, open_crash.batch
+        self._unexplained += 1
+        facts.chance_signatures.add(crash.failure.get("signature"))
         # A worker may have died unseen, on an event that it had read ahead.
         hung_worker = crash.workers and crash.failure["kind"] == "hang"
         if hung_worker:
-            pace.worker_failed(for_good=False)
+            sizing.worker_failed(for_good=False)
         # Once is chance. After that, suspect whatever has never been seen to work.
-        if self._mysteries > 1 and crash.workers and not pace.workers_passed:
-            pace.worker_failed(for_good=True)
-        if self._mysteries > 1 and pace.largest_pass < crash.size <= pace.size:
-            pace.shrink(crash.size)
+        if self._unexplained > 1 and crash.workers and not sizing.workers_passed:
+            sizing.worker_failed(for_good=True)
+        if self._unexplained > 1 and sizing.largest_pass < crash.size <= sizing.size:
+            sizing.shrink(crash.size)
         if not (hung_worker or crash.crowded or facts.look_sparse(crash.keep + crash.escort)):
-            facts.court.count(crashes=1, place=case.place)
+            facts.evidence.count(crashes=1, place=open_crash.place)
 
     def remedy(self, crash: FailedBatch, role: str) -> bool:
-        if crash.crowded and crash.escort in (proven := self.facts.proven):
+        proven = self.facts.proven
+        if crash.crowded and crash.escort in proven:
             # It may be the escort that does not fit beside the neighbours, so another goes first.
             proven.append(proven.pop(proven.index(crash.escort)))
         if crash.of_memory and len(crash.keep) > 1:
-            self.facts.pace.shrink(crash.size)
+            self.facts.sizing.shrink(crash.size)
             return True
         if self.facts.wears_out and not crash.first and not crash.of_memory:
             self._repeated = crash.keep
@@ -97,7 +97,7 @@ class Batches(Strategy):
             return chunks(crash.keep, (len(crash.keep) + 1) // 2)
         return chunks(crash.keep, GROUP if len(crash.keep) > 2 * GROUP else 1)
 
-    def struck(self, position: int, crash: FailedBatch) -> None:
+    def trial_failed(self, position: int, crash: FailedBatch) -> None:
         if not crash.escort:
             self._failed_alone.add(position)
 
@@ -105,26 +105,26 @@ class Batches(Strategy):
         return "setup" if exception else "node"
 
     def bulk(self, left: list[int]) -> Plan:
-        pace, escorts = self.facts.pace, best_escorts(self.facts)
+        sizing, escorts = self.facts.sizing, best_escorts(self.facts)
         escort: Positions = ()
         # Batches keep crashing with no event to blame, or the file had to borrow: they are sparse.
-        sparse = escorts and (self._mysteries > 1 or escorts[0][0] < 0)
+        sparse = escorts and (self._unexplained > 1 or escorts[0][0] < 0)
         # Events that are made again may have passed only beside an escort, or only singly.
-        if (sparse or (escorts and self.facts.redone)) and not pace.one_at_a_time:
+        if (sparse or (escorts and self.facts.redone)) and not sizing.one_at_a_time:
             escort = escorts[0]
         singly = self.facts.redone > 1 and not self.facts.without_workers
-        size = 1 if singly else max(1, pace.size - len(escort))
-        keeps = chunks(left, size)[: pace.batches_until_change()]
-        why = f"going on with batches of {pace.size} and {pace.workers or 'no'} workers"
-        return Plan([escorted(Role.BULK, keep, escort) for keep in keeps], why, pace.workers)
+        size = 1 if singly else max(1, sizing.size - len(escort))
+        keeps = chunks(left, size)[: sizing.batches_until_change()]
+        why = f"going on with batches of {sizing.size} and {sizing.workers or 'no'} workers"
+        return Plan([escorted(Role.BULK, keep, escort) for keep in keeps], why, sizing.workers)
 
     def guesses(self, passed: Mapping[int, int | None]) -> list[Positions]:
         guesses, ranked = [], sorted(passed, key=lambda p: -(passed[p] or 0))
-        for group in chunks(ranked, self.facts.pace.size):
+        for group in chunks(ranked, self.facts.sizing.size):
             # One event that yielded particles is quicker, and most likely enough.
             guesses += [group[:1], group] if passed[group[0]] else [group]
         if ranked and ranked[0] < 0:
-            # A loan has passed as a whole, whatever size this file has come down to.
+            # A borrowed batch has passed as a whole, whatever size this file has come down to.
             guesses.insert(1 if passed[ranked[0]] else 0, tuple(passed))
         return guesses
 
@@ -135,9 +135,10 @@ class Batches(Strategy):
 
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
         """Other batches escape a bad event, single events a fault of size, and halves either."""
-        size, singles = self.facts.pace.size, self.singles(left)
+        size, singles = self.facts.sizing.size, self.singles(left)
         taken = {position for group in suspects for position in group}
         top = [single[0] for single in singles[::2][:size]]
+        # Each bit of an event's rank cuts the largest events in two, in another way.
         halves = [
             tuple(sorted(p for rank, p in enumerate(top) if rank >> bit & 1 == side))
             for bit in range((len(top) - 1).bit_length())
@@ -147,8 +148,8 @@ class Batches(Strategy):
         return self.pick(list(filter(None, chain(*zip_longest(others, singles, halves)))))
 
     def next_step(
-        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
-    ) -> Step:
+        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+    ) -> NextStep:
         """Let failures come early and real work late, since what passes after them is evidence.
 
         1. Prove escorts.
@@ -163,61 +164,63 @@ class Batches(Strategy):
         if not (suspects or sample):
             return self.bulk(left)
         accused = facts.accused()
-        if plan := self._prepare(suspects, accused, around):
+        if plan := self._prepare_escorts(suspects, accused, context):
             return plan
         escorts = best_escorts(facts)
         taken = {position for group in suspects for position in group}
         work = [position for position in left if position not in taken]
-        unsolved, neighbours = self._untried(suspects, escorts[0], bool(work or around.more_work))
+        unsolved, neighbours = self._untried(suspects, escorts[0], bool(work or context.more_work))
         untried = unsolved + neighbours
-        ahead = len(untried) + len(work) // facts.pace.size
-        trials = TrialPlanner(self, limits, around, neighbours[:1])
-        events = [Accused(facts, position, around) for position in accused]
+        ahead = len(untried) + len(work) // facts.sizing.size
+        trials = TrialPlanner(self, limits, context, neighbours[:1])
+        events = [Accused(facts, position, context) for position in accused]
 
         if len(escorts) == 1 and not all(event.is_familiar for event in events):
             # Any event that passes may be a second escort, so the accused take turns, and last.
             if untried and len(events) < REPEATS:
-                return _try(untried)
-            events.sort(key=lambda event: len(event.dossier.trials))
+                return _trials_plan(untried)
+            events.sort(key=lambda event: len(event.suspect.trials))
         leading = [event for event in events if not event.follows_another]
         if sample is not None and leading and not facts.ledger.quarantined:
             # One that has been convicted elsewhere is the closest to its verdict.
-            first = max(leading, key=lambda event: len(facts.court.opinions[event.position]))
+            first = max(leading, key=lambda event: len(facts.evidence.opinions[event.position]))
             return trials.required(first, ahead=0) or trials.conclude([first])
         for event in events:
             if plan := trials.required(event, ahead):
                 return plan
         if sample:
-            return _try([escorted(Role.TRIAL, (position,), escorts[0]) for position in sample])
-        if work and untried and self._can_wait(unsolved, accused, around):
+            return _trials_plan(
+                [escorted(Role.TRIAL, (position,), escorts[0]) for position in sample]
+            )
+        if work and untried and self._can_wait(unsolved, accused, context):
             return self.bulk(work)
         if unsolved and self._nothing_passed_since_the_crash(unsolved[0]):
             return trials.one_pass()
         if untried:
-            return _try(untried)
+            return _trials_plan(untried)
         if step := trials.complete(events):
             return step
         if work:
             return self.bulk(work)
-        if around.more_work and (passes := trials.passes_to_wait_for(events)):
+        if context.more_work and (passes := trials.passes_to_wait_for(events)):
             return Postpone(passes)
         return trials.conclude(events)
 
-    def _prepare(
-        self, suspects: list[Positions], accused: list[int], around: HardwareContext
+    def _prepare_escorts(
+        self, suspects: list[Positions], accused: list[int], context: HardwareContext
     ) -> Plan | None:
         """Return what must run before anything can be tried beside an escort."""
         facts = self.facts
-        if facts.pace.one_at_a_time:
+        if facts.sizing.one_at_a_time:
             untried = [p for group in suspects for p in group if p not in accused]
             if new := [p for p in untried if p not in self._failed_alone]:
                 return Plan([Batch(Role.BULK, (p,)) for p in new], "running events one at a time")
-            if untried and facts.court.tally.crashes:
+            if untried and facts.evidence.tally.crashes:
                 # Company has never passed, and crashes come by chance, so this may well clear it.
                 return alone(untried[0])
-        crashes = [case.crash for case in facts.court.cases]
-        crashes += [facts.court.dossiers[position].trials[0] for position in accused]
-        known = crashes and all(is_known(crash.failure, around) for crash in crashes)
+        crashes = [open_crash.batch for open_crash in facts.evidence.open_crashes]
+        crashes += [facts.evidence.on_trial[position].trials[0] for position in accused]
+        known = crashes and all(is_known(crash.failure, context) for crash in crashes)
         if proof := next_proof(facts, accusing=bool(accused), wanted=1 if known else 2):
             return prove(proof, "proving an escort, to try the suspects beside it")
         return None if best_escorts(facts) else self.controls(1)
@@ -230,47 +233,72 @@ class Batches(Strategy):
         The others go one by one too: a second bad event among them would cost another launch, and
         each pass is evidence. After an exception, with other passes to come, they go together.
         """
-        court, room = self.facts.court, max(1, self.facts.pace.size - len(escort))
-        latest_case = {position: case for case in court.cases for position in case.left}
+        evidence, room = self.facts.evidence, max(1, self.facts.sizing.size - len(escort))
+        latest_crash = {
+            position: open_crash
+            for open_crash in evidence.open_crashes
+            for position in open_crash.uncleared
+        }
         unsolved: list[list[int]] = []
         others: list[list[int]] = []
         last = None
         for group in suspects:
-            if not (untried := [p for p in group if p not in court.dossiers]):
+            if not (untried := [p for p in group if p not in evidence.on_trial]):
                 continue
-            case = latest_case.get(untried[0])
-            if case is None or case.left.isdisjoint(court.dossiers):
+            open_crash = latest_crash.get(untried[0])
+            if open_crash is None or open_crash.uncleared.isdisjoint(evidence.on_trial):
                 unsolved.append(untried)
-            elif case is last and case.crash.survived and work_to_come and not court.tally.crashes:
+            elif (
+                open_crash is last
+                and open_crash.batch.survived
+                and work_to_come
+                and not evidence.tally.crashes
+            ):
                 others[-1] += untried
             else:
                 others.append(untried)
-                last = case
+                last = open_crash
 
         def trials(groups: list[list[int]]) -> list[Batch]:
             return [escorted(Role.TRIAL, keep, escort) for g in groups for keep in chunks(g, room)]
 
         return trials(unsolved), trials(others)
 
-    def _can_wait(self, unsolved: list[Batch], accused: list[int], around: HardwareContext) -> bool:
+    def _can_wait(
+        self, unsolved: list[Batch], accused: list[int], context: HardwareContext
+    ) -> bool:
         """A crash of a new kind is looked into at once, since it may call for a remedy."""
-        facts, court = self.facts, self.facts.court
-        cases = [case for case in court.cases if not case.left <= court.dossiers.keys()]
-        if court.tally.crashes or facts.failures_in_a_row > 1 or len(cases) >= MOST_CASES:
+        facts, evidence = self.facts, self.facts.evidence
+        open_crashes = [
+            open_crash
+            for open_crash in evidence.open_crashes
+            if not open_crash.uncleared <= evidence.on_trial.keys()
+        ]
+        if (
+            evidence.tally.crashes
+            or facts.failures_in_a_row > 1
+            or len(open_crashes) >= MOST_OPEN_CRASHES
+        ):
             return False
-        met = around.known_bugs.union(filter(None, (court.dossiers[p].bug for p in accused)))
-        familiar = set().union(*(c.left for c in cases if bug_of(c.crash.failure) in met))
+        met = context.known_bugs.union(filter(None, (evidence.on_trial[p].bug for p in accused)))
+        familiar = set().union(
+            *(c.uncleared for c in open_crashes if bug_of(c.batch.failure) in met)
+        )
         return all(batch.keep[0] in familiar for batch in unsolved)
 
     def _nothing_passed_since_the_crash(self, trial: Batch) -> bool:
         """Two failures with no pass between them may be one bad spell, and would count as one."""
-        court = self.facts.court
-        cases = [c for c in court.cases if trial.keep[0] in c.left and c.place == court.here]
-        if not cases or court.tally.crashes or self.facts.wears_out:
+        evidence = self.facts.evidence
+        open_crashes = [
+            c
+            for c in evidence.open_crashes
+            if trial.keep[0] in c.uncleared and c.place == evidence.here
+        ]
+        if not open_crashes or evidence.tally.crashes or self.facts.wears_out:
             return False
         # A crash in a crowd does not count at all.
-        return not (cases[-1].crash.crowded or court.since(cases[-1].crash).passes)
+        return not (open_crashes[-1].batch.crowded or evidence.since(open_crashes[-1].batch).passes)
 
 
-def _try(batches: list[Batch]) -> Plan:
+def _trials_plan(batches: list[Batch]) -> Plan:
     return Plan(batches, "trying the suspects beside an escort, with no workers")

@@ -1,13 +1,13 @@
 """The evidence against suspects, kept apart for each GPU or host that gave it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spineboard.core.positions import Positions
-from spineboard.core.records import Opinion, Record
+from spineboard.core.records import Failure, Opinion
 from spineboard.policy.statistics import Tally
 
 MEMORY_KINDS = frozenset({"gpu_oom", "host_oom"})
@@ -16,7 +16,7 @@ _BUG_KINDS = frozenset({"native_crash", "python_exception", "hang", "tool_error"
 _NOT_OF_BUGS = frozenset({"SIGKILL", "SIGBUS"})
 
 
-def bug_of(failure: Mapping[str, Any]) -> str | None:
+def bug_of(failure: Failure) -> str | None:
     """Return a failure's signature, unless memory or hardware may be behind it."""
     of_a_bug = failure["kind"] in _BUG_KINDS and failure["blame"] == "event"
     if not of_a_bug or failure.get("signal") in _NOT_OF_BUGS:
@@ -24,7 +24,7 @@ def bug_of(failure: Mapping[str, Any]) -> str | None:
     return failure.get("signature")
 
 
-def has_stack(failure: Mapping[str, Any]) -> bool:
+def has_stack(failure: Failure) -> bool:
     """Say whether a signature is of one place in the code. A bare crash could be of anything."""
     return bool(failure.get("python_stack") or failure.get("native_frames"))
 
@@ -36,7 +36,7 @@ def signature_in(opinion: Opinion) -> str:
 
 
 class RunPlace(NamedTuple):
-    """Where a run takes place."""
+    """The node and the GPU of a run."""
 
     node: str = ""
     gpu: str | None = None
@@ -50,12 +50,15 @@ class FailedBatch:
     keep: Positions
     escort: Positions
     workers: int
-    # Its process had run no batch before; had run no other file and met no exception; lived on.
+    # It was the first batch of its process.
     first: bool
+    # Its process had run no other file, and had met no exception.
     clean: bool
+    # Its process lived on.
     survived: bool
+    # Other slots were using the same memory.
     crowded: bool
-    failure: Record
+    failure: Failure
     # How all the work seen at its place had fared by then.
     mark: Tally
 
@@ -74,18 +77,18 @@ class FailedBatch:
 class UnexplainedCrash:
     """A crash that nothing explains yet, and those of its events that have not passed since."""
 
-    crash: FailedBatch
+    batch: FailedBatch
     place: RunPlace
-    left: set[int]
+    uncleared: set[int]
 
 
 @dataclass
 class SuspectRecord:
-    """One suspect at one place: the case that raised suspicion, and the trials that it failed."""
+    """One suspect at one place: the crash that raised suspicion, and the trials that it failed."""
 
-    case: UnexplainedCrash | None
+    open_crash: UnexplainedCrash | None
     trials: list[FailedBatch] = field(default_factory=list)
-    # Whether its last trial was in this run. The tool may have been mended between runs.
+    # Whether its last trial was in this run. The tool may have been fixed between runs.
     current: bool = True
     # The signature of its trials, if they all show one bug.
     bug: str | None = None
@@ -99,28 +102,28 @@ def weight(crashes: Sequence[FailedBatch]) -> int:
 
 
 class Evidence:
-    """The open cases, the suspects' dossiers, and how other work has fared beside them.
+    """The unexplained crashes, the suspects' failed trials, and how other work has fared.
 
     `here` is the place of the present run.
     """
 
     def __init__(self) -> None:
         self.here = RunPlace()
-        self.cases: list[UnexplainedCrash] = []
+        self.open_crashes: list[UnexplainedCrash] = []
         self.tallies: defaultdict[RunPlace, Tally] = defaultdict(Tally)
         self.opinions: defaultdict[int, dict[RunPlace, Opinion]] = defaultdict(dict)
         # Opinions that will do as they are, once another event has had their bug confirmed.
         self.provisional: dict[int, Opinion] = {}
         # What other files did at each place while this one had suspects.
         self._other_files: defaultdict[RunPlace, Tally] = defaultdict(Tally)
-        self._dossiers: defaultdict[RunPlace, dict[int, SuspectRecord]] = defaultdict(dict)
+        self._on_trial: defaultdict[RunPlace, dict[int, SuspectRecord]] = defaultdict(dict)
         # Where each event was running when a log blamed the node.
         self._node_faults: defaultdict[int, set[RunPlace]] = defaultdict(set)
 
     @property
-    def dossiers(self) -> dict[int, SuspectRecord]:
+    def on_trial(self) -> dict[int, SuspectRecord]:
         """The suspects that have failed a trial here."""
-        return self._dossiers[self.here]
+        return self._on_trial[self.here]
 
     @property
     def tally(self) -> Tally:
@@ -145,72 +148,81 @@ class Evidence:
         place = place or self.here
         self.tallies[place] = self.tallies[place].plus(passes, crashes)
 
-    def first_with(self, bug: str) -> int | None:
-        """Return the event on which a new bug is researched."""
+    def first_event_with(self, bug: str) -> int | None:
+        """Return the event on which a new bug is investigated."""
         for position, opinions in self.opinions.items():
             if bug in map(signature_in, opinions.values()):
                 return position
-        return next((p for p, dossier in self.dossiers.items() if dossier.bug == bug), None)
+        return next((p for p, suspect in self.on_trial.items() if suspect.bug == bug), None)
 
     def awaits_confirmation(self, position: int) -> bool:
         """Say whether an event needs no more trials, if another's second opinion agrees."""
         if position not in self.provisional:
             return False
-        first = self.first_with(signature_in(self.provisional[position]))
+        first = self.first_event_with(signature_in(self.provisional[position]))
         return first is not None and first != position and bool(self.opinions.get(first))
 
     def move_to(self, place: RunPlace) -> None:
         """Begin a run. What this place found before, it must find once more."""
         self.here = place
-        for dossier in self.dossiers.values():
-            dossier.current = False
+        for suspect in self.on_trial.values():
+            suspect.current = False
         for opinions in self.opinions.values():
             opinions.pop(place, None)
 
-    def open_case(self, crash: FailedBatch, suspects: Iterable[int]) -> None:
+    def add_open_crash(self, crash: FailedBatch, suspects: Iterable[int]) -> None:
         """Note a crash that one of these events may have caused."""
-        self.cases.append(UnexplainedCrash(crash, self.here, set(suspects)))
+        self.open_crashes.append(UnexplainedCrash(crash, self.here, set(suspects)))
 
-    def strike(self, position: int, crash: FailedBatch) -> None:
+    def record_failed_trial(self, position: int, crash: FailedBatch) -> None:
         """Note a failed trial."""
-        if position not in self.dossiers:
-            cases = [c for c in self.cases if position in c.left and c.place == self.here]
-            self.dossiers[position] = SuspectRecord(
-                cases[-1] if cases and not cases[-1].crash.crowded else None
-            )
-        dossier = self.dossiers[position]
-        dossier.trials.append(crash)
+        if position not in self.on_trial:
+            here = [c for c in self.open_crashes if c.place == self.here]
+            first = next((c for c in reversed(here) if position in c.uncleared), None)
+            # A crash beside other slots may have been their fault.
+            if first and first.batch.crowded:
+                first = None
+            self.on_trial[position] = SuspectRecord(first)
+        suspect = self.on_trial[position]
+        suspect.trials.append(crash)
         earlier = self.provisional.pop(position, None)
         if earlier and (place := RunPlace(earlier["node"], earlier["gpu"])) != self.here:
             # Its bug was not confirmed after all, so this becomes its own second opinion.
             self.opinions[position][place] = earlier | {"known_bug": False}
         # Alone a sparse event crashes in another way too, so escorted trials have the say.
-        telling = [trial for trial in dossier.trials if trial.escort] or dossier.trials
-        bugs = {bug_of(trial.failure) for trial in telling}
-        dossier.current, dossier.bug = True, bugs.pop() if len(bugs) == 1 else None
+        decisive = [trial for trial in suspect.trials if trial.escort] or suspect.trials
+        bugs = {bug_of(trial.failure) for trial in decisive}
+        suspect.current, suspect.bug = True, bugs.pop() if len(bugs) == 1 else None
 
-    def acquit(self, passed: Sequence[int]) -> list[UnexplainedCrash]:
-        """Charge the failed trials of these events to their places. Return the emptied cases."""
-        for place, dossiers in self._dossiers.items():
-            for position in dossiers.keys() & passed if dossiers else ():
+    def clear(self, passed: Sequence[int]) -> list[UnexplainedCrash]:
+        """Clear events that have passed, and return the crashes that now have no suspect left.
+
+        Their failed trials were chance after all, and count against the place where they ran.
+        """
+        for place, on_trial in self._on_trial.items():
+            if not on_trial:
+                continue
+            for position in on_trial.keys() & passed:
                 # Alone, a sparse event crashes on any hardware.
-                trials = dossiers.pop(position).trials
+                trials = on_trial.pop(position).trials
                 escorted = [trial for trial in trials if trial.escort]
                 self.count(crashes=len(escorted or trials), place=place)
                 self.opinions.pop(position, None)
-        for case in self.cases:
-            case.left.difference_update(passed)
-        closed = [case for case in self.cases if not case.left]
-        self.cases = [case for case in self.cases if case.left]
+        for open_crash in self.open_crashes:
+            open_crash.uncleared.difference_update(passed)
+        closed = [open_crash for open_crash in self.open_crashes if not open_crash.uncleared]
+        self.open_crashes = [open_crash for open_crash in self.open_crashes if open_crash.uncleared]
         return closed
 
-    def dismiss(self, position: int) -> None:
+    def forget(self, position: int) -> None:
         """Close everything about an event that is quarantined or dropped."""
-        self.cases = [case for case in self.cases if position not in case.left]
+        self.open_crashes = [
+            open_crash for open_crash in self.open_crashes if position not in open_crash.uncleared
+        ]
         self.opinions.pop(position, None)
         self.provisional.pop(position, None)
-        for dossiers in self._dossiers.values():
-            dossiers.pop(position, None)
+        for on_trial in self._on_trial.values():
+            on_trial.pop(position, None)
 
     def node_fault_follows(self, positions: Sequence[int]) -> bool:
         """Note a log that blames the node, and say whether an event has failed elsewhere too."""

@@ -1,12 +1,21 @@
 """Fold the journal's records into the facts."""
 
-from spineboard.core.records import Record
+from spineboard.core.journal_records import (
+    BatchStep,
+    DoneStep,
+    EndRecord,
+    JournalRecord,
+    ReferredRecord,
+    RestoredRecord,
+    RunRecord,
+    SourceRecord,
+)
+from spineboard.core.records import Failure
 from spineboard.core.vocabulary import Unit
 from spineboard.policy.batch_size import BatchSize
 from spineboard.policy.batches import Batches
 from spineboard.policy.evidence import MEMORY_KINDS, FailedBatch, RunPlace
-from spineboard.policy.facts import Facts
-from spineboard.policy.ledger import OUTPUT, Ledger, Loaded
+from spineboard.policy.facts import OUTPUT, Facts, Ledger, Loaded
 from spineboard.policy.plans import REPEATS, Need, Role
 from spineboard.policy.ranges import Ranges
 from spineboard.policy.strategy import Strategy
@@ -22,39 +31,96 @@ OUTSIDE = frozenset({"node", "storage", "scheduler", "setup", "input_file"})
 WORKER_KINDS = frozenset({"worker_crash", "worker_cuda_init"})
 
 
-def must_repeat(failure: Record) -> bool:
-    """Say whether a log that blames something outside may tell of a passing fault."""
+def must_repeat(failure: Failure) -> bool:
+    """Say whether a log that blames something outside may show only a passing fault."""
     # A crash or a stall is blamed on the set-up only for where it struck.
     sudden = bool(failure.get("signal")) or failure["kind"] == "hang"
     return failure["blame"] == "input_file" or (failure["blame"] == "setup" and sudden)
 
 
 class History(Facts):
-    """Apply the journal's records in order."""
+    """The facts that a journal adds up to. Give `apply` its records in order."""
 
     def __init__(self, unit: Unit = Unit.BATCH) -> None:
-        self.unit, self._attempt = unit, 0
+        self.unit, self._attempt, self._place = unit, 0, RunPlace()
         super().__init__()
 
     def _forget_evidence(self) -> None:
-        # A file may start over in the middle of a run.
-        place = self.court.here if hasattr(self, "court") else RunPlace()
         super()._forget_evidence()
-        self.court.move_to(place)
+        # A file may start over in the middle of a run.
+        self.evidence.move_to(self._place)
         self.strategy = STRATEGIES[self.unit](self)
-        self._in_flight: Record | None = None
+        self._in_flight: BatchStep | None = None
 
-    def apply(self, record: Record) -> None:
+    def apply(self, record: JournalRecord) -> None:
         """Take one record into account. Those that hold no evidence are passed over."""
-        if record["t"] == "steps":
-            for step in record["steps"]:
-                self.apply(step)
-        elif handler := getattr(self, f"_on_{record['t']}", None):
-            handler(record)
+        ledger, sizing = self.ledger, self.sizing
+        match record["t"]:
+            case "steps":
+                for step in record["steps"]:
+                    self.apply(step)
+            case "batch":
+                self._in_flight, self.startup_failures = record, 0
+                if _loaded(record) is not Loaded.BY_WORKERS or record["role"] == Role.WITNESS:
+                    self.has_loaded = True
+            case "done":
+                self._on_done(record)
+            case "end":
+                self._on_end(record)
+            case "source":
+                self._on_source(record)
+            case "restored":
+                self._on_restored(record)
+            case "run":
+                self._on_run(record)
+            case "attempt":
+                self._in_flight, self.warm, self.age = None, record["warm"], 0
+                self._attempt = record["number"]
+                self.has_loaded &= self.warm
+            case "ready":
+                ledger.total = record["total"]
+                sizing.full_size, sizing.full_workers = record["batch_size"], record["workers"]
+            case "sizes":
+                self.sizes = record["sizes"]
+            case "borrowed":
+                self.borrowed.append(dict(zip(record["positions"], record["yields"], strict=True)))
+            case "other_files":
+                self.evidence.count_other_files(record["passes"], record["crashes"])
+            case "dropped":
+                ledger.dropped.update(record["positions"])
+                for position in record["positions"]:
+                    self.evidence.forget(position)
+            case "part":
+                ledger.seal(record["part"], record["adler32"])
+            case "lost":
+                # What is lost has passed, so it is no suspect again.
+                self.suspects = self.open_suspects()
+                self.times_lost.update(ledger.lose(record["part"], record["events"]))
+                self.strategy.lost(record["part"])
+            case "redo":
+                self.suspects = self.open_suspects()
+                ledger.forget(record["positions"])
+                self.redone += 1
+                self.without_workers = not record["workers"]
+                sizing.workers_paused, sizing.workers_barred = False, self.without_workers
+            case "referred":
+                self._on_referred(record)
+            case "quarantine":
+                position = record["position"]
+                ledger.quarantined.add(position)
+                self.convictions[position] = record["event"].get("opinions", ())
+                self.referred.pop(position, None)
+                self.evidence.forget(position)
+                sizing.explained(by_memory=record["kind"] in MEMORY_KINDS)
+            case "release":
+                ledger.quarantined.difference_update(record["positions"])
+                self.add_suspects([(position,) for position in record["positions"]])
+            case "published" if not record["parts_kept"]:
+                ledger.publish(record["adler32"])
 
-    def _on_source(self, record: Record) -> None:
+    def _on_source(self, record: SourceRecord) -> None:
         moved = record["moved"]
-        self._return_loans()
+        self._forget_borrowed()
         yields, known_good, proven = self.yields, self.known_good, self.proven
         self._forget_evidence()
         self.referred = {}
@@ -70,7 +136,7 @@ class History(Facts):
         # A lone new event may be sparse, so it starts beside an escort.
         self.suspects = [(p,) for p in self.ledger.open_positions()]
 
-    def _on_restored(self, record: Record) -> None:
+    def _on_restored(self, record: RestoredRecord) -> None:
         """Take up a published output whose journal was lost."""
         self._forget_evidence()
         ledger = self.ledger = Ledger()
@@ -79,151 +145,95 @@ class History(Facts):
         written = ledger.open_positions()
         ledger.write(written, OUTPUT)
         ledger.publish(record["adler32"])
-        made = record.get("summary", {})
-        ledger.loaded = dict.fromkeys(written, Loaded(made.get("loaded_by", Loaded.MIXED)))
-        lost = zip(record["quarantined"], made.get("quarantined", ()), strict=False)
+        summary = record["summary"]
+        ledger.loaded = dict.fromkeys(written, Loaded(summary.get("loaded_by", Loaded.MIXED)))
+        lost = zip(record["quarantined"], summary["quarantined"], strict=False)
         self.convictions = {position: event.get("opinions", ()) for position, event in lost}
         self.yields = dict.fromkeys(written)
         # Borrowed events are of no use to another run.
-        self.known_good = tuple(record["known_good"]) if _own(record["known_good"]) else ()
+        self.known_good = tuple(record["known_good"]) if _is_own(record["known_good"]) else ()
 
-    def _on_run(self, record: Record) -> None:
-        place = RunPlace(record.get("node", ""), record.get("gpu"))
+    def _on_run(self, record: RunRecord) -> None:
+        place = self._place = RunPlace(record["node"], record["gpu"])
         if self.failures_in_a_row:
             # The last run ended in failures that may have been its node's.
-            pace = self.pace
-            self.pace = BatchSize(pace.full_size, pace.full_workers, largest_pass=pace.largest_pass)
+            sizing = self.sizing
+            self.sizing = BatchSize(
+                sizing.full_size, sizing.full_workers, largest_pass=sizing.largest_pass
+            )
         if self.control_failures:
-            self.court.dossiers.clear()
+            self.evidence.on_trial.clear()
         if not self.yields:
-            self.suspects, self.court.cases = [], []
+            self.suspects, self.evidence.open_crashes = [], []
             self.strategy.start_afresh()
-        if place.node != self.court.here.node:
+        if place.node != self.evidence.here.node:
             self.passed_on_this_node = set()
         referred = sorted(self.referred)
-        self._return_loans()
+        self._forget_borrowed()
         self._start_run()
-        self.court.move_to(place)
-        self.suspect([(position,) for position in referred])
-        self.pace.workers_barred |= record.get("no_workers", False) or self.without_workers
+        self.evidence.move_to(place)
+        self.add_suspects([(position,) for position in referred])
+        self.sizing.workers_barred |= record.get("no_workers", False) or self.without_workers
         self.has_loaded = False
-        self.pace.limit = self.pace.limit or record.get("batch_size")
+        self.sizing.limit = self.sizing.limit or record.get("batch_size")
 
-    def _on_borrowed(self, record: Record) -> None:
-        self.loans.append(dict(zip(record["positions"], record["yields"], strict=True)))
-
-    def _return_loans(self) -> None:
+    def _forget_borrowed(self) -> None:
         """Their files may be gone by the next run, which borrows again."""
-        self.loans = []
+        self.borrowed = []
         self.yields = {p: count for p, count in self.yields.items() if p >= 0}
-        self.proven = [escort for escort in self.proven if _own(escort)]
-        if not _own(self.known_good):
+        self.proven = [escort for escort in self.proven if _is_own(escort)]
+        if not _is_own(self.known_good):
             self.known_good = ()
-        for tried in [batch for batch in self.searched if not _own(batch)]:
+        for tried in [batch for batch in self.searched if not _is_own(batch)]:
             del self.searched[tried]
 
-    def _on_attempt(self, record: Record) -> None:
-        self._in_flight, self.warm, self.age = None, record["warm"], 0
-        self._attempt = record["number"]
-        self.has_loaded &= self.warm
-
-    def _on_ready(self, record: Record) -> None:
-        self.ledger.total = record["total"]
-        self.pace.full_size, self.pace.full_workers = record["batch_size"], record["workers"]
-
-    def _on_sizes(self, record: Record) -> None:
-        self.sizes = record["sizes"]
-
-    def _on_batch(self, record: Record) -> None:
-        self._in_flight, self.startup_failures = record, 0
-        if _loaded(record) is not Loaded.BY_WORKERS or record["role"] == Role.WITNESS:
-            self.has_loaded = True
-
-    def _on_other_files(self, record: Record) -> None:
-        self.court.count_other_files(record["passes"], record["crashes"])
-
-    def _on_redo(self, record: Record) -> None:
-        self.suspects = self.open_suspects()
-        self.ledger.forget(record["positions"])
-        self.redone += 1
-        self.without_workers = not record["workers"]
-        self.pace.workers_paused, self.pace.workers_barred = False, self.without_workers
-
-    def _on_dropped(self, record: Record) -> None:
-        self.ledger.dropped.update(record["positions"])
-        for position in record["positions"]:
-            self.court.dismiss(position)
-
-    def _on_part(self, record: Record) -> None:
-        self.ledger.seal(record)
-
-    def _on_lost(self, record: Record) -> None:
-        # What is lost has passed, so it is no suspect again.
-        self.suspects = self.open_suspects()
-        self.losses.update(self.ledger.lose(record["part"], record["events"]))
-        self.strategy.lost(record["part"])
-
-    def _on_published(self, record: Record) -> None:
-        if not record["parts_kept"]:
-            self.ledger.publish(record["adler32"])
-
-    def _on_referred(self, record: Record) -> None:
+    def _on_referred(self, record: ReferredRecord) -> None:
         self.referred[record["position"]] = Need(record["need"])
         if record["opinion"].get("known_bug"):
-            self.court.provisional[record["position"]] = record["opinion"]
+            self.evidence.provisional[record["position"]] = record["opinion"]
         else:
-            self.court.opinions[record["position"]][self.court.here] = record["opinion"]
-        self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
+            self.evidence.opinions[record["position"]][self.evidence.here] = record["opinion"]
+        self.sizing.explained(by_memory=record["kind"] in MEMORY_KINDS)
 
-    def _on_quarantine(self, record: Record) -> None:
-        self.ledger.quarantined.add(record["position"])
-        self.convictions[record["position"]] = record["event"].get("opinions", ())
-        self.referred.pop(record["position"], None)
-        self.court.dismiss(record["position"])
-        self.pace.explained(by_memory=record["kind"] in MEMORY_KINDS)
-
-    def _on_release(self, record: Record) -> None:
-        self.ledger.quarantined.difference_update(record["positions"])
-        self.suspect([(position,) for position in record["positions"]])
-
-    def _on_done(self, record: Record) -> None:
+    def _on_done(self, record: DoneStep) -> None:
         batch, self._in_flight, self.failure = self._in_flight, None, None
         assert batch is not None
         kept = [p for p in batch["keep"] if p not in self.ledger.dropped]
+        part = record["part"] or ""
         events = (*kept, *batch["escort"])
         if kept:
-            self.ledger.write(kept, record["part"])
+            self.ledger.write(kept, part)
             self.yields.update(zip(kept, record.get("yields") or [None] * len(kept), strict=True))
             self.ledger.loaded.update(dict.fromkeys(kept, _loaded(batch)))
             self.passed_on_this_node.update(kept)
-            for position in self.court.provisional.keys() & kept:
-                del self.court.provisional[position]
+            for position in self.evidence.provisional.keys() & kept:
+                del self.evidence.provisional[position]
         elif batch["role"] == Role.WITNESS:
             self.differences = tuple(record["differences"])
         elif events:
             self._good_work_passed(events, batch["role"], record.get("seconds"))
         if events:
             self.failures_in_a_row = self.control_failures = self.input_failures = 0
-            self.pace.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
+            self.sizing.passed(len(events), batch["workers"], ordinary=batch["role"] == Role.BULK)
             is_escort = self.unit is Unit.BATCH and not (kept or batch["role"] == Role.WITNESS)
             if len(events) == 1 or is_escort:
                 self.proven_in_this_run.add(events)
                 if events not in self.proven:
                     self.proven.append(events)
-        self.strategy.passed(batch, kept, record["part"])
+        self.strategy.passed(batch, kept, part)
         self.age += 1
 
     def _good_work_passed(self, events: tuple[int, ...], role: str, seconds: float | None) -> None:
         if role == Role.CONTROL:
             # The node works again, so the controls that failed before this one did so by chance.
-            self.court.count(crashes=self.control_failures)
-        elif not _own(events):
+            self.evidence.count(crashes=self.control_failures)
+        elif not _is_own(events):
             # The tool can read other files, so every borrowed event is a candidate escort.
-            self.yields.update(entry for loan in self.loans for entry in loan.items())
+            self.yields.update(entry for lent in self.borrowed for entry in lent.items())
         if seconds is not None:
             self.control_seconds = min(seconds, self.control_seconds or seconds)
 
-    def _on_end(self, record: Record) -> None:
+    def _on_end(self, record: EndRecord) -> None:
         batch, self._in_flight = self._in_flight, None
         failure = record["failure"]
         if failure is None:
@@ -231,6 +241,7 @@ class History(Facts):
                 self.strategy.interrupted(batch)
             return
         self.failures_in_a_row += 1
+        self.doubts_blame = False
         survived = record.get("survived", False)
         self.has_loaded &= survived
         if self.warm and not (survived or record.get("known_bug")):
@@ -238,15 +249,17 @@ class History(Facts):
             self.failure = failure | {"blame": "none"}
             return
         self.failure = failure
-        self.pace.failed(of_memory=failure["kind"] in MEMORY_KINDS)
+        self.sizing.failed(of_memory=failure["kind"] in MEMORY_KINDS)
         crowded, at = record.get("crowded", False), record.get("at")
         self.crowded |= crowded
-        if failure["blame"] in OUTSIDE and not (batch and self._doubt(failure, batch, at)):
+        if failure["blame"] in OUTSIDE and batch:
+            self.doubts_blame = self._doubt(failure, batch, at)
+        if failure["blame"] in OUTSIDE and not self.doubts_blame:
             self.input_failures += must_repeat(failure)
         elif batch is None:
             self.startup_failures += 1
         elif crowded and batch["role"] != Role.BULK:
-            self.spoilt += 1
+            self.crowded_trials += 1
         else:
             crash = FailedBatch(
                 self._attempt,
@@ -258,30 +271,27 @@ class History(Facts):
                 survived=survived,
                 crowded=crowded,
                 failure=failure,
-                mark=self.court.seen,
+                mark=self.evidence.seen,
             )
             self._crashed(crash, batch["role"], at)
 
-    def _doubt(self, failure: Record, batch: Record, at: int | None) -> bool:
+    def _doubt(self, failure: Failure, batch: BatchStep, at: int | None) -> bool:
         """Say whether a log that blames something outside is to be put to the test after all."""
         if failure["blame"] == "node":
-            doubted = self.court.node_fault_follows(batch["keep"] if at is None else [at])
-        else:
-            # The fault may lie with the lender's file.
-            lent = batch["role"] == Role.PROOF and not _own(batch["escort"])
-            doubted = lent and failure["blame"] in ("input_file", "setup")
-        if doubted:
-            self.failure = failure | {"doubted": True}
-        return doubted
+            return self.evidence.node_fault_follows(batch["keep"] if at is None else [at])
+        # The fault may lie with the file that the events were borrowed from.
+        is_borrowed = batch["role"] == Role.PROOF and not _is_own(batch["escort"])
+        return is_borrowed and failure["blame"] in ("input_file", "setup")
 
     def _crashed(self, crash: FailedBatch, role: str, at: int | None) -> None:
+        """Put a crash down to the workers, the node, the batch's size, or else its events."""
         self.witness_failures += role == Role.WITNESS
         blames_workers = crash.failure["blame"] == "workers"
         if crash.workers and (blames_workers or crash.failure["kind"] in WORKER_KINDS):
-            self.pace.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
+            self.sizing.worker_failed(for_good=blames_workers, of_memory=crash.of_memory)
         elif role == Role.WITNESS:
             # If workers have never passed, it may be they that failed, and not chance.
-            self.court.count(crashes=int(self.pace.workers_passed))
+            self.evidence.count(crashes=int(self.sizing.workers_passed))
         elif role == Role.CONTROL:
             self.failed_controls[crash.escort] += 1
             if self.failed_controls.total() <= REPEATS:
@@ -291,7 +301,7 @@ class History(Facts):
                 # If no control passes after it, the node has gone bad, which is not chance.
                 self.control_failures += 1
             else:
-                self.court.count(crashes=1)
+                self.evidence.count(crashes=1)
         elif self.strategy.remedy(crash, role):
             return
         elif role == Role.PROOF and self.known_good:
@@ -301,25 +311,25 @@ class History(Facts):
         elif role == Role.TRIAL and len(crash.keep) == 1:
             if self.ledger.is_open(position := crash.keep[0]):
                 self.failed_trials[position] += 1
-                self.court.strike(position, crash)
-                self.strategy.struck(position, crash)
-                # Its verdict may be far off, and the pace was only lowered to find it.
-                self.pace.explained(by_memory=crash.of_memory and not crash.escort)
-        elif at in crash.keep:
-            self.court.open_case(crash, [at])
-            self.suspect([(at,)])
+                self.evidence.record_failed_trial(position, crash)
+                self.strategy.trial_failed(position, crash)
+                # Its verdict may be far off, and the size was only cut to find it.
+                self.sizing.explained(by_memory=crash.of_memory and not crash.escort)
+        elif at is not None and at in crash.keep:
+            self.evidence.add_open_crash(crash, [at])
+            self.add_suspects([(at,)])
         else:
             if not self.known_good:
                 self.searched[crash.keep] += 1
-            self.court.open_case(crash, crash.keep)
-            self.suspect(self.strategy.split(crash))
+            self.evidence.add_open_crash(crash, crash.keep)
+            self.add_suspects(self.strategy.split(crash))
 
 
-def _loaded(batch: Record) -> Loaded:
+def _loaded(batch: BatchStep) -> Loaded:
     if not batch["workers"]:
         return Loaded.BY_MAIN_PROCESS
     return Loaded.BY_WORKERS if batch.get("as_configured", True) else Loaded.MIXED
 
 
-def _own(positions: tuple[int, ...] | list[int]) -> bool:
+def _is_own(positions: tuple[int, ...] | list[int]) -> bool:
     return min(positions, default=0) >= 0

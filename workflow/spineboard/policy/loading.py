@@ -8,28 +8,27 @@ events are made again until the file has one setting throughout: the config's, i
 from dataclasses import replace
 
 from spineboard.core.records import Loading
-from spineboard.policy.facts import Facts
-from spineboard.policy.ledger import OUTPUT, Loaded
+from spineboard.policy.facts import OUTPUT, Facts, Loaded
 from spineboard.policy.plans import REPEATS, Batch, Finish, HardwareContext, Plan, Redo, Role
 
-# The most events in a witness, when their yields tell which ones are worth comparing.
+# The most events in a witness, when their yields show which ones are worth comparing.
 WITNESSES = 16
 # How often a witness may fail before work is done again, and where crashes come by chance.
 TRIES, TRIES_IF_FLAKY = 5, 16
 
 
-def _differences(facts: Facts, around: HardwareContext) -> tuple[str, ...] | None:
+def _differences(facts: Facts, context: HardwareContext) -> tuple[str, ...] | None:
     # A difference that one witness has shown is not undone by another that shows none.
-    found = [each for each in (facts.differences, around.differences) if each is not None]
-    return max(found, key=len, default=None)
+    known = [fields for fields in (facts.differences, context.differences) if fields is not None]
+    return max(known, key=len, default=None)
 
 
-def guard(facts: Facts, plan: Plan, around: HardwareContext) -> Plan:
+def guard(facts: Facts, plan: Plan, context: HardwareContext) -> Plan:
     """Put the witness before a first batch with no workers, while that costs no launch."""
-    differences = _differences(facts, around)
+    differences = _differences(facts, context)
     if plan.workers:
         return replace(plan, fresh=True) if differences and facts.has_loaded else plan
-    can_compare = facts.known_good and facts.pace.workers and not facts.witness_failures
+    can_compare = facts.known_good and facts.sizing.workers and not facts.witness_failures
     if differences is None and can_compare and not (facts.has_loaded or plan.fresh):
         why = f"{plan.why}, after checking whether workers change results"
         return replace(_witness(facts), why=why)
@@ -44,10 +43,10 @@ def _witness(facts: Facts) -> Plan:
     return Plan([Batch(Role.WITNESS, (), events)], why, workers=1, fresh=facts.has_loaded)
 
 
-def finish(facts: Facts, around: HardwareContext) -> Finish | Plan | Redo:
+def finish(facts: Facts, context: HardwareContext) -> Finish | Plan | Redo:
     """Let a file whose events are all accounted for be published, if they are of one kind."""
-    ledger, pace, differences = facts.ledger, facts.pace, _differences(facts, around)
-    configured = Loaded.BY_WORKERS if pace.full_workers else Loaded.BY_MAIN_PROCESS
+    ledger, sizing, differences = facts.ledger, facts.sizing, _differences(facts, context)
+    configured = Loaded.BY_WORKERS if sizing.full_workers else Loaded.BY_MAIN_PROCESS
 
     def not_loaded(how: Loaded) -> list[int]:
         return sorted(p for p in ledger.written if ledger.loaded[p] is not how)
@@ -60,12 +59,12 @@ def finish(facts: Facts, around: HardwareContext) -> Finish | Plan | Redo:
 
     with_workers = not_loaded(Loaded.BY_MAIN_PROCESS)
     # A worker's death may have been the doing of an event that is now quarantined.
-    explained = pace.worker_faults and ledger.quarantined and not facts.without_workers
-    usable = pace.full_workers and (explained or not pace.workers_barred)
+    explained = sizing.worker_faults and ledger.quarantined and not facts.without_workers
+    usable = sizing.full_workers and (explained or not sizing.workers_barred)
     tries = 1
     if with_workers:
         # The alternative is to make all of these again.
-        flaky = around.record.crashes + facts.court.tally.crashes > facts.witness_failures
+        flaky = context.other_files.crashes + facts.evidence.tally.crashes > facts.witness_failures
         tries = TRIES_IF_FLAKY if flaky else TRIES
     if differences is None and (usable or with_workers) and facts.witness_failures < tries:
         return _witness(facts)

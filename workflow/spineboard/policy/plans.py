@@ -7,7 +7,6 @@ negative positions.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
 
 from spineboard.core.positions import Positions
 from spineboard.core.records import Loading, Opinion
@@ -17,26 +16,13 @@ from spineboard.policy.statistics import Tally
 REPEATS = 3
 
 
-class Limits(Protocol):
-    """The part of the config that the policy obeys."""
-
-    @property
-    def failures_to_quarantine(self) -> int: ...
-    @property
-    def max_lost_events(self) -> int: ...
-    @property
-    def max_lost_fraction(self) -> float: ...
-    @property
-    def max_attempts_without_progress(self) -> int: ...
-
-
 @dataclass(frozen=True)
 class HardwareContext:
-    """What the file's journal cannot tell. By default the file is alone in the world."""
+    """What the job and the campaign know, beyond the file's journal. By default, nothing."""
 
     # How this GPU or host has fared on other files, and how the job's other GPUs have.
-    record: Tally = Tally()  # noqa: RUF009
-    rivals: Tally = Tally()  # noqa: RUF009
+    other_files: Tally = Tally()  # noqa: RUF009
+    other_gpus: Tally = Tally()  # noqa: RUF009
     # Whether the file could go on elsewhere.
     other_gpu: bool = False
     other_node: bool = False
@@ -74,7 +60,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Batch:
-    """The output of `keep` is written, and that of `escort` discarded."""
+    """Events that run together. The output of `keep` is written, and that of `escort` discarded."""
 
     role: Role
     keep: Positions
@@ -83,7 +69,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Plan:
-    """Run these in order until one fails.
+    """Batches to run in order, until one fails.
 
     `fresh` needs a process that has run nothing yet. `exclusive` needs the memory to itself: no
     other slot of the job may use it meanwhile. `survive` lets the process outlive an exception.
@@ -99,7 +85,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Quarantine:
-    """The evidence against this event is complete. `bug` is the signature that it makes known."""
+    """A conviction. `bug` is the signature that it makes known to the campaign."""
 
     position: int
     opinions: Sequence[Opinion]
@@ -108,7 +94,7 @@ class Quarantine:
 
 @dataclass(frozen=True)
 class Refer:
-    """This place's evidence is complete. The event is set aside for a second opinion."""
+    """A request for a second opinion on an event, since this GPU's evidence is complete."""
 
     position: int
     opinion: Opinion
@@ -117,21 +103,21 @@ class Refer:
 
 @dataclass(frozen=True)
 class Finish:
-    """Every event is accounted for. `loading` is given if the output should say how."""
+    """Leave to publish. `loading` is given if the output should say how its events were loaded."""
 
     loading: Loading | None = None
 
 
 @dataclass(frozen=True)
 class Postpone:
-    """Only verdicts are left. Come back once other files have passed this many batches here."""
+    """A wait for other files to pass this many batches here, since only verdicts are left."""
 
     passes: int
 
 
 @dataclass(frozen=True)
 class Redo:
-    """Forget these written events, to make them again with or without loader workers."""
+    """An order to make these written events again, with or without loader workers."""
 
     positions: Sequence[int]
     workers: bool
@@ -140,7 +126,7 @@ class Redo:
 
 @dataclass(frozen=True)
 class Stop:
-    """Give up for this run. `blame` is a diagnosis's blame, or `file`, or `loss_limit`."""
+    """The end of this run's work on the file. `blame` is a diagnosis's, `file` or `loss_limit`."""
 
     blame: str
     why: str

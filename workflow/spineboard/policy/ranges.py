@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 
+from spineboard.config import Recovery
+from spineboard.core.journal_records import BatchStep
 from spineboard.core.positions import Positions, chunks, ranges
-from spineboard.core.records import Record
 from spineboard.policy import verdicts
 from spineboard.policy.evidence import FailedBatch, RunPlace, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Role
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
-from spineboard.policy.strategy import Step, Strategy, control
+from spineboard.policy.strategy import NextStep, Strategy, control
 
 # Interruptions stop halving a file's ranges at about this many.
 MOST_RANGES = 16
 
 
 class Ranges(Strategy):
-    """Every batch costs a launch. The cheap evidence is rows that pass, so tallies count rows."""
+    """flow2supera's strategy: every batch costs a launch, so each row that passes is a control."""
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
@@ -26,23 +27,23 @@ class Ranges(Strategy):
         # The longest run of rows that one launch has written at each place.
         self._good_rows: dict[RunPlace, Positions] = {}
 
-    def passed(self, batch: Record, kept: list[int], part: str) -> None:
+    def passed(self, batch: BatchStep, kept: list[int], part: str) -> None:
         facts, rows = self.facts, kept or batch["escort"]
         self._interruptions = 0
         if kept:
             self._dropped_with[part] = sorted(set(batch["keep"]).difference(kept))
-            here = facts.court.here
+            here = facts.evidence.here
             self._good_rows[here] = max(self._good_rows.get(here, ()), *ranges(kept), key=len)
         facts.known_good = facts.known_good or tuple(rows[:1])
-        facts.court.count(passes=len(rows))
-        for case in facts.court.acquit(kept):
-            facts.court.count(crashes=int(not case.crash.crowded), place=case.place)
+        facts.evidence.count(passes=len(rows))
+        for open_crash in facts.evidence.clear(kept):
+            facts.evidence.count(crashes=int(not open_crash.batch.crowded), place=open_crash.place)
 
     def lost(self, part: str) -> None:
         # Its range runs again as one, not in pieces between the dropped rows.
         self.facts.ledger.dropped.difference_update(self._dropped_with.pop(part, ()))
 
-    def interrupted(self, batch: Record) -> None:
+    def interrupted(self, batch: BatchStep) -> None:
         # A range is saved only as it ends, so one that outlasts every job would never finish.
         rows = len(batch["keep"])
         if batch["role"] == Role.BULK and rows * MOST_RANGES > (self.facts.ledger.total or 0):
@@ -79,23 +80,23 @@ class Ranges(Strategy):
         return self.pick(sorted(self.singles(left), key=lambda single: single[0] in taken))
 
     def next_step(
-        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
-    ) -> Step:
+        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+    ) -> NextStep:
         """The rows around a suspect must be run anyway, so they take the place of controls."""
         facts = self.facts
         suspects = facts.open_suspects()
         taken = {position for group in suspects for position in group}
         work = [] if sample is not None else [row for row in left if row not in taken]
-        untried = [group for group in suspects if group[0] not in facts.court.dossiers]
+        untried = [group for group in suspects if group[0] not in facts.evidence.on_trial]
         if untried and len(rows := ranges(untried[0])[0]) > 1:
             return _trial(rows)
         accused = facts.accused()
         if sample is not None and facts.ledger.quarantined:
             # The sample may give the file up, so a row that already counts in it needs no verdict.
-            unsettled = [row for row in accused if not self._counts_in_sample(row, around)]
+            unsettled = [row for row in accused if not self._counts_in_sample(row, context)]
             accused = unsettled if unsettled or sample else accused
         for row in accused:
-            if step := self._pursue(row, limits, around, len(work)):
+            if step := self._step_for(row, limits, context, len(work)):
                 return step
         # After a failure some real work comes first, to show that the host still works.
         if untried and not (work and 0 < facts.failures_in_a_row <= REPEATS):
@@ -104,37 +105,43 @@ class Ranges(Strategy):
             return _trial((sample[0],))
         return self.bulk(work or left)
 
-    def _counts_in_sample(self, row: int, around: HardwareContext) -> bool:
-        dossier = self.facts.court.dossiers[row]
-        return dossier.bug in around.known_bugs and len(dossier.trials) > 1
+    def _counts_in_sample(self, row: int, context: HardwareContext) -> bool:
+        suspect = self.facts.evidence.on_trial[row]
+        return suspect.bug in context.known_bugs and len(suspect.trials) > 1
 
-    def _pursue(self, row: int, limits: Limits, around: HardwareContext, ahead: int) -> Step | None:
+    def _step_for(
+        self, row: int, limits: Recovery, context: HardwareContext, ahead: int
+    ) -> NextStep | None:
         """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
-        facts, court = self.facts, self.facts.court
-        dossier, record = court.dossiers[row], court.tally.plus(*around.record)
-        named = [dossier.case.crash] if dossier.case and dossier.case.left == {row} else []
-        failures = [*named, *dossier.trials]
+        facts, evidence = self.facts, self.facts.evidence
+        suspect, record = evidence.on_trial[row], evidence.tally.plus(*context.other_files)
+        named = (
+            [suspect.open_crash.batch]
+            if suspect.open_crash and suspect.open_crash.uncleared == {row}
+            else []
+        )
+        failures = [*named, *suspect.trials]
         # For a known bug on a host with a long record, the crash that named the row is one trial.
-        known = dossier.bug in around.known_bugs and weight(failures) == len(failures)
+        known = suspect.bug in context.known_bugs and weight(failures) == len(failures)
         proven_host = known and len(failures) > 1 and has_long_record(record.plus(ahead))
         enough = len(failures) >= limits.failures_to_quarantine
-        too_few = len(dossier.trials) < limits.failures_to_quarantine
-        if not dossier.current or (too_few and not (proven_host and enough)):
+        too_few = len(suspect.trials) < limits.failures_to_quarantine
+        if not suspect.current or (too_few and not (proven_host and enough)):
             return _trial((row,))
 
-        works = court.since(dossier.trials[-1]).passes and not facts.failures_in_a_row
-        if works and verdicts.odds(facts, failures, around) <= ALLOWED:
-            return verdicts.verdict(facts, row, failures, around)
+        works = evidence.since(suspect.trials[-1]).passes and not facts.failures_in_a_row
+        if works and verdicts.odds(facts, failures, context) <= ALLOWED:
+            return verdicts.verdict(facts, row, failures, context)
         if ahead:
             return None
-        if proven_host or verdicts.fails_as_before(facts, row, around):
+        if proven_host or verdicts.fails_as_before(facts, row, context):
             if works:
-                return verdicts.verdict(facts, row, failures, around, record)
+                return verdicts.verdict(facts, row, failures, context, record)
             return self.controls(1)
         # A long range would soon meet a crash that comes by chance, and then show nothing.
-        is_steady = not (court.tally.crashes or facts.failed_controls)
-        rows = self._good_rows.get(court.here, ())[:MOST_CONTROLS] if is_steady else ()
-        wanted = passes_wanted(lambda n: verdicts.odds(facts, failures, around, n), len(rows))
+        is_steady = not (evidence.tally.crashes or facts.failed_controls)
+        rows = self._good_rows.get(evidence.here, ())[:MOST_CONTROLS] if is_steady else ()
+        wanted = passes_wanted(lambda n: verdicts.odds(facts, failures, context, n), len(rows))
         if works and wanted is None:
             return _trial((row,))
         rows = rows[:wanted]

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
+from spineboard.config import Recovery
+from spineboard.core.journal_records import BatchStep
 from spineboard.core.positions import Positions, chunks
-from spineboard.core.records import Record
 from spineboard.policy.evidence import FailedBatch
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import (
     Batch,
     HardwareContext,
-    Limits,
     Plan,
     Postpone,
     Quarantine,
@@ -19,17 +19,21 @@ from spineboard.policy.plans import (
     Role,
 )
 
-Step = Plan | Quarantine | Refer | Postpone
+NextStep = Plan | Quarantine | Refer | Postpone
 
 
 class Strategy(ABC):
-    """It plans from the facts. The hooks that `History` calls let it keep facts of its own."""
+    """The planner for one kind of tool.
+
+    `History` calls the hooks, from `passed` to `start_afresh`, as it applies the journal.
+    `decide` calls the rest to get a plan.
+    """
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
 
     @abstractmethod
-    def passed(self, batch: Record, kept: list[int], part: str) -> None:
+    def passed(self, batch: BatchStep, kept: list[int], part: str) -> None:
         """Learn from a batch that passed, and whose `kept` events are in this part."""
 
     @abstractmethod
@@ -40,10 +44,10 @@ class Strategy(ABC):
         """Answer a crash by running differently, and say so. Otherwise its events are suspects."""
         return False
 
-    def struck(self, position: int, crash: FailedBatch) -> None:  # noqa: B027
+    def trial_failed(self, position: int, crash: FailedBatch) -> None:  # noqa: B027
         """Learn from a failed trial."""
 
-    def interrupted(self, batch: Record) -> None:  # noqa: B027
+    def interrupted(self, batch: BatchStep) -> None:  # noqa: B027
         """Learn from a batch that the scheduler cut short."""
 
     def lost(self, part: str) -> None:  # noqa: B027
@@ -70,8 +74,8 @@ class Strategy(ABC):
 
     @abstractmethod
     def next_step(
-        self, left: list[int], limits: Limits, around: HardwareContext, sample: list[int] | None
-    ) -> Step:
+        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+    ) -> NextStep:
         """Go on with the events that are `left`, once some event is known to be good.
 
         A `sample` says that the file may be past its loss limit. Ordinary work must then wait for

@@ -1,14 +1,15 @@
-"""What the accused events of batches still need for their verdicts, and the cheapest way to it."""
+"""The experiments on a batch's suspects: which escorts to use, and which trial to run next."""
 
-from spineboard.core.positions import Positions
-from spineboard.policy.accused import FEWEST_PASSES, Accused
-from spineboard.policy.escorts import best_escorts, escorted
+from spineboard.config import Recovery
+from spineboard.core.positions import Positions, chunks
 from spineboard.policy.evidence import weight
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Limits, Plan, Role
+from spineboard.policy.facts import Facts
+from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, passes_wanted
-from spineboard.policy.strategy import Step, Strategy
+from spineboard.policy.strategy import NextStep, Strategy
+from spineboard.policy.verdicts import FEWEST_PASSES, Accused
 
-# Nor are more passes of other files than this waited for.
+# A verdict waits for this many passes of other files at most.
 LONGEST_WAIT = 1024
 # What a control is taken to cost until one has been timed.
 CONTROL_SECONDS = 0.4
@@ -16,15 +17,75 @@ CONTROL_SECONDS = 0.4
 LEAST_GAIN_SECONDS = 3
 
 
+def best_escorts(facts: Facts) -> list[Positions]:
+    """Return proven escorts that share no event, cheapest first."""
+    chosen: list[Positions] = []
+    taken: set[int] = set()
+    for escort in sorted(facts.proven, key=len):
+        if taken.isdisjoint(escort):
+            chosen.append(escort)
+            taken.update(escort)
+    return chosen
+
+
+def escorted(role: Role, keep: Positions, escort: Positions) -> Batch:
+    """Put an escort beside a batch. After a lost part, the batch may hold some of it already."""
+    return Batch(role, keep, tuple(position for position in escort if position not in keep))
+
+
+def next_proof(facts: Facts, accusing: bool, wanted: int = 2) -> Positions | None:
+    """Choose an escort to prove, or None when there are enough or more would cost too much.
+
+    A new bug wants two, so that it is never judged beside one event only. A second one is
+    worth more failed launches once a suspect has failed beside the first.
+    """
+    proven, rejected = best_escorts(facts), facts.rejected
+    if proven and len(proven[0]) > 1 and len(proven[0]) >= facts.sizing.largest_pass:
+        # With a suspect beside it this batch would be larger than any that passed.
+        for half in chunks(proven[0], (len(proven[0]) + 1) // 2):
+            if half not in rejected:
+                return half
+    if len(proven) >= wanted:
+        return None
+    if accusing and proven:
+        # A borrowed batch has passed elsewhere, so it gets another chance after each trial.
+        chances = min(REPEATS, max(facts.failed_trials.values(), default=1))
+        for lent in facts.borrowed:
+            best = max(lent, key=lambda position: lent[position] or 0)
+            escort = (best,) if lent[best] else tuple(lent)
+            if rejected[escort] < chances and set(escort).isdisjoint(proven[0]):
+                return escort
+    allowed = 2 if not proven else 6 if accusing else 1
+    if len(rejected) >= allowed:
+        return None
+    taken = set(proven[0] if proven else ())
+    fresh = [p for p in facts.yields if (p,) not in rejected and p not in taken]
+    productive = [p for p in fresh if facts.yields[p]]
+    if proven and not productive and rejected and any(facts.yields.values()):
+        # Events do yield particles here, so those that are left are most likely sparse.
+        return None
+    if proven and not productive and len(rejected) > 1:
+        # Single events keep failing, and a batch needs only one good event in it.
+        rest = tuple(fresh[-max(1, facts.sizing.largest_pass // 2) :])
+        if rest and rest not in rejected:
+            return rest
+    if not (candidates := productive or fresh):
+        return None
+    sizes = facts.sizes
+    candidates.sort(key=lambda p: (sizes[p] if sizes and p >= 0 else facts.yields[p] or 0, p))
+    # A modest event is quick. Without yields, a large one is least likely to be sparse.
+    return (candidates[len(candidates) // 2 if productive else -1],)
+
+
 class TrialPlanner:
-    """Plans the experiments on accused events, for one decision of `Batches`."""
+    """Plans the cheapest way to the accused events' verdicts, for one decision of `Batches`."""
 
     def __init__(
-        self, strategy: Strategy, limits: Limits, around: HardwareContext, real_work: list[Batch]
+        self, strategy: Strategy, limits: Recovery, context: HardwareContext, real_work: list[Batch]
     ) -> None:
         """`real_work` is a batch that must run anyway and should pass, if there is one."""
-        self._strategy, self._facts, self._court = strategy, strategy.facts, strategy.facts.court
-        self._needed, self._around = limits.failures_to_quarantine, around
+        self._strategy, self._facts, self._court = strategy, strategy.facts, strategy.facts.evidence
+        self._needed, self._context = limits.failures_to_quarantine, context
         self._real_work = real_work
         self._escorts = best_escorts(self._facts)
         self._flaky = self._court.tally.crashes > 0
@@ -32,43 +93,43 @@ class TrialPlanner:
     def required(self, event: Accused, ahead: int) -> Plan | None:
         """Return a trial that no number of passes could replace. `ahead` will come for nothing."""
         least = max(2, self._needed)
-        if not event.dossier.current:
-            return self._beside(event)
+        if not event.suspect.current:
+            return self._escorted_trial(event)
         if event.fails_as_before:
-            return self._beside(event) if len(event.dossier.trials) < least else None
-        if not event.is_familiar and (plan := self._research(event)):
+            return self._escorted_trial(event) if len(event.suspect.trials) < least else None
+        if not event.is_familiar and (plan := self._investigate(event)):
             return plan
         if len(failures := event.likely_failures) < least:
             return self._another_failure(event)
-        if self._around.more_work or self._flaky:
+        if self._context.more_work or self._flaky:
             return None
         if event.last_odds(failures, ahead + MOST_CONTROLS) > ALLOWED:
             return self._another_failure(event)
         return None
 
-    def _research(self, event: Accused) -> Plan | None:
+    def _investigate(self, event: Accused) -> Plan | None:
         """Rule out what only looks like guilt: its escorts, its company, or an old process."""
-        pace, pair = self._facts.pace, self._escorts[0] + self._escorts[-1][-1:]
-        if len(pair) > pace.largest_pass and not pace.one_at_a_time:
+        sizing, pair = self._facts.sizing, self._escorts[0] + self._escorts[-1][-1:]
+        if len(pair) > sizing.largest_pass and not sizing.one_at_a_time:
             if pair not in self._facts.rejected:
                 return prove(pair, "running the suspect's company without it")
-            if pace.company_passes and not event.alone:
+            if sizing.company_passes and not event.alone:
                 # So many events fail without it too, so it may well pass alone.
-                return self._alone(event)
-        if len(event.beside) < self._needed:
-            return self._beside(event)
+                return self._lone_trial(event)
+        if len(event.escorted_trials) < self._needed:
+            return self._escorted_trial(event)
         least_alone = self._needed + 1 if event.company_may_fail else 1
         if len(event.alone) < least_alone or REPEATS * len(event.alone) < len(event.in_company) - 1:
-            return self._alone(event)
-        if self._flaky and not any(trial.first for trial in event.beside):
-            return self._beside(event)
-        if not any(trial.clean for trial in event.beside):
+            return self._lone_trial(event)
+        if self._flaky and not any(trial.first for trial in event.escorted_trials):
+            return self._escorted_trial(event)
+        if not any(trial.clean for trial in event.escorted_trials):
             # The control gives the new process a result by which to check itself afterwards.
-            batches = [*self._strategy.controls(1).batches, self._escorted(event)]
+            batches = [*self._strategy.controls(1).batches, self._escorted_batch(event)]
             return Plan(batches, "running the suspect in a fresh process", fresh=True)
         return None
 
-    def complete(self, accused: list[Accused]) -> Step | None:
+    def complete(self, accused: list[Accused]) -> NextStep | None:
         """Return a verdict that needs nothing more, or the one batch that may make it so."""
         for event in accused:
             if event.proof:
@@ -93,7 +154,7 @@ class TrialPlanner:
             waits.append(max(wanted, event.too_few_passes))
         return min(filter(None, waits), default=None)
 
-    def conclude(self, accused: list[Accused]) -> Step:
+    def conclude(self, accused: list[Accused]) -> NextStep:
         """Buy what is still missing, now that no real work will bring it."""
         lacking = []
         for event in accused:
@@ -108,7 +169,7 @@ class TrialPlanner:
             # Only a pass after the last failure is missing.
             return self._strategy.controls(1)
         event, controls = self._neediest(lacking)
-        latest = self._court.since(event.dossier.trials[-1])
+        latest = self._court.since(event.suspect.trials[-1])
         if controls is None and self._flaky and not any(latest):
             return self._strategy.controls(FEWEST_PASSES)
         if controls is None or latest.crashes or self._failure_is_cheaper(event, controls, lacking):
@@ -131,38 +192,38 @@ class TrialPlanner:
             return False
         # The failure needs a pass before it and one after it.
         saved = (controls - max(1, then) - 1) * (self._facts.control_seconds or CONTROL_SECONDS)
-        least = 0 if event.dossier.trials[-1].survived else LEAST_GAIN_SECONDS
-        return saved - len(lacking) * self._around.failure_seconds > least
+        least = 0 if event.suspect.trials[-1].survived else LEAST_GAIN_SECONDS
+        return saved - len(lacking) * self._context.failure_seconds > least
 
     def one_pass(self) -> Plan:
         """Plan one batch that should pass: real work, or else a control."""
-        if self._real_work and self._facts.pace.company_passes:
+        if self._real_work and self._facts.sizing.company_passes:
             return Plan(self._real_work, "trying the next event beside an escort")
         return self._strategy.controls(1)
 
     def _another_failure(self, event: Accused) -> Plan:
         if event.company_may_fail and weight(event.alone) < weight(event.in_company):
-            return self._alone(event)
-        return self._beside(event)
+            return self._lone_trial(event)
+        return self._escorted_trial(event)
 
-    def _alone(self, event: Accused) -> Plan:
-        last = event.dossier.trials[-1]
+    def _lone_trial(self, event: Accused) -> Plan:
+        last = event.suspect.trials[-1]
         if not (last.escort or self._flaky or self._court.since(last).passes):
             return self.one_pass()
         return alone(event.position, fresh=not last.survived)
 
-    def _beside(self, event: Accused) -> Plan:
+    def _escorted_trial(self, event: Accused) -> Plan:
         # A tool that wears out fails late in any process, whatever the event.
-        never_first = not any(trial.first for trial in event.beside)
-        may_be_wear = self._flaky or not self._facts.pace.company_passes
+        never_first = not any(trial.first for trial in event.escorted_trials)
+        may_be_wear = self._flaky or not self._facts.sizing.company_passes
         fresh = self._facts.wears_out or (may_be_wear and never_first)
         if self._facts.failures_in_a_row and not (fresh or self._flaky):
             # A pass between two failures tells a bad event from a bad spell.
             return self.one_pass()
-        return Plan([self._escorted(event)], "running the suspect again", fresh=fresh)
+        return Plan([self._escorted_batch(event)], "running the suspect again", fresh=fresh)
 
-    def _escorted(self, event: Accused) -> Batch:
-        position, used = event.position, [trial.escort for trial in event.beside]
+    def _escorted_batch(self, event: Accused) -> Batch:
+        position, used = event.position, [trial.escort for trial in event.escorted_trials]
         # A third escort must be no larger than the second, or its size might be what fails.
         largest = max(map(len, self._escorts[:2]))
         escorts = [escort for escort in self._escorts if len(escort) <= largest]

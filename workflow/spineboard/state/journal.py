@@ -4,36 +4,34 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import cast
 
 from spineboard.core import durable, journal_records
 from spineboard.core.errors import Interrupted, SetupError
-from spineboard.core.journal_records import RunRecord
-from spineboard.core.records import Record
+from spineboard.core.journal_records import HeaderRecord, JournalRecord, RunRecord
 from spineboard.core.stored import FORMAT
 
 NAME = "journal.jsonl"
 
 
-def _encode(record: Record) -> bytes:
+def _encode(record: JournalRecord) -> bytes:
     body = json.dumps(record, separators=(",", ":")).encode()
     return b'{"crc":"%08x","record":%s}\n' % (zlib.crc32(body), body)
 
 
-def _decode(line: bytes) -> Record | None:
+def _decode(line: bytes) -> JournalRecord | None:
     try:
-        record: Record = json.loads(line)["record"]
+        record: JournalRecord = json.loads(line)["record"]
     except (ValueError, KeyError, TypeError):
         return None
     return record if _encode(record) == line else None
 
 
 class Journal:
-    """`records` holds what read back. Everything from the first damaged line on is dropped."""
+    """A file's journal. Its `records` end before the first damaged line."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / NAME
-        self.records: list[Record] = []
+        self.records: list[JournalRecord] = []
         self._length = 0
         # The file's size as last seen, damage included. None after a write that failed.
         self._size: int | None = 0
@@ -45,15 +43,16 @@ class Journal:
                         break
                     self.records.append(record)
                     self._length += len(line)
-        if self.records and (version := self.records[0].get("format")) != FORMAT:
+        version = self.records[0].get("format") if self.records else FORMAT
+        if version != FORMAT:
             raise SetupError(
                 f"{self._path} has format {version}, from a newer spineboard. Upgrade this one."
             )
 
-    def append(self, record: Record) -> None:
+    def append(self, record: JournalRecord) -> None:
         """Add a record and sync it. After a failure the journal is as it was."""
         journal_records.check(record)
-        new = [record] if self.records else [{"t": "journal", "format": FORMAT}, record]
+        new = [record] if self.records else [HeaderRecord(t="journal", format=FORMAT), record]
         data = b"".join(map(_encode, new))
         durable.detach(self._path)
         with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
@@ -76,5 +75,5 @@ class Journal:
 
 def last_run(folder: Path) -> RunRecord | None:
     """Return the latest `run` record that has the file's paths, in `place` and `state`."""
-    runs = [cast(RunRecord, record) for record in Journal(folder).records if "place" in record]
+    runs = [run for run in Journal(folder).records if run["t"] == "run" and "place" in run]
     return runs[-1] if runs else None

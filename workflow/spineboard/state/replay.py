@@ -1,14 +1,26 @@
-"""What a journal adds up to: the policy's history, and attempts, evidence and publications.
-
-What a running or killed attempt has done. The summary learns of it only when it ends.
-"""
+"""What a file's journal adds up to: the policy's history, and the summary that users see."""
 
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import cast
 
 from spineboard.core.errors import TryAgain
+from spineboard.core.fingerprint import Stamp
+from spineboard.core.journal_records import (
+    AttemptRecord,
+    BatchStep,
+    DoneStep,
+    EndRecord,
+    JournalRecord,
+    OrderRecord,
+    PublicationRecord,
+    ReadyRecord,
+    RestoredRecord,
+    RunRecord,
+    SourceRecord,
+    UsedRecord,
+)
 from spineboard.core.records import (
     AttemptSummary,
     InFlight,
@@ -17,18 +29,18 @@ from spineboard.core.records import (
     Provenance,
     Publication,
     QuarantinedEvent,
-    Record,
     Stopped,
     Summary,
 )
 from spineboard.core.task import StagePaths
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import History
-from spineboard.policy.ledger import OUTPUT
+from spineboard.policy.facts import OUTPUT
+from spineboard.policy.history import History
 from spineboard.process.attempt import PARTS, log_name, read_steps
 from spineboard.state import summary, upgrade
 from spineboard.state.journal import Journal
 
+# The fields of a summary that describe the published output, and not the work on its next version.
 _OF_THE_OUTPUT = (
     "entries",
     "dropped",
@@ -39,30 +51,33 @@ _OF_THE_OUTPUT = (
     "made_with",
     "loaded_by",
 )
-_Item = TypeVar("_Item")
+NO_SOURCE = SourceRecord(t="source", fingerprint=None, rows=None, moved=None)
 
 
 class Timeline:
-    """Apply the journal's records in order."""
+    """A file's past, replayed from its journal: attempts, settings, convictions and publications.
 
-    def __init__(self, unit: Unit, records: Iterable[Record] = ()) -> None:
+    `history` is the policy's view of the same records. `summarise` gives `summary.json`.
+    """
+
+    def __init__(self, unit: Unit, records: Iterable[JournalRecord] = ()) -> None:
         self.history = History(unit)
-        self.run: Record = {}
+        self._last_run: RunRecord | None = None
         self.stopped: Stopped | None = None
         # The last run in which a batch passed, so its command is known to work.
-        self._working_run: Record = {}
+        self._working_run: RunRecord | Summary | None = None
         self.attempts: list[AttemptSummary] = []
         self.publications: list[Publication] = []
         self.folded_back: list[QuarantinedEvent] = []
-        self.source: Record = {}
+        self.source = NO_SOURCE
         # Every checksum that each companion of the output may have been published with.
         self.companions: dict[str, set[str]] = {}
         # Every fingerprint that the product itself may have been published with.
         self.products: set[str] = set()
-        # Records whose sequel is missing, because a wrapper was killed in between.
-        self.open_order: Record | None = None
-        self.open_publication: Record | None = None
-        self._batch: Record | None = None
+        # Records whose sequel is missing, because a supervisor was killed in between.
+        self.open_order: OrderRecord | None = None
+        self.open_publication: PublicationRecord | None = None
+        self._batch: BatchStep | None = None
         self._parts_of_attempt: set[str] = set()
         # The input and the entry behind each negative position.
         self.borrowed: dict[int, tuple[str, int]] = {}
@@ -77,18 +92,31 @@ class Timeline:
     def _start_over(self) -> None:
         # An attempt that finds the settings changed goes on with the new start.
         self._first_attempt = sum(attempt["ended"] is not None for attempt in self.attempts)
-        self.ready: Record = {}
-        self.published: Record | None = None
+        self.ready: ReadyRecord | None = None
+        self.selection: list[int] | None = None
+        self.published: PublicationRecord | None = None
         # What a fold-back changes before it publishes, kept as the standing output has it.
-        self._as_published: Any = {}
+        self._as_published: Summary | None = None
         self.convictions: dict[int, QuarantinedEvent] = {}
+        # What made the events of each part.
         self._made_with: dict[str, list[tuple[Provenance | None, MadeWith | None]]] = {}
         # The parts behind the standing output. A publication that keeps them all extends it.
         self._published_parts: set[str] = set()
         # The input's stamp, while there is work that no later look at the input has vouched for.
-        self.unchecked: list[int] | None = None
+        self.unchecked: Stamp | None = None
         self.renumbered = False
         self.loading: Loading | None = None
+
+    @property
+    def run(self) -> RunRecord:
+        """The latest run. There is one before any attempt."""
+        assert self._last_run is not None
+        return self._last_run
+
+    @property
+    def tool_provenance(self) -> Provenance | None:
+        """What the tool said of itself when it last opened the input."""
+        return self.ready["provenance"] if self.ready else None
 
     @property
     def current_attempts(self) -> list[AttemptSummary]:
@@ -98,13 +126,17 @@ class Timeline:
     @property
     def provenance(self) -> list[Provenance]:
         """What made the written events, oldest first."""
-        found = (made for part in self._made_with.values() for made, _ in part if made)
-        return summary.distinct(found)
+        pairs = chain(*self._made_with.values())
+        return summary.distinct(provenance for provenance, _ in pairs if provenance)
 
     @property
     def made_with(self) -> list[MadeWith]:
         """The settings behind the written events, oldest first."""
-        return _once_each(settings for part in self._made_with.values() for _, settings in part)
+        distinct: list[MadeWith] = []
+        for _, settings in chain(*self._made_with.values()):
+            if settings and settings not in distinct:
+                distinct.append(settings)
+        return distinct
 
     @property
     def extends(self) -> str | None:
@@ -114,10 +146,9 @@ class Timeline:
 
     def entry(self, position: int) -> int:
         """Return the input's entry at a position of the user's selection."""
-        selection = self.ready.get("selection")
-        return int(selection[position]) if selection else position
+        return self.selection[position] if self.selection else position
 
-    def apply(self, record: Record) -> None:
+    def apply(self, record: JournalRecord) -> None:
         """Take one record into account."""
         if record["t"] == "redo":
             written = self.history.ledger.written
@@ -127,10 +158,10 @@ class Timeline:
         self.history.apply(record)
         self._apply(record)
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: JournalRecord) -> None:
         match record["t"]:
             case "run":
-                self.run, self.stopped = record, None
+                self._last_run, self.stopped = record, None
             case "stopped":
                 self.stopped, self.unchecked = record["stopped"], None
             case "restored":
@@ -140,9 +171,12 @@ class Timeline:
             case "attempt":
                 self._on_attempt(record)
             case "ready":
-                self.ready = record
+                self.ready, self.selection = record, record["selection"]
             case "checksums":
-                self.source = self.source | {key: record[key] for key in ("fingerprint", "inputs")}
+                self.source = self.source | {
+                    "fingerprint": record["fingerprint"],
+                    "inputs": record["inputs"],
+                }
             case "used":
                 self._on_used(record)
             case "borrowed":
@@ -176,20 +210,20 @@ class Timeline:
             case "published":
                 self._on_published(record)
 
-    def _note_companions(self, publication: Record) -> None:
+    def _note_companions(self, publication: Publication) -> None:
         self.products.add(publication["fingerprint"])
         for name, checksum in publication.get("companions", {}).items():
             self.companions.setdefault(name, set()).add(checksum)
 
     def _on_quarantine(self, position: int, event: QuarantinedEvent) -> None:
         self.convictions[position] = event
-        if self.published:
+        if self._as_published:
             self._as_published["quarantined"] = [
                 event | {"entry": old["entry"]} if old["id"] == event["id"] else old
                 for old in self._as_published["quarantined"]
             ]
 
-    def _on_source(self, record: Record) -> None:
+    def _on_source(self, record: SourceRecord) -> None:
         self.source, self.open_publication = record, None
         if (moved := record["moved"]) is None:
             self._start_over()
@@ -200,11 +234,11 @@ class Timeline:
                     batch["entries"] = [moved[entry] for entry in batch["entries"]]
                     batch["escort"] = [moved[entry] for entry in batch["escort"]]
             self.convictions = {
-                moved[position]: cast(QuarantinedEvent, event | {"entry": moved[position]})
+                moved[position]: event | {"entry": moved[position]}
                 for position, event in self.convictions.items()
             }
 
-    def _on_attempt(self, record: Record) -> None:
+    def _on_attempt(self, record: AttemptRecord) -> None:
         self._batch, self._parts_of_attempt = None, set()
         self.attempts.append(
             AttemptSummary(
@@ -222,59 +256,66 @@ class Timeline:
             )
         )
 
-    def _on_done(self, record: Record) -> None:
+    def _on_done(self, record: DoneStep) -> None:
         assert self._batch is not None
         written, self._batch = record.get("events", len(self._batch["keep"])), None
         self._working_run = self.run
         if written:
+            part = record["part"]
+            assert part is not None
             self.attempts[-1]["written"] += written
-            self.part_boots[record["part"]] = self.run["boot"]
-            self._made_with[record["part"]] = [self._settings()]
-            self._parts_of_attempt.add(record["part"])
+            self.part_boots[part] = self.run["boot"]
+            self._made_with[part] = [self._settings()]
+            self._parts_of_attempt.add(part)
             self.unchecked = self.run.get("stamp")
 
-    def _on_used(self, record: Record) -> None:
+    def _on_used(self, record: UsedRecord) -> None:
         """An attempt that was killed could not say what it had listed, so the next one does."""
         for part in self._made_with.keys() - {OUTPUT}:
-            [(made, settings)] = self._made_with[part]
+            [(provenance, settings)] = self._made_with[part]
             if settings and "files" in settings:
                 if part in self._parts_of_attempt:
                     settings = settings | {"files": settings["files"] | record["files"]}
                 listed = settings.get("listed", record["listed"])
-                self._made_with[part] = [(made, settings | {"listed": listed})]
+                self._made_with[part] = [(provenance, settings | {"listed": listed})]
 
     def _settings(self) -> tuple[Provenance, MadeWith]:
-        run, ready = self.run, self.ready
-        base, made = run["base"], ready["provenance"]
+        ready, provenance, base = self.ready, self.tool_provenance, self.run["base"]
+        assert ready is not None and provenance is not None
         settings = MadeWith(
-            request=run["request"],
+            request=self.run["request"],
             includes=summary.stored_paths(ready.get("includes", {}), base),
-            weights=summary.stored_paths(made["weights"], base),
+            weights=summary.stored_paths(provenance["weights"], base),
         )
-        if upgrade.is_older(tool := run["tool"]):
-            settings = upgrade.made_with(settings, made, tool, base)
-        return made, settings | ready.get("used", {})
+        if upgrade.is_older(self.run["tool"]):
+            settings = upgrade.made_with(settings, provenance, self.run["tool"], base)
+        return provenance, {**settings, **ready["used"]} if "used" in ready else settings
 
-    def _on_restored(self, record: Record) -> None:
-        made = upgrade.summary(record["summary"])
-        self.attempts, self.folded_back = list(made["attempts"]), list(made["folded_back"])
+    def _on_restored(self, record: RestoredRecord) -> None:
+        """Start again from the summary that the published output carries."""
+        saved = upgrade.summary(record["summary"])
+        self.attempts, self.folded_back = list(saved["attempts"]), list(saved["folded_back"])
         self._start_over()
         self._first_attempt, self.open_order, self.open_publication = 0, None, None
-        self.publications = list(made["publications"])
-        self._note_companions(dict(self.publications[-1]))
-        self.source = {"fingerprint": made["source_fingerprint"], "rows": record["rows"]}
-        self.source["inputs"] = made["inputs"]
-        self.ready = {"selection": made["selection"]}
-        self._working_run = dict(made) if made["tool"] else {}
-        self.convictions = dict(zip(record["quarantined"], made["quarantined"], strict=True))
-        self._made_with[OUTPUT] = list(zip_longest(made["provenance"], made["made_with"]))
-        self._published_parts, self.loading = {OUTPUT}, made.get("loading")
-        facts = {"quarantined": record["quarantined"], "request": made["request"]}
-        facts |= {"inherited": made["inherited"]} if "inherited" in made else {}
-        self.published = {**made["publications"][-1], **facts}
+        self.publications = list(saved["publications"])
+        self._note_companions(self.publications[-1])
+        self.source = NO_SOURCE | {
+            "fingerprint": saved["source_fingerprint"],
+            "rows": record["rows"],
+            "inputs": saved["inputs"],
+        }
+        self.selection = saved["selection"]
+        self._working_run = saved if saved["tool"] else None
+        self.convictions = dict(zip(record["quarantined"], saved["quarantined"], strict=True))
+        self._made_with[OUTPUT] = list(zip_longest(saved["provenance"], saved["made_with"]))
+        self._published_parts, self.loading = {OUTPUT}, saved.get("loading")
+        more = {"t": "published", "quarantined": record["quarantined"], "request": saved["request"]}
+        self.published = cast(PublicationRecord, {**self.publications[-1], **more})
+        if "inherited" in saved:
+            self.published["inherited"] = saved["inherited"]
         self._freeze()
 
-    def _on_end(self, record: Record) -> None:
+    def _on_end(self, record: EndRecord) -> None:
         attempt, batch = self.attempts[-1], self._batch
         attempt["ended"], attempt["failure"] = record["time"], record["failure"]
         if record.get("killed"):
@@ -292,30 +333,33 @@ class Timeline:
                 in_flight.setdefault("borrowed", {}).setdefault(source, []).append(entry)
             attempt["in_flight"] = in_flight
 
-    def _on_published(self, record: Record) -> None:
+    def _on_published(self, record: PublicationRecord) -> None:
         self.published, self.open_publication = record, None
         self.renumbered, self.stopped, self.unchecked = False, None, None
         self._published_parts = set(self._made_with)
-        keys = record.keys() & Publication.__annotations__
-        self.publications.append(cast(Publication, {key: record[key] for key in keys}))
+        fields = {key: value for key, value in record.items() if key in Publication.__annotations__}
+        self.publications.append(cast(Publication, fields))
         for position in self.convictions.keys() - record["quarantined"]:
             self.folded_back.append(self.convictions.pop(position))
         self._freeze()
 
     def _freeze(self) -> None:
-        self._as_published = {}
-        source = self.run.get("place", {}).get("source", "")
-        made = dict(self.summarise(summary.blank("", "", source, "")))
-        self._as_published = {key: made[key] for key in _OF_THE_OUTPUT if key in made}
+        self._as_published = None
+        paths = self._last_run.get("place") if self._last_run else None
+        self._as_published = self.summarise(
+            summary.blank("", "", paths["source"] if paths else "", "")
+        )
 
     def summarise(self, blank: Summary) -> Summary:
         """Fill in a summary. A standing output is described as it was published."""
         ledger, published, stopped = self.history.ledger, self.published, self.stopped
         lost = sorted(p for p in self.convictions if published or p in ledger.quarantined)
-        run = self._working_run or self.run
+        last_run = self._last_run
+        run = self._working_run or last_run
+        asked = published or last_run
         result: Summary = blank | {
             "entries": ledger.total,
-            "selection": self.ready.get("selection"),
+            "selection": self.selection,
             "written": published["events"] if published else len(ledger.written),
             "dropped": sorted(map(self.entry, ledger.dropped)),
             "quarantined": [self.convictions[position] for position in lost],
@@ -325,14 +369,14 @@ class Timeline:
             "provenance": self.provenance,
             "publications": self.publications,
             "stopped": stopped,
-            "source_fingerprint": self.source.get("fingerprint"),
-            "request": published["request"] if published else self.run.get("request"),
+            "source_fingerprint": self.source["fingerprint"],
+            "request": asked["request"] if asked else None,
             "made_with": self.made_with,
-            "tool": upgrade.block(run.get("tool", blank["tool"])),
-            "base": run.get("base", blank["base"]),
-            "state": run.get("state", ""),
+            "tool": upgrade.block((run or blank)["tool"]),
+            "base": (run or blank)["base"],
+            "state": run.get("state", "") if run else "",
         }
-        if campaign := self.run.get("campaign") or run.get("campaign"):
+        if campaign := (last_run and last_run.get("campaign")) or (run and run.get("campaign")):
             result["campaign"] = campaign
         if self.history.unit is Unit.BATCH:
             result["loaded_by"] = ledger.loaded_by.value
@@ -344,30 +388,27 @@ class Timeline:
         if published and "inherited" in published:
             result["inherited"] = published["inherited"]
         if published:
-            return cast(Summary, result | self._as_published | {"status": "complete"})
+            frozen = (self._as_published or result).items()
+            of_output = {key: value for key, value in frozen if key in _OF_THE_OUTPUT}
+            return cast(Summary, {**result, **of_output, "status": "complete"})
         if stopped:
             passing = stopped["exit_status"] == TryAgain.exit_status
             result["status"] = "interrupted" if passing else "failed"
         return result
 
 
-def _once_each(items: Iterable[_Item | None]) -> list[_Item]:
-    found = [item for item in items if item]
-    return [item for at, item in enumerate(found) if item not in found[:at]]
-
-
-def caught_up(place: StagePaths, made: Summary) -> Summary:
-    """Return the summary with the attempts and the count that the next run will start from."""
-    if made["status"] != "running":
-        return made
-    folder = Path(place.state)
-    timeline = Timeline(place.unit, Journal(folder).records)
+def caught_up(paths: StagePaths, saved: Summary) -> Summary:
+    """Add what a running or killed attempt has done, which a summary learns only at its end."""
+    if saved["status"] != "running":
+        return saved
+    folder = Path(paths.state)
+    timeline = Timeline(paths.unit, Journal(folder).records)
     if order := timeline.open_order:
         timeline.apply({"t": "steps", "steps": read_steps(folder / PARTS / order["progress"])[0]})
     if not timeline.attempts:
-        return made
-    now = timeline.summarise(summary.of_place(place))
-    return made | {
+        return saved
+    now = timeline.summarise(summary.of_place(paths))
+    return saved | {
         "attempts": now["attempts"],
         "entries": now["entries"],
         "written": now["written"],

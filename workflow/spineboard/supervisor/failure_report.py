@@ -1,9 +1,4 @@
-"""Put a failed attempt, and a convicted event, into words and facts.
-
-Follow an entry of an added stage back to its trigger and its flow row, if that can be done.
-
-A step back is taken only where the counts agree, and the events are then taken to be in order.
-"""
+"""Turns a failed attempt into a `Failure`, and a convicted event into a `QuarantinedEvent`."""
 
 import contextlib
 import os
@@ -13,12 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
+from spineboard.core import formatting
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import glance, same, token
-from spineboard.core.records import Failure, Opinion, QuarantinedEvent, Record, Summary
+from spineboard.core.records import AttemptSummary, Failure, Opinion, QuarantinedEvent, Summary
 from spineboard.core.task import Task, Upstream
-from spineboard.core.vocabulary import SitePattern
+from spineboard.core.vocabulary import SitePattern, Unit
 from spineboard.diagnosis import diagnose, sign_problem
+from spineboard.diagnosis.headline import shorten
 from spineboard.formats import events
 from spineboard.process import gpu_driver, storage
 from spineboard.process.attempt import Attempt, Ending
@@ -72,10 +69,10 @@ def _assigned_gpu(attempt: Attempt) -> str | None:
 def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
     # Before its first batch a tool may already read ahead, so only a start is certain.
     started = attempt.started or None
-    found = asdict(
+    diagnosis = asdict(
         diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled, started=started)
     )
-    failure = cast(Failure, {key: found[key] for key in Failure.__annotations__})
+    failure = cast(Failure, {key: diagnosis[key] for key in Failure.__annotations__})
     if failure["kind"] == "none":
         headline = ending.problem or "the tool ended before its work was done"
         signature = sign_problem(headline)
@@ -86,36 +83,52 @@ def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern])
     return failure
 
 
+def describe_crash(attempt: AttemptSummary, failure: Failure, unit: Unit) -> str:
+    """Say in a clause where and how an attempt failed."""
+    batch = attempt["in_flight"]
+    if unit is Unit.FILE:
+        where = "as it ran" if batch else "as it started"
+    elif batch is None:
+        where = "outside any batch"
+    elif entries := batch["entries"] or batch["escort"]:
+        where = f"on {formatting.entries(entries)}"
+    else:
+        where = "on borrowed events"
+    cause = f"{failure['kind']}: {shorten(failure['headline'], 160)}"
+    return f"attempt {attempt['number']} failed {where} ({cause})"
+
+
 def describe_event(
     state: FileState, position: int, opinions: Sequence[Opinion]
 ) -> QuarantinedEvent:
     """Gather what an expert needs to know about a convicted event."""
     timeline, task, stage = state.timeline, state.task, state.stage
     entry = timeline.entry(position)
-    failed = [
-        a
-        for a in timeline.current_attempts
-        if a["in_flight"] and entry in a["in_flight"]["entries"]
-    ]
-    # Alone, a sparse event crashes for another reason too, so the last escorted trial tells more.
-    escorted = [a for a in failed if (b := a["in_flight"]) and (b["escort"] or "borrowed" in b)]
-    telling = (escorted or failed)[-1]
+    failed, escorted = [], []
+    for attempt in timeline.current_attempts:
+        batch = attempt["in_flight"]
+        if batch and entry in batch["entries"]:
+            failed.append(attempt)
+            if batch["escort"] or "borrowed" in batch:
+                escorted.append(attempt)
+    # Alone, a sparse event crashes for another reason too, so the last escorted trial says more.
+    decisive = (escorted or failed)[-1]
     rows = timeline.source["rows"]
     flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
-    known: Record = {"flow_row": flow_row, **events.identify(task.source, entry)}
+    known = {"flow_row": flow_row, **events.identify(task.source, entry)}
     if not stage.reads:
-        known = trace(task, entry, state.history.ledger.total or 0)
+        known = _trace(task, entry, state.history.ledger.total or 0)
         flow_row = known["flow_row"]
     identity = f"{task.name}\0{stage.name}\0{position if flow_row is None else flow_row}"
     event = {
         "id": token("q", identity),
         "entry": entry,
         **known,
-        **(telling["failure"] or {}),
+        **(decisive["failure"] or {}),
         "attempts": [attempt["number"] for attempt in failed],
-        "provenance": timeline.ready["provenance"],
-        "node": telling["node"],
-        "log": telling["log"],
+        "provenance": timeline.tool_provenance,
+        "node": decisive["node"],
+        "log": decisive["log"],
         "time": round(time.time(), 3),
         "opinions": list(opinions),
     }
@@ -128,30 +141,37 @@ def _holds(path: Path, count: int) -> bool:
     return False
 
 
-def _account(maker: Upstream, used: str | None) -> Summary | None:
-    """Return the summary of the product with this fingerprint."""
-    if made := product.maker(maker.output, maker.state) or summary.read(maker.state):
-        published = [publication["fingerprint"] for publication in made["publications"][-1:]]
-        return (
-            made if made["status"] == "complete" and any(same(p, used) for p in published) else None
-        )
-    return None
+def _summary_of(upstream: Upstream, fingerprint: str | None) -> Summary | None:
+    """Return the summary of an earlier stage's product, if that is the one which was read."""
+    saved = product.maker(upstream.output, upstream.state) or summary.read(upstream.state)
+    if not (saved and saved["status"] == "complete" and saved["publications"]):
+        return None
+    return saved if same(saved["publications"][-1]["fingerprint"], fingerprint) else None
 
 
-def trace(task: Task, entry: int, entries: int) -> Record:
-    """Return the entry's `flow_row` and identity, with None for whatever is unknown."""
-    found: Record = {"flow_row": None, **dict.fromkeys(events.identify(task.source, entry))}
-    if not any(each.paths == (str(task.source),) for each in task.links.inputs):
-        return found
+def _trace(task: Task, entry: int, entries: int) -> dict[str, int | None]:
+    """Follow an added stage's entry back to its trigger and `flow_row`. None stands for unknown.
+
+    A step back is taken only where the counts agree, and the events are then taken to be in order.
+    """
+    identity: dict[str, int | None] = {
+        "flow_row": None,
+        **dict.fromkeys(events.identify(task.source, entry)),
+    }
+    if not any(named.paths == (str(task.source),) for named in task.links.inputs):
+        return identity
     path, used, makers = task.source, glance(task.source), list(task.makers)
     while True:
         if path.is_file() and same(glance(path), used) and _holds(path, entries):
             known = events.identify(path, entry)
-            found |= {key: value for key, value in known.items() if found[key] is None}
+            identity |= {key: value for key, value in known.items() if identity[key] is None}
             if events.kind(path) == "flow":
-                return found | {"flow_row": entry}
-        made = _account(maker := makers.pop(0), used) if makers else None
-        if made is None or made["written"] != entries:
-            return found
-        entry, entries = summary.written_entries(made)[entry], made["entries"] or 0
-        path, used = maker.source, made["source_fingerprint"] or ""
+                return identity | {"flow_row": entry}
+        if not makers:
+            return identity
+        upstream = makers.pop(0)
+        earlier = _summary_of(upstream, used)
+        if earlier is None or earlier["written"] != entries:
+            return identity
+        entry, entries = summary.written_entries(earlier)[entry], earlier["entries"] or 0
+        path, used = upstream.source, earlier["source_fingerprint"] or ""

@@ -7,12 +7,13 @@ import shutil
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from spineboard.core.fingerprint import Stamp, fingerprint
+from spineboard.core.journal_records import JournalRecord
 from spineboard.core.records import Summary
 from spineboard.core.task import Task, joint_stamp
-from spineboard.policy.ledger import OUTPUT
+from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import Stage
 from spineboard.state import product, summary
@@ -35,13 +36,13 @@ class FileLog(logging.LoggerAdapter[logging.Logger]):
 
 
 class FileState:
-    """Every change is a record: journalled first, then applied."""
+    """A leased file. Every change to it is a record, which is journalled first and then applied."""
 
     def __init__(self, task: Task, stage: Stage, lease: Lease) -> None:
         self.task, self.stage, self.lease = task, stage, lease
         self.log = FileLog(task, stage)
         source, output, folder = map(str, (task.source, task.output, task.state))
-        self.place = stage.place(task.name, source, output, folder, task.links)
+        self.paths = stage.place(task.name, source, output, folder, task.links)
         self.journal = Journal(task.state)
         self.timeline = Timeline(stage.unit, self.journal.records)
         self.history = self.timeline.history
@@ -77,22 +78,18 @@ class FileState:
 
     @property
     def lenders(self) -> EscortStore | None:
-        """The files that this one may exchange escorts with, once its settings are known."""
-        made = self.timeline.ready.get("provenance")
-        if not (made and self.stage.takes_escorts):
+        """Where this file finds and leaves escorts, once its tool's settings are known."""
+        provenance = self.timeline.tool_provenance
+        if not (provenance and self.stage.takes_escorts):
             return None
-        return EscortStore(self.stage, made, mended=bool(self.timeline.published))
+        return EscortStore(self.stage, provenance, any_settings=bool(self.timeline.published))
 
-    def record(self, kind: str, /, **fields: object) -> None:
-        """Journal a record and take it into account."""
-        self.check_lease()
-        record = {"t": kind, "time": round(time.time(), 3), **fields}
-        self.journal.append(record)
-        self.timeline.apply(record)
-
-    def check_lease(self) -> None:
-        """Refuse to go on with a file that another process has taken over."""
+    def record(self, record: JournalRecord) -> None:
+        """Journal a record with its time, and take it into account."""
         self.lease.check()
+        timed = cast(JournalRecord, {"t": record["t"], "time": round(time.time(), 3), **record})
+        self.journal.append(timed)
+        self.timeline.apply(timed)
 
     def part_path(self, name: str) -> Path:
         """Return where a part is."""
@@ -100,7 +97,7 @@ class FileState:
 
     def remove_unused_parts(self) -> None:
         """Delete what the ledger does not point to, to spare inodes."""
-        self.check_lease()
+        self.lease.check()
         folder = self.task.state / PARTS
         needed = self.history.ledger.parts.keys() - {OUTPUT}
         if not needed:
@@ -117,13 +114,13 @@ class FileState:
     def summarise(self, timeline: Timeline | None = None) -> Summary:
         """Derive the file's summary from the journal."""
         tool, base = self.stage.settings.recorded(), str(self.stage.base)
-        blank = summary.of_place(self.place) | {"tool": tool, "base": base}
-        made = (timeline or self.timeline).summarise(blank)
-        return made | {"base": summary.base_today(made, self.task.state)}
+        blank = summary.of_place(self.paths) | {"tool": tool, "base": base}
+        derived = (timeline or self.timeline).summarise(blank)
+        return derived | {"base": summary.base_today(derived, self.task.state)}
 
-    def save(self, made: Summary | None = None) -> Summary:
+    def save(self, known: Summary | None = None) -> Summary:
         """Bring `summary.json` up to date."""
-        result = stamped(made or self.summarise())
-        self.check_lease()
+        result = stamped(known or self.summarise())
+        self.lease.check()
         summary.write(self.task.state, result)
         return result

@@ -1,7 +1,10 @@
-"""What one file's recovery has found out, so that the campaign's other files need not."""
+"""What a campaign learns from one file, so that the others need not: bugs, remedies and times.
 
-import contextlib
+All of it is kept in the state root, and is forgotten when the stage's settings change.
+"""
+
 import json
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 
@@ -9,21 +12,21 @@ from typing_extensions import TypedDict
 
 from spineboard.core import stored
 from spineboard.core.fingerprint import token
-from spineboard.core.records import Provenance, Used
+from spineboard.core.records import AttemptSummary, Provenance, Used
 from spineboard.node.health import NodeHealth
+from spineboard.policy.batch_size import BatchSize
+from spineboard.process.watchdog import BatchTimes
 from spineboard.stage.base import Stage
 from spineboard.supervisor.escort_store import settings_token
 
 
 class _Bug(TypedDict):
-    format: int
     signature: str
     # Whether a second GPU or node agreed.
     confirmed: bool
 
 
 class _Witness(TypedDict):
-    format: int
     differences: list[str]
 
 
@@ -47,37 +50,109 @@ class Findings:
 
     def confirmed(self, signature: str) -> bool | None:
         """Say whether a second place confirmed this bug, or return None if it is not convicted."""
-        if not self._bugs.get(signature) and (bug := stored.load_cache(self._bug(signature), _Bug)):
+        if not self._bugs.get(signature) and (bug := self._bug(signature).load()):
             self._bugs[signature] = bug["confirmed"]
         return self._bugs.get(signature)
 
     def add_bug(self, signature: str, confirmed: bool) -> None:
         """Note a conviction."""
         known = self.confirmed(signature)
-        if known is None or confirmed > known:
+        if known is None or (confirmed and not known):
             self._bugs[signature] = confirmed
-            self._save(self._bug(signature), {"signature": signature, "confirmed": confirmed})
+            self._bug(signature).save({"signature": signature, "confirmed": confirmed})
 
     @property
     def differences(self) -> tuple[str, ...] | None:
         """The fields that depend on loader workers, or None if no witness has run."""
         if self._differences is None:
-            for name in ("workers-matter", "workers-harmless"):
-                if witness := stored.load_cache(self._folder / f"{name}.json", _Witness):
-                    self._differences = tuple(witness["differences"])
-                    break
+            witness = self._witness(matter=True).load() or self._witness(matter=False).load()
+            self._differences = tuple(witness["differences"]) if witness else None
         return self._differences
 
     def add_witness(self, differences: list[str]) -> None:
         """Note what a witness showed. Two names keep a difference from being written over."""
         self._differences = tuple(differences) or self.differences or ()
-        name = "workers-matter" if differences else "workers-harmless"
-        self._save(self._folder / f"{name}.json", {"differences": differences})
+        self._witness(matter=bool(differences)).save({"differences": differences})
 
-    def _bug(self, signature: str) -> Path:
-        return self._folder / f"{token('b', signature)}.json"
+    def _bug(self, signature: str) -> stored.Cache[_Bug]:
+        return stored.Cache(self._folder / f"{token('b', signature)}.json", _Bug)
 
-    def _save(self, path: Path, values: dict[str, object]) -> None:
-        # What is not kept is found out again.
-        with contextlib.suppress(OSError):
-            stored.save(path, values)
+    def _witness(self, matter: bool) -> stored.Cache[_Witness]:
+        name = "workers-matter.json" if matter else "workers-harmless.json"
+        return stored.Cache(self._folder / name, _Witness)
+
+
+class Remedy(TypedDict):
+    """How a file had to be run, unlike its config."""
+
+    no_workers: bool
+    batch_size: int | None
+
+
+class _Remedies(TypedDict):
+    # Of the last two files.
+    needs: list[Remedy]
+
+
+class Remedies:
+    """The remedies that two files in a row needed, which the rest get from their start."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.path = stage.root / f"remedies-{stage.name}.json"
+        self._cache = stored.Cache(self.path, _Remedies, request=stage.request())
+
+    def _needs(self) -> list[Remedy]:
+        saved = self._cache.load()
+        return saved["needs"] if saved else []
+
+    def recall(self) -> Remedy:
+        """Return the remedy to start a file with."""
+        needs = self._needs()
+        if len(needs) < 2:
+            return Remedy(no_workers=False, batch_size=None)
+        sizes = [need["batch_size"] or 0 for need in needs]
+        return Remedy(
+            no_workers=all(need["no_workers"] for need in needs),
+            batch_size=max(sizes) if all(sizes) else None,
+        )
+
+    def learn(self, sizing: BatchSize, attempts: list[AttemptSummary]) -> None:
+        """Note what a finished file needed."""
+        largest, before = max(sizing.size, sizing.largest_pass), self._needs()
+        need = Remedy(
+            no_workers=sizing.workers_barred and not sizing.workers_passed,
+            batch_size=largest if largest < sizing.full_size else None,
+        )
+        last = before[-1] if before else Remedy(no_workers=False, batch_size=None)
+        # CUDA in a forked worker is a fault of the set-up, so one file shows it.
+        if any(a["failure"] and a["failure"]["kind"] == "worker_cuda_init" for a in attempts):
+            last = last | {"no_workers": True}
+        if [last, need] != before and (before or any(need.values())):
+            self._cache.save({"needs": [last, need]})
+
+
+class _Timings(TypedDict):
+    times: BatchTimes
+
+
+class Timings:
+    """The slowest batches of the campaign, which set the limit for a stall."""
+
+    # Smaller gains are not worth a write.
+    _GROWTH = 1.25
+
+    def __init__(self, stage: Stage) -> None:
+        path = stage.root / f"times-{stage.name}.json"
+        self._cache = stored.Cache(path, _Timings, request=stage.request())
+
+    def recall(self) -> BatchTimes:
+        """Return what is known so far."""
+        saved = self._cache.load()
+        return saved["times"] if saved else BatchTimes()
+
+    def learn(self, times: BatchTimes) -> None:
+        """Add what an attempt has seen."""
+        known = self.recall()
+        pairs = zip(astuple(times), astuple(known), strict=True)
+        if times.largest > known.largest or any(new > self._GROWTH * old for new, old in pairs):
+            self._cache.save({"times": known | times})

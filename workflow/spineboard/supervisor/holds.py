@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from spineboard import __version__
 from spineboard.core import formatting
-from spineboard.core.errors import FileError, Interrupted, NodeFault, SpineboardError
+from spineboard.core.errors import FileError, Interrupted, LossLimit, NodeFault, SpineboardError
 from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.host import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
@@ -32,6 +32,7 @@ from spineboard.supervisor.errors import (
     OtherGpuWanted,
     OtherNodeWanted,
     StillArriving,
+    as_before,
 )
 from spineboard.supervisor.escort_store import EscortStore
 from spineboard.supervisor.file_state import FileState
@@ -46,7 +47,7 @@ _FINDS_THE_TOOL = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _EDITED, _WRITTEN = "edited", "written"
 
 
-class News(Enum):
+class HoldChange(Enum):
     """What has changed since a stop, so that another try may end otherwise."""
 
     INPUT = auto()
@@ -98,8 +99,7 @@ def _last_failure(state: FileState) -> Stopped | None:
         if record["t"] == "published":
             break
         if record["t"] == "stopped" and record["stopped"]["blame"] != Interrupted.blame:
-            stopped: Stopped = record["stopped"]
-            return stopped
+            return record["stopped"]
     return None
 
 
@@ -138,10 +138,12 @@ class Holds:
         return recovery.max_lost_events, recovery.max_lost_fraction
 
     def _lenders(self, source: Path | str) -> list[str]:
-        loans = EscortStore(self._stage, UNKNOWN_PROVENANCE, mended=True).loans(Path(source), False)
-        return [summary.within(loan["source"], str(self._stage.base)) for loan in loans]
+        escorts = EscortStore(self._stage, UNKNOWN_PROVENANCE, any_settings=True).loans(
+            Path(source), False
+        )
+        return [summary.within(escort["source"], str(self._stage.base)) for escort in escorts]
 
-    def _place(self) -> str:
+    def _node_and_gpu(self) -> str:
         return f"{node_name()} {self._stage.gpu or os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
 
     def record(self, state: FileState, error: SpineboardError, began: float) -> Hold:
@@ -160,11 +162,12 @@ class Holds:
             if self._options.escort_may_come(task.name):
                 # It has only put off its own search for a good event.
                 until = None
-            # A lender that came just too late for this try is still news, but only once.
+            # A lender that came just too late for this try still counts as a change, but only once.
             if (before and before["until"] == "escort") or not error.can_borrow():
                 lenders = self._lenders(task.source)
-        ready, base = state.timeline.ready, self._stage.base
-        loaded = [*ready.get("includes", {}), *(ready.get("provenance") or {}).get("weights", {})]
+        ready, base, loaded = state.timeline.ready, self._stage.base, []
+        if ready and ready["provenance"]:
+            loaded = [*ready.get("includes", {}), *ready["provenance"]["weights"]]
         read = [summary.within(path, str(base)) for path in loaded]
         known = before["named"] | before["read"] if before else {}
         since = error.stopped["time"]
@@ -178,8 +181,8 @@ class Holds:
             named={key: seen(path, known.get(key)) for key, path in self._named.items()},
             read={name: seen(base / name, known.get(name)) for name in read},
             limit=self._limit(task.raised_limit),
-            output_stamp=stamp_of_outputs(state.place),
-            place=self._place(),
+            output_stamp=stamp_of_outputs(state.paths),
+            place=self._node_and_gpu(),
             lenders=lenders,
         )
 
@@ -208,23 +211,53 @@ class Holds:
         output_stamp: Stamp | None,
         raised_limit: tuple[int, float],
         settings_known: bool = True,
-    ) -> set[News]:
+    ) -> set[HoldChange]:
         """Return what has changed since a stop. Earlier releases recorded no circumstances."""
         if not (hold := stopped.get("hold")):
-            return {News.SETTINGS}
-        then = [tuple(each or ()) for each in (stopped.get("source_stamp"), hold["output_stamp"])]
+            return {HoldChange.SETTINGS}
+        then = [tuple(stopped.get("source_stamp") or ()), tuple(hold["output_stamp"] or ())]
         events, fraction = self._limit(raised_limit)
         raised = events > hold["limit"][0] or fraction > hold["limit"][1]
         wants_escort = hold["until"] == "escort"
         blames_place = self._alone and stopped["blame"] == NodeFault.blame
-        found = {
-            News.INPUT: then != [source_stamp or (), output_stamp or ()],
-            News.SETTINGS: settings_known and self._other_settings(hold),
-            News.LIMIT: settings_known and raised,
-            News.ESCORT: wants_escort and not set(self._lenders(source)) <= set(hold["lenders"]),
-            News.PLACE: blames_place and hold["place"] != self._place(),
+        changed = {
+            HoldChange.INPUT: then != [source_stamp or (), output_stamp or ()],
+            HoldChange.SETTINGS: settings_known and self._other_settings(hold),
+            HoldChange.LIMIT: settings_known and raised,
+            HoldChange.ESCORT: wants_escort
+            and not set(self._lenders(source)) <= set(hold["lenders"]),
+            HoldChange.PLACE: blames_place and hold["place"] != self._node_and_gpu(),
         }
-        return {kind for kind, is_new in found.items() if is_new}
+        return {kind for kind, is_new in changed.items() if is_new}
+
+    def _changes_for(self, state: FileState, stopped: Stopped) -> set[HoldChange]:
+        inputs, outputs = state.stamp_of_inputs(), stamp_of_outputs(state.paths)
+        return self.news(stopped, state.task.source, inputs, outputs, state.task.raised_limit)
+
+    def refuse_if_held(self, state: FileState) -> None:
+        """Raise the file's last error again, if nothing has changed since.
+
+        A planner keeps held files from a job, but for those that lack an escort: it may bring one.
+        """
+        stopped = state.timeline.stopped
+        wait = self.wait(stopped) if stopped else None
+        if not (stopped and wait) or wait.is_over or not (self._alone or wait.until == "escort"):
+            return
+        if self._changes_for(state, stopped):
+            return
+        error = as_before(state.task.name, stopped)
+        if isinstance(error, EscortWanted):
+            error.can_borrow = lambda: bool(self._changes_for(state, stopped))
+            # This lets it wait for the job's other files.
+            self._options.escort_may_come(state.task.name)
+        raise error
+
+    def doubts_convictions(self, state: FileState, retry_failed: bool) -> bool:
+        """Say whether a file past its loss limit tries its convicted events again."""
+        stopped = state.timeline.stopped
+        if state.timeline.published or not stopped or stopped["blame"] != LossLimit.blame:
+            return False
+        return retry_failed or self._changes_for(state, stopped) != {HoldChange.LIMIT}
 
     def pause(self, first: float, last: float) -> Wait:
         """Return the pause after a fault that was first and last met at these times.

@@ -1,4 +1,4 @@
-"""What a caller tells a supervisor."""
+"""The options of a `Supervisor`, apart from it so that the planner need not import it."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ class Options:
     # Whether all files under the state root must be made alike.
     campaign: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
-    # Its place among the slots of a job. By default it has no neighbour.
+    # Its slot in a job. By default it has no neighbour.
     seat: Slot | None = None
     meter: TimeAccount = field(default_factory=TimeAccount)
     # Gets the entries that are done and their total, in place of the rare message that says so.

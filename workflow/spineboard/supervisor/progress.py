@@ -1,9 +1,9 @@
-"""Tell the job's meter and the user how far a file has come."""
+"""Reports how far a file has come, to the job's `TimeAccount` and to the user."""
 
 import time
 
-from spineboard.core.records import Record
-from spineboard.policy import Plan, Role
+from spineboard.core.journal_records import BatchStep
+from spineboard.policy.plans import Plan, Role
 from spineboard.supervisor.file_state import FileState
 from spineboard.supervisor.options import Options
 
@@ -16,7 +16,7 @@ class FileProgress:
 
     def __init__(self, state: FileState, options: Options) -> None:
         self._state, self._show, self._meter = state, options.show_progress, options.meter
-        self._told_at = time.monotonic()
+        self._logged_at = time.monotonic()
         self._unjournalled = 0
         # The events to be written of the batch in hand, and the rows of it that have begun.
         self._keep = self._rows = 0
@@ -28,7 +28,7 @@ class FileProgress:
         self._controls = sum(batch.role == Role.CONTROL for batch in plan.batches)
         self._controls_run = 0
 
-    def begin_batch(self, step: Record) -> None:
+    def begin_batch(self, step: BatchStep) -> None:
         """Note a `batch` step."""
         self._keep, self._rows = len(step["keep"]), 0
         self._meter.batch_begins(self._state.task.name)
@@ -36,7 +36,7 @@ class FileProgress:
     def begin_row(self) -> None:
         """Note that a range has come to its next row."""
         self._rows += 1
-        self.tell()
+        self.report()
 
     def end_batch(self) -> None:
         """Note a `done` step."""
@@ -44,19 +44,19 @@ class FileProgress:
         self._unjournalled, self._rows = self._unjournalled + self._keep, 0
         self._controls_run += 1
         # Controls settle no entry, so the count of entries would seem to be stuck.
-        if self._controls > 1 and self._is_time():
+        if self._controls > 1 and self._take_turn_to_log():
             self._state.log.info(
                 f"ruling out chance: {self._controls_run} of {self._controls} batches of known "
                 "good events have passed"
             )
-        self.tell()
+        self.report()
 
     def journalled(self) -> None:
         """Note that the journal has caught up."""
         self._unjournalled = self._rows = self._controls = 0
-        self.tell()
+        self.report()
 
-    def tell(self) -> None:
+    def report(self) -> None:
         """Pass on the count."""
         ledger = self._state.history.ledger
         if not ledger.total:
@@ -67,10 +67,11 @@ class FileProgress:
         self._meter.progress(self._state.task.name, done, ledger.total)
         if self._show:
             self._show(done, ledger.total)
-        elif done and self._is_time():
+        elif done and self._take_turn_to_log():
             self._state.log.info(f"{done:,} of {ledger.total:,} entries done")
 
-    def _is_time(self) -> bool:
-        if due := time.monotonic() - self._told_at > PROGRESS_SECONDS:
-            self._told_at = time.monotonic()
-        return due
+    def _take_turn_to_log(self) -> bool:
+        if time.monotonic() - self._logged_at <= PROGRESS_SECONDS:
+            return False
+        self._logged_at = time.monotonic()
+        return True

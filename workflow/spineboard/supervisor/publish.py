@@ -1,6 +1,6 @@
-"""Turn a file's parts into its output, which appears whole or not at all.
+"""Turns a file's parts into its output, which appears whole or not at all.
 
-What a publication may put its files in place of. Nothing that somebody else made is lost.
+It replaces only what this campaign published. Any other file in the way is kept under a new name.
 """
 
 import contextlib
@@ -20,7 +20,8 @@ from spineboard.core import durable
 from spineboard.core.errors import FileError, StorageFault
 from spineboard.core.fingerprint import fingerprint, glance, is_whole, remember, same, stamp
 from spineboard.core.host import boot_id
-from spineboard.core.records import Record, Summary, TrackedFile
+from spineboard.core.journal_records import PublicationRecord
+from spineboard.core.records import Summary, TrackedFile
 from spineboard.core.task import Task, companion_name, companion_path
 from spineboard.formats import record, seal
 from spineboard.formats.open_files import files_kept_open
@@ -31,13 +32,24 @@ from spineboard.state import product
 from spineboard.supervisor import resume
 from spineboard.supervisor.file_state import FileState
 
+logger = logging.getLogger(__name__)
+
+_ACCESS_LIST = "system.posix_acl_access"
+
 
 class PartsLost(StorageFault):
     """Some finished work cannot be trusted, and must be done again."""
 
     def __init__(self, task: Task, why: str) -> None:
-        super().__init__(f"{task.name}: {why}. The same command does that work again.")
+        super().__init__(f"{why}.", file=task.name, detail="The same command does that work again.")
         self.why = why
+
+
+def require_same_input(state: FileState) -> None:
+    """Give up all the work if anything has written to the input since the run took the file."""
+    if state.stamp_of_inputs() not in (state.source_stamp, None):
+        resume.start_over(state)
+        raise PartsLost(state.task, "the input changed while it was being read")
 
 
 def is_current(state: FileState) -> bool:
@@ -46,7 +58,7 @@ def is_current(state: FileState) -> bool:
     if published is None or state.timeline.renumbered:
         return False
     same_losses = published["quarantined"] == sorted(ledger.quarantined)
-    return bool(same_losses and published["events"] == len(ledger.written))
+    return same_losses and published["events"] == len(ledger.written)
 
 
 def _pieces(state: FileState) -> list[Piece]:
@@ -59,10 +71,10 @@ def _pieces(state: FileState) -> list[Piece]:
     return [(state.part_path(part), start, stop) for part, start, stop in runs]
 
 
-def _as_it_will_be(state: FileState, facts: Record) -> Summary:
+def _as_it_will_be(state: FileState, published: PublicationRecord) -> Summary:
     """Return the summary after this publication. A product cannot hold its own checksums."""
     after = copy.deepcopy(state.timeline)
-    after.apply({"t": "published", "size": 0, "adler32": None, "fingerprint": "", **facts})
+    after.apply(published.copy())
     return state.summarise(after)
 
 
@@ -70,7 +82,7 @@ def _move(state: FileState, path: Path, output: Path) -> None:
     """Rename, across file systems too. A symlink is replaced, and the copy behind it is left."""
     output.parent.mkdir(parents=True, exist_ok=True)
     known = glance(path)
-    make_way(state, path, output)
+    _make_way(state, path, output)
     try:
         durable.replace(path, output)
     except OSError as error:
@@ -81,7 +93,7 @@ def _move(state: FileState, path: Path, output: Path) -> None:
         beside = durable.temporary_beside(output)
         try:
             shutil.copyfile(path, beside)
-            give_permissions(beside, like=output)
+            _copy_permissions(beside, like=output)
             durable.replace(beside, output)
         finally:
             beside.unlink(missing_ok=True)
@@ -96,7 +108,7 @@ def _assemble(state: FileState, parts_kept: bool) -> Path:
     whole = pieces == [(state.task.state / PARTS / name, 0, ledger.parts[name])]
     if whole and not parts_kept and name not in state.timeline.torn_parts:
         # The part is about to change, so after a kill it must be read back, not checksummed.
-        state.record("part", part=name, adler32=None, boot=boot_id())
+        state.record({"t": "part", "part": name, "adler32": None, "boot": boot_id()})
         durable.detach(pieces[0][0])
         return pieces[0][0]
     target = state.task.state / PARTS / f"merged-{secrets.token_hex(3)}{state.task.output.suffix}"
@@ -121,17 +133,25 @@ def _remove_outdated_companions(state: FileState, coming: Collection[str]) -> No
 
 
 def publish(state: FileState) -> None:
-    """Merge, verify and rename."""
+    """Publish a file whose events are all accounted for.
+
+    1. Check the parts' checksums, and that the input has not changed.
+    2. Merge the parts, add the product's record of itself, and check the result against the input.
+    3. Journal `publishing`, by which the next run can finish after a kill.
+    4. Rename the companions and then the product into place, and journal `published`.
+    """
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
     if resume.settle(state, resume.inspect_closed_parts(state)):
         raise PartsLost(task, "a part was damaged after it was written")
     resume.note_checksums(state, wait=True)
-    if state.stamp_of_inputs() not in (state.source_stamp, None):
-        resume.start_over(state)
-        raise PartsLost(task, "the input changed while it was being read")
-    refuse_strangers(state)
+    require_same_input(state)
+    refuse_foreign_files(state)
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
-    facts = {
+    published: PublicationRecord = {
+        "t": "published",
+        "size": 0,
+        "adler32": None,
+        "fingerprint": "",
         "time": round(time.time(), 3),
         "events": len(ledger.written),
         "extends": timeline.extends,
@@ -147,7 +167,7 @@ def publish(state: FileState) -> None:
             state.stage.renumber(path, positions)
         checksum = None
         if state.stage.holds_record:
-            record.write(path, product.describe(_as_it_will_be(state, facts), state.upstream))
+            record.write(path, product.describe(_as_it_will_be(state, published), state.upstream))
             checksum = seal.add(path)
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
@@ -166,32 +186,27 @@ def publish(state: FileState) -> None:
             raise
         raise PartsLost(task, f"the output failed its check: {error}") from None
     durable.sync(path)
-    facts |= {"size": path.stat().st_size, "adler32": checksum or durable.adler32(path)}
-    facts |= {"fingerprint": fingerprint(path)}
+    published["size"], published["adler32"] = path.stat().st_size, checksum or durable.adler32(path)
+    published["fingerprint"] = fingerprint(path)
     if companions:
-        facts["companions"] = {name: durable.adler32(made) for name, made in companions.items()}
-    state.check_lease()
+        published["companions"] = {name: durable.adler32(new) for name, new in companions.items()}
+    state.lease.check()
     if further := {key: companion_name(task.output, path) for key, path in task.links.outputs}:
-        facts["outputs"] = {
+        published["outputs"] = {
             key: TrackedFile(path=name, fingerprint=fingerprint(companions[name]))
             for key, name in further.items()
         }
     if not state.stage.holds_record:
-        product.write_beside(task.output, _as_it_will_be(state, facts))
+        product.write_beside(task.output, _as_it_will_be(state, published))
     _remove_outdated_companions(state, companions)
-    state.record("publishing", **facts)
+    state.record(published | {"t": "publishing"})
     # The product comes last, so that none is newer than its companions.
-    for name, made in companions.items():
-        state.check_lease()
-        _move(state, made, companion_path(task.output, name))
-    state.check_lease()
+    for name, new in companions.items():
+        state.lease.check()
+        _move(state, new, companion_path(task.output, name))
+    state.lease.check()
     _move(state, path, task.output)
-    state.record("published", **facts)
-
-
-logger = logging.getLogger(__name__)
-
-_ACCESS_LIST = "system.posix_acl_access"
+    state.record(published)
 
 
 def _published_as(state: FileState, path: Path) -> set[str]:
@@ -199,31 +214,32 @@ def _published_as(state: FileState, path: Path) -> set[str]:
     if path == state.task.output:
         return state.timeline.products
     name = companion_name(state.task.output, path)
-    earlier = (
-        p for made in product.records_beside(state.task.output) for p in made["publications"]
-    )
-    beside = {each["companions"][name] for each in earlier if name in each.get("companions", {})}
-    return state.timeline.companions.get(name, set()) | beside
+    checksums = set(state.timeline.companions.get(name, ()))
+    for saved in product.records_beside(state.task.output):
+        for publication in saved["publications"]:
+            if checksum := publication.get("companions", {}).get(name):
+                checksums.add(checksum)
+    return checksums
 
 
 def _is_ours(state: FileState, path: Path) -> bool:
     known = _published_as(state, path)
     if path == state.task.output:
-        return any(same(each, fingerprint(path)) for each in known)
+        return any(same(version, fingerprint(path)) for version in known)
     return bool(known) and durable.adler32(path) in known
 
 
-def refuse_strangers(state: FileState) -> None:
+def refuse_foreign_files(state: FileState) -> None:
     """Raise if an output's path holds a file, and the campaign has never published there."""
-    for path in map(Path, state.place.outputs):
+    for path in map(Path, state.paths.outputs):
         if os.path.exists(path) and not _published_as(state, path):
             raise FileError(
-                f"{path} was there before, and spineboard did not make it. Move or delete it, or "
-                "give the output another path."
+                f"{path} was there before, and spineboard did not make it.",
+                remedy="Move or delete it, or give the output another path.",
             )
 
 
-def give_permissions(new: Path, like: Path) -> None:
+def _copy_permissions(new: Path, like: Path) -> None:
     """Let a file that replaces another be open to the same people."""
     with contextlib.suppress(FileNotFoundError):
         shutil.copymode(like, new)
@@ -234,11 +250,11 @@ def give_permissions(new: Path, like: Path) -> None:
         os.setxattr(new, _ACCESS_LIST, os.getxattr(like, _ACCESS_LIST))
 
 
-def make_way(state: FileState, new: Path, path: Path) -> None:
+def _make_way(state: FileState, new: Path, path: Path) -> None:
     """Get a new file ready for its path, and keep the one that is there unless it is ours."""
     if not path.is_file():
         return
-    give_permissions(new, like=path)
+    _copy_permissions(new, like=path)
     if not (path.is_symlink() or _is_ours(state, path)):
         set_aside(path)
 
@@ -246,5 +262,6 @@ def make_way(state: FileState, new: Path, path: Path) -> None:
 def set_aside(path: Path) -> None:
     """Keep a file that is in the way under another name, since somebody may want it."""
     names = (Path(f"{path}.replaced-{number}") for number in itertools.count(1))
-    os.rename(path, kept := next(name for name in names if not os.path.lexists(name)))
+    kept = next(name for name in names if not os.path.lexists(name))
+    os.rename(path, kept)
     logger.warning(f"{path} was not as spineboard had left it, so it is kept as {kept.name}")

@@ -6,22 +6,30 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import count, repeat
 from pathlib import Path
 
 from spineboard.core import durable, formatting
 from spineboard.core.errors import SetupError
-from spineboard.core.records import Failure, Record
+from spineboard.core.journal_records import (
+    BatchStep,
+    BorrowedRecord,
+    EndRecord,
+    ProgressStep,
+    ReadyRecord,
+    ReferredRecord,
+    Usage,
+)
+from spineboard.core.records import Failure
 from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import ExitMarker
-from spineboard.diagnosis.headline import shorten
 from spineboard.formats import events
 from spineboard.node import stop_request
 from spineboard.node.health import NodeHealth
 from spineboard.node.memory_lock import Exclusivity, Slot
-from spineboard.node.per_gpu import Usage
-from spineboard.policy import (
+from spineboard.policy.decide import decide, wants_to_borrow
+from spineboard.policy.evidence import MEMORY_KINDS
+from spineboard.policy.plans import (
     Decision,
     Finish,
     HardwareContext,
@@ -30,13 +38,10 @@ from spineboard.policy import (
     Quarantine,
     Redo,
     Refer,
+    Role,
     Stop,
-    Tally,
-    decide,
 )
-from spineboard.policy.decide import wants_loan
-from spineboard.policy.evidence import MEMORY_KINDS
-from spineboard.policy.plans import Role
+from spineboard.policy.statistics import Tally
 from spineboard.policy.verdicts import is_known
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.timing import Timing
@@ -45,33 +50,44 @@ from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, failure_report, resume
 from spineboard.supervisor.escort_store import SharedEscort
 from spineboard.supervisor.file_state import FileState
-from spineboard.supervisor.findings import Findings
+from spineboard.supervisor.findings import Findings, Remedies, Timings
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.progress import FileProgress
-from spineboard.supervisor.remedies import Remedies, Timings
 
 
 class RecoveryLoop:
     """The attempts of one run on one file.
 
-    It asks the policy what to do, has the stage do it, and journals what happened, until the
-    policy says that the file is finished, must stop, or should wait for other files' batches.
+    Each turn of `run`:
+
+    1. Borrows an escort if the file needs one, and notes how the job's other files have fared.
+    2. Asks `policy.decide` what to do next.
+    3. For a `Plan`, takes one step towards running it: waits for the memory, opens an attempt
+       (a process with this file open), closes one that is not fresh enough, or gives the order.
+    4. Journals what happened. A crash ends the attempt, and its diagnosis goes into the journal.
+    5. Journals a `Quarantine`, `Refer` or `Redo`. For any other answer, closes the attempt, reads
+       its parts back, and returns.
+
+    Every decision follows from the journal, so the next run carries on from wherever one is killed.
     """
 
     def __init__(self, state: FileState, options: Options, uses: Uses) -> None:
         self.state, self._options, self._uses = state, options, uses
         self._stage, self._task = state.stage, state.task
-        self._seat = options.seat or Slot()
+        self._slot = options.seat or Slot()
         # What an exclusive plan must have to itself.
         self._scarce = Exclusivity.GPU
-        self._timings = Timings(self._stage.root, self._stage.name, self._stage.request())
+        self._timings = Timings(self._stage)
         # The step that shows the set-up to work. A range is done only with its process.
         self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
         self._note_start = self._searched = False
         self._attempts_before = len(state.timeline.attempts)
         self._attempt: Attempt | None = None
+        # The last crash, which is logged together with what is done about it.
         self._crash: str | None = None
-        self._batch: Record = {}
+        # The order's latest batch, and whether that is its first.
+        self._batch: BatchStep | None = None
+        self._opens_order = False
         self._progress = FileProgress(state, options)
         self._meter = options.meter
         # Among how many the order in hand has divided the workers and threads.
@@ -82,7 +98,7 @@ class RecoveryLoop:
         # How its own batches have fared here, with those of the order in hand.
         self._tally = Tally()
         # How other files had fared here at the last look, and the count that it is postponed to.
-        self._others = self._awaited = Tally(*self._seat.record(self._task.name))
+        self._other_files = self._awaited = self._slot.record(self._task.name)
         # When the last batch began, when the last one that failed did, and what such a one costs.
         self._batch_began, self._failed_at = time.monotonic(), 0.0
         self._failure_seconds = HardwareContext.failure_seconds
@@ -90,7 +106,7 @@ class RecoveryLoop:
     @property
     def has_waited_enough(self) -> bool:
         """Whether other files have passed what a postponed verdict needs, or have met a crash."""
-        now = Tally(*self._seat.record(self._task.name))
+        now = self._slot.record(self._task.name)
         return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
 
     def run(self, may_wait: bool) -> Finish | Postpone | Stop:
@@ -99,13 +115,13 @@ class RecoveryLoop:
             while True:
                 self._borrow()
                 self._count_other_files()
-                around = self._around(may_wait)
-                decision = decide(self.state.history, self._options.recovery, around)
+                context = self._context(may_wait)
+                decision = decide(self.state.history, self._options.recovery, context)
                 if isinstance(decision, Plan) and self._options.stop.is_set():
                     decision = Stop("scheduler", stop_request.reason(self._options.stop))
-                self._explain(decision)
+                self._log_crash(decision)
                 if isinstance(decision, Plan):
-                    self._follow(decision)
+                    self._run_plan(decision)
                 elif isinstance(decision, Quarantine):
                     self._quarantine(decision)
                 elif isinstance(decision, Refer):
@@ -115,7 +131,7 @@ class RecoveryLoop:
                 elif self._attempt:
                     self._close()
                 elif not resume.settle(self.state, resume.inspect_open_parts(self.state)):
-                    self._leave(decision, around)
+                    self._wrap_up(decision, context)
                     return decision
         except BaseException:
             self._stage.shut_down()
@@ -123,43 +139,43 @@ class RecoveryLoop:
                 self._attempt.close_log()
             raise
         finally:
-            self._seat.rest(self._stage.shut_down)
+            self._slot.rest(self._stage.shut_down)
 
-    def _leave(self, decision: Finish | Postpone | Stop, around: HardwareContext) -> None:
+    def _wrap_up(self, decision: Finish | Postpone | Stop, context: HardwareContext) -> None:
         history = self.state.history
-        self._lend()
+        self._share_escort()
         # A process that has loaded events itself may give the next file other results.
-        changed = history.has_loaded and history.pace.workers and around.differences != ()
+        changed = history.has_loaded and history.sizing.workers and context.differences != ()
         if changed or isinstance(decision, Stop):
             self._stage.retire()
         if isinstance(decision, Postpone):
-            self._awaited, self._failed_at = self._others.plus(decision.passes), 0
+            self._awaited, self._failed_at = self._other_files.plus(decision.passes), 0
             self.state.log.info("its last verdicts wait for the next files' batches to pass")
             self.state.save()
         if isinstance(decision, Finish) and history.ledger.total:
-            remedies = Remedies(self._stage.root, self._stage.name, self._stage.request())
-            remedies.learn(history, self.state.timeline.attempts[self._attempts_before :])
+            attempts = self.state.timeline.attempts[self._attempts_before :]
+            Remedies(self._stage).learn(history.sizing, attempts)
         if isinstance(decision, Finish) and decision.loading:
-            self.state.record("loading", loading=decision.loading)
-            if not decision.loading["workers"] and history.pace.full_workers:
+            self.state.record({"t": "loading", "loading": decision.loading})
+            if not decision.loading["workers"] and history.sizing.full_workers:
                 self.state.log.warning(formatting.loading(decision.loading))
 
-    def _around(self, may_wait: bool) -> HardwareContext:
-        history, seat, name = self.state.history, self._seat, self._task.name
-        self._tally = history.court.tally
-        seat.count(name, *self._tally)
+    def _context(self, may_wait: bool) -> HardwareContext:
+        history, slot, name = self.state.history, self._slot, self._task.name
+        self._tally = history.evidence.tally
+        slot.count(name, *self._tally)
         # These cost a look at the state or the queue, and matter only to a file in trouble.
         accusing = bool(history.accused())
-        unlike = (history.has_loaded and history.pace.full_workers) or self._signatures
+        unlike = (history.has_loaded and history.sizing.full_workers) or self._signatures
         other_node = accusing and self._options.other_node(name)
         return HardwareContext(
-            record=self._others,
-            rivals=Tally(*seat.rivals),
-            other_gpu=seat.other_gpu,
+            other_files=self._other_files,
+            other_gpus=slot.rivals,
+            other_gpu=slot.other_gpu,
             other_node=other_node,
-            escort_may_come=wants_loan(history) and self._options.escort_may_come(name),
+            escort_may_come=wants_to_borrow(history) and self._options.escort_may_come(name),
             more_work=accusing and may_wait and self._options.more_work(),
-            known_bugs=self._known_bugs(seat.other_gpu or other_node),
+            known_bugs=self._known_bugs(slot.other_gpu or other_node),
             differences=self._findings.differences if self._findings and unlike else None,
             failure_seconds=self._failure_seconds,
         )
@@ -168,44 +184,49 @@ class RecoveryLoop:
         """Return the file's signatures that are convicted, and confirmed if they can be now."""
         if not self._findings:
             return frozenset()
-        convicted = {each: self._findings.confirmed(each) for each in self._signatures}
-        enough = (True,) if can_confirm else (True, False)
-        return frozenset(each for each, confirmed in convicted.items() if confirmed in enough)
+        known = set()
+        for signature in self._signatures:
+            confirmed = self._findings.confirmed(signature)
+            if confirmed or (confirmed is not None and not can_confirm):
+                known.add(signature)
+        return frozenset(known)
 
     def _count_other_files(self) -> None:
         """Journal what other files have done here, while that is evidence for this one."""
-        court, before = self.state.history.court, self._others
-        self._others = Tally(*self._seat.record(self._task.name))
+        evidence, before = self.state.history.evidence, self._other_files
+        self._other_files = self._slot.record(self._task.name)
         # A file that starts over takes its counts back.
-        passes, crashes = (max(0, count) for count in self._others.since(before))
+        passes, crashes = (max(0, count) for count in self._other_files.since(before))
         # A range's rows are counted as it ends, so they may have passed before this file failed.
         timely = self._stage.unit is Unit.BATCH
-        if timely and (passes or crashes) and (court.cases or court.dossiers):
-            self.state.record("other_files", passes=passes, crashes=crashes)
+        if timely and (passes or crashes) and (evidence.open_crashes or evidence.on_trial):
+            self.state.record({"t": "other_files", "passes": passes, "crashes": crashes})
 
     def _borrow(self) -> None:
         state = self.state
-        if not (wants_loan(state.history) and (lenders := state.lenders)):
+        if not (wants_to_borrow(state.history) and (lenders := state.lenders)):
             return
-        for loan in lenders.loans(self._task.source, search=not self._searched):
+        for escort in lenders.loans(self._task.source, search=not self._searched):
             if self._attempt:
-                # Its container may not see the lender.
+                # Its container may not see the other file.
                 self._close()
-            source, first = Path(loan["source"]), min(state.timeline.borrowed, default=0) - 1
-            lent = map(Borrowed, repeat(source), loan["positions"], loan["entries"])
-            borrowed = dict(zip(count(first, -1), lent))
+            source, first = Path(escort["source"]), min(state.timeline.borrowed, default=0) - 1
+            pairs = enumerate(zip(escort["positions"], escort["entries"], strict=True))
+            borrowed = {first - n: Borrowed(source, *event) for n, event in pairs}
             self._task = replace(self._task, borrowed={**self._task.borrowed, **borrowed})
             state.record(
-                "borrowed",
-                source=summary.within(str(source), str(self._stage.base)),
-                positions=list(borrowed),
-                entries=loan["entries"],
-                yields=loan["yields"],
+                BorrowedRecord(
+                    t="borrowed",
+                    source=summary.within(str(source), str(self._stage.base)),
+                    positions=list(borrowed),
+                    entries=escort["entries"],
+                    yields=escort["yields"],
+                )
             )
             state.log.info(f"no event of it has passed, so it borrows an escort from {source}")
         self._searched = True
 
-    def _lend(self) -> None:
+    def _share_escort(self) -> None:
         state, good = self.state, list(self.state.history.known_good)
         if good and min(good) >= 0 and (lenders := state.lenders):
             entries = list(map(state.timeline.entry, good))
@@ -215,7 +236,7 @@ class RecoveryLoop:
                 SharedEscort(source=source, positions=good, entries=entries, yields=yields)
             )
 
-    def _explain(self, decision: Decision) -> None:
+    def _log_crash(self, decision: Decision) -> None:
         if self._crash and isinstance(decision, Plan | Stop):
             lead = "Next" if isinstance(decision, Plan) else "Stopping"
             if isinstance(decision, Stop) and decision.need:
@@ -223,9 +244,9 @@ class RecoveryLoop:
             self.state.log.info(f"{self._crash}. {lead}: {decision.why}.")
         self._crash = None
 
-    def _follow(self, plan: Plan) -> None:
+    def _run_plan(self, plan: Plan) -> None:
         attempt, claim = self._attempt, self._scarce if plan.exclusive else Exclusivity.NONE
-        if not self._seat.try_enter(claim):
+        if not self._slot.try_enter(claim):
             self._wait_for_memory(claim)
         elif attempt is None:
             if plan.fresh:
@@ -235,7 +256,7 @@ class RecoveryLoop:
             self._close()
             self._stage.retire()
         else:
-            attempt.used, self._sharers = True, self._seat.sharers
+            attempt.used, self._sharers = True, self._slot.sharers
             if plan.workers:
                 plan = replace(plan, workers=max(1, plan.workers // self._sharers))
             self._progress.begin_plan(plan)
@@ -247,17 +268,17 @@ class RecoveryLoop:
         self._stage.shut_down()
         if claim:
             self.state.log.info("waiting to have the memory to itself")
-        self._seat.wait(claim, self._options.stop)
+        self._slot.wait(claim, self._options.stop)
 
     def _open(self, why: str) -> None:
         state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
         if self._uses.before_launch(self._task.name, dict(self._task.links.words)):
             self._stage.shut_down()
-        state.record("attempt", number=number, warm=self._stage.warm, why=why)
+        state.record({"t": "attempt", "number": number, "warm": self._stage.warm, "why": why})
         self._note_start = not self._stage.warm
         if not self._stage.warm:
-            self._seat.begin_process()
+            self._slot.begin_process()
             if self._stage.unit is Unit.BATCH:
                 self._meter.process_starts(self._task.name)
         for appended in filter(None, [self._task.log, self._task.timing]):
@@ -272,7 +293,7 @@ class RecoveryLoop:
             startup_seconds=options.recovery.startup_seconds,
             times=self._timings.recall(),
             in_the_way=self._should_end_order,
-            reports_usage=self._seat.is_measured,
+            reports_usage=self._slot.is_measured,
             on_row=self._progress.begin_row,
             log_copy=self._task.log,
             timing=self._timing(),
@@ -281,25 +302,30 @@ class RecoveryLoop:
             base=self._stage.base,
         )
         with ThreadPoolExecutor(1) as meanwhile:
-            findings = meanwhile.submit(self._look_back)
+            inspection = meanwhile.submit(self._inspect_last_attempt)
             try:
                 ending = self._stage.open(self._task, attempt)
             except SetupError as error:
                 raise errors.from_launch(state, error) from None
-        resume.settle(state, findings.result())
-        answers = {step["t"]: step for step in attempt.steps}
-        if refusal := answers.get("refused"):
-            raise SetupError(f"{self._stage.settings.config}: {refusal['why']}")
+        resume.settle(state, inspection.result())
+        for step in attempt.steps:
+            if step["t"] == "refused":
+                raise SetupError(f"{self._stage.settings.config}: {step['why']}")
         if ending.over:
             self._end(attempt, ending)
-            return
-        ready = answers["ready"]
-        if options.campaign:
-            staleness.keep_campaign_alike(self._stage, ready["provenance"], options.on_change)
-        ready["used"] = self._uses.at_ready(ready.pop("named", ()), ready.get("includes", ()))
-        resume.admit(state, ready, self._uses, options.on_change)
-        self._findings = Findings(self._stage, ready["provenance"], ready["used"])
-        self._progress.tell()
+        else:
+            self._admit([step for step in attempt.steps if step["t"] == "ready"][-1])
+
+    def _admit(self, ready: ReadyRecord) -> None:
+        """Check the settings that the tool started with against the campaign's and the file's."""
+        provenance, on_change = ready["provenance"], self._options.on_change
+        assert provenance is not None
+        if self._options.campaign:
+            staleness.keep_campaign_alike(self._stage, provenance, on_change)
+        ready["used"] = self._uses.at_ready(ready.pop("named", []), ready.get("includes", ()))
+        resume.admit(self.state, ready, self._uses, on_change)
+        self._findings = Findings(self._stage, provenance, ready["used"])
+        self._progress.report()
 
     def _timing(self) -> Timing | None:
         if not self._task.timing:
@@ -310,10 +336,10 @@ class RecoveryLoop:
 
     def _should_end_order(self) -> bool:
         # With a new share, the next order starts the loader with its new number of workers.
-        resized = self._batch.get("role") == Role.BULK and self._sharers != self._seat.sharers
-        return resized or self._seat.in_the_way()
+        is_bulk = self._batch is not None and self._batch["role"] == Role.BULK
+        return (is_bulk and self._sharers != self._slot.sharers) or self._slot.in_the_way()
 
-    def _look_back(self) -> list[Record]:
+    def _inspect_last_attempt(self) -> list[ProgressStep]:
         """Learn what the last attempt left, while the next one starts."""
         history, timeline = self.state.history, self.state.timeline
         steps = resume.inspect_open_parts(self.state)
@@ -329,10 +355,10 @@ class RecoveryLoop:
 
     def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
         attempt.begin_order()
-        self._batch = {}
-        self.state.record("order", progress=attempt.progress.name)
+        self._batch = None
+        self.state.record({"t": "order", "progress": attempt.progress.name})
         ending = give()
-        self.state.record("steps", steps=attempt.steps)
+        self.state.record({"t": "steps", "steps": attempt.steps})
         self._progress.journalled()
         resume.note_checksums(self.state, wait=False)
         self._timings.learn(attempt.clock.times)
@@ -348,14 +374,14 @@ class RecoveryLoop:
 
     def _end(self, attempt: Attempt, ending: Ending) -> None:
         succeeded = not ending.failed and bool(self.state.timeline.attempts[-1]["written"])
-        self.state.record("used", **self._uses.after_attempt(succeeded))
+        self.state.record({"t": "used", **self._uses.after_attempt(succeeded)})
         if ending.failed and self._stage.runs_shell_lines and not self._options.stop.is_set():
             attempt.write_log(ExitMarker(ending.status, ending.stalled, ending.problem).line)
         attempt.close_log()
         self._attempt = None
         # A scheduler's signal reaches the tool too, and may reach it first.
         if not ending.failed or self._options.stop.wait(0.05):
-            self.state.record("end", failure=None, interrupted=ending.failed)
+            self.state.record({"t": "end", "failure": None, "interrupted": ending.failed})
             return
         self._meter.crashed(self._task.name)
         failure = failure_report.describe_failure(attempt, ending, self._options.patterns)
@@ -363,48 +389,51 @@ class RecoveryLoop:
         self._failed_at = self._batch_began if attempt.started else 0
         # What other files passed until now came before this failure.
         self._count_other_files()
-        known = is_known(failure, self._around(may_wait=False))
+        known = is_known(failure, self._context(may_wait=False))
         crowded = not known and self._was_crowded(failure)
         self.state.record(
-            "end",
-            failure=failure,
-            status=ending.status,
-            at=ending.at,
-            crowded=crowded,
-            survived=ending.survived,
-            known_bug=known,
+            EndRecord(
+                t="end",
+                failure=failure,
+                status=ending.status,
+                at=ending.at,
+                crowded=crowded,
+                survived=ending.survived,
+                known_bug=known,
+            )
         )
         self.state.save()
-        in_flight = self.state.timeline.attempts[-1]["in_flight"]
-        where = "outside any batch"
-        if in_flight:
-            where = "on borrowed events"
-        if entries := in_flight and (in_flight["entries"] or in_flight["escort"]):
-            where = f"on {formatting.entries(entries)}"
-        if self._stage.unit is Unit.FILE:
-            where = "as it ran" if in_flight else "as it started"
-        cause = f"{failure['kind']}: {shorten(failure['headline'], 160)}"
-        self._crash = f"attempt {attempt.number} failed {where} ({cause})"
+        ended = self.state.timeline.attempts[-1]
+        self._crash = failure_report.describe_crash(ended, failure, self._stage.unit)
 
     def _was_crowded(self, failure: Failure) -> bool:
         """Say whether a neighbour may be to blame, and if so for want of which memory."""
-        seat = self._seat
+        slot = self._slot
         if failure["kind"] in MEMORY_KINDS or failure["signal"] == "SIGKILL":
-            seat.ran_out_of_memory()
+            slot.ran_out_of_memory()
         if failure["kind"] == "host_oom" or failure["signal"] == "SIGKILL":
-            self._scarce, room = Exclusivity.HOST, seat.ran_out_of_host_memory()
-            if seat.most_on_host > 1:
+            self._scarce, room = Exclusivity.HOST, slot.ran_out_of_host_memory()
+            if slot.most_on_host > 1:
                 self.state.log.info(
                     f"the host ran out of memory, so the job runs {formatting.count(room, 'file')} "
                     "at once"
                 )
                 return True
         # On a GPU, running out of memory can read as any crash.
-        return seat.most_on_gpu > 1
+        return slot.most_on_gpu > 1
 
     def _refer(self, referral: Refer) -> None:
-        event = failure_report.describe_event(self.state, referral.position, [referral.opinion])
-        self.state.record("referred", **vars(referral), kind=event["kind"])
+        position, opinion = referral.position, referral.opinion
+        event = failure_report.describe_event(self.state, position, [opinion])
+        self.state.record(
+            ReferredRecord(
+                t="referred",
+                position=position,
+                opinion=opinion,
+                need=referral.need,
+                kind=event["kind"],
+            )
+        )
         self.state.log.info(
             f"entry {event['entry']} fails every trial here, and awaits a second opinion."
         )
@@ -412,7 +441,9 @@ class RecoveryLoop:
     def _quarantine(self, verdict: Quarantine) -> None:
         position = verdict.position
         event = failure_report.describe_event(self.state, position, verdict.opinions)
-        self.state.record("quarantine", position=position, kind=event["kind"], event=event)
+        self.state.record(
+            {"t": "quarantine", "position": position, "kind": event["kind"], "event": event}
+        )
         if verdict.bug and self._findings:
             self._findings.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
         self.state.log.info(
@@ -421,34 +452,33 @@ class RecoveryLoop:
         )
 
     def _redo(self, redo: Redo) -> None:
-        self.state.record("redo", positions=redo.positions, workers=redo.workers)
+        self.state.record({"t": "redo", "positions": [*redo.positions], "workers": redo.workers})
         self.state.log.info(
             f"{redo.why}. So that the file has one setting throughout, it makes "
             f"{formatting.count(len(redo.positions), 'event')} again "
             f"{'with' if redo.workers else 'without'} workers."
         )
 
-    def _measured(self, seconds: float, usage: Usage) -> None:
-        batch = self._batch
+    def _report_timing(self, batch: BatchStep, seconds: float, usage: Usage) -> None:
         size = len(batch["keep"]) + len(batch["escort"])
-        kind = (self._task.name, size, batch["opens_order"]) if batch["role"] == Role.BULK else None
+        kind = (self._task.name, size, self._opens_order) if batch["role"] == Role.BULK else None
         # The tool rounds its times to milliseconds.
-        self._seat.end_batch(kind, max(seconds, 0.001) / size, usage)
+        self._slot.end_batch(kind, max(seconds, 0.001) / size, usage)
 
-    def _on_step(self, step: Record) -> None:
+    def _on_step(self, step: ProgressStep) -> None:
         if self._note_start and step["t"] == self._proof_of_start:
             self._note_start = False
-            NodeHealth(self._stage).worked()
+            NodeHealth(self._stage).note_good_start()
         if step["t"] == "batch":
             # One order can last for hours, with no record that would notice a takeover.
-            self.state.check_lease()
-            self._batch = step | {"opens_order": not self._batch}
-            self._seat.begin_batch()
+            self.state.lease.check()
+            self._batch, self._opens_order = step, self._batch is None
+            self._slot.begin_batch()
             self._batch_began = time.monotonic()
             self._progress.begin_batch(step)
         elif step["t"] == "done":
-            if usage := step.pop("usage", None):
-                self._measured(step["seconds"], usage)
+            if "usage" in step and self._batch:
+                self._report_timing(self._batch, step["seconds"], step.pop("usage"))
             if self._failed_at:
                 self._failure_seconds, self._failed_at = time.monotonic() - self._failed_at, 0
             if "differences" in step and self._findings:
@@ -456,5 +486,5 @@ class RecoveryLoop:
             if self._stage.unit is Unit.BATCH:
                 # Other slots must learn of it now, or they would take it to follow a later failure.
                 self._tally = self._tally.plus(passes=1)
-                self._seat.count(self._task.name, *self._tally)
+                self._slot.count(self._task.name, *self._tally)
             self._progress.end_batch()

@@ -1,9 +1,7 @@
-"""Pick up where the last run of a file ended, and notice what has changed since.
-
-Decide which finished work can be trusted.
-"""
+"""Picks a file up where its last run ended, and decides which finished work can be trusted."""
 
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from spineboard.config import OnChange
@@ -11,66 +9,80 @@ from spineboard.core import durable
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.fingerprint import fingerprint, glance, same
 from spineboard.core.host import boot_id
-from spineboard.core.records import Record, Summary
+from spineboard.core.journal_records import (
+    ChecksumsRecord,
+    ProgressStep,
+    PublicationRecord,
+    ReadyRecord,
+    RestoredRecord,
+    SourceRecord,
+)
+from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
-from spineboard.policy.ledger import OUTPUT
+from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS, last_sign_of_life, read_steps
 from spineboard.state import product, summary, tracked_files
+from spineboard.state.replay import NO_SOURCE
 from spineboard.state.staleness import differences
 from spineboard.state.uses import Uses
 from spineboard.supervisor.file_state import FileState
 
 
 def finish_interrupted_records(state: FileState) -> None:
-    """Write the records that a killed wrapper did not get to."""
+    """Write the records that a killed supervisor did not get to."""
     timeline, task = state.timeline, state.task
     if timeline.open_order:
         steps, _ = read_steps(task.state / PARTS / timeline.open_order["progress"])
-        state.record("steps", steps=steps)
+        state.record({"t": "steps", "steps": steps})
     if timeline.attempts and (last := timeline.attempts[-1])["ended"] is None:
         died = last_sign_of_life(task.state, last["number"], last["started"])
-        state.record("end", failure=None, interrupted=True, killed=True, time=died)
+        state.record(
+            {"t": "end", "failure": None, "interrupted": True, "killed": True, "time": died}
+        )
     promised = timeline.open_publication
     if promised and _was_kept(promised, task.output):
-        state.record("published", **{key: value for key, value in promised.items() if key != "t"})
+        state.record(promised | {"t": "published"})
 
 
-def _was_kept(promised: Record, output: Path) -> bool:
+def _was_kept(promised: PublicationRecord, output: Path) -> bool:
     """The new product may be just like the old one, so its companions must have arrived too."""
     checksums = {output.name: promised["adler32"], **promised.get("companions", {})}
     paths = {companion_path(output, name): checksum for name, checksum in checksums.items()}
     return all(path.is_file() and durable.adler32(path) == paths[path] for path in paths)
 
 
-def restore(state: FileState, made: Summary) -> None:
+def restore(state: FileState, finished: Summary) -> None:
     """Journal a finished output that the journal does not know, since that was cleaned or lost."""
-    known = [publication["fingerprint"] for publication in state.timeline.publications[-1:]]
-    if made["adopted"]:
+    if finished["adopted"]:
         return
-    state.timeline.products.update(each["fingerprint"] for each in made["publications"])
-    if made["status"] != "complete":
+    state.timeline.products.update(version["fingerprint"] for version in finished["publications"])
+    if finished["status"] != "complete":
         return
-    *earlier, last = made["publications"]
-    if any(same(each, last["fingerprint"]) for each in known):
+    *earlier, last = finished["publications"]
+    known = state.timeline.publications
+    if known and same(known[-1]["fingerprint"], last["fingerprint"]):
         return
     output, rows = state.task.output, None
     if output.is_file() and same(fingerprint(output), last["fingerprint"]):
         last = last | {"adler32": last["adler32"] or durable.adler32(output)}
-        found = product.read(output) if state.stage.holds_record else None
-        if found and (upstream := product.upstream_summary(found, summary.of_place(state.place))):
+        own_record = product.read(output) if state.stage.holds_record else None
+        if own_record and (
+            upstream := product.upstream_summary(own_record, summary.of_place(state.paths))
+        ):
             rows = summary.written_entries(upstream) if state.upstream else None
-    places = {
-        entry: at for at, entry in enumerate(made["selection"] or range(made["entries"] or 0))
-    }
+    selection = finished["selection"] or range(finished["entries"] or 0)
+    positions = {entry: position for position, entry in enumerate(selection)}
     state.record(
-        "restored",
-        summary=made | {"publications": [*earlier, last]},
-        rows=rows,
-        total=made["entries"],
-        dropped=[places[entry] for entry in made["dropped"]],
-        quarantined=[places[event["entry"]] for event in made["quarantined"]],
-        adler32=last["adler32"],
-        known_good=[],
+        RestoredRecord(
+            t="restored",
+            summary=finished | {"publications": [*earlier, last]},
+            rows=rows,
+            total=finished["entries"],
+            dropped=[positions[entry] for entry in finished["dropped"]],
+            quarantined=[positions[event["entry"]] for event in finished["quarantined"]],
+            adler32=last["adler32"],
+            known_good=[],
+        )
     )
 
 
@@ -83,21 +95,24 @@ def _flow_rows(state: FileState) -> list[int] | None:
     return rows if len(rows) == upstream["written"] else None
 
 
-def _source(state: FileState, read: Callable[[str], str]) -> Record:
-    """Return the fields by which the journal knows the inputs."""
-    task, base = state.task, str(state.stage.base)
-    inputs = tracked_files.see(task.links.files(), base, read)
-    main = summary.within(str(task.source), base)
-    found = (
-        each["fingerprint"] for files in inputs.values() for each in files if each["path"] == main
-    )
-    return {"fingerprint": next(found, None), "inputs": inputs}
+def _read_inputs(state: FileState, read: Callable[[str], str]) -> ChecksumsRecord:
+    """Fingerprint the inputs, with `glance` for a sample or `fingerprint` for all their bytes."""
+    base = str(state.stage.base)
+    inputs = tracked_files.see(state.task.links.files(), base, read)
+    by_path = {file["path"]: file["fingerprint"] for file in chain(*inputs.values())}
+    main = by_path.get(summary.within(str(state.task.source), base))
+    return {"t": "checksums", "fingerprint": main, "inputs": inputs}
+
+
+def _source_record(state: FileState) -> SourceRecord:
+    stamp, rows, sampled = state.stamp_of_inputs(), _flow_rows(state), _read_inputs(state, glance)
+    inputs, main = sampled["inputs"], sampled["fingerprint"]
+    return NO_SOURCE | {"fingerprint": main, "inputs": inputs, "rows": rows, "stamp": stamp}
 
 
 def start_over(state: FileState) -> None:
-    """Forget all work on the file. A standing output stays until a new one replaces it."""
-    now = state.stamp_of_inputs()
-    state.record("source", rows=_flow_rows(state), moved=None, stamp=now, **_source(state, glance))
+    """Forget all work on the file. A published output stays until a new one replaces it."""
+    state.record(_source_record(state))
 
 
 def _lacks_checksums(state: FileState) -> bool:
@@ -109,9 +124,9 @@ def _lacks_checksums(state: FileState) -> bool:
 def note_checksums(state: FileState, wait: bool) -> None:
     """Journal the inputs' whole fingerprints in place of their samples, once they are read."""
     if _lacks_checksums(state) and not state.is_reading_inputs(wait):
-        found = _source(state, fingerprint)
+        checksums = _read_inputs(state, fingerprint)
         if state.stamp_of_inputs() == state.source_stamp:
-            state.record("checksums", **found)
+            state.record(checksums)
 
 
 def _is_as_recorded(state: FileState) -> bool:
@@ -120,34 +135,33 @@ def _is_as_recorded(state: FileState) -> bool:
         return True
     # A killed run never saw whether the input was written to as it read. A move is harmless.
     unchecked = state.timeline.unchecked
-    if not source or (unchecked and tuple(unchecked[:2]) != (now or ())[:2]):
+    if source == NO_SOURCE or (unchecked and tuple(unchecked[:2]) != (now or ())[:2]):
         return False
     # An older release took only samples, and knew a built-in stage's input by no name.
     if "inputs" not in source:
-        return same(source["fingerprint"], _source(state, glance)["fingerprint"])
+        return same(source["fingerprint"], _read_inputs(state, glance)["fingerprint"])
     if "stamp" in source and _lacks_checksums(state):
         return False
-    return tracked_files.are_same(source["inputs"], _source(state, fingerprint)["inputs"])
+    return tracked_files.are_same(source["inputs"], _read_inputs(state, fingerprint)["inputs"])
 
 
-def _gained_rows(state: FileState) -> Record | None:
+def _gained_rows(state: FileState) -> SourceRecord | None:
     """Return the `source` record of an input that a fold-back has only extended, if this is one."""
     timeline, rows = state.timeline, _flow_rows(state)
-    known, old = timeline.source.get("fingerprint"), timeline.source.get("rows")
+    known, old = timeline.source["fingerprint"], timeline.source["rows"]
     earlier = summary.lineage(state.upstream)[1:] if state.upstream else []
-    extended = any(same(known, each) for each in earlier) and state.history.ledger.written
-    if not (extended and old and rows) or timeline.ready.get("selection"):
+    extended = any(same(known, version) for version in earlier) and state.history.ledger.written
+    if not (extended and old and rows) or timeline.selection:
         return None
     entries = {row: entry for entry, row in enumerate(rows)}
-    found = {"rows": rows, "moved": [entries[row] for row in old], "total": len(rows)}
-    return found | {"stamp": state.stamp_of_inputs(), **_source(state, glance)}
+    return _source_record(state) | {"moved": [entries[row] for row in old], "total": len(rows)}
 
 
 def follow_source(state: FileState) -> None:
     """Record the inputs. Work on earlier ones is kept only across a fold-back."""
     if not _is_as_recorded(state):
         if gained := _gained_rows(state):
-            state.record("source", **gained)
+            state.record(gained)
         else:
             if state.history.ledger.written:
                 state.log.info("the input has changed, so the whole file runs again")
@@ -156,21 +170,20 @@ def follow_source(state: FileState) -> None:
         state.begin_reading_inputs()
 
 
-def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> None:
+def admit(state: FileState, ready: ReadyRecord, uses: Uses, on_change: OnChange) -> None:
     """Let a process go on with the file, unless that would mix its work with unlike work."""
     timeline, ledger = state.timeline, state.history.ledger
-    reselected = bool(timeline.ready) and (
-        ready["total"] != ledger.total or ready["selection"] != timeline.ready["selection"]
+    reselected = ledger.total is not None and (
+        ready["total"] != ledger.total or ready["selection"] != timeline.selection
     )
-    changes = (
-        differences(state.stage, timeline.provenance[-1], ready["provenance"])
-        if timeline.provenance
-        else []
-    )
+    changes = []
+    if timeline.provenance and ready["provenance"]:
+        changes = differences(state.stage, timeline.provenance[-1], ready["provenance"])
     # What an older release began has no record of the files to compare with.
-    for then in (each for each in timeline.made_with[-1:] if "files" in each):
-        changes = changes or list(uses.changes(then).values())
-        if not changes and then["request"] != timeline.run["request"]:
+    if not changes and timeline.made_with and "files" in timeline.made_with[-1]:
+        before = timeline.made_with[-1]
+        changes = list(uses.changes(before).values())
+        if not changes and before["request"] != timeline.run["request"]:
             changes = ["its command or its config changed"]
     if reselected:
         changes.append("the selected entries changed")
@@ -178,9 +191,10 @@ def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> N
         what = "; ".join(changes)
         if on_change == "stop" or (reselected and timeline.published):
             raise SetupError(
-                f"{state.task.name} is partly done, but {what}. Undo that, or choose with "
-                "`on_change` in the config or `--on-change`: `keep` leaves finished files and "
-                "starts this one again, and `mix` keeps its finished events too."
+                f"{state.task.name} is partly done, but {what}.",
+                remedy="Undo that, or choose with `on_change` in the config or `--on-change`: "
+                "`keep` leaves finished files and starts this one again, and `mix` keeps its "
+                "finished events too.",
             )
         if on_change == "mix" and not reselected:
             state.log.info(f"{what}; the output will record both")
@@ -189,16 +203,16 @@ def admit(state: FileState, ready: Record, uses: Uses, on_change: OnChange) -> N
             state.log.info(f"{what}, so the file starts again")
     if changes:
         start_over(state)
-    state.record("ready", **{key: value for key, value in ready.items() if key != "t"})
+    state.record(ready)
 
 
-def inspect_open_parts(state: FileState) -> list[Record]:
+def inspect_open_parts(state: FileState) -> list[ProgressStep]:
     """Read back the parts that were never closed, and return the steps that settle them.
 
     This changes no state, so it can run while the next attempt starts.
     """
     ledger = state.history.ledger
-    steps: list[Record] = []
+    steps: list[ProgressStep] = []
     for name in sorted(ledger.parts.keys() - ledger.checksums.keys()):
         path, events, readable = state.part_path(name), ledger.parts[name], 0
         # After a lost node a file can read back and still hold blocks that were never written.
@@ -215,23 +229,27 @@ def inspect_open_parts(state: FileState) -> list[Record]:
     return steps
 
 
-def inspect_closed_parts(state: FileState) -> list[Record]:
+def altered(output: Path) -> FileError:
+    """Return the error for an output that is no longer as it was published."""
+    cause = f"{output} has changed since it was published."
+    return FileError(cause, remedy="Delete it to have it made again.")
+
+
+def inspect_closed_parts(state: FileState) -> list[ProgressStep]:
     """Return the steps that give up each closed part whose checksum no longer holds."""
-    steps: list[Record] = []
+    steps: list[ProgressStep] = []
     for name, checksum in state.history.ledger.checksums.items():
         path = state.part_path(name)
         if path.is_file() and durable.adler32(path) == checksum:
             continue
         if name == OUTPUT:
-            raise FileError(
-                f"{path} has changed since it was published. Delete it to have it made again."
-            )
+            raise altered(path)
         steps.append({"t": "lost", "part": name, "events": 0})
     return steps
 
 
-def settle(state: FileState, steps: list[Record]) -> bool:
-    """Journal the findings, and say whether any work was lost."""
+def settle(state: FileState, steps: list[ProgressStep]) -> bool:
+    """Journal such steps, and say whether any work was lost."""
     if steps:
-        state.record("steps", steps=steps)
+        state.record({"t": "steps", "steps": steps})
     return any(step["t"] == "lost" for step in steps)

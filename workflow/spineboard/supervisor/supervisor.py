@@ -1,4 +1,4 @@
-"""The supervisor: take a file's lease, resume it, run its attempts and publish it."""
+"""The supervisor: takes a file's lease, resumes it, runs its attempts and publishes it."""
 
 import contextlib
 import dataclasses
@@ -14,34 +14,35 @@ from spineboard.core.errors import (
     FileError,
     InputError,
     Interrupted,
-    LossLimit,
     SetupError,
     SpineboardError,
 )
 from spineboard.core.host import boot_id, node_name
-from spineboard.core.records import QuarantinedEvent, Stopped, Summary
+from spineboard.core.journal_records import ReadyRecord, RunPaths, RunRecord
+from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.core.writing import still_written
-from spineboard.policy import Postpone, Stop
-from spineboard.policy.ledger import OUTPUT
-from spineboard.policy.plans import REPEATS
+from spineboard.node import stop_request
+from spineboard.policy.facts import OUTPUT
+from spineboard.policy.plans import REPEATS, Postpone, Stop
 from spineboard.stage.base import Stage
-from spineboard.state import ownership, staleness, summary, tracked_files
+from spineboard.state import ownership, staleness, summary
 from spineboard.state.lease import Lease, is_held
 from spineboard.state.on_disk import Gatherer, Product, relocated
 from spineboard.state.stage_status import StageStatus, UpstreamStatus, Why, judge, why_read_only
 from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, publish, resume
 from spineboard.supervisor.file_state import FileLog, FileState
-from spineboard.supervisor.holds import Holds, News
+from spineboard.supervisor.findings import Remedies
+from spineboard.supervisor.holds import Holds
 from spineboard.supervisor.options import Options
-from spineboard.supervisor.postponed import Postponed
 from spineboard.supervisor.recovery_loop import RecoveryLoop
-from spineboard.supervisor.remedies import Remedies
 
 # How long a single file waits for an escort.
 ESCORT_SECONDS = 1800.0
+# A postponed file keeps its lease and is not published meanwhile, so there are few.
+MOST_POSTPONED = 16
 
 Outcome = Summary | SpineboardError
 # A file that is not over is still leased: its state if it is to be published, or its loop if its
@@ -51,8 +52,42 @@ Result = Outcome | FileState | RecoveryLoop
 Retry = Collection[tuple[str, float]] | None
 
 
+class Postponed:
+    """The files whose verdicts wait for the slot's next files, whose batches are free controls."""
+
+    def __init__(self) -> None:
+        self._loops: list[RecoveryLoop] = []
+
+    def add(self, loop: RecoveryLoop) -> None:
+        """Keep a file that has only verdicts left."""
+        self._loops.append(loop)
+
+    def due(self, more_work: bool) -> Iterator[tuple[RecoveryLoop, bool]]:
+        """Hand back each file that should go on now, and whether it may wait again."""
+        for loop in list(self._loops):
+            may_wait = more_work and len(self._loops) <= MOST_POSTPONED
+            if loop.has_waited_enough or not may_wait:
+                self._loops.remove(loop)
+                yield loop, may_wait
+
+    def abandon(self) -> None:
+        """Give up their leases. Their journals keep the evidence."""
+        while self._loops:
+            self._loops.pop().state.lease.release()
+
+
 class Supervisor:
     """Runs one stage on one file at a time. Use it in a `with` block, which ends its processes.
+
+    For each file:
+
+    1. `_take_lease` makes this process its only writer. A busy file is left for last.
+    2. `_resume` replays its journal and looks at its output. It may be finished already, or held.
+    3. `_begin` checks its inputs, and journals the start of the run.
+    4. `_work` runs the `RecoveryLoop`, until every event is written, dropped or quarantined.
+       A file that lacks only verdicts is `Postponed`, and keeps its lease.
+    5. `_publish` merges its parts and renames the output, in a thread, while the next file runs.
+    6. After an error at any step, `_give_up` journals why, and what the file is held for.
 
     A campaign's planner keeps held files away from it. One that is `alone` has no planner, and
     refuses them itself. `retry_failed` says that the user has asked to try them again.
@@ -69,7 +104,7 @@ class Supervisor:
         self._stage, self._options = stage, options or Options()
         self._alone, self._retry_failed = alone, retry_failed
         self._uses = Uses(stage, self._options.campaign, quiet=False)
-        # When it last took up each file. Its own earlier stops do not hold a file.
+        # When it last began each file. Its own earlier stops do not hold a file.
         self._began: dict[Task, float] = {}
 
     def __enter__(self) -> Self:
@@ -82,7 +117,9 @@ class Supervisor:
         """Finish one file, or raise why not. It may wait for another process to bring an escort."""
         outcomes: list[Outcome] = []
         self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
-        if isinstance(outcomes[0], errors.EscortWanted) and self._wait(task, outcomes[0]):
+        if isinstance(outcomes[0], errors.EscortWanted) and self._wait_for_escort(
+            task, outcomes[0]
+        ):
             self.run_all([task], lambda _, outcome: outcomes.append(outcome), retry)
         if isinstance(outcomes[-1], SpineboardError):
             if self._alone and (wait := self._holds().wait(outcomes[-1].stopped)):
@@ -90,17 +127,19 @@ class Supervisor:
             raise outcomes[-1]
         return outcomes[-1]
 
-    def _wait(self, task: Task, error: errors.EscortWanted) -> bool:
-        """Wait while other files of the state root are being run, and say whether one lends."""
-        deadline, told = time.monotonic() + ESCORT_SECONDS, False
+    def _wait_for_escort(self, task: Task, error: errors.EscortWanted) -> bool:
+        """Wait while other processes run other files, and say whether one brings an escort."""
+        deadline, logged = time.monotonic() + ESCORT_SECONDS, False
         while True:
-            # A file lends before it gives up its lease, so this order misses none.
+            # A file shares its escort before it gives up its lease, so this order misses none.
             running = any(map(is_held, task.state.parent.iterdir()))
-            if (found := error.can_borrow()) or not running or time.monotonic() > deadline:
-                return found
-            if not told:
+            if error.can_borrow():
+                return True
+            if not running or time.monotonic() > deadline:
+                return False
+            if not logged:
                 FileLog(task, self._stage).info("waiting for another file to bring an escort")
-                told = True
+                logged = True
             if self._options.stop.wait(1):
                 raise errors.while_waiting(task.name, self._options.stop)
 
@@ -132,7 +171,7 @@ class Supervisor:
         def finish(state: FileState) -> None:
             conclude(state.task, state.lease, self._publish(state))
 
-        def hand_on(task: Task, lease: Lease, result: Result | None) -> None:
+        def dispatch(task: Task, lease: Lease, result: Result | None) -> None:
             nonlocal publishing
             if result is None:
                 later.append((task, lease))
@@ -145,31 +184,34 @@ class Supervisor:
             else:
                 conclude(task, lease, result)
 
-        def take_up_postponed(more_work: bool) -> None:
+        def resume_postponed(more_work: bool) -> None:
             for loop, may_wait in postponed.due(more_work):
                 task = loop.state.task
                 meter.resume(task.name, self._stage.gpu)
-                hand_on(task, loop.state.lease, self._work(loop.state, loop, may_wait))
+                dispatch(task, loop.state.lease, self._work(loop.state, loop, may_wait))
                 meter.end(task.name)
 
         with ThreadPoolExecutor(1) as publisher, contextlib.ExitStack() as on_exit:
             on_exit.callback(postponed.abandon)
             for task in tasks:
                 lease = Lease(task.state)
-                hand_on(task, lease, self._compute(task, lease, retry, is_last=False))
+                dispatch(task, lease, self._run_file(task, lease, retry, is_last=False))
                 meter.end(task.name)
-                take_up_postponed(self._options.more_work())
-            take_up_postponed(more_work=False)
+                resume_postponed(self._options.more_work())
+            resume_postponed(more_work=False)
             if self._alone and publishing and not later:
                 # No other file is coming, so the tool can end while this one is published.
                 self._stage.shut_down()
-            while later or (publishing and not publishing.result() and later):
+            while True:
+                if publishing and not later:
+                    # A publication that finds its parts damaged puts its file back.
+                    publishing.result()
+                if not later:
+                    return
                 task, lease = later.popleft()
-                hand_on(task, lease, self._compute(task, lease, retry, is_last=True))
-        if publishing:
-            publishing.result()
+                dispatch(task, lease, self._run_file(task, lease, retry, is_last=True))
 
-    def _take(self, task: Task, lease: Lease, wait: bool) -> bool:
+    def _take_lease(self, task: Task, lease: Lease, wait: bool) -> bool:
         if lease.take():
             return True
         if wait:
@@ -180,10 +222,10 @@ class Supervisor:
             raise errors.while_waiting(task.name, self._options.stop)
         return False
 
-    def _compute(self, task: Task, lease: Lease, retry: Retry, is_last: bool) -> Result | None:
-        """Take a file up. Return None if it is busy, unless it `is_last` and so is waited for."""
+    def _run_file(self, task: Task, lease: Lease, retry: Retry, is_last: bool) -> Result | None:
+        """Do steps 1 to 4. Return None if it is busy, unless it `is_last` and so is waited for."""
         try:
-            if not self._take(task, lease, wait=is_last):
+            if not self._take_lease(task, lease, wait=is_last):
                 return None
             with contextlib.ExitStack() as held:
                 held.callback(lease.release)
@@ -209,7 +251,9 @@ class Supervisor:
             try:
                 with _unchanged_input(state):
                     if isinstance(decision := loop.run(may_wait), Stop):
-                        raise errors.from_policy(state, decision)
+                        raise errors.from_policy(
+                            state, decision, stop_request.code(self._options.stop)
+                        )
             except (SpineboardError, OSError) as error:
                 return self._give_up(state, error)
             held.pop_all()
@@ -221,132 +265,85 @@ class Supervisor:
         stage, on_change = self._stage, self._options.on_change
         today = staleness.CurrentSettings(stage, on_change, self._options.campaign)
         campaign = state.task.campaign
-        facts = Gatherer(str(campaign) if campaign else None).gather(state.place)
-        made, reads = facts.summary, state.place.links.inputs[0].stage or ""
-        makers = {reads: UpstreamStatus(state.upstream)} if state.upstream else {}
-        recorded = made
-        if made and not self._options.campaign:
-            recorded = staleness.seen_from(made, state.place.state, stage.base)
-        standing = judge(facts, recorded and today.change(recorded), makers)
-        remake = on_change == "redo" and standing.changes != standing.has(Why.FOLD_BACK)
+        facts = Gatherer(str(campaign) if campaign else None).gather(state.paths)
+        saved, reads = facts.summary, state.paths.links.inputs[0].stage or ""
+        upstream = {reads: UpstreamStatus(state.upstream)} if state.upstream else {}
+        recorded = saved
+        if saved and not self._options.campaign:
+            recorded = staleness.seen_from(saved, state.paths.state, stage.base)
+        status = judge(facts, recorded and today.change(recorded), upstream)
+        only_fold_back = status.changes == status.has(Why.FOLD_BACK)
+        remake = on_change == "redo" and not only_fold_back
         # A retry that had to make the input anew takes the whole file through this stage.
-        remake |= retry is not None and bool(state.upstream and standing.has(Why.INPUT))
-        if made and standing.stands and not remake and not self._has_work(state, standing, retry):
+        remake |= retry is not None and bool(state.upstream and status.has(Why.INPUT))
+        if saved and status.stands and not remake and not self._has_work(state, status, retry):
             if state.timeline.published:
                 state.remove_unused_parts()
-            is_saved = facts.cached or (facts.owner and "owner" not in made)
-            return made if is_saved else state.save(relocated(facts))
+            is_saved = facts.cached or (facts.owner and "owner" not in saved)
+            return saved if is_saved else state.save(relocated(facts))
         if facts.read_only or facts.product is Product.FOREIGN:
             raise FileError(f"{state.task.output} is left as it is: {why_read_only(facts)}.")
         if facts.missing and facts.product is not Product.ABSENT:
             raise _missing(facts.missing[0][1])
         if not (self._retry_failed or state.task in self._began):
-            self._refuse_if_held(state)
+            self._holds().refuse_if_held(state)
         self._began[state.task] = time.time()
-        if made:
-            resume.restore(state, made)
-            state.lost_before = len(made["quarantined"])
-        if state.timeline.published and (remake or not standing.stands):
+        if saved:
+            resume.restore(state, saved)
+            state.lost_before = len(saved["quarantined"])
+        if state.timeline.published and (remake or not status.stands):
             resume.start_over(state)
         return None
 
     def _holds(self) -> Holds:
         return Holds(self._stage, self._options, self._alone)
 
-    def _news(self, state: FileState, stopped: Stopped) -> set[News]:
-        task, inputs = state.task, state.stamp_of_inputs()
-        outputs = tracked_files.stamp_of_outputs(state.place)
-        return self._holds().news(stopped, task.source, inputs, outputs, task.raised_limit)
-
-    def _refuse_if_held(self, state: FileState) -> None:
-        """A planner lets a file through that lacks an escort, since its run may bring one."""
-        stopped = state.timeline.stopped
-        wait = self._holds().wait(stopped) if stopped else None
-        if not (stopped and wait) or wait.is_over or not (self._alone or wait.until == "escort"):
-            return
-        if self._news(state, stopped):
-            return
-        error = errors.as_before(state.task.name, stopped)
-        if isinstance(error, errors.EscortWanted):
-            error.can_borrow = lambda: bool(self._news(state, stopped))
-            # This lets it wait for the job's other files.
-            self._options.escort_may_come(state.task.name)
-        raise error
-
-    def _doubts_convictions(self, state: FileState) -> bool:
-        """A file that is held for its losses tries them again, unless only its limit is higher."""
-        stopped = state.timeline.stopped
-        if state.timeline.published or not stopped or stopped["blame"] != LossLimit.blame:
-            return False
-        return self._retry_failed or self._news(state, stopped) != {News.LIMIT}
-
-    def _has_work(self, state: FileState, standing: StageStatus, retry: Retry) -> bool:
+    def _has_work(self, state: FileState, status: StageStatus, retry: Retry) -> bool:
         """Say whether a finished output awaits a fold-back, or raise if the user must choose."""
         output, published = state.task.output, state.timeline.published
-        if standing.has(Why.ALTERED):
-            raise FileError(
-                f"{output} has changed since it was published. Delete it to have it made again."
-            )
+        if status.has(Why.ALTERED):
+            raise resume.altered(output)
         begun = published and (
             state.history.ledger.open_positions() or not publish.is_current(state)
         )
-        lost = standing.summary["quarantined"] if standing.summary else []
+        lost = status.summary["quarantined"] if status.summary else []
         pending = bool(
-            any(_asked(event, retry) for event in lost) or begun or standing.has(Why.FOLD_BACK)
+            any(_asked(event, retry) for event in lost) or begun or status.has(Why.FOLD_BACK)
         )
-        changes = standing.has(Why.INPUT) if pending else standing.has(Why.INPUT, Why.SETTINGS)
+        changes = status.has(Why.INPUT) if pending else status.has(Why.INPUT, Why.SETTINGS)
         if changes and self._options.on_change == "stop":
             raise SetupError(
-                f"{output} is finished, but {'; '.join(change.text for change in changes)}. "
-                "Pass `--on-change keep` to leave it, or `--on-change redo` to make it again."
+                f"{output} is finished, but {'; '.join(change.text for change in changes)}.",
+                remedy="Pass `--on-change keep` to leave it, "
+                "or `--on-change redo` to make it again.",
             )
         return pending and not changes
 
     def _begin(self, state: FileState, retry: Retry) -> RecoveryLoop:
         """Journal the start of a run on the file, and return the loop that does its work."""
         task, stage, history, timeline = state.task, self._stage, state.history, state.timeline
-        for each in task.links.inputs:
-            if missing := each.look()[1]:
-                raise _missing(missing)
-        from_outside = (each for each in task.links.inputs if not each.stage)
-        if path := still_written(path for each in from_outside for path in each.look()[0]):
-            raise errors.StillArriving(
-                f"{path} is still being written. When it is whole, run the same command."
-            )
-        publish.refuse_strangers(state)
+        _require_whole_inputs(task)
+        publish.refuse_foreign_files(state)
         entries = stage.entries(task)
         resume.follow_source(state)
-        doubted = self._doubts_convictions(state)
-        remedies = Remedies(stage.root, stage.name, stage.request())
-        if remembered := remedies.recall():
-            state.log.info(f"starting as earlier files needed to; see {remedies.path}")
-        state.record(
-            "run",
-            node=node_name(),
-            boot=boot_id(),
-            gpu=stage.gpu or os.environ.get("CUDA_VISIBLE_DEVICES"),
-            job=os.environ.get("SLURM_JOB_ID"),
-            request=stage.request(),
-            tool=stage.settings.recorded(),
-            base=str(stage.base),
-            campaign=ownership.identity(task.campaign) if task.campaign else None,
-            state=summary.within(str(task.state), str(stage.base)),
-            place={key: getattr(state.place, key) for key in ("name", "stage", "source", "output")},
-            stamp=state.source_stamp,
-            **remembered,
-        )
+        doubted = self._holds().doubts_convictions(state, self._retry_failed)
+        state.record(_run_record(state))
         lost = history.ledger.quarantined
-        if chosen := [p for p in sorted(lost) if doubted or _asked(timeline.convictions[p], retry)]:
-            state.record("release", positions=chosen)
-            if OUTPUT in history.ledger.parts and not stage.cuts_parts:
-                state.log.info("its parts are gone, so the whole file runs again")
-                resume.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
-        if OUTPUT in history.ledger.parts and not stage.can_extend(task, timeline.renumbered):
-            state.log.info("what was published cannot be extended, so the whole file runs again")
-            resume.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
+        chosen = [p for p in sorted(lost) if doubted or _asked(timeline.convictions[p], retry)]
+        if chosen:
+            state.record({"t": "release", "positions": chosen})
+        if OUTPUT in history.ledger.parts:
+            if chosen and not stage.cuts_parts:
+                _run_all_again(state, "its parts are gone")
+            elif not stage.can_extend(task, timeline.renumbered):
+                _run_all_again(state, "what was published cannot be extended")
         if not entries:
             state.log.info("the input has no events, so the output will have none")
-            state.record("ready", total=0, selection=None, batch_size=1, workers=0, provenance=None)
+            state.record(
+                ReadyRecord(
+                    t="ready", total=0, selection=None, batch_size=1, workers=0, provenance=None
+                )
+            )
         state.remove_unused_parts()
         state.save()
 
@@ -383,7 +380,8 @@ class Supervisor:
             resume.note_checksums(state, wait=False)
             if not isinstance(error, Interrupted):
                 error.stopped["hold"] = self._holds().record(state, error, self._began[state.task])
-            state.record("stopped", stopped=error.stopped | {"source_stamp": state.source_stamp})
+            stopped = error.stopped | {"source_stamp": state.source_stamp}
+            state.record({"t": "stopped", "stopped": stopped})
             state.save()
         return error
 
@@ -394,17 +392,58 @@ def _unchanged_input(state: FileState) -> Iterator[None]:
     try:
         yield
     finally:
-        if state.stamp_of_inputs() not in (state.source_stamp, None):
-            resume.start_over(state)
-            raise publish.PartsLost(state.task, "the input changed while it was being read")
+        publish.require_same_input(state)
+
+
+def _run_record(state: FileState) -> RunRecord:
+    task, stage, paths = state.task, state.stage, state.paths
+    remedies = Remedies(stage)
+    remedy = remedies.recall()
+    if any(remedy.values()):
+        state.log.info(f"starting as earlier files needed to; see {remedies.path}")
+    return RunRecord(
+        t="run",
+        node=node_name(),
+        boot=boot_id(),
+        gpu=stage.gpu or os.environ.get("CUDA_VISIBLE_DEVICES"),
+        job=os.environ.get("SLURM_JOB_ID"),
+        request=stage.request(),
+        tool=stage.settings.recorded(),
+        base=str(stage.base),
+        campaign=ownership.identity(task.campaign) if task.campaign else None,
+        state=summary.within(str(task.state), str(stage.base)),
+        place=RunPaths(
+            name=paths.name, stage=paths.stage, source=paths.source, output=paths.output
+        ),
+        stamp=state.source_stamp,
+        **remedy,
+    )
+
+
+def _run_all_again(state: FileState, why: str) -> None:
+    state.log.info(f"{why}, so the whole file runs again")
+    resume.settle(state, [{"t": "lost", "part": OUTPUT, "events": 0}])
+
+
+def _require_whole_inputs(task: Task) -> None:
+    from_outside: list[str] = []
+    for named in task.links.inputs:
+        paths, missing = named.look()
+        if missing:
+            raise _missing(missing)
+        if not named.stage:
+            from_outside += paths
+    if path := still_written(from_outside):
+        detail = "When it is whole, run the same command."
+        raise errors.StillArriving(f"{path} is still being written.", detail=detail)
 
 
 def _missing(path: str) -> InputError:
-    return InputError(f"{path} is missing. Check the path, or restore the file.")
+    return InputError(f"{path} is missing.", remedy="Check the path, or restore the file.")
 
 
 def _asked(event: QuarantinedEvent, retry: Retry) -> bool:
-    """A job that is submitted again does not try an event that has been convicted anew."""
+    """Say whether a retry names this very conviction, and not an earlier one of the event."""
     return (event["id"], event["time"]) in (retry or ())
 
 

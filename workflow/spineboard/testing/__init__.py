@@ -40,20 +40,20 @@ class _Bench:
             return supervisor.run(self.task, retry)
 
     @property
-    def standing(self) -> StageStatus:
-        found = look(self.campaign, self._file, self.campaign.settings_today()).at(self._stage)
-        assert found is not None
-        return found
+    def status(self) -> StageStatus:
+        status = look(self.campaign, self._file, self.campaign.settings_today()).at(self._stage)
+        assert status is not None
+        return status
 
     def state(self) -> State:
-        return self.standing.state
+        return self.status.state
 
     def has_no_output(self) -> bool:
-        return not any(Path(path).exists() for path in self.standing.place.outputs)
+        return not any(Path(path).exists() for path in self.status.place.outputs)
 
 
 class StageContract(ABC):
-    """`stage` is the name that the config from `prepare` gives the stage under test."""
+    """The tests of one stage. `stage` is its name in the config that `prepare` returns."""
 
     stage: str
 
@@ -93,7 +93,7 @@ class StageContract(ABC):
             stream.write(b"\n")
         assert bench.state() is State.STALE
 
-    def test_a_bad_event_costs_no_other_and_comes_back_once_mended(self, tmp_path: Path) -> None:
+    def test_a_bad_event_costs_no_other_and_comes_back_once_fixed(self, tmp_path: Path) -> None:
         bench = _Bench(self, tmp_path, BAD)
         if bench.campaign.kinds[self.stage].unit is Unit.FILE:
             with pytest.raises(FileError):
