@@ -1,4 +1,4 @@
-"""What a run has to do, given where each file stands."""
+"""What a run has to do: each file's `FileStatus.needed`, less what is stale or held."""
 
 import os
 from collections import defaultdict
@@ -12,19 +12,25 @@ from spineboard.campaign.waits import Fault, Waits, stopped_at
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
-from spineboard.state.on_disk import Product
 from spineboard.state.stage_status import Change, StageStatus, State, Why
+from spineboard.state.staleness import CurrentSettings
 from spineboard.supervisor.holds import Wait
+
+# Files that wait for the end of one pause, each with the step at which it waits.
+_PausedFiles = list[tuple[FileStatus, StageStatus]]
 
 
 @dataclass
 class Backlog:
-    """`work` lists each stage's files, with those that failed in an earlier run last."""
+    """A campaign's files, sorted by what a run is to do with them. `find` makes it."""
 
     on_change: OnChange
+    # Each stage's files, with those that failed in an earlier run last.
     work: dict[str, list[InputFile]]
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: dict[str, set[str]]
+    # What each stage's tool would record, where it was started to ask.
+    probed: Mapping[str, Provenance | None] = field(default_factory=dict)
     # The bytes of each input that has work, or 0 if it is gone.
     sizes: dict[InputFile, int] = field(default_factory=dict)
     # For each stage, what its finished files and its partly done ones were made with.
@@ -49,109 +55,122 @@ class Backlog:
     # The changes of settings that this run leaves as they are, by stage.
     kept: dict[str, set[str]] = field(default_factory=dict)
 
-    # What each stage's tool would record, where it was started to ask.
-    probed: Mapping[str, Provenance | None] = field(default_factory=dict)
+    def note_settings(self, status: FileStatus, today: Mapping[str, CurrentSettings]) -> None:
+        """Note what a file's events were made with, for the checks of `on_change`."""
+        for stage, kept in status.changes(Why.KEPT):
+            self.kept.setdefault(stage, set()).add(kept.token)
+        for step in status.chain:
+            summary = step.summary
+            if not (summary and summary["written"]):
+                continue
+            stage, provenances = step.stage, summary["provenance"]
+            if summary["status"] != "complete":
+                if provenances:
+                    self.begun_with.setdefault(stage, {})[status.name] = provenances[-1]
+                change = today[stage].change(summary)
+                if change and change.why is Why.SETTINGS:
+                    self.begun_otherwise[stage] = status.name, change.text
+            elif provenances and not step.changes and (step.stands or status.last.stands):
+                self.finished_with[stage] = provenances[-1]
 
-    def _note_settings(self, found: FileStatus) -> None:
-        for stage, change in found.changes(Why.KEPT):
-            self.kept.setdefault(stage, set()).add(change.token)
-        for each in found.chain:
-            if (made := each.summary) and made["provenance"] and made["written"]:
-                stage, provenance = each.place.stage, made["provenance"][-1]
-                if made["status"] != "complete":
-                    self.begun_with.setdefault(stage, {})[found.name] = provenance
-                elif (each.stands or found.last.stands) and not each.changes:
-                    self.finished_with[stage] = provenance
-
-    def add(self, found: FileStatus, held_at: Collection[str]) -> None:
+    def add(self, status: FileStatus, held_at: Collection[str]) -> None:
         """Sort one file, which is not to be run at the stages `held_at`."""
-        file, redo = found.file, self.on_change == "redo"
-        self._note_settings(found)
-        needed = found.needed(redo)
-        stale = found.stale
+        file, redo = status.file, self.on_change == "redo"
+        needed, stale = status.needed(redo), status.stale
         if redo:
             # What is not the campaign's to make again stays as it is, which must not pass unsaid.
-            theirs = {each.place.stage for each in found.chain if each.facts.read_only}
-            left = [pair for pair in found.changes(*Why) if pair[0] in theirs]
-            stale = left if needed else stale or left
-        if stale:
-            for key in stale:
-                self.stale.setdefault(key, []).append(file.name)
-            if not (redo and needed):
-                self.held.append(file)
-                return
-        if not needed:
-            return
-        stuck = {each.place.stage for each in found.without_input(redo, needed)}.union(held_at)
-        for each in needed:
-            stage = each.place.stage
-            if stuck and stuck.intersection(s.place.stage for s in [each, *found.reads(each)]):
-                stuck.add(stage)
-            elif each.is_foreign and (each is needed[0] or not each.place.holds_record):
+            read_only = {step.stage for step in status.chain if step.facts.read_only}
+            staying = [pair for pair in status.changes(*Why) if pair[0] in read_only]
+            if needed or not stale:
+                stale = staying
+        for key in stale:
+            self.stale.setdefault(key, []).append(file.name)
+        blocked: set[str] = set()
+        if needed and (redo or not stale):
+            blocked.update(held_at, (step.stage for step in status.without_input(redo, needed)))
+            self._add_work(status, needed, blocked)
+        if stale or blocked:
+            self.held.append(file)
+
+    def _add_work(self, status: FileStatus, needed: list[StageStatus], blocked: set[str]) -> None:
+        """Add the needed steps, but for the `blocked` stages and those that read them."""
+        file = status.file
+        for step in needed:
+            stage = step.stage
+            if blocked and any(other.stage in blocked for other in [step, *status.reads(step)]):
+                blocked.add(stage)
+            elif step.is_foreign and (step is needed[0] or not step.place.holds_record):
                 if self.to_adopt[-1:] != [file]:
                     self.to_adopt.append(file)
             else:
-                self.sizes[file] = (found.chain[0].facts.source_stamp or (0,))[0]
+                source_stamp = status.chain[0].facts.source_stamp
+                self.sizes[file] = source_stamp[0] if source_stamp else 0
                 self.work[stage].append(file)
-                if each.state is State.FAILED:
+                if step.state is State.FAILED:
                     self.failed_before[stage].add(file.name)
-        if stuck or stale:
-            self.held.append(file)
 
     def add_waiting(self, files: list[tuple[FileStatus, dict[str, Wait]]], waits: Waits) -> None:
         """Sort the files that are held at some stage. That depends on the others, so do it last."""
-        groups: dict[Fault, list[tuple[FileStatus, StageStatus]]] = defaultdict(list)
+        # Files that failed alike share a pause, which ends when it has ended for all of them.
+        groups: dict[Fault, _PausedFiles] = defaultdict(list)
         still_paused: set[Fault] = set()
-        for found, own in files:
-            for each in found.chain:
-                if (wait := own.get(each.place.stage)) and wait.until == "time":
-                    groups[fault := waits.fault_of(each)].append((found, each))
+        for status, by_stage in files:
+            for step in status.chain:
+                wait = by_stage.get(step.stage)
+                if wait and wait.until == "time":
+                    fault = waits.fault_of(step)
+                    groups[fault].append((status, step))
                     if not wait.is_over:
                         still_paused.add(fault)
-        due = [members for fault, members in groups.items() if fault not in still_paused]
-        let_go = {(found.file, each.place.stage) for members in due for found, each in members}
-        lack_escorts = []
-        for found, own in files:
-            held_at = {stage for stage in own if (found.file, stage) not in let_go}
-            if wanting := {stage for stage, wait in own.items() if wait.until == "escort"}:
-                lack_escorts.append((found, held_at, wanting))
-            else:
-                self.add(found, held_at)
-        # Any other file of the run may bring one. No tool is started for these until it has.
-        hopeful = {stage for stage, others in self.work.items() if others}
-        for found, held_at, wanting in lack_escorts:
-            self.add(found, held_at - (wanting & hopeful))
-        for members in due:
-            self._choose_first(members)
+        due = [group for fault, group in groups.items() if fault not in still_paused]
+        released = {(status.file, step.stage) for group in due for status, step in group}
 
-    def _choose_first(self, members: list[tuple[FileStatus, StageStatus]]) -> None:
+        lack_escorts = []
+        for status, by_stage in files:
+            held_at = {stage for stage in by_stage if (status.file, stage) not in released}
+            for_escort = {stage for stage, wait in by_stage.items() if wait.until == "escort"}
+            if for_escort:
+                lack_escorts.append((status, held_at, for_escort))
+            else:
+                self.add(status, held_at)
+        # Any other file of the run may bring an escort. No tool is started for these until it has.
+        with_work = {stage for stage, others in self.work.items() if others}
+        for status, held_at, for_escort in lack_escorts:
+            self.add(status, held_at - (for_escort & with_work))
+        for group in due:
+            self._choose_first(group)
+
+    def _choose_first(self, group: _PausedFiles) -> None:
         """The file that has waited longest goes first, so that none can hold up the rest."""
-        stage, redo = members[0][1].place.stage, self.on_change == "redo"
+        stage, redo = group[0][1].stage, self.on_change == "redo"
 
         def turn(member: tuple[FileStatus, StageStatus]) -> tuple[bool, float]:
-            found, each = member
-            return not any(ready is each for ready in found.could_start(redo)), stopped_at(each)
+            status, step = member
+            return step not in status.could_start(redo), stopped_at(step)
 
         planned = set(self.work[stage])
-        group = [found.file for found, _ in sorted(members, key=turn) if found.file in planned]
-        self.one_first.setdefault(stage, []).append(group)
+        files = [status.file for status, _ in sorted(group, key=turn) if status.file in planned]
+        self.one_first.setdefault(stage, []).append(files)
 
 
-def needs_mending(standing: StageStatus) -> bool:
-    """Say whether a stage's summary had to be rebuilt, or no longer vouches for its files."""
-    facts, made = standing.facts, standing.summary
-    # A state folder that is shared with another campaign is that one's to mend.
-    if not made or facts.product is Product.FOREIGN or (facts.owner and "owner" not in made):
+def needs_mending(step: StageStatus) -> bool:
+    """Say whether `summary.json` has to be written again, since it is lost or out of date."""
+    facts, summary = step.facts, step.summary
+    if not summary or step.is_foreign or facts.shares_state:
         return False
-    # Of the files that a built-in stage reads, only a flow file cannot have lost events before.
-    may_inherit = standing.stands and "inherited" not in made and facts.place.stage != "convert"
-    return not facts.cached or (may_inherit and not all(i.stage for i in facts.place.links.inputs))
+    if not facts.cached:
+        return True
+    # Older releases did not record the losses that came with an input from outside the campaign.
+    # A flow file cannot have any.
+    if "inherited" in summary or not step.stands or step.stage == "convert":
+        return False
+    return not all(read.stage for read in step.place.links.inputs)
 
 
-def _lacks_sidecar(campaign: CampaignLayout, found: FileStatus) -> bool:
-    for each in found.chain[len(found.line) - 1 :]:
-        if sidecar.is_described(each):
-            path = sidecar.path_for(each, campaign.config)
+def _lacks_sidecar(campaign: CampaignLayout, status: FileStatus) -> bool:
+    for step in status.chain[len(status.line) - 1 :]:
+        if sidecar.is_described(step):
+            path = sidecar.path_for(step, campaign.config)
             if not os.access(path, os.F_OK, follow_symlinks=False):
                 return True
     return False
@@ -165,38 +184,36 @@ def find(
 ) -> Backlog:
     """Sort the campaign's files. `probed` is what each stage's tool would record if it ran now."""
     stages, on_change = campaign.stages, on_change or campaign.config.on_change
-    backlog = Backlog(on_change, {s: [] for s in stages}, {s: set() for s in stages})
+    backlog = Backlog(on_change, {s: [] for s in stages}, {s: set() for s in stages}, probed or {})
     today = campaign.settings_today(on_change)
-    backlog.probed = probed or {}
     for stage, provenance in backlog.probed.items():
         today[stage].provenance = provenance
-    dangling: list[str] = []
     outdated = sidecar.outdated(campaign.records, campaign.config)
     waits, waiting = Waits(campaign, on_change), []
-    for found in assessments(campaign, today=today):
-        if not retry_failed and (own := waits.at_each_stage(found, on_change == "redo")):
-            waiting.append((found, own))
+    broken_links: list[str] = []
+
+    for status in assessments(campaign, today=today):
+        file = status.file
+        backlog.note_settings(status, today)
+        if not retry_failed and (by_stage := waits.at_each_stage(status, on_change == "redo")):
+            waiting.append((status, by_stage))
         else:
-            backlog.add(found, held_at=())
-        for each in found.chain:
-            made = each.summary
-            if made and made["status"] != "complete" and made["written"]:
-                change = today[each.place.stage].change(made)
-                if change and change.why is Why.SETTINGS:
-                    backlog.begun_otherwise[each.place.stage] = found.name, change.text
-        is_outdated = outdated is None or found.file.name in outdated
-        if is_outdated and any(map(sidecar.is_described, found.chain)):
-            backlog.old_sidecars.add(found.file.name)
-            backlog.to_describe.append(found.file)
-        elif any(map(needs_mending, found.chain)) or _lacks_sidecar(campaign, found):
-            backlog.to_describe.append(found.file)
-        if any(each.facts.dangles for each in found.chain):
-            dangling += (each.place.output for each in found.needed() if each.facts.dangles)
+            backlog.add(status, held_at=())
+        is_outdated = outdated is None or file.name in outdated
+        if is_outdated and any(map(sidecar.is_described, status.chain)):
+            backlog.old_sidecars.add(file.name)
+            backlog.to_describe.append(file)
+        elif any(map(needs_mending, status.chain)) or _lacks_sidecar(campaign, status):
+            backlog.to_describe.append(file)
+        if any(step.facts.dangles for step in status.chain):
+            broken_links += [step.place.output for step in status.needed() if step.facts.dangles]
+
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
-    if len(dangling) >= campaign.config.brake_after:
+    if len(broken_links) >= campaign.config.brake_after:
         raise SetupError(
-            f"{len(dangling):,} products, such as {dangling[0]}, are links to missing files. Check "
-            "that their storage is mounted, or delete the links to have them made again."
+            f"{len(broken_links):,} products, such as {broken_links[0]}, are links to missing "
+            "files. Check that their storage is mounted, or delete the links to have them made "
+            "again."
         )
     backlog.add_waiting(waiting, waits)
     backlog.held.sort()

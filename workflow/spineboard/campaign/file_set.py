@@ -63,7 +63,7 @@ class FileSet(ABC):
         """Let go of what was worked out about a file, which in a large campaign adds up."""
 
     @abstractmethod
-    def stage_for(self, place: StagePaths) -> Stage:
+    def stage_for(self, paths: StagePaths) -> Stage:
         """Make the stage that runs a file."""
 
     @abstractmethod
@@ -72,9 +72,9 @@ class FileSet(ABC):
 
     def stage_of(self, file: InputFile, stage: str, gpu: str | None = None) -> Stage:
         """Make one of a file's stages. Each `Supervisor` needs its own."""
-        made = self.stage_for(next(place for place in self.places(file) if place.stage == stage))
-        made.gpu = gpu
-        return made
+        runner = self.stage_for(next(paths for paths in self.places(file) if paths.stage == stage))
+        runner.gpu = gpu
+        return runner
 
     def write_sidecars(self, chain: Sequence[StageStatus]) -> None:
         """Make the sidecars of a file's products describe them as they are now."""
@@ -94,30 +94,29 @@ class FileSet(ABC):
 
     def task(self, file: InputFile, stage: str) -> Task:
         """Describe one file at one stage."""
-        places = self.places(file)
-        place = next(place for place in places if place.stage == stage)
-        makers = list(_makers(places[: places.index(place)], place))
-        source, output, state = map(Path, (place.source, place.output, place.state))
-        upstream = Path(makers[0].state) if makers else None
-        traced = [Upstream(*map(Path, (m.source, m.output, m.state))) for m in makers]
+        chain = self.places(file)
+        paths = next(paths for paths in chain if paths.stage == stage)
+        upstream = tuple(_upstream(chain[: chain.index(paths)], paths.source))
         return Task(
-            place.name,
-            source,
-            output,
-            state,
-            upstream,
-            state,
-            links=place.links,
+            name=paths.name,
+            source=Path(paths.source),
+            output=Path(paths.output),
+            state=Path(paths.state),
+            upstream=upstream[0].state if upstream else None,
+            log_dir=Path(paths.state),
+            links=paths.links,
             campaign=Path(self.owner) if self.owner else None,
-            makers=tuple(traced),
+            makers=upstream,
             raised_limit=self.raised_limit(file),
         )
 
 
-def _makers(earlier: Sequence[StagePaths], place: StagePaths) -> Iterator[StagePaths]:
-    """A stage that runs whole files says nothing of the events in its product, so stop there."""
-    for each in reversed(earlier):
-        if each.output == place.source:
-            if each.unit is Unit.FILE:
+def _upstream(earlier: Sequence[StagePaths], source: str) -> Iterator[Upstream]:
+    """Yield the stage that made `source`, the one that made that one's source, and so on."""
+    for paths in reversed(earlier):
+        if paths.output == source:
+            # A stage that runs whole files says nothing of the events in its product.
+            if paths.unit is Unit.FILE:
                 return
-            yield (place := each)
+            yield Upstream(Path(paths.source), Path(paths.output), Path(paths.state))
+            source = paths.source

@@ -1,8 +1,12 @@
-"""Where a file stands. Planning and every command ask here, and none has an opinion of its own."""
+"""Where a file stands across all its stages, and which of them have work.
+
+This is the last of the steps that `state.stage_status` describes. `look` reads one file's records
+and returns its `FileStatus`, and `assessments` does so for a whole campaign. Planning and every
+command ask here, so that they all give the same answer.
+"""
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,8 +17,8 @@ from spineboard.config import OnChange
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Reader, same
 from spineboard.core.records import Summary
-from spineboard.state import lease, product, summary
-from spineboard.state.on_disk import Gatherer, OnDisk, Product, as_published
+from spineboard.state import lease, product
+from spineboard.state.on_disk import Gatherer, OnDisk, Product
 from spineboard.state.stage_status import (
     Change,
     StageStatus,
@@ -22,20 +26,23 @@ from spineboard.state.stage_status import (
     UpstreamStatus,
     Why,
     judge,
-    with_makers,
+    with_upstream,
 )
 from spineboard.state.staleness import CurrentSettings
+from spineboard.state.summary import blank_for
 
 Progress = Literal["complete", "with_losses", "running", "waiting", "failed"]
 
 
 @dataclass(slots=True)
 class FileStatus:
-    """One file's standing at each stage. An `archived` one is no longer among the inputs.
+    """One file's status at each stage. An `archived` file is no longer among the inputs.
 
-    In the `chain` each stage comes after those that it reads. The `line` is the part of it whose
-    products hold their own account of the events. It ends with the campaign's main output, and its
-    earlier products are intermediates, which need not be kept.
+    The `chain` has a step for each stage, after those that it reads. The `line` is the steps of
+    the built-in stages. It ends with the campaign's main output, and its earlier products are
+    intermediates, which need not be kept.
+
+    `stale` says why the file is stale, and `needed` says whether there is work.
     """
 
     file: InputFile
@@ -44,7 +51,7 @@ class FileStatus:
     line: list[StageStatus] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.line = [each for each in self.chain if each.place.holds_record]
+        self.line = [step for step in self.chain if step.place.holds_record]
 
     @property
     def name(self) -> str:
@@ -52,69 +59,76 @@ class FileStatus:
 
     @property
     def last(self) -> StageStatus:
-        """The end of the line."""
+        """The step that makes the main output."""
         return self.line[-1]
 
     def at(self, stage: str) -> StageStatus | None:
-        """Return the standing at one stage."""
-        return next((each for each in self.chain if each.place.stage == stage), None)
+        """Return the status at one stage."""
+        return next((step for step in self.chain if step.stage == stage), None)
 
     def with_makers(self, stage: str) -> list[StageStatus]:
-        """Return a stage's standing, after those of all the stages that it comes from."""
-        return with_makers(self.chain, [each.place.stage for each in self.chain].index(stage))
+        """Return a stage's step, after those of all the stages that it comes from."""
+        step = self.at(stage)
+        assert step is not None
+        return with_upstream(self.chain, step)
 
-    def reads(self, standing: StageStatus) -> list[StageStatus]:
-        """Return the standings of the stages whose products it reads."""
-        stages = standing.place.links.reads
-        earlier = itertools.takewhile(lambda each: each is not standing, self.chain)
-        return list({s.place.stage: s for s in earlier if s.place.stage in stages}.values())
+    def reads(self, step: StageStatus) -> list[StageStatus]:
+        """Return the steps whose products it reads."""
+        stages, earlier = step.place.links.reads, self.chain[: self.chain.index(step)]
+        # Single-file commands can run a stage on its own output, and then the later step counts.
+        return list({other.stage: other for other in earlier if other.stage in stages}.values())
 
-    def is_intermediate(self, standing: StageStatus) -> bool:
+    def is_intermediate(self, step: StageStatus) -> bool:
         """Say whether a product is there only for the sake of a later one."""
-        return standing.place.holds_record and standing is not self.last
+        return step.place.holds_record and step is not self.last
 
-    @property
-    def inherited(self) -> list[Summary]:
-        """The accounts of the losses that came with its inputs, each once."""
-        accounts = (old for s in self.chain if s.summary for old in s.summary.get("inherited", ()))
-        return list({(old["stage"], old["output"]): old for old in accounts}.values())
+    # Its events.
 
     @property
     def summaries(self) -> list[Summary]:
-        return [each.summary for each in self.chain if each.summary]
+        return [step.summary for step in self.chain if step.summary]
+
+    @property
+    def inherited(self) -> list[Summary]:
+        """The summaries of the losses that came with its inputs, each once."""
+        inherited = (old for own in self.summaries for old in own.get("inherited", ()))
+        return list({(old["stage"], old["output"]): old for old in inherited}.values())
 
     @property
     def accounts(self) -> list[Summary]:
-        """Every account of its events, inherited ones first."""
+        """Every summary of its events, inherited ones first."""
         return self.inherited + self.summaries
 
     @property
     def lost_events(self) -> bool:
-        return any(made["quarantined"] or made.get("inherited") for made in self.summaries)
+        return any(own["quarantined"] or own.get("inherited") for own in self.summaries)
 
     @property
     def written(self) -> int:
         """The events of the main output that no later stage has lost or dropped."""
-        if not ((made := self.last.summary) and self.last.stands):
+        summary = self.last.summary
+        if not (summary and self.last.stands):
             return 0
-        if not any(each.has_losses for each in self.chain[len(self.line) :]):
-            return made["written"]
+        if not any(step.has_losses for step in self.chain[len(self.line) :]):
+            return summary["written"]
         later = lost_events.at_stages(self.chain).total - lost_events.at_stages(self.line).total
-        return max(0, made["written"] - later)
+        return max(0, summary["written"] - later)
 
-    def _bears(self, standing: StageStatus) -> bool:
-        """Say whether there is a product of this stage, or one that has taken its place."""
-        if not self.is_intermediate(standing):
-            return standing.stands or standing.is_foreign
-        later = itertools.dropwhile(lambda each: each is not standing, self.line)
-        return any(each.stands or each.is_foreign for each in later)
+    # Is it stale?
+
+    def _has_result(self, step: StageStatus) -> bool:
+        """Say whether there is a product of this step, or a later one that has taken its place."""
+        if not self.is_intermediate(step):
+            return step.stands or step.is_foreign
+        return any(later.stands or later.is_foreign for later in self.line[self.line.index(step) :])
 
     def changes(self, *reasons: Why) -> list[tuple[str, Change]]:
-        """Return how the furthest products differ from today's, and at which stages."""
-        if not any(each.changes for each in self.chain):
-            return []
-        bearing = filter(self._bears, self.chain)
-        return [(each.place.stage, change) for each in bearing for change in each.has(*reasons)]
+        """Return how its results differ from today's, and at which stages."""
+        changes = []
+        for step in self.chain:
+            if step.changes and self._has_result(step):
+                changes += [(step.stage, change) for change in step.has(*reasons)]
+        return changes
 
     @property
     def stale(self) -> list[tuple[str, Change]]:
@@ -122,253 +136,254 @@ class FileStatus:
         return self.changes(Why.ALTERED, Why.INPUT, Why.SETTINGS)
 
     @property
+    def unread(self) -> bool:
+        """Whether a job has yet to read a file of it that has been touched or moved."""
+        return any(step.facts.unread for step in self.chain)
+
+    # Is there work?
+
+    def needed(self, redo: bool = False) -> list[StageStatus]:
+        """Return the steps that must run, or be adopted, for the file to be finished.
+
+        1. A step has work of its own if it has no result, or if that is to be brought up to date.
+        2. A step that reads one that is going to run must follow it.
+        3. A step that is going to run needs its deleted intermediate to be made again.
+
+        `backlog` then leaves out what is stale or held, and `quarantine retry` adds the events
+        that the user has asked for.
+        """
+        # Nearly every file of a large campaign is wholly finished, or not begun.
+        if all(s.state is State.CURRENT and not (s.changes or s.facts.unread) for s in self.chain):
+            return []
+        if all(step.state is State.MISSING for step in self.chain) and not self.archived:
+            return list(self.chain)
+
+        needed = {step for step in self.chain if self._has_own_work(step, redo)}
+        # Rules 2 and 3 feed each other, so apply them until they add nothing.
+        count = 0
+        while count < len(needed):
+            count = len(needed)
+            for step in self.chain:
+                if self._must_follow(step, needed):
+                    needed.add(step)
+                if step in needed and not step.is_foreign:
+                    for producer in self.reads(step):
+                        if self._may_remake(producer, needed, redo):
+                            needed.add(producer)
+
+        steps: list[StageStatus] = []
+        for step in self.chain:
+            # What an archived file lacks will never come.
+            if step in needed and not (self.archived and _lacks_input(step, steps)):
+                steps.append(step)
+        return steps
+
+    def _has_own_work(self, step: StageStatus, redo: bool) -> bool:
+        if not self._has_result(step):
+            return not self.is_intermediate(step)
+        if step.is_foreign:
+            # An intermediate is adopted together with what was made from it.
+            return not (self.is_intermediate(step) and self._has_result(self.last))
+        if step.stands and step.facts.read_only:
+            return False
+        if not step.changes:
+            # Only the job that reads a touched file can tell whether it has changed.
+            return redo and step.facts.unread and step.stands and not step.facts.missing
+        # An archived file is made again only where it is wrong.
+        may_redo = not self.archived or step.state is State.STALE or step.place.follows_makers
+        return step.needs_fold_back or (redo and may_redo and step.needs_redo)
+
+    def _must_follow(self, step: StageStatus, needed: Collection[StageStatus]) -> bool:
+        if step.stands and step.facts.read_only:
+            return False
+        return any(producer in needed and not producer.is_foreign for producer in self.reads(step))
+
+    def _may_remake(self, step: StageStatus, needed: Collection[StageStatus], redo: bool) -> bool:
+        """Say whether a step is a deleted intermediate that this run may make again."""
+        if step.stands or not self.is_intermediate(step) or self.archived:
+            return False
+        if redo:
+            return True
+        # That would make stale what came from the earlier one, and is to stay.
+        for reader in self.line:
+            is_staying = reader.stands and reader not in needed and step in self.reads(reader)
+            if is_staying and reader.summary and reader.summary["source_fingerprint"]:
+                return False
+        return True
+
+    @property
     def finished(self) -> bool:
         if self.last.state is not State.CURRENT or self.stale or self.unread:
             return False
         return not self.needed()
 
-    @property
-    def unread(self) -> bool:
-        """Whether a job has yet to read a file of it that has been touched or moved."""
-        return any(each.facts.unread for each in self.chain)
-
     def is_done(self, stage: str, redo: bool = False) -> bool:
         """Say whether a stage needs no work, and nothing that it was made from is stale."""
-        if any(each.place.stage == stage for each in self.needed(redo)):
+        if any(step.stage == stage for step in self.needed(redo)):
             return False
-        *_, own = makers = self.with_makers(stage)
-        if not (self._bears(own) or (own.summary and own.summary["status"] == "complete")):
+        steps = self.with_makers(stage)
+        own = steps[-1]
+        if not (self._has_result(own) or (own.summary and own.summary["status"] == "complete")):
             return False
         stale = dict(self.stale)
-        return not any(each.facts.unread or each.place.stage in stale for each in makers)
+        return not any(step.facts.unread or step.stage in stale for step in steps)
 
     def is_ready(self, stage: str, redo: bool = False) -> bool:
         """Say whether the stages that a stage comes from have products that this run accepts."""
-        *makers, own = self.with_makers(stage)
-        direct = [each.place.stage for each in self.reads(own)]
-        for each in makers:
+        *upstream, own = self.with_makers(stage)
+        direct = [step.stage for step in self.reads(own)]
+        for step in upstream:
             # An intermediate that is gone, or that cannot be made again, does not count.
-            is_past = (
-                not (each.stands and each.facts.source_stamp) and each.place.stage not in direct
-            )
-            if is_past and self.is_intermediate(each):
+            is_past = not (step.stands and step.facts.source_stamp)
+            if is_past and self.is_intermediate(step) and step.stage not in direct:
                 continue
-            if each.state is not State.CURRENT or (
-                redo and each.changes and not each.facts.read_only
-            ):
+            is_to_be_redone = redo and step.changes and not step.facts.read_only
+            if step.state is not State.CURRENT or is_to_be_redone:
                 return False
         return True
-
-    def _is_behind(self, standing: StageStatus, redo: bool) -> bool:
-        """Say whether a stage has work for its own sake."""
-        if not self._bears(standing):
-            return not self.is_intermediate(standing)
-        if standing.is_foreign:
-            # An intermediate is looked at together with what was made from it.
-            return not (self.is_intermediate(standing) and self._bears(self.last))
-        if standing.stands and standing.facts.read_only:
-            return False
-        if not standing.changes:
-            # Only the job that reads a touched file can tell whether it has changed.
-            return redo and standing.facts.unread and standing.stands and not standing.facts.missing
-        # An archived file is made again only where it is wrong.
-        wanted = not self.archived or standing.state is State.STALE or standing.place.follows_makers
-        return bool(standing.has(Why.FOLD_BACK)) or (redo and wanted)
-
-    def _follows(self, standing: StageStatus, needed: set[int]) -> bool:
-        """Say whether a stage has work because one that it reads is going to publish anew."""
-        remade = self.reads(standing)
-        if standing.stands and standing.facts.read_only:
-            return False
-        return any(id(each) in needed and not each.is_foreign for each in remade)
-
-    def _may_come_back(self, maker: StageStatus, needed: set[int], redo: bool) -> bool:
-        """Making an intermediate again makes stale what came from the earlier one."""
-        if maker.stands or not self.is_intermediate(maker) or self.archived:
-            return False
-        return redo or not any(
-            each.stands
-            and id(each) not in needed
-            and each.summary
-            and each.summary["source_fingerprint"]
-            for each in self.line
-            if any(read is maker for read in self.reads(each))
-        )
-
-    def needed(self, redo: bool = False) -> list[StageStatus]:
-        """Return the stages that must run, or be adopted, for the file to be finished."""
-        # Nearly every file of a large campaign is wholly finished, or not begun.
-        if all(s.state is State.CURRENT and not (s.changes or s.facts.unread) for s in self.chain):
-            return []
-        if all(each.state is State.MISSING for each in self.chain) and not self.archived:
-            return list(self.chain)
-        needed = {id(each) for each in self.chain if self._is_behind(each, redo)}
-        count = 0
-        while count < (count := len(needed)):
-            for each in self.chain:
-                if self._follows(each, needed):
-                    needed.add(id(each))
-                if id(each) in needed and not each.is_foreign:
-                    makers = self.reads(each)
-                    needed.update(id(m) for m in makers if self._may_come_back(m, needed, redo))
-        found: list[StageStatus] = []
-        for each in self.chain:
-            # What an archived file lacks will never come.
-            if id(each) in needed and not (self.archived and self._lacks(each, found)):
-                found.append(each)
-        return found
-
-    def _lacks(self, standing: StageStatus, needed: list[StageStatus]) -> bool:
-        """Say whether a stage has to do without an input, which none of the `needed` ones makes."""
-        if standing.is_foreign:
-            return False
-        coming = {each.place.stage for each in needed}
-        return any(each.stage not in coming for each, _ in standing.facts.missing)
 
     def without_input(
         self, redo: bool = False, needed: list[StageStatus] | None = None
     ) -> list[StageStatus]:
-        """Return the stages that have to run, and have nothing to read."""
+        """Return the steps that have to run, and have nothing to read."""
         needed = self.needed(redo) if needed is None else needed
-        return [each for each in needed if each.facts.missing and self._lacks(each, needed)]
+        return [step for step in needed if step.facts.missing and _lacks_input(step, needed)]
 
     def lacks_input(self, redo: bool = False) -> bool:
-        """Say whether there is such a stage."""
+        """Say whether there is such a step."""
         return bool(self.without_input(redo))
 
     def could_start(self, redo: bool = False) -> list[StageStatus]:
-        """Return the needed stages that wait for no other."""
+        """Return the needed steps that wait for no other."""
         needed = self.needed(redo)
-        names = {each.place.stage for each in needed}
-        return [s for s in needed if names.isdisjoint(r.place.stage for r in self.reads(s))]
+        names = {step.stage for step in needed}
+        return [step for step in needed if names.isdisjoint(r.stage for r in self.reads(step))]
 
     @property
     def next(self) -> StageStatus:
-        """The stage that the file has reached. Of several, it is one that cannot go on."""
+        """The step that the file has reached. Of several, it is one that cannot go on."""
         first = self.could_start()
-        failed = [each for each in first if each.state is State.FAILED]
-        return next(iter(self.without_input() + failed + first), self.last)
+        failed = [step for step in first if step.state is State.FAILED]
+        return [*self.without_input(), *failed, *first, self.last][0]
 
     def progress(self) -> tuple[Progress, StageStatus]:
-        """Return how `status` counts the file, and at which stage. This looks at the leases."""
+        """Return how `status` counts the file, and at which step. This looks at the leases."""
         finished = self.finished
         if finished and not self.lost_events:
             return "complete", self.chain[-1]
-        for each in self.chain:
-            if lease.is_held(each.place.state):
-                return "running", each
+        for step in self.chain:
+            if lease.is_held(step.place.state):
+                return "running", step
         if finished:
             return "with_losses", self.chain[-1]
         if stale := self.stale:
             # A redo may have failed at an earlier stage.
-            for each in self.chain:
-                if each.state is State.FAILED:
-                    return "failed", each
+            for step in self.chain:
+                if step.state is State.FAILED:
+                    return "failed", step
             return "waiting", self.at(stale[0][0]) or self.last
         reached = self.next
-        return (
-            "failed" if self.lacks_input() or reached.state is State.FAILED else "waiting",
-            reached,
-        )
+        if self.lacks_input() or reached.state is State.FAILED:
+            return "failed", reached
+        return "waiting", reached
 
 
-def assess(
+def _lacks_input(step: StageStatus, needed: list[StageStatus]) -> bool:
+    """Say whether a step has to do without an input, which none of the `needed` ones makes."""
+    coming = {other.stage for other in needed}
+    return not step.is_foreign and any(read.stage not in coming for read, _ in step.facts.missing)
+
+
+def look(
+    file_set: FileSet,
     file: InputFile,
-    facts: Sequence[OnDisk],
     today: Mapping[str, CurrentSettings],
     archived: bool = False,
+    reader: Reader | None = None,
 ) -> FileStatus:
-    """Judge a file from what is on record at each of its stages."""
+    """Read one file's records, and assess it. By default that reads whatever has been touched.
+
+    `today` has the settings to compare with. Those of a stage that it lacks are not compared.
+    """
+    gatherer = Gatherer(file_set.owner, reader)
+    gathered = [gatherer.gather(paths) for paths in file_set.places(file)]
+    if archived:
+        gathered = [gatherer.as_published(facts) for facts in gathered]
+    for index in reversed(range(1, len(gathered))):
+        if gathered[index].paths.holds_record:
+            gathered[index - 1] = _recall_upstream(gathered[index - 1], gathered[index], gatherer)
+
     chain: list[StageStatus] = []
-    makers: dict[str, UpstreamStatus] = {}
-    for each in facts:
-        made, now = each.summary, today.get(each.place.stage)
-        standing = judge(each, now.change(made) if now and made else None, makers)
-        # A stage that follows its makers can be made again for as long as it has its own inputs.
-        if archived and (each.missing or not each.place.follows_makers):
-            _let_be(standing, first=not chain)
-        chain.append(standing)
-        if made:
-            makers[each.place.stage] = UpstreamStatus(
-                made, each.product in (Product.OURS, Product.ABSENT)
-            )
+    upstream: dict[str, UpstreamStatus] = {}
+    for facts in gathered:
+        summary, settings = facts.summary, today.get(facts.paths.stage)
+        step = judge(facts, settings.change(summary) if settings and summary else None, upstream)
+        # A stage that follows its producers can be made again for as long as it has its inputs.
+        if archived and (facts.missing or not facts.paths.follows_makers):
+            _keep_as_archived(step, is_first=not chain)
+        chain.append(step)
+        if summary:
+            describes_file = facts.product in (Product.OURS, Product.ABSENT)
+            upstream[step.stage] = UpstreamStatus(summary, describes_file)
     return FileStatus(file, chain, archived)
 
 
-def _let_be(standing: StageStatus, first: bool) -> None:
-    """No run makes an archived file again, so its settings and its product's place are past."""
-    past = (Why.SETTINGS, Why.INPUT) if first else (Why.SETTINGS,)
-    standing.changes = [c._replace(why=Why.KEPT) if c.why in past else c for c in standing.changes]
-    if standing.facts.partly_deleted:
-        standing.state = State.MISSING
-    elif standing.state is State.STALE and standing.changes == standing.has(Why.KEPT):
-        standing.state = State.CURRENT
+def _keep_as_archived(step: StageStatus, is_first: bool) -> None:
+    """No run makes an archived file again, so other settings or another input count as kept."""
+    kept = (Why.SETTINGS, Why.INPUT) if is_first else (Why.SETTINGS,)
+    step.changes = [c._replace(why=Why.KEPT) if c.why in kept else c for c in step.changes]
+    if step.facts.partly_deleted:
+        step.state = State.MISSING
+    elif step.state is State.STALE and all(change.why is Why.KEPT for change in step.changes):
+        step.state = State.CURRENT
 
 
 def _recall_upstream(before: OnDisk, after: OnDisk, gatherer: Gatherer) -> OnDisk:
-    """Take a stage's lost account from the product that was made from it."""
-    made, known = after.summary, before.summary
-    if not made or made["adopted"] or after.product is not Product.OURS:
+    """If a stage's summary is lost, take it from the product that was made from its output."""
+    if not after.summary or after.summary["adopted"] or after.product is not Product.OURS:
         return before
-    used = made["source_fingerprint"]
-    if before.product in (Product.OURS, Product.ALTERED) or (
-        known and any(same(old["fingerprint"], used) for old in known["publications"])
-    ):
+    if before.product in (Product.OURS, Product.ALTERED):
+        return before
+    used, known = after.summary["source_fingerprint"], before.summary
+    if known and any(same(old["fingerprint"], used) for old in known["publications"]):
         return before
     with contextlib.suppress(FileError):
-        found = product.read(after.place.output)
-        if found and (account := product.upstream_summary(found, summary.of_place(before.place))):
-            recalled = gatherer.recalled(before.place, account)
+        record = product.read(after.paths.output)
+        if record and (summary := product.upstream_summary(record, blank_for(before.paths))):
+            recalled = gatherer.gather_with(before.paths, summary)
             return before if recalled.product is Product.FOREIGN and known else recalled
     return before
 
 
-def look(
-    subject: FileSet,
-    file: InputFile,
-    today: Mapping[str, CurrentSettings],
-    archived: bool = False,
-    reader: Reader | None = None,
-) -> FileStatus:
-    """Read one file's records, and assess it. By default that reads whatever has been touched."""
-    gatherer = Gatherer(subject.owner, reader)
-    facts = list(map(gatherer.gather, subject.places(file)))
-    if archived:
-        facts = [as_published(each, gatherer) for each in facts]
-    for at in range(len(facts) - 1, 0, -1):
-        if facts[at].place.holds_record:
-            facts[at - 1] = _recall_upstream(facts[at - 1], facts[at], gatherer)
-    return assess(file, facts, today, archived)
-
-
 def look_at_archived(
-    subject: FileSet,
+    file_set: FileSet,
     file: InputFile,
     today: Mapping[str, CurrentSettings],
     reader: Reader | None = None,
 ) -> FileStatus | None:
-    """Assess an archived file. It counts while its output stands, or if it lost events."""
-    found = look(subject, file, today, True, reader)
-    made = found.last.summary
+    """Assess an archived file. It counts while its output exists, or if it lost events."""
+    status = look(file_set, file, today, archived=True, reader=reader)
+    last = status.last
     # Campaigns may share a folder, and each has only its own files.
-    if any(each.facts.owner for each in found.chain if not found.is_intermediate(each)):
+    if any(step.facts.owner for step in status.chain if not status.is_intermediate(step)):
         return None
-    if not found.last.stands and made and made["status"] == "complete" and found.lost_events:
-        found.last.state = State.CURRENT
-    return found if found.last.stands else None
+    was_finished = last.summary and last.summary["status"] == "complete"
+    if was_finished and not last.stands and status.lost_events:
+        last.state = State.CURRENT
+    return status if last.stands else None
 
 
 def assessments(
-    subject: FileSet,
+    file_set: FileSet,
     on_change: OnChange | None = None,
     today: Mapping[str, CurrentSettings] | None = None,
 ) -> Iterator[FileStatus]:
     """Assess every input, and every archived file that counts. No input is read for it."""
     reader = Reader(quick=True)
-    today = subject.settings_today(on_change) if today is None else today
-    for file in subject.files():
-        yield look(subject, file, today, reader=reader)
-        subject.forget(file)
-    for file in subject.archived():
-        if found := look_at_archived(subject, file, today, reader):
-            yield found
+    today = file_set.settings_today(on_change) if today is None else today
+    for file in file_set.files():
+        yield look(file_set, file, today, reader=reader)
+        file_set.forget(file)
+    for file in file_set.archived():
+        if status := look_at_archived(file_set, file, today, reader):
+            yield status

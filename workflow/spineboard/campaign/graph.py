@@ -1,51 +1,20 @@
-"""An input with `indices`: the several files of an earlier step that went into one.
-
-What each added stage reads, and so the order in which the stages run.
-"""
+"""What each added stage reads, and so the order in which the stages run."""
 
 import difflib
 import fnmatch
 import glob
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.campaign import templates
-from spineboard.campaign.inputs import InputFile, absolute
-from spineboard.campaign.templates import Template
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.templates import MergedInput, Template
 from spineboard.config import StageBlock
-from spineboard.config.stages import SOURCE, Indices
+from spineboard.config.stages import SOURCE, InputBlock
 from spineboard.core.errors import SetupError
 from spineboard.core.task import Pattern, StageInput, StageIO, StagePaths
 from spineboard.stages import STAGES
-
-
-class MergedInput:
-    """Fills an input's templates once for each of a file's indices. `key` is for errors."""
-
-    def __init__(self, indices: Indices, paths: Sequence[Template], folder: Path, key: str) -> None:
-        if any("index" not in path.fields for path in paths):
-            raise SetupError(f"{key}: `indices` needs a `path` with {{index}} in it.")
-        self._indices, self._paths, self._key = indices, paths, key
-        self._cycle = indices.cycle and absolute(indices.cycle, folder)
-
-    @cached_property
-    def _period(self) -> int:
-        return sum(len(files) for _, _, files in os.walk(self._cycle or ""))
-
-    def fill(self, file: InputFile) -> list[str]:
-        """Return a file's paths. If `cycle` is empty, that folder is what the file lacks."""
-        index = int(templates.values(file, ["index"], self._key)["index"])
-        count = self._indices.count
-        if self._cycle:
-            if not self._period:
-                return [self._cycle]
-            index %= self._period
-        first = (index + self._indices.offset) * count
-        return [path.fill(file, n) for path in self._paths for n in range(first, first + count)]
-
 
 # It stands for a star of the template, so that one in a file's name stays text.
 _STAR = "\U0010fffd"
@@ -59,7 +28,7 @@ class _Read(NamedTuple):
     merged: MergedInput | None = None
 
 
-def maker(text: str, outputs: Mapping[str, Sequence[str]]) -> tuple[str | None, str | None]:
+def producer(text: str, outputs: Mapping[str, Sequence[str]]) -> tuple[str | None, str | None]:
     """Return the stage and its further output that an input names, if it names one."""
     stage, dot, output = text.partition(".")
     if stage in outputs and (not dot or output in outputs[stage]):
@@ -85,6 +54,27 @@ def _unknown(text: str, key: str, outputs: Mapping[str, Sequence[str]]) -> Setup
     )
 
 
+def _parse_input(
+    key: str, given: InputBlock, where: str, outputs: Mapping[str, Sequence[str]], folder: Path
+) -> _Read:
+    """Work out what one entry of a stage's `inputs` names. `where` is its key in the config."""
+    texts = [given.path] if isinstance(given.path, str) else given.path
+    is_list = not isinstance(given.path, str) or bool(given.indices)
+    stage, output = producer(texts[0], outputs)
+    if not is_list and (stage or texts == [SOURCE]):
+        return _Read(StageInput(key, (), stage, output, optional=given.optional and not stage))
+    for text in texts:
+        if _is_path(text):
+            continue
+        if is_list:
+            raise SetupError(f"{where}: a list holds only paths. Give '{text}' its own name.")
+        raise _unknown(text, where, outputs)
+    paths = [Template(text.replace("*", _STAR), folder, where, shared=True) for text in texts]
+    merged = MergedInput(given.indices, paths, folder, where) if given.indices else None
+    read = StageInput(key, (), optional=given.optional, is_list=is_list or "*" in texts[0])
+    return _Read(read, paths, merged)
+
+
 class Node:
     """One added stage. `outputs` has every stage of the campaign, with its further outputs."""
 
@@ -103,31 +93,13 @@ class Node:
         }
         if len({settings.output, *settings.outputs.values()}) <= len(settings.outputs):
             raise SetupError(f"{self._key}.outputs: two outputs have one path. Give each its own.")
-        self._reads: list[_Read] = []
-        for key, given in settings.inputs.items():
-            place, is_list = f"{self._key}.inputs.{key}", not isinstance(given.path, str)
-            is_list |= bool(given.indices)
-            texts = [given.path] if isinstance(given.path, str) else given.path
-            stage, output = maker(texts[0], outputs)
-            if not is_list and (stage or texts == [SOURCE]):
-                self._reads.append(
-                    _Read(StageInput(key, (), stage, output, given.optional and not stage))
-                )
-                continue
-            for text in (text for text in texts if not _is_path(text)):
-                if is_list:
-                    raise SetupError(
-                        f"{place}: a list holds only paths. Give '{text}' its own name."
-                    )
-                raise _unknown(text, place, outputs)
-            paths = [Template(t.replace("*", _STAR), folder, place, shared=True) for t in texts]
-            is_list |= "*" in texts[0]
-            merged = MergedInput(given.indices, paths, folder, place) if given.indices else None
-            read = StageInput(key, (), None, None, given.optional, is_list)
-            self._reads.append(_Read(read, paths, merged))
+        self._reads = [
+            _parse_input(key, given, f"{self._key}.inputs.{key}", outputs, folder)
+            for key, given in settings.inputs.items()
+        ]
         # The order of a mapping's keys must not matter.
         plain = [r.input for r in self._reads if not (r.input.optional or r.input.is_list)]
-        plain.sort(key=lambda each: (each.key != settings.main_input, not each.stage, each.key))
+        plain.sort(key=lambda read: (read.key != settings.main_input, not read.stage, read.key))
         counts_another = settings.main_input and settings.main_input not in (i.key for i in plain)
         self._main = plain[0].key if plain and not counts_another else None
         self.reads = StageIO(tuple(read.input for read in self._reads)).reads
@@ -135,14 +107,16 @@ class Node:
     def links(self, file: InputFile, earlier: Mapping[str, StagePaths]) -> tuple[str, StageIO]:
         """Return the file's main input, and all that it reads and writes but its product."""
         inputs, source = [], file.path
-        for each, paths, merged in self._reads:
-            texts = merged.fill(file) if merged else [path.fill(file) for path in paths]
-            filled: tuple[str | Pattern, ...] = tuple(map(_split, texts))
-            if each.stage:
-                filled = (earlier[each.stage].output_named(each.output),)
-            inputs.append(each := each._replace(paths=filled or (file.path,)))
-            if each.key == self._main:
-                source = str(each.paths[0])
+        for read, paths, merged in self._reads:
+            filled: tuple[str | Pattern, ...]
+            if read.stage:
+                filled = (earlier[read.stage].output_named(read.output),)
+            else:
+                texts = merged.fill(file) if merged else [path.fill(file) for path in paths]
+                filled = tuple(map(_split, texts)) or (file.path,)
+            inputs.append(read._replace(paths=filled))
+            if read.key == self._main:
+                source = str(filled[0])
         outputs = tuple((key, path.fill(file)) for key, path in self.outputs.items())
         words = templates.values(file, self._fields, self._key) if self._fields else {}
         return source, StageIO(tuple(inputs), outputs, tuple(words.items()))
@@ -150,6 +124,11 @@ class Node:
 
 def _split(path: str) -> str | Pattern:
     return tuple(path.split(_STAR)) if _STAR in path else path
+
+
+def one_after_another(stages: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Return what the built-in stages read: each reads the one before it, if there is one."""
+    return {stage: [stages[index - 1]] if index else [] for index, stage in enumerate(stages)}
 
 
 def in_order(nodes: Mapping[str, Sequence[str]]) -> list[str]:
@@ -170,25 +149,29 @@ def in_order(nodes: Mapping[str, Sequence[str]]) -> list[str]:
     return list(order)
 
 
-def hidden_reads(places: Sequence[StagePaths]) -> Iterator[str]:
-    """Say where a template gives what a stage makes, which would then not be waited for."""
-    made = {place.output: place.stage for place in places}
-    for place in places:
-        made |= {path: f"{place.stage}.{key}" for key, path in place.links.outputs}
-    for place in places:
-        for each in place.links.inputs:
-            for path in () if each.stage else each.paths:
-                found = [path] if path in made else []
-                if not isinstance(path, str):
-                    pattern = "*".join(map(glob.escape, path))
-                    found = [p for p in fnmatch.filter(made, pattern) if _as_deep(p, pattern)]
-                for output in map(str, found):
-                    yield (
-                        f"stages.{place.stage}.inputs.{each.key} gives {output}, which the "
-                        f"campaign makes. Write `{made[output]}` in place of the path."
-                    )
+def refuse_hidden_reads(chain: Sequence[StagePaths]) -> None:
+    """Raise if a template gives what a stage makes, which would then not be waited for."""
+    producers = {paths.output: paths.stage for paths in chain}
+    for paths in chain:
+        producers |= {path: f"{paths.stage}.{key}" for key, path in paths.links.outputs}
+    for paths in chain:
+        for read in paths.links.inputs:
+            if not read.stage and (output := _first_match(read.paths, producers)):
+                raise SetupError(
+                    f"stages.{paths.stage}.inputs.{read.key} gives {output}, which the "
+                    f"campaign makes. Write `{producers[output]}` in place of the path."
+                )
 
 
-def _as_deep(path: str, pattern: str) -> bool:
-    """fnmatch lets a star pass a slash, and a glob does not."""
-    return "**" in pattern or path.count("/") == pattern.count("/")
+def _first_match(paths: Sequence[str | Pattern], outputs: Collection[str]) -> str | None:
+    for path in paths:
+        if isinstance(path, str):
+            if path in outputs:
+                return path
+            continue
+        pattern = "*".join(map(glob.escape, path))
+        for output in fnmatch.filter(outputs, pattern):
+            # fnmatch lets a star pass a slash, and a glob does not.
+            if "**" in pattern or output.count("/") == pattern.count("/"):
+                return output
+    return None

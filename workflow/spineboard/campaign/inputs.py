@@ -14,6 +14,7 @@ from typing import NamedTuple
 from spineboard.config import Config
 from spineboard.core import urls
 from spineboard.core.errors import SetupError
+from spineboard.core.task import is_broken_link
 from spineboard.core.textfile import MEGABYTE, read_lines
 
 MOST_INPUTS = 1_000_000
@@ -54,12 +55,13 @@ class InputsGone(SetupError):
 
 def _at_most(items: Iterable[str], origin: str, most: int) -> list[str]:
     """Stop reading as soon as there are too many."""
-    if len(found := list(itertools.islice(items, most + 1))) > most:
+    paths = list(itertools.islice(items, most + 1))
+    if len(paths) > most:
         raise SetupError(
             f"{origin} takes the campaign over the limit of {MOST_INPUTS:,} inputs. "
             "Split them among several campaigns."
         )
-    return found
+    return paths
 
 
 def _scan(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -69,11 +71,7 @@ def _scan(folder: str) -> Iterator[os.DirEntry[str]]:
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise SetupError(f"{folder}: {error.strerror}. Mend that, or change `inputs`.") from None
-
-
-def _dangles(path: str) -> bool:
-    return os.path.islink(path) and not os.path.exists(path)
+        raise SetupError(f"{folder}: {error.strerror}. Fix that, or change `inputs`.") from None
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -82,7 +80,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _may_be_lost_folder(entry: os.DirEntry[str]) -> bool:
     """Such a link is passed on as an input, so that it is reported as missing."""
-    return entry.is_symlink() and not _FILE_ENDING.search(entry.name) and _dangles(entry.path)
+    return entry.is_symlink() and not _FILE_ENDING.search(entry.name) and is_broken_link(entry.path)
 
 
 def _tree(top: str, skipped: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
@@ -104,7 +102,8 @@ def _tree(top: str, skipped: Collection[str] = ()) -> Iterator[os.DirEntry[str]]
         for link in sorted(links):
             parent = os.path.realpath(os.path.dirname(link))
             leads_back = _below(f"{parent}/", os.path.realpath(link)) is not None
-            if not leads_back and (own := (parent, os.path.basename(link))) not in followed:
+            own = parent, os.path.basename(link)
+            if not leads_back and own not in followed:
                 followed.add(own)
                 folders.append(link)
 
@@ -130,7 +129,7 @@ def _glob(folder: str, steps: Sequence[str]) -> Iterator[str]:
                 yield entry.path
     elif not glob.has_magic(step):
         path = os.path.join(folder, step)
-        if rest and not _dangles(path):
+        if rest and not is_broken_link(path):
             yield from _glob(path, rest)
         elif os.path.lexists(path) and not os.path.isdir(path):
             yield path
@@ -140,7 +139,8 @@ def _glob(folder: str, steps: Sequence[str]) -> Iterator[str]:
             if not matches(entry.name) or (entry.name[0] == "." and step[0] != "."):
                 continue
             if _is_folder(entry):
-                yield from _glob(entry.path, rest) if rest else ()
+                if rest:
+                    yield from _glob(entry.path, rest)
             elif not rest or _may_be_lost_folder(entry):
                 yield entry.path
 
@@ -171,8 +171,9 @@ def _expand(path: str, endings: tuple[str, ...]) -> tuple[str, Iterable[str]]:
     root, pattern = _split_glob(path)
     if not glob.has_magic(pattern):
         raise InputsGone(f"{path} does not exist. Check `inputs` in the config.")
-    for link in filter(_dangles, map(str, (Path(root), *Path(root).parents))):
-        raise InputsGone(f"{link} is a link to nothing. Mount its storage, or check `inputs`.")
+    for link in Path(root), *Path(root).parents:
+        if is_broken_link(str(link)):
+            raise InputsGone(f"{link} is a link to nothing. Mount its storage, or check `inputs`.")
     return root, _glob(root, pattern.split("/"))
 
 
@@ -183,13 +184,13 @@ def _once_each(files: list[InputFile], state_root: Path) -> list[InputFile]:
     missing = []
     for file in files:
         try:
-            found = os.stat(file.path)
+            info = os.stat(file.path)
         except OSError:
             missing.append(file)
             continue
         # Some network file systems repeat inode numbers. One number takes less room than four.
-        key = (found.st_mtime_ns << 192) + (found.st_size << 128) + (found.st_dev << 64)
-        key += found.st_ino
+        key = (info.st_mtime_ns << 192) + (info.st_size << 128) + (info.st_dev << 64)
+        key += info.st_ino
         if (other := first.setdefault(key, file)) is not file:
             same.setdefault(key, [other]).append(file)
     stages = [entry.path for entry in _scan(str(state_root))] if same else []
@@ -223,12 +224,14 @@ def find(
             if may_be_gone:
                 continue
             raise
-        expanded.append((root, paths := _at_most(paths, entry, room)))
+        paths = _at_most(paths, entry, room)
+        expanded.append((root, paths))
         room -= len(paths)
     state = f"{state_root}/"
     names: dict[str, str] = {}
     for root, paths in expanded:
-        for path in (absolute(each, root) for each in paths):
+        for typed in paths:
+            path = absolute(typed, root)
             if path not in names and not path.startswith(state):
                 name = _below(path, given_root or root) or os.path.basename(path)
                 names[path] = _ENDING.sub("", name)

@@ -25,9 +25,9 @@ from spineboard.core.task import SOURCE, StageIO, StagePaths, Task, default_stat
 from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.state import summary
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.staleness import CurrentSettings, read_ledger
+from spineboard.state.summary import read_summary, state_folders
 from spineboard.state.uses import settings_now
 from spineboard.supervisor.options import Options
 
@@ -39,7 +39,15 @@ _OWN = re.compile(r"(?<=/)(parts|lease[^/]*|attempt-\d+|[^/]*\.(csv|jsonl?|log|y
 
 
 class CampaignLayout(FileSet):
-    """A config and its inputs. Making one reads nothing and writes nothing."""
+    """A campaign's config, with its files and their paths at each stage.
+
+    Making one reads nothing and writes nothing. The files are listed when first asked for:
+
+    1. `inputs` in the config is expanded, less `exclude` and the campaign's own products.
+    2. The state and the products are searched for files that have run and are not among those.
+    3. An input that is one of those under a new name gets its old name back. The rest are archived.
+    4. A config under which one file would be written over another is refused.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
@@ -76,7 +84,7 @@ class CampaignLayout(FileSet):
         self._tools: dict[str, Tool] = {n: getattr(config, kind.block) for n, kind in kinds.items()}
         # The built-in stages, each of which reads the one before.
         self.line = tuple(kinds)
-        reads: dict[str, Sequence[str]] = {s: self.line[:at][-1:] for at, s in enumerate(self.line)}
+        reads = graph.one_after_another(self.line)
         outputs: dict[str, Sequence[str]] = dict.fromkeys(self.line, ())
         outputs |= {name: list(block.outputs) for name, block in config.stages.items()}
         self._nodes: dict[str, graph.Node] = {}
@@ -138,46 +146,58 @@ class CampaignLayout(FileSet):
 
     @cached_property
     def _listed(self) -> tuple[list[InputFile], list[InputFile]]:
+        """The inputs, and the archived files."""
         files = self._inputs()
-        # A file keeps the name that it was first run under, wherever `inputs` now starts.
-        others = self._earlier(files)
-        # One real file is one input, by whichever link it is reached now.
-        names = {key: name for name, path in others.items() for key in self._known_by(name, path)}
-        renamed = []
-        for at, file in enumerate(files) if names else ():
-            keys = _marks(file.path, stamp(file.path))
-            if (name := next(filter(None, map(names.get, keys)), "")) in others:
-                del others[name]
-                has_run = os.path.isdir(self.state(file, self.stages[0]))
-                if not (has_run or os.path.exists(self.output(file, self.line[-1]))):
-                    files[at] = file._replace(name=name)
-                    renamed.append(files[at])
-        if self.config.exclude:
-            gone = set(renamed) - set(self._without_excluded(renamed))
-            files = [file for file in files if file not in gone]
-            others |= {file.name: file.path for file in gone}
+        earlier = self._earlier(files)
+        renamed = self._restore_names(files, earlier) if earlier else []
+        # `exclude` may name a file by its old name.
+        if excluded := set(renamed) - set(self._without_excluded(renamed)):
+            files = [file for file in files if file not in excluded]
+            earlier |= {file.name: file.path for file in excluded}
         files.sort()
         _refuse_sharing((file, key) for file in files for key in self._claims(file))
-        for file in files if self._nodes else ():
-            for problem in graph.hidden_reads(self.places(file)):
-                raise SetupError(problem)
-            self._refuse_outputs_as_sidecars(file)
-        self._refuse_logs_into_data(files)
-        return files, sorted(map(InputFile._make, others.items()))
+        if self._nodes:
+            for file in files:
+                graph.refuse_hidden_reads(self.places(file))
+                self._refuse_outputs_as_sidecars(file)
+        if self.logs or self.timings:
+            self._refuse_logs_into_data(files)
+        return files, sorted(InputFile(name, path) for name, path in earlier.items())
+
+    def _restore_names(self, files: list[InputFile], earlier: dict[str, str]) -> list[InputFile]:
+        """Give inputs the names that they first ran under, and return those that were renamed.
+
+        Each of the `earlier` files that is found among the inputs is removed from there.
+        """
+        # One real file is one input, by whichever link it is reached now.
+        names = {key: name for name, path in earlier.items() for key in self._known_by(name, path)}
+        renamed = []
+        for index, file in enumerate(files):
+            keys = _marks(file.path, stamp(file.path))
+            name = next((names[key] for key in keys if key in names), "")
+            if name not in earlier:
+                continue
+            del earlier[name]
+            has_run = os.path.isdir(self.state(file, self.stages[0]))
+            if not (has_run or os.path.exists(self.output(file, self.line[-1]))):
+                files[index] = file._replace(name=name)
+                renamed.append(files[index])
+        return renamed
 
     def _known_by(self, name: str, path: str) -> list[Hashable]:
         """Return what shows an input to be a file that ran before, even if it has been moved."""
-        if (seen := stamp(path)) is None:
-            made = summary.read(self.state(InputFile(name, path), self.stages[0]))
-            seen = made.get("stamps", {}).get(SOURCE) if made else None
-        return _marks(path, seen)
+        if (file_stamp := stamp(path)) is None:
+            summary = read_summary(self.state(InputFile(name, path), self.stages[0]))
+            file_stamp = summary["stamps"].get(SOURCE) if summary else None
+        return _marks(path, file_stamp)
 
     def _refuse_outputs_as_sidecars(self, file: InputFile) -> None:
-        outputs = [(place, path) for place in self.places(file) for path in place.outputs]
-        for writer, path in (pair for pair in outputs if pair[1].endswith(".json")):
-            for place, other in outputs:
-                extension = sidecar.extension(place, self.config)
-                if path == catalogue.path_beside(other, extension):
+        outputs = [(paths, path) for paths in self.places(file) for path in paths.outputs]
+        for writer, path in outputs:
+            if not path.endswith(".json"):
+                continue
+            for paths, other in outputs:
+                if path == catalogue.path_beside(other, sidecar.extension(paths, self.config)):
                     raise SetupError(
                         f"stages.{writer.stage} would write {path}, where the catalogue keeps its "
                         f"record of {other}. Give that output another name."
@@ -185,34 +205,37 @@ class CampaignLayout(FileSet):
 
     def _refuse_logs_into_data(self, files: list[InputFile]) -> None:
         """Logs are appended to. Stages may share one."""
-        logs = {
-            f"{self.kinds[stage].block}.{key}": template
-            for key, templates in {"log": self.logs, "timing": self.timings}.items()
-            for stage, template in templates.items()
-        }
+        logs = {f"{self.kinds[stage].block}.log": log for stage, log in self.logs.items()}
+        logs |= {f"{self.kinds[stage].block}.timing": log for stage, log in self.timings.items()}
         # Filling every template would slow planning, and hardly any path ends as a log's does.
         endings = tuple(template.fixed_ends()[1] for template in logs.values())
-        alike = {p for file in files if logs for p in self._data(file) if p.endswith(endings)}
-        for key, template in logs.items() if alike else ():
-            for path in filter(alike.__contains__, map(template.fill, files)):
-                raise SetupError(f"{key} gives {path}, which is an input or a product. Change it.")
+        at_risk = {path for file in files for path in self._data(file) if path.endswith(endings)}
+        if not at_risk:
+            return
+        for key, template in logs.items():
+            for path in map(template.fill, files):
+                if path in at_risk:
+                    raise SetupError(
+                        f"{key} gives {path}, which is an input or a product. Change it."
+                    )
 
     def _data(self, file: InputFile) -> Iterator[str]:
         yield file.path
-        for place in self.places(file):
-            yield from place.outputs
-            for each in place.links.inputs:
-                yield from (path for path in each.paths if isinstance(path, str))
+        for paths in self.places(file):
+            yield from paths.outputs
+            for read in paths.links.inputs:
+                yield from (path for path in read.paths if isinstance(path, str))
 
     def _claims(self, file: InputFile) -> list[str]:
+        """Return what no two files may share: the paths of its outputs, and its name."""
         claims = []
-        for place in self.places(file):
-            claims += place.outputs if place.links.outputs else [place.output]
+        for paths in self.places(file):
+            claims += paths.outputs if paths.links.outputs else [paths.output]
         return [*claims, file.name]
 
     def _inputs(self) -> list[InputFile]:
         reads_root = "larcv" in STAGES[self.stages[0]].reads
-        found = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
+        files = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
         # Inputs and outputs may share a folder, and a product is never an input. Its own input
         # may be gone, so a file that has a product's folder and ending has to say whose it is.
         ends = [self.outputs[stage].fixed_ends() for stage in self.line]
@@ -220,17 +243,20 @@ class CampaignLayout(FileSet):
         doubtful = {
             file
             for top, ending in ends
-            for file in found
+            for file in files
             if file.path.endswith(ending) and file.path.startswith(top)
         }
-        found, products = self._without_excluded(found), set()
-        for file in (file for file in found if file not in doubtful or self._fits(file)):
-            if file.path in (claims := self._claims(file)):
+        files, products = self._without_excluded(files), set()
+        for file in files:
+            if file in doubtful and not self._fits(file):
+                continue
+            claims = self._claims(file)
+            if file.path in claims:
                 raise SetupError(f"{file.path} would be its own output. Change `output_dir`.")
             products.update(claims)
-        found = [file for file in found if file.path not in products]
-        own = {file for file in doubtful.intersection(found) if self._has_made(file)}
-        return [file for file in found if file not in own]
+        files = [file for file in files if file.path not in products]
+        own = {file for file in doubtful.intersection(files) if self._has_made(file)}
+        return [file for file in files if file not in own]
 
     def _has_made(self, file: InputFile) -> bool:
         """Say whether a would-be input is a product that this campaign has made or adopted."""
@@ -242,8 +268,8 @@ class CampaignLayout(FileSet):
 
     @cached_property
     def _products_on_record(self) -> set[str]:
-        folders = (f for stage in self.line for f in summary.folders(self.state_root / stage))
-        return {made["output"] for made in map(recorded, folders) if made}
+        folders = (f for stage in self.line for f in state_folders(self.state_root / stage))
+        return {summary["output"] for summary in map(recorded, folders) if summary}
 
     def _earlier(self, files: list[InputFile]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
@@ -251,17 +277,17 @@ class CampaignLayout(FileSet):
         outputs = {self.places(file)[len(self.line) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
         ends, converts = self.outputs[last].fixed_ends(), len(self.line) > 1
-        found = dict(standalone.in_products(*ends, outputs, folder, purged, converts))
+        earlier = dict(standalone.in_products(*ends, outputs, folder, purged, converts))
         # The first stage's state names the input itself, so it has the last word.
-        for at, stage in reversed(list(enumerate(self.line))):
-            known = {self.places(file)[at].state for file in files}
+        for index, stage in reversed(list(enumerate(self.line))):
+            known = {self.places(file)[index].state for file in files}
             root = f"{self.state_root}/{stage}"
             others = standalone.in_state(root, known, folder, nested=stage == self.stages[0])
             for name, path in others:
-                found[name] = path if stage == self.stages[0] else found.get(name, "")
+                earlier[name] = path if stage == self.stages[0] else earlier.get(name, "")
         for file in files:
-            found.pop(file.name, None)
-        return {name: path for name, path in found.items() if self._fits(InputFile(name, path))}
+            earlier.pop(file.name, None)
+        return {name: path for name, path in earlier.items() if self._fits(InputFile(name, path))}
 
     def _fits(self, file: InputFile) -> bool:
         """Single-file commands may share the state, and a name may not suit today's templates."""
@@ -280,17 +306,17 @@ class CampaignLayout(FileSet):
 
     def places(self, file: InputFile) -> list[StagePaths]:
         if file not in self._places:
-            places: list[StagePaths] = []
+            chain: list[StagePaths] = []
             root, folder = str(self.state_root), _folder_name(file)
             for stage, kind in self.kinds.items():
                 if node := self._nodes.get(stage):
-                    source, links = node.links(file, {place.stage: place for place in places})
+                    source, links = node.links(file, {paths.stage: paths for paths in chain})
                 else:
-                    source = places[-1].output if places else file.path
-                    links = StageIO.of_one(source, places[-1].stage if places else None)
+                    source = chain[-1].output if chain else file.path
+                    links = StageIO.of_one(source, chain[-1].stage if chain else None)
                 output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
-                places.append(kind.place(file.name, source, output, state, links))
-            self._places[file] = places
+                chain.append(kind.place(file.name, source, output, state, links))
+            self._places[file] = chain
         return self._places[file]
 
     def forget(self, file: InputFile) -> None:
@@ -299,14 +325,16 @@ class CampaignLayout(FileSet):
     def raised_limit(self, file: InputFile) -> tuple[int, float]:
         own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]
         return (
-            max((each.max_lost_events for each in own), default=0),
-            max((each.max_lost_fraction for each in own), default=0),
+            max((limit.max_lost_events for limit in own), default=0),
+            max((limit.max_lost_fraction for limit in own), default=0),
         )
 
     def unmatched_patterns(self) -> list[str]:
         """Return a warning for each name in the config that matches no input."""
-        for file in (*self.files(), *self.excluded()) if self._raised else ():
-            self.raised_limit(file)
+        if self._raised:
+            # Each match takes its pattern out of `unused`.
+            for file in *self.files(), *self.excluded():
+                self.raised_limit(file)
         unused = [("exclude", text) for text in self.exclusions.unused]
         unused += [("raised_limits", text) for named, _ in self._raised for text in named.unused]
         return [f"`{key}` has '{text}', which matches no input" for key, text in sorted(unused)]
@@ -320,8 +348,8 @@ class CampaignLayout(FileSet):
         log = Path(self.logs[stage].fill(file))
         return dataclasses.replace(task, log_dir=log.parent, log=log)
 
-    def stage_for(self, place: StagePaths) -> Stage:
-        return self.stage(place.stage)
+    def stage_for(self, paths: StagePaths) -> Stage:
+        return self.stage(paths.stage)
 
     def changed(self, changes: Changes) -> "CampaignLayout":
         values = self.config.model_dump(mode="json", exclude_unset=True)
@@ -356,17 +384,16 @@ class CampaignLayout(FileSet):
         return dataclasses.replace(options, **changes)
 
 
-def _marks(path: str, seen: Stamp | None) -> list[Hashable]:
+def _marks(path: str, file_stamp: Stamp | None) -> list[Hashable]:
     """A link or a move keeps a file's size, date and inode. Across file systems its name stays."""
-    if not seen:
-        return [path]
-    size, date, _, inode = seen
-    # Files that were unpacked together may share a date in whole seconds, and so prove nothing.
-    return [
-        path,
-        (size, date, inode),
-        *([(size, date, os.path.basename(path))] if date % 10**9 else []),
-    ]
+    marks: list[Hashable] = [path]
+    if file_stamp:
+        size, date, _, inode = file_stamp
+        marks.append((size, date, inode))
+        # Files that were unpacked together may share a date in whole seconds, which proves nothing.
+        if date % 10**9:
+            marks.append((size, date, os.path.basename(path)))
+    return marks
 
 
 def _folder_name(file: InputFile) -> str:

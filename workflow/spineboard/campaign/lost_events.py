@@ -23,46 +23,49 @@ class LostEvents(NamedTuple):
         return len(self.dropped) + len(self.quarantined)
 
 
-def _entry(made: Summary, entry: int) -> Hashable:
-    return made["source_fingerprint"] or made["stage"], entry
+def _entry(summary: Summary, entry: int) -> Hashable:
+    return summary["source_fingerprint"] or summary["stage"], entry
 
 
-def _merged(accounts: Sequence[Summary], of_rows: Summary | None = None) -> LostEvents:
-    """Add up one file's accounts. The entries of `of_rows` are flow rows."""
+def _merged(summaries: Sequence[Summary], of_rows: Summary | None = None) -> LostEvents:
+    """Add up one file's summaries. The entries of `of_rows` are flow rows."""
     rows: dict[Hashable, int] = {}
     if of_rows:
         rows = {_entry(of_rows, entry): entry for entry in of_rows["dropped"]}
-    for made in accounts:
-        for event in made["quarantined"]:
+    for summary in summaries:
+        for event in summary["quarantined"]:
             if event["flow_row"] is not None:
-                rows[_entry(made, event["entry"])] = event["flow_row"]
-    dropped = {_entry(made, entry) for made in accounts for entry in made["dropped"]}
-    quarantined = {_entry(made, e["entry"]) for made in accounts for e in made["quarantined"]}
+                rows[_entry(summary, event["entry"])] = event["flow_row"]
+    dropped = {_entry(summary, entry) for summary in summaries for entry in summary["dropped"]}
+    quarantined = {
+        _entry(summary, e["entry"]) for summary in summaries for e in summary["quarantined"]
+    }
     lost = {rows.get(key, key) for key in quarantined}
     return LostEvents({rows.get(key, key) for key in dropped} - lost, lost)
 
 
 def at_stages(chain: Iterable[StageStatus]) -> LostEvents:
     """Return the events that these stages of one file have lost."""
-    accounts, of_rows = [], None
-    for each in chain:
-        if each.has_losses and (made := each.summary):
-            accounts.append(made)
+    summaries, of_rows = [], None
+    for step in chain:
+        if step.has_losses and (summary := step.summary):
+            summaries.append(summary)
             # Of the built-in stages, only the one that reads a flow file drops anything.
-            if each.place.holds_record and made["dropped"]:
-                of_rows = made
-    return _merged(accounts, of_rows) if accounts else LostEvents(set(), set())
+            if step.place.holds_record and summary["dropped"]:
+                of_rows = summary
+    return _merged(summaries, of_rows) if summaries else LostEvents(set(), set())
 
 
-def inherited(accounts: Iterable[Summary]) -> LostEvents:
+def inherited(summaries: Iterable[Summary]) -> LostEvents:
     """Return the events that inputs lacked already. Those may be of many files and campaigns."""
     by_file: defaultdict[Hashable, list[Summary]] = defaultdict(list)
-    for made in accounts:
+    for summary in summaries:
         # Release 1.0.0 did not record in a product which campaign had made it.
-        by_file[(made["base"], made["name"]) if made["base"] else made["output"]].append(made)
-    found = LostEvents(set(), set())
+        name = (summary["base"], summary["name"]) if summary["base"] else summary["output"]
+        by_file[name].append(summary)
+    total = LostEvents(set(), set())
     for file, own in by_file.items():
         lost = _merged(own)
-        found.dropped.update((file, key) for key in lost.dropped)
-        found.quarantined.update((file, key) for key in lost.quarantined)
-    return found
+        total.dropped.update((file, key) for key in lost.dropped)
+        total.quarantined.update((file, key) for key in lost.quarantined)
+    return total

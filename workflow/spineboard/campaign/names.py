@@ -35,46 +35,49 @@ class Patterns:
         if not self._literal:
             return False
         own = [name, *paths, *map(os.path.basename, paths)]
-        folders = [
-            text[:at] for text in (name, paths[0]) for at, c in enumerate(text) if c == "/" and at
-        ]
-        found = [self._literal[text] for text in own + folders if text in self._literal]
-        found += [text for text, form in self._globs.items() if any(map(form.match, own))]
-        self.unused.difference_update(found)
-        return bool(found)
+        folders = [*_folders_above(name), *_folders_above(paths[0])]
+        matches = [self._literal[text] for text in own + folders if text in self._literal]
+        matches += [text for text, form in self._globs.items() if any(map(form.match, own))]
+        self.unused.difference_update(matches)
+        return bool(matches)
 
 
-def paths_of(subject: FileSet, file: InputFile) -> list[str]:
+def _folders_above(path: str) -> list[str]:
+    return [path[:end] for end, character in enumerate(path) if character == "/" and end]
+
+
+def paths_of(file_set: FileSet, file: InputFile) -> list[str]:
     """Return the paths of a file's input and of its products."""
-    places = subject.places(file)
-    return [places[0].source, *(path for place in places for path in place.outputs)]
+    steps = file_set.places(file)
+    return [steps[0].source, *(path for paths in steps for path in paths.outputs)]
 
 
-def matching(subject: FileSet, patterns: Patterns) -> list[InputFile]:
+def matching(file_set: FileSet, patterns: Patterns) -> list[InputFile]:
     """Return the inputs that the patterns name."""
-    return [file for file in subject.files() if patterns.match(file.name, paths_of(subject, file))]
+    return [
+        file for file in file_set.files() if patterns.match(file.name, paths_of(file_set, file))
+    ]
 
 
-def find(subject: FileSet, text: str) -> InputFile:
+def find(file_set: FileSet, text: str) -> InputFile:
     """Return the one file with this name, last part of a name, path or file name."""
-    files, text = [*subject.files(), *subject.archived()], text.strip()
-    typed = {text, absolute(text, Path.cwd()), absolute(text, subject.folder)}
-    found = [file for file in files if file.name == text]
-    found = found or [file for file in files if typed.intersection(paths_of(subject, file))]
-    found = found or [
+    files, text = [*file_set.files(), *file_set.archived()], text.strip()
+    typed = {text, absolute(text, Path.cwd()), absolute(text, file_set.folder)}
+    matches = [file for file in files if file.name == text]
+    matches = matches or [file for file in files if typed.intersection(paths_of(file_set, file))]
+    matches = matches or [
         file
         for file in files
-        if text in map(os.path.basename, (file.name, *paths_of(subject, file)))
+        if text in map(os.path.basename, (file.name, *paths_of(file_set, file)))
     ]
-    if len(found) > 1:
-        some = formatting.some([file.name for file in found])
+    if len(matches) > 1:
+        some = formatting.some([file.name for file in matches])
         raise SetupError(f"'{text}' could be {some}. Give the whole name, or the output's path.")
-    if found:
-        return found[0]
-    if any(
-        text in (f.name, os.path.basename(f.path)) or f.path in typed for f in subject.excluded()
-    ):
-        raise SetupError(f"'{text}' is excluded, and has not run. See `exclude` in the config.")
+    if matches:
+        return matches[0]
+    for file in file_set.excluded():
+        if text in (file.name, os.path.basename(file.path)) or file.path in typed:
+            raise SetupError(f"'{text}' is excluded, and has not run. See `exclude` in the config.")
     close = difflib.get_close_matches(text, [file.name for file in files[:_MOST_COMPARED]], n=1)
     hint = f"Did you mean '{close[0]}'?" if close else "Give its name, or its input's path."
     raise SetupError(f"there is no file '{text}' here. {hint}")

@@ -25,7 +25,7 @@ from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.stages.command.counts import events_in
 from spineboard.state.on_disk import Product
-from spineboard.state.stage_status import StageStatus, with_makers
+from spineboard.state.stage_status import StageStatus, with_upstream
 from spineboard.supervisor.publish import set_aside
 
 # What DUNE/MetaCatch's config/keys.yaml requires of every file, and no file can tell.
@@ -34,51 +34,48 @@ _STATED = (
     *("core.run_type", "retention.class", "retention.status"),
 )
 _STATED_OF_SIMULATION = ("dune_mc.gen_fcl_filename", "dune_mc.geometry_version")
-_LEDGER = "catalogue.json"
 _RUNS = ("core.runs", "core.runs_subruns")
 _SUBRUNS_IN_A_RUN = 100_000
 _FILE_FORMATS = {"larcv": "root", "spine": "hdf5", ".root": "root", ".hdf5": "hdf5", ".h5": "hdf5"}
 
 
-def published_checksum(standing: StageStatus) -> str | None:
+def published_checksum(step: StageStatus) -> str | None:
     """Return the product's checksum as published, from the sidecar if the state was purged."""
-    if not standing.summary or not standing.summary["publications"]:
+    if not step.summary or not step.summary["publications"]:
         return None
-    *earlier, last = standing.summary["publications"]
+    *earlier, last = step.summary["publications"]
     # We did not publish an adopted product, so a sidecar beside it is of the one that it replaced.
-    if last["adler32"] is not None or standing.summary["adopted"]:
+    if last["adler32"] is not None or step.summary["adopted"]:
         return last["adler32"]
-    return checksum(standing.place.output, last["events"], len(earlier))
+    return checksum(step.place.output, last["events"], len(earlier))
 
 
 def write(
     chain: Sequence[StageStatus], kinds: Mapping[str, type[Stage]], config: Config | None
 ) -> None:
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
-    for at, standing in enumerate(chain):
-        made, output = standing.summary, Path(standing.place.output)
-        if not (made and is_described(standing)):
+    for step in chain:
+        summary, output = step.summary, Path(step.place.output)
+        if not (summary and is_described(step)):
             continue
-        olds, makers = ours(output), with_makers(chain, at)
-        stated, kind = olds, kinds[made["stage"]]
+        existing, steps = ours(output), with_upstream(chain, step)
+        stated, kind = existing, kinds[summary["stage"]]
         if config:
             parent = Path(chain[0].place.source)
             record = _stated(config.catalogue, config.stages, kind, output, parent)
-            stated = {path_for(standing, config): record}
+            stated = {path_for(step, config): record}
         for path, record in stated.items():
-            new = _with_measures(record, kind, made, makers, olds.get(path))
-            if new != olds.get(path):
-                _replace(Path(path), new, is_ours=path in olds)
+            new = _with_measures(record, kind, summary, steps, existing.get(path))
+            if new != existing.get(path):
+                _replace(Path(path), new, is_ours=path in existing)
         # One under the other name would go on giving the earlier metadata.
-        for path in olds.keys() - stated.keys():
+        for path in existing.keys() - stated.keys():
             Path(path).unlink(missing_ok=True)
 
 
-def is_described(standing: StageStatus) -> bool:
+def is_described(step: StageStatus) -> bool:
     """Say whether a product's sidecar is this campaign's to write. Others bring their own."""
-    return (
-        standing.stands and standing.facts.product is Product.OURS and not standing.facts.read_only
-    )
+    return step.stands and step.facts.product is Product.OURS and not step.facts.read_only
 
 
 def _replace(path: Path, record: Record, is_ours: bool) -> None:
@@ -87,46 +84,41 @@ def _replace(path: Path, record: Record, is_ours: bool) -> None:
     durable.write_text(path, json.dumps(record, indent=2) + "\n")
 
 
-class _Ledger(TypedDict):
-    format: int
-    settings: str
-    # The files whose sidecars may still have the metadata of earlier settings.
+class _Outdated(TypedDict):
+    """The files whose sidecars may still have the metadata of earlier settings."""
+
     pending: list[str]
+
+
+def _outdated_cache(records: Path, config: Config) -> stored.Cache[_Outdated]:
+    of_stages = {name: block.metadata for name, block in config.stages.items() if block.metadata}
+    text = json.dumps([config.catalogue.model_dump(), of_stages], sort_keys=True, default=str)
+    return stored.Cache(records / "catalogue.json", _Outdated, settings=token("m", text))
 
 
 def outdated(records: Path, config: Config) -> set[str] | None:
     """Return the files whose sidecars lack the config's metadata, or None if all may."""
-    known = stored.load_cache(records / _LEDGER, _Ledger)
-    return set(known["pending"]) if known and known["settings"] == _settings_name(config) else None
+    known = _outdated_cache(records, config).load()
+    return set(known["pending"]) if known else None
 
 
 def note_outdated(records: Path, config: Config, names: set[str]) -> None:
     """Note that all sidecars but those of these files have the config's metadata."""
     if outdated(records, config) != names:
-        stored.save(
-            records / _LEDGER, {"settings": _settings_name(config), "pending": sorted(names)}
-        )
+        _outdated_cache(records, config).save({"pending": sorted(names)})
 
 
-def _settings_name(config: Config) -> str:
-    stated = [
-        config.catalogue.model_dump(),
-        {n: b.metadata for n, b in config.stages.items() if b.metadata},
-    ]
-    return token("m", json.dumps(stated, sort_keys=True, default=str))
-
-
-def extension(place: StagePaths, config: Config) -> str:
+def extension(paths: StagePaths, config: Config) -> str:
     """Return how a sidecar is named. Products of unknown formats may share their stems."""
-    return config.catalogue.extension if place.holds_record else "append"
+    return config.catalogue.extension if paths.holds_record else "append"
 
 
-def path_for(standing: StageStatus, config: Config) -> str:
+def path_for(step: StageStatus, config: Config) -> str:
     """Return where a product's sidecar goes."""
-    return path_beside(standing.place.output, extension(standing.place, config))
+    return path_beside(step.place.output, extension(step.place, config))
 
 
-def _known(record: Record) -> Record:
+def _without_none(record: Record) -> Record:
     return {key: value for key, value in record.items() if value is not None}
 
 
@@ -170,44 +162,50 @@ def _stated(
         "namespace": catalogue.namespace,
         "creator": catalogue.creator,
         "parents": [{"did": f"{namespace}:{parent.name}"} if namespace else {"name": parent.name}],
-        "metadata": _known(metadata),
+        "metadata": _without_none(metadata),
     }
-    return _known(record)
+    return _without_none(record)
 
 
 def objections(catalogue: Catalogue, stage: str, parent: Path) -> list[str]:
     """Say what DUNE's catalogue would miss or refuse in the sidecar of this input's output."""
     metadata = _stated(catalogue, {}, STAGES[stage], parent, parent)["metadata"]
     required = _STATED + (_STATED_OF_SIMULATION if metadata.get("core.file_type") == "mc" else ())
-    found = []
+    problems = []
     if missing := [key for key in required if key not in metadata]:
-        found.append(f"DUNE's catalogue requires {', '.join(missing)}. Add that to `metadata`.")
+        problems.append(f"DUNE's catalogue requires {', '.join(missing)}. Add that to `metadata`.")
     if not all(_is_numbers(metadata.get(key)) for key in _RUNS):
-        found.append(
+        problems.append(
             f"DUNE's catalogue requires core.runs, a list of numbers, and {parent.name} gives "
-            "none. Add or mend `run_pattern`."
+            "none. Add or fix `run_pattern`."
         )
-    # Release 1.0.0's manual had this spelling.
-    if metadata.get("core.data_tier") == "reco-spine":
-        found.append("DUNE's catalogue has no tier reco-spine. Write reco_spine.")
-    return [f"catalogue: {text}" for text in found]
+    return [f"catalogue: {text}" for text in problems]
 
 
 def _with_measures(
-    stated: Record, kind: type[Stage], made: Summary, makers: list[StageStatus], old: Record | None
+    stated: Record,
+    kind: type[Stage],
+    summary: Summary,
+    steps: list[StageStatus],
+    old: Record | None,
 ) -> Record:
-    """`makers` ends with the product's own standing."""
-    output = Path(makers[-1].place.output)
-    adler32 = made["publications"][-1]["adler32"] or durable.adler32(output)
+    """`steps` ends with the product's own step."""
+    output = Path(steps[-1].place.output)
+    adler32 = summary["publications"][-1]["adler32"] or durable.adler32(output)
     # A command may give the same bytes again from other inputs.
-    if old and old["checksums"]["adler32"] == adler32 and kind.writes and not made.get("inherited"):
-        # Nothing is read twice, and what the file lacks is told as of its own making.
+    if (
+        old
+        and old["checksums"]["adler32"] == adler32
+        and kind.writes
+        and not summary.get("inherited")
+    ):
+        # Nothing is read twice, and what the file lacks is as it was when it was made.
         measures = {k: v for k, v in old["metadata"].items() if _is_measure(k)}
     else:
-        measures = _measure(kind, output, made, makers)
+        measures = _measure(kind, output, summary, steps)
     metadata = {key: value for key, value in stated["metadata"].items() if not _is_measure(key)}
     if stated is old or "core.application.version" not in metadata:
-        metadata |= _version(made, kind.block)
+        metadata |= _version(summary, kind.block)
     return stated | {
         "size": output.stat().st_size,
         "checksums": {"adler32": adler32},
@@ -219,29 +217,30 @@ def _is_measure(key: str) -> bool:
     return key in MEASURED or key.startswith("spineboard.")
 
 
-def _version(made: Summary, tool: str) -> Record:
+def _version(summary: Summary, tool: str) -> Record:
     """Name every version that made an event, so that a mixed file does not pass for a pure one."""
-    used = made["provenance"] or [event["provenance"] for event in made["quarantined"]]
+    used = summary["provenance"] or [event["provenance"] for event in summary["quarantined"]]
     versions = dict.fromkeys(provenance["versions"].get(tool) for provenance in used)
-    return _known({"core.application.version": "+".join(filter(None, versions)) or None})
+    return _without_none({"core.application.version": "+".join(filter(None, versions)) or None})
 
 
-def _measure(kind: type[Stage], output: Path, made: Summary, makers: list[StageStatus]) -> Record:
-    accounts = (each.summary for each in makers if each.summary)
-    before = lost_events.inherited(old for each in accounts for old in each.get("inherited", ()))
-    own = lost_events.at_stages(makers)
-    count, earlier = made["written"], (old["adler32"] for old in made["publications"][:-1])
-    first, last = (events.identify(output, at)["event"] if count else None for at in (0, count - 1))
+def _measure(kind: type[Stage], output: Path, summary: Summary, steps: list[StageStatus]) -> Record:
+    summaries = (step.summary for step in steps if step.summary)
+    before = lost_events.inherited(old for own in summaries for old in own.get("inherited", ()))
+    own = lost_events.at_stages(steps)
+    count, earlier = summary["written"], (old["adler32"] for old in summary["publications"][:-1])
+    first = events.identify(output, 0)["event"] if count else None
+    last = events.identify(output, count - 1)["event"] if count else None
     # A command was given so many events, which does not say how many it wrote.
     is_counted = kind.unit is not Unit.FILE and (kind.writes or events_in(output) == count)
-    is_counted = is_counted or "count" in shell.fields(str(made["tool"].get("check") or ""))
+    is_counted = is_counted or "count" in shell.fields(str(summary["tool"].get("check") or ""))
     measures = {
         **dict(zip(MEASURED, (count if is_counted else None, first, last), strict=True)),
         "spineboard.format": FORMAT,
         "spineboard.version": __version__,
         "spineboard.events_dropped": len(before.dropped) + len(own.dropped),
         "spineboard.events_quarantined": len(before.quarantined) + len(own.quarantined),
-        "spineboard.provenance": made["provenance"],
+        "spineboard.provenance": summary["provenance"],
         "spineboard.earlier_adler32": list(filter(None, earlier)),
     }
-    return _known(measures)
+    return _without_none(measures)

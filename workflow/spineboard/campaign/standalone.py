@@ -1,8 +1,8 @@
-"""A state folder with no config: each file is what its own records say.
+"""Files that only their own records know of, and no config.
 
-Find files that were run under names which today's `inputs` do not give.
-
-Their inputs may have been archived, or `inputs` may now name them from another folder.
+`StandaloneState` is a whole state folder of such files, as single-file commands leave it. A
+campaign has some too, if inputs were archived or `inputs` now starts at another folder: `in_state`
+and `in_products` find those.
 """
 
 import contextlib
@@ -25,57 +25,57 @@ from spineboard.core.task import StageInput, StageIO, StagePaths, companion_path
 from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.state import product, summary, tracked_files, upgrade
-from spineboard.state.journal import Journal
+from spineboard.state import journal, product, tracked_files, upgrade
+from spineboard.state.summary import blank_summary, located, read_summary, state_folders, within
 
 
 def recorded(folder: str) -> Summary | None:
-    """Return a state folder's name, paths and settings as they are today, if it still tells."""
-    if (made := summary.read(folder, for_paths=True)) is None:
-        runs = [record for record in Journal(Path(folder)).records if "place" in record]
-        if not runs:
-            return None
-        run = runs[-1]
-        made = summary.blank(*(run["place"][key] for key in ("stage", "name", "source", "output")))
-        made = upgrade.summary(
-            made | {"tool": run["tool"], "base": run["base"], "state": run["state"]}
-        )
-    return summary.located(made, folder)
+    """Return a state folder's name, paths and settings as they are today, if it still has them."""
+    if summary := read_summary(folder, for_paths=True):
+        return located(summary, folder)
+    if (run := journal.last_run(Path(folder))) is None:
+        return None
+    paths = run["place"]
+    summary = blank_summary(paths["stage"], paths["name"], paths["source"], paths["output"])
+    summary |= {"tool": run["tool"], "base": run["base"], "state": run["state"]}
+    return located(upgrade.summary(summary), folder)
 
 
-def _links(made: Summary, block: StageBlock, outputs: Mapping[str, Sequence[str]]) -> StageIO:
+def _recorded_io(
+    summary: Summary, block: StageBlock, outputs: Mapping[str, Sequence[str]]
+) -> StageIO:
     """With no config, the inputs are the files that were read."""
     inputs = []
     for key, given in block.inputs.items():
-        files = made["inputs"].get(key, [])
-        paths = tuple(os.path.join(made["base"], each["path"]) for each in files)
+        files = summary["inputs"].get(key, [])
+        paths = tuple(os.path.join(summary["base"], file["path"]) for file in files)
         text = given.path if isinstance(given.path, str) and not given.indices else "*"
         inputs.append(
-            StageInput(key, paths, *graph.maker(text, outputs), given.optional, "*" in text)
+            StageInput(key, paths, *graph.producer(text, outputs), given.optional, "*" in text)
         )
     further = tuple(
-        (key, str(companion_path(made["output"], each["path"])))
-        for key, each in tracked_files.further_outputs(made).items()
+        (key, str(companion_path(summary["output"], file["path"])))
+        for key, file in tracked_files.further_outputs(summary).items()
     )
-    file = InputFile(made["name"], made["source"])
-    words = templates.values(file, block.file_fields, f"stages.{made['stage']}")
+    file = InputFile(summary["name"], summary["source"])
+    words = templates.values(file, block.file_fields, f"stages.{summary['stage']}")
     return StageIO(tuple(inputs), further, tuple(words.items()))
 
 
 class StandaloneState(FileSet):
-    """A stage is chained to the one that made its input."""
+    """The files of a state folder with no config. A stage follows the one that made its input."""
 
     def __init__(self, root: Path) -> None:
         self.folder = self.state_root = root.absolute()
         self.changes: Changes = {}
         self._recorded: dict[str, Summary] = {}
-        for folder in summary.folders(self.state_root):
-            if (made := recorded(folder)) is None:
+        for folder in state_folders(self.state_root):
+            if (summary := recorded(folder)) is None:
                 raise FileError(
                     f"the state in {folder} is damaged, and no longer says which file it is of. "
-                    "Run the command that made that file again, which mends it from the output."
+                    "Run the command that made that file again, which repairs it from the output."
                 )
-            self._recorded[folder] = made
+            self._recorded[folder] = summary
         # Otherwise a mistyped folder would read as one in which nothing was lost.
         if not self._recorded:
             raise SetupError(
@@ -84,52 +84,50 @@ class StandaloneState(FileSet):
             )
         # After a move, a second run on the same output starts a second folder.
         by_age = sorted(self._recorded.items(), key=lambda item: len(item[1]["attempts"]))
-        added = [(folder, made) for folder, made in by_age if made["stage"] not in STAGES]
-        by_age = [(folder, made) for folder, made in by_age if made["stage"] in STAGES]
-        stages = {made["output"]: made["stage"] for _, made in by_age}
-        makers = {
-            made["output"]: STAGES[made["stage"]].place(
-                made["name"],
-                made["source"],
-                made["output"],
-                folder,
-                StageIO.of_one(made["source"], stages.get(made["source"])),
+        self._chain_built_in([pair for pair in by_age if pair[1]["stage"] in STAGES])
+        self._chain_added([pair for pair in by_age if pair[1]["stage"] not in STAGES])
+
+    def _chain_built_in(self, built_in: list[tuple[str, Summary]]) -> None:
+        """Make a chain for each output that no other stage has read."""
+        stages = {summary["output"]: summary["stage"] for _, summary in built_in}
+        by_output = {}
+        for folder, summary in built_in:
+            source, output = summary["source"], summary["output"]
+            io = StageIO.of_one(source, stages.get(source))
+            by_output[output] = STAGES[summary["stage"]].place(
+                summary["name"], source, output, folder, io
             )
-            for folder, made in by_age
-        }
-        self.stages = tuple(
-            name for name in STAGES if any(p.stage == name for p in makers.values())
-        )
+        self.stages = tuple(name for name in STAGES if name in stages.values())
         self.kinds = {name: STAGES[name] for name in self.stages}
+        self._reads = graph.one_after_another(self.stages)
         self._chains: dict[str, list[StagePaths]] = {}
-        for output in makers.keys() - {place.source for place in makers.values()}:
-            chain = [makers[output]]
-            while (before := makers.get(chain[0].source)) and before not in chain:
+        for output in by_output.keys() - {paths.source for paths in by_output.values()}:
+            chain = [by_output[output]]
+            while (before := by_output.get(chain[0].source)) and before not in chain:
                 chain.insert(0, before)
             self._chains[chain[-1].state] = chain
-        self._reads: dict[str, Sequence[str]] = {
-            stage: self.stages[:at][-1:] for at, stage in enumerate(self.stages)
-        }
-        self._take_in(added)
 
-    def _take_in(self, added: list[tuple[str, Summary]]) -> None:
+    def _chain_added(self, added: list[tuple[str, Summary]]) -> None:
         """Put a campaign's added stages after the built-in ones of the same file."""
-        kinds, places = dict(self.kinds), defaultdict(list)
-        blocks = {made["stage"]: registry.added(made["stage"], made["tool"]) for _, made in added}
+        kinds, by_name = dict(self.kinds), defaultdict(list)
+        blocks = {
+            summary["stage"]: registry.added(summary["stage"], summary["tool"])
+            for _, summary in added
+        }
         outputs: dict[str, Sequence[str]] = dict.fromkeys(self.stages, ())
         outputs |= {stage: list(block.outputs) for stage, (_, block) in blocks.items()}
-        for folder, made in added:
-            stage, (kind, block) = made["stage"], blocks[made["stage"]]
-            links = _links(made, block, outputs)
+        for folder, summary in added:
+            stage, (kind, block) = summary["stage"], blocks[summary["stage"]]
+            links = _recorded_io(summary, block, outputs)
             kinds[stage], self._reads[stage] = kind, links.reads
-            paths = made["source"], made["output"], folder
-            places[made["name"]].append(kind.place(made["name"], *paths, links))
+            name, source, output = summary["name"], summary["source"], summary["output"]
+            by_name[name].append(kind.place(name, source, output, folder, links))
         self.blocks = {stage: block for stage, (_, block) in blocks.items()}
         self.stages = tuple(graph.in_order(self._reads))
         self.kinds = {stage: kinds[stage] for stage in self.stages}
         for chain in self._chains.values():
-            own = places.pop(chain[-1].name, [])
-            chain += sorted(own, key=lambda place: self.stages.index(place.stage))
+            own = by_name.pop(chain[-1].name, [])
+            chain += sorted(own, key=lambda paths: self.stages.index(paths.stage))
 
     @property
     def reads(self) -> Mapping[str, Sequence[str]]:
@@ -147,17 +145,17 @@ class StandaloneState(FileSet):
         other.changes = {stage: with_secrets(block, None) for stage, block in changes.items()}
         return other
 
-    def stage_for(self, place: StagePaths) -> Stage:
-        made, kind = self._recorded[place.state], self.kinds[place.stage]
+    def stage_for(self, paths: StagePaths) -> Stage:
+        summary, kind = self._recorded[paths.state], self.kinds[paths.stage]
         settings = config.validate(
             kind.schema,
-            {**with_secrets(made["tool"], None), **self.changes.get(place.stage, {})},
-            f"the settings in {place.state}",
+            {**with_secrets(summary["tool"], None), **self.changes.get(paths.stage, {})},
+            f"the settings in {paths.state}",
         )
         # A campaign's state folder has the file's own sub-folders. A standalone one has none.
-        name = Path(made["name"])
-        root = Path(place.state).parents[1 if name.is_absolute() else len(name.parts)]
-        return kind(settings, Path(made["base"]), root)
+        name = Path(summary["name"])
+        root = Path(paths.state).parents[1 if name.is_absolute() else len(name.parts)]
+        return kind(settings, Path(summary["base"]), root)
 
 
 def in_state(root: str, known: Collection[str], folder: str, nested: bool) -> Iterator[InputFile]:
@@ -174,10 +172,10 @@ def in_state(root: str, known: Collection[str], folder: str, nested: bool) -> It
                 is_known = child.path in known
                 if nested or not is_known:
                     parents.append(child.path)
-                if not is_known and (made := recorded(child.path)):
+                if not is_known and (summary := recorded(child.path)):
                     # Release 1.0.0 did not record where the state lay in the campaign.
-                    source = os.path.join(folder, summary.within(made["source"], made["base"]))
-                    yield InputFile(made["name"], source)
+                    source = os.path.join(folder, within(summary["source"], summary["base"]))
+                    yield InputFile(summary["name"], source)
 
 
 def in_products(
@@ -187,8 +185,9 @@ def in_products(
     with contextlib.suppress(SetupError):
         for path in inputs.walk(top.rstrip("/"), (ending.lower(),)):
             # Campaigns may share a folder of products, and a sidecar is cheaper to open.
-            if path not in known and (purged or catalogue.ours(path)):
-                yield from filter(None, [made_here(path, folder, converts)])
+            may_be_ours = path not in known and (purged or catalogue.ours(path))
+            if may_be_ours and (file := made_here(path, folder, converts)):
+                yield file
 
 
 def made_here(path: str, folder: str, converts: bool = True) -> InputFile | None:
@@ -196,14 +195,16 @@ def made_here(path: str, folder: str, converts: bool = True) -> InputFile | None
 
     Only a campaign that `converts` starts from the flow file.
     """
-    with contextlib.suppress(FileError):
-        if (found := product.read(path)) and (made := found.get("summary")):
-            first, base = (converts and found["upstream"]) or made, made["base"]
-            inside = os.path.join(folder, summary.within(made["output"], base))
-            if base == folder or (
-                inside == path and not os.path.isabs(summary.within(made["output"], base))
-            ):
-                return InputFile(
-                    made["name"], os.path.join(folder, summary.within(first["source"], base))
-                )
-    return None
+    try:
+        record = product.read(path)
+    except FileError:
+        return None
+    if not record or "summary" not in record:
+        return None
+    summary = record["summary"]
+    base, output = summary["base"], within(summary["output"], summary["base"])
+    has_moved_here = not os.path.isabs(output) and os.path.join(folder, output) == path
+    if base != folder and not has_moved_here:
+        return None
+    first = record["upstream"] if converts and record["upstream"] else summary
+    return InputFile(summary["name"], os.path.join(folder, within(first["source"], base)))

@@ -1,12 +1,13 @@
-"""Path templates, which place a file's products and logs."""
+"""Path templates, which give the paths of a file's products, logs and further inputs."""
 
 import os
 import string
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from spineboard.campaign.inputs import InputFile, absolute
-from spineboard.config.stages import FILE_FIELDS
+from spineboard.config.stages import FILE_FIELDS, Indices
 from spineboard.core.errors import SetupError
 
 FIELDS = FILE_FIELDS
@@ -21,7 +22,7 @@ def values(
     With a `number`, those two are of a file with that index.
     """
     rel, _, stem = file.name.rpartition("/")
-    found = {"name": file.name, "rel": rel, "stem": stem}
+    fields = {"name": file.name, "rel": rel, "stem": stem}
     if "index" in wanted or "sub" in wanted:
         numbers = [field for field in stem.split(".") if field.isascii() and field.isdigit()]
         if len(numbers) != 1:
@@ -30,9 +31,9 @@ def values(
                 f"and {file.path} has {len(numbers)}. Leave it out of `inputs`, or use {{stem}}."
             )
         index = numbers[0] if number is None else str(number).zfill(len(numbers[0]))
-        found["index"] = index
-        found["sub"] = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
-    return found
+        fields["index"] = index
+        fields["sub"] = str(int(index) // _FILES_PER_FOLDER * _FILES_PER_FOLDER).zfill(len(index))
+    return fields
 
 
 class Template:
@@ -66,7 +67,35 @@ class Template:
     def fixed_ends(self) -> tuple[str, str]:
         """Return the folder that every path starts with, and the text that every path ends in."""
         parsed = list(string.Formatter().parse(self.text))
-        places = [place for place, (_, field, _, _) in enumerate(parsed) if field]
+        with_field = [index for index, (_, field, _, _) in enumerate(parsed) if field]
         texts = [text for text, _, _, _ in parsed]
-        start = "".join(texts[: places[0] + 1])
-        return start[: start.rindex("/") + 1], "".join(texts[places[-1] + 1 :])
+        start = "".join(texts[: with_field[0] + 1])
+        return start[: start.rindex("/") + 1], "".join(texts[with_field[-1] + 1 :])
+
+
+class MergedInput:
+    """An input with `indices`: the several files of an earlier step that went into one.
+
+    Its templates are filled once for each index. `key` is for errors.
+    """
+
+    def __init__(self, indices: Indices, paths: Sequence[Template], folder: Path, key: str) -> None:
+        if any("index" not in path.fields for path in paths):
+            raise SetupError(f"{key}: `indices` needs a `path` with {{index}} in it.")
+        self._indices, self._paths, self._key = indices, paths, key
+        self._cycle = indices.cycle and absolute(indices.cycle, folder)
+
+    @cached_property
+    def _period(self) -> int:
+        return sum(len(files) for _, _, files in os.walk(self._cycle or ""))
+
+    def fill(self, file: InputFile) -> list[str]:
+        """Return a file's paths. If `cycle` is empty, that folder is what the file lacks."""
+        index = int(values(file, ["index"], self._key)["index"])
+        count = self._indices.count
+        if self._cycle:
+            if not self._period:
+                return [self._cycle]
+            index %= self._period
+        first = (index + self._indices.offset) * count
+        return [path.fill(file, n) for path in self._paths for n in range(first, first + count)]

@@ -1,6 +1,7 @@
-"""The record of a tripped brake, which later runs heed. A stage has at most one.
+"""Which files and stages are held, and until when. Planning and `status` both ask `Waits`.
 
-Which files and stages are held, and until when. Planning and `status` both ask here.
+A file is held by its own last failure, as `supervisor.holds` decides, or by its stage's brake. A
+tripped brake leaves a record, at most one for each stage, so that later runs heed it.
 """
 
 from functools import cached_property
@@ -22,7 +23,7 @@ from spineboard.supervisor.holds import Holds, Wait
 
 
 class Tripped(TypedDict):
-    """A brake lasts while the `files` that tripped it are as they were."""
+    """The record of a brake. It lasts while the `files` that tripped it are as they were."""
 
     format: int
     why: str
@@ -35,23 +36,23 @@ class Tripped(TypedDict):
     time: float
 
 
-def _path(subject: FileSet, stage: str) -> Path:
-    return subject.state_root / f"brake-{stage}.json"
+def _path(file_set: FileSet, stage: str) -> Path:
+    return file_set.state_root / f"brake-{stage}.json"
 
 
-def read(subject: FileSet, stage: str) -> Tripped | None:
+def read(file_set: FileSet, stage: str) -> Tripped | None:
     """Return a stage's record. `Waits` says whether it still holds."""
-    return stored.load_cache(_path(subject, stage), Tripped)
+    return stored.load_cache(_path(file_set, stage), Tripped)
 
 
-def write(subject: FileSet, stage: str, tripped: Tripped) -> None:
+def write(file_set: FileSet, stage: str, tripped: Tripped) -> None:
     """Replace a stage's record."""
-    stored.save(_path(subject, stage), tripped)
+    stored.save(_path(file_set, stage), tripped)
 
 
-def release(subject: FileSet, stage: str) -> None:
+def release(file_set: FileSet, stage: str) -> None:
     """Remove a stage's record, if it has one."""
-    _path(subject, stage).unlink(missing_ok=True)
+    _path(file_set, stage).unlink(missing_ok=True)
 
 
 # A stage, and the blame and signature of the failures there.
@@ -65,61 +66,65 @@ class Braked(NamedTuple):
     wait: Wait
 
 
-def _stopped(standing: StageStatus) -> Stopped | None:
-    return standing.summary["stopped"] if standing.summary else None
+def _stopped(step: StageStatus) -> Stopped | None:
+    return step.summary["stopped"] if step.summary else None
 
 
-def stopped_at(standing: StageStatus) -> float:
+def stopped_at(step: StageStatus) -> float:
     """Return when a run last gave up on the file at this stage, or 0."""
-    return stopped["time"] if (stopped := _stopped(standing)) else 0
+    return stopped["time"] if (stopped := _stopped(step)) else 0
 
 
 class Waits:
-    """Compares each stop with the settings as they are when it first looks at them."""
+    """Says what a file waits for, by the settings as they are when it first looks at them."""
 
-    def __init__(self, subject: FileSet, on_change: OnChange | None = None) -> None:
-        self._subject, self._holds = subject, dict[str, Holds]()
-        self._options = subject.options()
-        if isinstance(subject, CampaignLayout) and on_change:
-            self._options = subject.options(on_change=on_change)
+    def __init__(self, file_set: FileSet, on_change: OnChange | None = None) -> None:
+        self._file_set, self._holds = file_set, dict[str, Holds]()
+        self._options = file_set.options()
+        if isinstance(file_set, CampaignLayout) and on_change:
+            self._options = file_set.options(on_change=on_change)
 
-    def _of_stage(self, standing: StageStatus) -> Holds:
-        place = standing.place
-        if place.stage not in self._holds:
-            self._holds[place.stage] = Holds(self._subject.stage_for(place), self._options)
-        return self._holds[place.stage]
+    def _of_stage(self, step: StageStatus) -> Holds:
+        paths = step.place
+        if paths.stage not in self._holds:
+            self._holds[paths.stage] = Holds(self._file_set.stage_for(paths), self._options)
+        return self._holds[paths.stage]
 
-    def _is_unchanged(self, file: InputFile, standing: StageStatus, stopped: Stopped) -> bool:
-        place, source_stamp = standing.place, standing.facts.source_stamp
+    def _is_unchanged(self, file: InputFile, step: StageStatus, stopped: Stopped) -> bool:
+        paths, source_stamp = step.place, step.facts.source_stamp
         # Only a config says what the next run's settings will be.
-        known, raised = isinstance(self._subject, CampaignLayout), self._subject.raised_limit(file)
-        holds, outputs = self._of_stage(standing), stamp_of_outputs(place)
-        return not holds.news(stopped, place.source, source_stamp, outputs, raised, known)
+        has_config, raised = (
+            isinstance(self._file_set, CampaignLayout),
+            self._file_set.raised_limit(file),
+        )
+        holds, outputs = self._of_stage(step), stamp_of_outputs(paths)
+        return not holds.news(stopped, paths.source, source_stamp, outputs, raised, has_config)
 
-    def _own(self, file: InputFile, standing: StageStatus) -> Wait | None:
+    def _own(self, file: InputFile, step: StageStatus) -> Wait | None:
         """Return what a file's own failure makes it wait for, at a stage that it needs."""
-        if standing.is_foreign:
-            return Wait("change") if standing.state is State.FAILED else None
-        stopped = _stopped(standing)
-        if not stopped or "hold" not in stopped or not self._is_unchanged(file, standing, stopped):
+        if step.is_foreign:
+            return Wait("change") if step.state is State.FAILED else None
+        stopped = _stopped(step)
+        if not stopped or "hold" not in stopped or not self._is_unchanged(file, step, stopped):
             return None
-        return self._of_stage(standing).wait(stopped)
+        return self._of_stage(step).wait(stopped)
 
     def _still_braked(self, stage: str, tripped: Tripped) -> Braked | None:
-        subject, names, holds = self._subject, set(tripped["files"]), None
-        if tripped["count"] is not None and tripped["count"] < subject.brake_after:
+        file_set, names, holds = self._file_set, set(tripped["files"]), None
+        if tripped["count"] is not None and tripped["count"] < file_set.brake_after:
             return None
-        if len(files := [file for file in subject.files() if file.name in names]) < len(names):
+        files = [file for file in file_set.files() if file.name in names]
+        if len(files) < len(names):
             return None
         for file in files:
-            standing = look(subject, file, {}).at(stage)
-            assert standing is not None
-            stopped = _stopped(standing)
+            step = look(file_set, file, {}).at(stage)
+            assert step is not None
+            stopped = _stopped(step)
             if stopped and stopped["blame"] != Interrupted.blame:
-                if not self._is_unchanged(file, standing, stopped):
+                if not self._is_unchanged(file, step, stopped):
                     return None
-                holds = self._of_stage(standing)
-            elif standing.state is not State.PARTIAL:
+                holds = self._of_stage(step)
+            elif step.state is not State.PARTIAL:
                 return None
         if holds is None:
             return None
@@ -130,34 +135,34 @@ class Waits:
     @cached_property
     def brakes(self) -> dict[str, Braked]:
         """The stages whose brakes still hold."""
-        found = {}
-        for stage in self._subject.stages:
-            tripped = read(self._subject, stage)
+        brakes = {}
+        for stage in self._file_set.stages:
+            tripped = read(self._file_set, stage)
             if tripped and (braked := self._still_braked(stage, tripped)):
-                found[stage] = braked
-        return found
+                brakes[stage] = braked
+        return brakes
 
-    def of(self, file: InputFile, standing: StageStatus) -> Wait | None:
+    def of(self, file: InputFile, step: StageStatus) -> Wait | None:
         """Return what a file waits for at a stage that it needs, be it for its stage's brake."""
-        own, braked = self._own(file, standing), self.brakes.get(standing.place.stage)
-        if not braked or standing.is_foreign or (own and own.until != "time"):
+        own, braked = self._own(file, step), self.brakes.get(step.stage)
+        if not braked or step.is_foreign or (own and own.until != "time"):
             return own
         return braked.wait
 
-    def at_each_stage(self, found: FileStatus, redo: bool) -> dict[str, Wait]:
+    def at_each_stage(self, status: FileStatus, redo: bool) -> dict[str, Wait]:
         """Return what a file waits for at each stage that it needs, where it waits at all."""
-        if not (self.brakes or any(map(_stopped, found.chain))):
+        if not (self.brakes or any(map(_stopped, status.chain))):
             return {}
-        waits = {s.place.stage: self.of(found.file, s) for s in found.could_start(redo)}
-        for each in found.needed(redo):
+        waits = {step.stage: self.of(status.file, step) for step in status.could_start(redo)}
+        for step in status.needed(redo):
             # Its input is yet to be made, so its own last failure says nothing.
-            if (braked := self.brakes.get(each.place.stage)) and not each.is_foreign:
-                waits.setdefault(each.place.stage, braked.wait)
+            if (braked := self.brakes.get(step.stage)) and not step.is_foreign:
+                waits.setdefault(step.stage, braked.wait)
         return {stage: wait for stage, wait in waits.items() if wait}
 
-    def fault_of(self, standing: StageStatus) -> Fault:
+    def fault_of(self, step: StageStatus) -> Fault:
         """Return what the files have in common that share a pause. It ends for all at once."""
-        stage, stopped = standing.place.stage, _stopped(standing)
+        stage, stopped = step.stage, _stopped(step)
         if stage in self.brakes or not stopped:
             return stage, "", ""
         failure = stopped["failure"]

@@ -67,13 +67,13 @@ def detach(path: Path) -> None:
     After `cp -al`, such a write would otherwise change the other campaign's file too.
     """
     try:
-        found = path.lstat()
+        info = path.lstat()
     except FileNotFoundError:
         return
-    if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
+    if info.st_nlink > 1 and stat.S_ISREG(info.st_mode):
         temporary = temporary_beside(path)
         try:
-            temporary.touch(stat.S_IMODE(found.st_mode))
+            temporary.touch(stat.S_IMODE(info.st_mode))
             shutil.copy(path, temporary)
             replace(temporary, path)
         finally:

@@ -14,6 +14,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TypeVar
 
+from spineboard.core import durable
+
 _BLOCK = 1 << 18
 _BLOCKS = 64
 _SAMPLE_DIGITS = 32
@@ -21,7 +23,7 @@ _MOST_REMEMBERED = 4096
 
 # A file's size, its times of modification and of change, and its inode.
 Stamp = tuple[int, int, int, int]
-_Found = TypeVar("_Found")
+_Value = TypeVar("_Value")
 
 
 def token(letter: str, text: str) -> str:
@@ -32,12 +34,12 @@ def token(letter: str, text: str) -> str:
 def stamp(path: Path | str) -> Stamp | None:
     """Return what any write to a file changes, or None if there is no such file."""
     try:
-        found = os.stat(path)
+        info = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
-    if not stat.S_ISREG(found.st_mode):
+    if not stat.S_ISREG(info.st_mode):
         return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    return info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino
 
 
 def size_of(path: Path | str) -> int:
@@ -45,7 +47,7 @@ def size_of(path: Path | str) -> int:
     return (stamp(path) or (0,))[0]
 
 
-def until_changed(read: Callable[[Path], _Found]) -> Callable[[Path | str], _Found]:
+def until_changed(read: Callable[[Path], _Value]) -> Callable[[Path | str], _Value]:
     """Remember what was read from a file, for as long as its stamp stays the same."""
     remembered = functools.lru_cache(maxsize=1024)(lambda path, _: read(path))
     return functools.wraps(read)(lambda path: remembered(Path(path), stamp(path)))
@@ -74,12 +76,12 @@ def sample(path: Path) -> str:
 _remembered: dict[Stamp | None, str] = {}
 
 
-def remember(seen: Stamp | None, found: str) -> None:
+def remember(file_stamp: Stamp | None, digest: str) -> None:
     """Note the fingerprint of the file that has this stamp, to spare reading it."""
     if len(_remembered) > _MOST_REMEMBERED:
         _remembered.clear()
-    if seen and not is_small(seen[0]):
-        _remembered[seen] = found
+    if file_stamp and not is_small(file_stamp[0]):
+        _remembered[file_stamp] = digest
 
 
 def fingerprint(path: Path | str) -> str:
@@ -87,15 +89,15 @@ def fingerprint(path: Path | str) -> str:
 
     Releases up to 1.1.0 recorded the sample alone, so compare fingerprints with `same`.
     """
-    seen = stamp(path)
-    if found := _remembered.get(seen):
-        return found
-    found = sample(path)
-    if seen and not is_small(seen[0]):
+    file_stamp = stamp(path)
+    if digest := _remembered.get(file_stamp):
+        return digest
+    digest = sample(path)
+    if file_stamp and not is_small(file_stamp[0]):
         with open(path, "rb") as stream:
-            found += hashlib.file_digest(stream, "sha256").hexdigest()
-        remember(seen, found)
-    return found
+            digest += hashlib.file_digest(stream, "sha256").hexdigest()
+        remember(file_stamp, digest)
+    return digest
 
 
 def glance(path: Path | str) -> str:
@@ -103,9 +105,9 @@ def glance(path: Path | str) -> str:
     return _remembered.get(stamp(path)) or sample(path)
 
 
-def is_whole(found: str, size: int) -> bool:
-    """Tell a fingerprint from a mere sample."""
-    return len(found) > _SAMPLE_DIGITS or is_small(size)
+def is_whole(digest: str, size: int) -> bool:
+    """Say whether a digest covers every byte of a file, or is a mere sample."""
+    return len(digest) > _SAMPLE_DIGITS or is_small(size)
 
 
 def same(one: str | None, other: str | None) -> bool:
@@ -146,15 +148,22 @@ class Reader:
         """Compare a file with a fingerprint, which it had when it had the stamp `then`."""
         if now == then:
             return Match.SAME
-        if then and then[0] != now[0]:
+        size, modified = now[:2]
+        if then and then[0] != size:
             return Match.OTHER
         try:
-            if not is_whole(recorded, now[0]):
+            if not is_whole(recorded, size):
                 if not same(recorded, sample(path)):
                     return Match.OTHER
-                return Match.UNSURE if then and then[1] != now[1] else Match.SAME
-            if not self.may_read(now[0]):
+                return Match.UNSURE if then and then[1] != modified else Match.SAME
+            if not self.may_read(size):
                 return Match.UNREAD
             return Match.SAME if same(recorded, fingerprint(path)) else Match.OTHER
         except (FileNotFoundError, PermissionError):
             return Match.GONE
+
+    def match_adler32(self, path: str, now: Stamp, recorded: str) -> Match:
+        """Compare a file with its checksum."""
+        if not self.may_read(now[0]):
+            return Match.UNREAD
+        return Match.SAME if durable.adler32(Path(path)) == recorded else Match.OTHER

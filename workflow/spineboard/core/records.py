@@ -1,4 +1,8 @@
-"""The facts that are stored about a file, as typed mappings."""
+"""The facts that are stored about a file, as typed mappings. `Summary` holds all the others.
+
+The names of the fields are those on disk. A field is `NotRequired` if older releases did not write
+it, or if it applies to only some files.
+"""
 
 from typing import Any, Literal, NotRequired
 
@@ -42,7 +46,7 @@ class InFlight(TypedDict):
     escort: list[int]
     workers: int
     first_in_process: bool
-    # The rest of the escort: for each other input, the entries that it lent.
+    # The rest of the escort: for each other input, the entries taken from it.
     borrowed: NotRequired[dict[str, list[int]]]
 
 
@@ -189,7 +193,7 @@ class Hold(TypedDict):
     output_stamp: Stamp | None
     # The node and the GPU.
     place: str
-    # The files that had an escort to lend, if it lacked one all the same.
+    # The files that had an escort to share, if it lacked one all the same.
     lenders: list[str]
 
 
@@ -220,11 +224,15 @@ class Stopped(TypedDict):
 
 
 class Summary(TypedDict):
-    """`entries` counts the selected entries: written + dropped + quarantined when complete.
+    """All that is known of one file at one stage.
 
-    `status` is `complete` while a published output stands, even during a retry. `running` is
-    also what a killed wrapper leaves: ask the lease. `selection` is None for the whole input.
+    `entries` counts the selected entries: written + dropped + quarantined when complete.
+    `status` is `complete` while a published output exists, even during a retry. `running` is
+    also what a killed supervisor leaves: ask the lease. `selection` is None for the whole input.
     `publications` ends with the current output; an adopted one may have none.
+
+    Once loaded, every summary has `made_with`, `inputs`, `stamps` and `changed`: `state.upgrade`
+    adds them to older ones.
     """
 
     format: int
@@ -257,13 +265,13 @@ class Summary(TypedDict):
     # What loaded all the written events, at a stage that runs batches. A fold-back must match it.
     loaded_by: NotRequired[Literal["workers", "main process", "mixed"]]
     loading: NotRequired[Loading]
-    # Every input, by its name. Paths start at `base`. `store.upgrade` adds it to older summaries.
+    # Every input, by its name. Paths start at `base`.
     inputs: NotRequired[dict[str, list[TrackedFile]]]
     # While these hold, the inputs and the outputs need not be read to know that they are as
     # recorded, or that they have `changed`.
     stamps: NotRequired[dict[str, Stamp]]
     changed: NotRequired[dict[str, Stamp]]
-    # The accounts that came with its inputs from outside the campaign, where those lost events.
+    # The summaries that came with its inputs from outside the campaign, where those lost events.
     inherited: NotRequired[list["Summary"]]
     # When the user accepted it, if it was adopted on their word alone.
     accepted: NotRequired[float]
@@ -271,3 +279,35 @@ class Summary(TypedDict):
     campaign: NotRequired[str]
     # The folder of the campaign that made it, if that is another.
     owner: NotRequired[str]
+
+
+class MissingEvent(TypedDict):
+    """A quarantined event, in the short form that readers of a product are promised."""
+
+    stage: str
+    reason: str
+    id: str
+    entry: int
+    flow_row: int | None
+    trigger_id: int | None
+    kind: str
+    signature: str
+    headline: str
+
+
+class ProductRecord(TypedDict):
+    """The record inside a product (docs/formats.md). Release 1.0.0 wrote none of the last four."""
+
+    format: int
+    spineboard: str
+    source: str
+    source_fingerprint: str | None
+    entries: int
+    missing: list[MissingEvent]
+    missing_upstream: list[MissingEvent]
+    dropped_upstream: list[int]
+    provenance: list[Provenance]
+    selection: NotRequired[list[int] | None]
+    summary: NotRequired[Summary]
+    upstream: NotRequired[Summary | None]
+    sealed: NotRequired[bool]

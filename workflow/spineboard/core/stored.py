@@ -71,7 +71,8 @@ def load_cache(path: Path | str, model: type[_Model]) -> _Model | None:
 
 def save(path: Path, values: Mapping[str, Any], synced: bool = True) -> None:
     """Replace the file in one step, unless it is new and need not outlive the machine."""
-    text = json.dumps({**values, "format": FORMAT}, separators=(",", ":"))
+    # `default` makes a list of a set.
+    text = json.dumps({**values, "format": FORMAT}, separators=(",", ":"), default=sorted)
     if synced:
         durable.write_text(path, text)
     else:

@@ -1,6 +1,7 @@
 """The files that a stage reads and writes for one input of the campaign.
 
-One file at one stage: the supervisor's unit of work.
+`StagePaths` has them as text, for planning many files. `Task` has what the supervisor needs to run
+one of them.
 """
 
 import glob
@@ -34,8 +35,10 @@ class StageInput(NamedTuple):
 
     def look(self, stamp: Callable[[str], Stamp | None] = stamp) -> tuple[list[str], str | None]:
         """Return its files as they are now, and a path that it cannot do without and lacks."""
-        if len(self.paths) == 1 and isinstance(only := self.paths[0], str) and stamp(only):
-            return [only], None
+        # Most inputs are one file that is there, and planning asks for each.
+        first = self.paths[0] if len(self.paths) == 1 else None
+        if isinstance(first, str) and stamp(first):
+            return [first], None
         files, missing = [], None
         for path in self.paths:
             if isinstance(path, str):
@@ -43,21 +46,23 @@ class StageInput(NamedTuple):
             else:
                 pattern, shown = "*".join(map(glob.escape, path)), "*".join(path)
                 named = sorted(glob.glob(pattern, recursive=True))
-            files += (found := list(filter(stamp, named)))
-            if not (found or self.optional):
+            existing = list(filter(stamp, named))
+            files += existing
+            if not (existing or self.optional):
                 missing = missing or shown
-            elif len(found) < len(named):
+            elif len(existing) < len(named):
                 # A link to nowhere is a file on storage that is away, and not one that never was.
-                missing = missing or next(filter(_dangles, named), None)
+                missing = missing or next(filter(is_broken_link, named), None)
         return files, missing
 
 
-def _dangles(path: str) -> bool:
+def is_broken_link(path: str) -> bool:
+    """Say whether a path is a symbolic link to nothing."""
     return os.path.islink(path) and not os.path.exists(path)
 
 
 class StageIO(NamedTuple):
-    """`outputs` are the further ones, and `words` the fields that the file's name gives."""
+    """A stage's inputs for one file, its further `outputs`, and the fields that the name gives."""
 
     inputs: tuple[StageInput, ...]
     outputs: tuple[tuple[str, str], ...] = ()
@@ -71,11 +76,11 @@ class StageIO(NamedTuple):
     @property
     def reads(self) -> list[str]:
         """The stages that make its inputs."""
-        return list(dict.fromkeys(each.stage for each in self.inputs if each.stage))
+        return list(dict.fromkeys(read.stage for read in self.inputs if read.stage))
 
     def files(self) -> dict[str, list[str]]:
         """Return each input's files as they are now."""
-        return {each.key: each.look()[0] for each in self.inputs}
+        return {read.key: read.look()[0] for read in self.inputs}
 
 
 def joint_stamp(
@@ -133,7 +138,10 @@ class Upstream(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """All paths are absolute. `state` is this file's own folder for this stage."""
+    """One file at one stage: the supervisor's unit of work.
+
+    All paths are absolute. `state` is this file's own folder for this stage.
+    """
 
     name: str
     source: Path
@@ -160,7 +168,7 @@ class Task:
 
     @property
     def sources(self) -> list[Path]:
-        """The input, and the files that lend it events."""
+        """The input, and the files that its escorts come from."""
         return list(dict.fromkeys([self.source, *(e.source for e in self.borrowed.values())]))
 
 

@@ -23,8 +23,9 @@ _WRITING_SECONDS = 1.0
 
 
 class Lease:
-    """A dead holder's lease passes on at once on its own host, and after `SECONDS` elsewhere.
+    """The right to write to one folder, which one process has at a time.
 
+    A dead holder's lease passes on at once on its own host, and after `SECONDS` elsewhere.
     Expiry is watched by this object, so keep it between tries.
     """
 

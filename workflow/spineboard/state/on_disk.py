@@ -1,6 +1,7 @@
-"""Gather what is on disk about one file at one stage. It only reads.
+"""Read what is on disk about one file at one stage, and compare its data files with the record.
 
-Truth flows one way: the product's own record, then the journal, then the summary.
+This is the first of the steps that `stage_status` describes. It finds the facts, such as "this
+input is not the one that was read", and draws no conclusion from them. It writes nothing.
 """
 
 import contextlib
@@ -13,13 +14,21 @@ from pathlib import Path
 from spineboard.core import durable
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Match, Reader, Stamp, is_whole, remember, same, stamp
-from spineboard.core.records import Publication, Summary, TrackedFile
-from spineboard.core.task import StageInput, StagePaths, joint_stamp
-from spineboard.formats import catalogue, record, seal
-from spineboard.state import product, summary, tracked_files
+from spineboard.core.records import Summary, TrackedFile
+from spineboard.core.task import StageInput, StagePaths, companion_name, joint_stamp
+from spineboard.formats import catalogue, events, record, seal
+from spineboard.state import product, tracked_files
 from spineboard.state.journal import Journal
-from spineboard.state.ownership import identity, other_owner
+from spineboard.state.ownership import other_owner, owner_in_state
 from spineboard.state.replay import Timeline
+from spineboard.state.summary import (
+    blank_for,
+    located,
+    read_summary,
+    renamed,
+    with_last_publication,
+    within,
+)
 from spineboard.state.tracked_files import PRODUCT
 
 
@@ -34,11 +43,12 @@ class Product(Enum):
 
 @dataclass(slots=True)
 class OnDisk:
-    """`cached` says that `summary.json` holds all this, so that the next look is quick."""
+    """The facts about one file at one stage: its summary, and how its files compare with that."""
 
-    place: StagePaths
+    paths: StagePaths
     summary: Summary | None = None
     product: Product = Product.ABSENT
+    # Whether `summary.json` holds all this, so that the next look is quick.
     cached: bool = True
     # The inputs as they are today, one stamp for all of them, and those that are lacking.
     files: dict[str, list[str]] = field(default_factory=dict)
@@ -66,340 +76,373 @@ class OnDisk:
     def read_only(self) -> bool:
         """Whether making the product would replace what this campaign has not made."""
         adopted = bool(self.summary and self.summary["adopted"])
-        return bool(self.owner) or (adopted and stamp(self.place.output) is not None)
+        return bool(self.owner) or (adopted and stamp(self.paths.output) is not None)
+
+    @property
+    def shares_state(self) -> bool:
+        """Whether the state folder is another campaign's, so that this one must not write to it."""
+        return bool(self.owner and self.summary and "owner" not in self.summary)
 
 
 class Gatherer:
-    """Gathers one file's facts, stage by stage. `campaign` is the folder of the one that asks."""
+    """Gathers one file's facts, stage by stage. `campaign` is the folder of the one that asks.
+
+    For each stage, `gather`:
+
+    1. lists the inputs, and takes a stamp of each file;
+    2. finds the summary that fits the product: `summary.json`, or else what the journal adds up
+       to, or else the record that the product itself carries;
+    3. compares the inputs and the further outputs with the fingerprints in that summary.
+
+    A file is read only if its stamp has changed, and at most once for all the stages.
+    """
 
     def __init__(self, campaign: str | None, reader: Reader | None = None) -> None:
         self._campaign, self._reader = campaign, reader or Reader()
         self._stamps: dict[str, Stamp | None] = {}
-        # What the stages so far have shown of their outputs, which later ones read.
-        self._known: dict[str, str] = {}
-        # The fingerprint that a file has been shown not to have.
+        # By path, a fingerprint that an earlier stage has shown the file to have, or not to have.
+        self._confirmed: dict[str, str] = {}
         self._refuted: dict[str, str] = {}
+
+    def gather(self, paths: StagePaths) -> OnDisk:
+        """Return the facts of one stage. Call it for a file's stages in their order."""
+        facts = self._list_inputs(paths)
+        has_state = os.access(paths.state, os.F_OK)
+        if not (has_state or os.access(paths.output, os.F_OK, follow_symlinks=False)):
+            self._stamps[paths.output] = None
+        elif self._stamp(paths.output) is None:
+            facts.dangles = os.path.islink(paths.output)
+        output = self._stamp(paths.output)
+        if not (has_state or output or self._has_further_output(paths)):
+            return facts
+
+        if saved := read_summary(paths.state):
+            facts.summary = renamed(saved, paths.stage)
+            facts.owner = owner_in_state(facts.summary, paths, output is not None, self._campaign)
+        if output:
+            self._identify_product(facts, output)
+        elif not saved:
+            facts.summary = _replayed(paths) or self._summary_of_further_outputs(facts)
+        facts.cached = facts.summary is saved
+        self._compare_files(facts)
+        return facts
+
+    def gather_with(self, paths: StagePaths, summary: Summary) -> OnDisk:
+        """Return the facts of a stage whose summary comes from a product, not from the state."""
+        facts = self._list_inputs(paths)
+        facts.summary, facts.cached = summary, False
+        if output := self._stamp(paths.output):
+            match = self._match_product(facts, summary, output)
+            facts.product = Product.FOREIGN if match is Match.OTHER else Product.OURS
+        self._compare_files(facts)
+        return facts
+
+    def as_published(self, facts: OnDisk) -> OnDisk:
+        """Describe the existing product, and not the unfinished work that was to replace it."""
+        paths = facts.paths
+        is_unfinished = facts.summary and facts.summary["status"] != "complete"
+        if paths.holds_record and facts.product is Product.OURS and is_unfinished:
+            with contextlib.suppress(FileError):
+                if own := product.read(paths.output):
+                    facts = self.gather_with(paths, product.own_summary(own, blank_for(paths)))
+                    facts.cached = True
+        return facts
 
     def _stamp(self, path: str) -> Stamp | None:
         if path not in self._stamps:
             self._stamps[path] = stamp(path)
         return self._stamps[path]
 
-    def gather(self, place: StagePaths) -> OnDisk:
-        """Read the summary, and go further back only where it is lost or does not fit the files."""
-        facts, has_state = self._with_files(place), os.access(place.state, os.F_OK)
-        if not (has_state or os.access(place.output, os.F_OK, follow_symlinks=False)):
-            self._stamps[place.output] = None
-        elif self._stamp(place.output) is None:
-            facts.dangles = os.path.islink(place.output)
-        output = self._stamp(place.output)
-        if not (has_state or output or self._has_further_output(place)):
-            return facts
-        saved = summary.read(place.state)
-        facts.summary = cached = saved and summary.renamed(saved, place.stage)
-        if cached and (self._campaign not in (None, cached["base"]) or "owner" in cached):
-            facts.owner = self._owner(place, cached, output)
-        if output is None:
-            facts.summary = cached or replay(place) or self._ask_further_outputs(facts)
-        else:
-            self._identify(facts, output)
-        facts.cached = facts.summary is saved
-        self._compare(facts)
-        return facts
-
-    def recalled(self, place: StagePaths, made: Summary) -> OnDisk:
-        """Return the facts of a stage whose account a later product has kept."""
-        facts = self._with_files(place)
-        facts.summary, facts.cached = made, False
-        if output := self._stamp(place.output):
-            found = self._match(facts, PRODUCT, place.output, output, made["publications"][-1])
-            facts.product = Product.FOREIGN if found is Match.OTHER else Product.OURS
-        self._compare(facts)
-        return facts
-
-    def _with_files(self, place: StagePaths) -> OnDisk:
-        facts = OnDisk(place)
-        for each in place.links.inputs:
-            facts.files[each.key], missing = each.look(self._stamp)
+    def _list_inputs(self, paths: StagePaths) -> OnDisk:
+        facts = OnDisk(paths)
+        for stage_input in paths.links.inputs:
+            facts.files[stage_input.key], missing = stage_input.look(self._stamp)
             if missing:
-                facts.missing += ((each, missing),)
+                facts.missing += ((stage_input, missing),)
         facts.source_stamp = joint_stamp(facts.files, self._stamp)
         return facts
 
-    def _has_further_output(self, place: StagePaths) -> bool:
-        return any(self._stamp(path) for _, path in place.links.outputs)
+    def _has_further_output(self, paths: StagePaths) -> bool:
+        return any(self._stamp(path) for _, path in paths.links.outputs)
 
-    def _ask_further_outputs(self, facts: OnDisk) -> Summary | None:
-        """With the product and the state gone, the record still tells of the outputs left."""
-        place = facts.place
-        if not self._has_further_output(place):
-            return None
-        if not (records := product.records_beside(place.output, place.stage)):
-            return None
-        made = records[-1]
-        facts.owner = other_owner(made, made["output"], place.output, self._campaign)
-        return made | {"owner": facts.owner} if facts.owner else made
+    # Step 2: which summary describes the product?
 
-    def _owner(self, place: StagePaths, made: Summary, output: Stamp | None) -> str | None:
-        if self._campaign is None:
+    def _summary_of_further_outputs(self, facts: OnDisk) -> Summary | None:
+        """With the product and the state gone, the hidden record still covers the outputs left."""
+        paths = facts.paths
+        if not self._has_further_output(paths):
             return None
-        if "owner" in made:
-            is_claimed = made.get("campaign", 0) == identity(self._campaign)
-            return (
-                made["owner"]
-                if output and (not is_claimed or os.path.isdir(made["owner"]))
-                else None
-            )
-        if owner := made.get("state") and other_owner(
-            made, made["state"], place.state, self._campaign
-        ):
-            return owner
-        # A copy of a campaign has a state of its own, and may still share the products.
-        is_telling = output or not made.get("state")
-        return (
-            other_owner(made, made["output"], place.output, self._campaign) if is_telling else None
+        if not (summaries := product.records_beside(paths.output, paths.stage)):
+            return None
+        summary = summaries[-1]
+        facts.owner = other_owner(summary, summary["output"], paths.output, self._campaign)
+        return summary | {"owner": facts.owner} if facts.owner else summary
+
+    def _identify_product(self, facts: OnDisk, output: Stamp) -> None:
+        """Set `facts.product`, and the summary that goes with it."""
+        paths, saved = facts.paths, facts.summary
+        if saved and saved["adopted"] and saved["status"] == "failed":
+            facts.refused = saved["stamps"] == tracked_files.stamps_of(paths)
+            if facts.refused:
+                facts.product = Product.FOREIGN
+                return
+
+        in_state = None
+        for summary in self._summaries_in_state(paths, saved, output):
+            facts.summary, facts.changed = summary, {}
+            if summary["publications"]:
+                fits = self._match_product(facts, summary, output) is not Match.OTHER
+            else:
+                # Release 1.0.0 took no fingerprint of what it adopted.
+                fits = summary["status"] == "complete"
+            if fits:
+                facts.product = Product.OURS
+                return
+            if summary["changed"].get(PRODUCT) == output and not summary["adopted"]:
+                facts.product = Product.ALTERED
+                return
+            if not (in_state and in_state["publications"]):
+                in_state = summary
+
+        # The state does not know this file, so go by the product's own record.
+        facts.stamps, facts.changed = {}, {}
+        has_published = bool(in_state and in_state["publications"] and not in_state["adopted"])
+        if paths.holds_record:
+            own, facts.product = self._read_record_inside(facts, output, has_published)
+        else:
+            own, facts.product = self._read_record_beside(facts, output, has_published)
+        if has_published and facts.product is Product.ALTERED:
+            own = None
+        facts.summary = own or in_state
+        if facts.product is Product.ALTERED:
+            facts.changed[PRODUCT] = output
+        elif own and not facts.unread:
+            facts.stamps[PRODUCT] = output
+        if own and (owner := other_owner(own, own["output"], paths.output, self._campaign)):
+            facts.summary, facts.owner = own | {"owner": owner}, owner
+
+    def _summaries_in_state(
+        self, paths: StagePaths, saved: Summary | None, output: Stamp
+    ) -> Iterator[Summary]:
+        """Yield the saved summary and then the journal's, which costs more to work out."""
+        if saved:
+            yield saved
+        if (timeline := _timeline(paths)) is None:
+            return
+        # A supervisor that was killed as it published has left only its promise.
+        if (promised := timeline.open_publication) and promised["size"] == output[0]:
+            match = self._reader.match(paths.output, output, promised["fingerprint"], None)
+            if match is not Match.OTHER:
+                timeline.apply(promised | {"t": "published"})
+        yield timeline.summarise(blank_for(paths))
+
+    def _read_record_beside(
+        self, facts: OnDisk, output: Stamp, has_published: bool
+    ) -> tuple[Summary | None, Product]:
+        """Identify a product by the hidden record beside it, which may have two summaries."""
+        path = facts.paths.output
+        summaries = product.records_beside(path, facts.paths.stage)
+        for summary in reversed(summaries):
+            last = summary["publications"][-1]
+            if last["size"] != output[0] or self._is_refuted(path, output, last["fingerprint"]):
+                continue
+            match = self._reader.match(path, output, last["fingerprint"], None)
+            if match is not Match.OTHER:
+                facts.unread |= match is Match.UNREAD
+                return summary, Product.OURS
+        if summaries:
+            return summaries[0], Product.ALTERED
+        return None, Product.ALTERED if has_published else Product.FOREIGN
+
+    def _read_record_inside(
+        self, facts: OnDisk, output: Stamp, has_published: bool
+    ) -> tuple[Summary | None, Product]:
+        """Identify a product by the record in it. `has_published`: the state knows another here."""
+        paths, path = facts.paths, Path(facts.paths.output)
+        if_damaged = Product.ALTERED if has_published else Product.FOREIGN
+        may_read = self._reader.may_read(output[0])
+        is_intact = may_read and seal.holds(paths.output)
+        try:
+            # A damaged file can crash or hang the library that reads it.
+            if has_published and not is_intact and not record.opens(path):
+                return None, if_damaged
+            if (own := product.read(path)) is None:
+                # This raises if the record is lacking only because the file is damaged.
+                events.count(path)
+                return None, Product.FOREIGN
+            summary = product.own_summary(own, blank_for(paths), whole=may_read)
+        except FileError:
+            return None, if_damaged
+        if not may_read:
+            facts.unread = True
+        elif not is_intact and (own.get("sealed") or _has_changed(paths, summary, has_published)):
+            # What the file holds now was never published.
+            unknown = summary["publications"][-1] | {"fingerprint": ""}
+            return with_last_publication(summary, unknown), Product.ALTERED
+        return summary, Product.OURS
+
+    # Step 3: are the files as that summary says?
+
+    def _compare_files(self, facts: OnDisk) -> None:
+        """Compare the inputs and the further outputs with the record of a finished product."""
+        summary, paths = facts.summary, facts.paths
+        if summary is None or facts.product is Product.FOREIGN:
+            return
+        is_complete = summary["status"] == "complete"
+        for stage_input in paths.links.inputs:
+            key = stage_input.key
+            recorded, files = summary["inputs"].get(key), facts.files[key]
+            if recorded and not files and stage_input.optional and self._stamp(paths.output):
+                # Made again without it, a good product would give way to a poorer one.
+                gone = os.path.join(summary["base"], recorded[0]["path"])
+                facts.missing += ((stage_input, gone),)
+            if recorded is not None and is_complete:
+                match = self._match_input(facts, key, files, recorded)
+                if match is not Match.SAME:
+                    facts.inputs[key] = match
+        if is_complete:
+            if facts.product is Product.OURS and paths.links.outputs:
+                self._match_further_outputs(facts, summary)
+            if facts.product is Product.ABSENT and not (summary["adopted"] or facts.owner):
+                facts.partly_deleted = any(map(self._stamp, paths.outputs))
+            facts.cached &= facts.stamps.items() <= summary["stamps"].items()
+            facts.cached &= facts.changed.items() <= summary["changed"].items()
+        facts.cached &= not facts.unread
+
+    def _match_product(self, facts: OnDisk, summary: Summary, now: Stamp) -> Match:
+        last = summary["publications"][-1]
+        path = facts.paths.output
+        return self._match(facts, PRODUCT, path, now, last["fingerprint"], last["adler32"])
+
+    def _match_input(
+        self, facts: OnDisk, key: str, files: list[str], recorded: list[TrackedFile]
+    ) -> Match:
+        """Return the worst match among the files of one input."""
+        if len(files) != len(recorded):
+            return Match.OTHER if files else Match.GONE
+        worst = Match.SAME
+        for index, path in enumerate(files):
+            now, stamp_key = self._stamp(path), tracked_files.input_key(key, index)
+            assert now is not None
+            match = self._match(facts, stamp_key, path, now, recorded[index]["fingerprint"])
+            if match is not Match.SAME and match.value > worst.value:
+                worst = match
+        return worst
+
+    def _match_further_outputs(self, facts: OnDisk, summary: Summary) -> None:
+        """The outputs are made together, so one that is gone or altered counts for all."""
+        published, different = tracked_files.further_outputs(summary), {}
+        for key, path in facts.paths.links.outputs:
+            if key not in published:
+                continue
+            if (now := self._stamp(path)) is None:
+                facts.product = Product.ABSENT
+                return
+            recorded = published[key]["fingerprint"]
+            match = self._match(facts, tracked_files.output_key(key), path, now, recorded)
+            if match is Match.OTHER:
+                different[key] = path, now
+        if different:
+            facts.torn = self._were_being_published(facts.paths, different)
+            facts.product = Product.OURS if facts.torn else Product.ALTERED
+
+    def _were_being_published(
+        self, paths: StagePaths, outputs: dict[str, tuple[str, Stamp]]
+    ) -> bool:
+        """Say whether these outputs are those of a publication that was cut short."""
+        timeline = _timeline(paths)
+        if not (timeline and timeline.open_publication):
+            return False
+        promised = timeline.open_publication.get("outputs", {})
+        return outputs.keys() <= promised.keys() and all(
+            self._reader.match(path, now, promised[key]["fingerprint"], None) is not Match.OTHER
+            for key, (path, now) in outputs.items()
         )
 
     def _match(
-        self, facts: OnDisk, key: str, path: str, now: Stamp, then: Publication | TrackedFile
+        self,
+        facts: OnDisk,
+        key: str,
+        path: str,
+        now: Stamp,
+        recorded: str,
+        adler32: str | None = None,
     ) -> Match:
-        """Compare one file with its record, and note the result for the next look."""
-        made, recorded = facts.summary, then["fingerprint"]
-        vouched = made.get("stamps", {}).get(key) if made else None
-        known_other = made.get("changed", {}).get(key) if made else None
-        if now == vouched:
-            found = Match.SAME
-        elif now == known_other or self._is_refuted(path, now, recorded):
-            found = Match.OTHER
-        elif path in self._known:
-            found = Match.SAME if same(self._known[path], recorded) else Match.OTHER
+        """Compare one file with its `recorded` fingerprint, and note the result under `key`."""
+        assert facts.summary is not None
+        last_good = facts.summary["stamps"].get(key)
+        if now == last_good:
+            match = Match.SAME
+        elif now == facts.summary["changed"].get(key) or self._is_refuted(path, now, recorded):
+            match = Match.OTHER
+        elif path in self._confirmed:
+            match = Match.SAME if same(self._confirmed[path], recorded) else Match.OTHER
         else:
-            found = self._reader.match(path, now, recorded, vouched)
+            match = self._reader.match(path, now, recorded, last_good)
             # An older release kept only a sample of a large product, but also its whole adler32.
-            adler32 = dict(then).get("adler32") if vouched else None
-            if adler32 and found is not Match.OTHER and not is_whole(recorded, now[0]):
-                found = Match.UNREAD
-                if self._reader.may_read(now[0]):
-                    found = Match.SAME if durable.adler32(Path(path)) == adler32 else Match.OTHER
-        if found is Match.SAME:
+            if last_good and adler32 and match is not Match.OTHER:  # noqa: SIM102
+                if not is_whole(recorded, now[0]):
+                    match = self._reader.match_adler32(path, now, adler32)
+
+        if match is Match.SAME:
             facts.stamps[key] = now
             if is_whole(recorded, now[0]):
-                self._known[path] = recorded
+                self._confirmed[path] = recorded
                 remember(now, recorded)
-        elif vouched:
-            facts.stamps[key] = vouched
-        if found is Match.OTHER:
+        elif last_good:
+            facts.stamps[key] = last_good
+        if match is Match.OTHER:
             facts.changed[key], self._refuted[path] = now, recorded
-        facts.unread |= found is Match.UNREAD
-        return found
+        facts.unread |= match is Match.UNREAD
+        return match
 
     def _is_refuted(self, path: str, now: Stamp, recorded: str) -> bool:
         """An older release's sample may still fit a file whose whole checksum does not."""
         return not is_whole(recorded, now[0]) and same(self._refuted.get(path), recorded)
 
-    def _identify(self, facts: OnDisk, output: Stamp) -> None:
-        """Find the account that fits the product."""
-        place, cached = facts.place, facts.summary
-        if cached and cached["adopted"] and cached["status"] == "failed":
-            facts.refused = cached.get("stamps") == tracked_files.stamps_of(place)
-            if facts.refused:
-                facts.product = Product.FOREIGN
-                return
-        known = None
-        for made in self._accounts(place, cached, output):
-            facts.summary, facts.changed = made, {}
-            # Release 1.0.0 took no fingerprint of what it adopted.
-            fits = made["status"] == "complete"
-            for last in made["publications"][-1:]:
-                fits = self._match(facts, PRODUCT, place.output, output, last) is not Match.OTHER
-            if fits:
-                facts.product = Product.OURS
-                return
-            known = known if known and known["publications"] else made
-            if made.get("changed", {}).get(PRODUCT) == output and not made["adopted"]:
-                facts.product = Product.ALTERED
-                return
-        facts.stamps, facts.changed = {}, {}
-        ours = known is not None and bool(known["publications"]) and not known["adopted"]
-        own, facts.product = self._ask_product(facts, output, ours)
-        if own and ours and known and facts.product is Product.ALTERED:
-            own = None
-        facts.summary = own or known
-        if facts.product is Product.ALTERED:
-            facts.changed[PRODUCT] = output
-        elif own and not facts.unread:
-            facts.stamps[PRODUCT] = output
-        if own and (owner := other_owner(own, own["output"], place.output, self._campaign)):
-            facts.summary, facts.owner = own | {"owner": owner}, owner
 
-    def _accounts(
-        self, place: StagePaths, cached: Summary | None, output: Stamp
-    ) -> Iterator[Summary]:
-        yield from filter(None, [cached])
-        timeline = _timeline(place)
-        # A wrapper that was killed as it published has left only its promise.
-        if timeline and (promised := timeline.open_publication) and promised["size"] == output[0]:
-            found = self._reader.match(place.output, output, promised["fingerprint"], None)
-            if found is not Match.OTHER:
-                timeline.apply(promised | {"t": "published"})
-        if timeline:
-            yield timeline.summarise(summary.of_place(place))
-
-    def _ask_product(
-        self, facts: OnDisk, output: Stamp, ours: bool
-    ) -> tuple[Summary | None, Product]:
-        """Go by the product's own record. `ours` says that the state knows of another one here."""
-        place, otherwise = facts.place, Product.ALTERED if ours else Product.FOREIGN
-        if not place.holds_record:
-            made = None
-            for made in reversed(product.records_beside(place.output, place.stage)):
-                last = made["publications"][-1]
-                if self._is_refuted(place.output, output, last["fingerprint"]):
-                    continue
-                if last["size"] == output[0] and (
-                    (found := self._reader.match(place.output, output, last["fingerprint"], None))
-                    is not Match.OTHER
-                ):
-                    facts.unread |= found is Match.UNREAD
-                    return made, Product.OURS
-            return made, Product.ALTERED if made else otherwise
-        may_read = self._reader.may_read(output[0])
-        sealed = may_read and seal.holds(place.output)
-        try:
-            # A damaged file can crash or hang the library that reads it.
-            if ours and not sealed and not record.opens(Path(place.output)):
-                return None, otherwise
-            if (own := product.read(place.output)) is None:
-                product.count(place.output)
-                return None, Product.FOREIGN
-            rebuilt = product.own_summary(own, summary.of_place(place), whole=may_read)
-        except FileError:
-            return None, otherwise
-        if not may_read:
-            facts.unread = True
-        elif not (sealed or self._fits_unsealed(place, own, rebuilt, ours)):
-            *earlier, last = rebuilt["publications"]
-            altered = rebuilt | {"publications": [*earlier, last | {"fingerprint": ""}]}
-            return altered, Product.ALTERED
-        return rebuilt, Product.OURS
-
-    def _fits_unsealed(
-        self, place: StagePaths, own: product.ProductRecord, made: Summary, ours: bool
-    ) -> bool:
-        """Releases up to 1.1.0 sealed nothing, so only the state and the sidecar know them."""
-        *earlier, last = made["publications"]
-        known = replay(place) or summary.read(place.state) if ours else None
-        times = [each["time"] for each in known["publications"][-1:]] if known else []
-        if own.get("sealed") or (times and last["time"] in (0, *times)):
-            return False
-        published = catalogue.checksum(place.output, last["events"], len(earlier))
-        return published is None or published == durable.adler32(Path(place.output))
-
-    def _compare(self, facts: OnDisk) -> None:
-        """Compare the inputs and the further outputs with the record of a finished product."""
-        if (made := facts.summary) is None or facts.product is Product.FOREIGN:
-            return
-        complete = made["status"] == "complete"
-        for each in facts.place.links.inputs:
-            then, paths = made["inputs"].get(each.key), facts.files[each.key]
-            if then and not paths and each.optional and self._stamp(facts.place.output):
-                # Made again without it, a good product would give way to a poorer one.
-                facts.missing += ((each, os.path.join(made["base"], then[0]["path"])),)
-            if then is not None and complete:
-                found = self._match_input(facts, each.key, paths, then)
-                if found is not Match.SAME:
-                    facts.inputs[each.key] = found
-        if complete and facts.product is Product.OURS and facts.place.links.outputs:
-            self._match_further_outputs(facts, made)
-        if complete and facts.product is Product.ABSENT and not (made["adopted"] or facts.owner):
-            facts.partly_deleted = any(map(self._stamp, facts.place.outputs))
-        if complete and (facts.stamps, facts.changed) != (made.get("stamps"), {}):
-            noted = made.get("stamps", {}).items(), made.get("changed", {}).items()
-            facts.cached &= facts.stamps.items() <= noted[0] and facts.changed.items() <= noted[1]
-        facts.cached &= not facts.unread
-
-    def _match_input(
-        self, facts: OnDisk, key: str, paths: list[str], then: list[TrackedFile]
-    ) -> Match:
-        if len(paths) != len(then):
-            return Match.OTHER if paths else Match.GONE
-        worst = Match.SAME
-        for at, path in enumerate(paths):
-            now = self._stamp(path)
-            assert now is not None
-            found = self._match(facts, tracked_files.input_key(key, at), path, now, then[at])
-            if found is not Match.SAME and found.value > worst.value:
-                worst = found
-        return worst
-
-    def _match_further_outputs(self, facts: OnDisk, made: Summary) -> None:
-        """The outputs stand or fall together."""
-        published, other = tracked_files.further_outputs(made), {}
-        for key, path in (pair for pair in facts.place.links.outputs if pair[0] in published):
-            if (now := self._stamp(path)) is None:
-                facts.product = Product.ABSENT
-                return
-            if (
-                self._match(facts, tracked_files.output_key(key), path, now, published[key])
-                is Match.OTHER
-            ):
-                other[key] = path, now
-        if other:
-            timeline = _timeline(facts.place)
-            promised = ((timeline and timeline.open_publication) or {}).get("outputs", {})
-            facts.torn = other.keys() <= promised.keys() and all(
-                self._reader.match(*other[key], promised[key]["fingerprint"], None)
-                is not Match.OTHER
-                for key in other
-            )
-            facts.product = Product.OURS if facts.torn else Product.ALTERED
+def _timeline(paths: StagePaths) -> Timeline | None:
+    records = Journal(Path(paths.state)).records
+    return Timeline(paths.unit, records) if records[1:] else None
 
 
-def _timeline(place: StagePaths) -> Timeline | None:
-    records = Journal(Path(place.state)).records
-    return Timeline(place.unit, records) if records[1:] else None
+def _replayed(paths: StagePaths) -> Summary | None:
+    timeline = _timeline(paths)
+    return timeline.summarise(blank_for(paths)) if timeline else None
 
 
-def replay(place: StagePaths) -> Summary | None:
-    """Derive the summary from the journal."""
-    return timeline.summarise(summary.of_place(place)) if (timeline := _timeline(place)) else None
-
-
-def as_published(facts: OnDisk, gatherer: Gatherer) -> OnDisk:
-    """Describe the standing product, and not the unfinished work that was to replace it."""
-    place, made = facts.place, facts.summary
-    if (
-        place.holds_record
-        and facts.product is Product.OURS
-        and made
-        and made["status"] != "complete"
-    ):
-        with contextlib.suppress(FileError):
-            if found := product.read(place.output):
-                own = product.own_summary(found, summary.of_place(place), whole=False)
-                facts = gatherer.recalled(place, own)
-                facts.cached = True
-    return facts
+def _has_changed(paths: StagePaths, own: Summary, has_published: bool) -> bool:
+    """Check a product of a release that sealed nothing, by the state and by its sidecar."""
+    *earlier, last = own["publications"]
+    in_state = (_replayed(paths) or read_summary(paths.state)) if has_published else None
+    # It claims to be the state's last publication, whose fingerprint it does not have.
+    if in_state and in_state["publications"]:  # noqa: SIM102
+        if last["time"] in (0, in_state["publications"][-1]["time"]):
+            return True
+    published = catalogue.checksum(paths.output, last["events"], len(earlier))
+    return published is not None and published != durable.adler32(Path(paths.output))
 
 
 def relocated(facts: OnDisk) -> Summary:
     """Return the summary with the paths and the stamps that its files have today."""
     assert facts.summary is not None
-    place, made = facts.place, summary.located(facts.summary, facts.place.state)
-    inputs = dict(made["inputs"])
-    for key in inputs.keys() & facts.files.keys() - facts.inputs.keys():
-        if len(inputs[key]) == len(facts.files[key]):
-            paths = (summary.within(path, made["base"]) for path in facts.files[key])
-            inputs[key] = [each | {"path": next(paths)} for each in inputs[key]]
-    if outputs := dict(tracked_files.further_outputs(made)):
-        for key, path in (pair for pair in place.links.outputs if pair[0] in outputs):
-            outputs[key] = outputs[key] | {"path": os.path.relpath(path, Path(place.output).parent)}
-        *earlier, last = made["publications"]
-        made["publications"] = [*earlier, last | {"outputs": outputs}]
-    return made | {
-        "name": place.name,
-        "source": place.source,
-        "output": place.output,
+    paths, summary = facts.paths, located(facts.summary, facts.paths.state)
+    inputs = dict(summary["inputs"])
+    for key, files in facts.files.items():
+        if key in inputs and key not in facts.inputs and len(inputs[key]) == len(files):
+            inputs[key] = [
+                recorded | {"path": within(path, summary["base"])}
+                for recorded, path in zip(inputs[key], files, strict=True)
+            ]
+    if outputs := dict(tracked_files.further_outputs(summary)):
+        for key, path in paths.links.outputs:
+            if key in outputs:
+                outputs[key] = outputs[key] | {"path": companion_name(paths.output, path)}
+        summary = with_last_publication(summary, summary["publications"][-1] | {"outputs": outputs})
+    return summary | {
+        "name": paths.name,
+        "source": paths.source,
+        "output": paths.output,
         "inputs": inputs,
         "stamps": facts.stamps,
         "changed": facts.changed,

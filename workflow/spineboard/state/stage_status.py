@@ -1,4 +1,15 @@
-"""Where one file stands at one stage. This is pure, and nothing else has an opinion on it."""
+"""Decide whether one file is current, stale, missing or failed at one stage.
+
+Why is a file stale? The answer is put together in four steps:
+
+1. `on_disk` finds the product's record, and compares the inputs and the outputs with it.
+2. `staleness` compares the settings in that record with today's.
+3. `judge`, here, turns each difference into a `Change`, with the text that the user sees. Any
+   change that the user has not chosen to keep makes the product stale.
+4. `campaign.file_status` does that for each of a file's stages, and says which have to run.
+
+This module is pure: it reads no record itself.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,13 +22,14 @@ from spineboard.core.fingerprint import Match, same
 from spineboard.core.records import Summary
 from spineboard.core.task import StageInput, StagePaths
 from spineboard.core.vocabulary import Unit
-from spineboard.state import summary, tracked_files
+from spineboard.state import tracked_files, upgrade
 from spineboard.state.on_disk import OnDisk, Product
 from spineboard.state.ownership import BY_HAND, ID_FILE
+from spineboard.state.summary import lineage
 
 
 class State(StrEnum):
-    """A product that is `CURRENT` or `STALE` stands, and is spineboard's or adopted."""
+    """A file's state at a stage. Only `CURRENT` and `STALE` have a product, made or adopted."""
 
     MISSING = auto()
     FOREIGN = auto()
@@ -38,16 +50,26 @@ class Why(Enum):
 
 
 class Change(NamedTuple):
-    """`token` names a change of settings in the drift ledger."""
+    """One difference from today. `token` names a change of settings, so that it can be kept."""
 
     why: Why
     text: str
     token: str = ""
 
 
-@dataclass(slots=True)
+class UpstreamStatus(NamedTuple):
+    """The summary of the stage that makes an input, and whether the file there, if any, is its."""
+
+    summary: Summary
+    describes_file: bool = True
+
+
+@dataclass(slots=True, eq=False)
 class StageStatus:
-    """`changes` are those of the last product, even of one that has been cleaned away."""
+    """One file's state at one stage, with the facts and the changes behind it.
+
+    `changes` are those of the last product, even of one that has been cleaned away.
+    """
 
     facts: OnDisk
     state: State
@@ -55,7 +77,11 @@ class StageStatus:
 
     @property
     def place(self) -> StagePaths:
-        return self.facts.place
+        return self.facts.paths
+
+    @property
+    def stage(self) -> str:
+        return self.facts.paths.stage
 
     @property
     def summary(self) -> Summary | None:
@@ -87,8 +113,8 @@ class StageStatus:
     @property
     def has_losses(self) -> bool:
         """Whether this stage has dropped or quarantined any event."""
-        made = self.facts.summary
-        return bool(made and (made["dropped"] or made["quarantined"]))
+        summary = self.facts.summary
+        return bool(summary and (summary["dropped"] or summary["quarantined"]))
 
     @property
     def missing_input(self) -> str | None:
@@ -100,103 +126,152 @@ class StageStatus:
         """Return the changes of these kinds."""
         return [change for change in self.changes if change.why in reasons]
 
+    # A finished product has work for just these two reasons. Planning asks here, and so does the
+    # supervisor once it holds the lease.
 
-def with_makers(chain: Sequence[StageStatus], at: int) -> list[StageStatus]:
-    """Return one standing of a file, after those of all the stages that it comes from."""
-    found, wanted = [], {chain[at].place.stage}
-    for before in range(at, -1, -1):
-        if (place := chain[before].place).stage in wanted:
-            found.append(chain[before])
-            wanted.update(place.links.reads)
-    return found[::-1]
+    @property
+    def needs_fold_back(self) -> bool:
+        """Whether any run brings the product up to date with its input, unasked."""
+        return any(change.why is Why.FOLD_BACK for change in self.changes)
+
+    @property
+    def needs_redo(self) -> bool:
+        """Whether `on_change=redo` makes the product again from the start."""
+        return any(change.why is not Why.FOLD_BACK for change in self.changes)
 
 
-def _bad_input_was_replaced(facts: OnDisk, made: Summary) -> bool:
-    stopped = made["stopped"]
+def with_upstream(chain: Sequence[StageStatus], last: StageStatus) -> list[StageStatus]:
+    """Return one step of a file's chain, after all the steps that it comes from."""
+    steps, wanted = [], {last.stage}
+    for step in reversed(chain[: chain.index(last) + 1]):
+        if step.stage in wanted:
+            steps.append(step)
+            wanted.update(step.place.links.reads)
+    return steps[::-1]
+
+
+def judge(
+    facts: OnDisk, settings_change: Change | None, upstream: Mapping[str, UpstreamStatus]
+) -> StageStatus:
+    """Return a file's status at one stage. `upstream` has the stages before it, by name."""
+    summary = facts.summary
+    if facts.product is Product.FOREIGN:
+        # A refusal to adopt holds until the outputs, the inputs or the stage's block change.
+        is_refused = facts.refused and not settings_change
+        return StageStatus(facts, State.FAILED if is_refused else State.FOREIGN, [])
+    if summary is None:
+        return StageStatus(facts, State.MISSING, [])
+    is_complete, is_absent = summary["status"] == "complete", facts.product is Product.ABSENT
+    if facts.owner and (is_absent or not is_complete):
+        return StageStatus(facts, State.STALE, [Change(Why.INPUT, why_read_only(facts))])
+    if not is_complete:
+        return StageStatus(facts, _unfinished_state(facts, summary), [])
+
+    changes = list(_file_changes(facts, summary, upstream))
+    if settings_change:
+        changes.append(settings_change)
+    if (changes or is_absent) and facts.read_only:
+        if is_absent:
+            changes.append(Change(Why.INPUT, "one of its outputs is gone"))
+        changes = [_left_to_the_user(change, facts) for change in changes]
+    elif _would_replace_unasked(facts, changes):
+        # As with a changed input, only `redo` clears this: `keep` asks to leave the rest alone.
+        text = "one of its outputs is gone, and cannot be made again without changing the others"
+        changes.append(Change(Why.INPUT, text))
+    elif is_absent:
+        return StageStatus(facts, State.MISSING, changes)
+    is_stale = any(change.why is not Why.KEPT for change in changes)
+    return StageStatus(facts, State.STALE if is_stale else State.CURRENT, changes)
+
+
+def _unfinished_state(facts: OnDisk, summary: Summary) -> State:
+    if summary["adopted"] or _bad_input_was_replaced(facts, summary):
+        return State.MISSING
+    return State.FAILED if summary["status"] == "failed" else State.PARTIAL
+
+
+def _bad_input_was_replaced(facts: OnDisk, summary: Summary) -> bool:
+    stopped = summary["stopped"]
     if not stopped or stopped["blame"] != InputError.blame or "source_stamp" not in stopped:
         return False
     return facts.source_stamp not in (None, stopped["source_stamp"])
 
 
-class UpstreamStatus(NamedTuple):
-    """The account of the stage that makes an input, and whether the file there, if any, is its."""
-
-    summary: Summary
-    vouches: bool = True
-
-
-def _input_change(
-    facts: OnDisk, made: Summary, each: StageInput, maker: UpstreamStatus | None
-) -> Change | None:
-    then, found = made["inputs"][each.key], facts.inputs.get(each.key, Match.SAME)
-    follows = bool(facts.place.follows_makers and each.stage)
-    lineage = summary.lineage(maker.summary) if maker and then else []
-    if maker and lineage:
-        used = then[0]["fingerprint"]
-        last = tracked_files.further_outputs(maker.summary).get(each.output or "")
-        was_read = any(same(used, earlier) for earlier in lineage)
-        if maker.summary["status"] != "complete" and (follows or was_read):
-            why = Why.FOLD_BACK if follows else Why.INPUT
-            return Change(why, f"its input from {maker.summary['stage']} is being made again")
-        # An intermediate may have been cleaned away, after it was made again.
-        if found is Match.GONE and not same(used, last["fingerprint"] if last else lineage[0]):
-            found = Match.OTHER
-        if found is Match.OTHER and was_read and maker.vouches and not follows:
-            return Change(Why.FOLD_BACK, "its input has recovered rows that it lacks")
-        if found is not Match.OTHER and _took_a_remake_for_a_fold_back(
-            made, maker.summary, lineage
-        ):
-            return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")
-    if found not in (Match.OTHER, Match.UNSURE):
-        return None
-    if found is Match.OTHER and follows:
-        return Change(Why.FOLD_BACK, f"its input from {each.stage} has been made again")
-    path = next(iter(facts.files[each.key]), each.paths[0])
-    what = f"the files of its input `{each.key}` have" if each.is_list else f"its input {path} has"
-    if found is Match.UNSURE:
-        return Change(Why.KEPT, f"{what} been written to, and an earlier release kept no checksum")
-    return Change(Why.INPUT, f"{what} changed")
-
-
-def _took_a_remake_for_a_fold_back(made: Summary, upstream: Summary, lineage: list[str]) -> bool:
-    """Release 1.0.0 kept its events when its input was made again, with the same rows."""
-    first = len(upstream["publications"]) - len(lineage)
-    if not first or not made["attempts"]:
-        return False
-    earlier, remade = upstream["publications"][first - 1 : first + 1]
-    if "extends" in remade or remade["fingerprint"] == earlier["fingerprint"]:
-        return False
-    return summary.written_since(made, remade["time"]) < made["written"]
-
-
-def _changes(
-    facts: OnDisk, made: Summary, makers: Mapping[str, UpstreamStatus]
+def _file_changes(
+    facts: OnDisk, summary: Summary, upstream: Mapping[str, UpstreamStatus]
 ) -> Iterator[Change]:
-    place = facts.place
+    """Yield what has happened to the outputs and the inputs of a finished product."""
+    paths = facts.paths
     if facts.product is Product.ALTERED:
-        others = " or another output" if place.links.outputs else ""
-        yield Change(Why.ALTERED, f"{place.output}{others} has changed since it was published")
-    # An input that is new to the config is a change of settings.
-    for each in place.links.inputs:
-        maker = makers.get(each.stage or "")
-        is_first = not maker or (
-            maker.summary["status"] == "complete" and not maker.summary["publications"][1:]
-        )
-        if is_first and each.key not in facts.inputs:
+        others = " or another output" if paths.links.outputs else ""
+        yield Change(Why.ALTERED, f"{paths.output}{others} has changed since it was published")
+    for stage_input in paths.links.inputs:
+        # An input that is new to the config is a change of settings.
+        if stage_input.key not in summary["inputs"]:
             continue
-        if each.key in made["inputs"] and (change := _input_change(facts, made, each, maker)):
+        producer = upstream.get(stage_input.stage or "")
+        may_differ = stage_input.key in facts.inputs or (producer and _has_run_again(producer))
+        if may_differ and (change := _input_change(facts, summary, stage_input, producer)):
             yield change
     if facts.torn:
         yield Change(Why.FOLD_BACK, "the publication of its outputs was cut short")
 
 
+def _has_run_again(producer: UpstreamStatus) -> bool:
+    return producer.summary["status"] != "complete" or len(producer.summary["publications"]) > 1
+
+
+def _input_change(
+    facts: OnDisk, summary: Summary, stage_input: StageInput, producer: UpstreamStatus | None
+) -> Change | None:
+    """Say how one input differs from what was read. `producer` is the stage that makes it."""
+    key = stage_input.key
+    recorded, match = summary["inputs"][key], facts.inputs.get(key, Match.SAME)
+    # Such a stage runs again by itself whenever its producer publishes.
+    follows = bool(facts.paths.follows_makers and stage_input.stage)
+    versions = lineage(producer.summary) if producer and recorded else []
+    if producer and versions:
+        before, used = producer.summary, recorded[0]["fingerprint"]
+        is_extended = any(same(used, version) for version in versions)
+        if before["status"] != "complete" and (follows or is_extended):
+            why = Why.FOLD_BACK if follows else Why.INPUT
+            return Change(why, f"its input from {before['stage']} is being made again")
+        # An intermediate may have been cleaned away, after it was made again.
+        further = tracked_files.further_outputs(before).get(stage_input.output or "")
+        latest = further["fingerprint"] if further else versions[0]
+        if match is Match.GONE and not same(used, latest):
+            match = Match.OTHER
+        if match is Match.OTHER and is_extended and producer.describes_file and not follows:
+            return Change(Why.FOLD_BACK, "its input has recovered rows that it lacks")
+        if match is not Match.OTHER and upgrade.kept_old_events(summary, before, len(versions)):
+            return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")
+
+    if match not in (Match.OTHER, Match.UNSURE):
+        return None
+    if match is Match.OTHER and follows:
+        return Change(Why.FOLD_BACK, f"its input from {stage_input.stage} has been made again")
+    if stage_input.is_list:
+        what = f"the files of its input `{key}` have"
+    else:
+        what = f"its input {(facts.files[key] or stage_input.paths)[0]} has"
+    if match is Match.UNSURE:
+        return Change(Why.KEPT, f"{what} been written to, and an earlier release kept no checksum")
+    return Change(Why.INPUT, f"{what} changed")
+
+
+def _left_to_the_user(change: Change, facts: OnDisk) -> Change:
+    """No run may replace a read-only product, not even for a fold-back."""
+    why = Why.INPUT if change.why is Why.FOLD_BACK else change.why
+    return Change(why, f"{change.text} ({why_read_only(facts)})", change.token)
+
+
 def why_read_only(facts: OnDisk) -> str:
     """Say why the campaign may not make a product again, and what the user can do."""
-    made = facts.summary
-    if facts.owner and made and "campaign" in made and not os.path.isdir(facts.owner):
+    summary = facts.summary
+    if facts.owner and summary and "campaign" in summary and not os.path.isdir(facts.owner):
         return (
             f"it belongs to the campaign that was in {facts.owner}; if that is this one, put "
-            f"{made['campaign']} in {ID_FILE}, and else give this one its own output paths"
+            f"{summary['campaign']} in {ID_FILE}, and else give this one its own output paths"
         )
     if facts.owner and facts.owner != BY_HAND:
         return (
@@ -208,46 +283,9 @@ def why_read_only(facts: OnDisk) -> str:
 
 def _would_replace_unasked(facts: OnDisk, changes: list[Change]) -> bool:
     """Say whether making a deleted output again would put something else in place of the rest."""
+    if not facts.partly_deleted:
+        return False
     reasons = {change.why for change in changes}
     # A fold-back replaces even kept outputs by itself.
     harmless = {Why.FOLD_BACK, Why.KEPT} if Why.FOLD_BACK in reasons else set()
-    return facts.partly_deleted and bool(reasons - harmless)
-
-
-def judge(
-    facts: OnDisk, settings: Change | None, makers: Mapping[str, UpstreamStatus]
-) -> StageStatus:
-    """`settings` is how the summary's differ from today's. `makers` are the stages before it."""
-    made, product = facts.summary, facts.product
-    if product is Product.FOREIGN:
-        # A refusal holds until the outputs, the inputs or the stage's block change.
-        return StageStatus(
-            facts, State.FAILED if facts.refused and not settings else State.FOREIGN, []
-        )
-    if made is None:
-        return StageStatus(facts, State.MISSING, [])
-    if facts.owner and (made["status"] != "complete" or product is Product.ABSENT):
-        return StageStatus(facts, State.STALE, [Change(Why.INPUT, why_read_only(facts))])
-    if made["status"] != "complete":
-        if made["adopted"] or _bad_input_was_replaced(facts, made):
-            return StageStatus(facts, State.MISSING, [])
-        return StageStatus(facts, State.FAILED if made["status"] == "failed" else State.PARTIAL, [])
-    changes = [*_changes(facts, made, makers), *filter(None, [settings])]
-    if (changes or product is Product.ABSENT) and facts.read_only:
-        if product is Product.ABSENT:
-            changes.append(Change(Why.INPUT, "one of its outputs is gone"))
-        # No run may do by itself what these ask for.
-        changes = [
-            Change(
-                Why.INPUT if why is Why.FOLD_BACK else why, f"{text} ({why_read_only(facts)})", key
-            )
-            for why, text, key in changes
-        ]
-    elif _would_replace_unasked(facts, changes):
-        # As with a changed input, only `redo` clears this: `keep` asks to leave the rest alone.
-        text = "one of its outputs is gone, and cannot be made again without changing the others"
-        changes.append(Change(Why.INPUT, text))
-    elif product is Product.ABSENT:
-        return StageStatus(facts, State.MISSING, changes)
-    stale = any(change.why is not Why.KEPT for change in changes)
-    return StageStatus(facts, State.STALE if stale else State.CURRENT, changes)
+    return bool(reasons - harmless)

@@ -1,33 +1,34 @@
-"""`summary.json`: a cache of what one file's journal, or its product's own record, adds up to."""
+"""`summary.json`: a cache of what one file's journal, or its product's own record, adds up to.
+
+Here it is read and written, and here are the questions that a summary answers by itself.
+"""
 
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from spineboard.core import stored
-from spineboard.core.records import Provenance, Summary
+from spineboard.core.records import Provenance, Publication, Summary
 from spineboard.core.task import StagePaths
 from spineboard.state import journal, upgrade
 
 NAME = "summary.json"
 
 
-def write(folder: Path, summary: Summary) -> None:
+def write_summary(folder: Path, summary: Summary) -> None:
     """Replace the summary in a file's state folder."""
     stored.save(folder / NAME, summary)
 
 
-def read(folder: Path | str, for_paths: bool = False) -> Summary | None:
+def read_summary(folder: Path | str, for_paths: bool = False) -> Summary | None:
     """Return a state folder's summary, or None if it has none or its counts cannot be trusted."""
-    made = stored.load_cache(f"{folder}/{NAME}", Summary)
-    # In mid fold-back, release 1.0.0 called a file complete and counted what its output lacked.
-    if made and made["status"] == "complete" and "stamps" not in made and not for_paths:
-        accounted = made["written"] + len(made["dropped"]) + len(made["quarantined"])
-        made = made if accounted == made["entries"] else None
-    return made and upgrade.summary(made)
+    summary = stored.load_cache(f"{folder}/{NAME}", Summary)
+    if summary is None or (upgrade.is_miscounted(summary) and not for_paths):
+        return None
+    return upgrade.summary(summary)
 
 
-def folders(root: Path | str) -> Iterator[str]:
+def state_folders(root: Path | str) -> Iterator[str]:
     """Yield every state folder under `root`, in name order."""
     for folder, children, files in os.walk(root):
         children.sort()
@@ -35,7 +36,7 @@ def folders(root: Path | str) -> Iterator[str]:
             yield folder
 
 
-def blank(stage: str, name: str, source: str, output: str) -> Summary:
+def blank_summary(stage: str, name: str, source: str, output: str) -> Summary:
     """Return the summary of a file of which nothing is known yet."""
     return Summary(
         format=stored.FORMAT,
@@ -60,12 +61,19 @@ def blank(stage: str, name: str, source: str, output: str) -> Summary:
         request=None,
         tool={},
         base="",
+        stamps={},
+        changed={},
     )
 
 
-def of_place(place: StagePaths) -> Summary:
+def blank_for(paths: StagePaths) -> Summary:
     """Return a summary that knows only a file's paths."""
-    return blank(place.stage, place.name, place.source, place.output)
+    return blank_summary(paths.stage, paths.name, paths.source, paths.output)
+
+
+def with_last_publication(summary: Summary, last: Publication) -> Summary:
+    """Return the summary with another record of its current output."""
+    return summary | {"publications": [*summary["publications"][:-1], last]}
 
 
 def within(path: str, base: str) -> str:
@@ -73,24 +81,25 @@ def within(path: str, base: str) -> str:
     return path.removeprefix(f"{base}/")
 
 
+def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:
+    """Return the digests under their paths as stored."""
+    return {within(path, base): digest for path, digest in digests.items()}
+
+
 def base_today(summary: Summary, folder: Path | str) -> str:
     """Return where the summary's `base` is now, if it has moved together with the state."""
-    if "state" not in summary and not Path(folder).is_relative_to(summary["base"]):
-        # Release 1.0.0 did not record where the state lay, so the output must show it.
-        output = within(summary["output"], summary["base"])
-        above = (str(up) for up in Path(folder).parents if os.path.isfile(f"{up}/{output}"))
-        return next(above, summary["base"])
-    moved = str(folder).removesuffix(f"/{summary.get('state')}")
+    if "state" not in summary:
+        return upgrade.base_by_output(summary, Path(folder))
+    moved = str(folder).removesuffix(f"/{summary['state']}")
     return summary["base"] if moved == str(folder) else moved
 
 
 def located(summary: Summary, folder: Path | str) -> Summary:
     """Return the summary with the paths of today."""
     old, new = summary["base"], base_today(summary, folder)
-    source, output = (within(path, old) for path in (summary["source"], summary["output"]))
     return summary | {
-        "source": os.path.join(new, source),
-        "output": os.path.join(new, output),
+        "source": os.path.join(new, within(summary["source"], old)),
+        "output": os.path.join(new, within(summary["output"], old)),
         "base": new,
     }
 
@@ -102,9 +111,9 @@ def renamed(summary: Summary, stage: str) -> Summary:
     result = summary | {"stage": stage}
     # The folder is ROOT/STAGE/NAME, and the other two may hold the stage's name as well.
     parts = list(Path(summary.get("state", "")).parts)
-    at = len(parts) - len(Path(summary["name"]).parts) - 1
-    if at >= 0 and parts[at] == summary["stage"]:
-        parts[at] = stage
+    index = len(parts) - len(Path(summary["name"]).parts) - 1
+    if index >= 0 and parts[index] == summary["stage"]:
+        parts[index] = stage
         result["state"] = str(Path(*parts))
     return result
 
@@ -114,6 +123,16 @@ def written_entries(summary: Summary) -> list[int]:
     missing = {*summary["dropped"], *(event["entry"] for event in summary["quarantined"])}
     selection = summary["selection"] or range(summary["entries"] or 0)
     return [entry for entry in selection if entry not in missing]
+
+
+def lineage(summary: Summary) -> list[str]:
+    """Return the fingerprints of the last publication, and of the earlier ones that it extends."""
+    fingerprints = []
+    for index in reversed(range(len(summary["publications"]))):
+        fingerprints.append(summary["publications"][index]["fingerprint"])
+        if not upgrade.is_fold_back(summary, index):
+            break
+    return fingerprints
 
 
 def essence(provenance: Provenance) -> Hashable:
@@ -128,37 +147,16 @@ def exact_config(provenance: Provenance) -> str | None:
 
 
 def distinct(provenances: Iterable[Provenance]) -> list[Provenance]:
-    """Return each provenance once. One of an older release may be like any that says more."""
-    found, fuller = {}, set()
-    for each in provenances:
-        exact = each | {"config_hash": exact_config(each) or each["config_hash"]}
-        found[essence(exact), repr(each.get("uses"))] = each
-        if "uses" in each:
-            fuller.add(essence(each))
-    return [each for each in found.values() if "uses" in each or essence(each) not in fuller]
+    """Return each provenance once. One with no `uses` may be like any that has them."""
+    unique, detailed = {}, set()
+    for provenance in provenances:
+        exact = provenance | {"config_hash": exact_config(provenance) or provenance["config_hash"]}
+        unique[essence(exact), repr(provenance.get("uses"))] = provenance
+        if "uses" in provenance:
+            detailed.add(essence(provenance))
+    return [one for one in unique.values() if "uses" in one or essence(one) not in detailed]
 
 
-def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:
-    """Return the digests under their paths as stored."""
-    return {within(path, base): digest for path, digest in digests.items()}
-
-
-def written_since(summary: Summary, start: float, end: float = float("inf")) -> int:
-    """Count the events written by the attempts that began between two times."""
-    return sum(a["written"] for a in summary["attempts"] if start <= a["started"] <= end)
-
-
-def lineage(summary: Summary) -> list[str]:
-    """Return the fingerprints of the last publication, and of the earlier ones that it extends."""
-    found, publications = [], summary["publications"]
-    for at, publication in reversed(list(enumerate(publications))):
-        found.append(publication["fingerprint"])
-        if "extends" in publication:
-            extends = publication["extends"] is not None
-        else:
-            # Release 1.0.0 did not record it, but a fold-back writes only some of the events.
-            since = publications[at - 1]["time"] if at else 0
-            extends = written_since(summary, since, publication["time"]) < publication["events"]
-        if not extends:
-            break
-    return found
+# The shorter names, for callers that import this module as a whole.
+read, write, folders = read_summary, write_summary, state_folders
+blank, of_place = blank_summary, blank_for

@@ -1,14 +1,17 @@
-"""The files that a record describes: what they were, and whether they still are."""
+"""The inputs and the outputs that a summary lists: their fingerprints, and their stamps.
+
+A summary keeps the stamp that each file had when it was last known to have its fingerprint. While
+the stamp holds, the file need not be read again.
+"""
 
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from spineboard.core.fingerprint import Stamp, fingerprint, glance, is_whole, same, size_of, stamp
-from spineboard.core.records import Publication, Summary, TrackedFile
+from spineboard.core.records import Summary, TrackedFile
 from spineboard.core.task import SOURCE, StagePaths, companion_path, joint_stamp
-from spineboard.state import summary
+from spineboard.state.summary import with_last_publication, within
 
 Inputs = dict[str, list[TrackedFile]]
 # The key of the product among a summary's stamps.
@@ -19,39 +22,36 @@ def see(
     files: Mapping[str, list[str]], base: str, read: Callable[[str], str] = fingerprint
 ) -> Inputs:
     """Fingerprint those of the files that can be read."""
-    found: Inputs = {key: [] for key in files}
+    inputs: Inputs = {key: [] for key in files}
     for key, paths in files.items():
         for path in paths:
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                found[key].append(
-                    TrackedFile(path=summary.within(path, base), fingerprint=read(path))
-                )
-    return found
+                inputs[key].append(TrackedFile(path=within(path, base), fingerprint=read(path)))
+    return inputs
 
 
 def are_same(then: Inputs, now: Inputs) -> bool:
     """Compare by content alone, since an input may move without being a change."""
-    old, new = ({key: each for key, each in inputs.items() if each} for inputs in (then, now))
-    return old.keys() == new.keys() and all(
-        len(old[key]) == len(new[key])
-        and all(
-            same(a["fingerprint"], b["fingerprint"])
-            for a, b in zip(old[key], new[key], strict=True)
-        )
-        for key in old
-    )
+    for key in then.keys() | now.keys():
+        old = [file["fingerprint"] for file in then.get(key, [])]
+        new = [file["fingerprint"] for file in now.get(key, [])]
+        if len(old) != len(new) or not all(map(same, old, new)):
+            return False
+    return True
 
 
 def are_whole(inputs: Inputs, base: str) -> bool:
     """Say whether no input is known by a mere sample."""
-    files = (each for seen in inputs.values() for each in seen)
-    sizes = ((each, size_of(os.path.join(base, each["path"]))) for each in files)
-    return all(is_whole(each["fingerprint"], size) for each, size in sizes)
+    return all(
+        is_whole(file["fingerprint"], size_of(os.path.join(base, file["path"])))
+        for files in inputs.values()
+        for file in files
+    )
 
 
-def input_key(key: str, at: int) -> str:
+def input_key(key: str, index: int) -> str:
     """Return the key of one of an input's files among a summary's stamps."""
-    return f"{key}.{at}" if at else key
+    return f"{key}.{index}" if index else key
 
 
 def output_key(key: str) -> str:
@@ -59,58 +59,56 @@ def output_key(key: str) -> str:
     return f"{PRODUCT}.{key}"
 
 
-def further_outputs(made: Summary) -> dict[str, TrackedFile]:
+def further_outputs(summary: Summary) -> dict[str, TrackedFile]:
     """Return the further outputs of the last publication."""
-    return made["publications"][-1].get("outputs", {}) if made["publications"] else {}
+    return summary["publications"][-1].get("outputs", {}) if summary["publications"] else {}
 
 
-def _described(made: Summary) -> Iterator[tuple[str, str, str]]:
-    for key, files in made["inputs"].items():
-        for at, each in enumerate(files):
-            yield input_key(key, at), os.path.join(made["base"], each["path"]), each["fingerprint"]
-    for last in made["publications"][-1:]:
-        yield PRODUCT, made["output"], last["fingerprint"]
-    for key, each in further_outputs(made).items():
-        path = str(companion_path(made["output"], each["path"]))
-        yield output_key(key), path, each["fingerprint"]
+def _listed(summary: Summary) -> Iterator[tuple[str, str, str]]:
+    """Yield the key, the path and the recorded fingerprint of each input and output."""
+    for key, files in summary["inputs"].items():
+        for index, file in enumerate(files):
+            path = os.path.join(summary["base"], file["path"])
+            yield input_key(key, index), path, file["fingerprint"]
+    if summary["publications"]:
+        yield PRODUCT, summary["output"], summary["publications"][-1]["fingerprint"]
+    for key, file in further_outputs(summary).items():
+        path = str(companion_path(summary["output"], file["path"]))
+        yield output_key(key), path, file["fingerprint"]
 
 
-def stamped(made: Summary) -> Summary:
+def stamped(summary: Summary) -> Summary:
     """Add the stamp of each file that is known, with no long read, to be as the summary says."""
     stamps: dict[str, Stamp] = {}
-    for key, path, recorded in _described(made):
+    for key, path, recorded in _listed(summary):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if recorded and (now := stamp(path)) and glance(path).startswith(recorded):
                 stamps[key] = now
-    return made | {"stamps": stamps}
+    return summary | {"stamps": stamps}
 
 
-def with_whole_fingerprints(made: Summary) -> Summary:
-    """Put fingerprints in place of an older release's samples, where the stamps vouch for them."""
-    stamps = made.get("stamps", {})
-    whole = {
-        key: fingerprint(path)
-        for key, path, recorded in _described(made)
-        if key in stamps and stamps[key] == stamp(path) and not is_whole(recorded, stamps[key][0])
+def with_whole_fingerprints(summary: Summary) -> Summary:
+    """Put fingerprints in place of an older release's samples, where the stamps still hold."""
+    whole, stamps = {}, summary["stamps"]
+    for key, path, recorded in _listed(summary):
+        is_sample = key in stamps and not is_whole(recorded, stamps[key][0])
+        whole[key] = fingerprint(path) if is_sample and stamps[key] == stamp(path) else recorded
+    inputs = {
+        key: [file | {"fingerprint": whole[input_key(key, n)]} for n, file in enumerate(files)]
+        for key, files in summary["inputs"].items()
     }
-
-    def upgraded(key: str, each: Any) -> Any:
-        return each | {"fingerprint": whole[key]} if key in whole else each
-
-    inputs: Inputs = {
-        key: [upgraded(input_key(key, at), each) for at, each in enumerate(files)]
-        for key, files in made["inputs"].items()
-    }
-    last: list[Publication] = [upgraded(PRODUCT, each) for each in made["publications"][-1:]]
-    return made | {"inputs": inputs, "publications": made["publications"][:-1] + last}
+    if summary["publications"]:
+        last = summary["publications"][-1] | {"fingerprint": whole[PRODUCT]}
+        summary = with_last_publication(summary, last)
+    return summary | {"inputs": inputs}
 
 
-def stamp_of_outputs(place: StagePaths) -> Stamp | None:
+def stamp_of_outputs(paths: StagePaths) -> Stamp | None:
     """Return what any write to any of a stage's outputs changes."""
-    return joint_stamp({PRODUCT: place.outputs})
+    return joint_stamp({PRODUCT: paths.outputs})
 
 
-def stamps_of(place: StagePaths) -> dict[str, Stamp]:
+def stamps_of(paths: StagePaths) -> dict[str, Stamp]:
     """Return one stamp for a stage's inputs and one for its outputs, whatever they hold."""
-    found = {SOURCE: joint_stamp(place.links.files()), PRODUCT: stamp_of_outputs(place)}
-    return {key: each for key, each in found.items() if each}
+    stamps = {SOURCE: joint_stamp(paths.links.files()), PRODUCT: stamp_of_outputs(paths)}
+    return {key: value for key, value in stamps.items() if value}

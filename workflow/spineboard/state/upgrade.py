@@ -1,18 +1,89 @@
-"""Give the records of releases 1.0.0 and 1.1.0 today's shape, as they load."""
+"""Open the records of releases 1.0.0 and 1.1.0.
+
+All releases say format 1, so a record shows its age by the fields that it lacks. `summary` gives it
+today's shape as it loads. What cannot be filled in then, because it takes today's settings or
+another record, is worked out by the functions after that.
+"""
 
 import functools
+import hashlib
 import json
-from typing import Any
+import math
+import re
+from pathlib import Path
+from typing import cast
 
 from spineboard.config import Tool
 from spineboard.config.stages import COMMAND
 from spineboard.config.tools import without_secrets
-from spineboard.core.records import MadeWith, Provenance, Record, Summary, TrackedFile
+from spineboard.core.records import (
+    UNKNOWN_PROVENANCE,
+    MadeWith,
+    MissingEvent,
+    ProductRecord,
+    Provenance,
+    Publication,
+    QuarantinedEvent,
+    Record,
+    Stopped,
+    Summary,
+    TrackedFile,
+)
 from spineboard.core.task import SOURCE
+from spineboard.core.textfile import read_bytes
+from spineboard.formats import events
+from spineboard.stage.base import Stage
 from spineboard.state import variables
 
 # The key under which release 1.1.0 kept an added stage's `setup` among the versions.
 _SETUP = "the `setup` script"
+# The wording of the stops that were stored as whole messages.
+_PAUSED = "the campaign is paused"
+_OUT_OF_TIME = re.compile("time limit|SIGURG")
+_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
+
+
+def summary(old: Summary) -> Summary:
+    """Return a summary of any release in today's shape."""
+    new, tool, base = old.copy(), old["tool"], old["base"]
+    new.setdefault("stamps", {})
+    new.setdefault("changed", {})
+    if "inputs" not in old:
+        new["inputs"] = {}
+        if fingerprint := old["source_fingerprint"]:
+            path = old["source"].removeprefix(f"{base}/")
+            new["inputs"][SOURCE] = [TrackedFile(path=path, fingerprint=fingerprint)]
+    if "made_with" not in old:
+        new["made_with"] = _settings(old)
+    if is_older(tool):
+        last = old["provenance"][-1] if old["provenance"] else None
+        new["tool"] = block(tool)
+        new["made_with"] = [made_with(settings, last, tool, base) for settings in new["made_with"]]
+        if "inputs" in tool:
+            # An added stage had one stamp for all of its inputs.
+            new["stamps"] = {key: value for key, value in new["stamps"].items() if key == "output"}
+    return new
+
+
+def is_miscounted(old: Summary) -> bool:
+    """In mid fold-back, release 1.0.0 called a file complete and counted what its output lacked."""
+    if "stamps" in old or old["status"] != "complete":
+        return False
+    return old["written"] + len(old["dropped"]) + len(old["quarantined"]) != old["entries"]
+
+
+def _settings(old: Summary) -> list[MadeWith]:
+    """Release 1.0.0 kept no includes, and neither release kept any settings of what it adopted."""
+    if old["adopted"]:
+        return [MadeWith(request="", includes={}, weights={})]
+    if not (request := old["request"]):
+        return []
+    records, prefix = [], f"{old['base']}/"
+    for provenance in old["provenance"]:
+        weights = {path.removeprefix(prefix): sha for path, sha in provenance["weights"].items()}
+        records.append(MadeWith(request=request, includes={}, weights=weights))
+    return records
 
 
 def is_older(tool: Record) -> bool:
@@ -20,69 +91,161 @@ def is_older(tool: Record) -> bool:
     return bool(tool) and "no_effect" not in tool
 
 
+def block(tool: Record) -> Record:
+    """Return a stored block as today's release would have stored it."""
+    return without_secrets(tool) | {"no_effect": []} if is_older(tool) else tool
+
+
+def made_with(
+    settings: MadeWith, provenance: Provenance | None, tool: Record, base: str
+) -> MadeWith:
+    """Add what such a release kept of the variables and the scripts, in other places."""
+    if "env" in tool:
+        with_variables = {"config": "", "env": tool["env"], "container": tool["container"]}
+        settings = settings | {"variables": _variables(json.dumps(with_variables), base)}
+    if provenance and "inputs" in tool:
+        # Release 1.1.0 counted these files among an added stage's versions.
+        samples = {
+            tool["setup"] if name == _SETUP else name: sample
+            for name, sample in provenance["versions"].items()
+            if name == _SETUP or tool["type"] == COMMAND
+        }
+        if samples:
+            settings = settings | {"samples": samples}
+    return settings
+
+
 @functools.lru_cache(maxsize=64)
 def _variables(block: str, base: str) -> dict[str, str]:
     return variables.digests(Tool.model_validate(json.loads(block)), base)
 
 
-def _scripts(found: Provenance, tool: Record) -> dict[str, str]:
-    """Return the files that release 1.1.0 counted among an added stage's versions."""
-    if "inputs" not in tool:
-        return {}
-    return {n: v for n, v in found["versions"].items() if n == _SETUP or tool["type"] == COMMAND}
+# The record in a product of release 1.0.0 has no summaries, so they are made from its counts.
 
 
-def made_with(settings: MadeWith, found: Provenance | None, tool: Record, base: str) -> MadeWith:
-    """Add what such a release kept of the variables and the scripts, in other places."""
-    if "env" in tool:
-        block = {"config": "", "env": tool["env"], "container": tool["container"]}
-        settings = settings | {"variables": _variables(json.dumps(block), base)}
-    if found and (scripts := _scripts(found, tool)):
-        samples = {tool["setup"] if name == _SETUP else name: v for name, v in scripts.items()}
-        settings = settings | {"samples": samples}
-    return settings
-
-
-def block(tool: Record) -> dict[str, Any]:
-    """Return a stored block as today's release would have stored it."""
-    return without_secrets(tool) | {"no_effect": []} if is_older(tool) else tool
-
-
-def _within(path: str, base: str) -> str:
-    return path.removeprefix(f"{base}/")
-
-
-def _settings(made: Summary) -> list[MadeWith]:
-    """Release 1.0.0 kept no includes, and neither kept any settings of what it adopted."""
-    if "made_with" in made:
-        return made["made_with"]
-    if made["adopted"]:
-        return [MadeWith(request="", includes={}, weights={})]
-    weights = (
-        {_within(path, made["base"]): digest for path, digest in each["weights"].items()}
-        for each in made["provenance"]
-    )
-    request = made["request"]
-    return [MadeWith(request=request, includes={}, weights=each) for each in weights if request]
-
-
-def summary(made: Summary) -> Summary:
-    """Return a summary of any release in today's shape."""
-    tool, base = made["tool"], made["base"]
-    if "inputs" not in made:
-        used = made["source_fingerprint"]
-        seen = [TrackedFile(path=_within(made["source"], base), fingerprint=used)] if used else None
-        made = made | {"inputs": {SOURCE: seen} if seen else {}}
-    if "made_with" not in made:
-        made = made | {"made_with": _settings(made)}
-    if not is_older(tool):
-        return made
-    last = next(reversed(made["provenance"]), None)
-    made = made | {
-        "tool": block(tool),
-        "made_with": [made_with(each, last, tool, base) for each in made["made_with"]],
+def own_summary(record: ProductRecord, blank: Summary) -> Summary:
+    """Return the summary of the product itself."""
+    written = record["entries"] - len(record["missing"])
+    return _finished(blank, written, record["missing"], [], "") | {
+        "provenance": record["provenance"],
+        "source_fingerprint": record["source_fingerprint"],
     }
-    if "inputs" in tool:
-        # An added stage had one stamp for all of its inputs.
-        made["stamps"] = {k: v for k, v in made.get("stamps", {}).items() if k == "output"}
-    return made
+
+
+def upstream_summary(record: ProductRecord, blank: Summary) -> Summary:
+    """Return the summary of the stage that made its input."""
+    missing, dropped = record["missing_upstream"], record["dropped_upstream"]
+    return _finished(blank, record["entries"], missing, dropped, record["source_fingerprint"] or "")
+
+
+def _finished(
+    blank: Summary, written: int, missing: list[MissingEvent], dropped: list[int], fingerprint: str
+) -> Summary:
+    publication = Publication(time=0, events=written, size=0, adler32=None, fingerprint=fingerprint)
+    return blank | {
+        "status": "complete",
+        "entries": written + len(missing) + len(dropped),
+        "written": written,
+        "dropped": dropped,
+        "quarantined": [_in_full(event, blank["source"]) for event in missing],
+        "publications": [publication],
+    }
+
+
+def _in_full(event: MissingEvent, source: str) -> QuarantinedEvent:
+    """Fill in what the input still shows of an event."""
+    identity = events.identify(Path(source), event["entry"])
+    if identity["trigger_id"] != event["trigger_id"]:
+        identity = dict.fromkeys(identity)
+    unknown: Record = {"blame": "event", "signal": None, "python_stack": [], "native_frames": []}
+    unknown |= {"attempts": [], "provenance": UNKNOWN_PROVENANCE, "node": "", "log": "", "time": 0}
+    recorded = {key: value for key, value in event.items() if key not in ("stage", "reason")}
+    return cast(QuarantinedEvent, identity | unknown | recorded)
+
+
+# What cannot be filled in as a summary loads.
+
+
+def with_cause(stopped: Stopped, name: str, adopted: bool) -> Stopped:
+    """Fill in the parts of a stop that was stored as a whole message, as a plug-in's may be too."""
+    message = stopped["message"]
+    if stopped["blame"] == "scheduler" and "code" not in stopped:
+        if _PAUSED in message:
+            stopped = stopped | {"code": "paused"}
+        elif _OUT_OF_TIME.search(message):
+            stopped = stopped | {"code": "time_limit"}
+    if "cause" in stopped:
+        return stopped
+    if adopted and (refusal := _REFUSAL.search(message)):
+        return stopped | {"code": "not_adopted", "cause": refusal[1], "remedy": ""}
+    # A message is the cause, and then the next step.
+    cause, *rest = _SENTENCE_END.split(message.removeprefix(f"{name}: "))
+    if stopped["failure"]:
+        cause = cause.partition(" (")[0]
+    return stopped | {"cause": cause, "remedy": "" if "same command" in message else " ".join(rest)}
+
+
+def lacks_named_files(settings: MadeWith) -> bool:
+    """Say whether a record is too old to list the files that the settings name."""
+    return "files" not in settings
+
+
+def base_by_output(old: Summary, state: Path) -> str:
+    """Release 1.0.0 did not record where the state lay, so the output must show if it has moved."""
+    if not state.is_relative_to(old["base"]):
+        output = old["output"].removeprefix(f"{old['base']}/")
+        for folder in state.parents:
+            if Path(f"{folder}/{output}").is_file():
+                return str(folder)
+    return old["base"]
+
+
+def is_fold_back(old: Summary, index: int) -> bool:
+    """Say whether one of a summary's publications extends the one before it."""
+    publication = old["publications"][index]
+    if "extends" in publication:
+        return publication["extends"] is not None
+    # Release 1.0.0 did not record it, but a fold-back writes only some of the events.
+    since = old["publications"][index - 1]["time"] if index else 0
+    return _written_between(old, since, publication["time"]) < publication["events"]
+
+
+def kept_old_events(old: Summary, upstream: Summary, versions: int) -> bool:
+    """Release 1.0.0 kept a product's events when its input was made again with the same rows.
+
+    `versions` counts the publications of that input since it was last made from the start.
+    """
+    first = len(upstream["publications"]) - versions
+    if not first or not old["attempts"]:
+        return False
+    earlier, remade = upstream["publications"][first - 1 : first + 1]
+    if "extends" in remade or remade["fingerprint"] == earlier["fingerprint"]:
+        return False
+    return _written_between(old, remade["time"], math.inf) < old["written"]
+
+
+def _written_between(old: Summary, start: float, end: float) -> int:
+    attempts = (attempt for attempt in old["attempts"] if start <= attempt["started"] <= end)
+    return sum(attempt["written"] for attempt in attempts)
+
+
+def verbatim_config_hash(stage: Stage) -> str | None:
+    """Release 1.0.0 hashed the text of a config that the tool does not resolve."""
+    path = stage.config_path
+    return hashlib.sha256(read_bytes(path)).hexdigest() if path and stage.reads_yaml else None
+
+
+def with_todays_hashes(old: Summary, stage: Stage) -> Summary:
+    """Put today's hashes in place of release 1.0.0's, which a comment would change."""
+    verbatim = stage.request(verbatim=True)
+    records = [
+        settings | {"request": stage.request()} if settings["request"] == verbatim else settings
+        for settings in old["made_with"]
+    ]
+    path, text_hash, provenances = stage.config_path, verbatim_config_hash(stage), []
+    for provenance in old["provenance"]:
+        if path and provenance["config_hash"] == text_hash:
+            provenances.append(provenance | {"config_hash": stage.digest_of(path)})
+        else:
+            provenances.append(provenance)
+    return old | {"made_with": records, "provenance": provenances}

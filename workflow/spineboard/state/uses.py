@@ -19,8 +19,9 @@ from spineboard.stage.config_hash import essence
 from spineboard.stage.named_files import Named, NamedFiles
 from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
 from spineboard.stage.tables import pattern_of
-from spineboard.state import summary, variables
+from spineboard.state import variables
 from spineboard.state.own_files import OwnFiles
+from spineboard.state.summary import within
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ _STRUCTURED = (".yaml", ".yml", ".json")
 
 
 class _Checksum(TypedDict):
-    format: int
-    stamp: Stamp
+    """The fingerprint of a large file, which is kept while its stamp stays the same."""
+
     fingerprint: str
 
 
@@ -69,7 +70,14 @@ def settings_now(stage: Stage) -> MadeWith:
 
 
 class Uses:
-    """Takes stock of one stage's variables and files, and compares them with a record.
+    """Records one stage's variables and named files, and compares them with an earlier record.
+
+    Staleness needs only `now` and `changes`. Around each attempt the supervisor calls:
+
+    1. `before_launch`, which records them as the tool is going to find them;
+    2. `at_ready`, which adds the files that the tool itself reports;
+    3. `after_attempt`, which marks those that changed meanwhile, and learns which of them are
+       the tool's own logs.
 
     A file is known by its content. It is recorded under its path from the campaign's folder, or
     under a hash of that if the path may be secret. A `quiet` one writes nothing to the state.
@@ -86,7 +94,7 @@ class Uses:
         self._name = ""
         self._fields: Mapping[str, str] = {}
         # What the tool's process may have read so far, and how it found each file.
-        self._taken: Used | None = None
+        self._recorded: Used | None = None
         self._starts: dict[Path, _Start] = {}
         self._is_first = True
 
@@ -99,73 +107,82 @@ class Uses:
             self._named.add(sorted(self._reported), Named(directly=True))
         return self._named
 
+    def _relative(self, path: Path) -> str:
+        return within(str(path), self._base)
+
     def _hidden(self, folder: Path) -> str:
-        return f"${token('f', summary.within(str(folder), self._base))}"
+        return f"${token('f', self._relative(folder))}"
 
     def _key(self, path: Path) -> str:
-        how, named = self.named.found.get(path), self.named
+        """Return the name that a file is recorded under."""
+        how = self.named.found.get(path)
         if not (how and how.privately):
-            return summary.within(str(path), self._base)
+            return self._relative(path)
         # `status` knows no input's own files, so it must be able to work their paths out.
-        if root := named.of_the_input.get(path):
+        if root := self.named.of_the_input.get(path):
             return f"{self._hidden(root)}/./{path.relative_to(root)}"
         return f"{self._hidden(path.parent)}/{token('f', path.name)}"
 
     def _path(self, key: str) -> Path | None:
+        """Undo `_key`. A hidden path is known only while the settings still name it."""
         if not key.startswith("$"):
             return self._stage.base / key
         folder, _, name = key.partition("/")
         if name.startswith("./"):
-            return next((r / name for r in self.named.roots if self._hidden(r) == folder), None)
+            paths = (root / name for root in self.named.roots if self._hidden(root) == folder)
+            return next(paths, None)
         alike = [path for path in self.named.found if token("f", path.name) == name]
         return next((path for path in alike if self._key(path) == key), None)
 
-    def digest(self, path: Path, is_config: bool = False) -> str | None:
+    def _digest(self, path: Path, is_config: bool = False) -> str | None:
         """Return what stands for a file's content, or None if it cannot be seen from here."""
         if (listing := self.named.folders.get(path)) is not None:
-            members = [(os.fsencode(f.relative_to(path)), self.digest(f)) for f in listing]
+            members = [(os.fsencode(f.relative_to(path)), self._digest(f)) for f in listing]
             return _hash(repr(members).encode())[:_DIGITS]
-        if (seen := stamp(path)) is None:
+        if (now := stamp(path)) is None:
             return None
-        if self._digests.get((path, is_config), (None,))[0] != seen:
+        then, digest = self._digests.get((path, is_config), (None, ""))
+        if then != now:
             try:
-                self._digests[path, is_config] = seen, self._read(path, seen, is_config)[-_DIGITS:]
+                digest = self._read(path, now, is_config)[-_DIGITS:]
             except OSError:
                 return None
-        return self._digests[path, is_config][1]
+            self._digests[path, is_config] = now, digest
+        return digest
 
-    def _read(self, path: Path, seen: Stamp, is_config: bool) -> str:
-        stage = self._stage
-        if is_config and seen[0] <= MEGABYTE:
-            return stage.meaning(path.read_bytes())
-        if seen[0] <= MEGABYTE and path.suffix in _STRUCTURED:
-            return essence(path.read_bytes())
-        if seen[0] <= MEGABYTE and (
-            is_shell(path) or path == stage.base / (stage.settings.setup or "")
-        ):
-            text = stage.settings.without_idle_variables(os.fsdecode(path.read_bytes()))
-            return _hash(os.fsencode(text.replace(self._base, "{base}")))
-        if is_small(seen[0]):
+    def _read(self, path: Path, now: Stamp, is_config: bool) -> str:
+        """Hash a file. Of a config or a script, leave out what cannot change a result."""
+        stage, size = self._stage, now[0]
+        if size <= MEGABYTE:
+            if is_config:
+                return stage.meaning(path.read_bytes())
+            if path.suffix in _STRUCTURED:
+                return essence(path.read_bytes())
+            if is_shell(path) or path == stage.base / (stage.settings.setup or ""):
+                text = stage.settings.without_idle_variables(os.fsdecode(path.read_bytes()))
+                return _hash(os.fsencode(text.replace(self._base, "{base}")))
+        if is_small(size):
             return fingerprint(path)
         # An image or a table may be large, so one job reads it for all.
-        cache = stage.root / "checksums.d" / f"{token('f', str(path))}.json"
-        if (known := stored.load_cache(cache, _Checksum)) and known["stamp"] == seen:
-            return known["fingerprint"]
-        found = fingerprint(path)
-        if not self._quiet:
-            with contextlib.suppress(OSError):
-                stored.save(cache, {"stamp": seen, "fingerprint": found})
-        return found
+        name = f"{token('f', str(path))}.json"
+        cache = stored.Cache(stage.root / "checksums.d" / name, _Checksum, stamp=list(now))
+        if not (checksum := cache.load()):
+            checksum = _Checksum(fingerprint=fingerprint(path))
+            if not self._quiet:
+                cache.save(checksum)
+        return checksum["fingerprint"]
 
     def now(self) -> Used:
         """Return the variables and the files as they are."""
         stage = self._stage
-        configs = {*self._configs, *filter(None, [stage.config_path if stage.reads_yaml else None])}
+        configs = set(self._configs)
+        if stage.reads_yaml and stage.config_path:
+            configs.add(stage.config_path)
         files = {
-            self._key(path): UNSTEADY if self._own.has(path) else self.digest(path)
+            self._key(path): UNSTEADY if self._own.has(path) else self._digest(path)
             for path in sorted({*self.named.found, *self.named.folders} - configs)
         }
-        meanings = {self._key(path): self.digest(path, is_config=True) for path in sorted(configs)}
+        meanings = {self._key(path): self._digest(path, is_config=True) for path in sorted(configs)}
         return Used(
             variables=variables.digests(stage.settings, self._base),
             files={key: digest for key, digest in files.items() if digest},
@@ -173,105 +190,118 @@ class Uses:
         )
 
     def _counts(self, path: Path) -> bool:
-        return not (
-            self._own.has(path) or self._stage.settings.names_idle_file(path, self._stage.base)
-        )
+        """Say whether a change of this file can change a result."""
+        stage = self._stage
+        return not (self._own.has(path) or stage.settings.names_idle_file(path, stage.base))
 
     def changes(self, then: MadeWith) -> dict[str, str]:
         """Return each way in which today differs from a record, in words, under a name for it."""
-        tool, found = self._stage.settings, {}
+        changes = {}
         if "variables" in then:
+            tool, old = self._stage.settings, then["variables"]
             now = variables.digests(tool, self._base)
-            for name in variables.changes(then["variables"], now, tool):
-                key = f"{name} {then['variables'].get(name)} {now.get(name)}"
-                found[key] = f"{self._stage.block}.{name} has changed"
-        for is_config, digests in (False, then.get("files", {})), (True, then.get("configs", {})):
-            for key, old in digests.items():
-                path = self._path(key)
-                if not path or old == _UNUSED or not self._counts(path):
-                    continue
-                if (new := self.digest(path, is_config)) not in (None, old):
-                    name = summary.within(str(path), self._base)
-                    what = "has been edited"
-                    if old == UNSTEADY:
-                        what = "changed as the tool ran (if the tool writes it, see `no_effect`)"
-                    elif path in self.named.tables:
-                        what += " (if it cannot change a result, see `no_effect`)"
-                    found[f"{key} {old} {new}"] = f"{name} {what}"
+            for name in variables.changes(old, now, tool):
+                key = f"{name} {old.get(name)} {now.get(name)}"
+                changes[key] = f"{self._stage.block}.{name} has changed"
+        changes |= self._edited(then.get("files", {}), is_config=False)
+        changes |= self._edited(then.get("configs", {}), is_config=True)
         if "files" in then:
-            found |= self._come_or_gone(then["files"] | then["configs"], then.get("listed", ()))
-        for name, old in then.get("samples", {}).items():
+            recorded, listed = then["files"] | then["configs"], then.get("listed", ())
+            changes |= self._new(recorded, listed) | self._gone(recorded, listed)
+        for name, old_sample in then.get("samples", {}).items():
             path = self._stage.base / name
-            if stamp(path) and not sample(path).startswith(old):
-                found[f"{name} {old} {sample(path)}"] = f"{name} has been edited"
-        return found
+            if stamp(path) and not sample(path).startswith(old_sample):
+                changes[f"{name} {old_sample} {sample(path)}"] = f"{name} has been edited"
+        return changes
 
-    def _come_or_gone(self, recorded: dict[str, str], listed: Collection[str]) -> dict[str, str]:
-        """A file that has only moved is neither. One that this host cannot see is not gone."""
-        found, named = {}, self.named
-        # Its place in the search path may have changed, as after a `module load`.
-        names = {os.path.basename(key) for key in recorded}
-        for path in (path for path in named.found if self._key(path) not in recorded):
-            replaces = not names.isdisjoint([path.name, token("f", path.name)])
-            is_tool = self._stage.runs_shell_lines or not named.found[path].directly
-            if (replaces and is_tool) or self._is_watched(path, listed):
-                now = self.digest(path) if self._counts(path) else None
-                if now and now not in recorded.values():
-                    name = summary.within(str(path), self._base)
-                    found[f"{self._key(path)} new {now}"] = f"{name} is new"
-        visible = {self._hidden(folder) for folder in named.listings}.intersection(listed)
+    def _edited(self, recorded: dict[str, str], is_config: bool) -> dict[str, str]:
+        changes = {}
         for key, old in recorded.items():
-            if old in (UNSTEADY, _UNUSED) or (
-                (there := self._path(key)) and os.path.lexists(there)
-            ):
+            path = self._path(key)
+            if not path or old == _UNUSED or not self._counts(path):
                 continue
-            if there:
-                is_near = key[0] not in "/." and key.endswith(TEXT_ENDINGS) and _SCRIPTS in listed
-                in_folder = not visible.isdisjoint(map(self._hidden, there.parents))
-                is_missed = (is_near or in_folder) and self._counts(there)
+            if (new := self._digest(path, is_config)) in (None, old):
+                continue
+            what = "has been edited"
+            if old == UNSTEADY:
+                what = "changed as the tool ran (if the tool writes it, see `no_effect`)"
+            elif path in self.named.tables:
+                what += " (if it cannot change a result, see `no_effect`)"
+            changes[f"{key} {old} {new}"] = f"{self._relative(path)} {what}"
+        return changes
+
+    def _new(self, recorded: dict[str, str], listed: Collection[str]) -> dict[str, str]:
+        """Return the files that have appeared. One that has only moved is not new."""
+        changes, names = {}, {os.path.basename(key) for key in recorded}
+        for path, how in self.named.found.items():
+            if (key := self._key(path)) in recorded:
+                continue
+            # Another build of a tool may have come first in the search path, as by `module load`.
+            has_known_name = path.name in names or token("f", path.name) in names
+            is_tool = self._stage.runs_shell_lines or not how.directly
+            is_noticed = (has_known_name and is_tool) or self._is_watched(path, listed)
+            digest = self._digest(path) if is_noticed and self._counts(path) else None
+            if digest and digest not in recorded.values():
+                changes[f"{key} new {digest}"] = f"{self._relative(path)} is new"
+        return changes
+
+    def _gone(self, recorded: dict[str, str], listed: Collection[str]) -> dict[str, str]:
+        """Return the files that are gone, but not those that moved or that this host cannot see."""
+        changes = {}
+        visible = {self._hidden(folder) for folder in self.named.listings}.intersection(listed)
+        for key, old in recorded.items():
+            if old in (UNSTEADY, _UNUSED):
+                continue
+            if (path := self._path(key)) is None:
+                is_gone = key.partition("/")[0] in visible
+            elif os.path.lexists(path):
+                is_gone = False
             else:
-                is_missed = key.partition("/")[0] in visible
-            if is_missed and old not in map(self.digest, named.found):
-                found[f"{key} gone"] = f"{key if there else 'a file that `env` leads to'} is gone"
-        return found
+                is_near = key[0] not in "/." and key.endswith(TEXT_ENDINGS) and _SCRIPTS in listed
+                in_folder = not visible.isdisjoint(map(self._hidden, path.parents))
+                is_gone = (is_near or in_folder) and self._counts(path)
+            if is_gone and old not in map(self._digest, self.named.found):
+                changes[f"{key} gone"] = f"{key if path else 'a file that `env` leads to'} is gone"
+        return changes
 
     def _is_watched(self, path: Path, listed: Collection[str]) -> bool:
         """Say whether a record with these folders would have had the file, had it been there."""
         named = self.named
         if path in named.redirected or path in named.tables or not size_of(path):
             return False
-        if any(self._hidden(f) in listed for f, files in named.listings.items() if path in files):
-            return True
+        for folder, members in named.listings.items():
+            if path in members and self._hidden(folder) in listed:
+                return True
         # A script may read a file if it is there. Any host sees the campaign's folder.
         is_near = path.is_relative_to(self._stage.base) and not named.found[path].directly
         return _SCRIPTS in listed and is_near and path.name.endswith(TEXT_ENDINGS)
 
     def before_launch(self, name: str, fields: Mapping[str, str]) -> bool:
-        """Take stock for an attempt, and say whether a running process has read what is past."""
+        """Record what an attempt starts with. Say whether a warm process has read older files."""
         self._own.reload()
         self._name, self._fields, self._named, self._starts = name, fields, None, {}
-        before, self._taken = self._taken, self.now()
+        before, self._recorded = self._recorded, self.now()
         self._note_starts()
         return before is not None and bool(self.changes(_settings_of(self._stage, before)))
 
     def _note_starts(self) -> None:
         for path in self.named.found.keys() - self._starts.keys():
             with contextlib.suppress(OSError):
-                if seen := stamp(path):
-                    self._starts[path] = _Start(seen, sample(path) if is_small(seen[0]) else "")
+                if now := stamp(path):
+                    self._starts[path] = _Start(now, sample(path) if is_small(now[0]) else "")
 
     def at_ready(self, named: Iterable[str], configs: Iterable[str]) -> Used:
         """Add the files that the tool itself reports, and return all that the attempt uses."""
-        assert self._taken is not None
+        assert self._recorded is not None
         new = {Path(path) for path in named} - self._reported
         self._reported |= new
         self._configs |= {Path(path) for path in configs}
         self.named.add(sorted(new), Named(directly=True))
-        now, taken = self.now(), self._taken
+        now, recorded = self.now(), self._recorded
         self._note_starts()
-        files = {key: taken["files"].get(key, digest) for key, digest in now["files"].items()}
-        self._taken = now | {"files": files, "configs": now["configs"] | taken["configs"]}
-        return self._taken
+        files = {key: recorded["files"].get(key, digest) for key, digest in now["files"].items()}
+        self._recorded = now | {"files": files, "configs": now["configs"] | recorded["configs"]}
+        return self._recorded
 
     def _may_be_own(self, path: Path) -> bool:
         """A log or a counter is made by its tool, or only grows."""
@@ -300,7 +330,8 @@ class Uses:
 
     def after_attempt(self, succeeded: bool) -> Afterwards:
         """Learn which files are the tool's own, and mark those that changed as it ran."""
-        taken, files = self._taken["files"] if self._taken else {}, {}
+        recorded = self._recorded["files"] if self._recorded else {}
+        files = {}
         self._own.reload()
         self._named = None
         named = self.named
@@ -323,19 +354,21 @@ class Uses:
         logs = {path.parent for path in named.tables - self._starts.keys()}
         for path in sorted({*named.found, *named.folders}):
             key = self._key(path)
-            if key not in taken and path not in self._starts:
+            if key not in recorded and path not in self._starts:
+                # It has appeared during the attempt.
                 self._learn(path, succeeded)
                 if path in named.redirected:
                     # It may be a table that the tool fetches once, and from then on reads.
-                    files[key] = self.digest(path) or UNSTEADY
+                    files[key] = self._digest(path) or UNSTEADY
                 elif self._is_watched(path, listed):
                     files[key] = UNSTEADY
             elif path in written and path in named.tables and path.parent in logs:
                 files[key] = _UNUSED
-            elif taken.get(key) == UNSTEADY:
+            elif recorded.get(key) == UNSTEADY:
+                # It was taken for the tool's own, but this attempt may have only read it.
                 if path not in written:
-                    files[key] = self.digest(path) or UNSTEADY
-            elif key in taken and self.digest(path) not in (None, taken[key]):
+                    files[key] = self._digest(path) or UNSTEADY
+            elif key in recorded and self._digest(path) not in (None, recorded[key]):
                 files[key] = UNSTEADY
                 self._learn(path, succeeded)
         self._own.save()

@@ -23,20 +23,22 @@ def digests(tool: Tool, base: str) -> dict[str, str]:
     for key, lines in ("prelude", tool.container.prelude), ("options", tool.container.options):
         if text := tool.without_idle_variables("\n".join(lines)):
             values[f"container.{key}"] = text
-    found = {}
+    result = {}
     for name, value in values.items():
         # The campaign may move, and its config may or may not be edited to say so.
         forms = dict.fromkeys([value, value.replace(base, "{base}")])
-        found[name] = " ".join(_digest(name, form) for form in forms)
-    return found | {f"env.{name}": IDLE for name in tool.env if tool.has_no_effect(name)}
+        result[name] = " ".join(_digest(name, form) for form in forms)
+    return result | {f"env.{name}": IDLE for name in tool.env if tool.has_no_effect(name)}
 
 
 def changes(then: dict[str, str], now: dict[str, str], tool: Tool) -> list[str]:
     """Return the names of those that differ, and have an effect."""
-    return [
-        name
-        for name in sorted(then.keys() | now.keys())
-        if set(then.get(name, "").split()).isdisjoint(now.get(name, "").split())
-        and then.get(name) != IDLE
-        and not (name.startswith("env.") and tool.has_no_effect(name.removeprefix("env.")))
-    ]
+    changed = []
+    for name in sorted(then.keys() | now.keys()):
+        is_variable = name.startswith("env.")
+        if then.get(name) == IDLE or (is_variable and tool.has_no_effect(name[len("env.") :])):
+            continue
+        # Each has one digest or two, and it is enough that one of them agrees.
+        if set(then.get(name, "").split()).isdisjoint(now.get(name, "").split()):
+            changed.append(name)
+    return changed
