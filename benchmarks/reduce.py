@@ -14,7 +14,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from kit.searches import HITS, LAYOUTS, clusters_of, needing, searched
-from spineboard.quarantine.search import NoCrash
+from spineboard.quarantine.delta_debug import NoCrash
 
 PLACEMENTS = 200
 

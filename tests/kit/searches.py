@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spineboard.quarantine.search import HitSearch
+from spineboard.quarantine.delta_debug import HitSearch
 
 HITS = 10_000
 # How the hits fall into clusters: where the sequence of all hits is cut.

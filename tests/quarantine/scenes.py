@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
 import kit
+from kit.agreement import command
 from kit.spine import make_input
 from kit.state import summaries
 from kit.wrapper import SPINEBOARD
@@ -37,13 +39,13 @@ class Scene:
         return self
 
     def spineboard(self, *words, status=0, env=None):
-        done = subprocess.run(
-            [*SPINEBOARD, *map(str, words)],
-            cwd=self.folder,
-            env=self.env | (env or {}),
-            capture_output=True,
-            text=True,
-        )
+        """Run a command in this process, unless it starts Snakemake, which needs real streams."""
+        argv, env = [*SPINEBOARD, *map(str, words)], self.env | (env or {})
+        if "--profile" in words:
+            done = subprocess.run(argv, cwd=self.folder, env=env, capture_output=True, text=True)
+        else:
+            with mock.patch.dict(os.environ, env, clear=True), mock.patch("signal.signal"):
+                done = subprocess.CompletedProcess(argv, *command(self.folder, *words))
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

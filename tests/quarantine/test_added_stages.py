@@ -10,7 +10,7 @@ from kit.commands import CAF, Chain
 from spineboard.campaign.file_status import assessments
 from spineboard.campaign.suggest import Commands
 from spineboard.core.errors import InputError
-from spineboard.quarantine.retry import check_source
+from spineboard.quarantine.advice import check_source
 
 SIDE = {"inputs": {"reco": "infer", "flow": "hits/{name}.txt"}}
 

@@ -4,21 +4,22 @@ import hashlib
 import os
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from quarantine.scenes import run_script
 from spineboard.campaign.standalone import StandaloneState
-from spineboard.quarantine import export, listing
+from spineboard.quarantine import bundle, listing
 from spineboard.stages.spine import reproduce
 
 WORKS = "sh -c 'echo done > out/output.h5'"
 
 
 def bundle_of(quick, folder, run=False):
-    [row] = listing.events(StandaloneState(quick.state))
-    return export.export(export.locate(StandaloneState(quick.state), row), folder, run=run)
+    [row] = listing.quarantined(StandaloneState(quick.state))
+    return bundle.export(bundle.locate(StandaloneState(quick.state), row), folder, run=run)
 
 
 def use_command(quick, line, **settings):
@@ -71,7 +72,7 @@ def test_a_token_that_the_config_names_is_not_copied(quick, weights, tmp_path):
 
 def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
     moved = StandaloneState(quick.folder.rename(tmp_path / "moved") / "state")
-    export.export(export.locate(moved, *listing.events(moved)), tmp_path / "b", run=False)
+    bundle.export(bundle.locate(moved, *listing.quarantined(moved)), tmp_path / "b", run=False)
     assert {path.name for path in (tmp_path / "b/files").iterdir()} == {"gain.csv", weights.name}
     passed = run_script(tmp_path / "b", dict(os.environ), SPINE=WORKS)
     assert (passed.returncode, passed.stderr) == (0, "")
@@ -149,10 +150,10 @@ def test_a_trial_in_a_container_sees_the_files_that_the_config_names(quick, weig
     quick.edit(
         lambda found: found["tool"].update(container={"runtime": "podman-hpc", "image": "i"})
     )
-    site = export.locate(
-        StandaloneState(quick.state), *listing.events(StandaloneState(quick.state))
+    context = bundle.locate(
+        StandaloneState(quick.state), *listing.quarantined(StandaloneState(quick.state))
     )
-    settings = site.stage.specimen(site.state, site.crash, tmp_path).settings
+    settings = context.stage.specimen(Path(context.row.state), context.crash, tmp_path).settings
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert config["model"]["weight_path"] == str(weights) and "n_skip" not in config["io"]["reader"]
     assert settings.container.mounts == [str(weights.parent)]

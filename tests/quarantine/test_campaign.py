@@ -133,16 +133,6 @@ def test_a_flow_row_is_exported(scene, tmp_path):
     assert run_script(tmp_path / "b", dict(os.environ), **{FIXED: "X"}).returncode == 0
 
 
-def test_a_larcv_entry_is_reduced_and_a_flow_row_is_not(scene, tmp_path):
-    ids = {row["stage"]: row["id"] for row in scene.data("list")}
-    refused = scene.quarantine("reduce", ids["convert"], tmp_path, status=2).stderr
-    assert "cannot be reduced" in refused and "export" in refused
-    result = scene.data("reduce", ids["infer"], tmp_path)
-    assert [hit["charge"] for hit in result["hits"]] == ["nan"] and result["check"]["reproduced"]
-    assert events.sizes(tmp_path / "input.root") == [1]
-    assert events.trigger_ids(tmp_path / "input.root") == [PATTERN.index("P")]
-
-
 def test_a_larcv_entry_is_converted_again_or_else_the_file_is_copied(scene, tmp_path):
     row = lost(scene, "infer")
     assert "the same signature" in scene.quarantine("export", row["id"], tmp_path / "b").stdout

@@ -1,10 +1,13 @@
 import csv
 import io
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from quarantine.scenes import GUILTY
+from report.made_up import failure
+from spineboard.campaign.standalone import StandaloneState
 from spineboard.cli import main
 from spineboard.core.errors import SetupError
 from spineboard.quarantine import listing, views
@@ -61,8 +64,9 @@ def test_a_crash_that_cost_nothing_is_listed_apart(quick):
 
 
 def row(id_, file, stage, signature):
-    places = {"source": f"/night/{file}.h5", "output": f"/out/{file}.root"}
-    return {"id": id_, "file": file, "stage": stage, "signature": signature, **places}
+    paths = {"source": f"/night/{file}.h5", "output": f"/out/{file}.root"}
+    failed = failure("site") | {"signature": signature}
+    return SimpleNamespace(id=id_, file=file, stage=stage, **paths, **failed)
 
 
 ROWS = [
@@ -82,8 +86,9 @@ ROWS = [
         ({"stage": "infer", "signature": "s3"}, ["qb3"]),
     ],
 )
-def test_filters(filters, ids):
-    assert [found["id"] for found in listing.matching(ROWS, **filters)] == ids
+def test_filters(quick, filters, ids):
+    chosen = listing.Filter(StandaloneState(quick.state), **filters)
+    assert [row.id for row in ROWS if chosen.takes(row)] == ids
 
 
 def test_the_largest_group_comes_first():

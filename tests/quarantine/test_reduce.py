@@ -1,6 +1,7 @@
 """`quarantine reduce` on real SPINE, with guilty hits put among 10,000."""
 
 import csv
+import functools
 import json
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from kit.faults import Rule
 from kit.guilty_hits import FLAKY, PAIR, tracks, write_input
 from kit.wrapper import SPINEBOARD, Job, alive, wait_for
 from quarantine.scenes import Scene, run_script
+from spineboard import Event
 from spineboard.formats import events
 from spineboard.quarantine import reductions
 
@@ -25,9 +27,10 @@ GUILTY = {ONE: [6789], TWO: [123, 9001], MASKED: [2], SOMETIMES: [5]}
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("quarantine-reduce")]
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reduce") / "it's a [campaign]"
+@functools.cache
+def quarantine(session_folder, entries):
+    """Run a file in which only these entries are guilty, since each conviction takes seconds."""
+    folder = session_folder / f"reduce-{len(entries)}" / "it's a [campaign]"
     job = Job(folder, "T", batch_size=2, workers=0)
     made = [tracks(size, seed) for seed, size in enumerate([60, HITS, HITS, 4, 8, 60])]
     made[ONE][GUILTY[ONE], 3] = np.nan
@@ -36,6 +39,8 @@ def finished(tmp_path_factory):
     made[MASKED][:, :3] = [[5, 5, 1e5], [50, 5, 5], [90, 5, 5], [200, 5, 5]]
     made[MASKED][GUILTY[MASKED], 3] = np.nan
     made[SOMETIMES][GUILTY[SOMETIMES], 3] = FLAKY
+    for entry in GUILTY.keys() - entries:
+        made[entry] = tracks(60, entry)
     write_input(job.source, made)
     env = {
         "SPINEBOARD_DEMO_NETWORK": "kit.faulty_network:FaultyGuiltyNetwork",
@@ -44,6 +49,12 @@ def finished(tmp_path_factory):
     job.run("--max-lost-fraction=1", env=env)
     scene = Scene(folder, ["--state", job.state], job.faults.env | env).save()
     return job, scene, {row["entry"]: row for row in scene.data("list")}
+
+
+@pytest.fixture
+def finished(request, tmp_path_factory):
+    entries = GUILTY if request.node.get_closest_marker("extended") else [ONE]
+    return quarantine(tmp_path_factory.getbasetemp(), frozenset(entries))
 
 
 @pytest.fixture
@@ -76,7 +87,7 @@ def test_one_hit_of_10000_is_found_and_bundled(scene, rows, tmp_path):
     assert len(ElementTree.parse(bundle / "hits.svg").findall(".//{*}circle")) == 3
     report = (bundle / "report.md").read_text()
     assert "from 10,000 hits to 1" in report and row["headline"] in report
-    assert reductions.load(row)["hits"] == GUILTY[ONE]
+    assert reductions.load(Event(**row))["hits"] == GUILTY[ONE]
     assert "Reduced from 10,000 hits to 1" in scene.quarantine("show", row["id"]).stdout
     assert "exists already" in scene.quarantine("reduce", row["id"], bundle, status=2).stderr
 
@@ -113,7 +124,7 @@ def test_a_stopped_search_goes_on_and_tells_of_other_crashes(finished, scene, ro
     assert "not finished" in (tmp_path / "b/report.md").read_text()
 
     # The bundle alone is enough to go on from.
-    reductions.path_of(row).unlink()
+    reductions.path_of(Event(**row)).unlink()
     done = scene.quarantine("reduce", row["id"], tmp_path / "b")
     assert "resuming after 7 trials" in done.stderr and "trial 7," not in done.stderr
     assert "from 4 hits to 1" in done.stdout and "look_up_voxels" in done.stdout
@@ -127,7 +138,7 @@ def test_a_crash_that_was_fixed_meanwhile_is_not_reduced(scene, rows, tmp_path):
     scene.quarantine("reduce", row["id"], tmp_path / "a", "--budget", 1)
     said = scene.quarantine("reduce", row["id"], tmp_path / "b", env=fixed, status=3).stderr
     assert "starts anew" in said and "in 0 of 10 trials" in said
-    assert reductions.load(row) is None and not (tmp_path / "b").exists()
+    assert reductions.load(Event(**row)) is None and not (tmp_path / "b").exists()
 
 
 @pytest.mark.extended
@@ -152,5 +163,5 @@ def test_no_hit_is_blamed_for_what_needs_none(tmp_path, events_that_crash):
 
 def test_a_tool_that_cannot_start_clears_no_hit(scene, rows, tmp_path):
     broken = {"SPINEBOARD_DEMO_NETWORK": "no_such_module:Network"}
-    said = scene.quarantine("reduce", rows[MASKED]["id"], tmp_path, env=broken, status=2).stderr
+    said = scene.quarantine("reduce", rows[ONE]["id"], tmp_path, env=broken, status=2).stderr
     assert "no_such_module" in said and "passed" not in said

@@ -1,6 +1,7 @@
 """What becomes of a reduction's result. The campaign is the toy's, and the trials a stand-in."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 from kit import toy as toys
 from report.scenes import crashing_once
 from spineboard import open_campaign
-from spineboard.api.campaign import accounts
+from spineboard.api.campaign import file_rows
 from spineboard.core.errors import FileError
 from spineboard.quarantine import reduce, reductions
+from spineboard.quarantine.rows import failure_of
 from spineboard.report.evidence import ReportRows
 
 HITS, GUILTY = 16, 11
@@ -26,12 +28,12 @@ def toy(tmp_path, monkeypatch):
 @pytest.fixture
 def row(toy):
     toy.run()
-    return vars(open_campaign(toy.path).quarantined(stage="infer")[0])
+    return open_campaign(toy.path).quarantined(stage="infer")[0]
 
 
 def search(row, guilty=GUILTY, repeats=1, deadline=math.inf):
     def run(hits):
-        return row if guilty in hits else None
+        return failure_of(row) if guilty in hits else None
 
     earlier, trials = reductions.latest(row), SimpleNamespace(run=run)
     return reduce._search(row, [np.arange(HITS)], trials, earlier, repeats, deadline, False)
@@ -39,7 +41,7 @@ def search(row, guilty=GUILTY, repeats=1, deadline=math.inf):
 
 def reported(toy, kind="events"):
     evidence = ReportRows(subject := open_campaign(toy.path).subject())
-    evidence.add(next(accounts(subject)))
+    evidence.add(next(file_rows(subject)))
     guilty = [hit for request in evidence.requests.values() for hit in request.guilty]
     return getattr(evidence, kind)[-1]["reduced"], guilty
 
@@ -47,7 +49,7 @@ def reported(toy, kind="events"):
 def crash_in(row, signature, caller, line=7):
     layers = ["/e/MinkowskiEngine/conv.py:3 in forward", "/e/spine/layers.py:5 in forward"]
     stack = [*layers, f"/e/spine/{caller}:{line} in forward"]
-    return row | {"signature": signature, "python_stack": stack}
+    return replace(row, signature=signature, python_stack=stack)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def crash_in(row, signature, caller, line=7):
 @pytest.mark.parametrize("stored", ["s1", "s0"], ids=["signed today", "signed by 1.1.0"])
 def test_a_search_ends_on_the_crash_that_it_started_from(row, stored, other):
     def run(hits):
-        return crash_in(row, *(("s1", "embedder.py") if GUILTY in hits else other))
+        return failure_of(crash_in(row, *(("s1", "embedder.py") if GUILTY in hits else other)))
 
     start, trials = crash_in(row, stored, "embedder.py"), SimpleNamespace(run=run)
     found = reduce._search(start, [np.arange(HITS)], trials, None, 1, math.inf, False)
@@ -84,7 +86,7 @@ def test_a_result_outlasts_a_longer_search_a_failed_retry_and_the_fix(toy, row):
     # Folding a row back changes SPINE's input, and shifts the event.
     toy.fix("X")
     assert "still fails" in toy.command("quarantine", "retry", "--all")
-    shown = toy.command("quarantine", "show", row["id"])
+    shown = toy.command("quarantine", "show", row.id)
     assert f"from {HITS} hits to 1" in shown and "pass 3 times" in shown and "flaky" not in shown
     assert reported(toy)[1] == [GUILTY]
     toy.fix("XP")
@@ -96,16 +98,16 @@ def test_a_result_is_not_taken_for_that_of_a_remade_input(toy, row):
     search(row)
     toy.set("gain", 2)
     toy.run(on_change="redo")
-    assert "Reduced" not in toy.command("quarantine", "show", row["id"])
+    assert "Reduced" not in toy.command("quarantine", "show", row.id)
 
 
 def test_clean_keeps_the_result_of_a_recovered_crash(toy):
     toy.fix("X")
     with crashing_once():
         toy.run()
-    search(row := vars(open_campaign(toy.path).recovered()[0]))
+    search(row := open_campaign(toy.path).recovered()[0])
     toy.command("clean", "--intermediates")
-    shown = toy.command("quarantine", "show", row["id"])
+    shown = toy.command("quarantine", "show", row.id)
     assert f"from {HITS} hits to 1" in shown and "quarantine export" not in shown
 
 

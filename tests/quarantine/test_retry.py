@@ -93,7 +93,7 @@ def test_a_file_without_its_output_is_left_to_the_campaign(quick):
         (["q1", "--all"], "choose the events"),
         (["zz"], "nothing has the id"),
         (["--signature", "zz"], "no quarantined event has"),
-        (["--all", "--spine", "'"], "Mend the quotes"),
+        (["--all", "--spine", "'"], "Fix the quotes"),
         (["--all", "--spine", ""], "the command is empty"),
         (["--all", "--profile", "nowhere"], "ran no job"),
     ],
@@ -108,8 +108,8 @@ def test_bad_usage(quick, words, why):
     ("how", "status", "step"), [("kill", -signal.SIGKILL, 1), ("full disk", 75, 5)]
 )
 def test_a_failure_at_any_write_leaves_the_old_file_or_the_new(quick, how, status, step):
-    [event] = listing.events(StandaloneState(quick.state))
-    argv = ["quarantine", "retry", event["id"], "--state", str(quick.state)]
+    [event] = listing.quarantined(StandaloneState(quick.state))
+    argv = ["quarantine", "retry", event.id, "--state", str(quick.state)]
     argv += ["--config", str(quick.folder / "fixed.yaml"), "--format", "json"]
     old, seen = durable.adler32(quick.output), set()
     with subprocess.Popen(

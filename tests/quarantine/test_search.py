@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from kit.searches import HITS, LAYOUTS, clusters_of, needing, searched
-from spineboard.quarantine.clusters import clusters
-from spineboard.quarantine.search import HitSearch, NoCrash
+from spineboard.quarantine.delta_debug import HitSearch, NoCrash, clusters
 
 TRACKS = clusters_of("200 tracks")
 EDGES = [0, 1, 2499, 2500, 4999, 7499, 7500, 8191, 8192, HITS - 1]

@@ -1,6 +1,7 @@
 """`quarantine show` leads with what matters, and the filters take what users type."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from kit import toy as toys
 from spineboard import open_campaign
 from spineboard.campaign import suggest
 from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.suggest import Step
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.quarantine import views
 
@@ -90,14 +92,16 @@ def test_no_command_is_offered_that_could_not_work(toy):
     campaign = open_campaign(toy.path)
     (row,), (entry,) = (campaign.quarantined(file="night", stage=s) for s in ("convert", "infer"))
     said = toy.command("quarantine", "reduce", row.id, "small", status=2)
-    assert f"`spineboard quarantine export {row.id} small`" in said
+    assert f"`spineboard quarantine export {row.id} small`" in said and "cannot be reduced" in said
 
     toy.larcv("night/a").unlink()
     shown = toy.command("quarantine", "show", entry.id)
     assert offered(shown) == []
-    for said in shown, toy.command("quarantine", "export", entry.id, "bug", status=3):
-        assert "is gone" in said and "`snakemake --config only=night/a`" in said
-        assert f"delete {toy.output('night/a')} " in said
+    refused = toy.command("quarantine", "export", entry.id, "bug", status=3)
+    for said in shown, refused:
+        assert "is gone" in said and f"delete {toy.output('night/a')} " in said
+    assert "and run:\n    snakemake --config only=night/a\n" in shown
+    assert "and run `snakemake --config only=night/a`. That makes both anew." in refused
     # With the flow file gone too, the output is all that is left.
     aside = toy.source("night/a").rename(toy.path / "aside")
     shown = toy.command("quarantine", "show", entry.id)
@@ -113,7 +117,20 @@ def test_no_command_is_offered_that_could_not_work(toy):
 
 
 def test_one_frame_is_not_hidden_behind_a_line_that_counts_it(toy):
-    row = vars(open_campaign(toy.path).quarantined()[0]) | {"native_frames": []}
+    row = open_campaign(toy.path).quarantined()[0]
     for count, last in (9, "tool.py:8 in f"), (10, "and 2 more"):
         stack = [f"tool.py:{line} in f" for line in range(count)]
-        assert f"  {last}\n\n" in views.details(row | {"python_stack": stack})
+        assert f"  {last}\n\n" in views.details(replace(row, python_stack=stack, native_frames=[]))
+
+
+@pytest.mark.parametrize(
+    ("step", "label"),
+    [
+        (Step("add it to `exclude`"), "Add it to `exclude`."),
+        (Step(command="snakemake"), "Run:"),
+        (Step("make them again with ", "snakemake"), "Make them again with:"),
+        (Step("fix what ", "spineboard check", " finds"), "Fix what this command finds:"),
+    ],
+)
+def test_a_step_reads_as_a_sentence_above_its_command(step, label):
+    assert views.label(step) == label

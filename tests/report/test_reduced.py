@@ -1,5 +1,6 @@
 """From the page's own command to the guilty hit on the page, with real SPINE."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from kit.finished import finished_copy
 from report import scenes
 from report.chromium import open_report
 from spineboard import open_campaign
+from spineboard.formats import events
 
 
 @pytest.mark.slow
@@ -28,6 +30,10 @@ def test_the_offered_reduction_runs_from_any_folder_and_its_hit_is_shown(
     command = page.locator("dialog .command code", has_text="quarantine reduce").text_content()
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(["bash", "-c", command], cwd="/", env=os.environ | {"PATH": path}, check=True)
+    bundle = campaign.folder / f"reduced-{event.id}"
+    assert events.sizes(bundle / "input.root") == [1]
+    assert events.trigger_ids(bundle / "input.root") == [event.trigger_id]
+    assert json.loads((bundle / "event.json").read_text())["check"]["reproduced"]
 
     scenes.write(campaign.folder, seconds=600)
     page.reload()

@@ -20,7 +20,7 @@ def of_state(made):
 
 
 def verdict(made):
-    tone, text, _ = report(made).overview.verdict()
+    tone, text = report(made).overview.verdict()
     assert status.collect(made.campaign())["headline"].startswith(text)
     return tone, text.partition(":")[0]
 

@@ -78,7 +78,7 @@ def test_a_campaign_with_no_input_or_no_run_gives_the_next_step(page, make):
     assert offered(page.locator("#verdict")) == [(str(toy.path), ["snakemake"])]
     toy.source("new").unlink()
     show(page, toy)
-    for text in ("no file matches", "flow/**/*.hdf5", "Mend that in the config"):
+    for text in ("no file matches", "flow/**/*.hdf5", "Fix that in the config"):
         expect(page.locator("#verdict")).to_contain_text(text)
     expect(page.locator("main")).not_to_contain_text("0 of 0")
 

@@ -1,43 +1,64 @@
 """Read a campaign, or the state that single-file commands have left. Nothing here writes."""
 
-import logging
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from spineboard import status
-from spineboard.api.files import Account, File, account
-from spineboard.campaign import layout
+from spineboard.campaign import layout, lost_events
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import assessments
+from spineboard.campaign.file_status import FileStatus, Progress, assessments
 from spineboard.campaign.standalone import StandaloneState, recorded
 from spineboard.campaign.suggest import Commands
 from spineboard.config import FILE_NAME
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
+from spineboard.core.records import Summary
 from spineboard.formats import events
-from spineboard.quarantine import listing, veto
-from spineboard.quarantine.filters import Filter
-from spineboard.quarantine.retry import check_source
+from spineboard.quarantine import listing, rows
+from spineboard.quarantine.advice import check_source
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
 from spineboard.state import summary
+from spineboard.state.stage_status import StageStatus
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-logger = logging.getLogger(__name__)
-
 _Id = str | Event | Crash | Vetoed
 _Name = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class File:
+    """The state of one input. The counts are over all its stages, and have an event once."""
+
+    name: str
+    state: Progress
+    # The stage that it has reached, and its state at each.
+    stage: str
+    stages: dict[str, str] = field(hash=False)
+    # Why it is stale, or why its last run stopped.
+    why: str | None
+    stale: bool
+    archived: bool
+    written: int
+    dropped: int
+    quarantined: int
+    folded_back: int
+    recovered: int
+    source: str
+    # Of the last built-in stage, which is SPINE in a campaign. Added stages do not change it.
+    output: str
 
 
 def open_campaign(folder: str | os.PathLike[str] = ".") -> "Campaign":
     """Open a campaign's folder, or the state folder that `infer` or `convert` used."""
     path = Path(folder).expanduser().absolute()
     if (path / FILE_NAME).exists():
-        # A wrong config is told now, and not at the first question.
+        # A wrong config is refused now, and not at the first question.
         layout.CampaignLayout.load(path / FILE_NAME)
         return Campaign(path)
     if _is_state(path):
@@ -53,8 +74,8 @@ def open_state(path: Path) -> "Campaign":
     if (path / FILE_NAME).exists():
         return Campaign(path)
     for folder in summary.folders(path.absolute()):
-        if (made := recorded(folder)) and not os.path.isabs(made["name"]):
-            home = Path(made["base"])
+        if (record := recorded(folder)) and not os.path.isabs(record["name"]):
+            home = Path(record["base"])
             return Campaign(home) if (home / FILE_NAME).exists() else Campaign(path, bare=True)
     return Campaign(path, bare=True)
 
@@ -62,13 +83,13 @@ def open_state(path: Path) -> "Campaign":
 def _is_state(path: Path) -> bool:
     """A folder that merely lies above some state would pass for the whole of a campaign."""
     for folder in summary.folders(path):
-        if made := recorded(folder):
-            return Path(folder).is_relative_to(path / made["stage"])
+        if record := recorded(folder):
+            return Path(folder).is_relative_to(path / record["stage"])
     return False
 
 
 class Campaign:
-    """Each call looks afresh, so it is safe, and up to date, while jobs run."""
+    """A read-only view of a campaign. Each call looks afresh, so it is safe while jobs run."""
 
     def __init__(self, folder: Path, bare: bool = False) -> None:
         """Use `open_campaign`. `bare` says that the folder holds state, and no config."""
@@ -83,7 +104,7 @@ class Campaign:
 
     def files(self) -> list[File]:
         """Return a row for each file that `status` counts."""
-        return [each.file for each in accounts(self.subject())]
+        return [own.file for own in file_rows(self.subject())]
 
     def quarantined(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
@@ -92,49 +113,43 @@ class Campaign:
 
         `file` is a name, part of one, a glob or a path, and `signature` may be the start of one.
         """
-        subject = self.subject(inputs_may_be_gone=True)
-        chosen = Filter(subject, file, stage, signature)
-        return [Event(**row) for row in chosen(listing.events(subject))]
+        file_set = self.subject(inputs_may_be_gone=True)
+        chosen = listing.Filter(file_set, file, stage, signature)
+        return list(filter(chosen.takes, listing.quarantined(file_set)))
 
     def folded_back(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[FoldedBack]:
         """Return the events that were quarantined once, and passed a retry."""
-        subject = self.subject(inputs_may_be_gone=True)
-        chosen = Filter(subject, file, stage, signature)
-        return [FoldedBack(**row) for row in chosen(listing.folded_back(subject))]
+        file_set = self.subject(inputs_may_be_gone=True)
+        chosen = listing.Filter(file_set, file, stage, signature)
+        return list(filter(chosen.takes, listing.collect(assessments(file_set), rows.folded_back)))
 
     def recovered(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[Crash]:
         """Return the crashes of finished files that cost no event."""
-        subject = self.subject(inputs_may_be_gone=True)
-        chosen = Filter(subject, file, stage, signature)
-        return [Crash(**row) for row in chosen(listing.recovered_crashes(subject))]
+        file_set = self.subject(inputs_may_be_gone=True)
+        chosen = listing.Filter(file_set, file, stage, signature)
+        return list(filter(chosen.takes, listing.collect(assessments(file_set), rows.recovered)))
 
     def find(self, id: _Id) -> Event | Crash:
         """Return the event or the recovered crash that has this id, or the only one to start so."""
-        return _typed(listing.find(self.subject(inputs_may_be_gone=True), _text(id)))
+        return listing.find(self.subject(inputs_may_be_gone=True), _text(id))
 
     def veto(self) -> list[Vetoed]:
         """Return the triggers that the outputs lack. It warns while any file is unfinished."""
-        found = veto.read(self.subject())
-        if not found.files:
-            raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
-        if found.unfinished:
-            left = formatting.count(found.unfinished, "file")
-            logger.warning(f"spineboard: the list is not final: {left} to go.")
-        return [Vetoed(**row) for row in found.rows]
+        return listing.veto(self.subject())
 
     def hits(self, id: _Id, entry: int | None = None) -> "NDArray[np.float64]":
         """Return an event's hits as its stage read them: a row of x, y, z and charge for each.
 
         `entry` names another event of the same input, such as one of a recovered crash's batch.
         """
-        subject = self.subject(inputs_may_be_gone=True)
-        row = _typed(listing.find(subject, _text(id)))
+        file_set = self.subject(inputs_may_be_gone=True)
+        row = listing.find(file_set, _text(id))
         # Even in a file that we can read, such a stage may count its entries in its own way.
-        if not subject.kinds[row.stage].reads:
+        if not file_set.kinds[row.stage].reads:
             raise SetupError(
                 f"{row.id} is of the stage {row.stage}, whose entries only its own tool can read. "
                 f"Open {row.source} with that."
@@ -146,8 +161,8 @@ class Campaign:
                     f"were in flight ({formatting.spans(row.entries) or 'none'}) with `entry=`."
                 )
             entry = row.entry
-        found = listing.file_of(subject, vars(row))
-        check_source(Commands(subject), found, listing.standing_of(found, vars(row)))
+        file = listing.file_of(file_set, row)
+        check_source(Commands(file_set), file, listing.stage_of(file, row))
         source = Path(row.source)
         count = events.count(source)
         if not 0 <= entry < count:
@@ -170,17 +185,54 @@ class Campaign:
         return campaign
 
 
-def accounts(subject: FileSet) -> Iterator[Account]:
-    """Look at each file once."""
-    seen: set[str] = set()
-    return (account(found, seen) for found in assessments(subject))
-
-
 def _text(id: _Id) -> str:
     return id if isinstance(id, str) else id.id
 
 
-def _typed(row: listing.Row) -> Event | Crash:
-    if "attempt" in row:
-        return Crash(**row)
-    return FoldedBack(**row) if "folded_back" in row else Event(**row)
+class FileRows(NamedTuple):
+    """A file and its rows, all as of one moment. `summaries` are keyed by their state folders."""
+
+    file: File
+    quarantined: list[Event]
+    folded_back: list[FoldedBack]
+    recovered: list[Crash]
+    summaries: dict[Path, Summary]
+    status: FileStatus
+
+
+def file_rows(file_set: FileSet) -> Iterator[FileRows]:
+    """Look at each file once. A state folder that several files share counts for the first."""
+    seen: set[str] = set()
+    for file in assessments(file_set):
+        missing = lost_events.at_stages([s for s in file.chain if s.place.state not in seen])
+        summaries = listing.summaries(file, seen)
+        quarantined = listing.rows_of(summaries, rows.quarantined)
+        folded_back = listing.rows_of(summaries, rows.folded_back)
+        recovered = listing.rows_of(summaries, rows.recovered)
+        state, reached = file.progress()
+        row = File(
+            name=file.name,
+            state=state,
+            stage=reached.place.stage,
+            stages={stage.place.stage: stage.state.value for stage in file.chain},
+            why=_why(file, reached) if state in ("waiting", "failed") else None,
+            stale=bool(file.stale),
+            archived=file.archived,
+            written=file.written,
+            dropped=len(missing.dropped),
+            quarantined=len(missing.quarantined),
+            folded_back=len(folded_back),
+            recovered=len(recovered),
+            source=file.chain[0].place.source,
+            output=file.last.place.output,
+        )
+        yield FileRows(row, quarantined, folded_back, recovered, summaries, file)
+
+
+def _why(file: FileStatus, reached: StageStatus) -> str | None:
+    if stale := file.stale:
+        return "; ".join(change.text for _, change in stale)
+    if file.lacks_input():
+        return f"{reached.missing_input} does not exist."
+    stopped = reached.summary["stopped"] if reached.summary else None
+    return stopped["message"] if stopped else None

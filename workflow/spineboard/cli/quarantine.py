@@ -24,30 +24,18 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.suggest import Commands
+from spineboard.campaign.suggest import Commands, Step
 from spineboard.cli import _state
 from spineboard.cli._ticking import ticking
 from spineboard.core import formatting
-from spineboard.core.errors import SetupError, TryAgain
-from spineboard.core.fingerprint import stamp
+from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable
 from spineboard.node.stop_request import stop_on_signals
-from spineboard.quarantine import (
-    advice,
-    listing,
-    outcomes,
-    reductions,
-    requests,
-    retry,
-    veto,
-    views,
-)
-from spineboard.quarantine.listing import Row
-from spineboard.quarantine.requests import RetryRequest
+from spineboard.quarantine import advice, listing, outcomes, reductions, retry, views
+from spineboard.quarantine.retry import RetryRequest
+from spineboard.quarantine.rows import Row, Vetoed, columns
 from spineboard.quarantine.script import anchored
-from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.state import lease, summary
 
 logger = logging.getLogger(__name__)
 
@@ -141,11 +129,11 @@ def run(args: argparse.Namespace) -> int:
     return action(args)
 
 
-def _print_data(rows: list[Row], columns: Sequence[str], form: str) -> None:
+def _print_data(rows: Sequence[Row | Vetoed], fields: Sequence[str], form: str) -> None:
     if form == "json":
-        print(json.dumps(rows, indent=2))
+        print(json.dumps([vars(row) for row in rows], indent=2))
     else:
-        print(views.as_csv(rows, columns), end="")
+        print(views.as_csv(rows, fields), end="")
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -154,16 +142,16 @@ def _list(args: argparse.Namespace) -> int:
     spineboard quarantine list --stage infer --format csv > lost.csv
     """
     campaign = _state.campaign(args)
-    read: Callable[..., Sequence[object]]
-    read, columns, what = campaign.quarantined, listing.EVENT_COLUMNS, "quarantined events"
+    read: Callable[..., Sequence[Row]]
+    read, fields, what = campaign.quarantined, listing.EVENT_COLUMNS, "quarantined events"
     if args.recovered:
-        read, columns, what = campaign.recovered, listing.CRASH_COLUMNS, "recovered crashes"
+        read, fields, what = campaign.recovered, listing.CRASH_COLUMNS, "recovered crashes"
     elif args.folded_back:
         read, what = campaign.folded_back, "folded-back events"
-    filters = {key: getattr(args, key) for key in ("file", "stage", "signature")}
-    rows = [vars(row) for row in read(**filters)]
+    filters = {"file": args.file, "stage": args.stage, "signature": args.signature}
+    rows = read(**filters)
     if args.format != "table":
-        _print_data(rows, columns, args.format)
+        _print_data(rows, fields, args.format)
     elif rows:
         print(views.table(rows))
     else:
@@ -173,8 +161,8 @@ def _list(args: argparse.Namespace) -> int:
 
 
 def _find(args: argparse.Namespace) -> tuple[FileSet, Row]:
-    campaign = _state.campaign(args)
-    return campaign.subject(inputs_may_be_gone=True), vars(campaign.find(args.id))
+    file_set = _state.subject(args, inputs_may_be_gone=True)
+    return file_set, listing.find(file_set, args.id)
 
 
 def _show(args: argparse.Namespace) -> int:
@@ -182,17 +170,15 @@ def _show(args: argparse.Namespace) -> int:
 
     spineboard quarantine show q3f2a
     """
-    subject, row = _find(args)
+    file_set, row = _find(args)
     if args.format == "json":
-        print(json.dumps(row, indent=2))
+        print(json.dumps(vars(row), indent=2))
         return 0
-    reduced = reductions.load(row)
-    more_frames = bool(row["python_stack"] or row["native_frames"]) and not args.all_frames
-    commands, file = Commands(subject), listing.file_of(subject, row)
-    obstacle = advice.obstacle(commands, row, file)
-    steps = [obstacle] if obstacle else []
-    for what, command in advice.steps(subject, commands, row, file, reduced, more_frames):
-        steps += [f"{what}:", f"  {command}"]
+    commands, reduced = Commands(file_set), reductions.load(row)
+    steps = advice.next_steps(file_set, commands, row, listing.file_of(file_set, row), reduced)
+    if (row.python_stack or row.native_frames) and not args.all_frames:
+        command = commands.spineboard("quarantine", "show", row.id, "--all-frames")
+        steps.append(Step("See every frame", command))
     print(views.details(row, all_frames=args.all_frames, reduced=reduced, steps=steps))
     return 0
 
@@ -215,7 +201,7 @@ def _clock(doing: str, seconds: int) -> Iterator[None]:
 
 
 def _print_bundle(args: argparse.Namespace, verdict: str) -> None:
-    from spineboard.quarantine.export import REPORT
+    from spineboard.quarantine.bundle import REPORT
 
     print(printable(verdict))
     print(printable(f"Wrote {args.folder}. Its {REPORT} is ready for a bug report."))
@@ -229,11 +215,11 @@ def _export(args: argparse.Namespace) -> int:
 
       spineboard quarantine export q3f2a bug-report
     """
-    from spineboard.quarantine import export
+    from spineboard.quarantine import bundle
 
-    site = export.locate(*_find(args))
-    with _clock("Exporting", site.seconds):
-        check = export.export(site, args.folder, run=not args.no_run)
+    context = bundle.locate(*_find(args))
+    with _clock("Exporting", context.seconds):
+        check = bundle.export(context, args.folder, run=not args.no_run)
     _print_bundle(args, check.verdict)
     return 0
 
@@ -249,23 +235,23 @@ def _reduce(args: argparse.Namespace) -> int:
 
     Exit status: 0 the bundle is written; 3 the crash does not happen here; 2 or 75 as for `infer`.
     """
-    from spineboard.quarantine import export, reduce
+    from spineboard.quarantine import bundle, reduce
 
-    subject, row = _find(args)
-    site = export.locate(subject, row)
-    if type(site.stage).specimen is Stage.specimen:
-        whole = Commands(subject).spineboard("quarantine", "export", row["id"], str(args.folder))
+    file_set, row = _find(args)
+    context = bundle.locate(file_set, row)
+    if not advice.can_reduce(type(context.stage)):
+        whole = Commands(file_set).spineboard("quarantine", "export", row.id, str(args.folder))
         raise SetupError(
-            f"a crash of {site.stage.tool} cannot be reduced. `{whole}` gives the whole event."
+            f"a crash of {context.stage.tool} cannot be reduced. `{whole}` gives the whole event."
         )
     with _clock("Reducing", args.budget):
-        result = reduce.reduce(site, args.folder, args.budget, args.repeats)
+        result = reduce.reduce(context, args.folder, args.budget, args.repeats)
     if args.format == "json":
-        print(json.dumps(result, indent=2))
+        print(json.dumps(result.as_json(), indent=2))
     else:
-        print(*map(printable, reduce.findings(result, result["hits"])), "", sep="\n")
-        _print_bundle(args, result["check"]["verdict"])
-    if not result["finished"]:
+        print(*map(printable, reduce.findings(result.record, result.hits)), "", sep="\n")
+        _print_bundle(args, result.check.verdict)
+    if not result.record["finished"]:
         logger.warning("spineboard: the budget is spent. The same command goes on from here.")
     return 0
 
@@ -280,11 +266,11 @@ def _changes(
             try:
                 changes[stage][key] = shlex.join(anchored(command, Path.cwd()))
             except ValueError as error:
-                raise SetupError(f"--{flag}: {error}. Mend the quotes.") from None
+                raise SetupError(f"--{flag}: {error}. Fix the quotes.") from None
     for key in ("config", "setup"):
         if (value := getattr(args, key)) is None:
             continue
-        stages = {event["stage"] for request in requests for event in request.events}
+        stages = {event.stage for request in requests for event in request.events}
         if len(stages) > 1:
             raise SetupError(f"--{key} is for one stage, and several have events. Add `--stage`.")
         # A config may also be a name that only the tool can resolve.
@@ -295,8 +281,7 @@ def _changes(
 
 def _print_result(result: outcomes.RetryResult) -> None:
     if result.events:
-        columns = ("id", "file", "stage", "entry", "outcome", "signature")
-        print(*views.aligned(result.events, columns), sep="\n")
+        print(*views.aligned(result.events, outcomes.RetriedEvent._fields), sep="\n")
     if not result.changed:
         print("No file changed.")
         return
@@ -305,30 +290,14 @@ def _print_result(result: outcomes.RetryResult) -> None:
         *views.aligned(result.changed, ("old_adler32", "new_adler32", "events", "output")), sep="\n"
     )
     for change in result.changed:
-        if copy := change["stale_copy"]:
-            print(printable(f"{change['output']} was a link. Its target is stale: {copy}"))
+        if change.stale_copy:
+            print(
+                printable(f"{change.output} was a link. Its target is stale: {change.stale_copy}")
+            )
     print(
         "Any catalogue entry for them, and anything made from them outside this campaign, "
         "is now stale."
     )
-
-
-def _files_tried(chosen: Sequence[RetryRequest]) -> Callable[[], tuple[int, int]]:
-    """Return a count of the files that have been written to and let go, here or by a job."""
-    folders = [[each.place.state for each in request.found.chain] for request in chosen]
-
-    def stamps(own: list[str]) -> list[object]:
-        return [stamp(Path(folder, summary.NAME)) for folder in own]
-
-    waiting = [(own, stamps(own)) for own in folders]
-
-    def count() -> tuple[int, int]:
-        waiting[:] = [
-            (own, old) for own, old in waiting if stamps(own) == old or any(map(lease.is_held, own))
-        ]
-        return len(chosen) - len(waiting), len(chosen)
-
-    return count
 
 
 def _retry(args: argparse.Namespace) -> int:
@@ -344,31 +313,32 @@ def _retry(args: argparse.Namespace) -> int:
     Exit status: 0 every event was tried, even if some still fail; 3 if a chosen event's file is
     held, and so has no output to fold it into; otherwise as for `infer`.
     """
-
     if sum(map(bool, (args.ids, args.all, args.signature))) != 1:
         raise SetupError(
             "choose the events with one of: ids, `--signature S`, `--all`. "
             "`--file` and `--stage` only narrow that choice."
         )
-    subject = _state.subject(args, inputs_may_be_gone=True)
-    choice = requests.Choice(args.ids, args.file, args.stage, args.signature)
-    chosen, notes, refused = requests.choose(subject, choice)
-    for note in notes if chosen or refused else notes or ["No quarantined event to retry."]:
-        logger.warning(note)
+    file_set = _state.subject(args, inputs_may_be_gone=True)
+    chosen = listing.Filter(file_set, args.file, args.stage, args.signature)
+    requests, already_folded, refused = retry.choose(file_set, args.ids, chosen)
+    for id_ in already_folded:
+        logger.warning(f"{id_} was folded back already.")
+    if not (requests or already_folded or refused):
+        logger.warning("No quarantined event to retry.")
     stop = stop_on_signals()
     errors = []
-    if chosen:
-        with ticking("Retrying", "files", _files_tried(chosen)):
-            errors = retry.run(subject, _changes(args, chosen), chosen, args.profile, stop)
-    result = outcomes.conclude(subject, chosen)
+    if requests:
+        with ticking("Retrying", "files", retry.progress(requests)):
+            errors = retry.run(file_set, _changes(args, requests), requests, args.profile, stop)
+    result = outcomes.conclude(file_set, requests)
     if args.format == "json":
-        print(json.dumps({"events": result.events, "changed": result.changed}, indent=2))
+        events = [event._asdict() for event in result.events]
+        changed = [output._asdict() for output in result.changed]
+        print(json.dumps({"events": events, "changed": changed}, indent=2))
     else:
         _print_result(result)
     sys.stdout.flush()
-    # The run that finishes an interrupted retry tells of all its changes.
-    for request in [] if any(isinstance(error, TryAgain) for error in errors) else result.settled:
-        request.forget()
+    result.remove_requests(errors)
     for error in errors + refused[:_MOST_REFUSED]:
         logger.warning(f"spineboard: {error}")
     if more := len(refused[_MOST_REFUSED:]):
@@ -387,5 +357,5 @@ def _veto(args: argparse.Namespace) -> int:
 
       spineboard quarantine veto > veto.csv
     """
-    _print_data([vars(row) for row in _state.campaign(args).veto()], veto.COLUMNS, args.format)
+    _print_data(_state.campaign(args).veto(), columns(Vetoed), args.format)
     return 0

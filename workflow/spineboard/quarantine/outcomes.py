@@ -2,105 +2,137 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, look
 from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.records import QuarantinedEvent
-from spineboard.quarantine.listing import Row
-from spineboard.quarantine.requests import RetryRequest, checksum
+from spineboard.quarantine.retry import RetryRequest, checksum, lags
+from spineboard.quarantine.rows import RequestedEvent
 from spineboard.state.on_disk import Product
-from spineboard.state.stage_status import StageStatus, Why
 
-FOLDED_BACK, STILL_FAILS, UNFINISHED = "folded back", "still fails", "unfinished"
+
+class RetriedEvent(NamedTuple):
+    """The fate of one event. `signature` is that of its crash, if it has one now."""
+
+    id: str
+    file: str
+    stage: str
+    entry: int
+    outcome: str
+    signature: str | None
+
+
+class ChangedOutput(NamedTuple):
+    """An output that was published anew. `stale_copy` is the file that it was a link to."""
+
+    output: str
+    old_adler32: str | None
+    new_adler32: str
+    events: int | None
+    stale_copy: str | None
 
 
 @dataclass
 class RetryResult:
-    """What became of each event, and the outputs whose checksums changed."""
+    """The fate of each event, and the outputs whose checksums changed."""
 
-    events: list[Row] = field(default_factory=list)
-    changed: list[Row] = field(default_factory=list)
+    events: list[RetriedEvent] = field(default_factory=list)
+    changed: list[ChangedOutput] = field(default_factory=list)
     # The requests that need nothing more.
     settled: list[RetryRequest] = field(default_factory=list)
+    is_finished: bool = True
+
+    def remove_requests(self, errors: Sequence[SpineboardError]) -> None:
+        """Call it once the result is printed. After an interruption, the next run prints it all."""
+        if not any(isinstance(error, TryAgain) for error in errors):
+            for request in self.settled:
+                request.remove()
 
     def exit_status(self, errors: Sequence[SpineboardError]) -> int:
         """An event that still fails is a loss like any other, and no failure of the command."""
         if errors:
             return min(error.exit_status for error in errors)
-        unfinished = any(event["outcome"].endswith(UNFINISHED) for event in self.events)
-        return TryAgain.exit_status if unfinished else 0
+        return 0 if self.is_finished else TryAgain.exit_status
 
 
-def lags(standing: StageStatus) -> bool:
-    """Say whether a product has yet to be made from its input as that is now."""
-    return not standing.stands or bool(standing.has(Why.FOLD_BACK, Why.INPUT))
+class _Fate(NamedTuple):
+    text: str
+    signature: str | None = None
+    is_final: bool = True
 
 
-def _same(lost: QuarantinedEvent, event: Row) -> bool:
+def _is_same_at_stage(lost: QuarantinedEvent, event: RequestedEvent) -> bool:
     """An id changes when its file runs again whole with other entries. Its trigger does not."""
-    now = dict(lost)
-    trigger = ("trigger_id", "trigger_time_s", "trigger_time_ns", "size")
-    alike = event["trigger_id"] is not None and all(now[key] == event[key] for key in trigger)
-    return now["id"] == event["id"] or (alike and event["flow_row"] is None)
+    if lost["id"] == event.id:
+        return True
+    if event.trigger_id is None or event.flow_row is not None:
+        return False
+    now = lost["trigger_id"], lost["trigger_time_s"], lost["trigger_time_ns"], lost["size"]
+    return now == (event.trigger_id, event.trigger_time_s, event.trigger_time_ns, event.size)
 
 
-def _same_event(later: QuarantinedEvent, event: Row) -> bool:
-    key = "trigger_id" if event["flow_row"] is None else "flow_row"
-    return event[key] is not None and dict(later)[key] == event[key]
+def _is_same_downstream(lost: QuarantinedEvent, event: RequestedEvent) -> bool:
+    if event.flow_row is not None:
+        return lost["flow_row"] == event.flow_row
+    return event.trigger_id is not None and lost["trigger_id"] == event.trigger_id
 
 
-def _outcome(
-    subject: FileSet, request: RetryRequest, found: FileStatus, event: Row
-) -> tuple[str, str | None]:
-    own = found.at(event["stage"])
+def _fate(
+    file_set: FileSet, request: RetryRequest, file: FileStatus, event: RequestedEvent
+) -> _Fate:
+    own = file.at(event.stage)
     if own is None or own.summary is None or not own.stands:
-        return UNFINISHED, None
-    for again in (lost for lost in own.summary["quarantined"] if _same(lost, event)):
-        return UNFINISHED if again["time"] == event["time"] else STILL_FAILS, again["signature"]
-    for later in found.chain[found.chain.index(own) + 1 :]:
-        if own not in found.with_makers(later.place.stage):
+        return _Fate("unfinished", is_final=False)
+    quarantined = own.summary["quarantined"]
+    for lost in quarantined:
+        if _is_same_at_stage(lost, event):
+            was_tried = lost["time"] != event.time
+            return _Fate("still fails" if was_tried else "unfinished", lost["signature"], was_tried)
+
+    for later in file.chain[file.chain.index(own) + 1 :]:
+        name = later.place.stage
+        if own not in file.with_makers(name):
             continue
-        if later.place.stage in request.before and lags(later):
-            behind = f"{FOLDED_BACK}, but {later.place.stage} is {UNFINISHED}"
-            return behind if later.place.follows_makers else UNFINISHED, None
-        for crash in later.summary["quarantined"] if later.summary else ():
-            if _same_event(crash, event):
-                tool = subject.kinds[later.place.stage].tool
-                passed = "converted" if own is found.line[0] and own is not found.last else "passed"
-                return f"{passed}, then quarantined by {tool} as {crash['id']}", crash["signature"]
-    recovered = event["id"] in (back["id"] for back in own.summary["folded_back"])
-    if own.place.follows_makers and not recovered and (lost := own.summary["quarantined"]):  # noqa: SIM102
-        if event["flow_row"] is event["trigger_id"] is None:
-            return "untraced: its file ran again whole, and lost events", lost[0]["signature"]
-    return "dropped on purpose" if event["entry"] in own.summary["dropped"] else FOLDED_BACK, None
+        if name in request.before and lags(later):
+            behind = f"folded back, but {name} is unfinished"
+            return _Fate(behind if later.place.follows_makers else "unfinished", is_final=False)
+        lost_later = later.summary["quarantined"] if later.summary else []
+        for lost in lost_later:
+            if _is_same_downstream(lost, event):
+                passed = "converted" if own is file.line[0] and own is not file.last else "passed"
+                text = f"{passed}, then quarantined by {file_set.kinds[name].tool} as {lost['id']}"
+                return _Fate(text, lost["signature"])
+
+    is_folded_back = any(event.id == passed["id"] for passed in own.summary["folded_back"])
+    is_untraced = event.flow_row is None and event.trigger_id is None
+    if own.place.follows_makers and is_untraced and quarantined and not is_folded_back:
+        text = "untraced: its file ran again whole, and lost events"
+        return _Fate(text, quarantined[0]["signature"])
+    return _Fate("dropped on purpose" if event.entry in own.summary["dropped"] else "folded back")
 
 
-def conclude(subject: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:
-    """Tell what became of the requests, and finish the sidecars."""
+def conclude(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:
+    """Read what became of the requests, and finish the sidecars."""
     result = RetryResult()
     for request in requests:
-        found, settled = look(subject, request.found.file, {}), True
-        subject.write_sidecars(found.chain)
+        file, is_settled = look(file_set, request.file.file, {}), True
+        file_set.write_sidecars(file.chain)
         for event in request.events:
-            outcome, signature = _outcome(subject, request, found, event)
-            row = {key: event[key] for key in ("id", "file", "stage", "entry")}
-            result.events.append(row | {"outcome": outcome, "signature": signature})
-            settled &= not outcome.endswith(UNFINISHED)
-        for each in found.chain:
-            before = request.before.get(each.place.stage)
-            if not (before and each.summary and each.facts.product is Product.OURS):
+            text, signature, is_final = _fate(file_set, request, file, event)
+            row = RetriedEvent(event.id, event.file, event.stage, event.entry, text, signature)
+            result.events.append(row)
+            is_settled &= is_final
+        for stage in file.chain:
+            before = request.before.get(stage.place.stage)
+            if not (before and stage.summary and stage.facts.product is Product.OURS):
                 continue
-            if (adler32 := checksum(each)) != before["adler32"]:
-                result.changed.append(
-                    {
-                        "output": each.place.output,
-                        "old_adler32": before["adler32"],
-                        "new_adler32": adler32,
-                        "events": each.events,
-                        "stale_copy": before["archived"],
-                    }
-                )
-        if settled:
+            old, new = before["adler32"], checksum(stage)
+            if new != old:
+                output, copy = stage.place.output, before["archived"]
+                result.changed.append(ChangedOutput(output, old, new, stage.events, copy))
+        if is_settled:
             result.settled.append(request)
+        result.is_finished &= is_settled
     return result

@@ -5,10 +5,9 @@ import csv
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,22 +15,51 @@ from spineboard.core import durable, formatting, stored
 from spineboard.core.errors import FileError, Interrupted
 from spineboard.core.records import Failure
 from spineboard.diagnosis.recognise import lines_of, same_failure
-from spineboard.quarantine import drawing, export, reductions, views
-from spineboard.quarantine.bug_report import fenced
-from spineboard.quarantine.clusters import clusters
-from spineboard.quarantine.listing import Row
-from spineboard.quarantine.reductions import Met, Reduction
-from spineboard.quarantine.search import Hits, HitSearch, NoCrash, digest
+from spineboard.quarantine import bundle, drawing, reductions, views
+from spineboard.quarantine.delta_debug import Hits, HitSearch, NoCrash, clusters, digest
+from spineboard.quarantine.reductions import OtherFailure, Reduction
+from spineboard.quarantine.rows import Row, failure_of
 from spineboard.quarantine.trials import TrialRunner
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible
 
 logger = logging.getLogger(__name__)
 
 TABLE, PICTURE, RECORD = "hits.csv", "hits.svg", "reduction.json"
-_COLUMNS = ("entry", "hit", "x", "y", "z", "charge")
 _MOST_SHOWN = 10
 _INTERNAL = ("format", "time", "origin", "log")
 _ESCORT_ALONE = "escort"
+
+
+class GuiltyHit(NamedTuple):
+    """A hit that the crash needs, by its row in its entry. JSON has no NaN, so that is text."""
+
+    entry: int
+    hit: int
+    x: float | str
+    y: float | str
+    z: float | str
+    charge: float | str
+
+
+@dataclass(frozen=True)
+class ReducedBundle:
+    """A search, and the bundle that was made of its hits."""
+
+    record: Reduction
+    hits: list[GuiltyHit]
+    specimen: Reducible
+    check: bundle.BundleCheck
+    folder: Path
+
+    def as_json(self) -> dict[str, object]:
+        """Return what `--format json` prints."""
+        return {key: value for key, value in self.record.items() if key not in _INTERNAL} | {
+            "hits": [hit._asdict() for hit in self.hits],
+            "labels_consistent": self.specimen.labels_consistent,
+            "notes": self.specimen.notes,
+            "check": vars(self.check),
+            "bundle": str(self.folder.absolute()),
+        }
 
 
 class _OutOfTime(Exception):
@@ -57,10 +85,10 @@ class _Reducer:
         self._search = HitSearch(groups, self._trial, repeats)
         self._total = sum(map(len, groups))
         self._log = list(earlier["log"]) if earlier else []
-        self._met = {m["signature"]: m for m in earlier["other_signatures"]} if earlier else {}
-        self._made: defaultdict[str, deque[bool]] = defaultdict(deque)
+        self._others = {m["signature"]: m for m in earlier["other_signatures"]} if earlier else {}
+        self._replay: defaultdict[str, deque[bool]] = defaultdict(deque)
         for name, crashed in self._log:
-            self._made[name].append(crashed)
+            self._replay[name].append(crashed)
         self._count = earlier["trials"] if earlier else 0
         self._earlier, self._origin = earlier, reductions.origin(row)
         self._has_run = self._cannot_save = False
@@ -70,27 +98,28 @@ class _Reducer:
         """Search until the deadline has passed, and for at least one new trial."""
         self._deadline = deadline
         if self._earlier:
-            self._check_that_it_lives(self._earlier)
+            self._check_still_crashes(self._earlier)
         try:
             self._search.run()
         except _OutOfTime:
             if self._search.best is None:
                 raise Interrupted(
-                    f"{self._row['id']} had not crashed when the budget was spent"
-                    f"{self._instead()}. Give it a larger `--budget`."
+                    f"{self._row.id} had not crashed when the budget was spent"
+                    f"{self._other_failures()}. Give it a larger `--budget`."
                 ) from None
             return self._save(finished=False)
         except NoCrash:
             whole = self._search.tally(np.arange(self._total))
             raise self._refusal(
-                f"the whole of {self._row['id']} gave its crash in {whole.crashes} of {whole.runs} "
-                f"trials here{self._instead()}. If it is fixed, `spineboard quarantine retry` "
-                "folds it back. Otherwise try where it crashed, or for a rare crash `--repeats 50`."
+                f"the whole of {self._row.id} gave its crash in {whole.crashes} of {whole.runs} "
+                f"trials here{self._other_failures()}. If it is fixed, "
+                "`spineboard quarantine retry` folds it back. Otherwise try where it crashed, or "
+                "for a rare crash `--repeats 50`."
             ) from None
         self._has_run = False
         if has_escort and not len(self._best()) and self._trial(None):
             raise self._refusal(
-                f"the escort of {self._row['id']} gives the same crash by itself here, so no hit "
+                f"the escort of {self._row.id} gives the same crash by itself here, so no hit "
                 "can be blamed. Try on another node, or see whether the set-up has changed."
             )
         return self._save(finished=True)
@@ -99,29 +128,30 @@ class _Reducer:
         assert self._search.best is not None
         return self._search.best
 
-    def _instead(self) -> str:
-        others = [f"{met['signature']} ({met['headline']})" for met in self._met.values()]
+    def _other_failures(self) -> str:
+        others = [f"{other['signature']} ({other['headline']})" for other in self._others.values()]
         return f", and failed otherwise with {formatting.some(others)}" if others else ""
 
     def _refusal(self, message: str) -> FileError:
-        """The trials must not be replayed, or mending the cause would change nothing."""
+        """The trials must not be replayed, or fixing the cause would change nothing."""
         with contextlib.suppress(OSError):
             reductions.forget_unfinished(self._row)
         return FileError(message)
 
     def _trial(self, hits: Hits | None) -> bool:
         name = _ESCORT_ALONE if hits is None else digest(hits)
-        if self._made[name]:
-            return self._made[name].popleft()
+        if self._replay[name]:
+            return self._replay[name].popleft()
         if self._has_run and time.monotonic() > self._deadline:
             raise _OutOfTime
         if self._search.best is not None:
             self._save(finished=False)
         self._has_run = True
-        self._log.append((name, crashed := self._run(hits)))
+        crashed = self._run(hits)
+        self._log.append((name, crashed))
         return crashed
 
-    def _check_that_it_lives(self, earlier: Reduction) -> None:
+    def _check_still_crashes(self, earlier: Reduction) -> None:
         """After a fix every trial would pass, and every hit that is left would seem needed."""
         logger.info(f"resuming after {formatting.count(self._count, 'trial')}")
         hits, tries = np.array(earlier["hits"]), max(earlier["repeats"], self._search.repeats) + 2
@@ -145,7 +175,7 @@ class _Reducer:
 
         Fewer hits often crash in some other way, which may differ only in one caller.
         """
-        if self._first is None and same_failure(self._row, failure):
+        if self._first is None and same_failure(failure_of(self._row), failure):
             self._first = failure
         if self._first is None or failure["signature"] != self._first["signature"]:
             return False
@@ -153,17 +183,19 @@ class _Reducer:
 
     def _note(self, failure: Failure, hits: int) -> None:
         signature, kind, headline = failure["signature"], failure["kind"], failure["headline"]
-        first = Met(signature=signature, kind=kind, headline=headline, trials=0, fewest_hits=hits)
-        met = self._met.setdefault(signature, first)
-        met["trials"] += 1
-        met["fewest_hits"] = min(met["fewest_hits"], hits)
+        first = OtherFailure(
+            signature=signature, kind=kind, headline=headline, trials=0, fewest_hits=hits
+        )
+        other = self._others.setdefault(signature, first)
+        other["trials"] += 1
+        other["fewest_hits"] = min(other["fewest_hits"], hits)
 
     def _save(self, finished: bool) -> Reduction:
         record = Reduction(
             format=stored.FORMAT,
-            id=self._row["id"],
-            signature=self._row["signature"],
-            time=self._row["time"],
+            id=self._row.id,
+            signature=self._row.signature,
+            time=self._row.time,
             origin=self._origin,
             finished=finished,
             hits_before=self._total,
@@ -172,7 +204,7 @@ class _Reducer:
             trials=self._count,
             repeats=self._search.repeats,
             flaky=len(set(self._log)) > len(dict(self._log)),
-            other_signatures=list(self._met.values()),
+            other_signatures=list(self._others.values()),
             log=self._log,
         )
         try:
@@ -185,40 +217,36 @@ class _Reducer:
         return record
 
 
-def reduce(site: export.CrashContext, target: Path, seconds: float, repeats: int = 1) -> Row:
-    """Write the bundle, and return what was found. No trial starts after so many seconds."""
-    row, deadline = site.row, time.monotonic() + seconds
+def reduce(
+    context: bundle.CrashContext, target: Path, seconds: float, repeats: int = 1
+) -> ReducedBundle:
+    """Search, and write the bundle. No trial starts after so many seconds."""
+    row, deadline = context.row, time.monotonic() + seconds
     in_bundle = reductions.load(row, target / RECORD)
     if not in_bundle or in_bundle["finished"]:
-        export.refuse_used(target)
+        bundle.refuse_used(target)
     known = filter(None, [reductions.latest(row), in_bundle])
     earlier = max(known, key=lambda record: record["trials"], default=None)
-    site = replace(site, crash=replace(site.crash, workers=_workers(row)))
-    stage, crash, patterns = site.stage, site.crash, site.patterns
-    with export.folder_beside(target) as scratch:
-        specimen = stage.specimen(site.state, crash, scratch)
+    context = replace(context, crash=replace(context.crash, workers=_workers(row)))
+    stage, crash, patterns = context.stage, context.crash, context.patterns
+    with bundle.folder_beside(target) as scratch:
+        specimen = stage.specimen(Path(row.state), crash, scratch)
         groups = _clusters(specimen)
         size = formatting.count(sum(map(len, groups)), "hit")
-        logger.info(f"{row['id']} has {size} in {formatting.count(len(groups), 'cluster')}")
+        logger.info(f"{row.id} has {size} in {formatting.count(len(groups), 'cluster')}")
         with contextlib.closing(TrialRunner(stage, specimen, crash, scratch, patterns)) as trials:
-            found = _search(row, groups, trials, earlier, repeats, deadline, bool(specimen.escort))
-        guilty = _guilty(specimen, crash, found["hits"])
-        check = export.write(
-            site,
+            record = _search(row, groups, trials, earlier, repeats, deadline, bool(specimen.escort))
+        guilty = _guilty(specimen, crash, record["hits"])
+        picture = f"![The hits within the event]({PICTURE})"
+        check = bundle.write(
+            context,
             target,
-            lambda bundle: _fill(bundle, specimen, found, guilty),
-            repeats=found["repeats"],
-            what=_what(found),
-            lead=[fenced(findings(found, guilty)), f"![The hits within the event]({PICTURE})"],
+            lambda folder: _fill(folder, specimen, record, guilty),
+            repeats=record["repeats"],
+            what=formatting.count(len(guilty), "hit") if guilty else "an event without its hits",
+            lead=[bundle.fenced(findings(record, guilty)), picture],
         )
-    result = {key: value for key, value in found.items() if key not in _INTERNAL}
-    return result | {
-        "hits": guilty,
-        "labels_consistent": specimen.labels_consistent,
-        "notes": specimen.notes,
-        "check": vars(check),
-        "bundle": str(target.absolute()),
-    }
+    return ReducedBundle(record, guilty, specimen, check, target)
 
 
 def _search(
@@ -239,8 +267,8 @@ def _search(
 
 def _workers(row: Row) -> int:
     """A crash in a loader worker may need one."""
-    alike = [tried for tried in row["settings_tried"] if tried["signature"] == row["signature"]]
-    return int(alike[-1]["workers"]) if alike else 0
+    alike = [tried for tried in row.settings_tried if tried["signature"] == row.signature]
+    return alike[-1]["workers"] if alike else 0
 
 
 def _clusters(specimen: Reducible) -> list[Hits]:
@@ -252,50 +280,42 @@ def _clusters(specimen: Reducible) -> list[Hits]:
     return groups
 
 
-def _guilty(specimen: Reducible, crash: CrashingBatch, numbers: list[int]) -> list[Row]:
-    """JSON has no NaN, so a value that is not finite becomes text."""
-    places = [
-        (entry, row, own)
+def _guilty(specimen: Reducible, crash: CrashingBatch, numbers: list[int]) -> list[GuiltyHit]:
+    """Look up hits by their numbers, which count on from entry to entry."""
+    origins = [
+        (entry, row)
         for entry, own in zip(crash.entries, specimen.hits, strict=True)
         for row in range(len(own))
     ]
-    table = [
-        [entry, row, *(x if np.isfinite(x) else str(x) for x in own[row].tolist())]
-        for entry, row, own in map(places.__getitem__, numbers)
+    values = np.concatenate(specimen.hits)[numbers].tolist()
+    return [
+        GuiltyHit(*origins[number], *(x if np.isfinite(x) else str(x) for x in hit))
+        for number, hit in zip(numbers, values, strict=True)
     ]
-    return [dict(zip(_COLUMNS, values, strict=True)) for values in table]
 
 
-def _what(found: Reduction) -> str:
-    after = found["hits_after"]
-    return formatting.count(after, "hit") if after else "an event without its hits"
-
-
-def findings(found: Mapping[str, Any], guilty: list[Row]) -> list[str]:
+def findings(record: Reduction, guilty: list[GuiltyHit]) -> list[str]:
     """Say what was found, and show the first of the guilty hits."""
-    if not found["finished"]:
-        return [*views.reduction(found), f"{TABLE} has the hits that are left to try."]
-    shown = [
-        {key: f"{value:.7g}" if isinstance(value, float) else value for key, value in hit.items()}
-        for hit in guilty[:_MOST_SHOWN]
-    ]
-    table = ["", *views.aligned(shown, _COLUMNS)] if guilty else []
-    more = [f"and {len(guilty) - len(shown):,} more in {TABLE}"] if guilty[_MOST_SHOWN:] else []
-    return views.reduction(found) + table + more
+    lines = views.reduction(record)
+    if not record["finished"]:
+        return [*lines, f"{TABLE} has the hits that are left to try."]
+    if guilty:
+        lines += ["", *views.aligned(guilty[:_MOST_SHOWN], GuiltyHit._fields)]
+    if len(guilty) > _MOST_SHOWN:
+        lines.append(f"and {len(guilty) - _MOST_SHOWN:,} more in {TABLE}")
+    return lines
 
 
-def _fill(bundle: Path, specimen: Reducible, found: Reduction, guilty: list[Row]) -> Recipe:
-    recipe = specimen.reproduce(found["hits"], bundle)
-    with (bundle / TABLE).open("w", newline="") as stream:
-        writer = csv.DictWriter(stream, _COLUMNS, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(guilty)
-    title = f"{found['id']}: the hits that give the crash {found['signature']}"
-    if not found["finished"]:
-        title = f"{found['id']}: the hits that are left to try. The search is not finished."
-    picture = drawing.svg(np.concatenate(specimen.hits), found["hits"], title, found["finished"])
-    durable.write_text(bundle / PICTURE, picture)
-    stored.save(bundle / RECORD, found)
+def _fill(folder: Path, specimen: Reducible, record: Reduction, guilty: list[GuiltyHit]) -> Recipe:
+    recipe = specimen.reproduce(record["hits"], folder)
+    with (folder / TABLE).open("w", newline="") as stream:
+        csv.writer(stream, lineterminator="\n").writerows([GuiltyHit._fields, *guilty])
+    title = f"{record['id']}: the hits that give the crash {record['signature']}"
+    if not record["finished"]:
+        title = f"{record['id']}: the hits that are left to try. The search is not finished."
+    picture = drawing.svg(np.concatenate(specimen.hits), record["hits"], title, record["finished"])
+    durable.write_text(folder / PICTURE, picture)
+    stored.save(folder / RECORD, record)
     recipe.contents[TABLE] = "the hits that are left; `hit` is a row of the original entry"
     recipe.contents[PICTURE] = "those hits within the whole event, from three sides"
     recipe.contents[RECORD] = "the search and its trials"

@@ -1,19 +1,19 @@
 """The record of a reduction, which is kept in its file's state after every trial."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from spineboard.core import stored
 from spineboard.diagnosis.recognise import former_signature
+from spineboard.quarantine.rows import Row, failure_of
 from spineboard.state import summary
 
 PREFIX = "reduction-"
 
 
-class Met(TypedDict):
+class OtherFailure(TypedDict):
     """Another failure that some part of the event gave, and the fewest hits that gave it."""
 
     signature: str
@@ -43,67 +43,70 @@ class Reduction(TypedDict):
     repeats: int
     # Whether the same hits have both crashed and passed.
     flaky: NotRequired[bool]
-    other_signatures: list[Met]
+    other_signatures: list[OtherFailure]
     # What a resumed search needs: a hash of each trial's hits, and whether they gave the crash.
     log: list[tuple[str, bool]]
 
 
-def path_of(row: Mapping[str, Any]) -> Path:
+def path_of(row: Row) -> Path:
     """Return where the record of a listed event or crash is kept."""
-    return Path(row["state"], f"{PREFIX}{row['id']}.json")
+    return Path(row.state, f"{PREFIX}{row.id}.json")
 
 
-def _next_of(row: Mapping[str, Any]) -> Path:
+def _next_of(row: Row) -> Path:
     """A search that follows a finished one is kept apart until it ends."""
     return path_of(row).with_suffix(".next.json")
 
 
-def load(row: Mapping[str, Any], path: Path | None = None) -> Reduction | None:
-    """Return the reduction of a row with a `state`, `id`, `signature` and `time`, if it has one."""
-    found = stored.load_cache(path or path_of(row), Reduction)
-    if not found or found["id"] != row["id"]:
+def load(row: Row, path: Path | None = None) -> Reduction | None:
+    """Return the reduction of an event or a crash, if it has one."""
+    record = stored.load_cache(path or path_of(row), Reduction)
+    if not record or record["id"] != row.id:
         return None
-    if found["signature"] not in (row["signature"], former_signature(row)):
+    if record["signature"] not in (row.signature, former_signature(failure_of(row))):
         return None
-    if found["time"] == row["time"]:
-        return found
-    return found if found["finished"] and {*found.get("origin", [])} & {*origin(row)} else None
+    if record["time"] == row.time:
+        return record
+    # The row is of a later crash, as after a retry.
+    if record["finished"] and set(record.get("origin", [])) & set(origin(row)):
+        return record
+    return None
 
 
-def origin(row: Mapping[str, Any]) -> list[str]:
+def origin(row: Row) -> list[str]:
     """Return marks of which a retry keeps at least one. A file made from another input keeps none.
 
     A row that is folded back changes the next stage's input, but only extends its output.
     """
-    made = summary.read(row["state"])
-    events = made["quarantined"] + made["folded_back"] if made else []
-    if not made or not any(event["time"] == row["time"] for event in events):
+    current = summary.read(row.state)
+    events = current["quarantined"] + current["folded_back"] if current else []
+    if not current or not any(event["time"] == row.time for event in events):
         return []
-    marks = [f"input {made['source_fingerprint']}"] if made["source_fingerprint"] else []
-    whole = [each for each in made["publications"] if not each.get("extends")]
-    if whole and made["status"] == "complete":
+    marks = [f"input {current['source_fingerprint']}"] if current["source_fingerprint"] else []
+    whole = [version for version in current["publications"] if not version.get("extends")]
+    if whole and current["status"] == "complete":
         marks.append(f"output {whole[-1]['fingerprint']} at {whole[-1]['time']}")
     return marks
 
 
-def latest(row: Mapping[str, Any]) -> Reduction | None:
+def latest(row: Row) -> Reduction | None:
     """Return the search to go on from."""
     return load(row, _next_of(row)) or load(row)
 
 
-def save(row: Mapping[str, Any], record: Reduction) -> None:
+def save(row: Row, record: Reduction) -> None:
     """Keep a search. A finished one gives way only to another that is finished, and says more."""
     old = load(row)
     if old and old["finished"] and not record["finished"]:
         stored.save(_next_of(row), record)
         return
-    same = old and old["finished"] and old["hits"] == record["hits"]
-    if not (old and same and old["repeats"] > record["repeats"]):
+    has_same_result = old and old["finished"] and old["hits"] == record["hits"]
+    if not (old and has_same_result and old["repeats"] > record["repeats"]):
         stored.save(path_of(row), record)
     _next_of(row).unlink(missing_ok=True)
 
 
-def forget_unfinished(row: Mapping[str, Any]) -> None:
+def forget_unfinished(row: Row) -> None:
     """Remove the trials of a search that has come to nothing."""
     _next_of(row).unlink(missing_ok=True)
     if (old := load(row)) and not old["finished"]:

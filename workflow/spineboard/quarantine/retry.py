@@ -1,82 +1,211 @@
-"""Run quarantined events again after a fix. The supervisor folds back those that pass."""
+"""Run quarantined events again after a fix. The supervisor folds back those that pass.
 
-import os
+1. `choose` makes a request for each file that has chosen events.
+2. `run` stores each request in its file's state folder, and takes the files through the stages.
+3. `outcomes.conclude` reads from the state what became of the events.
+4. A request is removed once its result has been printed. So after a kill the same command finds
+   the file again, even if its events have left the quarantine by then.
+"""
+
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from typing_extensions import TypedDict
 
 from spineboard.campaign import repair
 from spineboard.campaign.file_set import Changes, FileSet
-from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.file_status import FileStatus, assessments, look
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.config.tools import lacks_secrets
-from spineboard.core.errors import FileError, InputError, SetupError, SpineboardError
-from spineboard.quarantine import submit
-from spineboard.quarantine.outcomes import lags
-from spineboard.quarantine.requests import RetryRequest, checksum
-from spineboard.state.stage_status import StageStatus, Why
+from spineboard.core import durable, stored
+from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError
+from spineboard.core.fingerprint import stamp
+from spineboard.quarantine import listing, rows, submit
+from spineboard.quarantine.advice import can_retry, check_source
+from spineboard.quarantine.rows import RequestedEvent
+from spineboard.state import lease, summary
+from spineboard.state.stage_status import StageStatus, State, Why, why_read_only
+
+NAME = "retry.json"
 
 
-def check_source(
-    commands: Commands, found: FileStatus, standing: StageStatus, remade: bool = False
-) -> None:
-    """Refuse an input other than the one whose entries the state counts, unless `remade`."""
-    place = standing.place
-    if gone := standing.missing_input:
-        remedy = "Put it back."
-        can_remake = found.line[0].facts.source_stamp and not found.archived
-        if can_remake and any(gone == each.place.output for each in found.line[:-1]):
-            # One that is made again is another input, so what came from the old one must go.
-            made = f"delete {place.output} and " if os.path.lexists(place.output) else ""
-            redo = {"on_change": "redo"} if place.follows_makers else {}
-            run = f"run `{commands.snakemake(only=found.name, **redo)}`"
-            again = run if commands.is_campaign else "run each stage's command again"
-            remedy = f"If no copy is left to put back, {made}{again}. That makes both anew."
-        use = f"{place.stage} reads it" if place.follows_makers else "it holds the events"
-        raise InputError(f"{gone} is gone, and {use}. {remedy}")
-    if (changes := standing.has(Why.INPUT)) and not remade:
-        why = (
-            f"{place.source} has changed since {place.output} was made from it, so its entries "
-            "may be other events"
+class OutputBefore(TypedDict):
+    """One stage's output as the retry found it. `archived` is the file behind a symlink."""
+
+    adler32: str | None
+    archived: str | None
+
+
+class _StoredRequest(TypedDict):
+    format: int
+    events: list[RequestedEvent]
+    before: dict[str, OutputBefore]
+
+
+@dataclass
+class RetryRequest:
+    """One file's retry."""
+
+    # The file as it stood when this command began.
+    file: FileStatus
+    events: list[RequestedEvent] = field(default_factory=list)
+    # Its keys are the stages that the retry may run.
+    before: dict[str, OutputBefore] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, file: FileStatus) -> "RetryRequest":
+        """Return the request of an unfinished retry, or an empty one.
+
+        A damaged one loses only the list of what changed: the state shows what is left to do.
+        """
+        for path in _request_paths(file):
+            if earlier := stored.load_cache(path, _StoredRequest):
+                return cls(file, earlier["events"], earlier["before"])
+        return cls(file)
+
+    def save(self) -> None:
+        events = [vars(event) for event in self.events]
+        stored.save(_request_paths(self.file)[-1], {"events": events, "before": self.before})
+
+    def remove(self) -> None:
+        for path in _request_paths(self.file):
+            path.unlink(missing_ok=True)
+
+
+def _request_paths(file: FileStatus) -> list[Path]:
+    return [Path(stage.place.state, NAME) for stage in file.chain if stage.summary]
+
+
+def checksum(stage: StageStatus) -> str:
+    """Return the adler32 of a stage's output."""
+    publications = stage.summary["publications"] if stage.summary else []
+    known = publications[-1]["adler32"] if publications else None
+    return known or durable.adler32(Path(stage.place.output))
+
+
+def lags(stage: StageStatus) -> bool:
+    """Say whether a product has yet to be made from its input as that is now."""
+    return not stage.stands or bool(stage.has(Why.FOLD_BACK, Why.INPUT))
+
+
+def _before(stage: StageStatus) -> OutputBefore:
+    output = Path(stage.place.output)
+    archived = str(output.resolve()) if output.is_symlink() else None
+    return OutputBefore(adler32=checksum(stage) if output.is_file() else None, archived=archived)
+
+
+def _not_finished(commands: Commands, file: FileStatus, stage: StageStatus) -> SpineboardError:
+    """Return the error for a file that has no output to fold events into."""
+    paths = stage.place
+    if stage.facts.owner:
+        return FileError(f"{paths.output} is left as it is: {why_read_only(stage.facts)}.")
+    again = f"the campaign, or the `{paths.stage}` command with `--retry-failed`"
+    if commands.is_campaign:
+        again = f"`{commands.snakemake(only=file.name, retry_failed='true')}`"
+    kind = Interrupted if stage.state is State.PARTIAL else FileError
+    return kind(
+        f"{paths.output} is not finished, so nothing can be folded into it. "
+        f"Run {again}: that tries a held file's events too."
+    )
+
+
+def choose(
+    file_set: FileSet, wanted: Sequence[str], chosen: listing.Filter
+) -> tuple[list[RetryRequest], list[str], list[SpineboardError]]:
+    """Return the requests, the wanted ids that are folded back already, and the files' refusals.
+
+    `wanted` are ids or their starts. With none, every event that passes the filter is taken.
+    """
+    files, failed = [], []
+    for file in assessments(file_set):
+        summaries = listing.summaries(file, set())
+        lost = listing.rows_of(summaries, rows.quarantined)
+        folded = listing.rows_of(summaries, rows.folded_back)
+        if lost or folded:
+            files.append((file, lost, folded))
+        failed += [(file, stage) for stage in file.chain if stage.state is State.FAILED]
+    known = [event for _, lost, folded in files for event in (*lost, *folded)]
+    ids = {listing.with_id(known, start)[0].id for start in wanted}
+
+    def is_chosen(event: rows.Event | RequestedEvent) -> bool:
+        return chosen.takes(event) and (not ids or event.id in ids)
+
+    commands, requests, already_folded = Commands(file_set), [], []
+    refused: dict[str, SpineboardError] = {}
+    for file, lost, folded in files:
+        earlier = RetryRequest.load(file)
+        events = {event.id: event for event in earlier.events}
+        is_requested = any(map(is_chosen, earlier.events))
+        stages = {stage.place.stage: stage for stage in file.chain if can_retry(file, stage)}
+        for event in filter(is_chosen, lost):
+            if event.stage in stages:
+                events[event.id], is_requested = rows.narrow(event, RequestedEvent), True
+            elif event.id not in events:
+                refused[event.output] = _not_finished(commands, file, listing.stage_of(file, event))
+        if ids:
+            pending = {event.id for event in lost} | events.keys()
+            already_folded += sorted({event.id for event in filter(is_chosen, folded)} - pending)
+        if is_requested:
+            before = {name: _before(stage) for name, stage in stages.items()} | earlier.before
+            requests.append(RetryRequest(file, list(events.values()), before))
+
+    if not requests and not ids:
+        # A file can be held with no event quarantined, and then there is no row to choose it by.
+        for file, stage in failed:
+            if _takes_held_file(chosen, stage):
+                refused[stage.place.output] = _not_finished(commands, file, stage)
+    if chosen.signature and not (requests or already_folded or refused):
+        raise SetupError(
+            f"no quarantined event has the signature '{chosen.signature}'. "
+            "See `spineboard quarantine list`."
         )
-        if place.follows_makers:
-            why = f"{place.output} is stale: {'; '.join(change.text for change in changes)}"
-        raise InputError(f"{why}. Put the old input back, or delete the output to make it again.")
+    return requests, already_folded, list(refused.values())
 
 
-def _has_work(subject: FileSet, request: RetryRequest, stage: str) -> bool:
-    """Say whether a stage has anything to run for the request, as things stand."""
-    chain = (found := look(subject, request.found.file, {})).chain
-    at = next((n for n, each in enumerate(chain) if each.place.stage == stage), None)
-    if at is None or stage not in request.before or not (made := chain[at].summary):
+def _takes_held_file(chosen: listing.Filter, stage: StageStatus) -> bool:
+    paths, stopped = stage.place, stage.summary and stage.summary["stopped"]
+    signature = stopped["failure"]["signature"] if stopped and stopped["failure"] else ""
+    is_named = chosen.takes_file(paths.name, paths.stage, paths.source, paths.output)
+    return is_named and signature.startswith(chosen.signature)
+
+
+def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
+    """Say whether a stage has anything to run for the request now. Refuse a wrong input."""
+    file = look(file_set, request.file.file, {})
+    stage = file.at(name)
+    if stage is None or not stage.summary or name not in request.before:
         return False
-    asked = {(event["id"], event["time"]) for event in request.events}
-    untried = any((event["id"], event["time"]) in asked for event in made["quarantined"])
-    if chain[at].place.follows_makers:
-        if work := found.is_ready(stage) and (untried or chain[at] in found.needed()):
-            check_source(Commands(subject), found, chain[at])
-        return work
-    before = chain[at - 1] if at else None
-    old = before and request.before.get(before.place.stage)
-    if before and old and not before.stands:
-        return False
-    remade = bool(before and old and checksum(before) != old["adler32"])
-    onward = [each.place.stage for each in found.line[at:]]
-    begun = not chain[at].stands and any(event["stage"] in onward for event in request.events)
-    if (
-        work := untried
-        or begun
-        or bool(chain[at].has(Why.FOLD_BACK))
-        or (remade and lags(chain[at]))
-    ):
-        check_source(Commands(subject), found, chain[at], remade)
-    return work
+    # An event that has failed its retry is quarantined anew, with a later time.
+    asked = {(event.id, event.time) for event in request.events}
+    has_untried = any((lost["id"], lost["time"]) in asked for lost in stage.summary["quarantined"])
+
+    # Whether this retry has changed the stage's input.
+    remade = False
+    if stage.place.follows_makers:
+        has_work = file.is_ready(name) and (has_untried or stage in file.needed())
+    else:
+        index = file.chain.index(stage)
+        upstream = file.chain[index - 1] if index else None
+        if upstream and upstream.place.stage in request.before:
+            if not upstream.stands:
+                return False
+            remade = checksum(upstream) != request.before[upstream.place.stage]["adler32"]
+        onward = [later.place.stage for later in file.line[index:]]
+        is_missed = not stage.stands and any(event.stage in onward for event in request.events)
+        is_behind = bool(stage.has(Why.FOLD_BACK)) or (remade and lags(stage))
+        has_work = has_untried or is_missed or is_behind
+    if has_work:
+        check_source(Commands(file_set), file, stage, remade)
+    return has_work
 
 
 def run(
-    subject: FileSet,
+    file_set: FileSet,
     changes: Changes,
     requests: Sequence[RetryRequest],
     profile: str | None,
@@ -86,28 +215,28 @@ def run(
 
     So no job of a later stage is queued for rows that still fail at an earlier one.
     """
-    if isinstance(subject, CampaignLayout):
-        repair.restore_lenders(subject)
-    elif any(lacks_secrets(made["tool"]) for each in requests for made in each.found.summaries):
+    if isinstance(file_set, CampaignLayout):
+        repair.restore_lenders(file_set)
+    elif any(lacks_secrets(own["tool"]) for request in requests for own in request.file.summaries):
         raise SetupError(
             "these files ran with an `env` or a `prelude`, whose values the state does not keep. "
             "Retry them in their campaign's folder."
         )
-    subject = subject.changed(changes)
+    file_set = file_set.changed(changes)
     errors: list[SpineboardError] = []
     for request in requests:
         request.save()
-    asked = [(event["id"], event["time"]) for request in requests for event in request.events]
-    for stage in subject.stages:
+    asked = [(event.id, event.time) for request in requests for event in request.events]
+    for stage in file_set.stages:
         # Files with like settings share their jobs, which know each by its name at this stage.
         groups: dict[tuple[str, int], list[InputFile]] = {}
         seen: Counter[str] = Counter()
         for request in requests:
             try:
-                if _has_work(subject, request, stage) and (own := request.found.at(stage)):
-                    tool = subject.stage_for(own.place)
+                if _has_work(file_set, request, stage) and (own := request.file.at(stage)):
+                    tool = file_set.stage_for(own.place)
                     key = f"{tool.settings.model_dump_json()} {tool.base} {tool.root}"
-                    file = request.found.file._replace(name=own.place.name)
+                    file = request.file.file._replace(name=own.place.name)
                     seen[file.name] += 1
                     groups.setdefault((key, seen[file.name]), []).append(file)
             except FileError as error:
@@ -116,7 +245,27 @@ def run(
             if stop.is_set():
                 break
             if profile:
-                errors += submit.under(profile, subject, stage, files, asked, stop)
+                errors += submit.under(profile, file_set, stage, files, asked, stop)
             else:
-                errors += submit.here(subject, stage, files, asked, stop)
+                errors += submit.here(file_set, stage, files, asked, stop)
     return errors
+
+
+def progress(requests: Sequence[RetryRequest]) -> Callable[[], tuple[int, int]]:
+    """Return a function that counts the files that have been tried, here or by a job, and all."""
+
+    def stamps(file: FileStatus) -> list[object]:
+        return [stamp(Path(stage.place.state, summary.NAME)) for stage in file.chain]
+
+    def is_tried(file: FileStatus, old: list[object]) -> bool:
+        """Its state has been written to, and let go."""
+        folders = (stage.place.state for stage in file.chain)
+        return stamps(file) != old and not any(map(lease.is_held, folders))
+
+    waiting = [(request.file, stamps(request.file)) for request in requests]
+
+    def count() -> tuple[int, int]:
+        waiting[:] = [(file, old) for file, old in waiting if not is_tried(file, old)]
+        return len(requests) - len(waiting), len(requests)
+
+    return count

@@ -1,9 +1,40 @@
-"""The fields of a listed event, crash or vetoed trigger, in the order of the JSON and the CSV."""
+"""The rows that the commands, the report and `spineboard.open_campaign` all show.
 
+They are made here from a file's summary. Their fields are in the order of the JSON and the CSV.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar
 
-from spineboard.core.records import Opinion
+from spineboard.core.fingerprint import token
+from spineboard.core.records import (
+    UNKNOWN_PROVENANCE,
+    AttemptSummary,
+    Failure,
+    Opinion,
+    QuarantinedEvent,
+    Summary,
+)
+from spineboard.core.vocabulary import Unit
+from spineboard.policy import Role
+from spineboard.stages import STAGES
+
+UNTRACED = "untraced"
+
+
+class SettingsTried(TypedDict):
+    """The batch that a failed attempt was running. A range of rows has no `batch_size`."""
+
+    attempt: int
+    batch_size: int | None
+    escort: list[int]
+    borrowed: dict[str, list[int]]
+    workers: int
+    first_in_process: bool
+    signature: str
+
 
 # A dataclass lists its bases' fields from the last base to the first.
 
@@ -47,7 +78,7 @@ class Event(Identity, _File, _Id):
     python_stack: list[str] = field(hash=False)
     native_frames: list[str] = field(hash=False)
     fails_alone: bool
-    settings_tried: list[dict[str, Any]] = field(hash=False)
+    settings_tried: list[SettingsTried] = field(hash=False)
     versions: dict[str, str] = field(hash=False)
     config_hash: str
     weights: dict[str, str] = field(hash=False)
@@ -58,6 +89,7 @@ class Event(Identity, _File, _Id):
     source: str
     output: str
     state: str
+    # `confirmed` if a second GPU or node has agreed, and otherwise `unconfirmed`.
     verdict: str
     opinions: list[Opinion] = field(hash=False)
     # `untraced` if neither its flow row nor its trigger is known, and otherwise `traced`.
@@ -85,7 +117,7 @@ class Crash(_File, _Id):
     python_stack: list[str] = field(hash=False)
     native_frames: list[str] = field(hash=False)
     remedy: str | None
-    settings_tried: list[dict[str, Any]] = field(hash=False)
+    settings_tried: list[SettingsTried] = field(hash=False)
     versions: dict[str, str] = field(hash=False)
     config_hash: str
     weights: dict[str, str] = field(hash=False)
@@ -107,6 +139,136 @@ class Vetoed(Identity, _File):
     trace: str
 
 
-def columns(row: type[Identity | Crash]) -> tuple[str, ...]:
+@dataclass(frozen=True)
+class RequestedEvent(Identity, _File, _Id):
+    """A quarantined event as a retry found it, and stores it."""
+
+    signature: str
+    time: float
+    source: str
+    output: str
+
+
+Row = Event | Crash
+_Kind = TypeVar("_Kind", bound=_File)
+
+
+def columns(kind: type[Identity | Crash]) -> tuple[str, ...]:
     """Return the names of a row's fields."""
-    return tuple(each.name for each in fields(row))
+    return tuple(column.name for column in fields(kind))
+
+
+def _build(kind: type[_Kind], values: Mapping[str, Any]) -> _Kind:
+    return kind(**{column.name: values[column.name] for column in fields(kind)})
+
+
+def narrow(event: Event, kind: type[_Kind]) -> _Kind:
+    """Return an event as a row that has only some of its fields."""
+    return _build(kind, vars(event))
+
+
+def failure_of(row: Row) -> Failure:
+    """Return the diagnosis of a row's crash."""
+    return Failure(
+        kind=row.kind,
+        blame=row.blame,
+        headline=row.headline,
+        signature=row.signature,
+        signal=row.signal,
+        python_stack=row.python_stack,
+        native_frames=row.native_frames,
+    )
+
+
+def quarantined(folder: Path, summary: Summary) -> list[Event]:
+    """Return one file's quarantined events at one stage. `folder` holds the summary."""
+    return [_build(Event, _event(folder, summary, event)) for event in summary["quarantined"]]
+
+
+def folded_back(folder: Path, summary: Summary) -> list[FoldedBack]:
+    """Return its events that were quarantined once, and passed a retry."""
+    return [
+        _build(FoldedBack, _event(folder, summary, event) | {"folded_back": True})
+        for event in summary["folded_back"]
+    ]
+
+
+def recovered(folder: Path, summary: Summary) -> list[Crash]:
+    """Return its failed attempts that no lost event explains, once the file is finished."""
+    if summary["status"] != "complete":
+        return []
+    events, attempts = summary["quarantined"] + summary["folded_back"], summary["attempts"]
+    explained = {number for event in events for number in event["attempts"]}
+    crashes = []
+    for index, attempt in enumerate(attempts):
+        failure, batch, number = attempt["failure"], attempt["in_flight"], attempt["number"]
+        if failure is None or number in explained:
+            continue
+        values = {
+            **failure,
+            **next(iter(summary["provenance"]), UNKNOWN_PROVENANCE),
+            **_file(folder, summary, attempt["log"]),
+            "id": token("c", f"{summary['name']}\0{summary['stage']}\0attempt {number}"),
+            "attempt": number,
+            "entries": batch["entries"] + batch["escort"] if batch else [],
+            "remedy": next((later["why"] for later in attempts[index + 1 :]), None),
+            "settings_tried": [_settings(attempt, summary["stage"])] if batch else [],
+            "node": attempt["node"],
+            "time": attempt["ended"],
+        }
+        crashes.append(_build(Crash, values))
+    return crashes
+
+
+def _event(folder: Path, summary: Summary, event: QuarantinedEvent) -> dict[str, object]:
+    numbers, opinions = set(event["attempts"]), event.get("opinions", [])
+    tried = [
+        _settings(attempt, summary["stage"])
+        for attempt in summary["attempts"]
+        if attempt["number"] in numbers and attempt["in_flight"]
+    ]
+    is_traced = event["flow_row"] is not None or event["trigger_id"] is not None
+    return {
+        **event,
+        **event["provenance"],
+        **_file(folder, summary, event["log"]),
+        "fails_alone": any(settings["batch_size"] == 1 for settings in tried),
+        "settings_tried": tried,
+        "verdict": "confirmed" if len(opinions) > 1 else "unconfirmed",
+        "opinions": opinions,
+        "trace": "traced" if is_traced else UNTRACED,
+    }
+
+
+def _file(folder: Path, summary: Summary, log: str) -> dict[str, str]:
+    return {
+        "file": summary["name"],
+        "stage": summary["stage"],
+        "log": str(folder / log),
+        "file_status": summary["status"],
+        "source": summary["source"],
+        "output": summary["output"],
+        "state": str(folder),
+    }
+
+
+def _settings(attempt: AttemptSummary, stage: str) -> SettingsTried:
+    batch, failure = attempt["in_flight"], attempt["failure"]
+    assert batch is not None and failure is not None
+    # A tool that runs ranges names only the row that it had reached, so their length is unknown.
+    in_range = (
+        (stage not in STAGES or STAGES[stage].unit is Unit.RANGE)
+        and batch["role"] != Role.TRIAL
+        and len(batch["entries"]) == 1
+    )
+    borrowed = batch.get("borrowed", {})
+    size = sum(map(len, (batch["entries"], batch["escort"], *borrowed.values())))
+    return {
+        "attempt": attempt["number"],
+        "batch_size": None if in_range else size,
+        "escort": batch["escort"],
+        "borrowed": borrowed,
+        "workers": batch["workers"],
+        "first_in_process": batch["first_in_process"],
+        "signature": failure["signature"],
+    }

@@ -80,7 +80,8 @@ def _recorded(stage: Stage, recipe: Recipe) -> list[str]:
     folder = runtime.working_folder(tool, stage.base)
     words = recipe.command or anchored(dict(tool)["command"], folder)
     needed = [word for word in words if os.path.isabs(word) and os.path.exists(word)]
-    needed += [str(stage.base / tool.setup)] if tool.setup else []
+    if tool.setup:
+        needed.append(str(stage.base / tool.setup))
     lines = [f"[ -e {quote(path)} ] || return 1" for path in needed]
     if tool.setup:
         lines += [f"cd -- {quote(str(folder))} || return 1"]

@@ -21,7 +21,7 @@ _AROUND = ("storage", "node", "scheduler")
 
 
 class TrialRunner:
-    """They go the way of a campaign's attempts, so that one crash has one signature in both."""
+    """Runs a search's trials as attempts, so that a crash is signed as it was in the campaign."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class TrialRunner:
         if failure["blame"] in _AROUND or (failure["blame"] == "setup" and not attempt.started):
             raise BY_BLAME[failure["blame"]](
                 f"{self._stage.tool} cannot run here ({failure['kind']}: {failure['headline']}). "
-                "Mend that, or go to a node where it can. The same command continues."
+                "Fix that, or go to a node where it can. The same command continues."
             )
         return failure
 

@@ -6,27 +6,42 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
+from tabulate import tabulate
+
+from spineboard.campaign.suggest import Step
 from spineboard.core import formatting
 from spineboard.core.messages import printable
+from spineboard.core.records import Opinion
 from spineboard.diagnosis.own_frames import own_frames
-from spineboard.quarantine.listing import Row, by_signature
+from spineboard.quarantine.listing import by_signature
 from spineboard.quarantine.reductions import Reduction
-from spineboard.quarantine.verdicts import reasons
+from spineboard.quarantine.rows import UNTRACED, Crash, Event, FoldedBack, Row, SettingsTried
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SHOWN_FRAMES, _REPORT_FRAMES = 8, 20
 _WIDTH = 96
-_EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size", "verdict")
+_EVENT_TABLE: Sequence[str] = (
+    "id",
+    "file",
+    "stage",
+    "entry",
+    "flow_row",
+    "trigger_id",
+    "size",
+    "verdict",
+)
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
+_COMPANY = {"batch": "in its batch", "escort": "beside a good event", "alone": "alone"}
 
 
 def _text(value: object) -> str:
     if value is None:
         return "-"
+    if isinstance(value, float):
+        return f"{value:.7g}"
     if isinstance(value, list):
         return formatting.spans(value) or "-"
     if isinstance(value, dict):
@@ -38,12 +53,11 @@ def _lines(lines: Iterable[str]) -> str:
     return "\n".join(printable(line).rstrip() for line in lines)
 
 
-def aligned(rows: Iterable[Row], columns: Sequence[str]) -> list[str]:
-    """Return a heading, then one line for each row."""
-    cells = [[column.replace("_", " ") for column in columns]]
-    cells += [[printable(_text(row[column])) for column in columns] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+def aligned(rows: Iterable[object], columns: Sequence[str]) -> list[str]:
+    """Return a heading, then a line with these fields for each row."""
+    heading = [column.replace("_", " ") for column in columns]
+    cells = [[printable(_text(getattr(row, column))) for column in columns] for row in rows]
+    return tabulate([heading, *cells], tablefmt="plain", disable_numparse=True).split("\n")
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -51,10 +65,12 @@ def table(rows: Sequence[Row]) -> str:
     blocks = []
     for signature, group in by_signature(rows).items():
         first = group[0]
-        noun, columns = ("attempt", _CRASH_TABLE) if "attempt" in first else ("event", _EVENT_TABLE)
-        files = formatting.count(len({row["file"] for row in group}), "file")
+        noun, columns = "event", _EVENT_TABLE
+        if isinstance(first, Crash):
+            noun, columns = "attempt", _CRASH_TABLE
+        files = formatting.count(len({row.file for row in group}), "file")
         heading = f"{signature}: {formatting.count(len(group), noun)} in {files}"
-        cause = f"{first['kind']}: {first['headline']}"
+        cause = f"{first.kind}: {first.headline}"
         blocks.append(_lines([heading, *(f"  {s}" for s in (cause, *aligned(group, columns)))]))
     return "\n\n".join(blocks)
 
@@ -68,13 +84,13 @@ def _cell(value: object) -> object:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
-    """Lists and mappings become JSON. Text that starts like a formula gets an apostrophe."""
+def as_csv(rows: Iterable[object], columns: Sequence[str]) -> str:
+    """Return CSV. Lists and mappings become JSON, and text like a formula gets an apostrophe."""
     stream = io.StringIO()
     # Quotes keep a cell whole in spreadsheets that also split at semicolons.
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     stream.write(",".join(columns) + "\n")
-    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+    writer.writerows([_cell(getattr(row, column)) for column in columns] for row in rows)
     return stream.getvalue()
 
 
@@ -87,7 +103,57 @@ def utc(seconds: float, nanoseconds: int | None = None) -> str:
     return f"{text}.{nanoseconds:09} UTC" if nanoseconds else f"{text} UTC"
 
 
-def _trial(tried: Row) -> str:
+def _failed_trials(opinion: Opinion) -> str:
+    pieces = []
+    for company, text in _COMPANY.items():
+        if numbers := [t["attempt"] for t in opinion["trials"] if t["company"] == company]:
+            noun = "attempt" if len(numbers) == 1 else "attempts"
+            pieces.append(f"{text} ({noun} {formatting.spans(numbers)})")
+    return " and ".join(pieces)
+
+
+def _opinion(opinion: Opinion) -> str:
+    where = opinion["node"] + ("" if opinion["gpu"] is None else f", GPU {opinion['gpu']}")
+    kinds = len({trial["signature"] for trial in opinion["trials"]})
+    how = "always in the same way" if kinds == 1 else f"in {kinds} different ways"
+    passed, chance = opinion["controls_passed"], opinion["chance"]
+    controls = passed + opinion["controls_failed"]
+    odds = "Too little else has run here to rule out chance by number."
+    if chance < 0.5:
+        odds = (
+            f"Random crashes would do this to an innocent event at most once in {_about(chance)}."
+        )
+    return (
+        f"On {where} it failed {_failed_trials(opinion)}, {how}, and never passed. "
+        f"Known good work passed {passed:,} of {controls:,} times. {odds}"
+    )
+
+
+def _about(chance: float) -> str:
+    """Round down to one digit, so that the claim stays true."""
+    exact = str(int(1 / max(chance, 1e-12)))
+    return f"{int(exact[0].ljust(len(exact), '0')):,}"
+
+
+def reasons(event: Event) -> list[str]:
+    """Say why an event was convicted: each GPU's or node's evidence, and what that adds up to."""
+    opinions = event.opinions
+    if not opinions:
+        return ["Unconfirmed: the release that convicted it did not weigh its trials."]
+    if len({opinion["node"] for opinion in opinions}) > 1:
+        last = "Confirmed on another node."
+    elif len(opinions) > 1:
+        last = "Confirmed on another GPU of the same node."
+    elif opinions[0].get("known_bug"):
+        last = "Its bug was known from another event, so it needed no other GPU or node."
+    elif isinstance(event, FoldedBack):
+        last = "Unconfirmed: no other GPU or node was at hand."
+    else:
+        last = "Unconfirmed: no other GPU or node was at hand. A retry elsewhere would tell."
+    return [*map(_opinion, opinions), last]
+
+
+def _trial(tried: SettingsTried) -> str:
     if tried["batch_size"] is None:
         return f"attempt {tried['attempt']}: in a range of rows; gave {tried['signature']}"
     company = "alone" if tried["batch_size"] == 1 else f"in a batch of {tried['batch_size']}"
@@ -96,44 +162,44 @@ def _trial(tried: Row) -> str:
     elif tried["borrowed"]:
         lenders = ", ".join(map(os.path.basename, tried["borrowed"]))
         company = f"beside an escort borrowed from {lenders}"
-    first = ", first in its process" * tried["first_in_process"]
+    first = ", first in its process" if tried["first_in_process"] else ""
     workers = formatting.count(tried["workers"], "worker")
     return f"attempt {tried['attempt']}: {company}, {workers}{first}; gave {tried['signature']}"
 
 
-def reduction(found: Mapping[str, Any]) -> list[str]:
+def reduction(record: Reduction) -> list[str]:
     """Say what a reduction has shown, and what it has not."""
-    after, repeats = found["hits_after"], found["repeats"]
-    trials = formatting.count(found["trials"], "trial")
-    if not found["finished"]:
+    after, repeats = record["hits_after"], record["repeats"]
+    trials = formatting.count(record["trials"], "trial")
+    if not record["finished"]:
         end = "The search is not finished, so fewer may do."
     elif after:
         end = "Without it the crash is gone." if after == 1 else "The crash needs every one."
     else:
         end = "It needs none of them, so look at what else the entry holds, or at its being empty."
-    before = formatting.count(found["hits_before"], "hit")
+    before = formatting.count(record["hits_before"], "hit")
     lines = [f"Reduced from {before} to {after:,}, in {trials}. {end}"]
     if repeats > 1:
-        why = "It is taken for flaky, so" if found.get("flaky") else "As asked,"
+        why = "It is taken for flaky, so" if record.get("flaky") else "As asked,"
         lines += [f"{why} hits had to pass {repeats} times to be cleared."]
     return lines + [
-        f"Also met, in {formatting.count(met['trials'], 'trial')} and with as few as "
-        f"{formatting.count(met['fewest_hits'], 'hit')}: {met['signature']}, {met['kind']}: "
-        f"{met['headline']}"
-        for met in found["other_signatures"]
+        f"Also met, in {formatting.count(other['trials'], 'trial')} and with as few as "
+        f"{formatting.count(other['fewest_hits'], 'hit')}: {other['signature']}, {other['kind']}: "
+        f"{other['headline']}"
+        for other in record["other_signatures"]
     ]
 
 
 def _title(row: Row) -> str:
-    where = f"of {row['file']} [{row['stage']}]"
-    if "attempt" in row:
-        return f"{row['id']}: attempt {row['attempt']} {where}, recovered, with no event lost"
-    outcome = "folded back after a retry" if "folded_back" in row else "quarantined"
-    return f"{row['id']}: entry {row['entry']} {where}, {outcome}"
+    where = f"of {row.file} [{row.stage}]"
+    if isinstance(row, Crash):
+        return f"{row.id}: attempt {row.attempt} {where}, recovered, with no event lost"
+    outcome = "folded back after a retry" if isinstance(row, FoldedBack) else "quarantined"
+    return f"{row.id}: entry {row.entry} {where}, {outcome}"
 
 
 def _stacks(row: Row, most: int | None) -> dict[str, list[str]]:
-    python, native = row["python_stack"], row["native_frames"]
+    python, native = row.python_stack, row.native_frames
     if most is None:
         return {"Python stack, innermost first": python, "Native frames, innermost first": native}
     frames = own_frames(python, native)
@@ -142,30 +208,46 @@ def _stacks(row: Row, most: int | None) -> dict[str, list[str]]:
     return {"Where, innermost first": frames}
 
 
-def _identity(row: Row) -> Row:
-    if "attempt" in row:
-        return {key: row[key] for key in ("entries", "remedy")}
-    if row.get("trace") == "untraced":
-        return {"trigger": "untraced", "size": row["size"]}
-    seconds = row["trigger_time_s"]
+def _identity(row: Row) -> dict[str, object]:
+    if isinstance(row, Crash):
+        return {"entries": row.entries, "remedy": row.remedy}
+    if row.trace == UNTRACED:
+        return {"trigger": "untraced", "size": row.size}
+    seconds = row.trigger_time_s
     return {
-        "flow row": row["flow_row"],
-        "run, subrun, event": ", ".join(_text(row[k]) for k in ("run", "subrun", "event")),
-        "trigger id": row["trigger_id"],
-        "trigger time": None if seconds is None else utc(seconds, row["trigger_time_ns"]),
-        "trigger type": row["trigger_type"],
-        "size": row["size"],
+        "flow row": row.flow_row,
+        "run, subrun, event": ", ".join(map(_text, (row.run, row.subrun, row.event))),
+        "trigger id": row.trigger_id,
+        "trigger time": None if seconds is None else utc(seconds, row.trigger_time_ns),
+        "trigger type": row.trigger_type,
+        "size": row.size,
     }
 
 
 def _facts(row: Row, brief: bool) -> list[str]:
     facts = _identity(row)
-    facts |= {key.replace("_", " "): row[key] for key in ("versions", "config_hash", "node")}
-    facts["time"] = utc(row["time"])
-    facts |= {key: row[key] for key in ("source", "output", "log") if not brief}
-    if "log" in facts and not os.path.isfile(row["log"]):
-        facts["log"] = f"{row['log']} (gone)"
+    facts |= {"versions": row.versions, "config hash": row.config_hash, "node": row.node}
+    facts["time"] = utc(row.time)
+    if not brief:
+        log = row.log if os.path.isfile(row.log) else f"{row.log} (gone)"
+        facts |= {"source": row.source, "output": row.output, "log": log}
     return [f"{name + ':':20}{_text(value)}" for name, value in facts.items()]
+
+
+def label(step: Step) -> str:
+    """Return a step as a sentence, for a reader who is shown its command underneath."""
+    text = step.text
+    if step.after:
+        text = f"{text or 'run '}this command{step.after}"
+    text = text.rstrip(" .") or "run"
+    return text[0].upper() + text[1:] + (":" if step.command else ".")
+
+
+def _steps(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        yield label(step)
+        if step.command:
+            yield f"  {step.command}"
 
 
 def details(
@@ -174,30 +256,29 @@ def details(
     brief: bool = False,
     all_frames: bool = False,
     reduced: Reduction | None = None,
-    steps: Sequence[str] = (),
+    steps: Sequence[Step] = (),
 ) -> str:
-    """Show one row, with what matters most first. `brief` leaves out the campaign's paths.
-
-    `steps` are the lines that say what to do next.
-    """
-    why = reasons(row["opinions"], "folded_back" in row) if "opinions" in row else []
+    """Show one row, with what matters most first. `brief` leaves out the campaign's paths."""
+    why = reasons(row) if isinstance(row, Event) else []
     why += reduction(reduced) if reduced else []
-    kind = ", ".join(filter(None, [row["kind"], row["signal"], f"signature {row['signature']}"]))
+    kind = ", ".join(filter(None, [row.kind, row.signal, f"signature {row.signature}"]))
+    most_frames = _REPORT_FRAMES if brief else _SHOWN_FRAMES
     sections = {
-        "Cause": [row["headline"], kind],
-        **_stacks(row, None if all_frames else _REPORT_FRAMES if brief else _SHOWN_FRAMES),
+        "Cause": [row.headline, kind],
+        **_stacks(row, None if all_frames else most_frames),
         "Evidence": [
             *(line for text in why for line in textwrap.wrap(text, _WIDTH)),
-            *map(_trial, row["settings_tried"]),
+            *map(_trial, row.settings_tried),
         ],
-        "Next": list(steps),
+        "Next": list(_steps(steps)),
         "Details": _facts(row, brief),
         "Weights, by SHA-256": [
             f"{digest}  {path.rpartition('/')[2] if brief else path}"
-            for path, digest in row["weights"].items()
+            for path, digest in row.weights.items()
         ],
     }
     lines = [_title(row)]
     for title, items in sections.items():
-        lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
+        if items:
+            lines += ["", f"{title}:", *(f"  {item}" for item in items)]
     return _lines(lines)

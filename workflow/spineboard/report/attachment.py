@@ -14,8 +14,8 @@ def write_page(path: Path, campaign: CampaignLayout) -> dict[str, str]:
     # Every job parses the rule file that imports this module.
     from spineboard.report import build, pictures
 
-    made = build.write(path, campaign, pictures.Budget(page_bytes=_LARGEST_EMBEDDED))
-    labels = {"verdict": made.overview.verdict().text}
+    report = build.write(path, campaign, pictures.Budget(page_bytes=_LARGEST_EMBEDDED))
+    labels = {"verdict": report.overview.verdict().text}
     if path.stat().st_size > _LARGEST_EMBEDDED:
         labels["note"] = _TOO_LARGE
     return labels

@@ -1,43 +1,92 @@
-"""Gather a report from a campaign or from a state folder, and write it. The state is only read."""
+"""Write the report of a campaign or of a state folder. The state is only read.
 
+1. Each file is looked at once, for both `status` and the lists (evidence.py).
+2. The pictures are read, and get the room that the lists leave (pictures.py).
+3. assets/page.html shows the overview. The lists and pictures are data for the scripts beside it.
+"""
+
+import base64
+import functools
+import gzip
+import hashlib
+import json
+import time
 from collections import Counter
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from spineboard import status
-from spineboard.api.campaign import accounts
+import jinja2
+
+from spineboard import __version__, status
+from spineboard.api.campaign import file_rows
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus
-from spineboard.core import durable
-from spineboard.report import lists, page, pictures
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.core import durable, formatting
+from spineboard.report import pictures, sizes
 from spineboard.report.evidence import ReportRows
-from spineboard.report.overview import Overview
-from spineboard.report.picture import Picture
+from spineboard.report.pictures import Picture
+from spineboard.status import text as status_text
 
+_SCRIPTS = ("elements", "address", "model", "hits", "items", "panels", "search", "main")
 # What the page's frame, each picture and each drawn hit take of it at most, once packed.
 _FRAME_BYTES, _PICTURE_BYTES, _HIT_BYTES = 100_000, 100, 5.6
 _OWN_ENTRIES = "only its stage's own tool can read its entries"
 
 
-def write(output: Path, subject: FileSet, budget: pictures.Budget) -> page.Report:
-    """Write the report, from one look at each file."""
-    evidence, counted = ReportRows(subject), set[str]()
+class Headline(NamedTuple):
+    """The state line of `status`, and the colour of its worst news."""
 
-    def gathered() -> Iterator[FileStatus]:
-        for account in accounts(subject):
-            evidence.add(account)
-            counted.add(account.found.file.path)
-            yield account.found
+    tone: Literal["good", "loss", "bad", "busy", "idle"]
+    text: str
 
-    overview = Overview(status.collect(subject, files_found=gathered(), anywhere=True))
-    for file in subject.excluded():
+
+class Overview:
+    """The page's first screen, which is what `spineboard status` says."""
+
+    def __init__(self, observation: status.Observation) -> None:
+        self.status, self.state = observation.status, observation.state
+        self.files, self.events = self.status["files"], self.status["events"]
+
+    def verdict(self) -> Headline:
+        """Return the state line, without the next steps."""
+        text, state = self.state.summary.removesuffix("."), self.state.state
+        if self.files["failed"] or self.status["stale"]:
+            return Headline("bad", text)
+        if state == "finished":
+            return Headline("loss" if self.events["quarantined"] else "good", text)
+        return Headline("busy" if state in ("running", "queued") else "idle", text)
+
+
+class Report(NamedTuple):
+    """The contents of a page. `pictures` has one for each quarantined event, or why it has none."""
+
+    overview: Overview
+    evidence: ReportRows
+    pictures: list[Picture | str]
+
+
+def write(output: Path, file_set: FileSet, budget: pictures.Budget) -> Report:
+    """Write the report."""
+    evidence, counted = ReportRows(file_set), set[str]()
+
+    def each_file() -> Iterator[FileStatus]:
+        for rows in file_rows(file_set):
+            evidence.add(rows)
+            counted.add(rows.status.file.path)
+            yield rows.status
+
+    observation = status.observe(file_set, each_file(), anywhere=True)
+    for file in file_set.excluded():
         if file.path not in counted:
             evidence.add_excluded(file)
-    packed = page.pack(lists.of(subject, overview, evidence))
-    room = budget.page_bytes - len(packed) - _FRAME_BYTES - _PICTURE_BYTES * len(evidence.events)
+    lists = _pack(evidence.as_json(observation))
+    room = budget.page_bytes - len(lists) - _FRAME_BYTES - _PICTURE_BYTES * len(evidence.events)
     drawn = _pictures(evidence, budget._replace(hits=min(budget.hits, int(room / _HIT_BYTES))))
-    report = page.Report(subject, overview, evidence, drawn)
-    durable.write_text(output, page.render(report, packed))
+    report = Report(Overview(observation), evidence, drawn)
+    durable.write_text(output, _render(file_set, report, lists))
     return report
 
 
@@ -50,5 +99,67 @@ def _pictures(evidence: ReportRows, budget: pictures.Budget) -> list[Picture | s
         seen[signature] += 1
     order = sorted(evidence.requests, key=turns.__getitem__)
     answers = pictures.fetch([evidence.requests[at] for at in order], budget)
-    by_place = dict(zip(order, answers, strict=True))
-    return [by_place.get(at, _OWN_ENTRIES) for at in range(len(turns))]
+    by_index = dict(zip(order, answers, strict=True))
+    return [by_index.get(at, _OWN_ENTRIES) for at in range(len(turns))]
+
+
+def _pack(data: object) -> str:
+    """Return data as the page holds it."""
+    text = json.dumps(data, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(text.encode(), 6)).decode()
+
+
+def _render(file_set: FileSet, report: Report, lists: str) -> str:
+    """Return the whole page. `lists` is packed."""
+    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
+    text = _template().render(
+        **report._asdict(),
+        file_set=file_set,
+        inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,
+        waste=status_text.WASTE,
+        as_of=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
+        version=__version__,
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        lists=lists,
+        drawn=_pack(report.pictures),
+    )
+    # A folder's name need not be UTF-8.
+    return text.encode(errors="replace").decode()
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {
+        "number": "{:,}".format,
+        "count": formatting.count,
+        "duration": formatting.duration,
+        "hours": status_text.hours,
+        "job": status_text.describe_job,
+        "median": sizes.median,
+        "share": _share,
+        "short": _short,
+    }
+    return environment.from_string(_asset("page.html"))
+
+
+def _asset(name: str) -> str:
+    return (resources.files("spineboard.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _share(part: float, whole: float) -> str:
+    """Return a percentage that shows 0% only for none, and 100% only for all."""
+    percent = 100 * part / whole if whole else 0
+    if 0 < percent < 0.001:
+        return "under 0.001%"
+    return f"{percent:.2g}%" if percent < 10 else f"{int(100 * part // whole)}%"
+
+
+def _short(size: int) -> str:
+    """Label a power of two."""
+    for unit, power in ("M", 20), ("k", 10):
+        if size >> power:
+            return f"{size >> power}{unit}"
+    return str(size)

@@ -1,253 +1,306 @@
-"""One pass over the files: a short row for each, and the whole story of those that had trouble.
+"""The data of the page's lists: a short row for each file, and all about those that had trouble.
 
-Each failure and each file is kept once, and referred to by its place in a list. Paths inside the
+Each failure and each file is kept once, and referred to by its index in a list. Paths inside the
 campaign are kept from its folder, and a fact that is false or unknown is left out.
 """
 
 import json
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from spineboard.api import Crash, Event, FoldedBack
-from spineboard.api.files import Account
-from spineboard.campaign import inputs
+from spineboard.api import Crash, Event
+from spineboard.api.campaign import FileRows
 from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.suggest import Commands, Step
 from spineboard.core import formatting
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.process.attempt import last_sign_of_life
-from spineboard.quarantine import listing, reductions, views
-from spineboard.quarantine.verdicts import reasons
-from spineboard.report.offers import Offers
-from spineboard.report.picture import MOST_GUILTY
-from spineboard.report.pictures import PictureRequest
+from spineboard.quarantine import advice, reductions, views
+from spineboard.quarantine.rows import Identity, Row, columns, failure_of
+from spineboard.report.pictures import MOST_GUILTY, PictureRequest
 from spineboard.report.sizes import Sizes
 from spineboard.state.lease import is_held
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.summary import within
-from spineboard.status.causes import reason
+from spineboard.status import Observation
+from spineboard.status.advice import advise
+from spineboard.status.causes import reason, stale_causes
 
+_NODE_COUNTS = ("attempts", "failed", "blamed", "killed", "lost")
+
+# An object of the JSON that assets/model.js reads.
 Item = dict[str, Any]
 
 
 class ReportRows:
     """The lists that the page's script draws, and the tallies that `status` does not keep."""
 
-    def __init__(self, subject: FileSet) -> None:
-        self.offers, self._base = Offers(subject), str(subject.folder)
-        self._kinds = subject.kinds
+    def __init__(self, file_set: FileSet) -> None:
+        self._file_set, self._base = file_set, str(file_set.folder)
+        self._commands = Commands(file_set, anywhere=True)
+        # For each signature, the retry of all its events, if that would run any.
+        self._retries: dict[str, str] = {}
         self.failures: list[Item] = []
         self.files: list[Item] = []
         self.events: list[Item] = []
         self.folded_back: list[Item] = []
         self.crashes: list[Item] = []
-        # For each of `events` that can be drawn, by its place.
+        # For each of `events` that can be drawn, by its index.
         self.requests: dict[int, PictureRequest] = {}
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in subject.stages}
+        self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in file_set.stages}
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
         # Events that a stage has passed on or saved, and that no finished output holds yet.
         self.on_the_way = 0
-        self._places: dict[str, int] = {}
+        self._failure_indexes: dict[str, int] = {}
 
-    def add(self, account: Account) -> None:
-        """Take one file into account."""
-        file, chain = account.file, account.found.chain
-        latest = [each.summary and caught_up(each.place, each.summary) for each in chain]
-        troubled = any(_had_trouble(made, _runs(account, made)) for made in latest if made)
-        on_the_way = 0
-        if file.state not in ("complete", "with_losses") and (
-            first := next(filter(None, latest), None)
-        ):
+    def add(self, rows: FileRows) -> None:
+        """List one file, with its events and crashes."""
+        file, chain = rows.file, rows.status.chain
+        summaries = [stage.summary and caught_up(stage.place, stage.summary) for stage in chain]
+        # Stages that do not read each other may run at once, so each one's lease is asked.
+        running = [file.state == "running" and is_held(stage.place.state) for stage in chain]
+        stages = list(zip(chain, summaries, running, strict=True))
+        troubled = any(own and _had_trouble(own, is_running) for _, own, is_running in stages)
+        first, on_the_way = next(filter(None, summaries), None), 0
+        if first and file.state not in ("complete", "with_losses"):
             read = first["written"] + len(first["dropped"]) + len(first["quarantined"])
             on_the_way = max(0, read - file.written - file.dropped - file.quarantined)
         self.on_the_way += on_the_way
-        item = _pick(vars(file), "name", "state", "stage", "stale", "archived", "written")
+        item = _pick(file, "name", "state", "stage", "stale", "archived", "written", "dropped")
         item |= {
-            "dropped": file.dropped,
             "quarantined": file.quarantined or None,
             "on_the_way": on_the_way,
             "troubled": troubled,
             "why": file.why and self._short(file.why),
             "source": within(file.source, self._base),
             "source_gone": not chain[0].facts.source_stamp,
-            "stages": [
-                self._stage(account, each, made, troubled or file.state == "running")
-                for each, made in zip(chain, latest, strict=True)
-            ],
+            "stages": [],
         }
-        for each, made in zip(chain, latest, strict=True):
-            if made and each.place.stage == file.stage and file.state in ("failed", "waiting"):
-                item |= self._stop(each, made)
-            if made and Path(each.place.state) in account.summaries:
-                self._tally(account, made)
-        self._add_rows(account)
+        with_attempts = troubled or file.state == "running"
+        for stage, summary, is_running in stages:
+            item["stages"].append(self._stage(stage, summary, is_running, with_attempts))
+            if summary and stage.place.stage == file.stage and file.state in ("failed", "waiting"):
+                item |= self._stop(stage, summary)
+            if summary and Path(stage.place.state) in rows.summaries:
+                self._tally(summary, is_running)
+        self._add_rows(rows)
         self.files.append(_known(item))
 
-    def add_excluded(self, file: inputs.InputFile) -> None:
+    def add_excluded(self, file: InputFile) -> None:
         """List an input that is never run."""
         item = {"name": file.name, "state": "excluded", "source": within(file.path, self._base)}
         self.files.append(item | {"stages": [], "written": 0, "dropped": 0, "on_the_way": 0})
 
+    def as_json(self, observation: Observation) -> Item:
+        """Return all that the script needs, once every file has been added."""
+        return {
+            "folder": self._base,
+            "next": _offers(observation.state.steps),
+            "retries": self._retries,
+            "failures": self.failures,
+            "files": self.files,
+            "events": self.events,
+            "folded": self.folded_back,
+            "crashes": self.crashes,
+            "causes": self._causes(observation),
+            "nodes": self._nodes(observation),
+        }
+
+    def _causes(self, observation: Observation) -> list[Item]:
+        status = observation.status
+        stale = advise(stale_causes(status["stale"]), self._commands, status["controller"])
+        # Outside a campaign, one name may stand for several outputs.
+        unfinished = defaultdict(list)
+        for index, file in enumerate(self.files):
+            if file["state"] in ("failed", "waiting"):
+                unfinished[file["name"]].append(index)
+        items = []
+        for cause, steps in [*stale, *observation.advice]:
+            files = [index for name in dict.fromkeys(cause["files"]) for index in unfinished[name]]
+            # A job may have taken its files up since they were listed.
+            if files:
+                item = {key: cause[key] for key in ("id", "state", "stage", "cause", "headline")}
+                items.append(item | {"files": files, "offers": _offers(steps)})
+        return items
+
+    def _nodes(self, observation: Observation) -> list[Item]:
+        """Return the nodes, the worst first."""
+        retired = defaultdict(list)
+        for hardware in observation.status["retired"]:
+            retired[hardware["node"]].append(hardware["gpu"])
+        nodes: list[Item] = [
+            {"name": name, "retired": retired[name]}
+            | {key: self.nodes[name][key] for key in _NODE_COUNTS}
+            for name in sorted(self.nodes.keys() | retired.keys())
+        ]
+        nodes.sort(key=lambda n: (not n["retired"], -n["blamed"], -n["failed"], -n["killed"]))
+        return nodes
+
     def _short(self, message: str) -> str:
         return message.replace(f"{self._base}/", "")
 
-    def _tally(self, account: Account, made: Summary) -> None:
-        stage = self.stages[made["stage"]]
-        stage["dropped"] += len(made["dropped"])
-        stage["quarantined"] += len(made["quarantined"])
-        if made["quarantined"]:
-            self.sizes[made["stage"]].add(made)
-        for attempt in made["attempts"]:
+    def _tally(self, summary: Summary, running: bool) -> None:
+        totals = self.stages[summary["stage"]]
+        totals["dropped"] += len(summary["dropped"])
+        totals["quarantined"] += len(summary["quarantined"])
+        if summary["quarantined"]:
+            self.sizes[summary["stage"]].add(summary)
+        for attempt in summary["attempts"]:
             node = self.nodes[attempt["node"]]
             node["attempts"] += 1
             if failure := attempt["failure"]:
                 node["failed"] += 1
                 node["blamed"] += failure["blame"] == "node"
-            elif _was_killed(attempt, _runs(account, made)):
+            elif _was_killed(attempt, running):
                 node["killed"] += 1
 
     def _stage(
-        self, account: Account, standing: StageStatus, made: Summary | None, whole: bool
+        self, stage: StageStatus, summary: Summary | None, running: bool, with_attempts: bool
     ) -> Item:
-        place = standing.place
-        item: Item = {"stage": place.stage, "standing": standing.state.value}
-        item["output"] = within(place.output, self._base)
-        if not made:
+        paths = stage.place
+        item: Item = {"stage": paths.stage, "standing": stage.state.value}
+        item["output"] = within(paths.output, self._base)
+        if not summary:
             return item
-        counts = standing.events is not None
+        counts = stage.events is not None
         if counts:
-            item |= _pick(made, "entries", "written") | {"dropped": len(made["dropped"])}
-        item["running"] = running = _runs(account, made)
-        item["saved"] = made["status"] != "complete"
-        item["gone"] = made["status"] == "complete" and not standing.stands
-        item["node"] = made["attempts"][-1]["node"] if made["attempts"] else None
-        if whole:
-            item["folder"] = within(place.state, self._base)
+            item |= {"entries": summary["entries"], "written": summary["written"]}
+            item["dropped"] = len(summary["dropped"])
+        item["running"] = running
+        item["saved"] = summary["status"] != "complete"
+        item["gone"] = summary["status"] == "complete" and not stage.stands
+        item["node"] = summary["attempts"][-1]["node"] if summary["attempts"] else None
+        if with_attempts:
+            item["folder"] = within(paths.state, self._base)
             item["attempts"] = [
-                self._attempt(a, standing, running, counts) for a in made["attempts"]
+                self._attempt(a, stage, running, counts) for a in summary["attempts"]
             ]
         return _known(item)
 
     def _attempt(
-        self, attempt: AttemptSummary, standing: StageStatus, running: bool, counts: bool
+        self, attempt: AttemptSummary, stage: StageStatus, running: bool, counts: bool
     ) -> Item:
-        folder, started = Path(standing.place.state), attempt["started"]
+        folder, started = Path(stage.place.state), attempt["started"]
         ended = attempt["ended"] or last_sign_of_life(folder, attempt["number"], started)
         failure, batch = attempt["failure"], attempt["in_flight"]
-        item = _pick(attempt, "number", "node", "gpu", "why", "log") | {
+        item = {key: attempt[key] for key in ("number", "node", "gpu", "why", "log")} | {
             "started": int(started),
             "seconds": round(max(0, ended - started), 1),
             "written": attempt["written"] if counts else None,
             "running": running and attempt["ended"] is None,
             "killed": _was_killed(attempt, running),
             "log_gone": not os.path.isfile(folder / attempt["log"]),
-            "failure": self._place(failure) if failure else None,
-            "batch": _describe(batch, standing.place.unit) if batch else None,
+            "failure": self._failure_index(failure) if failure else None,
+            "batch": _describe_batch(batch, stage.place.unit) if batch else None,
         }
         return _known(item)
 
-    def _stop(self, standing: StageStatus, made: Summary) -> Item:
+    def _stop(self, stage: StageStatus, summary: Summary) -> Item:
         """Return this file's own share of the cause that `status` groups it under."""
-        stopped, why = made["stopped"], reason(standing)
-        last = stopped or next(reversed(made["attempts"]), None)
+        stopped, why = summary["stopped"], reason(stage)
+        last = stopped or next(reversed(summary["attempts"]), None)
         if not why or not last:
             return {}
-        log = f"{standing.place.state}/{last['log']}"
+        log = f"{stage.place.state}/{last['log']}"
         return {
             "headline": self._short(why.headline),
             "node": last["node"],
             "log": within(log, self._base) if last["log"] and os.path.isfile(log) else None,
-            "failure": self._place(stopped["failure"]) if stopped and stopped["failure"] else None,
+            "failure": self._failure_index(stopped["failure"])
+            if stopped and stopped["failure"]
+            else None,
         }
 
-    def _add_rows(self, account: Account) -> None:
-        for event in account.quarantined:
-            item, guilty = self._told(event, account)
+    def _add_rows(self, rows: FileRows) -> None:
+        for event in rows.quarantined:
+            item, guilty = self._row(event, rows)
             self.nodes[event.node]["lost"] += 1
-            fingerprint = account.summaries[Path(event.state)]["source_fingerprint"]
-            if self._kinds[event.stage].reads:
+            if self._file_set.kinds[event.stage].reads:
+                fingerprint = rows.summaries[Path(event.state)]["source_fingerprint"]
                 request = PictureRequest(event.source, fingerprint, event.entry, guilty)
                 self.requests[len(self.events)] = request
-            self.events.append(item | _about_event(event))
-        for event in account.folded_back:
-            self.folded_back.append(self._told(event, account)[0] | _about_event(event))
-        for crash in account.recovered:
-            item, _ = self._told(crash, account)
-            self.crashes.append(item | _pick(vars(crash), "attempt", "remedy"))
+            if retry := advice.retry_command(self._commands, event, rows.status):
+                self._retries[event.signature] = retry
+            self.events.append(item)
+        self.folded_back += [self._row(event, rows)[0] for event in rows.folded_back]
+        for crash in rows.recovered:
+            self.crashes.append(self._row(crash, rows)[0])
             self.stages[crash.stage]["recovered"] += 1
 
-    def _row(self, row: Event | Crash) -> Item:
-        item = _pick(vars(row), "id", "stage", "node", "versions") | {
+    def _row(self, row: Row, rows: FileRows) -> tuple[Item, list[int]]:
+        """Describe an event or a crash. Return its guilty hits too, once a search has ended."""
+        reduced = reductions.load(row)
+        steps = advice.next_steps(self._file_set, self._commands, row, rows.status, reduced)
+        item = _pick(row, "id", "stage", "node", "versions") | {
             "file": len(self.files),
-            "failure": self._place(vars(row)),
+            "failure": self._failure_index(failure_of(row)),
             "log": within(row.log, row.state),
             "log_gone": not os.path.isfile(row.log),
+            "offers": _offers(steps),
         }
-        return _known(item)
+        if isinstance(row, Crash):
+            item |= _pick(row, "attempt", "remedy")
+        else:
+            item |= _pick(row, *columns(Identity), "trace")
+            item["attempts"] = [tried["attempt"] for tried in row.settings_tried]
+            item["why"] = views.reasons(row)
+        guilty = reduced["hits"] if reduced and reduced["finished"] else []
+        if reduced:
+            item["reduced"] = {
+                "hits_after": reduced["hits_after"],
+                "finished": reduced["finished"],
+                "lines": views.reduction(reduced),
+                # The hits of a batch count on from entry to entry, so they are no entry's rows.
+                "rows": guilty[:MOST_GUILTY] if isinstance(row, Event) else [],
+            }
+        return _known(item), guilty
 
-    def _told(self, row: Event | Crash, account: Account) -> tuple[Item, list[int]]:
-        """Describe a crash, and return its guilty hits too. None is that until the search ends."""
-        item, reduced = self._row(row), reductions.load(vars(row))
-        if not isinstance(row, FoldedBack):
-            item["offers"] = self.offers.of_row(row, account.found, reduced)
-        if not reduced:
-            return item, []
-        guilty = reduced["hits"] if reduced["finished"] else []
-        told = _pick(reduced, "hits_after", "finished") | {"lines": views.reduction(reduced)}
-        # The hits of a batch count on from entry to entry, so they are no entry's rows.
-        told["rows"] = guilty[:MOST_GUILTY] if isinstance(row, Event) else []
-        return item | {"reduced": told}, guilty
-
-    def _place(self, failure: Any) -> int:
-        fields = _pick(failure, *Failure.__annotations__)
-        place = self._places.setdefault(json.dumps(fields), len(self.failures))
-        if place == len(self.failures):
-            own = own_frames(fields["python_stack"], fields["native_frames"])
-            self.failures.append(fields | {"own": own})
-        return place
-
-
-def _runs(account: Account, made: Summary) -> bool:
-    """Stages that do not read each other may run at once, so each one's lease is asked."""
-    standing = account.found.at(made["stage"])
-    return account.file.state == "running" and bool(standing and is_held(standing.place.state))
+    def _failure_index(self, failure: Failure) -> int:
+        key = json.dumps(failure, sort_keys=True)
+        if key not in self._failure_indexes:
+            self._failure_indexes[key] = len(self.failures)
+            own = own_frames(failure["python_stack"], failure["native_frames"])
+            self.failures.append({**failure, "own": own})
+        return self._failure_indexes[key]
 
 
 def _was_killed(attempt: AttemptSummary, running: bool) -> bool:
     return bool(attempt.get("killed")) or (attempt["ended"] is None and not running)
 
 
-def _had_trouble(made: Summary, running: bool) -> bool:
-    if made["quarantined"] or made["folded_back"] or made["stopped"]:
+def _had_trouble(summary: Summary, running: bool) -> bool:
+    if summary["quarantined"] or summary["folded_back"] or summary["stopped"]:
         return True
-    return any(attempt["failure"] or _was_killed(attempt, running) for attempt in made["attempts"])
+    return any(
+        attempt["failure"] or _was_killed(attempt, running) for attempt in summary["attempts"]
+    )
 
 
-def _about_event(event: Event) -> Item:
-    return _pick(vars(event), *listing.IDENTITY, "trace") | {
-        "attempts": [tried["attempt"] for tried in event.settings_tried],
-        "why": reasons(event.opinions, isinstance(event, FoldedBack)),
-    }
+def _offers(steps: Iterable[Step]) -> list[Item]:
+    return [{"text": views.label(step), "command": step.command} for step in steps]
 
 
-def _pick(record: Any, *keys: str) -> Item:
-    return {key: record[key] for key in keys}
+def _pick(row: object, *names: str) -> Item:
+    return {name: getattr(row, name) for name in names}
 
 
 def _known(item: Item) -> Item:
     return {key: value for key, value in item.items() if value is not None and value is not False}
 
 
-def _describe(batch: InFlight, unit: Unit) -> str:
+def _describe_batch(batch: InFlight, unit: Unit) -> str:
     entries, escort = batch["entries"], batch["escort"]
     pieces = []
     if entries and unit is not Unit.FILE:
-        pieces.append(f"{'entry' if len(entries) == 1 else 'entries'} {formatting.spans(entries)}")
+        pieces.append(formatting.entries(entries))
     # A tool that runs ranges has no batches: it names the row that it had reached.
     if unit is not Unit.BATCH:
         return "".join(pieces)

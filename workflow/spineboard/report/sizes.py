@@ -1,5 +1,6 @@
 """Sizes of the quarantined events against the other events of the same files."""
 
+import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,15 +48,12 @@ class Sizes:
             for size, number in sizes.items():
                 counts[size.bit_length()] += number
         used = lost.keys() | rest.keys()
-        powers = range(min(used), max(used) + 1) if used else ()
+        if not used:
+            return []
+        powers = range(min(used), max(used) + 1)
         return [Bin(2**power // 2, 2**power - 1, lost[power], rest[power]) for power in powers]
 
 
-def median(counts: Counter[int]) -> int | None:
+def median(counts: Counter[int]) -> int:
     """Return the lower median of counted sizes."""
-    seen, total = 0, counts.total()
-    for size in sorted(counts):
-        seen += counts[size]
-        if 2 * seen >= total:
-            return size
-    return None
+    return statistics.median_low(counts.elements())

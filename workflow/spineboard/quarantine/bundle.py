@@ -3,8 +3,9 @@
 import contextlib
 import json
 import logging
+import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from spineboard.campaign.suggest import Commands
 from spineboard.config.tools import WITHHELD
 from spineboard.core import durable, stored
 from spineboard.core.errors import FileError, SetupError
+from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
@@ -25,9 +27,9 @@ from spineboard.process import runtime
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS
 from spineboard.process.run import run_tool
 from spineboard.process.scrubber import Scrubber
-from spineboard.quarantine import bug_report, script
-from spineboard.quarantine.listing import Row, file_of
-from spineboard.quarantine.retry import check_source
+from spineboard.quarantine import listing, script, views
+from spineboard.quarantine.advice import check_source
+from spineboard.quarantine.rows import Crash, FoldedBack, Row, failure_of
 from spineboard.stage import reproducer
 from spineboard.stage.base import Stage
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
@@ -43,7 +45,7 @@ REPORT, RECORD, LOG, CHECK_LOG = "report.md", "event.json", "crash.log", "reprod
 
 @dataclass(frozen=True)
 class BundleCheck:
-    """What `run.sh` did when the bundle was made. `signature` is that of its own failure."""
+    """The result of `run.sh` when the bundle was made. `signature` is that of its own failure."""
 
     reproduced: bool | None
     verdict: str
@@ -61,49 +63,45 @@ class CrashContext:
     patterns: Sequence[SitePattern]
     seconds: int
 
-    @property
-    def state(self) -> Path:
-        """The state folder of its file."""
-        return Path(self.row["state"])
 
-
-def export(site: CrashContext, target: Path, run: bool = True) -> BundleCheck:
+def export(context: CrashContext, target: Path, run: bool = True) -> BundleCheck:
     """Write the bundle of a quarantined event or a recovered crash."""
     refuse_used(target)
 
     def fill(bundle: Path) -> Recipe:
-        return site.stage.reproduce(site.state, site.crash, bundle, site.remake)
+        return context.stage.reproduce(
+            Path(context.row.state), context.crash, bundle, context.remake
+        )
 
-    return write(
-        site, target, fill, run, what="one batch" if "attempt" in site.row else "one event"
-    )
+    what = "one batch" if isinstance(context.row, Crash) else "one event"
+    return write(context, target, fill, run, what=what)
 
 
 def refuse_used(target: Path) -> None:
-    """Nothing of the user's is overwritten."""
+    """Refuse a target that holds anything of the user's."""
     if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
 
 
-def locate(subject: FileSet, row: Row) -> CrashContext:
+def locate(file_set: FileSet, row: Row) -> CrashContext:
     """Find what it takes to run a crash again, or say why that cannot be done."""
-    found = file_of(subject, row)
-    chain = found.chain
-    at = [each.place.state for each in chain].index(row["state"])
-    made, name = relocated(chain[at].facts), chain[at].place.stage
-    crash = replace(_case(row, Path(made["base"])), task=subject.task(found.file, name))
-    stage = _stage_that_ran(subject, chain[at])
-    check_source(Commands(subject), found, chain[at])
+    file = listing.file_of(file_set, row)
+    status = listing.stage_of(file, row)
+    record = relocated(status.facts)
+    crash = replace(_batch(row, Path(record["base"])), task=file_set.task(file.file, row.stage))
+    stage = _stage_that_ran(file_set, status)
+    check_source(Commands(file_set), file, status)
+    index, remake = file.chain.index(status), None
     # A stage that the config adds need not read the one before it.
-    remake = _remake(subject, chain[at - 1]) if at and name in STAGES else None
-    return CrashContext(
-        row, stage, crash, remake, subject.options().patterns, _time_limit(row, made, stage)
-    )
+    if index > 0 and row.stage in STAGES:
+        remake = _remake(file_set, file.chain[index - 1])
+    patterns = file_set.options().patterns
+    return CrashContext(row, stage, crash, remake, patterns, _time_limit(row, record, stage))
 
 
 @contextlib.contextmanager
 def folder_beside(target: Path) -> Iterator[Path]:
-    """Lend a new, hidden folder on the target's file system."""
+    """Make a temporary, hidden folder on the target's file system."""
     folder = durable.temporary_beside(target.resolve())
     folder.mkdir(parents=True)
     try:
@@ -113,7 +111,7 @@ def folder_beside(target: Path) -> Iterator[Path]:
 
 
 def write(
-    site: CrashContext,
+    context: CrashContext,
     target: Path,
     fill: Callable[[Path], Recipe],
     run: bool = True,
@@ -123,13 +121,13 @@ def write(
     lead: Sequence[str] = (),
 ) -> BundleCheck:
     """Make a bundle of what `fill` puts into a folder. It appears whole."""
-    row, stage = site.row, site.stage
+    row, stage = context.row, context.stage
     with folder_beside(target) as bundle:
         recipe = fill(bundle)
         scrubber = _scrubber(stage, run)
         _write_evidence(row, recipe, bundle, scrubber)
         _leave_values(stage)
-        text = script.text(stage, recipe, bool(row["weights"]), site.seconds, repeats)
+        text = script.text(stage, recipe, bool(row.weights), context.seconds, repeats)
         durable.write_text(bundle / script.NAME, text)
         (bundle / script.NAME).chmod(0o755)
         for note in recipe.notes:
@@ -137,12 +135,17 @@ def write(
         check = BundleCheck(None, "`run.sh` has not been run.")
         if run:
             logger.info(f"running {script.NAME}, to see whether the crash reproduces")
-            check = _check(site, recipe, bundle, 2 * repeats * site.seconds, scrubber)
-        record = {"format": stored.FORMAT, "spineboard": __version__, **row, "check": asdict(check)}
+            check = _check(context, recipe, bundle, 2 * repeats * context.seconds, scrubber)
+        record = {
+            "format": stored.FORMAT,
+            "spineboard": __version__,
+            **vars(row),
+            "check": asdict(check),
+        }
         durable.write_text(bundle / RECORD, json.dumps(scrubber.scrub_all(record), indent=2) + "\n")
-        report = bug_report.text(stage, row, recipe, check.verdict, what, lead)
+        report = _bug_report(stage, row, recipe, check.verdict, what, lead)
         durable.write_text(bundle / REPORT, scrubber.scrub_text(report))
-        _place(bundle, target.resolve())
+        _move_into_place(bundle, target.resolve())
     return check
 
 
@@ -153,64 +156,65 @@ def _scrubber(stage: Stage, run: bool) -> Scrubber:
     return run_tool(stage.settings, ["true"], stage.base, stage.recovery.startup_seconds).scrubber
 
 
-def _place(bundle: Path, target: Path) -> None:
+def _move_into_place(bundle: Path, target: Path) -> None:
     if not target.exists():
         durable.replace(bundle, target)
         return
     # The user's shell may be in the folder, so it must stay the same one.
     for path in sorted(bundle.rglob("*")):
-        place = target / path.relative_to(bundle)
+        moved = target / path.relative_to(bundle)
         if path.is_dir():
-            place.mkdir(exist_ok=True)
+            moved.mkdir(exist_ok=True)
         else:
-            shutil.move(path, place)
+            shutil.move(path, moved)
 
 
-def _case(row: Row, base: Path) -> CrashingBatch:
-    source, tried = Path(row["source"]), row["settings_tried"]
-    if "folded_back" in row:
-        raise SetupError(f"{row['id']} passed a retry, so there is no crash left to reproduce.")
-    if "attempt" not in row:
-        if escorts := [trial["escort"] for trial in tried if trial["escort"]]:
-            return CrashingBatch(source, [row["entry"]], escorts[-1])
-        loans = [loan for trial in tried for loan in trial["borrowed"].items()]
-        for lender, escort in reversed(loans):
-            with contextlib.suppress(FileError):
-                if max(escort) < events.count(base / lender):
-                    return CrashingBatch(source, [row["entry"]], escort, lender=base / lender)
-        if loans:
-            logger.warning(
-                f"The bundle has no escort, since {loans[-1][0]} no longer holds the one that was "
-                "borrowed. If the event is sparse, it will go on crashing after the fix."
-            )
-        return CrashingBatch(source, [row["entry"]])
-    if not row["entries"]:
-        raise SetupError(f"{row['id']} failed outside any batch. Pass on its log: {row['log']}")
-    return CrashingBatch(source, row["entries"], workers=tried[0]["workers"])
+def _batch(row: Row, base: Path) -> CrashingBatch:
+    """Return the entries to run again, with the escort that they last failed beside."""
+    source, tried = Path(row.source), row.settings_tried
+    if isinstance(row, FoldedBack):
+        raise SetupError(f"{row.id} passed a retry, so there is no crash left to reproduce.")
+    if isinstance(row, Crash):
+        if not row.entries:
+            raise SetupError(f"{row.id} failed outside any batch. Pass on its log: {row.log}")
+        return CrashingBatch(source, row.entries, workers=tried[0]["workers"])
+    if escorts := [trial["escort"] for trial in tried if trial["escort"]]:
+        return CrashingBatch(source, [row.entry], escorts[-1])
+    borrowed = [pair for trial in tried for pair in trial["borrowed"].items()]
+    for other, escort in reversed(borrowed):
+        with contextlib.suppress(FileError):
+            if max(escort) < events.count(base / other):
+                return CrashingBatch(source, [row.entry], escort, lender=base / other)
+    if borrowed:
+        logger.warning(
+            f"The bundle has no escort, since {borrowed[-1][0]} no longer holds the one that was "
+            "borrowed. If the event is sparse, it will go on crashing after the fix."
+        )
+    return CrashingBatch(source, [row.entry])
 
 
-def _stage_that_ran(subject: FileSet, standing: StageStatus) -> Stage:
+def _stage_that_ran(file_set: FileSet, status: StageStatus) -> Stage:
     """The crash came from the settings of that day, but only the config has `env` and `prelude`."""
-    today = subject.stage_for(standing.place).settings
-    tool: dict[str, Any] = dict(standing.summary["tool"] if standing.summary else {}, env=today.env)
+    today = file_set.stage_for(status.place).settings
+    tool: dict[str, Any] = dict(status.summary["tool"] if status.summary else {}, env=today.env)
     if "container" in tool:
         tool["container"] = tool["container"] | {"prelude": today.container.prelude}
-    return subject.changed({standing.place.stage: tool}).stage_for(standing.place)
+    return file_set.changed({status.place.stage: tool}).stage_for(status.place)
 
 
-def _remake(subject: FileSet, maker: StageStatus) -> Remake | None:
+def _remake(file_set: FileSet, maker: StageStatus) -> Remake | None:
     """Return a way to make entries of the crash's input again, if their making is on record."""
-    made, source = maker.summary, Path(maker.place.source)
-    if not made or made["adopted"] or maker.state is not State.CURRENT or not source.is_file():
+    record, source = maker.summary, Path(maker.place.source)
+    if not record or record["adopted"] or maker.state is not State.CURRENT or not source.is_file():
         return None
-    stage, rows = _stage_that_ran(subject, maker), summary.written_entries(made)
+    stage, rows = _stage_that_ran(file_set, maker), summary.written_entries(record)
     return lambda entries, into: stage.remake(source, [rows[entry] for entry in entries], into)
 
 
-def _time_limit(row: Row, made: Summary, stage: Stage) -> int:
+def _time_limit(row: Row, record: Summary, stage: Stage) -> int:
     """A hang is given twice the time that it took to be called one."""
-    for attempt in made["attempts"]:
-        if row["kind"] == "hang" and Path(row["log"]).name == attempt["log"] and attempt["ended"]:
+    for attempt in record["attempts"]:
+        if row.kind == "hang" and Path(row.log).name == attempt["log"] and attempt["ended"]:
             return round(2 * (attempt["ended"] - attempt["started"])) + 30
     return round(stage.recovery.startup_seconds + DEFAULT_STALL_SECONDS)
 
@@ -224,16 +228,15 @@ def _leave_values(stage: Stage) -> None:
 
 
 def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) -> None:
-    if Path(row["log"]).is_file():
+    if Path(row.log).is_file():
         # Releases up to 1.1.0 kept a log as it was printed.
-        with open(row["log"], "rb") as log, (bundle / LOG).open("wb") as copy:
+        with open(row.log, "rb") as log, (bundle / LOG).open("wb") as copy:
             while printed := log.readlines(MEGABYTE):
                 copy.write(scrubber.scrub(b"".join(printed)))
         recipe.contents[LOG] = "the log of the attempt that failed"
-    if row["weights"]:
+    if row.weights:
         lines = (
-            f"{sha}  {recipe.renamed.get(Path(path), path)}\n"
-            for path, sha in row["weights"].items()
+            f"{sha}  {recipe.renamed.get(Path(path), path)}\n" for path, sha in row.weights.items()
         )
         durable.write_text(bundle / script.WEIGHTS, "".join(lines))
         recipe.contents[script.WEIGHTS] = "the hashes of the weights that it ran with"
@@ -241,12 +244,13 @@ def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) 
 
 
 def _check(
-    site: CrashContext, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scrubber
+    context: CrashContext, recipe: Recipe, bundle: Path, seconds: int, scrubber: Scrubber
 ) -> BundleCheck:
     """Run the script in the tool's container. It sources the set-up script itself."""
-    stage = site.stage
+    stage = context.stage
     log, mounts = bundle / CHECK_LOG, [bundle, *(path.parent for path in recipe.borrowed.values())]
-    mounts += [(stage.base / stage.settings.setup).parent] if stage.settings.setup else []
+    if stage.settings.setup:
+        mounts.append((stage.base / stage.settings.setup).parent)
     with stage.caches() as caches:
         status = run_tool(
             stage.settings.model_copy(update={"setup": None}),
@@ -267,15 +271,15 @@ def _check(
         check = BundleCheck(False, f"The crash did not reproduce: `{script.NAME}` passed.")
     elif (bundle / script.STATUS).is_file():
         ended = int((bundle / script.STATUS).read_text())
-        was_hang = site.row["kind"] == "hang"
+        was_hang = context.row.kind == "hang"
         hung = ended == script.TIMED_OUT or (was_hang and ended == script.KILLED)
-        found = diagnose(
-            bundle / reproducer.LOG, None if hung else ended, site.patterns, stalled=hung
+        diagnosis = diagnose(
+            bundle / reproducer.LOG, None if hung else ended, context.patterns, stalled=hung
         )
-        if hung and found.signal == "SIGABRT":
+        if hung and diagnosis.signal == "SIGABRT":
             # The script aborts a tool that is out of time, which makes it print its stack.
-            found = as_hang(found)
-        check = _compare(site.row, found)
+            diagnosis = as_hang(diagnosis)
+        check = _compare(context.row, diagnosis)
     else:
         check = BundleCheck(None, f"`{script.NAME}` could not run here; see {CHECK_LOG}.")
     shutil.rmtree(bundle / reproducer.SCRATCH, ignore_errors=True)
@@ -284,21 +288,61 @@ def _check(
     return check
 
 
-def _compare(row: Row, found: Diagnosis) -> BundleCheck:
-    if found.signature == row["signature"]:
-        return BundleCheck(True, "The crash reproduced, with the same signature.", found.signature)
-    other = f"{found.signature}, {found.kind}: {found.headline}"
-    is_same = same_failure(row, asdict(found))
-    if is_same and former_signature(asdict(found)) == row["signature"]:
+def _compare(row: Row, diagnosis: Diagnosis) -> BundleCheck:
+    if diagnosis.signature == row.signature:
+        return BundleCheck(
+            True, "The crash reproduced, with the same signature.", diagnosis.signature
+        )
+    other = f"{diagnosis.signature}, {diagnosis.kind}: {diagnosis.headline}"
+    is_same = same_failure(failure_of(row), asdict(diagnosis))
+    if is_same and former_signature(asdict(diagnosis)) == row.signature:
         verdict = (
             "The crash reproduced, with the same signature by the rules of the release that "
-            f"stored it. Today it is signed {found.signature}."
+            f"stored it. Today it is signed {diagnosis.signature}."
         )
-        return BundleCheck(True, verdict, found.signature)
+        return BundleCheck(True, verdict, diagnosis.signature)
     if is_same:
         verdict = f"The crash reproduced in the same place, with another signature ({other})."
-        return BundleCheck(True, verdict, found.signature)
+        return BundleCheck(True, verdict, diagnosis.signature)
     verdict = (
         f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
     )
-    return BundleCheck(False, verdict, found.signature)
+    return BundleCheck(False, verdict, diagnosis.signature)
+
+
+def fenced(lines: Iterable[str]) -> str:
+    """Return a block of code. Log text may hold backticks of its own."""
+    text = "\n".join(map(printable, lines))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _bug_report(
+    stage: Stage, row: Row, recipe: Recipe, verdict: str, what: str, lead: Sequence[str]
+) -> str:
+    """Return text to paste into a bug report. The tool fails on `what`, and `lead` comes first."""
+    container = stage.settings.container
+    paragraphs = [
+        f"# {recipe.tool} fails on {what} ({row.kind}, signature {row.signature})",
+        *lead,
+        fenced(views.details(row, brief=True).split("\n")),
+        "## To reproduce",
+        f"Run `./{script.NAME}` in this folder. It needs only {recipe.tool}, fails while the bug "
+        f"lives, and passes once it is fixed. `{recipe.variable}='COMMAND' ./{script.NAME}` tries "
+        "another version.",
+    ]
+    if container.runtime != "none":
+        where = f"{container.runtime}, in `{container.image}`"
+        paragraphs.append(f"It ran under {where}. Start the script there.")
+    if variables := ", ".join(f"`{name}`" for name in stage.settings.env):
+        paragraphs.append(
+            f"It ran with {variables} set. The values may be secret, so they are left out."
+        )
+    if container.prelude:
+        paragraphs.append(
+            "Shell lines ran before it, which are left out too: they are the config's `prelude`."
+        )
+    files = [f"{name}: {meaning}" for name, meaning in recipe.contents.items()]
+    files += [f"{name}: left out for its size; it was {at}" for name, at in recipe.borrowed.items()]
+    paragraphs += ["When the bundle was made:", fenced([verdict, *recipe.notes])]
+    return "\n\n".join([*paragraphs, "## Files", fenced(files)]) + "\n"

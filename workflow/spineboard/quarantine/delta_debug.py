@@ -27,6 +27,9 @@ _FIRST_TRIES = 10
 # The chance to aim for, that a flaky crash stays away in all of an input's repeats.
 _MISS = 0.01
 _NONE: Hits = np.empty(0, np.int64)
+# The side of a cell, in pitches of the detector. Hits in neighbouring cells are joined.
+_CELL = 2
+_AROUND = list(itertools.product((-1, 0, 1), repeat=3))
 
 
 class NoCrash(Exception):
@@ -54,8 +57,46 @@ def _joined(groups: Sequence[Hits]) -> Hits:
     return np.sort(np.concatenate([_NONE, *groups]))
 
 
+def _pitch(points: NDArray[np.float64]) -> float:
+    """Hits lie on a grid, whose step is the usual gap between two values of a coordinate."""
+    gaps = np.concatenate([np.diff(np.unique(axis)) for axis in points.T])
+    return float(np.quantile(gaps, 0.25)) if len(gaps) else 1.0
+
+
+def clusters(hits: NDArray[np.float64]) -> list[Hits]:
+    """Group hits that nearly touch. Each cluster's rows are ordered along its longest side."""
+    is_finite = np.isfinite(hits[:, :3]).all(axis=1)
+    cells: dict[tuple[float, ...], list[int]] = {}
+    with np.errstate(all="ignore"):
+        grid = np.floor(hits[is_finite, :3] / (_CELL * _pitch(hits[is_finite, :3])))
+        for row, cell in zip(np.flatnonzero(is_finite).tolist(), grid.tolist(), strict=True):
+            cells.setdefault(tuple(cell), []).append(row)
+        groups = []
+        while cells:
+            first, rows = cells.popitem()
+            waiting = [first]
+            while waiting:
+                x, y, z = waiting.pop()
+                for near in ((x + dx, y + dy, z + dz) for dx, dy, dz in _AROUND):
+                    if near in cells:
+                        rows += cells.pop(near)
+                        waiting.append(near)
+            points = hits[rows, :3]
+            along = points[:, np.ptp(points, axis=0).argmax()]
+            groups.append(np.array(rows, np.int64)[along.argsort(kind="stable")])
+    return [*groups[::-1], *np.flatnonzero(~is_finite).reshape(-1, 1)]
+
+
 class HitSearch:
-    """`trial` says whether some sorted hits give the crash. It may raise, to stop the search."""
+    """A search for the hits that a crash needs.
+
+    1. Run the whole event until it crashes, and again to learn how flaky the crash is.
+    2. Bisect the clusters, and then the hits of those that are needed.
+    3. Leave out each remaining hit in turn, to check that it is needed.
+    4. Go back to 2 whenever a crash proves a fluke, or flakier than was thought.
+
+    `trial` says whether some sorted hits give the crash. It may raise, to stop the search.
+    """
 
     def __init__(
         self, clusters: Sequence[Hits], trial: Callable[[Hits], bool], least_repeats: int = 1
