@@ -52,9 +52,11 @@ def redraw(folder: Path) -> float:
         stored.save(jobs / f"{number}.json", record, synced=False)
     observer = Observer(campaign)
     observer.count(assessments(campaign))
-    observer.status()
+    observer.observe()
     began = time.process_time()
-    Console(file=io.StringIO()).print(view(found := observer.status(), 50))
+    observer.refresh()
+    found = observer.observe().status
+    Console(file=io.StringIO()).print(view(found, 50))
     assert len(found["running"]) == LIVE_NODES * SLOTS
     return 1000 * (time.process_time() - began)
 

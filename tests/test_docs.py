@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import runpy
 import typing
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from pydantic import BaseModel
 
 from spineboard import cli, status
 from spineboard.campaign import templates
-from spineboard.commands.config_text import with_tables
 from spineboard.config import Config
 from spineboard.diagnosis import Diagnosis
 from spineboard.quarantine import listing
@@ -53,6 +53,7 @@ def test_every_config_key_is_in_the_reference():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_tables_of_keys_are_the_schema_s(page):
+    with_tables = runpy.run_path(str(ROOT / "scripts/doc_tables.py"))["with_tables"]
     assert page.read_text() == with_tables(page.read_text()), "run scripts/update-docs"
 
 

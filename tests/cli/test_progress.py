@@ -11,7 +11,7 @@ import sys
 from spineboard.cli import _progress
 from spineboard.core import messages
 _progress.BAR_SECONDS = _progress.LINE_SECONDS = {seconds}
-with messages.shown(), _progress.Progress("Verifying", "files") as progress:
+with messages.shown(), _progress.ProgressBar("Verifying", "files") as progress:
     progress.update(1, 2000)
     progress.clear()
     print("a result")

@@ -16,14 +16,15 @@ from kit.spine import make_input, write_config
 from spineboard.campaign import on_change
 from spineboard.commands import check_folders
 from spineboard.formats import events
+from spineboard.stage.probe import Probe
 from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard_demo import campaign as demo
+from spineboard.stages.spine.stage import SpineStage
 from spineboard_demo.flow_file import write_flow
 from spineboard_demo.spine_config import spine_config
 
 # Starts in a moment, and reads its config as plain YAML.
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
-
+TOOLS = {"flow2supera": Flow2superaStage, "spine": SpineStage}
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,22 @@ def folder(tmp_path, capsys):
     folder = Folder(tmp_path / "it's {a} [földer]", capsys).write({"a": "TTDTT", "b": "TT"})
     folder.configure(spine={"command": QUICK_SPINE})
     return folder
+
+
+@pytest.fixture
+def spare_tools(monkeypatch):
+    """Take the tools of some blocks for sound, without the cost of starting them."""
+
+    def spare(*blocks):
+        for block in blocks:
+            monkeypatch.setattr(TOOLS[block], "probe", lambda *_: Probe([]))
+
+    return spare
+
+
+@pytest.fixture
+def no_tools(spare_tools):
+    spare_tools(*TOOLS)
 
 
 def problems(folder):
@@ -82,8 +99,8 @@ MISTAKES = {
     "the config fsd_dta is neither": {"flow2supera": {"config": "fsd_dta"}},
     "the config no.yaml does not exist": {"spine": {"config": "no.yaml"}},
     "the config fsd_sim is for simulation": {"flow2supera": {"config": "fsd_sim"}},
-    "Mend `notify.command`": {"notify": {"command": "./tell.sh now"}},
-    "mend `stages.caf.inputs.flow`": {"stages": {"caf": ADDED | {"command": "true"}}},
+    "Fix `notify.command`": {"notify": {"command": "./tell.sh now"}},
+    "fix `stages.caf.inputs.flow`": {"stages": {"caf": ADDED | {"command": "true"}}},
     "stages.caf: the command `no-caf`": {
         "stages": {"caf": ADDED | {"inputs": {"reco": "infer"}, "command": "no-caf {output}"}}
     },
@@ -95,6 +112,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_a_home_that_cannot_be_written_is_a_problem(folder, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(folder.path / "spine.yaml"))
@@ -109,12 +127,14 @@ def test_a_sound_campaign_is_counted_and_left_untouched(folder):
 
 
 @pytest.mark.parametrize("message", MISTAKES)
-def test_a_mistake_gets_one_message(folder, message):
+def test_a_mistake_gets_one_message(folder, spare_tools, message):
+    spare_tools(*TOOLS.keys() - MISTAKES[message].keys())
     folder.configure(**MISTAKES[message])
     [problem] = problems(folder)
     assert message in problem
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_faults_of_inputs_are_told_by_kind_and_not_by_file(folder):
     (folder.path / "list.txt").write_text("".join(f"flow/{n}.FLOW.hdf5\n" for n in "abcde"))
     (folder.path / "flow/a.FLOW.hdf5").write_bytes(b"")
@@ -125,6 +145,7 @@ def test_faults_of_inputs_are_told_by_kind_and_not_by_file(folder):
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may read and write anything")
+@pytest.mark.usefixtures("no_tools")
 def test_permissions_are_checked(folder):
     (folder.path / "flow/a.FLOW.hdf5").chmod(0)
     (folder.path / "results").mkdir(0o555)
@@ -198,6 +219,7 @@ def test_aliases_that_stand_for_too_much_are_refused_in_an_include_too(folder):
     assert "over the limit" in str(folder.supervise("infer")[0])
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_gaps_in_a_catalogue_block_get_a_note(folder):
     folder.configure(catalogue={"infer": {"core.data_tier": "reco-spine"}})
     said = folder.command("check")
@@ -233,17 +255,21 @@ def test_a_change_that_only_the_tool_can_tell_is_foreseen(tmp_path_factory, caps
     )
 
 
-def test_a_trial_runs_both_stages_and_leaves_nothing(tmp_path, capsys):
-    folder = Folder(tmp_path / "a földer", capsys).write({"a": "TTDTTP"})
+def test_a_trial_runs_both_stages_past_a_bad_input_and_leaves_nothing(tmp_path, capsys):
+    folder = Folder(tmp_path / "a földer", capsys).write({"a": "T", "b": "TTDTTP"})
+    (folder.path / "flow/a.FLOW.hdf5").write_text("torn")
     before = folder.listing()
-    said = folder.command("check", "--try", 4)
+    said = folder.command("check", "--try", 4, status=2)
+    assert "a.FLOW.hdf5 is" in said
     assert "\nconvert: 3 events written\n" in said and "\ninfer: 3 events written\n" in said
     assert "s to start a file" in said and "(rough, " in said and "infer used no GPU here" in said
-    # Of the file's six events, it expects infer to get the share that it got in the trial.
-    assert re.findall(r"(?m)^(convert|infer) +1 +(\d) ", said) == [("convert", "6"), ("infer", "4")]
+    # Of each file's six events, it expects infer to get the share that it got in the trial.
+    expected = re.findall(r"(?m)^(convert|infer) +2 +(\d+) ", said)
+    assert expected == [("convert", "12"), ("infer", "9")]
     assert folder.listing() == before
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_a_trial_starts_at_infer_once_all_is_converted(tmp_path, capsys):
     folder = Folder(tmp_path, capsys).write({"a": "TTTTTP"})
     convert(folder)
@@ -251,6 +277,7 @@ def test_a_trial_starts_at_infer_once_all_is_converted(tmp_path, capsys):
     assert "a.LARCV.root\ninfer: 2 events written\n" in said
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):
     folder = Folder(tmp_path, capsys).write({})
     make_input(tmp_path / "in.h5", "TTTTTP")
@@ -259,6 +286,7 @@ def test_a_trial_of_converted_inputs_stops_after_its_events(tmp_path, capsys):
     assert "\ninfer: 3 events written\n" in folder.command("check", "--try", 3)
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_a_failed_trial_names_its_log(folder):
     write_flow(folder.path / "flow/a.FLOW.hdf5", "XT")
     said = folder.command("check", "--try", 2, status=3)
@@ -267,6 +295,7 @@ def test_a_failed_trial_names_its_log(folder):
     assert "Give 1 or more" in folder.command("check", "--try", 0, status=2)
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_an_exclusion_that_matches_nothing_is_noted(folder):
     folder.configure(exclude=["b", "night/*"])
     notes = [line for line in folder.command("check").splitlines() if "`exclude`" in line]
@@ -287,15 +316,12 @@ def test_a_release_is_unsupported_only_if_its_interface_differs(folder, error, u
     assert "no luck" in problem and ("is not supported" in problem) == unsupported
 
 
-def test_one_bad_input_does_not_stop_a_trial_and_a_skipped_one_is_said(folder):
-    (folder.path / "flow/a.FLOW.hdf5").write_text("torn")
-    folder.configure(spine={"command": demo.command("launcher")})
-    said = folder.command("check", "--try", "1", status=2)
-    assert "a.FLOW.hdf5 is" in said and "infer: 1 event written" in said
+def test_a_trial_that_is_skipped_is_said(folder):
     folder.configure(spine={"command": "no-spine"})
     assert "No trial was run" in folder.command("check", "--try", "1", status=2)
 
 
+@pytest.mark.usefixtures("no_tools")
 def test_an_input_that_crashes_its_reader_is_a_problem(folder, monkeypatch):
     def crash_on_one(path, count=events.count):
         if path.name.startswith("b."):

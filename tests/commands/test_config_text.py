@@ -7,7 +7,7 @@ import yaml
 
 from spineboard import config
 from spineboard.campaign.layout import CampaignLayout
-from spineboard.commands import config_text, init
+from spineboard.commands import init
 from spineboard.config import presets
 from test_docs import keys
 
@@ -20,7 +20,7 @@ def test_comments_change_no_value(tmp_path, values):
 
 
 def test_every_key_is_there_and_works_once_its_comment_mark_is_removed(tmp_path):
-    text = config_text.commented(init.BLANK)
+    text = init.commented(init.BLANK)
     of_an_input = {"path", "optional", "indices", "count", "cycle", "offset"}
     assert set(keys(config.Config)) - set(re.findall(r"(\w+):", text)) <= of_an_input
     # These two need a command that takes a range.

@@ -9,9 +9,9 @@ import pytest
 from kit.agreement import command
 from kit.faults import Faults, SimulatedGpu
 from kit.spine import make_input, write_config
-from spineboard.commands.charges import Load
-from spineboard.commands.trial_cost import TrialCost
+from spineboard.commands.trial import StageLoad, TrialCost
 from spineboard.node.per_gpu_search import MOST, Memory, expected
+from spineboard.site import Pace
 
 ROOMY = {"host": Memory(64, 2), "GPU": Memory(40, 0.6)}
 
@@ -41,15 +41,15 @@ def test_processes_are_added_while_they_would_pay_and_fit(model_share, memories,
     ],
 )
 def test_the_charge_for_files_of_an_hour_each(files, per_gpu, regular, shared, preempt):
-    load = Load(files, 1000, TrialCost(3, host=0, seconds_per_file=600, model_share=0.4), per_gpu)
+    load = StageLoad(files, 1000, TrialCost(Pace(600, 3), host_memory=0, model_share=0.4), per_gpu)
     wanted = {"regular": regular, "shared": shared, "preempt": preempt}
     assert load.node_hours() == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(("many", "each", "rough"), [(30, 2, False), (9, 0.2, True)])
 def test_a_launch_s_start_is_not_counted_for_every_event(many, each, rough):
-    cost = TrialCost.of_launches(10, many, events=11, host=0)
-    assert (cost.seconds_per_event, cost.seconds_per_file) == pytest.approx((each, 10 - each))
+    cost = TrialCost.of_launches(10, many, events=11, host_memory=0)
+    assert cost.pace == pytest.approx((10 - each, each))
     assert ("rough" in next(cost.describe())) == rough
 
 

@@ -4,6 +4,7 @@ While the file `fault-NAME` exists, its text is run as Python before each of tha
 but the first. `hold()` there waits until the file is gone.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -60,6 +61,11 @@ class Unattended:
     def run(self, *args, status=0):
         # The stand-in writes no trigger ids, which the fuller check of an account goes by.
         return kit.snakemake(self.folder, *args, env=self.env, status=status, agree=False)
+
+    def run_here(self):
+        """Do a run's work with no Snakemake, for a test that only needs what it leaves."""
+        with contextlib.chdir(self.folder):
+            kit.run_here(self.folder, agree=False)
 
     def start(self, *args, held, **options):
         """Return the controller, once these files wait in their `hold()`."""

@@ -11,6 +11,7 @@ import yaml
 from kit import campaign as kit
 from kit.agreement import command
 from kit.wrapper import wait_for
+from spineboard.campaign import suggest
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +35,12 @@ def with_profile(campaign):
     return "--profile", "my site"
 
 
+def run_here_with_profile(campaign):
+    """Leave what a run under the profile would, without the cost of starting Snakemake."""
+    suggest.remember(kit.load(campaign.folder), list(with_profile(campaign)), [])
+    campaign.run_here()
+
+
 def follow(campaign, cause):
     """Paste each command of the cause's advice, and return the files that it finished."""
     before = campaign.finished()
@@ -49,7 +56,7 @@ def follow(campaign, cause):
 
 def test_the_advice_for_each_cause_finishes_just_its_files(make):
     names = [name.replace(" ", "-") for name in (*FAULTS, "input", "missing input")]
-    campaign = make(dict.fromkeys(names, 4), recovery={"max_attempts_without_progress": 1})
+    campaign = make(dict.fromkeys(names, 3), recovery={"max_attempts_without_progress": 1})
     folder = campaign.folder
     (folder / "list.txt").write_text("".join(f"in/{name}.h5\n" for name in names))
     kit.edit(folder, inputs=["list.txt"], input_root="in")
@@ -77,7 +84,7 @@ def test_the_loss_limit_gives_its_count_and_its_limit(make):
     campaign = make({"lossy": 6, "sound": 2}, recovery={"max_lost_events": 0})
     config = campaign.folder / "c.yaml"
     config.write_text(config.read_text().replace("crash_on: null", "crash_on: 4"))
-    campaign.run(*with_profile(campaign), status=1)
+    run_here_with_profile(campaign)
     [cause] = campaign.status()["causes"]
     assert "at least 1 of its 6 events always crash, and it may lose 0" in cause["headline"]
     offered = yaml.safe_load(re.findall(r"`({.*})`", cause["next"])[0])
@@ -101,7 +108,7 @@ def test_a_crash_of_an_added_stage_is_diagnosed_and_run_again(make):
     command = "[ -e ./mended ] || kill -SEGV $$; cp {reco} {output}"
     stage = {"inputs": {"reco": "infer"}, "command": command, "output": "{name}.copy"}
     campaign = make({"a": 1}, stages={"copy": stage})
-    campaign.run(*with_profile(campaign), status=1)
+    run_here_with_profile(campaign)
     found = campaign.status()
     [cause] = found["causes"]
     assert (cause["cause"], cause["stage"]) == ("crash", "copy")
@@ -115,7 +122,7 @@ def test_a_crash_of_an_added_stage_is_diagnosed_and_run_again(make):
 def test_a_refusal_shows_in_status_with_the_command_that_ends_it(make):
     campaign = make({"a": 2})
     profile = with_profile(campaign)
-    campaign.run(*profile)
+    campaign.run_here()
     kit.edit(campaign.folder, spine={"args": ["-n", "1"]})
     refusal = campaign.run(*profile, status=2)
     assert "snakemake --profile 'my site' --config on_change=keep" in refusal
@@ -148,8 +155,8 @@ def test_bad_weights_are_found_by_the_check_that_is_advised(tmp_path):
 
 
 def test_one_run_without_the_profile_does_not_take_it_out_of_the_advice(make):
-    campaign = make({"a": 1, "b": 1, "c": 1})
-    campaign.run(*with_profile(campaign), "--config", "only=a")
+    campaign = make({"a": 1, "b": 1})
+    suggest.remember(kit.load(campaign.folder), list(with_profile(campaign)), ["only=a"])
     campaign.run("--config", "only=b")
     assert campaign.status()["next"] == "snakemake --profile 'my site'"
 

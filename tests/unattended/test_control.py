@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 
 # Planning waits until somebody has written to the pipe `list.txt`.
 SLOW_PLAN = """
-from spineboard.campaign import consent
-consent.plan = lambda *args, plan=consent.plan: [Path("list.txt").read_text(), plan(*args)][1]
+from spineboard.campaign import on_change
+on_change.plan = lambda *args, plan=on_change.plan: [Path("list.txt").read_text(), plan(*args)][1]
 """
 
 
@@ -119,7 +119,7 @@ def test_a_killed_job_counts_up_to_its_last_sign_of_life(make):
     assert found["causes"][0]["log"] == killed["log"]
     campaign.mend("a")
     assert campaign.status()["cost"] == found["cost"] and found["cost"]["wasted"]["redone"] > 0
-    campaign.run()
+    campaign.run_here()
     first, second = campaign.status("a")["stages"][0]["attempts"]
     assert (first["outcome"], first["seconds"]) == ("killed", killed["seconds"])
     assert second["outcome"] == "ended"
@@ -152,7 +152,7 @@ def test_only_some_files_are_run(make):
 
 def test_a_narrowed_run_hands_on_no_stale_product(make):
     campaign = make({"a": 2, "b": 2})
-    campaign.run()
+    campaign.run_here()
     kit.edit(campaign.folder, spine={"args": ["-n", "1"]})
     with (campaign.folder / "Snakefile").open("a") as snakefile:
         snakefile.write('rule mine:\n    input: wiring.products()\n    output: touch("mine")\n')

@@ -1,13 +1,12 @@
 """The same command does not buy the same failure twice, and says what would end the hold."""
 
 import json
-import shlex
-import sys
 import time
 
 import pytest
 
 from kit import campaign as kit
+from kit.agreement import command
 from quarantine.scenes import QUICK_SPINE
 from spineboard.campaign import backlog
 from spineboard.state.journal import Journal
@@ -194,7 +193,8 @@ def test_a_single_file_command_starts_no_tool_for_a_held_file(make):
     words = ["infer", "-c", "c.yaml", "-s", "in/a.h5", "-o", "results/a.h5", "--spine", QUICK_SPINE]
 
     def infer(*flags):
-        return campaign.paste(shlex.join([sys.executable, "-m", "spineboard", *words, *flags]))
+        code, _, said = command(campaign.folder, *words, *flags)
+        return code, said
 
     code, said = infer("--max-lost-events=0")
     assert code == 3 and "`--retry-failed`" in said

@@ -23,7 +23,7 @@ FILES = {"run7/bad_1": "TT", "run7/good": "TT", "run8/good": "TTPT", "odd[1]": "
     ],
 )
 def test_excluded_files_are_counted_apart_and_never_run(toy, pattern, left_out):
-    campaign = toy(FILES)
+    campaign = toy(dict.fromkeys(FILES, "T"))
     kit.edit(campaign.path, exclude=[pattern])
     account = campaign.run()
     assert {name for name in FILES if not campaign.larcv(name).exists()} == left_out

@@ -29,7 +29,7 @@ def stale_files(left: Backlog) -> list[str]:
         f"{formatting.some(names)}."
         for (stage, change), names in left.stale.items()
     ]
-    if lines[_MOST_SHOWN:]:
+    if len(lines) > _MOST_SHOWN:
         lines[_MOST_SHOWN:] = ["`spineboard status` names the others."]
     return list(map(printable, lines))
 
@@ -42,15 +42,15 @@ def unlike_launches(
         if name in probed:
             yield printable(f"{campaign.kinds[name].block}: since the work on {file}, {text}.")
     for name, now in probed.items():
-        if name in left.begun_otherwise:
+        if not now or name in left.begun_otherwise:
             continue
         stage, earlier = campaign.stage(name), dict(left.begun_with.get(name, {}))
         if name in left.finished_with:
             ledger = staleness.read_ledger(stage)
             if before := ledger["provenance"] if ledger else left.finished_with[name]:
                 earlier = {"the earlier files": before} | earlier
-        for what, then in earlier.items() if now else ():
-            if now and (changes := staleness.differences(stage, then, now)):
+        for what, then in earlier.items():
+            if changes := staleness.differences(stage, then, now):
                 yield printable(f"{stage.block}: since the work on {what}, {'; '.join(changes)}.")
                 break
 
@@ -65,8 +65,7 @@ def choices(campaign: CampaignLayout) -> str:
 
 def _refuse(campaign: CampaignLayout, lines: list[str], of_settings: bool = True) -> None:
     if lines:
-        redo = f"Undo the change, or run `{Commands(campaign).snakemake(on_change='redo')}`."
-        ways = choices(campaign) if of_settings else redo
+        ways = choices(campaign) if of_settings else f"Next: {Commands(campaign).for_stale()}"
         raise SetupError("\n".join([*lines, f"Nothing was started. {ways}"]))
 
 

@@ -17,10 +17,10 @@ from spineboard.config import Config
 from spineboard.config.tools import WITHHELD, is_secret
 from spineboard.core import stored
 from spineboard.core.fingerprint import token
+from spineboard.site import PROFILE
 
 # What is known of the campaign as a whole, wherever its config puts the state.
 OWN = ".spineboard"
-_PROFILE = "nersc"
 _TAKE_STATE = ("status", "log", "verify", "quarantine", "report")
 
 
@@ -57,12 +57,12 @@ class StoredInvocation(TypedDict):
     settings: NotRequired[str]
 
 
-def _path(subject: FileSet) -> Path:
-    return subject.folder / OWN / "launch.json"
+def _path(file_set: FileSet) -> Path:
+    return file_set.folder / OWN / "launch.json"
 
 
-def _settings(subject: FileSet) -> str:
-    return token("c", repr(subject.config)) if isinstance(subject, CampaignLayout) else ""
+def _settings(file_set: FileSet) -> str:
+    return token("c", repr(file_set.config)) if isinstance(file_set, CampaignLayout) else ""
 
 
 def _without_secret(word: str) -> str:
@@ -72,45 +72,44 @@ def _without_secret(word: str) -> str:
     return f"{key}={WITHHELD}" if sets_env or key == "notify" or is_secret(key) else word
 
 
-def last_launch(subject: FileSet) -> StoredInvocation | None:
+def last_launch(file_set: FileSet) -> StoredInvocation | None:
     """Return how the latest run was started, if that is on record."""
-    if launch := stored.load_cache(_path(subject), StoredInvocation):
+    if launch := stored.load_cache(_path(file_set), StoredInvocation):
         launch["config"] = list(map(_without_secret, launch["config"]))
     return launch
 
 
-def remember(subject: FileSet, flags: list[str], config: list[str] | None) -> None:
+def remember(file_set: FileSet, flags: list[str], config: list[str] | None) -> None:
     """Record how a run was started. With no `config`, that of the run before stays."""
-    launch = last_launch(subject) or StoredInvocation(format=stored.FORMAT, flags=flags, config=[])
+    launch = last_launch(file_set) or StoredInvocation(format=stored.FORMAT, flags=flags, config=[])
     # One trial by hand must not send all later work to the login node.
     if "--profile" in flags or "--profile" not in launch["flags"]:
         launch["flags"] = flags
     if config is not None:
-        launch |= {"config": list(map(_without_secret, config)), "settings": _settings(subject)}
+        launch |= {"config": list(map(_without_secret, config)), "settings": _settings(file_set)}
     with contextlib.suppress(OSError):
-        stored.save(_path(subject), launch)
+        stored.save(_path(file_set), launch)
 
 
 class Commands:
-    """With `anywhere`, a command first goes to the campaign's folder."""
+    """Writes a campaign's command lines. With `anywhere`, each first goes to its folder."""
 
-    def __init__(self, subject: FileSet, anywhere: bool = False) -> None:
-        self._subject = subject
+    def __init__(self, file_set: FileSet, anywhere: bool = False) -> None:
+        self._file_set = file_set
         # Files that were run one by one have no campaign for Snakemake to run.
-        self.is_campaign = isinstance(subject, CampaignLayout)
+        self.is_campaign = isinstance(file_set, CampaignLayout)
         goes = anywhere and self.is_campaign
-        self.lead = f"cd {shlex.quote(str(subject.folder))} && " if goes else ""
+        self.lead = f"cd {shlex.quote(str(file_set.folder))} && " if goes else ""
 
     @cached_property
     def _launch(self) -> StoredInvocation:
-        if launch := last_launch(self._subject):
+        if launch := last_launch(self._file_set):
             return launch
         # With no record, err towards Slurm: without a profile the tools would run on a login node.
-        folder, is_new = self._subject.folder, not self._subject.state_root.exists()
-        on_slurm = (folder / ".snakemake/slurm_logs").is_dir() or (
-            is_new and shutil.which("sbatch")
-        )
-        flags = ["--profile", _PROFILE] if on_slurm and (folder / _PROFILE).is_dir() else []
+        folder, is_new = self._file_set.folder, not self._file_set.state_root.exists()
+        has_used_slurm = (folder / ".snakemake/slurm_logs").is_dir()
+        on_slurm = has_used_slurm or (is_new and shutil.which("sbatch"))
+        flags = ["--profile", PROFILE] if on_slurm and (folder / PROFILE).is_dir() else []
         return StoredInvocation(format=stored.FORMAT, flags=flags, config=[])
 
     @property
@@ -122,7 +121,7 @@ class Commands:
     @cached_property
     def unseen(self) -> list[str]:
         """The words by which the last run had other settings than this campaign has."""
-        if self._launch.get("settings") == _settings(self._subject):
+        if self._launch.get("settings") == _settings(self._file_set):
             return []
         ours = {"spineboard", *Config.model_fields} - {"on_change"}
         return [word for word in self._launch["config"] if word.partition("=")[0] in ours]
@@ -137,7 +136,14 @@ class Commands:
     def spineboard(self, *words: str) -> str:
         """Return one of our own commands. A retry gets the profile, since it runs the tools."""
         if not self.is_campaign and words[0] in _TAKE_STATE:
-            words += ("--state", str(self._subject.state_root))
+            words += ("--state", str(self._file_set.state_root))
         elif words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
             words += ("--profile", self.profile)
         return self.lead + shlex.join(["spineboard", *words])
+
+    def for_stale(self, **config: str) -> Step:
+        """Return what to do about stale files. `config` may choose some of them."""
+        if not self.is_campaign:
+            return Step("undo the change, or run the same command with `--on-change redo`")
+        redo = self.snakemake(**config, on_change="redo")
+        return Step("undo the change, or make them again with ", redo)

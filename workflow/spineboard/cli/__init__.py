@@ -1,9 +1,14 @@
-"""Parse the command line and hand over to the module of one command."""
+"""Parse the command line and hand over to one command.
+
+A command is a module, or a class where related commands share a module. Either has the help text
+as its docstring, `add_arguments(parser)`, and `run(args)`, which returns the exit status.
+"""
 
 import argparse
-import importlib
+import inspect
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import TextIO
@@ -14,29 +19,33 @@ from spineboard import __version__
 from spineboard.core import messages, urls
 from spineboard.core.errors import SpineboardError, TryAgain
 
+# Each command's place in this package, and its line in `spineboard --help`.
 COMMANDS = {
-    "demo": "run a small campaign that crashes and finishes",
-    "init": "make a campaign folder",
-    "check": "find what is missing before anything is queued",
-    "status": "say what is happening, when it ends, what it costs, and why files failed",
-    "log": "print one file's logs",
-    "pause": "have the jobs commit and end, and start no more",
-    "resume": "end a pause",
-    "verify": "check that every event is accounted for, once",
-    "accept": "adopt unchecked outputs on your word",
-    "clean": "free the state of finished files",
-    "quarantine": "list, show, export, reduce and retry quarantined events",
-    "report": "write the campaign's report as one HTML file",
-    "infer": "run SPINE on one file, recovering from crashes",
-    "convert": "run flow2supera on one file, recovering from crashes",
-    "diagnose": "say what went wrong in a log",
-    "completion": "print the script for a shell's Tab completion",
-    "job": "do the work of one workflow job (the rules call this)",
+    "demo": ("init:DemoCommand", "run a small campaign that crashes and finishes"),
+    "init": ("init:InitCommand", "make a campaign folder"),
+    "check": ("check", "find what is missing before anything is queued"),
+    "status": (
+        "status:StatusCommand",
+        "say what is happening, when it ends, what it costs, and why files failed",
+    ),
+    "log": ("status:LogCommand", "print one file's logs"),
+    "pause": ("pause:PauseCommand", "have the jobs commit and end, and start no more"),
+    "resume": ("pause:ResumeCommand", "end a pause"),
+    "verify": ("outputs:VerifyCommand", "check that every event is accounted for, once"),
+    "accept": ("outputs:AcceptCommand", "adopt unchecked outputs on your word"),
+    "clean": ("outputs:CleanCommand", "free the state of finished files"),
+    "quarantine": ("quarantine", "list, show, export, reduce and retry quarantined events"),
+    "report": ("report", "write the campaign's report as one HTML file"),
+    "infer": ("infer", "run SPINE on one file, recovering from crashes"),
+    "convert": ("convert", "run flow2supera on one file, recovering from crashes"),
+    "diagnose": ("diagnose", "say what went wrong in a log"),
+    "completion": ("completion", "print the script for a shell's Tab completion"),
+    "job": ("job", "do the work of one workflow job (the rules call this)"),
 }
 
 
 class _Outlet(io.FileIO):
-    """When its reader leaves, as `head` does, the command still runs to its end and its status."""
+    """A standard stream that outlives its reader, such as `head`, so that the command finishes."""
 
     def write(self, data: Buffer, /) -> int:
         try:
@@ -66,7 +75,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"spineboard {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    for name, (location, summary) in COMMANDS.items():
         command = commands.add_parser(
             name,
             help=summary,
@@ -75,10 +84,11 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         )
         # Only the chosen command is imported, so that each starts quickly.
         if name == chosen:
-            module = importlib.import_module(f"spineboard.cli.{name}")
-            command.description = module.__doc__
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            module, _, attribute = location.partition(":")
+            code = pkgutil.resolve_name(f"spineboard.cli.{module}:{attribute}")
+            command.description = inspect.getdoc(code)
+            code.add_arguments(command)
+            command.set_defaults(run=code.run)
     return parser
 
 
@@ -114,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"spineboard: {error}", file=sys.stderr)
         return error.exit_status
     except OSError as error:
-        print(f"spineboard: {error}. Mend that, then run the same command.", file=sys.stderr)
+        print(f"spineboard: {error}. Fix that, then run the same command.", file=sys.stderr)
         return TryAgain.exit_status
     except KeyboardInterrupt:
         print("spineboard: interrupted. The same command continues.", file=sys.stderr)

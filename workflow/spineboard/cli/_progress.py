@@ -1,10 +1,12 @@
 """How far a long command has come, on standard error: a bar on a terminal, and else a rare line."""
 
+import contextlib
 import logging
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Self, TypeVar
 
 if TYPE_CHECKING:
@@ -15,12 +17,13 @@ logger = logging.getLogger(__name__)
 # The time before the first sign, and between two. A quick command shows none.
 BAR_SECONDS = 0.25
 LINE_SECONDS = 30.0
+_TICK_SECONDS = 1.0
 
 _Thing = TypeVar("_Thing")
 
 
 class ProgressBar:
-    """Use it in a `with` block, which removes the bar. It starts no thread, so a fork is safe."""
+    """Shows progress until its `with` block ends. It starts no thread, so a fork is safe."""
 
     def __init__(self, doing: str, things: str) -> None:
         self._doing, self._things = doing, things
@@ -65,6 +68,25 @@ class ProgressBar:
         """Clear the bar's line for other output. The next update draws it again."""
         if self._bar and self._bar.live.is_started:
             self._bar.stop()
+
+
+@contextlib.contextmanager
+def ticking(doing: str, things: str, measure: Callable[[], tuple[int, int]]) -> Iterator[None]:
+    """Show `measure()`, how many things are done and of how many, until the block ends."""
+    ended = threading.Event()
+    with ProgressBar(doing, things) as progress:
+
+        def tick() -> None:
+            while not ended.wait(_TICK_SECONDS):
+                progress.update(*measure())
+
+        thread = threading.Thread(target=tick, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
 
 def _new_bar(doing: str) -> "rich.progress.Progress":

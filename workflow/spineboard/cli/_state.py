@@ -31,18 +31,21 @@ def _completes(action: argparse.Action, offer: Callable[[FileSet], Iterable[str]
 def add_name(parser: argparse.ArgumentParser, **options: Any) -> None:
     """Add the argument NAME, which the shell completes from the campaign's files."""
     action = parser.add_argument("name", metavar="NAME", **options)
-    _completes(action, lambda subject: (file.name for file in subject.files()))
+    _completes(action, lambda files: (file.name for file in files.files()))
 
 
 def add_stage(parser: argparse.ArgumentParser, **options: Any) -> None:
     """Add the flag `--stage`, which the shell completes from the campaign's stages."""
-    _completes(parser.add_argument("--stage", metavar="S", **options), lambda found: found.stages)
+    _completes(parser.add_argument("--stage", metavar="S", **options), lambda files: files.stages)
 
 
 def campaign(args: argparse.Namespace) -> Campaign:
     """Return the state that the flag names, or else the campaign in this folder."""
-    if args.state:
-        return open_state(args.state)
+    return open_state(args.state) if args.state else campaign_here()
+
+
+def campaign_here() -> Campaign:
+    """Return the campaign in this folder."""
     if not (config := Path(FILE_NAME)).exists():
         raise SetupError(
             f"{config.absolute()} does not exist. Go to the campaign's folder, make one with "

@@ -17,7 +17,7 @@ from spineboard.core.messages import printable
 from spineboard.status import Status, losses, render, text
 from spineboard.status.gather import Observer
 
-LOOK_SECONDS = 2.0
+_REFRESH_SECONDS = 2.0
 # Counting reads every file's state, so it gets no more than this share of the time.
 _COUNTING_SHARE = 0.02
 _GOING = ("running", "queued")
@@ -26,20 +26,24 @@ _BAR = 24
 _MOST_JOBS, _MOST_CAUSES = 5, 3
 
 
-def looks(campaign: Campaign) -> Iterator[Status]:
+def _statuses(campaign: Campaign) -> Iterator[Status]:
     """Yield the status again and again. Between two counts, only the jobs' own records are read."""
     observer, due, state = Observer(campaign.subject()), 0.0, None
     while True:
         began = time.monotonic()
-        found = observer.status() if began < due else None
+        status = None
+        if began < due:
+            observer.refresh()
+            status = observer.observe().status
         # Only a count can tell how it has ended.
-        if found is None or (found["state"] != state and found["state"] not in _GOING):
-            subject = campaign.subject()
-            observer.count(assessments(subject), subject)
-            found, due = observer.status(), began + (time.monotonic() - began) / _COUNTING_SHARE
-        state = found["state"]
-        yield found
-        time.sleep(LOOK_SECONDS)
+        if status is None or (status["state"] != state and status["state"] not in _GOING):
+            file_set = campaign.subject()
+            observer.count(assessments(file_set), file_set)
+            status = observer.observe().status
+            due = began + (time.monotonic() - began) / _COUNTING_SHARE
+        state = status["state"]
+        yield status
+        time.sleep(_REFRESH_SECONDS)
 
 
 def _plain(line: str, style: str = "") -> Text:
@@ -82,7 +86,7 @@ def view(status: Status, height: int) -> RenderableType:
     parts += [_bars(list(stages)), "", *map(_plain, lines)]
     if running:
         parts += ["", _bars(running[:room])]
-    if running[room:]:
+    if len(running) > room:
         parts.append(_plain(f"and {formatting.count(len(running) - room, 'more running file')}"))
     if failed:
         parts.append("")
@@ -94,28 +98,30 @@ def view(status: Status, height: int) -> RenderableType:
 
 def watch(campaign: Campaign) -> Status:
     """Show the campaign until nothing is running or queued any more, or until Ctrl-C."""
-    console, statuses = Console(), looks(campaign)
-    found = next(statuses)
+    console, statuses = Console(), _statuses(campaign)
+    status = next(statuses)
     try:
         if console.is_terminal and not console.is_dumb_terminal:
             # On a terminal it waits for a campaign that somebody is about to start.
             was_going = False
             with Live(console=console, auto_refresh=False, transient=True) as live:
-                while found["state"] != "finished" and (found["state"] in _GOING or not was_going):
-                    was_going |= found["state"] in _GOING
-                    live.update(view(found, console.height), refresh=True)
-                    found = next(statuses)
+                while status["state"] != "finished" and (
+                    status["state"] in _GOING or not was_going
+                ):
+                    was_going |= status["state"] in _GOING
+                    live.update(view(status, console.height), refresh=True)
+                    status = next(statuses)
         else:
             said, said_at = None, 0.0
-            while found["state"] in _GOING:
-                if found["state"] != said or time.monotonic() - said_at > LINE_SECONDS:
+            while status["state"] in _GOING:
+                if status["state"] != said or time.monotonic() - said_at > LINE_SECONDS:
                     print(
-                        f"{formatting.moment(time.time())} {printable(found['headline'])}",
+                        f"{formatting.moment(time.time())} {printable(status['headline'])}",
                         flush=True,
                     )
-                    said, said_at = found["state"], time.monotonic()
-                found = next(statuses)
+                    said, said_at = status["state"], time.monotonic()
+                status = next(statuses)
     except KeyboardInterrupt:
         pass
-    print(render(found))
-    return found
+    print(render(status))
+    return status

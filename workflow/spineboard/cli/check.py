@@ -9,7 +9,7 @@ once, so this takes as long as their imports. Only --try needs a GPU.
     spineboard check
     spineboard check --try 8
 
-Exit status: 0 no problems; 2 something must be mended; 3 or 75 the trial failed.
+Exit status: 0 no problems; 2 something must be fixed; 3 or 75 the trial failed.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from spineboard.campaign.layout import CampaignLayout
-    from spineboard.commands import check, check_trial
+    from spineboard.commands import check, trial
 
     if args.trial is not None and args.trial < 1:
         raise SetupError(f"--try {args.trial} would run nothing. Give 1 or more events.")
@@ -43,13 +43,12 @@ def run(args: argparse.Namespace) -> int:
     status = SetupError.exit_status if findings.problems else 0
     if len(findings.problems) > findings.of_inputs:
         if args.trial:
-            print("No trial was run. Mend that first.")
+            print("No trial was run. Fix that first.")
         return status
     start = next((stage for stage, paths in findings.samples.items() if paths), None)
     if args.trial and start:
         with ProgressBar("Trying", "stages") as progress:
-            trial = check_trial.try_events(campaign, findings, start, args.trial, progress.update)
-            for line in trial:
+            for line in trial.try_events(campaign, findings, start, args.trial, progress.update):
                 progress.clear()
                 print(line, flush=True)
     elif args.trial:

@@ -42,22 +42,25 @@ def _site_patterns() -> list[SitePattern]:
         return []
 
 
-def _print_text(found: Diagnosis) -> None:
-    entries = found.entries_in_flight or []
+def _print_text(diagnosis: Diagnosis) -> None:
+    entries = diagnosis.entries_in_flight or []
     rows = {
-        "kind": found.kind,
-        "blame": found.blame,
-        "headline": found.headline,
-        "signature": found.signature,
-        "signal": found.signal,
-        "last good iteration": found.last_good_iteration,
+        "kind": diagnosis.kind,
+        "blame": diagnosis.blame,
+        "headline": diagnosis.headline,
+        "signature": diagnosis.signature,
+        "signal": diagnosis.signal,
+        "last good iteration": diagnosis.last_good_iteration,
         "entries in flight": " to ".join(map(str, sorted({*entries[:1], *entries[-1:]}))) or None,
-        "next step": next_step(found),
+        "next step": next_step(diagnosis),
     }
     for name, value in rows.items():
         if value is not None:
             print(f"{name + ':':21}{value}")
-    for name, stack in ("Python stack", found.python_stack), ("Native frames", found.native_frames):
+    for name, stack in (
+        ("Python stack", diagnosis.python_stack),
+        ("Native frames", diagnosis.native_frames),
+    ):
         if stack:
             print(f"\n{name}, innermost first:", *stack[:_FRAMES_SHOWN], sep="\n  ")
         if len(stack) > _FRAMES_SHOWN:
@@ -71,11 +74,11 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.log} is not a log. To check outputs, run `spineboard verify`.")
     patterns = _site_patterns()
     try:
-        found = diagnose(args.log, args.exit_status, patterns)
+        diagnosis = diagnose(args.log, args.exit_status, patterns)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise SetupError(f"Cannot read {args.log}: {error.strerror}. Name a log file.") from error
     if args.format == "json":
-        print(json.dumps({**asdict(found), "next_step": next_step(found)}, indent=2))
+        print(json.dumps({**asdict(diagnosis), "next_step": next_step(diagnosis)}, indent=2))
     else:
-        _print_text(found)
+        _print_text(diagnosis)
     return 0

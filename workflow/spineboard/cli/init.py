@@ -1,21 +1,17 @@
-"""Make a campaign folder: config.yaml, a Snakefile and the profiles.
-
-Examples:
-  spineboard init run7                      a config to fill in
-  spineboard init run7 --preset nd_data     ND_Production's layout for data
-  spineboard init run7 --preset nd_data_caf   the same, on through Pandora and CAF making
-  spineboard init run7 --from-fireworks spec.yaml
-  spineboard init try --demo --files 12     made-up inputs, with stand-ins for the tools
-"""
+"""The commands that make a campaign: `init` and `demo`."""
 
 import argparse
+import importlib.util
+import os
 import shlex
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
 from spineboard.commands import init
-from spineboard.config import presets
+from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
+from spineboard.config import FILE_NAME, presets
 from spineboard.config.tools import is_thread_count
 from spineboard.core.errors import SetupError
 
@@ -24,20 +20,10 @@ STAND_INS = """\
 SPINE and the crashes are real. These are stand-ins: the events, flow2supera and hadd,
 SPINE's LArCV reader, its network, and the third stage, which plays a CAF maker.
 """
+_MOST_CORES = 4
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to make")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
-    add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
-    add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
-    parser.add_argument(
-        "--files", type=int, metavar="N", help=f"inputs of the demo (default: {DEMO_FILES})"
-    )
-
-
-def make_demo(target: Path, files: int = DEMO_FILES) -> None:
+def _make_demo(target: Path, files: int = DEMO_FILES) -> None:
     """Make the demo's folder."""
     from spineboard_demo.campaign import stand_in_stage, write
 
@@ -55,7 +41,7 @@ def _warn(text: str) -> None:
 
 def _is_open_to_all(path: Path) -> bool:
     folders = path.resolve().parents
-    is_reached = all(each.stat().st_mode & stat.S_IXOTH for each in folders)
+    is_reached = all(folder.stat().st_mode & stat.S_IXOTH for folder in folders)
     return is_reached and bool(path.stat().st_mode & stat.S_IROTH)
 
 
@@ -64,27 +50,109 @@ def _make_from_spec(target: Path, spec: Path) -> None:
 
     values = fireworks.config_from(spec, _warn, _warn)
     blocks = [values.get("flow2supera", {}), values["spine"], *values.get("stages", {}).values()]
-    copied = [name for each in blocks for name in each.get("env", ()) if not is_thread_count(name)]
+    copied = [
+        name for block in blocks for name in block.get("env", ()) if not is_thread_count(name)
+    ]
     private = bool(copied) and not _is_open_to_all(spec)
     init.make(target, values, private=private)
     if private:
         print(f"Only you can read the config, since it has variables of {spec}, which is private.")
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.files is not None and not args.demo:
-        raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
-    if args.demo:
-        make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
-        print(STAND_INS)
-    elif args.preset:
-        init.make(args.folder, presets.config_for(args.preset))
-    elif args.from_fireworks:
-        _make_from_spec(args.folder, args.from_fireworks)
-    else:
-        init.make(args.folder, init.BLANK)
-    print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")
-    if not args.demo:
-        print("  $EDITOR config.yaml\n  spineboard check")
-    print("  snakemake    # or, on Perlmutter: snakemake --profile nersc")
-    return 0
+def _python(folder: Path, *words: str) -> int:
+    sys.stdout.flush()
+    return subprocess.run([sys.executable, "-m", *words], cwd=folder).returncode
+
+
+class InitCommand:
+    """Make a campaign folder: config.yaml, a Snakefile and the profiles.
+
+    Examples:
+      spineboard init run7                      a config to fill in
+      spineboard init run7 --preset nd_data     ND_Production's layout for data
+      spineboard init run7 --preset nd_data_caf   the same, on through Pandora and CAF making
+      spineboard init run7 --from-fireworks spec.yaml
+      spineboard init try --demo --files 12     made-up inputs, with stand-ins for the tools
+    """
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to make")
+        add = parser.add_mutually_exclusive_group().add_argument
+        add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
+        add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
+        add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
+        parser.add_argument(
+            "--files", type=int, metavar="N", help=f"inputs of the demo (default: {DEMO_FILES})"
+        )
+
+    @staticmethod
+    def run(args: argparse.Namespace) -> int:
+        if args.files is not None and not args.demo:
+            raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
+        if args.demo:
+            _make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
+            print(STAND_INS)
+        elif args.preset:
+            init.make(args.folder, presets.config_for(args.preset))
+        elif args.from_fireworks:
+            _make_from_spec(args.folder, args.from_fireworks)
+        else:
+            init.make(args.folder, init.BLANK)
+        print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")
+        if not args.demo:
+            print("  $EDITOR config.yaml\n  spineboard check")
+        print("  snakemake    # or, on Perlmutter: snakemake --profile nersc")
+        return 0
+
+
+class DemoCommand:
+    """Run a small campaign through Snakemake. It crashes, recovers and finishes.
+
+    SPINE and the segfaults are real. The events, flow2supera, the network and the CAF maker are
+    stand-ins.
+    Run it again and it continues, or finds nothing left to do.
+
+    Example:
+      spineboard demo
+    """
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "folder",
+            nargs="?",
+            type=Path,
+            default=Path("demo"),
+            metavar="DIR",
+            help="default: demo",
+        )
+
+    @staticmethod
+    def run(args: argparse.Namespace) -> int:
+        from spineboard import status
+        from spineboard.campaign.layout import CampaignLayout
+
+        folder: Path = args.folder
+        if not all(map(importlib.util.find_spec, ("spine", "torch"))):
+            raise SetupError(
+                "the demo needs SPINE and torch. In a clone, run `pip install '.[demo]'`."
+            )
+        if not (folder / FILE_NAME).exists():
+            _make_demo(folder)
+        campaign = CampaignLayout.load(folder / FILE_NAME)
+        if "spineboard_demo" not in campaign.config.spine.command:
+            raise SetupError(
+                f"{folder} holds a campaign that is not the demo. Name another folder."
+            )
+        print(
+            f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n"
+        )
+        if cache_problem():
+            os.environ[CACHE_VARIABLE] = str(folder.absolute() / ".snakemake/cache")
+        cores = str(min(_MOST_CORES, len(os.sched_getaffinity(0))))
+        failed = _python(folder, "snakemake", "--cores", cores, "--quiet", "all", "--no-hooks")
+        print(f"\n{status.render(status.collect(campaign))}\n")
+        _python(folder, "spineboard", "quarantine", "list")
+        print(f"\nNext: cd {shlex.quote(str(folder))} && spineboard report --output report.html")
+        return failed

@@ -26,7 +26,7 @@ from typing import Any
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.suggest import Commands, Step
 from spineboard.cli import _state
-from spineboard.cli._ticking import ticking
+from spineboard.cli._progress import ticking
 from spineboard.core import formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable

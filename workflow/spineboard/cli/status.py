@@ -1,18 +1,4 @@
-"""Say whether the campaign is running, how far it is, what it costs, and why files failed.
-
-It only reads, so it is safe while jobs run. Run it in the campaign's folder.
-
-    spineboard status
-    spineboard status --watch
-    spineboard status run7/0001234          one file's story; a path or a file name does too
-    spineboard status --format json > status.json
-
-Exit status, for cron:
-   0  every file is finished, with or without losses
-  75  work remains or no input has arrived, and no file has failed
-   3  a file has failed, is stale or lacks its input
-   2  the config is wrong
-"""
+"""The commands that show how a campaign stands: `status` and `log`."""
 
 import argparse
 import json
@@ -26,33 +12,90 @@ from spineboard.core.errors import SetupError
 from spineboard.status import file_detail
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _state.add_name(parser, nargs="?", help="tell one file's story, across its stages")
-    parser.add_argument(
-        "--format", choices=("table", "json"), default="table", help="JSON names every failed file"
-    )
-    parser.add_argument("--watch", action="store_true", help="keep a live view open")
-    _state.add_argument(parser)
+class StatusCommand:
+    """Say whether the campaign is running, how far it is, what it costs, and why files failed.
 
+    It only reads, so it is safe while jobs run. Run it in the campaign's folder.
 
-def run(args: argparse.Namespace) -> int:
-    campaign = _state.campaign(args)
-    if args.watch:
-        if args.name is not None or args.format == "json":
-            raise SetupError(
-                "`--watch` shows the whole campaign, as text. To follow one file, use "
-                "`spineboard log NAME --follow`."
+        spineboard status
+        spineboard status --watch
+        spineboard status run7/0001234          one file's history; a path or a file name does too
+        spineboard status --format json > status.json
+
+    Exit status, for cron:
+       0  every file is finished, with or without losses
+      75  work remains or no input has arrived, and no file has failed
+       3  a file has failed, is stale or lacks its input
+       2  the config is wrong
+    """
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        _state.add_name(parser, nargs="?", help="show one file's history, across its stages")
+        parser.add_argument(
+            "--format",
+            choices=("table", "json"),
+            default="table",
+            help="JSON names every failed file",
+        )
+        parser.add_argument("--watch", action="store_true", help="keep a live view open")
+        _state.add_argument(parser)
+
+    @staticmethod
+    def run(args: argparse.Namespace) -> int:
+        campaign = _state.campaign(args)
+        if args.watch:
+            if args.name is not None or args.format == "json":
+                raise SetupError(
+                    "`--watch` shows the whole campaign, as text. To follow one file, use "
+                    "`spineboard log NAME --follow`."
+                )
+            from spineboard.cli._watch import watch
+
+            return status.exit_status(watch(campaign))
+        file_set = campaign.subject()
+        if args.name is not None:
+            detail, exit_status = file_detail.collect(file_set, names.find(file_set, args.name))
+            print(
+                json.dumps(detail, indent=2)
+                if args.format == "json"
+                else file_detail.render(detail)
             )
-        from spineboard.cli._watch import watch
+            return exit_status
+        with ProgressBar("Reading", "files") as progress:
+            files = progress.over(assessments(file_set), len(file_set.files()))
+            result = status.collect(file_set, files)
+        print(json.dumps(result, indent=2) if args.format == "json" else status.render(result))
+        return status.exit_status(result)
 
-        return status.exit_status(watch(campaign))
-    subject = campaign.subject()
-    if args.name is not None:
-        told, exit_status = file_detail.collect(subject, names.find(subject, args.name))
-        print(json.dumps(told, indent=2) if args.format == "json" else file_detail.render(told))
-        return exit_status
-    with ProgressBar("Reading", "files") as progress:
-        files = progress.over(assessments(subject), len(subject.files()))
-        found = status.collect(subject, files_found=files)
-    print(json.dumps(found, indent=2) if args.format == "json" else status.render(found))
-    return status.exit_status(found)
+
+class LogCommand:
+    """Print what one file's tools have printed: every attempt in order, stage by stage.
+
+    NAME is the file's name, or the path or file name of its input or of a product.
+
+        spineboard log run7/0001234
+        spineboard log run7/0001234 --stage infer --follow
+    """
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        _state.add_name(parser, help="the file")
+        _state.add_stage(parser, help="only this stage")
+        parser.add_argument(
+            "-f", "--follow", action="store_true", help="go on printing until the file stops"
+        )
+        _state.add_argument(parser)
+
+    @staticmethod
+    def run(args: argparse.Namespace) -> int:
+        file_set = _state.subject(args, inputs_may_be_gone=True)
+        if args.stage is not None and args.stage not in file_set.stages:
+            raise SetupError(
+                f"there is no stage '{args.stage}'. Choose {' or '.join(file_set.stages)}."
+            )
+        for line in file_detail.log_lines(
+            file_set, names.find(file_set, args.name), args.stage, args.follow
+        ):
+            print(line)
+        return 0

@@ -1,13 +1,17 @@
 """Find what would stop a campaign, before anything is queued. It changes nothing."""
 
+import math
 import os
 import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign import sidecar
+from spineboard.campaign import backlog, on_change, sidecar
+from spineboard.campaign.backlog import Backlog
+from spineboard.campaign.file_status import look
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.commands.check_folders import (
@@ -16,9 +20,8 @@ from spineboard.commands.check_folders import (
     nearest_existing,
     why_unwritable,
 )
-from spineboard.commands.check_state import StateCheck, check_changes, plan
 from spineboard.core import formatting, isolated
-from spineboard.core.errors import FileError
+from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
 from spineboard.core.task import Task
 from spineboard.formats import events, larcv, truth
@@ -28,12 +31,40 @@ from spineboard.stage.probe import Probe
 
 # Only this many inputs are opened, spread over those that are left to do.
 SAMPLE = 10
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _FORMATS = {"flow": "flow files", "larcv": "LArCV files", "spine": "SPINE's HDF5 files"}
 
 
+@dataclass
+class Findings:
+    """What `check` found. Problems would stop files, and notes would not."""
+
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # How many of the problems stop only the files whose inputs they are about.
+    of_inputs: int = 0
+    advice: str = ""
+    files: int = 0
+    # For each stage, the number of files that it has left, and some sound inputs of those.
+    to_do: dict[str, int] = field(default_factory=dict)
+    samples: dict[str, list[Path]] = field(default_factory=dict)
+
+
+def _tasks(campaign: CampaignLayout, left: Backlog | None) -> dict[str, list[Task]]:
+    """Return the tasks that a run would do, and those that wait for a sound input."""
+    if left is None:
+        return {stage: [] for stage in campaign.stages}
+    stale = {name for names in left.stale.values() for name in names}
+    work = {stage: dict.fromkeys(files) for stage, files in left.work.items()}
+    for file in left.held:
+        if file.name not in stale:
+            for step in look(campaign, file, {}).needed():
+                work[step.place.stage][file] = None
+    return {stage: [campaign.task(file, stage) for file in files] for stage, files in work.items()}
+
+
 def _and_more(paths: list[Path]) -> str:
-    return f"{paths[0]} (and {len(paths) - 1:,} more)" if paths[1:] else str(paths[0])
+    return f"{paths[0]} (and {len(paths) - 1:,} more)" if len(paths) > 1 else str(paths[0])
 
 
 def _sample(stage: Stage, paths: list[Path]) -> tuple[list[Path], list[str]]:
@@ -45,7 +76,7 @@ def _sample(stage: Stage, paths: list[Path]) -> tuple[list[Path], list[str]]:
         except FileError as error:
             return str(error)
 
-    chosen = paths[:: max(1, -(-len(paths) // SAMPLE))]
+    chosen = paths[:: math.ceil(len(paths) / SAMPLE) or 1]
     sound, faults = [], []
     for path, result in zip(chosen, isolated.results(count, chosen), strict=True):
         if isinstance(result, isolated.Died):
@@ -57,34 +88,42 @@ def _sample(stage: Stage, paths: list[Path]) -> tuple[list[Path], list[str]]:
     return sound, faults
 
 
-def _check_inputs(stage: Stage, sources: list[Path], findings: StateCheck) -> None:
-    missing = [path for path in sources if not os.path.exists(path)]
-    if missing:
-        findings.problems.append(
-            f"the input {_and_more(missing)} does not exist. Restore it, or mend `inputs`."
-        )
+def _missing(paths: list[Path], key: str) -> str:
+    return f"the input {_and_more(paths)} does not exist. Restore it, or fix `{key}`."
+
+
+def _input_problems(
+    campaign: CampaignLayout, tasks: dict[str, list[Task]], samples: dict[str, list[Path]]
+) -> Iterator[str]:
+    """Yield one problem for each kind of fault in the inputs, and fill in `samples`."""
+    first = campaign.stages[0]
+    sources = [task.source for task in tasks[first]]
+    if missing := [path for path in sources if not os.path.exists(path)]:
+        yield _missing(missing, "inputs")
     readable = [path for path in sources if os.access(path, os.R_OK)]
     if denied := sorted(set(sources).difference(missing, readable)):
-        findings.problems.append(
-            f"the input {_and_more(denied)} cannot be read. Ask for read access."
-        )
-    findings.samples[stage.name], faults = _sample(stage, readable)
-    if faults[1:]:
-        faults[0] += f" {len(faults) - 1} more of the sampled inputs cannot be used."
-    findings.problems += faults[:1]
+        yield f"the input {_and_more(denied)} cannot be read. Ask for read access."
+    samples[first], faults = _sample(campaign.stage(first), readable)
+    if len(faults) > 1:
+        yield f"{faults[0]} {len(faults) - 1} more of the sampled inputs cannot be used."
+    else:
+        yield from faults
 
-
-def _missing_of_added(campaign: CampaignLayout, tasks: dict[str, list[Task]]) -> Iterator[str]:
-    """Say which of the added stages' inputs are neither there nor to come."""
+    # A later stage's inputs count only if the run will not make them.
     coming = {(stage, task.name) for stage, planned in tasks.items() for task in planned}
-    missing: dict[str, list[Path]] = {}
-    for stage in (stage for stage in tasks if stage not in campaign.line):
+    absent: dict[str, list[Path]] = {}
+    for stage in campaign.stages[1:]:
+        if stage in campaign.line:
+            [earlier] = campaign.reads[stage]
+            ready = [task.source for task in tasks[stage] if (earlier, task.name) not in coming]
+            samples[stage] = _sample(campaign.stage(stage), ready)[0]
+            continue
+        samples[stage] = []
         for task in tasks[stage]:
-            for each in task.links.inputs:
-                if (each.stage, task.name) not in coming and (path := each.look()[1]):
-                    missing.setdefault(f"stages.{stage}.inputs.{each.key}", []).append(Path(path))
-    for key, paths in missing.items():
-        yield f"the input {_and_more(paths)} does not exist. Restore it, or mend `{key}`."
+            for source in task.links.inputs:
+                if (source.stage, task.name) not in coming and (path := source.look()[1]):
+                    absent.setdefault(f"stages.{stage}.inputs.{source.key}", []).append(Path(path))
+    yield from (_missing(paths, key) for key, paths in absent.items())
 
 
 def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str]:
@@ -92,15 +131,16 @@ def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str
     for task in tasks:
         further = (Path(path) for _, path in task.links.outputs)
         folders |= {path.parent: "output" for path in (task.output, *further)}
-        folders |= {task.log.parent: "log"} if task.log else {}
-    places: dict[Path, set[str]] = {}
+        if task.log:
+            folders[task.log.parent] = "log"
+    purposes: dict[Path, set[str]] = {}
     for folder, what in folders.items():
-        places.setdefault(nearest_existing(folder), set()).add(what)
-    for there, kinds in places.items():
-        if cause := why_unwritable(there):
+        purposes.setdefault(nearest_existing(folder), set()).add(what)
+    for existing, kinds in purposes.items():
+        if cause := why_unwritable(existing):
             yield (
                 f"{' and '.join(sorted(kinds))} folders cannot be written: {cause}. "
-                "Mend that, or the path in the config."
+                "Fix that, or the path in the config."
             )
     if problem := cache_problem():
         yield problem
@@ -109,7 +149,7 @@ def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str
 def _unfit_for_input(
     stage: Stage, probe: Probe, gets: Kind | None, own: list[Path], every: list[Path]
 ) -> str | None:
-    """`gets` is the format of the stage before. Samples of `every` stage tell of truth."""
+    """`gets` is the format of the stage before. The samples of `every` stage show what is data."""
     config = f"{stage.block}: the config {stage.settings.config}"
     if probe.needs_truth and (data := next(filter(truth.is_data, every), None)):
         return (
@@ -122,7 +162,9 @@ def _unfit_for_input(
                 f"{config} reads {_FORMATS[probe.reads]}, but would be given {_FORMATS[kind]}. "
                 "Choose another config."
             )
-    for path in own if probe.trees else ():
+    if not probe.trees:
+        return None
+    for path in own:
         has = larcv.products(path)
         if lacks := [name for name in probe.trees if name not in has]:
             return (
@@ -132,22 +174,11 @@ def _unfit_for_input(
     return None
 
 
-def _sample_products(stage: Stage, tasks: list[Task], upstream: list[Task]) -> list[Path]:
-    """Return some of a later stage's inputs that are made already, and will not be made again."""
-    coming = {task.output for task in upstream}
-    return _sample(stage, [task.source for task in tasks if task.source not in coming])[0]
-
-
-def _once_each(campaign: CampaignLayout, probes: dict[str, Probe]) -> Iterator[str]:
-    """Stages often share an image or a set-up script."""
-    blocks: dict[str, list[str]] = {}
-    for stage, probe in probes.items():
-        for problem in probe.problems:
-            blocks.setdefault(problem, []).append(campaign.kinds[stage].block)
-    return (f"{' and '.join(names)}: {problem}" for problem, names in blocks.items())
-
-
-def _of_the_config(campaign: CampaignLayout, findings: StateCheck) -> None:
+def _check_config(campaign: CampaignLayout, findings: Findings) -> None:
+    findings.files = len(campaign.files())
+    if not findings.files:
+        patterns = ", ".join(campaign.config.inputs)
+        findings.problems.append(f"no input matches {patterns}. Fix `inputs`.")
     findings.notes += [f"{warning}." for warning in campaign.unmatched_patterns()]
     # Without a profile, every job runs on this host.
     if Commands(campaign).profile and (warning := append_warning(campaign.folder / ".snakemake")):
@@ -156,66 +187,97 @@ def _of_the_config(campaign: CampaignLayout, findings: StateCheck) -> None:
         program = shlex.split(notify.command)[0]
         if not shutil.which(campaign.folder / program if "/" in program else program):
             findings.problems.append(
-                f"the command `{program}` cannot be found or run. Mend `notify.command`."
+                f"the command `{program}` cannot be found or run. Fix `notify.command`."
             )
 
 
-def check(
-    campaign: CampaignLayout, progress: Callable[[int, int], None] = lambda *_: None
-) -> StateCheck:
-    """Return one message for each thing to mend, and how much there is to do.
+def _probe(
+    campaign: CampaignLayout, samples: dict[str, list[Path]], progress: Callable[[int, int], None]
+) -> dict[str, Probe]:
+    """Start every stage's tool at once, and return what each says about its set-up."""
 
-    `progress` is told how many of the stages' tools have answered, and of how many.
-    """
-    findings = StateCheck()
-    tasks = plan(campaign, findings)
-    if findings.left:
-        _of_the_config(campaign, findings)
-    findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
-    stages = {name: campaign.stage(name) for name in campaign.stages}
-    first, samples = campaign.stages[0], findings.samples
-    before = {later: earlier for later in campaign.line for earlier in campaign.reads[later]}
-    others = len(findings.problems)
-    _check_inputs(stages[first], [task.source for task in tasks[first]], findings)
-    for name, earlier in before.items():
-        samples[name] = _sample_products(stages[name], tasks[name], tasks[earlier])
-    samples |= {name: [] for name in campaign.stages if name not in campaign.line}
-    findings.problems += _missing_of_added(campaign, tasks)
-    findings.of_inputs = len(findings.problems) - others
-    every = [path for paths in samples.values() for path in paths]
-    findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
-
-    def ask(name: str) -> Probe:
-        visible = [nearest_existing(campaign.state_root), *(p.parent for p in samples[name][:1])]
-        return stages[name].probe(visible, next(iter(samples[name]), None))
+    def ask(stage: Stage) -> Probe:
+        sample = next(iter(samples[stage.name]), None)
+        visible = [nearest_existing(campaign.state_root), *([sample.parent] if sample else [])]
+        return stage.probe(visible, sample)
 
     with ThreadPoolExecutor() as pool:
-        asked = {name: pool.submit(ask, name) for name in stages}
-        while (answers := wait(asked.values(), _LOOK_SECONDS)).not_done:
+        asked = {name: pool.submit(ask, campaign.stage(name)) for name in campaign.stages}
+        while (answers := wait(asked.values(), _POLL_SECONDS)).not_done:
             progress(len(answers.done), len(asked))
-    probes = {name: answer.result() for name, answer in asked.items()}
-    findings.problems += _once_each(campaign, probes)
+    return {name: answer.result() for name, answer in asked.items()}
+
+
+def _check_tools(campaign: CampaignLayout, probes: dict[str, Probe], findings: Findings) -> None:
+    # Stages often share an image or a set-up script, whose problem is then said once.
+    blocks: dict[str, list[str]] = {}
     for name, probe in probes.items():
-        gets = stages[before[name]].writes if name in before else None
-        if problem := _unfit_for_input(stages[name], probe, gets, samples[name], every):
-            findings.problems.append(problem)
-        findings.notes += [f"{stages[name].block}: {note}" for note in probe.notes]
+        for problem in probe.problems:
+            blocks.setdefault(problem, []).append(campaign.kinds[name].block)
+    findings.problems += (f"{' and '.join(names)}: {problem}" for problem, names in blocks.items())
+    every = [path for paths in findings.samples.values() for path in paths]
+    earlier = dict(zip(campaign.line[1:], campaign.line, strict=False))
+    for name, probe in probes.items():
+        stage = campaign.stage(name)
+        gets = campaign.stage(earlier[name]).writes if name in earlier else None
+        if unfit := _unfit_for_input(stage, probe, gets, findings.samples[name], every):
+            findings.problems.append(unfit)
+        findings.notes += [f"{stage.block}: {note}" for note in probe.notes]
+
+
+def _check_changes(
+    campaign: CampaignLayout, left: Backlog, probes: dict[str, Probe], findings: Findings
+) -> None:
+    """Say what a run would refuse, or what `on_change` lets pass."""
+    probed = {stage: probe.provenance for stage, probe in probes.items()}
+    changes = on_change.stale_files(left) or list(on_change.unlike_launches(campaign, left, probed))
+    if left.on_change != "stop":
+        findings.notes += [f"{text} `on_change: {left.on_change}` allows that." for text in changes]
+    elif changes:
+        findings.problems += changes
+        findings.advice = on_change.choices(campaign)
+
+
+def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Findings:
+    """Return one message for each thing to fix, and how much there is to do.
+
+    1. Plan as a run would, and check the config.
+    2. Look at the inputs, and at the folders to be written.
+    3. Start each tool. `progress` gets how many have answered, and of how many.
+    4. Compare what the tools say with the inputs, and with the work done so far.
+    """
+    findings, left = Findings(), None
+    try:
+        left = backlog.find(campaign, retry_failed=True)
+    except SetupError as error:
+        findings.problems.append(str(error))
+    else:
+        _check_config(campaign, findings)
+    tasks = _tasks(campaign, left)
+    findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
+
+    of_inputs = list(_input_problems(campaign, tasks, findings.samples))
+    findings.of_inputs = len(of_inputs)
+    findings.problems += of_inputs
+    findings.problems += _unwritable(campaign, (t for planned in tasks.values() for t in planned))
+
+    probes = _probe(campaign, findings.samples, progress)
+    _check_tools(campaign, probes, findings)
     if findings.files and "catalogue" in campaign.config.model_fields_set:
         source = campaign.files()[0].source
         findings.notes += sidecar.objections(campaign.config.catalogue, campaign.line[-1], source)
-    if campaign.state_root.is_dir():
-        check_changes(campaign, probes, findings)
+    if left and campaign.state_root.is_dir():
+        _check_changes(campaign, left, probes, findings)
     return findings
 
 
-def render(findings: StateCheck) -> str:
+def render(findings: Findings) -> str:
     """Return the counts and the messages as plain text."""
     to_do = ", ".join(f"{count:,} to {stage}" for stage, count in findings.to_do.items())
     lines = [f"{formatting.count(findings.files, 'file')}: {to_do}."]
     lines += [f"note: {note}" for note in findings.notes]
     lines += [f"problem: {problem}" for problem in findings.problems]
     lines += findings.advice.splitlines()
-    found = (
-        formatting.count(len(findings.problems), "problem") if findings.problems else "no problems"
-    )
-    return "\n".join([*map(printable, lines), f"Found {found}."])
+    number = len(findings.problems)
+    total = formatting.count(number, "problem") if number else "no problems"
+    return "\n".join([*map(printable, lines), f"Found {total}."])

@@ -35,10 +35,10 @@ class Cleaned:
     changed: int = 0
 
 
-def _spare_state(folder: Path, made: Summary) -> list[Path]:
-    kept = {summary.NAME, lease.NAME, *(event["log"] for event in made["folded_back"])}
-    kept |= {attempt["log"] for attempt in made["attempts"] if attempt["failure"]}
-    if any(attempt["failure"] for attempt in made["attempts"]):
+def _spare_state(folder: Path, record: Summary) -> list[Path]:
+    kept = {summary.NAME, lease.NAME, *(event["log"] for event in record["folded_back"])}
+    kept |= {attempt["log"] for attempt in record["attempts"] if attempt["failure"]}
+    if any(attempt["failure"] for attempt in record["attempts"]):
         # `export` and `reduce` run a recovered crash under the config that it had.
         kept.add(RESOLVED_CONFIG)
     own = (p for p in folder.glob("*") if not _is_folder(p) or _OWN_FOLDER.fullmatch(p.name))
@@ -47,27 +47,27 @@ def _spare_state(folder: Path, made: Summary) -> list[Path]:
     return sorted(spare, key=lambda path: (path.name != journal.NAME, path))
 
 
-def _is_intermediate(found: FileStatus, standing: StageStatus) -> bool:
-    """What an added stage reads is kept, since making it again would make the line's end stale."""
-    readers = (later for later in found.chain if later.place.follows_makers)
-    read = [each for later in readers for each in found.reads(later)]
-    return found.is_intermediate(standing) and standing not in read
+def _is_intermediate(file: FileStatus, step: StageStatus) -> bool:
+    """What an added stage reads is kept, since making it again would make SPINE's output stale."""
+    readers = (later for later in file.chain if later.place.follows_makers)
+    read = [step for later in readers for step in file.reads(later)]
+    return file.is_intermediate(step) and step not in read
 
 
-def _spare(found: FileStatus, intermediates: bool) -> Iterator[Path]:
-    for each in found.chain:
-        if (made := each.summary) and made["status"] == "complete" and not each.facts.owner:
-            yield from _spare_state(Path(each.place.state), made)
+def _spare(file: FileStatus, intermediates: bool) -> Iterator[Path]:
+    for step in file.chain:
+        if (record := step.summary) and record["status"] == "complete" and not step.facts.owner:
+            yield from _spare_state(Path(step.place.state), record)
             # Without the campaign's input, an intermediate could not be made again.
-            ours = each.facts.product is Product.OURS and not made["adopted"]
+            ours = step.facts.product is Product.OURS and not record["adopted"]
             if (
                 intermediates
                 and ours
-                and _is_intermediate(found, each)
-                and os.path.isfile(found.chain[0].place.source)
+                and _is_intermediate(file, step)
+                and os.path.isfile(file.chain[0].place.source)
             ):
-                yield Path(each.place.output)
-                yield from map(Path, catalogue.ours(each.place.output))
+                yield Path(step.place.output)
+                yield from map(Path, catalogue.ours(step.place.output))
 
 
 def _is_folder(path: Path) -> bool:
@@ -78,18 +78,18 @@ def _size(path: Path) -> int:
     return sum(map(_size, path.iterdir())) if _is_folder(path) else path.lstat().st_size
 
 
-def _remove(campaign: CampaignLayout, found: FileStatus, paths: list[Path]) -> bool:
+def _remove(campaign: CampaignLayout, file: FileStatus, paths: list[Path]) -> bool:
     """Remove the paths, unless a job has the file or has changed it since the first look."""
-    with lease.holding([each.place.state for each in found.chain if each.summary]) as held:
-        now = held and look(campaign, found.file, {}).chain
-        if not now or [each.facts for each in now] != [each.facts for each in found.chain]:
+    with lease.holding([step.place.state for step in file.chain if step.summary]) as held:
+        now = held and look(campaign, file.file, {}).chain
+        if not now or [step.facts for step in now] != [step.facts for step in file.chain]:
             return False
         for owner in held:
             owner.check()
-        for each in now:
+        for step in now:
             # What was rebuilt from the journal must not go with it.
-            if needs_mending(each):
-                summary.write(Path(each.place.state), relocated(each.facts))
+            if needs_mending(step):
+                summary.write(Path(step.place.state), relocated(step.facts))
         for path in paths:
             (shutil.rmtree if _is_folder(path) else os.unlink)(path)
     return True
@@ -105,21 +105,21 @@ def clean(
 
     A file with a quarantined event at any stage keeps everything, for a retry or an export.
     """
-    done, total = Cleaned(), len(campaign.files()) + len(campaign.archived())
-    for seen, found in enumerate(assessments(campaign)):
+    cleaned, total = Cleaned(), len(campaign.files()) + len(campaign.archived())
+    for seen, file in enumerate(assessments(campaign)):
         progress(seen, total)
-        if found.stale:
-            done.changed += 1
-        elif not found.finished:
-            done.unfinished += 1
-        elif found.lost_events:
-            done.with_losses += 1
-        elif paths := list(_spare(found, intermediates)):
+        if file.stale:
+            cleaned.changed += 1
+        elif not file.finished:
+            cleaned.unfinished += 1
+        elif file.lost_events:
+            cleaned.with_losses += 1
+        elif paths := list(_spare(file, intermediates)):
             size = sum(map(_size, paths))
-            if dry_run or _remove(campaign, found, paths):
-                done.paths += paths
-                done.size += size
-                done.files += 1
+            if dry_run or _remove(campaign, file, paths):
+                cleaned.paths += paths
+                cleaned.size += size
+                cleaned.files += 1
             else:
-                done.unfinished += 1
-    return done
+                cleaned.unfinished += 1
+    return cleaned

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from spineboard import site
 from spineboard.core.errors import SetupError
 
 Variables = Mapping[str, str]
@@ -35,18 +36,18 @@ def container(given: Variables) -> dict[str, Any]:
             return {
                 "runtime": "shifter",
                 "image": image,
-                "options": ["--module=cvmfs,gpu"],
+                "options": list(site.SHIFTER_OPTIONS),
                 "prelude": [
                     "[ ! -e /environment ] || source /environment",
-                    _cuda_libraries("/global/common/software/dune/cuda-23.9"),
+                    _cuda_libraries(site.SHIFTER_CUDA),
                 ],
             }
         case "PODMAN-HPC":
-            sdk = "/opt/nvidia/hpc_sdk/Linux_x86_64/23.9:/opt/cuda"
+            sdk = f"{site.HPC_SDK}:/opt/cuda"
             return {
                 "runtime": "podman-hpc",
                 "image": image,
-                "mounts": [checkout(given), "$SCRATCH", "/dvs_ro/cfs", sdk],
+                "mounts": [checkout(given), "$SCRATCH", site.READ_ONLY_CFS, sdk],
                 "prelude": [_cuda_libraries("/opt/cuda")],
             }
         case "SINGULARITY":

@@ -24,6 +24,8 @@ class SpineboardError(Exception):
 
     exit_status: ClassVar[int]
     blame: ClassVar[str]
+    # What an operator usually has to do before the file is run again.
+    repair: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -57,29 +59,40 @@ class SpineboardError(Exception):
         if code:
             self.stopped["code"] = code
 
+    @classmethod
+    def next_step(cls) -> str:
+        """Return the usual last sentence of this kind of error."""
+        if not cls.repair:
+            return "The same command continues."
+        return f"{cls.repair.capitalize()}, then run the same command."
+
 
 class SetupError(SpineboardError):
     """Bad usage or set-up. No file can succeed until it is fixed."""
 
     exit_status, blame = 2, "setup"
+    repair = "fix the set-up"
 
 
 class FileError(SpineboardError):
     """This file cannot be finished, and nothing shows its input to be at fault."""
 
     exit_status, blame = 3, "file"
+    repair = "fix the tool"
 
 
 class InputError(FileError):
     """The input is missing, damaged or of the wrong type. Another try would fail alike."""
 
     blame = "input_file"
+    repair = "make the input again"
 
 
 class LossLimit(FileError):
     """More of the file's events crash the tool than it may lose."""
 
     blame = "loss_limit"
+    repair = "fix the tool, or raise `max_lost_events` or `max_lost_fraction`"
 
 
 class TryAgain(SpineboardError):
@@ -93,11 +106,16 @@ class NodeFault(TryAgain):
 
     blame = "node"
 
+    @classmethod
+    def next_step(cls) -> str:
+        return "Run the same command on another node."
+
 
 class StorageFault(TryAgain):
     """The storage is full, away or unreliable."""
 
     blame = "storage"
+    repair = "free space or repair the storage"
 
 
 class Interrupted(TryAgain):

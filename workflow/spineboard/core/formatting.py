@@ -15,7 +15,7 @@ def count(number: int, noun: str) -> str:
 def spans(numbers: Iterable[int], most: int = 6) -> str:
     """Return `3, 7-9`, cut short after `most` pieces."""
     pieces = [str(r[0]) if len(r) == 1 else f"{r[0]}-{r[-1]}" for r in ranges(sorted(set(numbers)))]
-    return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
+    return ", ".join(pieces if len(pieces) <= most else [*pieces[:most], "..."])
 
 
 def entries(numbers: Sequence[int]) -> str:
@@ -40,13 +40,13 @@ def moment(when: float) -> str:
 
 def some(names: Sequence[str], most: int = 3) -> str:
     """Return `a, b, c and 2 more`."""
-    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def loading(how: Loading) -> str:
     """Say under which setting of the loader's workers a file was made throughout, and why."""
-    made = f"It was made {'with' if how['workers'] else 'without'} loader workers throughout"
+    sentence = f"It was made {'with' if how['workers'] else 'without'} loader workers throughout"
     if not how["differences"]:
-        return f"{made}, since they failed. Whether they would change its results is not known."
-    return f"{made}. On this SPINE they change {', '.join(how['differences'])}."
+        return f"{sentence}, since they failed. Whether they would change its results is not known."
+    return f"{sentence}. On this SPINE they change {', '.join(how['differences'])}."

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spineboard.campaign.suggest import Commands, Step, sentence
+from spineboard.core.errors import FileError, InputError, SetupError, StorageFault
 from spineboard.status.causes import NOT_ADOPTED, Cause
 
 # With more files than this, a command that names each is not worth reading.
@@ -13,18 +14,18 @@ _MOST_NAMED = 10
 _TRIED_EVENTS = "8"
 # What to do before the files are run again.
 _FIRST = {
-    "input": "make the input again",
+    "input": InputError.repair,
     "missing input": "restore the input",
     "memory": "give the tool more memory, with a larger GPU or a lower `parallel` in the config",
-    "storage": "free space or repair the storage",
+    "storage": StorageFault.repair,
     "no good event": "add a healthy file to lend an escort and run all files; or fix the tool",
-    "crash": "fix the tool",
-    "set-up": "fix the set-up",
+    "crash": FileError.repair,
+    "set-up": SetupError.repair,
 }
 
 
 class Advice(NamedTuple):
-    """A cause, and the steps that its `next` puts into words."""
+    """A cause with its `next` and `command` filled in, and the steps that `next` spells out."""
 
     cause: Cause
     steps: list[Step]
@@ -71,57 +72,52 @@ def needs_retry_failed(cause: Cause) -> bool:
     return bool(cause.get("held_until")) and cause["cause"] != "missing input"
 
 
-def _rerun_command(cause: Cause, commands: Commands, shares_signature: bool) -> str:
-    """Return the command that runs just this cause's files."""
+def _selection(cause: Cause, shares_signature: bool) -> dict[str, str]:
+    """Return the `--config` keys of a run that takes just this cause's files."""
     config = {}
     if cause["cause"] not in ("missing input", "stale"):
         config["only"] = cause["id"] if shares_signature else cause["signature"] or cause["id"]
     elif len(cause["files"]) <= _MOST_NAMED:
         # These leave nothing on record by which a run could find them.
         config["only"] = json.dumps(cause["files"], ensure_ascii=False)
-    if cause["cause"] == "stale":
-        config["on_change"] = "redo"
-    elif needs_retry_failed(cause):
+    if needs_retry_failed(cause):
         config["retry_failed"] = "true"
-    return commands.snakemake(**config)
+    return config
 
 
-def for_stale(commands: Commands) -> Step:
-    """Return the instruction for all the stale files."""
-    if not commands.is_campaign:
-        return Step("undo the change, or run the same command with `--on-change redo`")
-    return Step("undo the change, or make them again with ", commands.snakemake(on_change="redo"))
-
-
-def _steps(cause: Cause, commands: Commands, controller: str, held_up: bool) -> list[Step]:
-    command = cause["command"]
+def _steps(
+    cause: Cause, rerun: Step, commands: Commands, controller: str, held_up: bool
+) -> list[Step]:
     if cause["cause"] == "stale":
-        if not command:
-            return [for_stale(commands)]
-        return [Step("undo the change, or else make the files again with ", command)]
+        return [rerun]
     repair = _repair(cause, commands)
-    if not command:
-        flag = " with `--retry-failed`" if needs_retry_failed(cause) else ""
-        steps = [repair, Step(f"run the same command{flag}")]
-    elif not repair and controller == "running":
-        return [Step("nothing: a run takes them up again by itself")]
-    elif not repair and controller == "paused":
-        return [Step(command=commands.spineboard("resume"))]
-    else:
-        steps = [Step("see to the stale files") if held_up else None, repair, Step(command=command)]
-    return [step for step in (*steps, _alternative(cause, commands)) if step]
+    steps = [repair, rerun, _alternative(cause, commands)]
+    if commands.is_campaign:
+        if not repair and controller == "running":
+            return [Step("nothing: a run takes them up again by itself")]
+        if not repair and controller == "paused":
+            return [Step(command=commands.spineboard("resume"))]
+        if held_up:
+            steps.insert(0, Step("see to the stale files"))
+    return [step for step in steps if step]
 
 
 def advise(
     causes: Sequence[Cause], commands: Commands, controller: str = "none", held_up: bool = False
 ) -> list[Advice]:
-    """Fill in each cause's `next` and `command`. `held_up` says that stale files stop any run."""
+    """Return the advice for each cause. `held_up` says that stale files stop any run."""
     signatures = Counter(cause["signature"] for cause in causes)
     advice = []
     for cause in causes:
-        if commands.is_campaign:
-            cause["command"] = _rerun_command(cause, commands, signatures[cause["signature"]] > 1)
-        steps = _steps(cause, commands, controller, held_up)
-        cause["next"] = sentence(steps)
-        advice.append(Advice(cause, steps))
+        selection = _selection(cause, shares_signature=signatures[cause["signature"]] > 1)
+        if cause["cause"] == "stale":
+            rerun = commands.for_stale(**selection)
+        elif commands.is_campaign:
+            rerun = Step(command=commands.snakemake(**selection))
+        elif needs_retry_failed(cause):
+            rerun = Step("run the same command with `--retry-failed`")
+        else:
+            rerun = Step("run the same command")
+        steps = _steps(cause, rerun, commands, controller, held_up)
+        advice.append(Advice(cause | {"next": sentence(steps), "command": rerun.command}, steps))
     return advice

@@ -8,7 +8,7 @@ from spineboard.campaign.pause import Mark
 from spineboard.campaign.suggest import Commands, Step, sentence
 from spineboard.core import formatting
 from spineboard.runs.record import ControllerRecord, RecordedRun
-from spineboard.status.advice import Advice, for_stale, needs_retry_failed
+from spineboard.status.advice import Advice, needs_retry_failed
 from spineboard.status.causes import Cause
 from spineboard.status.counts import BrakedStage, Counts, exit_status, has_no_inputs
 from spineboard.supervisor.holds import Wait
@@ -170,7 +170,7 @@ def _why_stale(counts: Counts, refused: bool) -> StopReason:
     return _because(title, counts["stale"][0]["why"])
 
 
-def _stopped(because: StopReason, steps: list[Step], command: str) -> CampaignState:
+def _stopped(because: StopReason, steps: list[Step], command: str | None) -> CampaignState:
     return CampaignState("stopped", f"Stopped: {_short(because.text)}.", steps, command, because)
 
 
@@ -219,7 +219,8 @@ def _explain_stop(
         return _stopped(because, [Step("fix that in the config"), run], start)
     if counts["stale"]:
         because = _why_stale(counts, refused=outcome == "refused")
-        return _stopped(because, [for_stale(commands)], commands.snakemake(on_change="redo"))
+        redo = commands.for_stale()
+        return _stopped(because, [redo], redo.command)
     if run_ended and outcome == "refused":
         return _stopped(run_ended, [Step("fix that"), run], start)
     if last and last["turned_down"]:

@@ -105,9 +105,9 @@ def _category(stopped: Stopped) -> str:
     return _BY_BLAME.get(stopped["blame"], "crash")
 
 
-def _gist(message: str, place: StagePaths) -> str:
+def _gist(message: str, paths: StagePaths) -> str:
     """Return a message without what differs from file to file."""
-    for own in (place.source, place.output, place.state):
+    for own in (paths.source, paths.output, paths.state):
         message = message.replace(own, "")
     return re.sub(r"\d+", "", message)
 
@@ -167,7 +167,7 @@ def stale_causes(rows: list[Stale]) -> list[Cause]:
 
 
 class Causes:
-    """Add the files one by one. `advice.advise` completes the groups."""
+    """Groups stopped files by their reason. `advice.advise` completes the groups."""
 
     def __init__(self, waits: Waits) -> None:
         self._waits = waits
@@ -185,38 +185,35 @@ class Causes:
         self._groups[key]["files"].append(name)
         return self._groups[key]
 
-    def add_missing(self, standing: StageStatus) -> None:
+    def add_missing(self, status: StageStatus) -> None:
         """Add a file whose input is gone."""
-        place = standing.place
-        why = Reason(place.stage, "missing input", f"{standing.missing_input} does not exist.")
-        if all(each.optional for each, _ in standing.facts.missing) and os.path.isfile(
-            place.output
-        ):
-            why = why._replace(
-                remedy=f"restore the input (or, to do without, delete {place.output})"
-            )
-        self._join(place.name, "failed", why, "change")
+        paths, remedy = status.place, ""
+        is_optional = all(source.optional for source, _ in status.facts.missing)
+        if is_optional and os.path.isfile(paths.output):
+            remedy = f"restore the input (or, to do without, delete {paths.output})"
+        headline = f"{status.missing_input} does not exist."
+        why = Reason(paths.stage, "missing input", headline, remedy=remedy)
+        self._join(paths.name, "failed", why, "change")
 
-    def add(self, file: InputFile, standing: StageStatus) -> None:
+    def add(self, file: InputFile, status: StageStatus) -> None:
         """Add an unfinished file that no process holds, if a run has left it so."""
-        made, why = standing.summary, reason(standing)
-        if not made or not why or standing.state in (State.MISSING, State.FOREIGN):
+        paths, summary, why = status.place, status.summary, reason(status)
+        if not summary or not why or status.state in (State.MISSING, State.FOREIGN):
             return
-        failed = standing.state is State.FAILED
-        wait = self._waits.of(file, standing)
+        failed, wait = status.state is State.FAILED, self._waits.of(file, status)
         until = wait.until if wait else None
-        group = self._join(standing.place.name, "failed" if failed else "waiting", why, until)
+        group = self._join(paths.name, "failed" if failed else "waiting", why, until)
         if wait and wait.next_try:
-            sharing = self._pauses[self._waits.fault_of(standing)]
+            sharing = self._pauses[self._waits.fault_of(status)]
             sharing[f"{group['state']} {group['id']}"] = group
-            ends = max(wait.next_try, *(each["next_try"] or 0 for each in sharing.values()))
-            for each in sharing.values():
-                each["next_try"] = ends
-        last = made["stopped"] or next(reversed(caught_up(standing.place, made)["attempts"]), None)
+            ends = max(wait.next_try, *(other["next_try"] or 0 for other in sharing.values()))
+            for other in sharing.values():
+                other["next_try"] = ends
+        last = summary["stopped"] or next(reversed(caught_up(paths, summary)["attempts"]), None)
         if last and last["node"]:
             group["nodes"][last["node"]] = group["nodes"].get(last["node"], 0) + 1
         if last and last["log"] and not group["log"]:
-            group["log"] = f"{standing.place.state}/{last['log']}"
+            group["log"] = f"{paths.state}/{last['log']}"
 
     def groups(self) -> list[Cause]:
         """Return the failed groups first, and the largest first among them."""

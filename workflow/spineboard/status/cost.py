@@ -3,20 +3,21 @@
 docs/unattended.md gives the method.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
+from spineboard.node.time_accounting import RunningFile
 from spineboard.runs.heartbeat import NodeRecord
+from spineboard.site import HOUR, Pace, Price
 from spineboard.status.counts import StageTally
 
-_HOUR = 3600
 _WASTE = ("crashes", "redone", "idle")
 
 
 class Cost(TypedDict):
-    """Node-hours are as charged. The forecast is the total, or None until it can be made."""
+    """A campaign's node-hours, as charged. The forecast is the total, once it can be made."""
 
     node_hours: float
     gpu_hours: float
@@ -63,8 +64,9 @@ class Spending:
         spent: dict[str, float] = defaultdict(float)
         for node in nodes:
             for use, seconds in node["seconds"].items():
-                lost = "batches" if id(node) in alive else "redone"
-                spent[lost if use == "open" else use] += seconds
+                spent[use] += seconds
+            # The batch that a dead node had open is lost.
+            spent["batches" if id(node) in alive else "redone"] += spent.pop("open", 0)
             self.begun += node["begun"]
             self.events += node["events"]
             self.size += node["size"]
@@ -91,27 +93,34 @@ class Spending:
     def outlook(self, tally: StageTally) -> Outlook | None:
         """Return None while there is work left, and too little has been done to measure it."""
         running = [file for node in self.live for file in node["running"]]
-        done = [file["size"] * file["done"] / (file["entries"] or 1) for file in running]
-        size = max(0, tally.size_left - sum(done))
-        if not (tally.to_begin or size or running):
+        size_left = max(0, tally.size_left - sum(map(bytes_done, running)))
+        if not (tally.to_begin or size_left or running):
             return Outlook(0, 0)
         seconds, latest = self.seconds, self.latest
         if not latest or self.size <= 0 or not self.begun:
             return None
-        per_file = seconds["around"] / self.begun
-        per_byte = (seconds["batches"] + seconds["crashes"] + seconds["redone"]) / self.size
-        busy = per_file * self.begun + per_byte * self.size
-        left = (per_file * tally.to_begin + per_byte * size) * (1 + seconds["idle"] / (busy or 1))
-        left *= self.lifetime / max(self.lifetime - seconds["start"], busy, 1)
-        charged = max(0, left - self.prepaid) if self.live else max(left, latest["least_seconds"])
+        pace = Pace(
+            per_file=seconds["around"] / self.begun,
+            per_unit=(seconds["batches"] + seconds["crashes"] + seconds["redone"]) / self.size,
+        )
+        # Jobs to come will idle, and take time to start, in the same proportion as those so far.
+        busy = pace.seconds(self.begun, self.size)
+        node_seconds = pace.seconds(tally.to_begin, size_left) * (1 + seconds["idle"] / (busy or 1))
+        node_seconds *= self.lifetime / max(self.lifetime - seconds["start"], busy, 1)
+        if self.live:
+            charge = Price(latest["rate"]).node_hours(node_seconds - self.prepaid)
+        else:
+            charge = Price(latest["rate"], latest["least_seconds"]).node_hours(node_seconds)
         # No more slots help a single file.
-        longest = max(
-            [tally.largest_left, *(f["size"] - d for f, d in zip(running, done, strict=True))]
-        )
-        wall = max(
-            left / (len(self.live) or self._usual_nodes()), per_byte * longest * latest["slots"]
-        )
-        return Outlook(latest["rate"] * charged / _HOUR, wall)
+        largest = max([tally.largest_left, *(file["size"] - bytes_done(file) for file in running)])
+        slowest_file = pace.seconds(0, largest) * latest["slots"]
+        nodes = len(self.live) or self._usual_nodes()
+        return Outlook(charge, max(node_seconds / nodes, slowest_file))
+
+
+def bytes_done(file: RunningFile) -> float:
+    """Return how much of a running file's input is done."""
+    return file["size"] * file["done"] / (file["entries"] or 1)
 
 
 def spending(records: Iterable[NodeRecord], alive: Collection[int]) -> dict[str, Spending]:
@@ -135,16 +144,17 @@ def total(
     stages: Mapping[str, Spending], tallies: Mapping[str, StageTally]
 ) -> tuple[Cost, float | None]:
     """Return the cost, and the seconds of work that are left if they can be told."""
-    wasted: Counter[str] = Counter(dict.fromkeys(_WASTE, 0))
+    wasted = dict.fromkeys(_WASTE, 0.0)
     used, complete = 0.0, True
     for stage, tally in tallies.items():
         spent = stages[stage]
-        used += sum(spent.charged.values()) / _HOUR
-        wasted.update({use: spent.charged[use] for use in _WASTE})
-        wasted.update({"redone": _done_twice(spent, tally)})
-        complete &= min((began for began, _ in spent.spans), default=float("inf")) <= (
-            tally.first_attempt + 1
-        )
+        used += sum(spent.charged.values()) / HOUR
+        for use in _WASTE:
+            wasted[use] += spent.charged[use]
+        wasted["redone"] += _done_twice(spent, tally)
+        first_job = min((began for began, _ in spent.spans), default=float("inf"))
+        if tally.first_attempt + 1 < first_job:
+            complete = False
     outlooks = {stage: stages[stage].outlook(tally) for stage, tally in tallies.items()}
     known = {stage: outlook for stage, outlook in outlooks.items() if outlook}
     forecast = seconds = None
@@ -156,9 +166,9 @@ def total(
         seconds = round(max(now, default=0) + sum(later), 1)
     cost = Cost(
         node_hours=round(used, 6),
-        gpu_hours=round(sum(spent.gpu_seconds for spent in stages.values()) / _HOUR, 6),
-        wasted_hours=round(sum(wasted.values()) / _HOUR, 6),
-        wasted={use: round(wasted[use] / _HOUR, 6) for use in _WASTE},
+        gpu_hours=round(sum(spent.gpu_seconds for spent in stages.values()) / HOUR, 6),
+        wasted_hours=round(sum(wasted.values()) / HOUR, 6),
+        wasted={use: round(wasted[use] / HOUR, 6) for use in _WASTE},
         forecast_node_hours=forecast,
         complete=complete,
     )

@@ -8,7 +8,7 @@ from spineboard.campaign import lost_events
 from spineboard.campaign.file_status import FileStatus, Progress
 from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
-from spineboard.core.records import Provenance, Until
+from spineboard.core.records import Provenance, Summary, Until
 from spineboard.core.task import StagePaths
 from spineboard.state import lease, summary
 from spineboard.state.replay import caught_up
@@ -17,7 +17,17 @@ from spineboard.status.causes import Cause, Causes, Stale
 from spineboard.status.losses import LossCount, Losses
 
 FORMAT = 1
-_SOME = ("empty", "adopted", "accepted", "kept", "archived", "unchecked", "stale", "missing_input")
+_FINISHED = ("complete", "with_losses")
+_OF_WHICH = (
+    "empty",
+    "adopted",
+    "accepted",
+    "kept",
+    "archived",
+    "unchecked",
+    "stale",
+    "missing_input",
+)
 
 
 @dataclass
@@ -58,7 +68,7 @@ class BrakedStage(TypedDict):
 
 
 class Counts(TypedDict):
-    """`files` counts each file once. `of_which` counts some of them again."""
+    """What the files' states add up to. `files` has each file once, and `of_which` some again."""
 
     format: int
     total: int
@@ -92,129 +102,157 @@ class _Origins:
             provenance = provenance | {"config_hash": first}
         return summary.essence(provenance)
 
-    def add(self, name: str, standing: StageStatus) -> None:
+    def add(self, name: str, status: StageStatus) -> None:
+        provenances = status.summary["provenance"] if status.summary else []
         # A variable or a script that was kept from other settings is no part of a provenance.
-        kept = [change.token or change.text for change in standing.has(Why.KEPT)]
-        why = "; ".join(change.text for change in standing.has(Why.KEPT))
-        provenances = standing.summary["provenance"] if standing.summary else []
-        # What releases put into a command's provenance differs, so there only `kept` tells.
-        is_telling = standing.place.holds_record or kept
-        for provenance in provenances if is_telling else provenances[:1]:
-            key = self._key(provenance) if is_telling else None, *(() if provenances[1:] else kept)
+        changes = status.has(Why.KEPT)
+        kept = tuple(change.token or change.text for change in changes)
+        why = "; ".join(change.text for change in changes) or None
+        # What releases put into a command's provenance differs, so only `kept` can be compared.
+        is_comparable = status.place.holds_record or kept
+        for provenance in provenances if is_comparable else provenances[:1]:
+            key = self._key(provenance) if is_comparable else None, () if provenances[1:] else kept
             if key not in self.kinds:
-                self.kinds[key] = Origin(
-                    provenance=provenance, files=0, example=name, kept=why or None
-                )
+                self.kinds[key] = Origin(provenance=provenance, files=0, example=name, kept=why)
             self.kinds[key]["files"] += 1
 
 
-def _tally(tallies: dict[str, StageTally], found: FileStatus, progress: Progress) -> None:
-    finished = progress in ("complete", "with_losses")
-    needed = () if finished else [each.place.stage for each in found.needed()]
-    size = (found.chain[0].facts.source_stamp or (0,))[0]
-    for each in found.chain:
-        stage, made = each.place.stage, each.summary
-        tally = tallies[stage]
-        # A running file's job knows better how far it is.
-        running = progress == "running" and stage in needed and lease.is_held(each.place.state)
-        if made and made["attempts"]:
-            tally.first_attempt = min(tally.first_attempt, made["attempts"][0]["started"])
-        if made and not running:
-            made = caught_up(each.place, made)
-            tally.settled += made["written"] + len(made["dropped"]) + len(made["quarantined"])
-        if finished or found.is_done(stage):
-            tally.done += 1
-            tally.events += each.events or 0
-        elif stage in needed and progress != "failed" and each.state is not State.FOREIGN:
-            left = float(size)
-            if made and made["entries"] and each.state is State.PARTIAL and not running:
-                left *= 1 - made["written"] / made["entries"]
-            tally.to_begin += not running
-            tally.size_left += left
-            tally.largest_left = max(tally.largest_left, 0 if running else left)
+class Census:
+    """Adds up a campaign's files one at a time, so that their states need not be kept.
 
+    `counts` is what `status` shows, and `tallies` is what the forecast of cost starts from.
+    """
 
-def count(
-    stages: Iterable[str], files_found: Iterable[FileStatus], waits: Waits
-) -> tuple[Counts, dict[str, StageTally]]:
-    """Add the files up."""
-    files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
-    of_which, unfinished = dict.fromkeys(_SOME, 0), dict.fromkeys(stages, 0)
-    events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
-    origins = {stage: _Origins() for stage in unfinished}
-    stale: list[Stale] = []
-    tallies = {stage: StageTally() for stage in unfinished}
-    causes, counted = Causes(waits), set[StagePaths]()
-    losses, inherited = LossCount(), set[Hashable]()
-    for found in files_found:
-        progress, reached = found.progress()
-        files[progress] += 1
-        _tally(tallies, found, progress)
-        will_run = progress == "running" or (
-            progress == "waiting" and not waits.of(found.file, reached)
-        )
-        losses.add(found, will_run)
-        if accounts := found.inherited:
-            inherited |= lost_events.inherited(accounts).quarantined
-        # Outside a campaign, several outputs may come from one intermediate.
-        lossy = [each for each in found.chain if each.has_losses and each.place not in counted]
-        if lossy:
-            counted.update(each.place for each in lossy)
-            lost = lost_events.at_stages(lossy)
-            events["dropped"] += len(lost.dropped)
-            events["quarantined"] += len(lost.quarantined)
-        if (made := found.last.summary) and found.last.stands:
-            events["written"] += found.written
-        elif made and made["status"] != "complete":
-            events["checkpointed"] += caught_up(found.last.place, made)["written"]
-        if made and progress in ("complete", "with_losses"):
-            of_which["empty"] += progress == "complete" and not made["written"]
-            of_which["adopted"] += made["adopted"]
-            of_which["kept"] += bool(found.changes(Why.KEPT))
-            of_which["archived"] += found.archived
-            of_which["accepted"] += any("accepted" in each for each in found.summaries)
-            for each in found.chain:
-                origins[each.place.stage].add(found.name, each)
-            continue
-        unfinished[reached.place.stage] += 1
+    def __init__(self, stages: Iterable[str], waits: Waits) -> None:
+        self._waits = waits
+        self.tallies = {stage: StageTally() for stage in stages}
+        self._files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
+        self._of_which = dict.fromkeys(_OF_WHICH, 0)
+        self._unfinished = dict.fromkeys(self.tallies, 0)
+        self._events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
+        self._origins = {stage: _Origins() for stage in self.tallies}
+        self._stale: list[Stale] = []
+        self._causes, self._losses = Causes(waits), LossCount()
+        self._inherited: set[Hashable] = set()
+        self._losses_counted: set[StagePaths] = set()
+
+    def add(self, file: FileStatus) -> None:
+        """Count one file."""
+        progress, reached = file.progress()
+        self._files[progress] += 1
+        self._add_work(file, progress)
+        self._add_events(file)
+        is_due = progress == "waiting" and not self._waits.of(file.file, reached)
+        self._losses.add(file, will_run=progress == "running" or is_due)
+        if file.last.summary and progress in _FINISHED:
+            self._add_finished(file, file.last.summary, progress)
+            return
+        self._unfinished[reached.place.stage] += 1
         if progress == "running":
-            continue
-        if changes := found.stale:
-            of_which["stale"] += 1
-            for stage, _ in found.changes(Why.SETTINGS):
-                tallies[stage].has_other_settings = True
-            stale += [Stale(file=found.name, stage=stage, why=c.text) for stage, c in changes]
-            for each in (each for each in found.chain if each.state is State.FAILED):
-                causes.add(found.file, each)
-            continue
-        lacking = found.without_input()
-        of_which["missing_input"] += bool(lacking)
-        of_which["unchecked"] += not lacking and (found.unread or reached.is_unchecked)
+            return
+        if file.stale:
+            self._add_stale(file)
+        else:
+            self._add_stopped(file, reached)
+
+    def _add_work(self, file: FileStatus, progress: Progress) -> None:
+        finished = progress in _FINISHED
+        needed = () if finished else [step.place.stage for step in file.needed()]
+        size = (file.chain[0].facts.source_stamp or (0,))[0]
+        for step in file.chain:
+            stage, record = step.place.stage, step.summary
+            tally = self.tallies[stage]
+            # A running file's job knows better how far it is.
+            running = progress == "running" and stage in needed and lease.is_held(step.place.state)
+            if record and record["attempts"]:
+                tally.first_attempt = min(tally.first_attempt, record["attempts"][0]["started"])
+            if record and not running:
+                record = caught_up(step.place, record)
+                lost = len(record["dropped"]) + len(record["quarantined"])
+                tally.settled += record["written"] + lost
+            if finished or file.is_done(stage):
+                tally.done += 1
+                tally.events += step.events or 0
+            elif running and step.state is not State.FOREIGN:
+                tally.size_left += size
+            elif stage in needed and progress != "failed" and step.state is not State.FOREIGN:
+                left = float(size)
+                if record and record["entries"] and step.state is State.PARTIAL:
+                    left *= 1 - record["written"] / record["entries"]
+                tally.to_begin += 1
+                tally.size_left += left
+                tally.largest_left = max(tally.largest_left, left)
+
+    def _add_events(self, file: FileStatus) -> None:
+        if accounts := file.inherited:
+            self._inherited |= lost_events.inherited(accounts).quarantined
+        # Outside a campaign, several outputs may come from one intermediate.
+        lossy = [s for s in file.chain if s.has_losses and s.place not in self._losses_counted]
+        if lossy:
+            self._losses_counted.update(step.place for step in lossy)
+            lost = lost_events.at_stages(lossy)
+            self._events["dropped"] += len(lost.dropped)
+            self._events["quarantined"] += len(lost.quarantined)
+        last = file.last
+        if last.summary and last.stands:
+            self._events["written"] += file.written
+        elif last.summary and last.summary["status"] != "complete":
+            self._events["checkpointed"] += caught_up(last.place, last.summary)["written"]
+
+    def _add_finished(self, file: FileStatus, last: Summary, progress: Progress) -> None:
+        self._of_which["empty"] += progress == "complete" and not last["written"]
+        self._of_which["adopted"] += last["adopted"]
+        self._of_which["kept"] += bool(file.changes(Why.KEPT))
+        self._of_which["archived"] += file.archived
+        self._of_which["accepted"] += any("accepted" in record for record in file.summaries)
+        for step in file.chain:
+            self._origins[step.place.stage].add(file.name, step)
+
+    def _add_stale(self, file: FileStatus) -> None:
+        self._of_which["stale"] += 1
+        for stage, _ in file.changes(Why.SETTINGS):
+            self.tallies[stage].has_other_settings = True
+        for stage, change in file.stale:
+            self._stale.append(Stale(file=file.name, stage=stage, why=change.text))
+        for step in file.chain:
+            if step.state is State.FAILED:
+                self._causes.add(file.file, step)
+
+    def _add_stopped(self, file: FileStatus, reached: StageStatus) -> None:
+        lacking = file.without_input()
+        if lacking:
+            self._of_which["missing_input"] += 1
+        elif file.unread or reached.is_unchecked:
+            self._of_which["unchecked"] += 1
         # Several stages may lack one path. The earliest of them stands for all.
-        for each in {each.missing_input: each for each in reversed(lacking)}.values():
-            causes.add_missing(each)
-        failed = [s for s in found.could_start() if s.state is State.FAILED and s is not reached]
-        for each in (each for each in (reached, *failed) if each not in lacking):
-            causes.add(found.file, each)
-    counts = Counts(
-        format=FORMAT,
-        total=sum(files.values()),
-        files=files,
-        of_which=of_which,
-        unfinished=unfinished,
-        events=events,
-        inherited=len(inherited),
-        stale=stale,
-        causes=causes.groups(),
-        brakes=[
-            BrakedStage(stage=stage, why=why, held_until=wait.until, next_try=wait.next_try)
-            for stage, (why, wait) in waits.brakes.items()
-        ],
-        losses=losses.notable(),
-        provenance={stage: list(each.kinds.values()) for stage, each in origins.items()},
-        mixed_provenance=any(len(each.kinds) > 1 for each in origins.values()),
-    )
-    return counts, tallies
+        for step in {step.missing_input: step for step in reversed(lacking)}.values():
+            self._causes.add_missing(step)
+        failed = [s for s in file.could_start() if s.state is State.FAILED and s is not reached]
+        for step in (reached, *failed):
+            if step not in lacking:
+                self._causes.add(file.file, step)
+
+    def counts(self) -> Counts:
+        """Return the sums so far."""
+        provenance = {stage: list(o.kinds.values()) for stage, o in self._origins.items()}
+        return Counts(
+            format=FORMAT,
+            total=sum(self._files.values()),
+            files=self._files,
+            of_which=self._of_which,
+            unfinished=self._unfinished,
+            events=self._events,
+            inherited=len(self._inherited),
+            stale=self._stale,
+            causes=self._causes.groups(),
+            brakes=[
+                BrakedStage(stage=stage, why=why, held_until=wait.until, next_try=wait.next_try)
+                for stage, (why, wait) in self._waits.brakes.items()
+            ],
+            losses=self._losses.notable(),
+            provenance=provenance,
+            mixed_provenance=any(len(kinds) > 1 for kinds in provenance.values()),
+        )
 
 
 def exit_status(status: Counts) -> int:

@@ -1,17 +1,22 @@
-"""One file's whole story, across its stages."""
+"""One file's history across its stages, for `status NAME`, and its tools' logs, for `log NAME`."""
 
+import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypedDict
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus, Progress, look, look_at_archived
+from spineboard.campaign.file_status import Progress, look, look_at_archived
 from spineboard.campaign.inputs import InputFile
 from spineboard.core import formatting
 from spineboard.core.messages import printable
-from spineboard.core.records import Loading
+from spineboard.core.records import AttemptSummary, Loading, QuarantinedEvent
+from spineboard.core.task import StagePaths
 from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import without_colour
 from spineboard.process.attempt import last_sign_of_life
+from spineboard.runs import heartbeat, record
 from spineboard.state import lease
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus
@@ -21,7 +26,13 @@ from spineboard.status.campaign_state import describe_hold
 from spineboard.status.causes import Cause
 from spineboard.status.counts import FORMAT, exit_status
 
+logger = logging.getLogger(__name__)
+
 Outcome = Literal["running", "ended", "failed", "killed"]
+
+_STATE_WORDS = {"current": "finished", "partial": "partly done", "missing": "no product"}
+_FOLLOW_SECONDS = 1.0
+_LONGEST_LINE = 1 << 20
 
 
 class AttemptRow(TypedDict):
@@ -69,7 +80,7 @@ class StageDetail(TypedDict):
 
 
 class FileDetail(TypedDict):
-    """`state` is how `status` counts the file, and `stage` the one that it has reached."""
+    """One file's history. `state` is how `status` counts it, and `stage` is how far it is."""
 
     format: int
     name: str
@@ -81,91 +92,93 @@ class FileDetail(TypedDict):
     next: str | None
 
 
-def attempts(standing: StageStatus) -> list[AttemptRow]:
-    """Return every attempt at one stage. The summary lags behind while one is going on."""
-    place, made = standing.place, standing.summary
-    known = made["attempts"] if made else []
-    # During a retry, the summary still calls the file complete.
-    now = caught_up(place, of_place(place))["attempts"]
-    known = max(now, known, key=len)
-    held, tries = lease.is_held(place.state), []
-    counts = place.unit is not Unit.FILE
-    for each in known:
-        ended, failure = each["ended"], each["failure"]
-        outcome: Outcome = "failed" if failure else "killed" if each.get("killed") else "ended"
-        if ended is None:
-            outcome = "running" if held else "killed"
-            ended = last_sign_of_life(Path(place.state), each["number"], each["started"])
-        tries.append(
-            AttemptRow(
-                number=each["number"],
-                started=each["started"],
-                seconds=round(ended - each["started"], 3),
-                node=each["node"],
-                gpu=each["gpu"],
-                why=each["why"],
-                written=each["written"],
-                outcome=outcome,
-                headline=failure["headline"] if failure else None,
-                entries=each["in_flight"]["entries"] if each["in_flight"] and counts else [],
-                log=f"{place.state}/{each['log']}",
-            )
-        )
-    return tries
+def attempt_outcome(attempt: AttemptSummary, is_held: bool) -> Outcome:
+    """Say how an attempt ended. `is_held` says that a process has the file's lease now."""
+    if attempt["ended"] is None:
+        return "running" if is_held else "killed"
+    if attempt["failure"]:
+        return "failed"
+    return "killed" if attempt.get("killed") else "ended"
 
 
-def _chapter(standing: StageStatus, running: list[gather.Running]) -> StageDetail:
-    place = standing.place
-    made = caught_up(place, standing.summary) if standing.summary else of_place(place)
-    lost = {
-        key: [Lost(id=e["id"], entry=e["entry"], headline=e["headline"]) for e in events]
-        for key, events in (("now", made["quarantined"]), ("once", made["folded_back"]))
-    }
-    here = (each for each in running if (each["file"], each["stage"]) == (place.name, place.stage))
-    return StageDetail(
-        stage=place.stage,
-        standing=standing.state.value,
-        changes=[change.text for change in standing.changes],
-        output=place.output,
-        entries=None if place.unit is Unit.FILE else made["entries"],
-        written=made["written"],
-        dropped=len(made["dropped"]),
-        quarantined=lost["now"],
-        folded_back=lost["once"],
-        adopted=made["adopted"],
-        loading=made.get("loading"),
-        attempts=attempts(standing),
-        running=next(here, None),
+def attempt_row(attempt: AttemptSummary, paths: StagePaths, is_held: bool) -> AttemptRow:
+    """Describe an attempt."""
+    ended, failure, in_flight = attempt["ended"], attempt["failure"], attempt["in_flight"]
+    if ended is None:
+        ended = last_sign_of_life(Path(paths.state), attempt["number"], attempt["started"])
+    return AttemptRow(
+        number=attempt["number"],
+        started=attempt["started"],
+        seconds=round(ended - attempt["started"], 3),
+        node=attempt["node"],
+        gpu=attempt["gpu"],
+        why=attempt["why"],
+        written=attempt["written"],
+        outcome=attempt_outcome(attempt, is_held),
+        headline=failure["headline"] if failure else None,
+        entries=in_flight["entries"] if in_flight and paths.unit is not Unit.FILE else [],
+        log=f"{paths.state}/{attempt['log']}",
     )
 
 
-def assess(subject: FileSet, file: InputFile) -> FileStatus:
-    """Look at one file, which may be archived."""
-    today = subject.settings_today()
-    archived = look_at_archived(subject, file, today) if file in subject.archived() else None
-    return archived or look(subject, file, today)
+def attempts(status: StageStatus) -> list[AttemptRow]:
+    """Return every attempt at one stage. The summary lags behind while one is going on."""
+    paths = status.place
+    in_summary = status.summary["attempts"] if status.summary else []
+    # During a retry, the summary still calls the file complete.
+    in_journal = caught_up(paths, of_place(paths))["attempts"]
+    is_held = lease.is_held(paths.state)
+    return [attempt_row(a, paths, is_held) for a in max(in_journal, in_summary, key=len)]
 
 
-def collect(subject: FileSet, file: InputFile) -> tuple[FileDetail, int]:
-    """Return the story, and the exit status that a campaign of this one file would have."""
-    found = assess(subject, file)
-    status, (state, reached) = gather.collect(subject, files_found=[found]), found.progress()
+def _lost(events: list[QuarantinedEvent]) -> list[Lost]:
+    return [Lost(id=e["id"], entry=e["entry"], headline=e["headline"]) for e in events]
+
+
+def _stage_detail(status: StageStatus, running: list[gather.Running]) -> StageDetail:
+    paths = status.place
+    summary = caught_up(paths, status.summary) if status.summary else of_place(paths)
+    slots = (r for r in running if (r["file"], r["stage"]) == (paths.name, paths.stage))
+    return StageDetail(
+        stage=paths.stage,
+        standing=status.state.value,
+        changes=[change.text for change in status.changes],
+        output=paths.output,
+        entries=None if paths.unit is Unit.FILE else summary["entries"],
+        written=summary["written"],
+        dropped=len(summary["dropped"]),
+        quarantined=_lost(summary["quarantined"]),
+        folded_back=_lost(summary["folded_back"]),
+        adopted=summary["adopted"],
+        loading=summary.get("loading"),
+        attempts=attempts(status),
+        running=next(slots, None),
+    )
+
+
+def collect(file_set: FileSet, input_file: InputFile) -> tuple[FileDetail, int]:
+    """Return a file's history, and the exit status that a campaign of only that file would have."""
+    today, file = file_set.settings_today(), None
+    if input_file in file_set.archived():
+        file = look_at_archived(file_set, input_file, today)
+    file = file or look(file_set, input_file, today)
+    status = gather.collect(file_set, [file])
+    state, reached = file.progress()
     cause = next(iter(status["causes"]), None)
     step = cause["next"] if cause else status["stale_next"]
-    if not step and state == "waiting" and status["controller"] != "running":
-        step = status["next"] and f"`{status['next']}`"
-    story = FileDetail(
+    if not step and state == "waiting" and status["controller"] != "running" and status["next"]:
+        step = f"`{status['next']}`"
+    detail = FileDetail(
         format=FORMAT,
-        name=found.name,
-        source=found.chain[0].place.source,
+        name=file.name,
+        source=file.chain[0].place.source,
         state=state,
         stage=reached.place.stage,
-        stages=[_chapter(each, status["running"]) for each in found.chain],
+        stages=[_stage_detail(stage, status["running"]) for stage in file.chain],
         cause=cause,
         next=step,
     )
-    done = state in ("complete", "with_losses")
-    return story, 0 if done else exit_status(status)
+    return detail, 0 if state in ("complete", "with_losses") else exit_status(status)
 
 
 def describe_attempt(attempt: AttemptRow, timed: bool = True) -> str:
@@ -188,41 +201,95 @@ def _ending(attempt: AttemptRow, counts_events: bool) -> str:
     return wrote
 
 
-def _lines(chapter: StageDetail) -> Iterator[str]:
-    standing = {"current": "finished", "partial": "partly done", "missing": "no product"}.get(
-        chapter["standing"], chapter["standing"]
-    )
-    if running := chapter["running"]:
-        standing = f"running, {text.file_facts(running)}"
-    yield f"{chapter['stage']}: {standing}{' (adopted)' if chapter['adopted'] else ''}"
-    yield from (f"  but {change}" for change in chapter["changes"])
-    yield f"  output   {chapter['output']}"
-    if chapter["entries"] is not None and not running:
-        lost = len(chapter["quarantined"])
-        counts = f"{chapter['written']:,} written, {chapter['dropped']:,} dropped"
-        yield f"  entries  {chapter['entries']:,}: {counts}, {lost:,} quarantined"
-    if chapter["loading"]:
-        yield f"  {formatting.loading(chapter['loading'])}"
-    for attempt in chapter["attempts"]:
-        ending = _ending(attempt, chapter["entries"] is not None)
+def _lines(stage: StageDetail) -> Iterator[str]:
+    state = _STATE_WORDS.get(stage["standing"], stage["standing"])
+    if running := stage["running"]:
+        state = f"running, {text.file_facts(running)}"
+    yield f"{stage['stage']}: {state}{' (adopted)' if stage['adopted'] else ''}"
+    yield from (f"  but {change}" for change in stage["changes"])
+    yield f"  output   {stage['output']}"
+    if stage["entries"] is not None and not running:
+        lost = len(stage["quarantined"])
+        counts = f"{stage['written']:,} written, {stage['dropped']:,} dropped"
+        yield f"  entries  {stage['entries']:,}: {counts}, {lost:,} quarantined"
+    if stage["loading"]:
+        yield f"  {formatting.loading(stage['loading'])}"
+    for attempt in stage["attempts"]:
+        ending = _ending(attempt, stage["entries"] is not None)
         yield f"  {describe_attempt(attempt)} ({attempt['why']}): {ending}"
-    for event in chapter["quarantined"]:
+    for event in stage["quarantined"]:
         yield f"  entry {event['entry']} is quarantined: `spineboard quarantine show {event['id']}`"
-    for event in chapter["folded_back"]:
+    for event in stage["folded_back"]:
         yield f"  entry {event['entry']} was quarantined as {event['id']}, and is folded back"
 
 
-def render(story: FileDetail) -> str:
-    """Return the story as lines of plain text."""
-    state = story["state"].replace("with_losses", "complete, with losses")
-    at = "" if state.startswith("complete") else f" at {story['stage']}"
-    lines = [f"{story['name']}: {state}{at}", f"  input    {story['source']}"]
-    for chapter in story["stages"]:
-        lines += ["", *_lines(chapter)]
-    if cause := story["cause"]:
+def render(detail: FileDetail) -> str:
+    """Return the history as lines of plain text."""
+    state = detail["state"].replace("with_losses", "complete, with losses")
+    at = "" if state.startswith("complete") else f" at {detail['stage']}"
+    lines = [f"{detail['name']}: {state}{at}", f"  input    {detail['source']}"]
+    for stage in detail["stages"]:
+        lines += ["", *_lines(stage)]
+    if cause := detail["cause"]:
         lines += ["", f"why:   {cause['headline']}"]
         if held := describe_hold(cause):
             lines.append(f"held:  {held}")
-    if story["next"]:
-        lines += [*([] if cause else [""]), f"next:  {story['next']}"]
+    if detail["next"]:
+        if not cause:
+            lines.append("")
+        lines.append(f"next:  {detail['next']}")
     return "\n".join(map(printable, lines))
+
+
+class _LogReader:
+    """Reads attempts' logs. Each call gives what is new since the last."""
+
+    def __init__(self) -> None:
+        self.offsets: dict[str, int] = {}
+
+    def read(self, stage: str, attempt: AttemptRow) -> Iterator[str]:
+        path = attempt["log"]
+        is_new = path not in self.offsets
+        if is_new:
+            self.offsets[path] = 0
+            where = describe_attempt(attempt, timed=attempt["outcome"] != "running")
+            yield printable(f"==> {stage}, {where} ({attempt['why']}) <==")
+        try:
+            with open(path, "rb") as stream:
+                stream.seek(self.offsets[path])
+                while line := stream.readline(_LONGEST_LINE):
+                    begun = not line.endswith(b"\n") and len(line) < _LONGEST_LINE
+                    if begun and attempt["outcome"] == "running":
+                        return
+                    self.offsets[path] += len(line)
+                    text = without_colour(line).decode(errors="replace").expandtabs()
+                    yield from map(printable, text.rstrip("\r\n").split("\r"))
+        except FileNotFoundError:
+            if is_new and attempt["outcome"] != "running":
+                yield "[spineboard] this log is gone. `clean` keeps only those of crashes."
+
+
+def log_lines(
+    file_set: FileSet, input_file: InputFile, stage: str | None, follow: bool
+) -> Iterator[str]:
+    """Yield lines that are safe to print. `follow` goes on while the file runs or waits."""
+    reader, jobs = _LogReader(), heartbeat.Activity(file_set)
+
+    def campaign_is_running() -> bool:
+        has_controller = any(alive for _, alive in record.read(file_set))
+        return has_controller or any(map(heartbeat.is_alive, jobs.read()))
+
+    while True:
+        file = look(file_set, input_file, {})
+        chosen = [step for step in file.chain if stage in (None, step.place.stage)]
+        # Asked first, so that the last lines are read after it has stopped.
+        waits = any(step in file.needed() for step in chosen) and campaign_is_running()
+        goes_on = waits or any(lease.is_held(step.place.state) for step in chosen)
+        for step in chosen:
+            for attempt in attempts(step):
+                yield from reader.read(step.place.stage, attempt)
+        if not (follow and goes_on):
+            break
+        time.sleep(_FOLLOW_SECONDS)
+    if not reader.offsets:
+        logger.warning(f"spineboard: no attempt on {file.name} is on record, so it has no log.")

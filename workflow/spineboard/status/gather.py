@@ -1,10 +1,9 @@
-"""Put the files' counts together with what the controllers and the jobs have said."""
+"""Put the files' counts together with the records of the controllers and the jobs."""
 
-import copy
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 from spineboard.campaign import pause
@@ -13,18 +12,17 @@ from spineboard.campaign.file_status import FileStatus, assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.campaign.waits import Waits
-from spineboard.config import OnChange
 from spineboard.core.vocabulary import Unit
 from spineboard.runs import heartbeat
 from spineboard.runs import record as runs
 from spineboard.runs.heartbeat import Activity, NodeRecord
-from spineboard.runs.record import Retired, Submitted
+from spineboard.runs.record import RecordedRun, Retired, Submitted
 from spineboard.scheduler import orphans
-from spineboard.status import advice, campaign_state, cost, counts
+from spineboard.status import advice, campaign_state, cost
 from spineboard.status.advice import Advice
 from spineboard.status.campaign_state import CampaignState, Controller, JobRow, State
 from spineboard.status.cost import Cost
-from spineboard.status.counts import Counts, StageTally
+from spineboard.status.counts import Census, Counts, StageTally
 
 # A view that stays open asks Slurm no more often than this.
 _ASK_SECONDS = 180
@@ -40,7 +38,7 @@ class StageProgress(TypedDict):
 
 
 class Running(TypedDict):
-    """A file in a slot. `done` of its `entries` are settled, as of its job's last word."""
+    """A file in a slot. `done` of its `entries` are settled, as of its job's last record."""
 
     file: str
     stage: str
@@ -53,7 +51,7 @@ class Running(TypedDict):
 
 
 class Status(Counts):
-    """docs/reference.md describes each field."""
+    """All that `spineboard status` shows. docs/reference.md describes each field."""
 
     state: State
     headline: str
@@ -83,7 +81,7 @@ class Observation(NamedTuple):
 def _jobs(
     live: Sequence[NodeRecord], submitted: Iterable[Submitted], ended: set[str]
 ) -> list[JobRow]:
-    """A job's own word is newer than the controller's, which asks Slurm only now and then."""
+    """A job's own record is newer than the controller's, which asks Slurm only now and then."""
     jobs: dict[object, JobRow] = {}
     for node in live:
         jobs[node["job"] or id(node)] = JobRow(
@@ -122,170 +120,180 @@ def _running(live: Sequence[NodeRecord]) -> list[Running]:
     ]
 
 
-def _marks(records: Iterable[NodeRecord]) -> dict[str, list[float]]:
-    """Return, by stage, the jobs' own running totals for files that they have left."""
-    marks: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+@dataclass
+class _JobTotals:
+    """What one stage's jobs say that they have done, less their share of the running files."""
+
+    finished: int = 0
+    begun: int = 0
+    size: float = 0
+    events: int = 0
+
+
+def _job_totals(records: Iterable[NodeRecord]) -> dict[str, _JobTotals]:
+    by_stage: dict[str, _JobTotals] = defaultdict(_JobTotals)
     for node in records:
-        mark = marks[node["stage"]]
-        mark[0] += node["finished"]
-        mark[1] += node["begun"]
-        mark[2] += node["size"]
-        mark[3] += node["events"]
-        for file in node["running"]:
-            mark[2] -= file["size"] * file["done"] / (file["entries"] or 1)
-            mark[3] -= file["done"]
-    return marks
+        totals = by_stage[node["stage"]]
+        totals.finished += node["finished"]
+        totals.begun += node["begun"]
+        totals.size += node["size"] - sum(map(cost.bytes_done, node["running"]))
+        totals.events += node["events"] - sum(file["done"] for file in node["running"])
+    return by_stage
 
 
 class Observer:
-    """`count` reads every file's state. `status` reads only what the jobs have said since."""
+    """Works out a campaign's status, and keeps it up to date for `status --watch`.
 
-    def __init__(self, subject: FileSet, anywhere: bool = False) -> None:
-        self._subject, self._anywhere, self._activity = subject, anywhere, Activity(subject)
-        self._orphans: tuple[float, object, list[Submitted] | None] | None = None
+    1. `count` reads every file's state. That is slow in a large campaign.
+    2. `refresh` reads only the jobs' heartbeats. What they did since the count is added to it.
+    3. `observe` adds the controllers' records, the cost, the state line and the advice.
 
-    def count(self, files_found: Iterable[FileStatus], subject: FileSet | None = None) -> None:
+    With `anywhere`, the commands that it suggests first go to the campaign's folder.
+    """
+
+    def __init__(self, file_set: FileSet, anywhere: bool = False) -> None:
+        self._file_set, self._anywhere, self._activity = file_set, anywhere, Activity(file_set)
+        # Slurm's last answer on the jobs of dead controllers, which jobs it was about, and when.
+        self._orphans: list[Submitted] | None = None
+        self._asked_about: list[list[Submitted]] | None = None
+        self._asked_at = 0.0
+
+    def count(self, files: Iterable[FileStatus], file_set: FileSet | None = None) -> None:
         """Count the files, perhaps of a newer listing of the same campaign."""
-        self._subject = subject = subject or self._subject
-        excluded = {file.path for file in subject.excluded()}
+        self._file_set = file_set = file_set or self._file_set
+        self._excluded = {file.path for file in file_set.excluded()}
         self._unmatched = (
-            subject.unmatched_patterns() if isinstance(subject, CampaignLayout) else []
+            file_set.unmatched_patterns() if isinstance(file_set, CampaignLayout) else []
         )
+        census = Census(file_set.stages, Waits(file_set))
+        for file in files:
+            # One that was finished before it was excluded stays in the account.
+            self._excluded.discard(file.file.path)
+            census.add(file)
+        self._counts, self._tallies = census.counts(), census.tallies
+        self.refresh()
+        self._totals_at_count = _job_totals(self._records)
 
-        def each() -> Iterable[FileStatus]:
-            for found in files_found:
-                # One that was finished before it was excluded stays in the account.
-                excluded.discard(found.file.path)
-                yield found
-
-        self._counts, self._tallies = counts.count(subject.stages, each(), Waits(subject))
-        self._excluded, self._records = len(excluded), self._activity.read()
-        self._marks, self._fresh = _marks(self._records), True
+    def refresh(self) -> None:
+        """Read the jobs' heartbeats again."""
+        self._records = self._activity.read()
 
     def _tallies_now(self) -> dict[str, StageTally]:
-        marks, tallies = _marks(self._records), {}
+        totals, tallies = _job_totals(self._records), {}
         for stage, tally in self._tallies.items():
-            pairs = zip(marks[stage], self._marks[stage], strict=True)
-            finished, begun, size, events = (now - then for now, then in pairs)
+            now, then = totals[stage], self._totals_at_count[stage]
             tallies[stage] = replace(
                 tally,
-                done=min(self._counts["total"], tally.done + int(finished)),
-                events=tally.events + max(0, int(events)),
-                settled=tally.settled + int(events),
-                to_begin=max(0, tally.to_begin - int(begun)),
-                size_left=max(0, tally.size_left - size),
+                done=min(self._counts["total"], tally.done + now.finished - then.finished),
+                events=tally.events + max(0, now.events - then.events),
+                settled=tally.settled + now.events - then.events,
+                to_begin=max(0, tally.to_begin - (now.begun - then.begun)),
+                size_left=max(0, tally.size_left - (now.size - then.size)),
             )
         return tallies
 
-    def _left_in_the_queue(self, seen: Sequence[runs.RecordedRun]) -> list[Submitted] | None:
-        known = [record["jobs"] for record, alive in seen if not alive]
-        asked, about, _ = self._orphans or (0, None, None)
-        if about != known or time.time() - asked > _ASK_SECONDS:
-            self._orphans = time.time(), known, orphans.in_queue(seen)
-        assert self._orphans
-        return self._orphans[2]
+    def _orphaned_jobs(self, recorded: Sequence[RecordedRun]) -> list[Submitted] | None:
+        """Return the jobs that dead controllers left with Slurm, or None if it does not answer."""
+        known = [record["jobs"] for record, alive in recorded if not alive]
+        if known != self._asked_about or time.time() - self._asked_at > _ASK_SECONDS:
+            self._asked_about, self._asked_at = known, time.time()
+            self._orphans = orphans.in_queue(recorded)
+        return self._orphans
 
-    def status(self) -> Status:
-        """Return the status, ready for JSON."""
-        return self.observe().status
-
-    def observe(self) -> Observation:
-        """Return the status with its advice."""
-        if not self._fresh:
-            self._records = self._activity.read()
-        self._fresh = False
-        subject, counted, tallies = self._subject, self._counts, self._tallies_now()
-        commands, seen = Commands(subject, self._anywhere), runs.read(subject)
-        is_paused, steering = pause.is_paused(subject.folder), [run for run, alive in seen if alive]
-        controller: Controller = "paused" if is_paused else "running" if steering else "none"
-        counted = counted | {"causes": [copy.copy(cause) for cause in counted["causes"]]}
-        is_held_up = any(tally.has_other_settings for tally in tallies.values())
-        advised = advice.advise(counted["causes"], commands, controller, is_held_up)
-        if losses := counted["losses"]:
-            show = commands.spineboard("quarantine", "show", losses["example"])
-            counted["losses"] = losses | {"command": show}
-
-        live = list(filter(heartbeat.is_alive, self._records))
-        spent = cost.spending(self._records, set(map(id, live)))
-        costs, seconds_left = cost.total(spent, tallies)
-        finished = campaign_state.finished(counted)
-        left = [] if finished else self._left_in_the_queue(seen)
-        submitted = [*(job for run in steering for job in run["jobs"]), *(left or ())]
-        jobs = _jobs(live, submitted, {node["job"] or "" for node in self._records})
-        found = (
-            finished
-            or (
-                campaign_state.paused(pause.mark(subject.folder), jobs, commands)
-                if is_paused
-                else None
-            )
-            or campaign_state.going(counted, jobs, bool(steering), seconds_left, commands)
-            or campaign_state.stopped(counted, seen, advised, commands)
-        )
-        counting = {stage for stage, kind in subject.kinds.items() if kind.unit is not Unit.FILE}
-        rates = {
-            stage: round(sum(node["events_per_second"] for node in each.live), 2)
-            for stage, each in spent.items()
-            if each.live and stage in counting
-        }
-        stages = {
-            stage: StageProgress(
+    def _stages(
+        self, tallies: Mapping[str, StageTally], live: Sequence[NodeRecord]
+    ) -> dict[str, StageProgress]:
+        kinds, stages = self._file_set.kinds, {}
+        for stage, tally in tallies.items():
+            has_events = stage in kinds and kinds[stage].unit is not Unit.FILE
+            rates = [node["events_per_second"] for node in live if node["stage"] == stage]
+            stages[stage] = StageProgress(
                 done=tally.done,
-                total=counted["total"],
-                events=tally.events if stage in counting else 0,
-                events_per_second=rates.get(stage),
+                total=self._counts["total"],
+                events=tally.events if has_events else 0,
+                events_per_second=round(sum(rates), 2) if rates and has_events else None,
             )
-            for stage, tally in tallies.items()
-        }
+        return stages
+
+    def _warnings(self, commands: Commands, slurm_answered: bool) -> list[str]:
         warnings = list(self._unmatched)
         if unseen := " ".join(commands.unseen):
             warnings.append(
                 f"the last run had `--config {unseen}`, which this status does not take into "
                 "account. Put that in config.yaml"
             )
-        if left is None:
+        if not slurm_answered:
             warnings.append(
                 "Slurm did not answer, so a killed controller's queued jobs are not shown"
             )
-        retired = {(each["node"], each["gpu"]): each for run, _ in seen for each in run["retired"]}
+        return warnings
+
+    def observe(self) -> Observation:
+        """Return the status, ready for JSON, with its advice."""
+        folder, counts, tallies = self._file_set.folder, self._counts.copy(), self._tallies_now()
+        commands, recorded = Commands(self._file_set, self._anywhere), runs.read(self._file_set)
+        live_runs = [run for run, alive in recorded if alive]
+        controller: Controller = "running" if live_runs else "none"
+        if pause.is_paused(folder):
+            controller = "paused"
+
+        is_held_up = any(tally.has_other_settings for tally in tallies.values())
+        advised = advice.advise(counts["causes"], commands, controller, is_held_up)
+        counts["causes"] = [cause for cause, _ in advised]
+        if losses := counts["losses"]:
+            show = commands.spineboard("quarantine", "show", losses["example"])
+            counts["losses"] = losses | {"command": show}
+
+        live = list(filter(heartbeat.is_alive, self._records))
+        costs, seconds_left = cost.total(cost.spending(self._records, set(map(id, live))), tallies)
+        state = campaign_state.finished(counts)
+        orphaned = [] if state else self._orphaned_jobs(recorded)
+        submitted = [job for run in live_runs for job in run["jobs"]] + (orphaned or [])
+        jobs = _jobs(live, submitted, {node["job"] or "" for node in self._records})
+        if not state and controller == "paused":
+            state = campaign_state.paused(pause.mark(folder), jobs, commands)
+        state = (
+            state
+            or campaign_state.going(counts, jobs, bool(live_runs), seconds_left, commands)
+            or campaign_state.stopped(counts, recorded, advised, commands)
+        )
+
+        stages = self._stages(tallies, live)
+        rates = [stage["events_per_second"] for stage in stages.values()]
+        retired = {(r["node"], r["gpu"]): r for run, _ in recorded for r in run["retired"]}
         status = Status(
-            **counted,
-            state=found.state,
-            headline=found.headline,
-            stopped_because=found.because.text if found.because else None,
-            next=found.next,
-            stale_next=str(advice.for_stale(commands)) if counted["stale"] else None,
+            **counts,
+            state=state.state,
+            headline=state.headline,
+            stopped_because=state.because.text if state.because else None,
+            next=state.next,
+            stale_next=str(commands.for_stale()) if counts["stale"] else None,
             controller=controller,
-            excluded=self._excluded,
+            excluded=len(self._excluded),
             stages=stages,
             # The furthest stage that is at work sets the pace of the campaign.
-            events_per_second=next((rates[s] for s in reversed(stages) if rates.get(s)), None),
-            seconds_left=None if found.state in ("paused", "stopped") else seconds_left,
+            events_per_second=next(filter(None, reversed(rates)), None),
+            seconds_left=None if state.state in ("paused", "stopped") else seconds_left,
             cost=costs,
             jobs=jobs,
             running=_running(live),
             retired=list(retired.values()),
-            warnings=warnings,
+            warnings=self._warnings(commands, slurm_answered=orphaned is not None),
         )
-        return Observation(status, found, advised)
+        return Observation(status, state, advised)
 
 
 def observe(
-    file_set: FileSet, files_found: Iterable[FileStatus], anywhere: bool = False
+    file_set: FileSet, files_found: Iterable[FileStatus] | None = None, anywhere: bool = False
 ) -> Observation:
-    """Like `collect`, for a caller that shows the steps and their commands apart."""
+    """Take one look at a campaign, or at some of its files."""
     observer = Observer(file_set, anywhere)
-    observer.count(files_found)
+    observer.count(assessments(file_set) if files_found is None else files_found)
     return observer.observe()
 
 
 def collect(
-    subject: FileSet,
-    on_change: OnChange | None = None,
-    files_found: Iterable[FileStatus] | None = None,
-    anywhere: bool = False,
+    file_set: FileSet, files_found: Iterable[FileStatus] | None = None, anywhere: bool = False
 ) -> Status:
-    """Return the status. With `anywhere`, its commands first go to the campaign's folder."""
-    observer = Observer(subject, anywhere)
-    observer.count(assessments(subject, on_change) if files_found is None else files_found)
-    return observer.status()
+    """Return the status alone."""
+    return observe(file_set, files_found, anywhere).status

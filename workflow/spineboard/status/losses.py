@@ -14,7 +14,7 @@ _ENOUGH_FILES, _ENOUGH_EVENTS = 10, 1000
 
 
 class Losses(TypedDict):
-    """`lost` of the `events` in published files. `count` of them have the commonest signature."""
+    """A notable loss: `lost` of the published files' `events`, `count` to the commonest bug."""
 
     lost: int
     events: int
@@ -28,7 +28,7 @@ class Losses(TypedDict):
 
 
 class LossCount:
-    """Add the files one by one. A held file's convictions are no losses until it is published."""
+    """Adds up lost events. A held file's convictions are no losses until it is published."""
 
     def __init__(self) -> None:
         self._events = self._lost = self._files_with_losses = 0
@@ -36,21 +36,24 @@ class LossCount:
         self._examples: dict[tuple[str, str], QuarantinedEvent] = {}
         self._more_to_come = False
 
-    def add(self, found: FileStatus, will_run: bool) -> None:
+    def add(self, file: FileStatus, will_run: bool) -> None:
         """Count a file. `will_run` says that it is unfinished, and not held."""
-        published = [made for made in found.summaries if made["status"] == "complete"]
+        published = [summary for summary in file.summaries if summary["status"] == "complete"]
         if not published:
             self._more_to_come |= will_run
             return
         self._events += published[0]["entries"] or published[0]["written"]
-        if not any(made["quarantined"] for made in published):
+        if not any(summary["quarantined"] for summary in published):
             return
         self._files_with_losses += 1
-        complete = (s for s in found.chain if s.summary and s.summary["status"] == "complete")
+        complete = (
+            step for step in file.chain if step.summary and step.summary["status"] == "complete"
+        )
         self._lost += len(lost_events.at_stages(complete).quarantined)
-        for made in published:
-            for event in made["quarantined"]:
-                self._counts[key := (made["stage"], event["signature"])] += 1
+        for summary in published:
+            for event in summary["quarantined"]:
+                key = summary["stage"], event["signature"]
+                self._counts[key] += 1
                 self._examples.setdefault(key, event)
 
     def notable(self) -> Losses | None:

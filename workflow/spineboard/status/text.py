@@ -51,18 +51,18 @@ def cost_lines(status: Status) -> list[str]:
 
 def count_lines(status: Status) -> list[str]:
     """Describe the files and the events."""
-    files, some, events = status["files"], status["of_which"], status["events"]
+    files, of_which, events = status["files"], status["of_which"], status["events"]
     whole = {
-        "stale": some["stale"],
-        "no longer among the inputs": some["archived"],
-        "kept from other settings": some["kept"],
-        "unchecked": some["unchecked"],
-        "accepted on your word": some["accepted"],
+        "stale": of_which["stale"],
+        "no longer among the inputs": of_which["archived"],
+        "kept from other settings": of_which["kept"],
+        "unchecked": of_which["unchecked"],
+        "accepted on your word": of_which["accepted"],
         "more excluded": status["excluded"],
     }
     notes = {
-        "complete": {"empty": some["empty"], "adopted": some["adopted"]},
-        "failed": {"missing input": some["missing_input"]},
+        "complete": {"empty": of_which["empty"], "adopted": of_which["adopted"]},
+        "failed": {"missing input": of_which["missing_input"]},
     }
     none = "(no file matches `inputs`) " if has_no_inputs(status) else ""
     rows = [("Files", status["total"], none + _aside(whole))]
@@ -97,13 +97,14 @@ def file_facts(file: Running) -> str:
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
-    more = [f"and {len(lines) - _MOST_SHOWN:,} more"] if lines[_MOST_SHOWN:] else []
-    return ["", title, *(f"  {line}" for line in lines[:_MOST_SHOWN] + more)] if lines else []
+    if len(lines) > _MOST_SHOWN:
+        lines = [*lines[:_MOST_SHOWN], f"and {len(lines) - _MOST_SHOWN:,} more"]
+    return ["", title, *(f"  {line}" for line in lines)] if lines else []
 
 
-def describe_retired(each: Retired) -> str:
+def describe_retired(retired: Retired) -> str:
     """Name a retired GPU or node."""
-    return f"GPU {each['gpu']} of {each['node']}" if each["gpu"] else each["node"]
+    return f"GPU {retired['gpu']} of {retired['node']}" if retired["gpu"] else retired["node"]
 
 
 def cause_line(group: Cause) -> str:
@@ -138,11 +139,11 @@ def trouble_lines(status: Status) -> list[str]:
     for stage, kinds in status["provenance"].items():
         if len(kinds) > 1:
             lines += ["", f"The {stage} stage's outputs were made in {len(kinds)} ways:"]
-            lines += [_describe(kind) for kind in kinds[:_MOST_SHOWN]]
+            lines += [_describe_origin(kind) for kind in kinds[:_MOST_SHOWN]]
     if rows := status["stale"]:
         lines += ["", f"{formatting.count(status['of_which']['stale'], 'file')} stale:"]
         lines += [f"  {row['file']} [{row['stage']}]: {row['why']}" for row in rows[:_MOST_STALE]]
-        if rows[_MOST_STALE:]:
+        if len(rows) > _MOST_STALE:
             lines += ["  ... `spineboard status --format json` names them all."]
         lines += [f"  next:  {status['stale_next']}"]
     if status["losses"]:
@@ -159,7 +160,9 @@ def trouble_lines(status: Status) -> list[str]:
         ]
     retired = list(map(describe_retired, status["retired"]))
     lines += _section("Retired for the run that found them bad", retired)
-    return lines + [line for text in status["warnings"] for line in ("", f"Note: {text}.")]
+    for warning in status["warnings"]:
+        lines += ["", f"Note: {warning}."]
+    return lines
 
 
 def render(status: Status) -> str:
@@ -178,11 +181,12 @@ def _aside(counts: dict[str, int]) -> str:
     return text and f"({text})"
 
 
-def _describe(kind: Origin) -> str:
+def _describe_origin(kind: Origin) -> str:
     provenance = kind["provenance"]
     facts = [f"{name} {version}" for name, version in provenance["versions"].items()]
     facts += [f"config {provenance['config_hash'][:8]}"]
     facts += [f"weights {digest[:8]}" for digest in provenance["weights"].values()]
-    facts += [f"kept though {kind['kept']}"] if kind["kept"] else []
+    if kind["kept"]:
+        facts.append(f"kept though {kind['kept']}")
     files = formatting.count(kind["files"], "file")
     return f"  {files}, such as {kind['example']}: {', '.join(facts)}"

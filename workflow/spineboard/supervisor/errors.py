@@ -24,17 +24,7 @@ from spineboard.policy import Need, Stop
 from spineboard.policy.evidence import MEMORY_KINDS
 from spineboard.supervisor.file_state import FileState
 
-_AGAIN = "then run the same command"
 _KEPT = "Finished work is kept."
-_NEXT_STEPS = {
-    "setup": f"Fix the set-up, {_AGAIN}.",
-    "input_file": f"Make the input again, {_AGAIN}.",
-    "file": f"Read the log and fix the tool, {_AGAIN}.",
-    "loss_limit": f"Fix the tool, or raise `max_lost_events` or `max_lost_fraction`, {_AGAIN}.",
-    "node": "Run the same command on another node.",
-    "storage": f"Free space or repair the storage, {_AGAIN}.",
-    "scheduler": "The same command continues.",
-}
 _NO_ESCORT = (
     "Read the log. If the tool is sound, run the same command once another file has finished with "
     "the same state folder, which then lends this one an escort."
@@ -126,7 +116,7 @@ def from_policy(state: FileState, stop: Stop, code: StopCode | None = None) -> S
         f"{stop.why}.",
         file=name,
         evidence=evidence,
-        detail=f"{_KEPT} {_NO_ESCORT if lenders else _NEXT_STEPS[stop.blame]}",
+        detail=f"{_KEPT} {_NO_ESCORT if lenders else kind.next_step()}",
         code=code if stop.blame == "scheduler" else None,
         failure=failure,
         log=log,
@@ -142,7 +132,7 @@ def from_launch(state: FileState, error: SetupError) -> SpineboardError:
     """Return the error for a tool that ended before it could look at its config or its input."""
     if stop := _weigh_set_up(state, NodeHealth(state.stage), token("s", "no launch")):
         return UnfitNode(
-            f"{stop.why}.", file=state.task.name, evidence=str(error), detail=_NEXT_STEPS["node"]
+            f"{stop.why}.", file=state.task.name, evidence=str(error), detail=UnfitNode.next_step()
         )
     return error
 
@@ -165,7 +155,7 @@ def add_hold(error: SpineboardError, until: str) -> None:
 
 def while_waiting(name: str, stop: threading.Event | None = None) -> SpineboardError:
     """Return the error for a stop request that came while another process had the file."""
-    return Interrupted(f"{stop_request.reason(stop)}.", file=name, detail=_NEXT_STEPS["scheduler"])
+    return Interrupted(f"{stop_request.reason(stop)}.", file=name, detail=Interrupted.next_step())
 
 
 def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardError:
@@ -176,6 +166,8 @@ def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardErr
         error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
     ):
         return SetupError(
-            f"{error}.", file=name, detail=f"Fix the path or its permissions, {_AGAIN}."
+            f"{error}.",
+            file=name,
+            detail="Fix the path or its permissions, then run the same command.",
         )
-    return StorageFault(f"{error}.", file=name, detail=f"{_KEPT} {_NEXT_STEPS['storage']}")
+    return StorageFault(f"{error}.", file=name, detail=f"{_KEPT} {StorageFault.next_step()}")
