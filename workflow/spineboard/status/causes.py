@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from typing import Literal, NamedTuple, TypedDict
 
-from spineboard.campaign import pause
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.waits import Fault, Waits
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Stopped, Until
 from spineboard.core.task import StagePaths
+from spineboard.state import upgrade
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus, State
 
@@ -23,9 +23,6 @@ _BY_BLAME = {
 }
 _BY_CODE = {"time_limit": "time", "paused": "paused"}
 NOT_ADOPTED = "The existing output was not adopted. "
-_REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
-_OUT_OF_TIME = re.compile("time limit|SIGURG")
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
 class Cause(TypedDict):
@@ -74,25 +71,6 @@ class Reason(NamedTuple):
         return token("k", f"{self.stage} {self.cause} {self.key}")
 
 
-def with_cause(stopped: Stopped, name: str, adopted: bool) -> Stopped:
-    """Fill in the parts of a stop that was stored as a whole message."""
-    message = stopped["message"]
-    if stopped["blame"] == "scheduler" and "code" not in stopped:
-        if pause.WHY in message:
-            stopped = stopped | {"code": "paused"}
-        elif _OUT_OF_TIME.search(message):
-            stopped = stopped | {"code": "time_limit"}
-    if "cause" in stopped:
-        return stopped
-    if adopted and (refusal := _REFUSAL.search(message)):
-        return stopped | {"code": "not_adopted", "cause": refusal[1], "remedy": ""}
-    # A message is the cause, and then the next step.
-    cause, *rest = _SENTENCE_END.split(message.removeprefix(f"{name}: "))
-    if stopped["failure"]:
-        cause = cause.partition(" (")[0]
-    return stopped | {"cause": cause, "remedy": "" if "same command" in message else " ".join(rest)}
-
-
 def _category(stopped: Stopped) -> str:
     if stopped["failure"] and stopped["failure"]["kind"] in ("gpu_oom", "host_oom"):
         return "loss limit" if stopped["blame"] == "loss_limit" else "memory"
@@ -119,7 +97,7 @@ def reason(status: StageStatus) -> Reason | None:
         if status.state is not State.PARTIAL:
             return None
         return Reason(paths.stage, "killed", "The job ended without warning.")
-    stopped = with_cause(summary["stopped"], paths.name, summary["adopted"])
+    stopped = upgrade.with_cause(summary["stopped"], paths.name, summary["adopted"])
     category, cause = _category(stopped), stopped["cause"]
     if failure := stopped["failure"]:
         headline, signature = failure["headline"], failure["signature"]
