@@ -5,7 +5,7 @@ import pytest
 
 from spineboard.formats.spine_hdf5 import Field
 from spineboard.stages.spine.comparison import changed_fields, fields_that_follow
-from spineboard.stages.spine.shim.survival import is_grave
+from spineboard.stages.spine.shim.crashes import is_grave
 
 NAN = float("nan")
 

@@ -16,7 +16,7 @@ from spineboard.formats import spine_hdf5
 from spineboard.policy import Plan
 from spineboard.policy.plans import Batch, Role
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.stages.spine.shim import rows
+from spineboard.stages.spine.shim import protocol
 from spineboard.stages.spine.stage import SpineStage
 
 pytestmark = pytest.mark.slow
@@ -112,8 +112,8 @@ def format_2(tmp_path):
 
 
 def stored_rows(part):
-    lines = part.with_name(part.name + rows.SUFFIX).read_bytes().splitlines(keepends=True)
-    return [rows.decode(line) for line in lines[1:]]
+    lines = part.with_name(part.name + protocol.ROWS_SUFFIX).read_bytes().splitlines(keepends=True)
+    return [protocol.decode_row(line) for line in lines[1:]]
 
 
 def test_each_batch_says_how_it_was_loaded_and_no_part_mixes_two_ways(driver):

@@ -17,14 +17,14 @@ from spineboard.core.fingerprint import sample
 from spineboard.core.task import Task
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
-from spineboard.stages.spine.shim import rows
+from spineboard.stages.spine.shim import protocol
 from spineboard.state import summary
 
 # What holds an event's entry, in the output and in the log.
 ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
 # This leaves room for what a temporary name adds.
 _LONGEST_NAME = 240
-_KEPT = "{}" + rows.SUFFIX
+_KEPT = "{}" + protocol.ROWS_SUFFIX
 _UNDO = "Go back to the earlier settings, or delete the output to make it all again."
 
 Event = dict[str, Any]
@@ -35,15 +35,15 @@ class _Rows:
     """The rows of one part, or of the standing output, as far as they read back."""
 
     def __init__(self, task: Task, part: Path) -> None:
-        self._part, self._path = part, Path(f"{part}{rows.SUFFIX}")
+        self._part, self._path = part, Path(f"{part}{protocol.ROWS_SUFFIX}")
         if part == task.output:
             self._path = task.state / _KEPT.format(sample(part))
         self._offsets: list[int] = []
         self.heading: dict[str, Any] = {}
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as stream:
-            lines = itertools.takewhile(rows.is_whole, stream)
+            lines = itertools.takewhile(protocol.is_whole_row, stream)
             first = next(lines, b"")
-            if first and (heading := rows.decode(first))["format"] == rows.FORMAT:
+            if first and (heading := protocol.decode_row(first))["format"] == protocol.ROWS_FORMAT:
                 self.heading = heading
                 self._offsets = list(itertools.accumulate(map(len, lines), initial=len(first)))
 
@@ -61,15 +61,18 @@ class _Rows:
         if whole:
             with self._path.open("rb") as stream:
                 stream.seek(self._offsets[start])
-                yield from map(rows.decode, itertools.islice(stream, whole))
+                yield from map(protocol.decode_row, itertools.islice(stream, whole))
         yield from [None] * (stop - start - whole)
 
 
 def float_types(part: Path) -> dict[str, dict[str, str]]:
     """Return the float types that SPINE chose for a part and the shim widened, by key and field."""
-    with contextlib.suppress(FileNotFoundError), open(f"{part}{rows.SUFFIX}", "rb") as stream:
-        if rows.is_whole(heading := stream.readline()):
-            return rows.decode(heading).get("floats") or {}
+    with (
+        contextlib.suppress(FileNotFoundError),
+        open(f"{part}{protocol.ROWS_SUFFIX}", "rb") as stream,
+    ):
+        if protocol.is_whole_row(heading := stream.readline()):
+            return protocol.decode_row(heading).get("floats") or {}
     return {}
 
 
@@ -149,7 +152,7 @@ class Joiner:
         self._log = plain and log_path(task, plain)
         elsewhere = plain and plain.parent != task.state
         self._heading = {
-            "format": rows.FORMAT,
+            "format": protocol.ROWS_FORMAT,
             "ana": next(iter(blocks), None),
             "log": summary.within(str(plain), str(base)) if elsewhere else None,
         }
@@ -203,10 +206,10 @@ class Joiner:
         with contextlib.ExitStack() as streams:
             kept = streams.enter_context(stem.open("xb")) if may_grow else None
             if kept:
-                kept.write(rows.encode(self._heading))
+                kept.write(protocol.encode_row(self._heading))
             for event in self._events(renumbered):
                 if kept:
-                    kept.write(rows.encode(event))
+                    kept.write(protocol.encode_row(event))
                 batches += [event["log"]] if event["log"] else []
                 for name, (header, text) in event["tables"].items():
                     if name not in open_tables:

@@ -18,7 +18,7 @@ from spineboard.process import runtime
 from spineboard.stage import reproducer
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.spine import root_copy
-from spineboard.stages.spine.shim import releases, settings
+from spineboard.stages.spine.shim import compat, settings
 from spineboard.stages.spine.stage import RESOLVED_CONFIG, SpineStage
 
 # Larger files that the config names, such as real weights, stay where they are.
@@ -70,7 +70,7 @@ def recipe_for(
             source["file_keys"].append(_copy_whole(case.lender, ESCORT, bundle, result))
             before = events.count(case.source)
         source["entry_list"] = [*case.entries, *(before + entry for entry in case.escort)]
-    releases.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
+    compat.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
     (bundle / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     result.contents[CONFIG] = "SPINE's resolved config, set to run this input as one batch"
     result.arguments = ["--config", CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
@@ -106,7 +106,7 @@ def _make_one_batch(config: dict[str, Any], case: CrashingBatch) -> None:
     source, loader = settings.source_block(config), config["io"].get("loader")
     for key in (*_SELECTION, "file_keys"):
         source.pop(key, None)
-    releases.parameters(config["io"]["writer"]).pop("file_name", None)
+    compat.parameters(config["io"]["writer"]).pop("file_name", None)
     if loader:
         for key in ("entry_list", "minibatch_size", *_FOR_WORKERS):
             loader.pop(key, None)

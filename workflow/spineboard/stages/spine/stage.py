@@ -35,8 +35,8 @@ from spineboard.stages.spine import csv_files, probe
 from spineboard.stages.spine.loaded import LoadedFiles
 from spineboard.stages.spine.meaning import meaning
 from spineboard.stages.spine.numba_cache import NumbaCache
-from spineboard.stages.spine.shim import protocol, rows, withheld
-from spineboard.stages.spine.shim.settings import OPERATIONAL
+from spineboard.stages.spine.shim import protocol
+from spineboard.stages.spine.shim.settings import OPERATIONAL, SECRETS_VARIABLE
 
 SHIM = Path(protocol.__file__).parent
 RESOLVED_CONFIG = "resolved.yaml"
@@ -120,7 +120,7 @@ class SpineStage(Stage):
         """Return the variable that tells the shim whose values no stored config may hold."""
         scrubber, env = Scrubber.of(self.settings), self.settings.env
         names = [name for name, value in env.items() if scrubber.scrub_text(value) != value]
-        return {withheld.VARIABLE: " ".join([*SECRET_NAMES, *names])}
+        return {SECRETS_VARIABLE: " ".join([*SECRET_NAMES, *names])}
 
     def _launch(self, task: Task, attempt: Attempt) -> Process:
         self._cache = self._cache or NumbaCache(self.root)
@@ -342,7 +342,7 @@ class SpineStage(Stage):
 
     def readable(self, part: Path, events: int) -> int:
         with contextlib.suppress(FileNotFoundError):
-            durable.sync(Path(f"{part}{rows.SUFFIX}"))
+            durable.sync(Path(f"{part}{protocol.ROWS_SUFFIX}"))
         # A torn file can crash or hang libhdf5, so another process reads it.
         argv = [sys.executable, "-m", "spineboard.formats.spine_hdf5", str(part), str(events)]
         try:

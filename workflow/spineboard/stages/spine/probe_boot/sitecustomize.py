@@ -70,28 +70,28 @@ def _needs(user: dict[str, Any], reader: str) -> dict[str, Any]:
 
 
 def _describe(cfg: dict[str, Any]) -> None:
-    settings, releases = _boot.shim("settings"), _boot.shim("releases")
+    settings, compat = _boot.shim("settings"), _boot.shim("compat")
     facts: dict[str, Any] = {}
     try:
         settings.refuse_oversized(cfg)
         if parent_path := os.environ.get("SPINEBOARD_PARENT_PATH"):
             # SPINE was given a copy of the config, and a launch would look beside the original.
             cfg["base"]["parent_path"] = parent_path
-        user = releases.normalized(cfg)
+        user = compat.normalized(cfg)
         weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
         facts["no_weights"] = [path for path in weights if not os.access(path, os.R_OK)]
         if not facts["no_weights"]:
             io = settings.prepare(user, "source", "output")["io"]
             block = io["loader"]["dataset"] if io.get("loader") else io["reader"]
             facts["reader"] = block.get("provider", block.get("name"))
-            facts["trees"] = _trees(releases.parameters(block).get("schema") or {})
-            facts["format"] = releases.parameters(io["writer"]).get("format_version", 1)
+            facts["trees"] = _trees(compat.parameters(block).get("schema") or {})
+            facts["format"] = compat.parameters(io["writer"]).get("format_version", 1)
             facts["provenance"] = settings.provenance(user)
             facts.update(_needs(user, facts["reader"]))
     except settings.Refused as refusal:
         facts["refused"] = str(refusal)
     try:
-        if refusal_of_release := releases.refusal():
+        if refusal_of_release := compat.refusal():
             facts["unsupported"] = refusal_of_release
     except Exception as error:
         facts["untried"] = f"{type(error).__name__}: {error}"

@@ -1,6 +1,8 @@
-"""Make a crash quick and telling: Python's stack, then the native frames, then the signal.
+"""What a process does when a batch fails.
 
-ROOT's own handler can take 25 s, or hang, and it changes the exit status.
+A crash is made quick and telling: Python's stack, then the native frames, then the signal. ROOT's
+own handler can take 25 s, or hang, and it changes the exit status. An exception may be outlived,
+unless it is of a kind that can leave the process broken.
 """
 
 from __future__ import annotations
@@ -8,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import os
+import re
 import resource
 import signal
 import sys
@@ -22,11 +25,21 @@ _libc = ctypes.CDLL(None)
 _libc.signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 _frames = (ctypes.c_void_p * _DEPTH)()
 
+_GRAVE_TYPES = (MemoryError, OSError, SystemError)
+# torch and MinkowskiEngine raise all of these as a RuntimeError.
+_GRAVE_WORDS = re.compile(
+    r"cuda|cudnn|cublas|cusparse|cusolver|cufft|curand|nccl|\bhip\b|\bgpu\b|thrust|\.cuh?\b"
+    r"|device-side|illegal (?:memory|instruction)|misaligned address|launch failure"
+    r"|out ?of ?memory|bad_alloc|allocate memory|shared memory"
+    r"|DataLoader (?:worker \(pid|timed out)|pin memory thread",
+    re.IGNORECASE,
+)
+
 
 def _library(address: int | None) -> bytes:
     info = (ctypes.c_char_p * 4)()
-    found = _libc.dladdr(ctypes.c_void_p(address), info)
-    return os.path.basename(info[0] or b"") if found else b""
+    is_known = _libc.dladdr(ctypes.c_void_p(address), info)
+    return os.path.basename(info[0] or b"") if is_known else b""
 
 
 def _print_native_frames(number: int) -> None:
@@ -85,3 +98,25 @@ def trace() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     _take_signals()
     _trace_loader_workers()
+
+
+def is_grave(error: BaseException) -> bool:
+    """Say whether the error, or one that led to it, is of the device, a worker or the machine."""
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        # A worker's error quotes its stack, whose paths and code may hold any word.
+        lines = [line for line in str(link).splitlines() if not line.startswith("  ")]
+        text = " ".join([type(link).__name__, *lines])
+        if isinstance(link, _GRAVE_TYPES) or _GRAVE_WORDS.search(text):
+            return True
+        link = link.__cause__ or link.__context__
+    return False
+
+
+def ask_device() -> None:
+    """Raise if the GPU has an error to report, which it may do only at a later call."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        torch.cuda.synchronize()

@@ -100,8 +100,8 @@ def _is_the_users(scope: dict[str, Any]) -> bool:
 
 def reachable(step: Any) -> dict[str, Any]:
     """Return the content of a step's attributes, and of all that the user's code in it names."""
-    found, home = _attributes(step), type(step).__module__
-    waiting, seen = list(found.values()), set()
+    values, home = _attributes(step), type(step).__module__
+    waiting, seen = list(values.values()), set()
     while waiting:
         value = waiting.pop()
         value = getattr(value, "__func__", value) if inspect.ismethod(value) else value
@@ -118,9 +118,9 @@ def reachable(step: Any) -> dict[str, Any]:
             module = inspect.getmodule(kind)
             if module and kind is not type(step) and _is_the_users(vars(module)):
                 used = {f"{kind.__qualname__}.{name}": item for name, item in vars(kind).items()}
-        found.update(used)
+        values.update(used)
         waiting += used.values()
-    return _contents(found, step)
+    return _contents(values, step)
 
 
 def first_change(before: dict[str, Any], now: dict[str, Any]) -> str | None:

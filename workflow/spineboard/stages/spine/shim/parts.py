@@ -10,9 +10,9 @@ from typing import Any, Callable
 
 import h5py
 
-from . import releases, rows
-from .widening import fields_worked_out_once, narrow_floats, widened
-from .withheld import without_secrets
+from . import compat, protocol
+from .dtypes import fields_worked_out_once, narrow_floats, widened
+from .settings import without_secrets
 
 
 def _sync(path: str) -> None:
@@ -40,7 +40,7 @@ def new_writer(
 
     Given `floats`, it rounds none, and notes there the types that SPINE would have rounded to.
     """
-    lite = bool(releases.parameters(block).get("lite"))
+    lite = bool(compat.parameters(block).get("lite"))
 
     def widen(key: str, chosen: Any, batch: Any) -> None:
         wider = widened(chosen.dtype, batch, lite, exact=floats is not None)
@@ -52,7 +52,7 @@ def new_writer(
         elif wider is not None:
             chosen.dtype = wider
 
-    return releases.new_writer(block, path, io, widen)
+    return compat.new_writer(block, path, io, widen)
 
 
 class PartWriter:
@@ -65,7 +65,7 @@ class PartWriter:
         self._cfg, self._io, self._stem, self._on_seal = cfg, io, stem, on_seal
         self._stored_cfg = without_secrets(cfg)
         self._writer: Any = None
-        self._lite = bool(releases.parameters(cfg["io"]["writer"]).get("lite"))
+        self._lite = bool(compat.parameters(cfg["io"]["writer"]).get("lite"))
         self._count = self._events = self._keep = self._size = 0
         # The position that the open part starts with, and the next batch.
         self._first = self._next = 0
@@ -89,9 +89,13 @@ class PartWriter:
                 grown = len(file["events"]) - self._events
         if grown != self._keep:
             raise RuntimeError(f"SPINE wrote {grown} events of a batch of {self._keep}")
-        first = [] if self._events else [dict(format=rows.FORMAT, floats=self._floats, **heading)]
-        with open(self.path + rows.SUFFIX, "ab") as stream:
-            stream.writelines(map(rows.encode, first + events))
+        first = (
+            []
+            if self._events
+            else [dict(format=protocol.ROWS_FORMAT, floats=self._floats, **heading)]
+        )
+        with open(self.path + protocol.ROWS_SUFFIX, "ab") as stream:
+            stream.writelines(map(protocol.encode_row, first + events))
         self._events += grown
 
     def _open(self) -> None:
@@ -127,10 +131,10 @@ class PartWriter:
         """Close and sync the open part, if there is one."""
         if self._writer is None:
             return
-        releases.close_writer(self._writer)
+        compat.close_writer(self._writer)
         self._writer = None
         _sync(self.path)
-        _sync(self.path + rows.SUFFIX)
+        _sync(self.path + protocol.ROWS_SUFFIX)
         with contextlib.suppress(OSError):  # some file systems cannot sync a folder
             _sync(os.path.dirname(self.path))
         checksum = 1

@@ -2,6 +2,9 @@
 
 The supervisor writes an order to a file and sends its path, as a JSON string, on standard input.
 The shim appends steps to the order's progress file, and prints one of three lines when done.
+
+The CSV rows of a part's events go to a file beside the part, whose format is in docs/spine.md. Line
+N + 1 is event N's, so whatever says which part holds an event also says where its rows are.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import zlib
 from typing import Any
 
 WAITING = "[spineboard] waiting for the next order"
@@ -21,11 +25,14 @@ STOP_SUFFIX = ".stop"
 TABLES_SUFFIX = ".json"
 QUIT = "quit"
 
+ROWS_FORMAT = 1
+ROWS_SUFFIX = ".rows"
+
 
 def next_order() -> dict[str, Any] | None:
     """Wait for an order. None means that the supervisor is gone."""
     line = b""
-    # Unbuffered, because the keeper and its children take turns at reading.
+    # Unbuffered, because the fork server and its children take turns at reading.
     while not line.endswith(b"\n"):
         byte = os.read(0, 1)
         if not byte:
@@ -54,3 +61,20 @@ def announce(line: str) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     os.write(1, f"\n{line}\n".encode())
+
+
+def encode_row(record: dict[str, Any]) -> bytes:
+    """Return a record as one line, led by its checksum."""
+    text = json.dumps(record).encode()
+    return b"%08x %s\n" % (zlib.crc32(text), text)
+
+
+def is_whole_row(line: bytes) -> bool:
+    """Say whether a line is as it was written."""
+    return line[:8] == b"%08x" % zlib.crc32(line[9:-1]) and line.endswith(b"\n")
+
+
+def decode_row(line: bytes) -> dict[str, Any]:
+    """Return the record of a whole line."""
+    record: dict[str, Any] = json.loads(line[9:])
+    return record

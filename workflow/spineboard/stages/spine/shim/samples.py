@@ -6,11 +6,13 @@ A sample is a file of SPINE's writer, with its events' `ana` rows in a JSON file
 from __future__ import annotations
 
 import json
+import random
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import protocol, releases
+from . import compat, protocol
 from .parts import cut, new_writer
 
 
@@ -63,6 +65,27 @@ def write(path: str, results: list[WriterResult], block: dict[str, Any], io: Any
     for result in results:
         # Writers change the dictionary that they are given.
         writer(dict(result.data), {})
-    releases.close_writer(writer)
+    compat.close_writer(writer)
     with open(path + protocol.TABLES_SUFFIX, "w", encoding="utf-8") as stream:
         json.dump([tables for result in results for tables in result.tables], stream)
+
+
+class RandomState:
+    """The state of Python's, NumPy's and torch's generators, when this was made."""
+
+    def __init__(self) -> None:
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+        self._torch = self._device = None
+        if torch := sys.modules.get("torch"):
+            self._torch = torch.get_rng_state()
+            if torch.cuda.is_initialized():
+                self._device = torch.cuda.get_rng_state()
+
+    def restore(self) -> None:
+        """Put the generators back."""
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        if self._torch is not None:
+            sys.modules["torch"].set_rng_state(self._torch)
+        if self._device is not None:
+            sys.modules["torch"].cuda.set_rng_state(self._device)

@@ -1,9 +1,10 @@
-"""Make the user's resolved config safe to run in pieces, and say what it amounts to."""
+"""Make the user's resolved config safe to run in pieces and to store, and hash what it says."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import fnmatch
 import glob
 import hashlib
 import importlib.metadata
@@ -12,8 +13,7 @@ import os
 from typing import Any, Iterator
 
 from . import uses
-from .releases import parameters, version
-from .withheld import without_secrets
+from .compat import parameters, version
 
 # `config_hash` leaves these keys out at any depth, which is too much. Stored records hold that
 # hash, so it stays as it is, and `uses` has the exact one.
@@ -24,6 +24,11 @@ OPERATIONAL = {
     *("log_dir", "log_step", "prefix_log", "overwrite_log", "verbosity"),
 }
 _MOST_VALUES = 1_000_000
+
+# The supervisor puts here, with spaces between, the patterns of the names that are secrets.
+SECRETS_VARIABLE = "SPINEBOARD_WITHHELD"
+# A shorter value turns up by chance.
+_SHORTEST_SECRET = 4
 
 
 class Refused(Exception):
@@ -170,3 +175,31 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
             "SPINE's source": uses.source_digest(),
         },
     }
+
+
+def _replaced(value: Any, names: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, names) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(_replaced(item, names) for item in value)
+    if isinstance(value, str):
+        for secret in sorted(names, key=len, reverse=True):
+            value = value.replace(secret, f"${{{names[secret]}}}")
+    return value
+
+
+def without_secrets(cfg: dict[str, Any]) -> dict[str, Any]:
+    """Return the config with `${NAME}` in place of each secret variable's value.
+
+    Newer releases expand `${NAME}` in a config, and no stored copy may hold the value.
+    """
+    patterns = os.environ.get(SECRETS_VARIABLE, "").split()
+    names = {
+        value: name
+        for name, value in sorted(os.environ.items())
+        if any(fnmatch.fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
+        # Some name the file that holds the secret.
+        and len(value) >= _SHORTEST_SECRET
+        and not os.path.exists(value)
+    }
+    return _replaced(cfg, names) if names else cfg

@@ -111,7 +111,7 @@ def installed_folders() -> tuple[str, ...]:
 
 
 def _user_modules() -> set[str]:
-    installed, found = installed_folders(), set()
+    installed, paths = installed_folders(), set()
     for module in list(sys.modules.values()):
         try:
             # Not by `getattr`, which makes a lazy module load.
@@ -119,10 +119,10 @@ def _user_modules() -> set[str]:
         except AttributeError:
             continue
         if isinstance(path, str) and not path.startswith(installed):
-            found.add(path)
+            paths.add(path)
     return {
         os.path.abspath(path)
-        for path in found
+        for path in paths
         if os.path.isfile(path) and not os.path.realpath(path).startswith(installed)
     }
 

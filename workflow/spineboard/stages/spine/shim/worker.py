@@ -17,20 +17,17 @@ import yaml
 
 from . import (
     ana,
+    compat,
     crashes,
+    gpu_usage,
     includes,
     memory,
-    neighbours,
     protocol,
-    releases,
     samples,
     settings,
-    survival,
     uses,
 )
 from .parts import PartWriter
-from .random_state import RandomState
-from .withheld import without_secrets
 
 Order = Any
 
@@ -51,19 +48,19 @@ class _WithBorrowed:
 
 
 class Worker:
-    """One process. It loads the model once, and may go on from file to file.
+    """Carries out the orders in one process, which loads the model once and may take many files.
 
     Loader workers are used whenever an order asks for them, since results can depend on them.
     """
 
     def __init__(self, cfg: dict[str, Any]) -> None:
-        self._user = releases.normalized(cfg)
+        self._user = compat.normalized(cfg)
         self._driver: Any = None
         self._batches = 0
         # Of its last order, the loading included.
         self._seconds_per_event = math.inf
         self._stopping = False
-        self._meter = neighbours.MemoryMeter()
+        self._meter = gpu_usage.MemoryMeter()
         self._borrowed: dict[int, tuple[Any, int]] = {}
         self._scripts: ana.Scripts | None = None
         self._parts: PartWriter | None = None
@@ -82,7 +79,7 @@ class Worker:
 
     @property
     def _io(self) -> Any:
-        return releases.io_of(self._driver)
+        return compat.io_of(self._driver)
 
     def obey(self, order: Order) -> None:
         """Carry out one order."""
@@ -94,7 +91,7 @@ class Worker:
 
     def open(self, order: Order) -> None:
         """Get ready for a file, and report what is to be done in it."""
-        if self._driver is None and (why := releases.refusal(rehearse=False)):
+        if self._driver is None and (why := compat.refusal(rehearse=False)):
             protocol.report(order, "unsupported", why=why)
             return
         cfg = settings.prepare(self._user, order["source"], order["output"])
@@ -115,7 +112,7 @@ class Worker:
         self._connect()
         self._open_log(order)
         with open(order["resolved_config"], "w", encoding="utf-8") as stream:
-            yaml.dump(without_secrets(cfg), stream, sort_keys=False)
+            yaml.dump(settings.without_secrets(cfg), stream, sort_keys=False)
         crashes.trace()
         signal.signal(signal.SIGTERM, self._on_terminate)
 
@@ -143,7 +140,7 @@ class Worker:
     def _scratch_config(self) -> dict[str, Any]:
         cfg = copy.deepcopy(self._cfg)
         # SPINE's own writer never runs, but it deletes whatever file it is pointed at.
-        releases.parameters(cfg["io"]["writer"])["file_name"] = self._stem + "-unused.h5"
+        compat.parameters(cfg["io"]["writer"])["file_name"] = self._stem + "-unused.h5"
         if cfg.get("ana"):
             cfg["base"]["log_dir"] = self._ana_folder
             cfg["ana"].pop("prefix_output", None)
@@ -159,7 +156,7 @@ class Worker:
 
     def _watch_scripts(self) -> None:
         if self._cfg.get("ana"):
-            if why := releases.ana_refusal(self._driver):
+            if why := compat.ana_refusal(self._driver):
                 raise settings.Refused(why)
             self._scripts = ana.Scripts(self._driver.ana, self._ana_folder)
 
@@ -172,14 +169,14 @@ class Worker:
             self._driver = Driver(self._scratch_config())
         known = [self._source, self._order["output"], *self._provenance["weights"]]
         self._named = uses.named(uses.ResolvedConfig(self._user), read, known)
-        self._post_watch = memory.Watch(releases.added_post_processors(self._driver))
+        self._post_watch = memory.Watch(compat.added_post_processors(self._driver))
         self._connected = True
-        self._first_random_state: RandomState = RandomState()
+        self._first_random_state: samples.RandomState = samples.RandomState()
 
     def _connect(self) -> None:
         """Make sure of a reader that this process has not read from yet."""
         if not self._connected:
-            releases.reopen_io(self._driver, self._scratch_config()["io"])
+            compat.reopen_io(self._driver, self._scratch_config()["io"])
             self._connected = True
         if self._parts is None:
             self._parts = PartWriter(self._cfg, self._io, self._stem, self._on_seal)
@@ -191,7 +188,7 @@ class Worker:
         for source in dict.fromkeys(source for _, source, _ in borrowed):
             cfg = self._scratch_config()
             settings.source_block(cfg)["file_keys"] = [glob.escape(source)]
-            releases.reopen_io(self._driver, cfg["io"])
+            compat.reopen_io(self._driver, cfg["io"])
             opened[source] = self._io.reader if self._loader is None else self._io.loader.dataset
         self._borrowed = {position: (opened[source], at) for position, source, at in borrowed}
         if opened:
@@ -205,7 +202,7 @@ class Worker:
         self._driver.initialize_log()
         self._heading = {
             "ana": self._scripts and settings.essence_hash(self._cfg["ana"]),
-            "log": releases.divert_log(self._driver, self._logged.update),
+            "log": compat.divert_log(self._driver, self._logged.update),
         }
 
     def _workers_for(self, wanted: int, batches: list[list[int]]) -> int:
@@ -276,7 +273,7 @@ class Worker:
                 break
             self._begin_batch(order, batch, workers)
             if order["threads"]:
-                neighbours.resize_pools(*order["threads"])
+                gpu_usage.resize_pools(*order["threads"])
             started = time.monotonic()
             if at == 0:
                 self._load_in_order(positions, workers, order["borrowed"])
@@ -291,7 +288,7 @@ class Worker:
                 parts.seal()
         self._io.loader_iter = None
         if order["exclusive"]:
-            neighbours.give_back_memory()
+            gpu_usage.give_back_memory()
         if self._stopping:
             parts.seal()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -302,7 +299,7 @@ class Worker:
         result = self._process(keep, escort)[-1]
         lent = {position: (source, at) for position, source, at in self._order["borrowed"]}
         events = [lent.get(p, (self._source, p)) for p in (keep + escort)[-len(result.tables) :]]
-        stored = releases.parameters(self._cfg["io"]["writer"]).get("keys")
+        stored = compat.parameters(self._cfg["io"]["writer"]).get("keys")
         reference = samples.smallest_reference(events, result, min(workers, 1), stored)
         if self._reference is None or len(reference.events) <= len(self._reference.events):
             self._reference = reference
@@ -340,7 +337,7 @@ class Worker:
         if self._scripts and replay:
             self._scripts.record()
         epoch = (self._iteration + 1) / self._iterations
-        releases.iterate(self._driver, self._iteration, epoch, log, **where)
+        compat.iterate(self._driver, self._iteration, epoch, log, **where)
         tables = self._scripts.take(size) if self._scripts else [{} for _ in range(size)]
         self._refuse_hidden_state(tables, in_order, replay)
         row = {key: str(value) for key, value in self._logged.items()}
@@ -362,17 +359,17 @@ class Worker:
         self, tables: list[dict[str, list[str]]], in_order: bool, replay: bool
     ) -> None:
         """A batch that came after other work than in a bare run must depend on itself alone."""
-        found = None if in_order else self._state_carried(allow_loading=True)
-        if self._scripts and replay and not found:
+        problem = None if in_order else self._state_carried(allow_loading=True)
+        if self._scripts and replay and not problem:
             self._replays_left -= any(tables)
             if name := self._scripts.changed_by_replay(tables):
-                found = f"{name} gets other rows when the same event is run again"
-        if found and self._is_reused:
+                problem = f"{name} gets other rows when the same event is run again"
+        if problem and self._is_reused:
             # After a failure in a process that has run another file, this one gets its own.
-            raise RuntimeError(f"{found}, so this file needs a process of its own")
-        if found:
+            raise RuntimeError(f"{problem}, so this file needs a process of its own")
+        if problem:
             raise settings.Refused(
-                f"{found}, so after a crash or a stop the results would not be a clean run's. "
+                f"{problem}, so after a crash or a stop the results would not be a clean run's. "
                 "Make it depend on each event alone, and fill any cache in `__init__`."
             )
 
@@ -403,7 +400,7 @@ class Worker:
         self, path: str, positions: list[int], workers: int, borrowed: list[Any], seed: int
     ) -> None:
         """It leaves the random state as it was, so every sample starts from the same one."""
-        state = RandomState()
+        state = samples.RandomState()
         self._load_in_order([positions], workers, borrowed, seed)
         results = self._process([], positions, log=False)
         self._io.loader_iter = None
@@ -420,18 +417,18 @@ class Worker:
         if not (order.get("survive") and in_batch and self._reference) or self._stopping:
             return False
         assert parts is not None
-        if parts.given or survival.is_grave(error):
+        if parts.given or crashes.is_grave(error):
             return False
         try:
-            survival.ask_device()
+            crashes.ask_device()
             # The exception's frames may hold the loader, so its workers must be told to end.
             getattr(getattr(self._io, "loader_iter", None), "_shutdown_workers", lambda: None)()
             self._io.loader_iter = None
             parts.seal()
-            releases.close_log(self._driver)
-            releases.reset_stopwatches()
+            compat.close_log(self._driver)
+            compat.reset_stopwatches()
             if order["exclusive"]:
-                neighbours.give_back_memory()
+                gpu_usage.give_back_memory()
         except Exception:
             # The first error is the one to report.
             return False
@@ -446,7 +443,7 @@ class Worker:
 
         if self._parts is not None:
             self._parts.seal()
-        releases.close_log(self._driver)
+        compat.close_log(self._driver)
         self._is_reused, self._next_in_bare_run = True, 0
         protocol.report(
             order,

@@ -30,7 +30,7 @@ def shim(name: str) -> Any:
 
 def serve(cfg: dict[str, Any]) -> None:
     """Take SPINE's place. `check` puts its own function here."""
-    shim("keeper").serve(cfg, _USUAL_THRESHOLDS)
+    shim("fork_server").serve(cfg, _USUAL_THRESHOLDS)
 
 
 def _take_over(cfg: dict[str, Any]) -> None:
@@ -40,7 +40,7 @@ def _take_over(cfg: dict[str, Any]) -> None:
 
 _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "spine.main": lambda module: setattr(module, "run", _take_over),
-    "numba.core.caching": lambda module: shim("compiled").guard(module),
+    "numba.core.caching": lambda module: shim("numba_cache").guard(module),
 }
 
 
@@ -50,7 +50,7 @@ class _Hook:
             # Its imports make many lasting objects, which the collector would walk in vain.
             gc.set_threshold(200_000)
             shim("includes").watch()
-            shim("releases").allow_config_flag()
+            shim("compat").allow_config_flag()
         if name not in _AFTER_IMPORT:
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)

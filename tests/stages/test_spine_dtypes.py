@@ -12,8 +12,8 @@ from spine.io.write import HDF5Writer
 from kit.compare import unlike_types
 from spineboard.config import Spine
 from spineboard.formats.spine_hdf5 import read_fields
+from spineboard.stages.spine.shim.dtypes import fields_worked_out_once, widened
 from spineboard.stages.spine.shim.parts import PartWriter
-from spineboard.stages.spine.shim.widening import fields_worked_out_once, widened
 from spineboard.stages.spine.stage import SpineStage
 
 

@@ -1,6 +1,6 @@
 """Keep SPINE's imports warm, and start a new process from them whenever one is needed.
 
-The keeper never runs a batch: a fork after an inference can hang in OpenMP.
+The fork server never runs a batch: a fork after an inference can hang in OpenMP.
 """
 
 from __future__ import annotations

@@ -20,14 +20,14 @@ def _turn(folder: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _fits(found: Any, signature: Any) -> bool:
+def _fits(compiled: Any, signature: Any) -> bool:
     """Code for other types of argument would run, and give wrong numbers or crash."""
     from numba.core.sigutils import normalize_signature
 
     # The wrappers of ufuncs are cached too, and have no signature.
-    if not hasattr(found, "signature") or found.objectmode:
+    if not hasattr(compiled, "signature") or compiled.objectmode:
         return True
-    return tuple(found.signature.args) == tuple(normalize_signature(signature)[0])
+    return tuple(compiled.signature.args) == tuple(normalize_signature(signature)[0])
 
 
 def guard(caching: Any) -> None:
@@ -37,9 +37,9 @@ def guard(caching: Any) -> None:
     def load_or_miss(cache: Any, signature: Any, *args: Any) -> Any:
         # Pickle has a different error for each kind of damage.
         with contextlib.suppress(Exception):
-            found = load(cache, signature, *args)
-            if found is None or _fits(found, signature):
-                return found
+            compiled = load(cache, signature, *args)
+            if compiled is None or _fits(compiled, signature):
+                return compiled
         with contextlib.suppress(OSError):
             cache.flush()
         return None
