@@ -105,7 +105,7 @@ sys.exit(Process(["bash", "-c", tool]).follow(attempt, lambda _: None).failed)
 
 
 def test_a_tool_that_prints_for_ever_is_ended(follow, monkeypatch):
-    monkeypatch.setattr(attempts, "LOG_LIMIT", 1 << 20)
+    monkeypatch.setattr("spineboard.process.log.LOG_LIMIT", 1 << 20)
     assert follow("yes", stall=0.3).stalled
 
 

@@ -96,7 +96,7 @@ def test_one_hang_has_one_signature_and_two_have_two(stall, tmp_path):
 
 @pytest.mark.slow
 def test_a_stack_is_found_among_endless_output(stall, monkeypatch):
-    monkeypatch.setattr("spineboard.process.attempt.LOG_LIMIT", 1 << 16)
+    monkeypatch.setattr("spineboard.process.log.LOG_LIMIT", 1 << 16)
     assert "in chatter (tool.py:" in stall(sys.executable, "tool.py", "chatter()").headline
 
 

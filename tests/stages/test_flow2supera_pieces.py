@@ -8,11 +8,9 @@ from spineboard.config import Flow2supera, Recovery
 from spineboard.core.errors import SetupError, TryAgain
 from spineboard.formats import larcv
 from spineboard.stage.base import BadPart
-from spineboard.stages.flow2supera import contents, hadd
-from spineboard.stages.flow2supera.drops import NAME, DropList, read_warnings
-from spineboard.stages.flow2supera.markers import RowMarkers
-from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.stages.flow2supera.version import versions
+from spineboard.stages.flow2supera import parts
+from spineboard.stages.flow2supera.rows import DROP_LIST, DropList, RowMarkers, read_warnings
+from spineboard.stages.flow2supera.stage import Flow2superaStage, versions
 from spineboard_demo import converter
 from spineboard_demo.flow_file import write_flow
 
@@ -45,7 +43,7 @@ def test_a_saved_drop_list_holds_only_for_its_own_input_and_settings(tmp_path):
     saved = DropList(tmp_path, "key", 7)
     assert (saved.dropped, saved.doubtful) == ({1, 3, 5}, {4})
     assert DropList(tmp_path, "another key", 7).doubtful == set(range(7))
-    (tmp_path / NAME).write_text('{"format": 1, "ke')
+    (tmp_path / DROP_LIST).write_text('{"format": 1, "ke')
     assert DropList(tmp_path, "key", 7).doubtful == set(range(7))
 
 
@@ -55,7 +53,7 @@ def join_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(
         larcv, "count_entries", lambda path: path.read_text().count("\n") if path.exists() else -1
     )
-    monkeypatch.setattr(contents, "damage", lambda path: None)
+    monkeypatch.setattr(parts, "damage", lambda path: None)
 
     def join(count, script):
         (tmp_path / "hadd").write_text(script)
@@ -63,7 +61,7 @@ def join_lines(tmp_path, monkeypatch):
         for number, source in enumerate(sources):
             source.write_text(f"{number}\n")
         settings, target = Flow2supera(config="2x2", hadd="bash hadd"), tmp_path / "all.root"
-        hadd.join(Flow2superaStage(settings, tmp_path, tmp_path), sources, target)
+        parts.join(Flow2superaStage(settings, tmp_path, tmp_path), settings.hadd, sources, target)
         return target.read_text().split()
 
     return join

@@ -40,9 +40,9 @@ def own_mounts(container: Container, base: Path) -> list[tuple[Path, str]]:
     """Return each of the user's mounts as a folder of the host and `PLACE[:FLAGS]`."""
     mounts = []
     for text in container.mounts:
-        folder, _, place = os.path.expandvars(text).partition(":")
+        folder, _, target = os.path.expandvars(text).partition(":")
         path = Path(os.path.normpath(base / os.path.expanduser(folder)))
-        mounts.append((path, place or str(path)))
+        mounts.append((path, target or str(path)))
     return mounts
 
 
@@ -65,14 +65,14 @@ def activation(container: Container, base: Path) -> list[str]:
 def _outermost(folders: Iterable[Path]) -> list[Path]:
     """Return the fewest folders that show all of these, and what their links point to."""
     paths = {form(folder) for folder in folders for form in (os.path.abspath, os.path.realpath)}
-    found = {Path(path) for path in paths - _SYSTEM if os.path.exists(path)}
-    return sorted(path for path in found if found.isdisjoint(path.parents))
+    existing = {Path(path) for path in paths - _SYSTEM if os.path.exists(path)}
+    return sorted(path for path in existing if existing.isdisjoint(path.parents))
 
 
 def _binds(flag: str, container: Container, base: Path, folders: Iterable[Path]) -> list[str]:
     own = own_mounts(container, base)
-    taken = {place.partition(":")[0] for _, place in own}
-    words = [f"{flag}={folder}:{place}" for folder, place in own]
+    taken = {target.partition(":")[0] for _, target in own}
+    words = [f"{flag}={folder}:{target}" for folder, target in own]
     for folder in (name for name in map(str, _outermost(folders)) if name not in taken):
         if set(folder).isdisjoint(':,"\\'):
             words.append(f"{flag}={folder}:{folder}")
@@ -106,13 +106,17 @@ def launcher(container: Container, base: Path, folders: Iterable[Path], gpu: boo
         case "shifter":
             # The site's file systems are always there, and a mount needs a place in the image.
             has_modules = any(option.startswith(("--module", "-m")) for option in options)
-            words = [f"--image={image}", *["--module=gpu"] * (gpu and not has_modules)]
+            words = [f"--image={image}"]
+            if gpu and not has_modules:
+                words.append("--module=gpu")
             words += [*_binds("--volume", container, base, []), *options, "--"]
         case "podman-hpc":
             # podman would keep a copy of the output, from before its secrets are taken out.
-            words = ["run", "--rm", "--interactive", "--log-driver=none", *["--gpu"] * gpu]
+            words = ["run", "--rm", "--interactive", "--log-driver=none"]
+            if gpu:
+                words.append("--gpu")
             words += [*_binds("--volume", container, base, folders), *options, image]
         case "apptainer":
-            words = ["exec", *["--nv"] * gpu]
+            words = ["exec", "--nv"] if gpu else ["exec"]
             words += [*_binds("--bind", container, base, folders), *options, image]
     return [*_without_host_python(), program(container), *words]

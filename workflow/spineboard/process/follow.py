@@ -16,11 +16,12 @@ import psutil
 from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
 from spineboard.process import handover
-from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.attempt import Ending, ToolRun
 from spineboard.process.runtime import MARK, Command
 from spineboard.process.stacks import Stacks
 from spineboard.process.timing import Timing
 from spineboard.process.tree import Tree
+from spineboard.process.watchdog import StallClock
 
 # A crashed process may hang. It gets this long to finish its trace and exit.
 BANNER_SECONDS = 3.0
@@ -42,8 +43,49 @@ _LAST_READS = 1024
 Awaits = Callable[[Sequence[psutil.Process], Sequence[int]], bool]
 
 
+class _CrashTimer:
+    """Decides when to kill a tool that has printed a crash banner and has not exited."""
+
+    def __init__(self, clock: StallClock, seconds: float) -> None:
+        self._clock, self._seconds = clock, seconds
+        self._kill_at = self._trace_until = math.inf
+        self._batches_in_doubt = 0
+
+    @property
+    def is_running(self) -> bool:
+        return self._kill_at < math.inf
+
+    @property
+    def is_due(self) -> bool:
+        return self._clock.now >= self._kill_at
+
+    def start(self) -> None:
+        self._kill_at = self._clock.now + self._seconds
+        self._trace_until = self._clock.now + TRACE_SECONDS
+        self._batches_in_doubt = _READ_AHEAD
+
+    def cancel(self) -> None:
+        self._kill_at = math.inf
+
+    def note_batch(self, seconds: float) -> None:
+        """A batch has passed since the banner, so the crash may have been a loader worker's."""
+        self._batches_in_doubt -= 1
+        if self._batches_in_doubt:
+            self._kill_at = self._clock.now + self._seconds + _PATIENCE * seconds
+        else:
+            self.cancel()
+
+    def wait_for_trace(self) -> None:
+        """Give a debugger a little longer, up to a limit."""
+        if self._clock.now < self._trace_until:
+            self._kill_at = self._clock.now + _QUIET_SECONDS
+
+
 class Process:
-    """Runs in a session of its own. Its standard input closes when the supervisor dies."""
+    """A running tool and all its descendants.
+
+    It has a session of its own, and its standard input closes when the supervisor dies.
+    """
 
     def __init__(
         self,
@@ -72,7 +114,7 @@ class Process:
             raise SetupError(
                 f"cannot run {argv[0]}: {error.strerror}. Install it, or put it on the PATH."
             ) from None
-        self._tree.plant(self._child.pid)
+        self._tree.set_session(self._child.pid)
         assert self._child.stdin is not None and self._child.stdout is not None
         self._input, self._output = self._child.stdin, self._child.stdout
         if isinstance(argv, Command):
@@ -105,9 +147,9 @@ class Process:
         return None
 
     @property
-    def secrets(self) -> list[tuple[str, str]] | None:
-        """The variables that its shell has told us to withhold, or None during its set-up."""
-        return self._handover.variables
+    def shell_has_exited(self) -> bool:
+        """Whether the first process is known to be gone, even if others are waited for."""
+        return self._child.returncode is not None
 
     def drain(self) -> bytes:
         """Kill the whole tree, and return the output that it left."""
@@ -136,101 +178,111 @@ class Process:
                 seconds = 0
         return b""
 
-    def whole_lines(self, data: bytes) -> bytes:
+    def _whole_lines(self, data: bytes) -> bytes:
         """Return the lines that this output completes."""
         text, newline, partial = (self._partial + data).rpartition(b"\n")
         self._partial = partial[-4096:]
         return text + newline
 
-    def _wait_for_output(self, attempt: Attempt) -> bytes:
+    def _wait_for_output(self, clock: StallClock) -> bytes:
         """The stall clock runs while we wait for the tool, and not while it may wait for us."""
         if data := self.read(0):
             return data
         began, tick = time.monotonic(), max(_TICK, Tree.running() / _MOST_LOOKS)
         data = self.read(tick)
         # Any more than was asked for, we were stopped or starved.
-        attempt.clock.now += min(time.monotonic() - began, tick)
+        clock.now += min(time.monotonic() - began, tick)
         return data
 
     def follow(
         self,
-        attempt: Attempt,
-        on_line: Callable[[bytes], Ending | None],
+        run: ToolRun,
+        on_line: Callable[[bytes], Ending | None] = lambda _: None,
         on_stop: Callable[[], None] | None = None,
         banner_seconds: float = BANNER_SECONDS,
         wants_trace: Callable[[], bool] = lambda: True,
+        on_turn: Callable[[bytes], None] = lambda _: None,
     ) -> Ending:
         """Log the output until `on_line` returns an ending, or the process dies or must be killed.
 
         `on_stop` asks the tool to end its order after the batch. Without it a stop request kills
         the tool at once, and a neighbour that needs the memory waits for the whole order.
-        `wants_trace` says whether a crash's trace is worth waiting for a debugger.
+        `wants_trace` says whether a crash's trace is worth waiting for a debugger. `on_turn` gets
+        what each turn of the loop has read, even if that is nothing.
         """
-        clock = attempt.clock
-        kill_at = stop_at = math.inf
-        trace_until = 0.0
-        ending, asked, doubted = None, False, 0
-        last_reads, polled_at = 0, time.monotonic()
-        is_setting_up = True
-        attempt.begin_setup()
+        clock, log = run.clock, run.output
+        crash = _CrashTimer(clock, banner_seconds)
+        stop_at, polled_at = math.inf, time.monotonic()
+        reads_after_exit = 0
+        is_setting_up, has_asked_to_stop = True, False
+        log.begin_setup()
         while True:
+            # 1. Read the output, and log it.
             exited = not self.alive
-            if exited and not last_reads:
-                # Orphaned workers may hold the pipe, or go on writing to it.
-                self._kill_tree()
-            last_reads += exited
-            data = self.read(0) if exited else self._wait_for_output(attempt)
+            if exited:
+                if not reads_after_exit:
+                    # Orphaned workers may hold the pipe, or go on writing to it.
+                    self._kill_tree()
+                reads_after_exit += 1
+            data = self.read(0) if exited else self._wait_for_output(clock)
             now = time.monotonic()
-            if is_setting_up and self.secrets is not None:
+            if is_setting_up and self._handover.variables is not None:
                 is_setting_up = False
-                attempt.end_setup(self.secrets)
-            attempt.write_log(data)
-            if attempt.timing and attempt.timing.due and not exited:
-                self._sample(attempt.timing)
-            due = exited or clock.overdue or clock.now >= kill_at
-            if data or due or now > polled_at + _QUIET_SECONDS:
+                log.end_setup(self._handover.variables)
+            log.write(data)
+            on_turn(data)
+            if run.timing and run.timing.due and not exited:
+                self._sample(run.timing)
+
+            # 2. Take in the new steps and lines.
+            if data or exited or clock.overdue or crash.is_due or now > polled_at + _QUIET_SECONDS:
                 polled_at = now
-                for step in attempt.poll():
-                    if step["t"] == "done" and kill_at < math.inf:
-                        doubted -= 1
-                        patience = (
-                            _PATIENCE * step.get("seconds", math.inf) if doubted else math.inf
-                        )
-                        kill_at = clock.now + banner_seconds + patience
-            if text := self.whole_lines(data):
-                for line in text.split(b"\n")[:-1]:
-                    ending = on_line(line) or ending
-                if kill_at == math.inf and crash_banner(text):
-                    kill_at, doubted = clock.now + banner_seconds, _READ_AHEAD
-                    trace_until = clock.now + TRACE_SECONDS
-            if attempt.floods:
+                for step in run.poll():
+                    if step["t"] == "done" and crash.is_running:
+                        crash.note_batch(step.get("seconds", math.inf))
+            text, ending = self._whole_lines(data), None
+            for line in text.split(b"\n")[:-1]:
+                ending = on_line(line) or ending
+            if text and not crash.is_running and crash_banner(text):
+                crash.start()
+                run.measure_progress()
+            if log.is_flooded:
                 # A tool that never stops printing never lets us wait.
                 clock.now += min(time.monotonic() - now, _QUIET_SECONDS)
+
+            # 3. Return if the order or the process has ended.
             if ending:
                 return ending
-            if exited and (not data or last_reads > _LAST_READS):
+            if exited:
+                if data and reads_after_exit <= _LAST_READS:
+                    continue
+                self.close()
                 status = self._child.returncode
-                self.close()
                 return Ending(over=True, failed=status != 0, status=status)
-            if attempt.stop.is_set() and stop_at == math.inf:
-                stop_at = now + (STOP_SECONDS if on_stop else 0)
-            if on_stop and not asked and (stop_at < math.inf or attempt.in_the_way()):
-                asked = True
-                on_stop()
-            is_due = kill_at <= clock.now < trace_until
-            if is_due and wants_trace() and self._tree.is_being_traced():
-                kill_at = clock.now + _QUIET_SECONDS
-            doomed = clock.now >= kill_at or now >= stop_at
-            if not exited and (doomed or clock.stalled(self._tree.cpu_seconds)):
-                if not doomed:
-                    attempt.write_log(self.where_stuck(attempt.stop.is_set))
-                self.close()
-                attempt.poll()
-                return Ending(over=True, failed=True, stalled=not doomed)
 
-    def where_stuck(self, hurry: Callable[[], bool] = lambda: False) -> bytes:
-        """Return the stacks of a stalled tool, as its log's last lines. Then it must be killed."""
-        return Stacks(self.read, hurry).report(self._tree.tools())
+            # 4. Pass on a request to stop.
+            if run.stop.is_set() and stop_at == math.inf:
+                stop_at = now + (STOP_SECONDS if on_stop else 0)
+            if on_stop and not has_asked_to_stop and (stop_at < math.inf or run.in_the_way()):
+                has_asked_to_stop = True
+                on_stop()
+
+            # 5. Kill a tool that has crashed, has not stopped in time, or has stalled.
+            if (crash.is_due or clock.overdue) and run.measure_progress():
+                crash.cancel()
+                clock.restart()
+            if crash.is_due and wants_trace() and self._tree.is_being_traced():
+                crash.wait_for_trace()
+            if crash.is_due or now >= stop_at:
+                return self._kill(run, stalled=False)
+            if clock.stalled(self._tree.cpu_seconds):
+                log.write(Stacks(self.read, run.stop.is_set).report(self._tree.tools()))
+                return self._kill(run, stalled=True)
+
+    def _kill(self, run: ToolRun, stalled: bool) -> Ending:
+        self.close()
+        run.poll()
+        return Ending(over=True, failed=True, stalled=stalled)
 
     def _sample(self, timing: Timing) -> None:
         before = self._cpu_seconds

@@ -46,11 +46,11 @@ def _ask(argv: Sequence[str], gpu: str) -> tuple[int | None, str]:
     """Return a child's exit status, or None if it hangs, and what it printed."""
     # `subprocess.run` would wait for ever for a child that is stuck inside the driver.
     with closing(Process(argv, {_DEVICES: gpu})) as child:
-        said, deadline = b"", time.monotonic() + ANSWER_SECONDS
+        printed, deadline = b"", time.monotonic() + ANSWER_SECONDS
         while child.alive and time.monotonic() < deadline:
-            said += child.read(0.1)
+            printed += child.read(0.1)
         status = child.status
-        return status, (said + child.drain()).decode(errors="replace")
+        return status, (printed + child.drain()).decode(errors="replace")
 
 
 def _fault_by_smi(gpu: str) -> str | None:
@@ -58,12 +58,12 @@ def _fault_by_smi(gpu: str) -> str | None:
         return None
     # Another GPU of the node may be the dead one. A MIG instance cannot be asked for by name.
     only = [] if gpu.startswith("MIG-") else ["-i", gpu]
-    status, said = _ask([program, *only], gpu)
+    status, printed = _ask([program, *only], gpu)
     if status is None:
         return "nvidia-smi hangs"
     if status <= 0 or status in _SMI_UNDECIDED:
         return None
-    first_line = said.strip().partition("\n")[0][:160]
+    first_line = printed.strip().partition("\n")[0][:160]
     return f"nvidia-smi exits with {status}: {first_line}"
 
 
@@ -71,10 +71,10 @@ def fault(gpu: str) -> str | None:
     """Say what is wrong with a GPU's driver. None means that it is sound, or cannot be asked."""
     if not _REAL_NAME.fullmatch(gpu):
         return None
-    status, said = _ask([sys.executable, "-I", "-S", "-c", _ASK_CUDA], gpu)
-    if status is None and "asking" in said:
+    status, printed = _ask([sys.executable, "-I", "-S", "-c", _ASK_CUDA], gpu)
+    if status is None and "asking" in printed:
         return "cuInit hangs"
-    answer = re.search(r"^answer (\d+)$", said, re.MULTILINE)
+    answer = re.search(r"^answer (\d+)$", printed, re.MULTILINE)
     if not answer or (error := int(answer[1])) in _CUDA_UNDECIDED:
         return _fault_by_smi(gpu)
     if not error:

@@ -1,4 +1,4 @@
-"""The tool's shell tells us its secrets once its set-up is over, since only it knows them.
+"""The tool's shell sends us its secrets once its set-up is over, since only it knows them.
 
 Every runtime passes output on, so they come as a message inside the output: `START`, then
 `NAME=value` and a null byte for each, then one more null byte. No variable can hold that byte.
@@ -20,26 +20,26 @@ _OF_VARIABLES = re.compile(r"(?:[\w*?]|\[!?[\w-]+\])+", re.ASCII)
 # The set-up may have redirected the output, or left any option on. So the message goes to a copy
 # of the first error stream, from a subshell that uses only bash's own commands.
 _DEFINITION = r"""exec {copy}>&2
-spineboard_tell() (
-    set +aeux; IFS=$'\n'; _told=()
+spineboard_send() (
+    set +aeux; IFS=$'\n'; _items=()
     for _name in $(compgen -v); do
         [[ ${{_name^^}} == @({secret}) || $_name == @({no_effect}) ]] || continue
-        _told+=("$_name=${{!_name}}")
+        _items+=("$_name=${{!_name}}")
         if [[ ${{_name^^}} == *_TOKEN_FILE && -f ${{!_name}} ]]; then
             _text=; IFS= read -r -d '' -n {most} _text <"${{!_name}}"
-            _told+=("$_name=$_text")
+            _items+=("$_name=$_text")
         fi
     done
-    printf '%s\0' '' spineboard-secrets "${{_told[@]}}" '' >&{copy}
+    printf '%s\0' '' spineboard-secrets "${{_items[@]}}" '' >&{copy}
 )"""
-_TELL = "{ spineboard_tell || :; } 2>/dev/null"
+_SEND = "{ spineboard_send || :; } 2>/dev/null"
 
 # The shell lines that go after the set-up.
-AFTER_SETUP = (_TELL, "trap - EXIT", f"exec {_COPY}>&-")
+AFTER_SETUP = (_SEND, "trap - EXIT", f"exec {_COPY}>&-")
 
 
 def before_setup(tool: Tool) -> list[str]:
-    """Return the shell lines that go before the set-up. One that ends the shell still tells."""
+    """Return the shell lines that go before the set-up. One that ends the shell still sends it."""
     no_effect = filter(_OF_VARIABLES.fullmatch, map(str.strip, tool.no_effect))
     definition = _DEFINITION.format(
         secret="|".join(SECRET_NAMES),
@@ -47,7 +47,7 @@ def before_setup(tool: Tool) -> list[str]:
         most=MOST_FILE_BYTES,
         copy=_COPY,
     )
-    return [definition, f"trap '{_TELL}' EXIT"]
+    return [definition, f"trap '{_SEND}' EXIT"]
 
 
 class MessageFilter:

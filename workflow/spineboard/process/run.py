@@ -1,24 +1,42 @@
 """Run a command to its end in a tool's environment, outside any attempt."""
 
+import contextlib
 import re
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard.config import Tool
 from spineboard.core.errors import BY_BLAME, SpineboardError
-from spineboard.diagnosis import Diagnosis, crash_banner, diagnose, without_colour
+from spineboard.diagnosis import Diagnosis, diagnose, without_colour
 from spineboard.diagnosis.own_frames import own_frames
 from spineboard.process import runtime
+from spineboard.process.attempt import ToolRun
 from spineboard.process.follow import BANNER_SECONDS, Awaits, Process
+from spineboard.process.log import ToolLog
 from spineboard.process.scrubber import Scrubber
+from spineboard.process.watchdog import BatchTimes, StallClock
 
-_TICK = 0.1
 _COMPLAINT = re.compile(r"\b(?:error|fatal|failed)\b", re.IGNORECASE)
 _LAST_LINES, _LONGEST = 10, 300
+
+
+@dataclass(frozen=True)
+class ToolCommand:
+    """A command line, and what it needs besides the environment that the tool's settings give."""
+
+    words: Sequence[str]
+    # The folders that it must be able to see from inside a container.
+    mounts: Sequence[Path] = ()
+    # Variables that the user's own outrank.
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    # A folder whose `sitecustomize.py` is run by every Python that the command starts.
+    python_path: Path | None = None
+    # Whether it takes orders on standard input. Any other command is killed when that closes.
+    takes_orders: bool = False
+    awaits: Awaits | None = None
 
 
 @dataclass(frozen=True)
@@ -47,14 +65,16 @@ class Ran:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
         # A runtime's reason is often followed by its consequence, and then by advice or usage.
-        said = [line for line in lines[-_LAST_LINES:] if _COMPLAINT.search(line)][:2] or lines[-1:]
-        return "; ".join(line[:_LONGEST] for line in said) or f"exit status {self.status}"
+        complaints = [line for line in lines[-_LAST_LINES:] if _COMPLAINT.search(line)][
+            :2
+        ] or lines[-1:]
+        return "; ".join(line[:_LONGEST] for line in complaints) or f"exit status {self.status}"
 
 
-def blamed(found: Diagnosis, otherwise: type[SpineboardError]) -> type[SpineboardError]:
+def blamed(diagnosis: Diagnosis, otherwise: type[SpineboardError]) -> type[SpineboardError]:
     """Return the class of error for a fault around the tool, if its log shows one."""
-    around = found.blame in ("setup", "storage", "node", "scheduler")
-    return BY_BLAME[found.blame] if around else otherwise
+    is_around_the_tool = diagnosis.blame in ("setup", "storage", "node", "scheduler")
+    return BY_BLAME[diagnosis.blame] if is_around_the_tool else otherwise
 
 
 def run_tool(
@@ -84,28 +104,15 @@ def run_tool(
         python_path=python_path,
         ends_with_input=True,
     )
-    with log.open("wb") if log else tempfile.NamedTemporaryFile() as stream:
-        with closing(Process(argv, awaits=awaits)) as process:
-            seen, deadline = progress(), time.monotonic() + seconds
-            crashed = False
-            while process.alive:
-                stream.write(data := process.read(_TICK))
-                if not crashed and crash_banner(process.whole_lines(data)):
-                    crashed, deadline = True, time.monotonic() + min(seconds, banner_seconds)
-                    seen = progress()
-                if time.monotonic() > deadline:
-                    if seen == (seen := progress()):
-                        break
-                    deadline = time.monotonic() + seconds
-            status = process.status
-            stalled = status is None and not crashed
-            stacks = process.where_stuck() if stalled else b""
-            stream.write(process.drain() + stacks)
-        stream.flush()
-        path, scrubber = Path(stream.name), Scrubber.of(tool, base)
-        scrubber.learn(process.secrets or ())
-        path.write_bytes(printed := scrubber.scrub(path.read_bytes()))
-        text = without_colour(printed).decode(errors="replace")
-        return Ran(
-            status, stalled, text, diagnose(path, status, stalled=stalled), seconds, scrubber
-        )
+    scrubber = Scrubber.of(tool, base)
+    with contextlib.ExitStack() as stack:
+        path = log or Path(stack.enter_context(tempfile.NamedTemporaryFile()).name)
+        with closing(ToolLog(path, scrubber)) as output:
+            run = ToolRun(output, StallClock(seconds, seconds, seconds, BatchTimes()), progress)
+            with closing(Process(argv, awaits=awaits)) as process:
+                ending = process.follow(
+                    run, banner_seconds=min(seconds, banner_seconds), wants_trace=lambda: False
+                )
+        text = without_colour(path.read_bytes()).decode(errors="replace")
+        diagnosis = diagnose(path, ending.status, stalled=ending.stalled)
+    return Ran(ending.status, ending.stalled, text, diagnosis, seconds, scrubber)

@@ -59,12 +59,18 @@ def working_folder(tool: Tool, base: Path) -> Path:
     return base / tool.workdir if tool.workdir else base
 
 
+def folders_of(*files: Path) -> list[Path]:
+    """Return the folders to mount so that these files can be read, even if they are links."""
+    return [path.parent for file in files for path in (file, file.resolve())]
+
+
 def named_folders(tool: Tool, base: Path) -> list[Path]:
     """Return the folders that the settings themselves name."""
     folder = working_folder(tool, base)
-    files = [base / tool.config, folder / tool.config, *([base / tool.setup] if tool.setup else [])]
-    found = [path for path in files if os.path.isfile(path)]
-    return [base, folder, *(p.parent for path in found for p in (path, path.resolve()))]
+    files = [base / tool.config, folder / tool.config]
+    if tool.setup:
+        files.append(base / tool.setup)
+    return [base, folder, *folders_of(*filter(os.path.isfile, files))]
 
 
 def wrap(

@@ -63,19 +63,21 @@ def _text(path: Path) -> str:
 def _foreseen_secrets(tool: Tool, base: Path) -> list[str]:
     """Return the secrets that the set-up plainly assigns, or reads from a file.
 
-    The shell tells the real ones only at the end of the set-up. This guess covers what is printed
+    The shell sends the real ones only at the end of the set-up. This guess covers what is printed
     until then, and a set-up that hangs or unsets a secret after using it.
     """
     setup = _text(base / tool.setup) if tool.setup else ""
     script = "\n".join([*tool.container.prelude, setup])
     assigned = [(name, "".join(value)) for name, *value in _ASSIGNMENT.findall(script)]
-    found = [value for name, value in assigned if is_secret(name)]
-    found = [value for value in found if not (re.search("[$`]", value) or os.path.exists(value))]
+    secrets = [value for name, value in assigned if is_secret(name)]
+    secrets = [
+        value for value in secrets if not (re.search("[$`]", value) or os.path.exists(value))
+    ]
     variables = [*os.environ.items(), *tool.env.items(), *assigned]
     paths = [path for name, path in variables if name.upper().endswith("_TOKEN_FILE")]
     paths += [path for name, path in _FROM_FILE.findall(script) if tool.has_no_effect(name)]
     folder = base / (tool.workdir or "")
-    return found + [_text(folder / os.path.expanduser(os.path.expandvars(p))) for p in paths]
+    return secrets + [_text(folder / os.path.expanduser(os.path.expandvars(p))) for p in paths]
 
 
 class Scrubber:

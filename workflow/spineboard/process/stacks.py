@@ -1,6 +1,6 @@
 """Ask the processes of a stalled tool where they are, just before they are killed.
 
-Python answers through `launch/boot/sitecustomize.py`. Another program is aborted, if it has a
+Python answers through `boot/sitecustomize.py`. Another program is aborted, if it has a
 handler that may print its stack, as ROOT's programs do. Nothing is attached to a process.
 """
 
@@ -56,8 +56,9 @@ def _cpu_seconds(process: psutil.Process) -> float:
 
 
 class Stacks:
-    """Asks one process at a time, since they all answer into one pipe. None can go on afterwards.
+    """Collects the stacks of a stalled tool's processes. None of them can go on afterwards.
 
+    They are asked one at a time, since they all answer into one pipe.
     `read` returns the output that comes within a time, and `hurry` says when to give up.
     """
 
@@ -68,7 +69,7 @@ class Stacks:
     def report(self, processes: Sequence[psutil.Process]) -> bytes:
         """Return the last lines of the log. `processes` are the tool's own, the oldest first."""
         heard = list(filter(_can_be_heard, processes))
-        listening = [each for each in heard if _catches(each, LAST_LOOK)][:_MOST_PROCESSES]
+        listening = [process for process in heard if _catches(process, LAST_LOOK)][:_MOST_PROCESSES]
         still = self._still(listening)
         answers = []
         for process in listening:
@@ -95,12 +96,12 @@ class Stacks:
         """Return those that sleep without waking. A signal may end that, so one look must do."""
         if not processes:
             return []
-        before = [_status(each, "ctxt_switches") for each in processes]
+        before = [_status(process, "ctxt_switches") for process in processes]
         self._listen(_LOOK_SECONDS)
         return [
-            each
-            for each, switches in zip(processes, before, strict=True)
-            if not _is_running(each) and _status(each, "ctxt_switches") == switches
+            process
+            for process, switches in zip(processes, before, strict=True)
+            if not _is_running(process) and _status(process, "ctxt_switches") == switches
         ]
 
     def _ask(self, process: psutil.Process, is_still: bool) -> bytes:
@@ -132,10 +133,10 @@ class Stacks:
     ) -> list[tuple[str, bytes]]:
         """Of the processes that wait for no child, ask the busiest, unless it is Python."""
         parents = set()
-        for each in heard:
+        for process in heard:
             with contextlib.suppress(psutil.Error):
-                parents.add(each.ppid())
-        leaves = [each for each in heard if each.pid not in parents]
+                parents.add(process.ppid())
+        leaves = [process for process in heard if process.pid not in parents]
         program = max(leaves, key=_cpu_seconds, default=None)
         if program is None or _catches(program, LAST_LOOK):
             return []

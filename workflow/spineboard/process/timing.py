@@ -16,7 +16,10 @@ def _elapsed(seconds: float) -> str:
 
 
 class Timing:
-    """One process may serve many attempts, so its use is sampled, and not read at its exit."""
+    """Adds up an attempt's CPU time and peak memory, and writes its line.
+
+    One process may serve many attempts, so its use is sampled, and not read at its exit.
+    """
 
     def __init__(self, path: Path, program: str) -> None:
         self._path, self._program = path, "_".join(program.split())

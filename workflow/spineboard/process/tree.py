@@ -17,16 +17,20 @@ _DEBUGGERS = ("gdb", "addr2line", "eu-addr2line")
 
 
 class Tree:
-    """A process is read only if its session is new, and is not that of another launch."""
+    """Finds, measures and kills the processes of one launch.
+
+    To keep that cheap, a process's environment is read only if its session is new, and is not that
+    of another launch.
+    """
 
     _launches: ClassVar[set[int]] = set()
     # The other sessions at the last look. A launch that starts later cannot have made them.
-    _strangers: ClassVar[frozenset[int]] = frozenset()
+    _other_sessions: ClassVar[frozenset[int]] = frozenset()
 
     def __init__(self, mark: str) -> None:
-        """Make it before the launch, and then call `plant`."""
+        """Make it before the launch, and then call `set_session`."""
         self._mark = f"{MARK}={mark}".encode()
-        self._older = Tree._strangers
+        self._older = Tree._other_sessions
         self._session: int | None = None
 
     @classmethod
@@ -34,7 +38,7 @@ class Tree:
         """Return how many launches this process has under way."""
         return len(cls._launches)
 
-    def plant(self, session: int) -> None:
+    def set_session(self, session: int) -> None:
         """Name the launch's own session."""
         self._session = session
         Tree._launches.add(session)
@@ -48,14 +52,14 @@ class Tree:
 
     def look(self) -> tuple[list[psutil.Process], list[int]]:
         """Return the members, and the ids of new processes that may have shed session and mark."""
-        members, unknown, strangers = [], [], set()
+        members, unknown, others = [], [], set()
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             try:
                 session = os.getsid(pid)
                 if session == self._session:
                     members.append(psutil.Process(pid))
                 elif session not in Tree._launches:
-                    strangers.add(session)
+                    others.add(session)
                     # The kernel's own threads are in session 0.
                     if not session or session in self._older:
                         continue
@@ -65,7 +69,7 @@ class Tree:
                         unknown.append(pid)
             except (psutil.Error, OSError):
                 continue
-        Tree._strangers = frozenset(strangers)
+        Tree._other_sessions = frozenset(others)
         return list(filter(_runs, members)), unknown
 
     def tools(self) -> list[psutil.Process]:

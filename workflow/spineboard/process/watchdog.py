@@ -33,7 +33,10 @@ class BatchTimes:
 
 
 class StallClock:
-    """It runs only when it is told to, so that it counts the tool's time and none of ours."""
+    """Measures how long a tool has gone without progress, against a limit learnt from its batches.
+
+    Only `Process.follow` advances `now`, so that it counts the tool's time and none of ours.
+    """
 
     def __init__(
         self, fixed: float | None, least: float, startup: float, times: BatchTimes
@@ -51,6 +54,10 @@ class StallClock:
         self._started, self._limit, self._cap = self.now, seconds, seconds * when_busy
         self._look_at, self._cpu = self.now + seconds, -1.0
         self._in_row = False
+
+    def restart(self) -> None:
+        """Start again, with the same limit."""
+        self.allow(self._limit)
 
     def expect(self, size: int = 1, compiling: bool = False) -> None:
         """Start again, with the limit for this many events."""
@@ -94,7 +101,8 @@ class StallClock:
             return False
         if self.now - self._started > self._cap:
             return True
-        window, before, self._cpu = BUSY_WINDOW * self._limit, self._cpu, cpu_seconds()
+        window = BUSY_WINDOW * self._limit
+        before, self._cpu = self._cpu, cpu_seconds()
         self._look_at = self.now + window
         # The total falls when a process leaves the tree, which is a sign of life too.
         return before >= 0 and abs(self._cpu - before) < BUSY_CPU * window

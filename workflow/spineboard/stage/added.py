@@ -1,4 +1,4 @@
-"""What a stage from the config's `stages` starts with. It has only to `run`."""
+"""The base class of a stage under the config's `stages`, and the outputs of such a stage."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from spineboard.config import StageBlock, Tool
 from spineboard.core import durable
 from spineboard.core.records import Provenance
-from spineboard.core.task import StageIO, Task, companion_name
+from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import closed
 from spineboard.policy import Batch
@@ -21,14 +21,9 @@ from spineboard.stage.probe import Probe
 PRODUCT = "output"
 
 
-def links(task: Task) -> StageIO:
-    """Return what a task reads and writes."""
-    return task.links
-
-
 def outputs(task: Task) -> dict[str, Path]:
     """Return where each output is published, the product first."""
-    return {PRODUCT: task.output} | {key: Path(path) for key, path in links(task).outputs}
+    return {PRODUCT: task.output} | {key: Path(path) for key, path in task.links.outputs}
 
 
 def beside(part: Path, key: str, output: Path) -> Path:
@@ -51,7 +46,11 @@ def fault(files: Mapping[str, Path]) -> str | None:
 
 
 class AddedStage(Stage):
-    """Its unit is the file. One that takes ranges overrides `entries` and `merge` as well."""
+    """A stage that a block under `stages` describes, with named inputs and outputs.
+
+    A subclass has only to `run`: call `begin`, write the `outputs`, and call `finish`. Its unit is
+    the file. One that takes ranges overrides `entries` and `merge` as well.
+    """
 
     schema: ClassVar[type[Tool]] = StageBlock
     unit = Unit.FILE
@@ -59,6 +58,11 @@ class AddedStage(Stage):
     holds_record = reads_yaml = False
     follows_makers = runs_shell_lines = True
     settings: StageBlock
+
+    @classmethod
+    def traits(cls, settings: Any) -> dict[str, object]:
+        """Return the traits that the stage's block sets, by their names in `Stage`."""
+        return {"wants_gpu": settings.wants_gpu}
 
     @property
     def deciding_keys(self) -> list[str]:
@@ -94,42 +98,31 @@ class AddedStage(Stage):
     def count(self, source: Path) -> int:
         return 1
 
-    def open(self, task: Task, attempt: Attempt) -> Ending:
-        total = self.entries(task)
-        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
-        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
-        return Ending()
-
-    def begin(self, attempt: Attempt, batch: Batch) -> None:
-        """Say that the set-up is over, so that a failure from now on may be the file's."""
-        step = {"role": batch.role, "keep": batch.keep, "escort": batch.escort}
-        attempt.report({"t": "batch", **step, "workers": 0, "first": True})
-
     def finish(
         self,
         task: Task,
         attempt: Attempt,
         batch: Batch,
-        made: Mapping[str, Path],
+        files: Mapping[str, Path],
         blank: Collection[str] = (),
     ) -> Ending:
         """Take the files that a batch has made, one for each of `outputs`, and end the attempt.
 
         `blank` names those that are rightly empty. If all are, first report the events `dropped`.
         """
-        if problem := fault({key: path for key, path in made.items() if key not in blank}):
+        if problem := fault({key: path for key, path in files.items() if key not in blank}):
             return Ending(over=True, failed=True, status=0, problem=problem)
-        if not batch.keep or len(blank) == len(made):
-            attempt.report({"t": "done", "part": None, "events": 0})
+        if not batch.keep or len(blank) == len(files):
+            attempt.report_part(None, 0)
             return Ending(over=True, status=0)
         part = attempt.folder / f"{attempt.prefix}{task.output.suffix}"
         for key, output in outputs(task).items():
-            if made[key].is_symlink():
-                shutil.copyfile(made[key], copy := durable.temporary_beside(made[key]))
-                os.replace(copy, made[key])
-            durable.replace(made[key], beside(part, key, output))
-        attempt.report({"t": "done", "part": part.name, "events": len(batch.keep)})
-        attempt.report({"t": "part", "part": part.name, "adler32": durable.adler32(part)})
+            if files[key].is_symlink():
+                copy = durable.temporary_beside(files[key])
+                shutil.copyfile(files[key], copy)
+                os.replace(copy, files[key])
+            durable.replace(files[key], beside(part, key, output))
+        attempt.report_part(part, len(batch.keep))
         return Ending(over=True, status=0)
 
     def readable(self, part: Path, events: int) -> int:
@@ -152,8 +145,8 @@ class AddedStage(Stage):
         renumbered: Sequence[int] | None,
         may_grow: bool,
     ) -> dict[str, Path]:
-        made = {}
-        for key, path in links(task).outputs:
+        joined = {}
+        for key, path in task.links.outputs:
             output = Path(path)
             # Never the part's own, which a publication that is cut short would need again.
             target = beside(product.with_name(f"joined-{product.name}"), key, output)
@@ -164,8 +157,8 @@ class AddedStage(Stage):
                 self.merge(shares, target)
             else:
                 os.replace(beside(product, key, output), target)
-            made[companion_name(task.output, output)] = target
-        return made
+            joined[companion_name(task.output, output)] = target
+        return joined
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]

@@ -3,24 +3,27 @@
 import contextlib
 import hashlib
 import json
+import shlex
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
-from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.fingerprint import Stamp, size_of, stamp
 from spineboard.core.records import Provenance
 from spineboard.core.task import StageIO, StagePaths, Task
 from spineboard.core.textfile import MOST_BYTES, read_bytes, refuse_oversized_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.events import Kind
-from spineboard.policy import Plan
+from spineboard.policy import Batch, Plan
 from spineboard.process import runtime
 from spineboard.process.attempt import Attempt, Ending
+from spineboard.process.follow import Process
+from spineboard.process.run import Ran, ToolCommand, run_tool
 from spineboard.stage.config_hash import essence
 from spineboard.stage.probe import Probe, missing_around, missing_commands
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
@@ -37,18 +40,35 @@ class UnlikeParts(FileError):
     """Parts made under different settings hold different things."""
 
 
-def compare(path: Path, what: str, found: Sequence[int], expected: Sequence[int]) -> None:
+def compare(path: Path, what: str, actual: Sequence[int], expected: Sequence[int]) -> None:
     """Raise BadPart at the first event whose number is not the expected one."""
-    for place, (have, want) in enumerate(zip(found, expected, strict=True)):
+    for index, (have, want) in enumerate(zip(actual, expected, strict=True)):
         if have != want:
-            raise BadPart(f"event {place} of {path} has {what} {have}, not {want}")
+            raise BadPart(f"event {index} of {path} has {what} {have}, not {want}")
 
 
 class Stage(ABC):
-    """One tool. An attempt is `open`, any number of `run`, then `close`, unless one ends it.
+    """One tool, as the rest of spineboard sees it. A subclass is all that knows the tool.
 
-    The tool reports through `attempt.progress`, one JSON step a line (docs/formats.md):
-    `ready` for `open`; `batch`, `dropped` and `done` for `run`; `part` when a part is closed.
+    The supervisor takes a file through a stage in these steps:
+
+    1. `entries` counts the input.
+    2. Each attempt is `open`, any number of `run`, then `close`, unless one of them ends it. The
+       tool, or the stage for it, reports steps through the attempt (docs/formats.md): `ready` for
+       `open`; `batch`, `dropped` and `done` for `run`; `part` when a part is closed.
+    3. `merge` joins the parts, `validate` checks the result, and `companions` adds other outputs.
+
+    A stage launches its tool with `start` in an attempt, and with `call` outside one.
+    `probe` serves `check`, `request` and `provenance` staleness, and `reproduce` the quarantine.
+
+    A trait is a class attribute that other code reads, so that it never asks which stage it has.
+    To add one:
+
+    1. Declare it below, with a default and with the package that reads it.
+    2. Override it in the stages that differ: `AddedStage`, or `stages/*/stage.py`.
+    3. To let a config block set it, add the key to `config.StageBlock`, and return the value from
+       `AddedStage.traits`. Each block gets a subclass of its own with those values.
+    4. Planning reads `StagePaths`, and has no `Stage`. If it needs the trait, pass it in `place`.
     """
 
     name: ClassVar[str]
@@ -56,28 +76,39 @@ class Stage(ABC):
     block: ClassVar[str]
     schema: ClassVar[type[Tool]]
     tool: ClassVar[str]
-    # The formats that it reads and writes, if spineboard knows them, and its products' ending.
+
+    # The traits. Each comment ends with the packages that read it.
+
+    # What the tool can be given at a time: a file, a range or a batch. (policy, supervisor)
+    unit: ClassVar[Unit]
+    # The formats that it reads and writes, if spineboard knows them. (campaign, supervisor)
     reads: ClassVar[tuple[Kind, ...]] = ()
     writes: ClassVar[Kind | None] = None
+    # How its products' names end. (campaign)
     ending: ClassVar[str] = ""
-    unit: ClassVar[Unit]
-    # Parts that cannot be cut are kept for as long as a fold-back may need them.
-    cuts_parts: ClassVar[bool] = False
-    # Whether `run` can take the events of `Task.borrowed`.
-    takes_escorts: ClassVar[bool] = False
+    # Whether a process of it is given a GPU. A block sets it with `gpu`. (smk, worker)
     wants_gpu: ClassVar[bool] = False
-    # The keys of its block that hold a command.
+    # Whether `merge` can take some of a part's events. If not, the parts are kept for as long as
+    # a fold-back may need them. (supervisor)
+    cuts_parts: ClassVar[bool] = False
+    # Whether `run` can take the events of `Task.borrowed`. (supervisor, worker)
+    takes_escorts: ClassVar[bool] = False
+    # The keys of its block that hold a command. (stage)
     commands: ClassVar[tuple[str, ...]] = ("command",)
-    # Whether its product carries its own record. If not, that lies beside it.
+    # Whether its product carries its own record. If not, that lies beside it. (supervisor, and
+    # through `StagePaths` state, campaign and quarantine)
     holds_record: ClassVar[bool] = True
     # Whether it runs again by itself when a stage that it reads publishes anew. If not, it takes
     # in only the rows that a retry has recovered, and any other change waits for the user.
+    # (through `StagePaths` state, campaign and quarantine)
     follows_makers: ClassVar[bool] = False
-    # Whether its config is YAML whatever its name, so that a comment is no change.
+    # Whether its config is YAML whatever its name, so that a comment is no change. (stage, state)
     reads_yaml: ClassVar[bool] = True
     # Whether its `ready` step says which files its config names, so that we need not search it.
+    # (stage, state)
     reports_named_files: ClassVar[bool] = False
     # Whether its commands are shell lines, which start in an empty folder and report no version.
+    # (stage, state, supervisor)
     runs_shell_lines: ClassVar[bool] = False
 
     def __init__(
@@ -91,16 +122,11 @@ class Stage(ABC):
         """`base` anchors relative paths, `root` is the state root, `gpu` the one device to use."""
         self.settings, self.base, self.root, self.gpu = settings, base, root, gpu
         self.recovery = recovery or Recovery()
-        self._digests: dict[Path, tuple[Stamp | None, str]] = {}
-
-    @classmethod
-    def traits(cls, settings: Any) -> dict[str, object]:
-        """Return the class attributes that depend on an added stage's block of the config."""
-        return {}
+        self._digests: dict[tuple[Path, Stamp | None], str] = {}
 
     @classmethod
     def place(cls, name: str, source: str, output: str, state: str, links: StageIO) -> StagePaths:
-        """Return a file's place at this stage."""
+        """Return a file's paths at this stage, with the traits that planning reads."""
         traits = cls.holds_record, cls.follows_makers
         return StagePaths(name, cls.name, cls.unit, source, output, state, links, *traits)
 
@@ -108,9 +134,9 @@ class Stage(ABC):
         """Return the texts of its block that may name files which its results depend on."""
         keys = set(self.deciding_keys) - {"type", "inputs", "outputs", "entries"}
         values = self.settings.model_dump(mode="json", include=keys).values()
-        items = (
-            item for value in values for item in (value if isinstance(value, list) else [value])
-        )
+        items = []
+        for value in values:
+            items += value if isinstance(value, list) else [value]
         return [item for item in items if isinstance(item, str)]
 
     @property
@@ -132,15 +158,16 @@ class Stage(ABC):
 
     def digest_of(self, path: Path) -> str:
         """Return a config file's `digest`. One that must be YAML is held to its limits."""
-        if self._digests.get(path, (None,))[0] != (seen := stamp(path)):
+        key = path, stamp(path)
+        if key not in self._digests:
             if self.reads_yaml:
                 refuse_oversized_yaml(path)
             with path.open("rb") as stream:
-                if seen and seen[0] > MOST_BYTES:
-                    self._digests[path] = seen, hashlib.file_digest(stream, "sha256").hexdigest()
+                if size_of(path) > MOST_BYTES:
+                    self._digests[key] = hashlib.file_digest(stream, "sha256").hexdigest()
                 else:
-                    self._digests[path] = seen, self.digest(stream.read())
-        return self._digests[path][1]
+                    self._digests[key] = self.digest(stream.read())
+        return self._digests[key]
 
     def meaning(self, text: bytes) -> str:
         """Hash it again, leaving out only what is known not to change a result."""
@@ -160,6 +187,53 @@ class Stage(ABC):
         keys: dict[str, Any] = dict.fromkeys(self.deciding_keys, True) | {"container": {"image"}}
         return self.settings.model_dump(mode="json", include=keys)
 
+    @property
+    def _settings_on_its_gpu(self) -> Tool:
+        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
+        return self.settings.model_copy(update={"env": self.settings.env | device})
+
+    def start(self, attempt: Attempt, command: ToolCommand, shown: str | None = None) -> Process:
+        """Start a command in the tool's environment, to be followed and closed by the caller.
+
+        The attempt's log gets the command line, or `shown` in its place.
+        """
+        line = shown or shlex.join(command.words)
+        attempt.write_log(f"RUNNING {line}\n".encode(errors="replace"))
+        argv = runtime.wrap(
+            self._settings_on_its_gpu,
+            command.words,
+            self.base,
+            mounts=command.mounts,
+            defaults=command.defaults,
+            python_path=command.python_path,
+            ends_with_input=not command.takes_orders,
+        )
+        return Process(argv, awaits=command.awaits)
+
+    def call(
+        self,
+        command: ToolCommand,
+        log: Path | None = None,
+        progress: Callable[[], object] = lambda: None,
+        seconds: float | None = None,
+    ) -> Ran:
+        """Run a command to its end in the tool's environment, outside any attempt.
+
+        It is killed once `progress` has not changed for `seconds`, or for as long as a start-up.
+        """
+        return run_tool(
+            self._settings_on_its_gpu,
+            command.words,
+            self.base,
+            seconds or self.recovery.startup_seconds,
+            log=log,
+            mounts=command.mounts,
+            defaults=command.defaults,
+            python_path=command.python_path,
+            progress=progress,
+            awaits=command.awaits,
+        )
+
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         """Find what would stop a launch, with no GPU. Stop at the first layer that lacks something.
 
@@ -168,9 +242,8 @@ class Stage(ABC):
         tool, seconds = self.settings, self.recovery.startup_seconds
         commands = tool.model_dump(include=set(self.commands))
         problems = missing_around(tool, self.base, seconds, visible)
-        if problems := problems or missing_commands(tool, self.base, seconds, commands):
-            return Probe(problems)
-        return self._ask_tool_in_scratch(sample)
+        problems = problems or missing_commands(tool, self.base, seconds, commands)
+        return Probe(problems) if problems else self._ask_tool_in_scratch(sample)
 
     def _ask_tool_in_scratch(self, sample: Path | None) -> Probe:
         try:
@@ -219,12 +292,20 @@ class Stage(ABC):
         """Count a file's entries. A stage whose unit is the file says 1."""
         return self.count(task.source)
 
-    @abstractmethod
     def open(self, task: Task, attempt: Attempt) -> Ending:
-        """Get ready for the file.
+        """Get ready for the file. A tool that is started anew for each batch has nothing to do.
 
         If a process that survived an exception proves broken, the attempt is over but not failed.
         """
+        total = self.entries(task)
+        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
+        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
+        return Ending()
+
+    def begin(self, attempt: Attempt, batch: Batch) -> None:
+        """Say that the set-up is over, so that a failure from now on may be the file's."""
+        step = {"role": batch.role, "keep": batch.keep, "escort": batch.escort}
+        attempt.report({"t": "batch", **step, "workers": 0, "first": True})
 
     @abstractmethod
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
@@ -256,7 +337,7 @@ class Stage(ABC):
         """Correct the entries that a product stores, after a fold-back has shifted its input's."""
 
     def can_extend(self, task: Task, renumbered: bool) -> bool:
-        """Say whether a fold-back can take the standing product's events from it."""
+        """Say whether a fold-back can take the published product's events from it."""
         return True
 
     def companions(
@@ -284,7 +365,7 @@ class Stage(ABC):
         `positions` are their places among the selected entries. The source may be gone.
         """
         try:
-            count, found = events.count(path), events.trigger_ids(path)
+            count, written_ids = events.count(path), events.trigger_ids(path)
             # This reads through every event.
             events.sizes(path)
         except InputError as error:
@@ -295,10 +376,10 @@ class Stage(ABC):
             ids = events.trigger_ids(source)
         except InputError:
             return
-        if found and ids is not None:
+        if written_ids and ids is not None:
             if max(entries) >= len(ids):
                 raise BadPart(f"{path} should hold entry {max(entries)}, which {source} lacks")
-            compare(path, "trigger id", found, [ids[entry] for entry in entries])
+            compare(path, "trigger id", written_ids, [ids[entry] for entry in entries])
 
     def inspect(self, task: Task, events: int) -> None:  # noqa: B027
         """Raise BadPart unless outputs that something else made are sound."""
@@ -310,7 +391,7 @@ class Stage(ABC):
 
     @contextlib.contextmanager
     def caches(self) -> Iterator[dict[str, Path]]:
-        """Lend the folders that would speed up a bare run of the tool, by their variables."""
+        """Yield the folders that would speed up a bare run of the tool, by their variables."""
         yield {}
 
     def reproduce(

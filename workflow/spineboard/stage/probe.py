@@ -61,10 +61,10 @@ def _missing_on_host(tool: Tool, base: Path) -> Iterator[str]:
         yield f"{program} is not installed here. Put it on the PATH, or change `container`."
     if (image := containers.image_path(container, base)) and not image.exists():
         step = _GET_IMAGE[container.runtime]
-        yield f"the image {image} does not exist. {step}, or mend `container.image`."
+        yield f"the image {image} does not exist. {step}, or fix `container.image`."
     for folder, _ in containers.own_mounts(container, base):
         if not folder.exists():
-            yield f"the mount {folder} does not exist. Mend `container.mounts`."
+            yield f"the mount {folder} does not exist. Fix `container.mounts`."
 
 
 def _missing_before_setup(
@@ -72,10 +72,10 @@ def _missing_before_setup(
 ) -> list[str]:
     quote, container = shlex.quote, tool.container
     folder = runtime.working_folder(tool, base)
-    tests = {f"the folder {folder} does not exist. Mend `workdir`.": f"[ -d {quote(str(folder))} ]"}
+    tests = {f"the folder {folder} does not exist. Fix `workdir`.": f"[ -d {quote(str(folder))} ]"}
     if tool.setup:
         script = base / tool.setup
-        message = f"the set-up script {script} cannot be read. Mend `setup`."
+        message = f"the set-up script {script} cannot be read. Fix `setup`."
         tests[message] = f"[ -r {quote(str(script))} ]"
         if script.is_relative_to(folder):
             # A script in a missing folder is the same fault.
@@ -93,9 +93,9 @@ def _missing_before_setup(
     if answers(ran):
         return answers(ran)[:-1]
     if container.runtime == "none":
-        return [f"bash does not start ({ran.why}). Mend it, or `env`."]
+        return [f"bash does not start ({ran.why}). Fix it, or `env`."]
     return [
-        f"the image {container.image} does not start ({ran.why}). Mend that, or `container`. "
+        f"the image {container.image} does not start ({ran.why}). Fix that, or `container`. "
         f"Is the image missing? {_GET_IMAGE[container.runtime]}."
     ]
 
@@ -124,8 +124,8 @@ def missing_commands(
     ran = _failed_tests(tests, tool, base, seconds)
     if not answers(ran):
         what = "hangs" if ran.stalled else "ends the shell"
-        return [f"the set-up {what} ({ran.why}). Mend `setup` or `prelude`."]
+        return [f"the set-up {what} ({ran.why}). Fix `setup` or `prelude`."]
     return [
-        f"the command `{commands[key]}` cannot be found or run. Mend `{key}` or `setup`."
+        f"the command `{commands[key]}` cannot be found or run. Fix `{key}` or `setup`."
         for key in answers(ran)[:-1]
     ]

@@ -1,7 +1,4 @@
-"""What a reproducer needs to know of a tool.
-
-What `quarantine reduce` needs from a stage: a crash whose input can be cut down.
-"""
+"""What `quarantine export` and `quarantine reduce` need from a stage to reproduce a crash."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,6 +8,10 @@ from typing import TYPE_CHECKING
 
 from spineboard.config import Tool
 from spineboard.core.task import Task
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 # The folder of a bundle that the tool writes to, and its log there.
 SCRATCH = "out"
@@ -55,11 +56,6 @@ class Recipe:
     notes: list[str] = field(default_factory=list)
     # What to run, if that is not the `command` of the settings.
     command: list[str] = field(default_factory=list)
-
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 
 class Reducible(ABC):

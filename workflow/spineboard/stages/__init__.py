@@ -1,4 +1,8 @@
-"""The built-in stages, in their order, and the types that a config may add."""
+"""The stages themselves, one package for each tool, and the registry that finds them.
+
+`flow2supera` and `spine` are built in, and `command` runs any block under the config's `stages`.
+Each starts at its `stage.py`. The interface that they implement is in `spineboard.stage`.
+"""
 
 import functools
 from importlib.metadata import entry_points
@@ -31,9 +35,9 @@ def _of_type(name: str) -> type[AddedStage]:
         kind = points[name].load()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise SetupError(f"the type '{name}' does not load ({cause}). Mend its package.") from None
+        raise SetupError(f"the type '{name}' does not load ({cause}). Fix its package.") from None
     if not (isinstance(kind, type) and issubclass(kind, AddedStage)):
-        raise SetupError(f"the type '{name}' is no subclass of AddedStage. Mend its package.")
+        raise SetupError(f"the type '{name}' is no subclass of AddedStage. Fix its package.")
     return kind
 
 
@@ -46,5 +50,5 @@ def added(name: str, block: dict[str, object]) -> tuple[type[Stage], StageBlock]
         raise SetupError(f"{key}.type: {error}") from None
     settings = config.validate(kind.schema, block, key)
     assert isinstance(settings, StageBlock)
-    traits = {"name": name, "block": key, "tool": name, "wants_gpu": settings.wants_gpu}
-    return type(kind.__name__, (kind,), traits | kind.traits(settings)), settings
+    names = {"name": name, "block": key, "tool": name}
+    return type(kind.__name__, (kind,), names | kind.traits(settings)), settings

@@ -29,9 +29,9 @@ def _print_lasting_calls(_, frame):  # type: (int, object) -> None
         _seen.extend(stack)
         return
     lines = ["", "Stack (most recent call first):"]
-    for each in stack:
-        if each in _seen:
-            code, line = each.f_code, each.f_lineno  # type: ignore[attr-defined]
+    for call in stack:
+        if call in _seen:
+            code, line = call.f_code, call.f_lineno  # type: ignore[attr-defined]
             lines.append(_FRAME.format(code.co_filename, line, code.co_name))
     os.write(2, "\n".join(lines).encode("ascii", "backslashreplace") + b"\n")
 

@@ -16,7 +16,7 @@ from spineboard.policy import Batch, Role
 from spineboard.process import storage
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.run import Ran
-from spineboard.stage.added import PRODUCT, fault, links, outputs
+from spineboard.stage.added import PRODUCT, fault, outputs
 from spineboard.stages.command import counts, proof
 from spineboard.stages.command.blanks import blank_keys, is_blank
 from spineboard.stages.command.folder import Folder, fresh
@@ -83,7 +83,7 @@ class BatchRun:
             made = folder.places(outputs(task))
             values = stage.values(task, made, first=rows[0], count=len(rows))
             if lent := task.borrowed.get(rows[0]):
-                values |= {links(task).inputs[0].key: str(lent.source), "first": str(lent.entry)}
+                values |= {task.links.inputs[0].key: str(lent.source), "first": str(lent.entry)}
             if self._batch.role != Role.BULK:
                 folder.gauge = storage.Gauge(
                     [folder.work, *storage.temporary_folders(stage.settings)]
@@ -135,7 +135,7 @@ class BatchRun:
         stage, attempt, batch = self._stage, self._attempt, self._batch
         product = launch.made[PRODUCT]
         if stage.unit is Unit.FILE:
-            inputs = [Path(path) for each in links(self._task).files().values() for path in each]
+            inputs = [Path(path) for each in self._task.links.files().values() for path in each]
             problem = None if stage.settings.check else counts.miscount(launch.made, inputs)
             return (_failure(problem) if problem else _PASSED), batch
         if is_blank(product) or (held := self._events_in(launch)) in (None, len(launch.rows)):
@@ -308,7 +308,7 @@ class BatchRun:
 
     def _passes_for_lender(self, log: Path) -> bool:
         stage, task = self._stage, self._task
-        source = {links(task).inputs[0].key: str(next(iter(task.borrowed.values())).source)}
+        source = {task.links.inputs[0].key: str(next(iter(task.borrowed.values())).source)}
         try:
             total = stage.count_by_command(task, stage.values(task, {}) | source)
         except FileError:

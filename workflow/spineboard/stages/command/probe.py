@@ -26,7 +26,7 @@ def _program(command: str, base: Path) -> str | None:
 
 def _missing_files(stage: "CommandStage") -> Iterator[str]:
     if stage.settings.config and not stage.config_path:
-        yield f"the config {stage.base / stage.settings.config} does not exist. Mend `config`."
+        yield f"the config {stage.base / stage.settings.config} does not exist. Fix `config`."
 
 
 def ask(stage: "CommandStage", visible: Sequence[Path]) -> Probe:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spineboard.core.errors import SetupError
 from spineboard.stage import reproducer
-from spineboard.stage.added import links, outputs
+from spineboard.stage.added import outputs
 from spineboard.stage.reproducer import CrashingBatch, Recipe
 from spineboard.stages.command import script
 from spineboard.stages.command.stage import CommandStage
@@ -66,7 +66,7 @@ def prepare(stage: CommandStage, case: CrashingBatch, bundle: Path) -> Recipe:
     local: dict[str, str | list[str]] = dict(written)
     if config := stage.config_path:
         local["config"] = _take(config, f"config/{config.name}", bundle, made, "its `config`")
-    for each in links(task).inputs:
+    for each in task.links.inputs:
         files, missing = each.look()
         if missing:
             raise SetupError(f"{missing} is gone, and the command reads it. Put it back.")

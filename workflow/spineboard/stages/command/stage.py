@@ -20,7 +20,7 @@ from spineboard.policy import Plan
 from spineboard.process import runtime
 from spineboard.process.attempt import PARTS, Attempt, Ending
 from spineboard.process.run import Ran, blamed, run_tool
-from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, links, outputs
+from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, outputs
 from spineboard.stage.base import BadPart, Piece
 from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
@@ -98,8 +98,8 @@ class CommandStage(AddedStage):
 
     def values(self, task: Task, made: Mapping[str, Path], **numbers: int) -> dict[str, Any]:
         """Return the value of each field. An optional input that is absent is an empty text."""
-        values = self._own_values() | dict(links(task).words)
-        for each in links(task).inputs:
+        values = self._own_values() | dict(task.links.words)
+        for each in task.links.inputs:
             files = each.look()[0]
             values[each.key] = files if each.is_list else "".join(files)
         return values | {key: str(value) for key, value in {**made, **numbers}.items()}
@@ -190,7 +190,7 @@ class CommandStage(AddedStage):
     ) -> SpineboardError:
         return blamed(ran.diagnosis, otherwise)(
             f"`{self.block}.{key}` failed on {what} ({_why(ran)}; see {log}). Finished work is "
-            "kept. Mend that, then run the same command."
+            "kept. Fix that, then run the same command."
         )
 
     def _raise_shortage(self, key: str, folder: Folder) -> None:
@@ -203,7 +203,7 @@ class CommandStage(AddedStage):
     def entries(self, task: Task) -> int:
         if self.unit is Unit.FILE:
             return 1
-        key = (task.state, joint_stamp(links(task).files()))
+        key = (task.state, joint_stamp(task.links.files()))
         if self._counted[0] != key:
             self._counted = key, self.count_by_command(task, self.values(task, {}))
         return self._counted[1]
@@ -270,7 +270,7 @@ class CommandStage(AddedStage):
             elif problem:
                 raise SetupError(
                     f"`{self.block}.join` ended well, but {problem}{folder.instead()}. Finished "
-                    "work is kept. Mend it, then run the same command."
+                    "work is kept. Fix it, then run the same command."
                 )
             _keep(made[PRODUCT], target)
 
@@ -317,7 +317,7 @@ class CommandStage(AddedStage):
         made = super().companions(task, pieces, product, renumbered=renumbered, may_grow=may_grow)
         # Each part has been checked, so only what was joined needs it.
         if pieces[1:]:
-            files = {key: made[companion_name(task.output, at)] for key, at in links(task).outputs}
+            files = {key: made[companion_name(task.output, at)] for key, at in task.links.outputs}
             events = sum(stop - start for _, start, stop in pieces)
             files = {PRODUCT: product, **files}
             crashes = [self._crashed_joins.pop(path, None) for path in files.values()]
@@ -328,7 +328,7 @@ class CommandStage(AddedStage):
             elif problem := self._check(task, files, events):
                 raise FileError(
                     f"{task.name}: its parts passed, but once they were joined {problem}. "
-                    "Finished work is kept. Mend `join` or `check`, then run the same command."
+                    "Finished work is kept. Fix `join` or `check`, then run the same command."
                 )
             independence.refuse_dependence(self, task, files)
         return made

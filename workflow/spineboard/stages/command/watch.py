@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from spineboard.diagnosis import STARTED
-from spineboard.process.attempt import LOG_LIMIT, Attempt, Ending
+from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Awaits, Process
+from spineboard.process.log import LOG_LIMIT
 from spineboard.stages.command.folder import Folder
 
 # How often the working folder is looked at. Hundreds of slots share the file system.

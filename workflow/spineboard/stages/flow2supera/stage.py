@@ -1,35 +1,40 @@
-"""Run flow2supera by its own command line, one range of rows per process."""
+"""Run flow2supera: on a range of rows, for `check`, and for a reproducer."""
 
+import contextlib
 import hashlib
+import re
 import shlex
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spineboard.config import Flow2supera
 from spineboard.core import durable, formatting
-from spineboard.core.errors import FileError, InputError, Interrupted
+from spineboard.core.errors import FileError, InputError, Interrupted, SetupError
 from spineboard.core.fingerprint import sample
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task
+from spineboard.core.textfile import read_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
-from spineboard.formats import events, flow, larcv
+from spineboard.formats import events, flow, larcv, truth
 from spineboard.formats.unreadable import Unreadable
 from spineboard.policy import Batch, Plan, Role
 from spineboard.process import runtime, storage
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.process.follow import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS, Process
-from spineboard.process.run import blamed
+from spineboard.process.follow import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS
+from spineboard.process.run import Ran, ToolCommand, blamed
+from spineboard.stage import reproducer
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
-from spineboard.stages.flow2supera import command_line, contents, hadd, probe
-from spineboard.stages.flow2supera.drops import DropList
-from spineboard.stages.flow2supera.markers import RowMarkers
-from spineboard.stages.flow2supera.plain_path import plain_path
-from spineboard.stages.flow2supera.version import versions
+from spineboard.stages.flow2supera import parts
+from spineboard.stages.flow2supera.rows import END, DropList, RowMarkers
+
+_SIMULATION_KEYWORDS = ("2x2", "2x2_mpvmpr", "fsd_sim", "ndlar_beam", "ndlar_mpvmpr")
+# The files of a reproducer.
+_INPUT, _CONFIG, _OUTPUT = "input.hdf5", "config.yaml", f"{reproducer.SCRATCH}/output.root"
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,16 @@ class _Launch:
     """One process, once it is over. Its output starts at `log_offset` in the attempt's log."""
 
     ending: Ending
-    progress: RowMarkers
+    markers: RowMarkers
     log_offset: int
 
 
 class Flow2superaStage(Stage):
-    """flow2supera writes its trees as it ends, so a part is one whole range or nothing."""
+    """The convert stage: flow2supera, run by its own command line on one range of rows at a time.
+
+    flow2supera writes its trees as it ends, so a part is one whole range or nothing. A range can
+    write a row that a run of the whole file drops, so it is checked against the `DropList`.
+    """
 
     name = "convert"
     block, schema, tool = "flow2supera", Flow2supera, "flow2supera"
@@ -70,22 +79,94 @@ class Flow2superaStage(Stage):
         }
 
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
-        return probe.ask(self, scratch, sample)
+        """Start flow2supera as a job would, if there is an input that it should take."""
+        needs_truth = self._needs_truth()
+        if sample is None or (needs_truth and truth.is_data(sample)):
+            fault = self._fault_at_start()
+        else:
+            fault = self._fault_on_input(sample, scratch)
+        return Probe([fault] if fault else [], [], self.provenance(), needs_truth)
+
+    def _needs_truth(self) -> bool:
+        if (path := self.config_path) is None:
+            return self.settings.config in _SIMULATION_KEYWORDS
+        try:
+            return bool(read_yaml(path)["Flow2Supera"]["DataType"][0] == "sim")
+        except (LookupError, TypeError, SetupError):
+            return False
+
+    def _fault_at_start(self) -> str | None:
+        """With no input to give, see that its imports work."""
+        tool = self.settings
+        ran = self.call(ToolCommand([*shlex.split(tool.command), "--help"]))
+        # Not by its status: some builds crash whenever they exit.
+        if "--config" in ran.text:
+            return None
+        return f"`{tool.command}` does not start ({ran.why}). Fix its set-up."
+
+    def _fault_on_input(self, sample: Path, scratch: Path) -> str | None:
+        """Convert no rows, which loads the config and opens the input, then join what that leaves."""
+        tool, output = self.settings, scratch / "empty.root"
+        ran = self._convert(output, sample, 0, 0)
+        if "Invalid configuration" in ran.text:
+            keywords = "".join(re.findall(r"predefined config keys:( .*)", ran.text)[:1])
+            return (
+                f"the config {tool.config} is neither a file nor one of the keywords{keywords}. "
+                "Fix `config`."
+            )
+        if END not in ran.text or not output.is_file():
+            return (
+                f"`{tool.command}` does not start on {sample} ({ran.why}). "
+                "Fix its set-up or its config, or leave that input out."
+            )
+        both = [output, shutil.copyfile(output, scratch / "empty-too.root")]
+        if failed := parts.try_to_join(self, tool.hadd, both, scratch / "joined.root"):
+            return (
+                f"`{tool.hadd}` cannot join two files ({failed.why}), as recovery must. "
+                "Name ROOT's hadd with `hadd`."
+            )
+        return None
 
     def try_alone(self, source: Path, entries: int, scratch: Path) -> Path:
-        return probe.try_rows(self, source, entries, scratch)
+        """Convert the first rows, and raise unless some are written."""
+        output, log = scratch / f"trial{self.ending}", scratch / f"{self.name}.log"
+        ran = self._convert(output, source, 0, entries)
+        log.write_text(ran.text, encoding="utf-8")
+        # flow2supera may crash as it exits, after good work.
+        with contextlib.suppress(FileError):
+            if larcv.count_entries(output):
+                return output
+        why = "it dropped them all" if END in ran.text else ran.why
+        raise blamed(ran.diagnosis, FileError)(
+            f"flow2supera converted none of the first {formatting.count(entries, 'row')} "
+            f"of {source} ({why}). "
+            f"Read {log}, or try another number of rows."
+        )
 
-    def open(self, task: Task, attempt: Attempt) -> Ending:
-        total = flow.count_entries(task.source)
-        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
-        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
-        return Ending()
+    @contextlib.contextmanager
+    def _command(
+        self, output: Path, source: Path, skip: int, count: int | None
+    ) -> Iterator[ToolCommand]:
+        """Yield the command that converts `count` rows, or all, after the first `skip`."""
+        config = str(self.config_path or self.settings.config)
+        with parts.plain_path(output.parent) as plain:
+            arguments = _arguments(str(plain / output.name), config, str(source), skip, count)
+            yield ToolCommand(
+                [*shlex.split(self.settings.command), *arguments],
+                mounts=[output.parent, plain.parent, *runtime.folders_of(source)],
+                defaults={"OMP_NUM_THREADS": "1"},
+            )
+
+    def _convert(self, output: Path, source: Path, skip: int, count: int) -> Ran:
+        """Convert a few rows outside any attempt. The caller must check what comes out."""
+        with self._command(output, source, skip, count) as command:
+            return self.call(command)
 
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
         (batch,) = plan.batches
         rows = batch.keep or batch.escort
-        if lent := task.borrowed.get(rows[0]):
-            task, rows = replace(task, source=lent.source), (lent.entry,)
+        if borrowed := task.borrowed.get(rows[0]):
+            task, rows = replace(task, source=borrowed.source), (borrowed.entry,)
         ids = flow.trigger_ids(task.source)
         if rows[-1] >= len(ids):
             raise Interrupted(
@@ -96,39 +177,39 @@ class Flow2superaStage(Stage):
         part = attempt.folder / f"{attempt.prefix}.root"
         count = None if to_the_end else len(rows)
         launch = self._launch(task, attempt, part, rows[0], count, batch=batch)
-        progress = launch.progress
-        written = [row for row in rows if row not in progress.dropped]
-        if not progress.started:
+        markers = launch.markers
+        written = [row for row in rows if row not in markers.dropped]
+        if not markers.started:
             problem: str | None = "flow2supera ended before its first row"
-        elif not progress.ended:
+        elif not markers.ended:
             problem = "flow2supera ended before its work was done"
         else:
-            problem = contents.wrong_rows(part, len(written), [ids[row] for row in written])
+            problem = parts.wrong_rows(part, len(written), [ids[row] for row in written])
 
-        wrong: set[int] = set()
-        if batch.keep and progress.started and (problem or len(rows) < len(ids)):
+        to_drop: set[int] = set()
+        if batch.keep and markers.started and (problem or len(rows) < len(ids)):
             drops = DropList(task.state, sample(task.source) + self.request(), len(ids))
             if to_the_end:
                 _learn(drops, attempt, launch)
             if not problem and not to_the_end:
                 if not self._settle_doubts(task, attempt, drops, written):
                     return Ending(over=True, failed=True)
-                wrong = drops.dropped.intersection(written)
+                to_drop = drops.dropped.intersection(written)
             # A row that would be dropped anyway is no loss, even if it crashes first.
-            elif progress.in_flight in drops.dropped:
-                wrong = {progress.in_flight}
+            elif markers.in_flight in drops.dropped:
+                to_drop = {markers.in_flight}
 
-        if wrong:
+        if to_drop:
             # A part cannot be cut, so the policy will run the ranges around these rows.
-            attempt.report({"t": "dropped", "positions": sorted(wrong)})
+            attempt.report({"t": "dropped", "positions": sorted(to_drop)})
         # Deleting the part would hide that it had filled the disk.
         shortage = storage.exhausted(attempt.folder, ()) if problem else None
-        if problem or wrong or not batch.keep or not written:
+        if problem or to_drop or not batch.keep or not written:
             part.unlink(missing_ok=True)
         if problem:
-            at = None if lent else progress.in_flight
+            at = None if borrowed else markers.in_flight
             return replace(launch.ending, failed=True, at=at, problem=problem, shortage=shortage)
-        if not wrong:
+        if not to_drop:
             _report_done(attempt, batch, written, part)
         return Ending(over=True, status=launch.ending.status)
 
@@ -144,44 +225,32 @@ class Flow2superaStage(Stage):
         until: int | None = None,
     ) -> _Launch:
         """Follow one process to its end, or until it begins the row `until`."""
-        progress, offset = RowMarkers(), attempt.log.stat().st_size
+        markers, offset = RowMarkers(), attempt.log.stat().st_size
 
         def on_line(line: bytes) -> Ending | None:
-            started, ended = progress.started, progress.ended
-            if progress.read(line):
+            started, ended = markers.started, markers.ended
+            if markers.read(line):
                 if batch and not started:
-                    attempt.report({"t": "batch", **asdict(batch), "workers": 0, "first": True})
+                    self.begin(attempt, batch)
                 attempt.touch()
-            elif progress.ended and not ended:
+            elif markers.ended and not ended:
                 # Its file is closed, so a hang at exit is not worth waiting out.
                 attempt.touch(STOP_SECONDS)
-            far_enough = until is not None and (progress.in_flight or 0) >= until
-            return Ending(over=True) if far_enough and progress.started else None
+            far_enough = until is not None and (markers.in_flight or 0) >= until
+            return Ending(over=True) if far_enough and markers.started else None
 
-        with plain_path(output.parent) as plain:
-            command = command_line.command(self, plain / output.name, task.source, skip, count)
-            process = self._start(task, attempt, command, plain)
-            try:
-                on_trial = batch is not None and batch.role == Role.TRIAL
-                wait = TRACE_SECONDS if on_trial else BANNER_SECONDS
-                ending = process.follow(
-                    attempt, on_line, banner_seconds=wait, wants_trace=lambda: progress.at_work
-                )
-                return _Launch(ending, progress, offset)
-            finally:
-                process.close()
-
-    def _start(self, task: Task, attempt: Attempt, command: list[str], folder: Path) -> Process:
-        attempt.write_log(f"RUNNING {shlex.join(command)}\n".encode(errors="replace"))
-        argv = runtime.wrap(
-            self.settings,
-            command,
-            self.base,
-            mounts=[task.state, folder.parent, task.source.parent, task.source.resolve().parent],
-            defaults={"OMP_NUM_THREADS": "1"},
-            ends_with_input=True,
-        )
-        return Process(argv)
+        on_trial = batch is not None and batch.role == Role.TRIAL
+        with (
+            self._command(output, task.source, skip, count) as command,
+            contextlib.closing(self.start(attempt, command)) as process,
+        ):
+            ending = process.follow(
+                attempt,
+                on_line,
+                banner_seconds=TRACE_SECONDS if on_trial else BANNER_SECONDS,
+                wants_trace=lambda: markers.at_work,
+            )
+        return _Launch(ending, markers, offset)
 
     def _settle_doubts(
         self, task: Task, attempt: Attempt, drops: DropList, written: Sequence[int]
@@ -199,14 +268,14 @@ class Flow2superaStage(Stage):
             attempt.touch(self.recovery.startup_seconds)
             launch = self._launch(task, attempt, output, doubtful[0], None, until=until)
             output.unlink(missing_ok=True)
-            if launch.progress.started:
+            if launch.markers.started:
                 _learn(drops, attempt, launch)
             if attempt.stop.is_set():
                 return False
             if before == (drops.scanned, len(drops.doubtful)):
-                found = diagnose(attempt.log, launch.ending.status)
-                cause = "" if found.kind == "none" else f"{found.headline}; "
-                raise blamed(found, FileError)(
+                diagnosis = diagnose(attempt.log, launch.ending.status)
+                cause = "" if diagnosis.kind == "none" else f"{diagnosis.headline}; "
+                raise blamed(diagnosis, FileError)(
                     f"{task.name}: flow2supera did not say whether a run of the whole file keeps "
                     f"rows {formatting.spans(doubtful)}, so the file is held "
                     f"({cause}see {attempt.log}). "
@@ -217,14 +286,31 @@ class Flow2superaStage(Stage):
     def reproduce(
         self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
     ) -> Recipe:
-        from spineboard.stages.flow2supera import reproduce
-
-        return reproduce.prepare(self, crash, bundle)
+        """The bundle gets a flow file in which one row has hits, under its own number."""
+        if len(crash.entries) != 1:
+            raise SetupError("flow2supera was not on any one row when it failed. Pass on its log.")
+        (row,) = crash.entries
+        flow.extract_row(crash.source, row, bundle / _INPUT)
+        contents = {_INPUT: f"a flow file in which only row {row} has hits and truth"}
+        config = self.settings.config
+        if path := self.config_path:
+            shutil.copyfile(path, bundle / _CONFIG)
+            config, contents[_CONFIG] = _CONFIG, "flow2supera's config"
+        return Recipe(
+            tool="flow2supera",
+            usual_command=Flow2supera.model_fields["command"].default,
+            variable="FLOW2SUPERA",
+            arguments=_arguments(_OUTPUT, config, _INPUT, row, 1),
+            # Some builds crash at exit on every file, after closing it. That is another bug.
+            passed=f"[ -s {_OUTPUT} ] && grep -qF '{END}' {reproducer.LOG}",
+            contents=contents,
+        )
 
     def remake(self, source: Path, entries: Sequence[int], into: Path) -> list[Path]:
-        from spineboard.stages.flow2supera import reproduce
-
-        return reproduce.convert_again(self, source, entries, into)
+        outputs = {row: into / f"row-{row}.root" for row in entries}
+        for row, output in outputs.items():
+            self._convert(output, source, row, 1)
+        return [outputs[row] for row in entries]
 
     def readable(self, part: Path, events: int) -> int:
         try:
@@ -235,7 +321,7 @@ class Flow2superaStage(Stage):
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
         sources = [path for path, _, _ in pieces]
         if len(sources) > 1:
-            hadd.join(self, sources, target)
+            parts.join(self, self.settings.hadd, sources, target)
         elif sources:
             shutil.copyfile(sources[0], target)
         else:
@@ -255,26 +341,54 @@ class Flow2superaStage(Stage):
             ids = None
         except IndexError:
             raise BadPart(f"it should hold row {max(entries)}, which {source} lacks") from None
-        if problem := contents.wrong_rows(path, len(entries), ids):
+        if problem := parts.wrong_rows(path, len(entries), ids):
             raise BadPart(problem)
-        if cause := contents.damage(path):
+        if cause := parts.damage(path):
             raise BadPart(f"the output {cause}")
 
 
 def _learn(drops: DropList, attempt: Attempt, launch: _Launch) -> None:
     with attempt.log.open("rb") as log:
         log.seek(launch.log_offset)
-        drops.learn(log, launch.progress)
+        drops.learn(log, launch.markers)
+
+
+def _arguments(output: str, config: str, source: str, skip: int, count: int | None) -> list[str]:
+    """Return flow2supera's arguments, in the form that every version takes."""
+    # The old command line takes its first argument for the output, so -o goes first.
+    words = ["-o", output, "-c", config]
+    if skip:
+        words += ["-s", str(skip)]
+    if count is not None:
+        words += ["-n", str(count)]
+    return [*words, source]
+
+
+def versions(settings: Flow2supera, base: Path) -> dict[str, str]:
+    """Return the hash of the command's script, and the version installed beside it.
+
+    flow2supera has no version flag.
+    """
+    name = shlex.split(settings.command)[-1]
+    script = runtime.working_folder(settings, base) / name
+    # A set-up script or a container brings a PATH that cannot be seen from here.
+    if not script.is_file() and not settings.setup and settings.container.runtime == "none":
+        script = Path(shutil.which(name, path=settings.env.get("PATH")) or script)
+    if not script.is_file():
+        return {}
+    known = {"script": hashlib.sha256(script.read_bytes()).hexdigest()[:12]}
+    prefix = script.resolve().parent.parent
+    for info in sorted(prefix.glob("lib*/python*/*-packages/flow2supera-*.dist-info")):
+        known["flow2supera"] = info.stem.partition("-")[2]
+    return known
 
 
 def _report_done(attempt: Attempt, batch: Batch, written: Sequence[int], part: Path) -> None:
-    kept = bool(batch.keep and written)
-    if kept:
-        durable.sync(part)
-        durable.sync(part.parent)
     if dropped := sorted(set(batch.keep).difference(written)):
         attempt.report({"t": "dropped", "positions": dropped})
-    name, count = (part.name, len(written)) if kept else (None, 0)
-    attempt.report({"t": "done", "part": name, "events": count})
-    if kept:
-        attempt.report({"t": "part", "part": name, "adler32": durable.adler32(part)})
+    if batch.keep and written:
+        durable.sync(part)
+        durable.sync(part.parent)
+        attempt.report_part(part, len(written))
+    else:
+        attempt.report_part(None, 0)

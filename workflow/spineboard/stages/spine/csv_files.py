@@ -220,7 +220,7 @@ class Joiner:
                     if header != open_tables[name][0]:
                         raise UnlikeParts(
                             f"an `ana` script gives {name} other columns for some events. "
-                            f"Mend the script. If the settings have changed: {_UNDO}"
+                            f"Fix the script. If the settings have changed: {_UNDO}"
                         )
                     open_tables[name][1].write(text.encode())
         self._keep(stem if may_grow else None, product)

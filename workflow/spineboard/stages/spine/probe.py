@@ -47,8 +47,8 @@ def _why_silent(stage: "SpineStage", ran: Ran) -> str:
             "start SPINE's own command line, and leave PYTHONPATH in force."
         )
     if stage.config_path is None and Path(tool.config).name in ran.why:
-        return f"the config {tool.config} does not exist ({ran.why}). Mend `config`."
-    return f"`{tool.command}` cannot load {tool.config} ({ran.why}). Mend it, or the set-up."
+        return f"the config {tool.config} does not exist ({ran.why}). Fix `config`."
+    return f"`{tool.command}` cannot load {tool.config} ({ran.why}). Fix it, or the set-up."
 
 
 def _unreadable_by_cafmaker(facts: dict[str, Any]) -> list[str]:
@@ -74,13 +74,13 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
     facts, probe = json.loads(answers(ran)[-1]), Probe()
     for weights in dict.fromkeys(facts.get("no_weights", ())):
         probe.problems.append(
-            f"the weights {weights} cannot be read. Mend `weight_path` in {config}."
+            f"the weights {weights} cannot be read. Fix `weight_path` in {config}."
         )
     if "unsupported" in facts:
         probe.problems.append(facts["unsupported"])
     if "untried" in facts:
         probe.problems.append(
-            f"SPINE could not be tried on an empty event ({facts['untried']}). Mend that, or the "
+            f"SPINE could not be tried on an empty event ({facts['untried']}). Fix that, or the "
             "set-up, and check again."
         )
     if "refused" in facts:
@@ -91,7 +91,7 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
         probe.reads = _READERS.get(facts["reader"])
         probe.trees = facts["trees"] if facts["with_root"] else []
         probe.problems += [
-            f"SPINE cannot load {what} ({why}). Mend its set-up, or {config}."
+            f"SPINE cannot load {what} ({why}). Fix its set-up, or {config}."
             for what, why in facts["lacks"].items()
         ]
     return probe

@@ -56,7 +56,10 @@ def new_writer(
 
 
 class PartWriter:
-    """Call `expect` before each batch. `cfg` is what the output will say made it."""
+    """Takes the place of SPINE's writer, and appends each batch's kept events to the open part.
+
+    Call `expect` before each batch. `cfg` is what the output will say made it.
+    """
 
     def __init__(
         self, cfg: dict[str, Any], io: Any, stem: str, on_seal: Callable[[str, str], None]
@@ -89,11 +92,9 @@ class PartWriter:
                 grown = len(file["events"]) - self._events
         if grown != self._keep:
             raise RuntimeError(f"SPINE wrote {grown} events of a batch of {self._keep}")
-        first = (
-            []
-            if self._events
-            else [dict(format=protocol.ROWS_FORMAT, floats=self._floats, **heading)]
-        )
+        first = []
+        if not self._events:
+            first = [dict(format=protocol.ROWS_FORMAT, floats=self._floats, **heading)]
         with open(self.path + protocol.ROWS_SUFFIX, "ab") as stream:
             stream.writelines(map(protocol.encode_row, first + events))
         self._events += grown

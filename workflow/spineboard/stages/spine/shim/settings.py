@@ -53,7 +53,7 @@ def refuse_oversized(cfg: dict[str, Any]) -> None:
         if count > _MOST_VALUES:
             raise Refused(
                 f"with its includes and aliases written out, it is over the limit of "
-                f"{_MOST_VALUES:,} values. Mend the YAML."
+                f"{_MOST_VALUES:,} values. Fix the YAML."
             )
 
 
