@@ -15,7 +15,7 @@ from kit import campaign as kit
 from kit import toy
 from kit.commands import PANDORA, Chain, write_hits
 from spineboard.formats import closed
-from spineboard.stages.command import copies, counts, hidden, writers
+from spineboard.stages.command import batch, copies, hidden, outputs, stage, watch
 from spineboard_demo import larcv_file
 from spineboard_demo.flow_file import write_flow
 
@@ -195,7 +195,7 @@ def test_a_name_is_never_code_in_another_programs_script(make):
 )
 def test_a_report_of_a_failure_is_told_from_a_mention(tmp_path, line, counts):
     (log := tmp_path / "log").write_text(f"Killed\n[spineboard] started\n{line}\ndone\n")
-    assert bool(hidden.read(log, hidden.Python.UNSEEN).failure) == counts
+    assert bool(hidden.read(log, hidden.PythonExit.UNSEEN).failure) == counts
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_a_failure_that_a_script_survives_counts_unless_the_output_is_whole(
     said = run(chain)
     failure = summary(chain)["attempts"][-1]["failure"]
     assert (held(chain), failure and failure["blame"]) == (None if blame else "y x", blame)
-    assert (hidden.WAY_OUT in said) == bool(blame)
+    assert (hidden.CHECK_ADVICE in said) == bool(blame)
 
 
 @pytest.mark.parametrize("key", ["entries", pytest.param("join", marks=EXTENDED)])
@@ -264,7 +264,7 @@ def test_what_was_written_under_another_name_is_named(make, command, names):
     ],
 )
 def test_a_writer_is_waited_for_and_a_daemon_is_not(make, monkeypatch, command):
-    monkeypatch.setattr(writers, "DAEMON_SECONDS", 0.3 if "600" in command else 20)
+    monkeypatch.setattr(watch, "DAEMON_SECONDS", 0.3 if "600" in command else 20)
     chain = make(command)
     run(chain)
     assert held(chain) == "y x" and len(summary(chain)["attempts"]) == 1
@@ -280,7 +280,7 @@ def test_a_container_does_not_end_before_the_writers(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*stand_in, "true"]).returncode:
         pytest.skip("needs a PID namespace")
     (script := tmp_path / "script").write_text("(sleep 0.2; touch late) &")
-    words = ["bash", "-c", '"$@"; exit', "bash", *writers.marked(script, tmp_path / "mark")]
+    words = ["bash", "-c", '"$@"; exit', "bash", *watch.marked(script, tmp_path / "mark")]
     subprocess.run([*stand_in, *words], cwd=tmp_path, check=True)
     assert (tmp_path / "late").exists()
 
@@ -298,7 +298,8 @@ class TestCounting:
             lines = path.read_text().split() if path.exists() else []
             return len(lines) - 1 if lines[:1] == ["events"] else None
 
-        monkeypatch.setattr(counts, "events_in", events_in)
+        for module in batch, outputs, stage:
+            monkeypatch.setattr(module, "events_in", events_in)
 
     def test_a_tool_that_stops_early_is_given_shorter_ranges(self, make):
         chain = make(self.RANGE + "head -2 all >>{output}", self.BLOCK, {"a": "w x y z"})
@@ -343,7 +344,7 @@ def test_any_output_is_counted_against_an_input_of_another_format(tmp_path, rows
     source, output = write_flow(tmp_path / "a.hdf5", "TTTD"), tmp_path / "a.root"
     entries = [larcv_file.Entry(row, row, row, np.ones((1, 4))) for row in map(int, rows)]
     larcv_file.write(output, larcv_file.DATA_IMAGE, entries)
-    found = counts.miscount({"flat": output}, [source])
+    found = outputs.miscount({"flat": output}, [source])
     assert problem in found if problem else found is None
 
 
@@ -357,7 +358,7 @@ def test_a_gzip_file_that_is_cut_short_is_not_whole(tmp_path):
 def test_a_root_file_of_another_layout_has_no_count(tmp_path):
     with uproot.recreate(path := tmp_path / "a.CAF.root") as file:
         file.mktree("hit_tree", {"id": "i8"})
-    assert counts.events_in(path) is None
+    assert outputs.events_in(path) is None
 
 
 def test_a_range_that_depends_on_the_events_before_it_is_not_joined(make):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from spineboard.formats.spine_hdf5 import Field
-from spineboard.stages.spine.comparison import changed_fields, fields_that_follow
 from spineboard.stages.spine.shim.crashes import is_grave
+from spineboard.stages.spine.witness import changed_fields, fields_that_follow
 
 NAN = float("nan")
 

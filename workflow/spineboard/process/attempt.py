@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from spineboard.config import Tool
 from spineboard.core import durable
-from spineboard.core.records import Record
+from spineboard.core.journal_records import ProgressStep
 from spineboard.process.log import ToolLog
 from spineboard.process.scrubber import Scrubber
 from spineboard.process.timing import Timing
@@ -55,7 +56,7 @@ def last_sign_of_life(state: Path, number: int, started: float) -> float:
     return round(max(times), 3)
 
 
-def read_steps(path: Path, offset: int = 0) -> tuple[list[Record], int]:
+def read_steps(path: Path, offset: int = 0) -> tuple[list[ProgressStep], int]:
     """Return the whole steps of a progress file from `offset` on, and where they end."""
     try:
         with path.open("rb") as stream:
@@ -71,7 +72,7 @@ def read_steps(path: Path, offset: int = 0) -> tuple[list[Record], int]:
             break
         if not isinstance(step, dict) or "t" not in step:
             break
-        steps.append(step)
+        steps.append(cast(ProgressStep, step))
         offset += len(line) + 1
     return steps, offset
 
@@ -90,7 +91,7 @@ class ToolRun:
         self.timing: Timing | None = None
         self._measure, self._measured = measure, measure()
 
-    def poll(self) -> list[Record]:
+    def poll(self) -> list[ProgressStep]:
         """Take in the steps that the tool has reported since the last call, and return them."""
         return []
 
@@ -116,7 +117,7 @@ class Attempt(ToolRun):
         stall_seconds: float | None,
         checkpoint_seconds: float,
         stop: threading.Event,
-        on_step: Callable[[Record], None],
+        on_step: Callable[[ProgressStep], None],
         startup_seconds: float,
         times: BatchTimes | None = None,
         in_the_way: Callable[[], bool] = lambda: False,
@@ -144,7 +145,7 @@ class Attempt(ToolRun):
         # Whether any batch or row has begun.
         self.started = False
         self.used = False
-        self.steps: list[Record] = []
+        self.steps: list[ProgressStep] = []
         self._startup_seconds = startup_seconds
         self._on_step, self._on_row = on_step, on_row
         self._orders = 0
@@ -157,7 +158,7 @@ class Attempt(ToolRun):
         self.steps, self._offset = [], 0
         self.touch(self._startup_seconds)
 
-    def report(self, step: Record) -> None:
+    def report(self, step: ProgressStep) -> None:
         """Add a step on behalf of a tool that has no shim."""
         with self.progress.open("a") as stream:
             stream.write(json.dumps(step) + "\n")
@@ -165,15 +166,15 @@ class Attempt(ToolRun):
 
     def report_part(self, part: Path | None, events: int) -> None:
         """Report a batch that has passed, and the closed part that holds its events, if any."""
-        self.report({"t": "done", "part": part and part.name, "events": events})
+        self.report({"t": "done", "part": part.name if part else None, "events": events})
         if part:
             self.report({"t": "part", "part": part.name, "adler32": durable.adler32(part)})
 
-    def poll(self) -> list[Record]:
+    def poll(self) -> list[ProgressStep]:
         steps, self._offset = read_steps(self.progress, self._offset)
         for step in steps:
             self.output.bytes_since_progress = 0
-            if "why" in step:
+            if step["t"] == "refused" or step["t"] == "unsupported":
                 step["why"] = self.output.scrubber.scrub_text(step["why"])
             if step["t"] == "batch":
                 self.started = True

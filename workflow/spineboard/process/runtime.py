@@ -13,7 +13,11 @@ from spineboard.core.errors import SetupError
 from spineboard.process import containers, handover, threads
 
 # A buffered log blames the wrong event, and CFS has no flock.
-_ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
+ALWAYS = {"PYTHONUNBUFFERED": "1", "HDF5_USE_FILE_LOCKING": "FALSE"}
+# A tool that is installed beside spineboard is found, even if that environment is not active.
+ADD_OWN_PATH = f'export PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))}'
+# With both set, SPINE would take itself for one rank of a training run.
+UNSET_RANK = "unset RANK WORLD_SIZE"
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 # Every descendant of the tool inherits this variable, even one that leaves the session.
 MARK = "SPINEBOARD_PROCESS"
@@ -91,7 +95,7 @@ def wrap(
     is watched in that way, or through a `python_path`, can be asked for its Python stack.
     """
     quote, container = shlex.quote, tool.container
-    defaults, variables, mark = dict(defaults or {}), dict(_ALWAYS), secrets.token_hex(8)
+    defaults, variables, mark = dict(defaults or {}), dict(ALWAYS), secrets.token_hex(8)
     lines = [f"export {MARK}={mark}"]
     # Every runtime passes its input on, whereas options such as `--cleanenv` drop variables.
     if private := _private_functions(tool):
@@ -110,7 +114,7 @@ def wrap(
         lines += [f"[ -r {script} ] || {{ echo {script}: set-up script not found >&2; exit 127; }}"]
         lines += [f"set_up() {{ source {script}; }}", "set_up </dev/null"]
     if container.runtime == "none":
-        lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
+        lines += [ADD_OWN_PATH]
     else:
         # The home folder is often visible inside, with the packages of the host's Python.
         defaults["PYTHONNOUSERSITE"] = "1"
@@ -133,8 +137,7 @@ def wrap(
         lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
     if ends_with_input:
         lines += ["{ read -r _; kill -KILL 0; } <&0 >/dev/null 2>&1 &", "exec </dev/null"]
-    # With both set, SPINE would take itself for one rank of a training run.
-    lines += ["unset RANK WORLD_SIZE"]
+    lines += [UNSET_RANK]
     # A container's first process ignores signals from inside, so the command must not become it.
     lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
     folders = [*named_folders(tool, base), *mounts, *paths]

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from spineboard.config import PerGpu, Recovery, Tool
 from spineboard.core.errors import FileError, InputError, SetupError
 from spineboard.core.fingerprint import Stamp, size_of, stamp
+from spineboard.core.journal_records import BatchStep, ReadyRecord
 from spineboard.core.records import Provenance
 from spineboard.core.task import StageIO, StagePaths, Task
 from spineboard.core.textfile import MOST_BYTES, read_bytes, refuse_oversized_yaml
@@ -298,14 +299,24 @@ class Stage(ABC):
         If a process that survived an exception proves broken, the attempt is over but not failed.
         """
         total = self.entries(task)
-        sizes = {"total": total, "selection": None, "batch_size": total, "workers": 0}
-        attempt.report({"t": "ready", **sizes, "provenance": self.provenance()})
+        attempt.report(
+            ReadyRecord(
+                t="ready",
+                total=total,
+                selection=None,
+                batch_size=total,
+                workers=0,
+                provenance=self.provenance(),
+            )
+        )
         return Ending()
 
     def begin(self, attempt: Attempt, batch: Batch) -> None:
         """Say that the set-up is over, so that a failure from now on may be the file's."""
-        step = {"role": batch.role, "keep": batch.keep, "escort": batch.escort}
-        attempt.report({"t": "batch", **step, "workers": 0, "first": True})
+        keep, escort = list(batch.keep), list(batch.escort)
+        attempt.report(
+            BatchStep(t="batch", role=batch.role, keep=keep, escort=escort, workers=0, first=True)
+        )
 
     @abstractmethod
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:

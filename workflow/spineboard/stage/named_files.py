@@ -3,19 +3,22 @@
 import functools
 import glob
 import itertools
+import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlparse
 
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import size_of, stamp
 from spineboard.process import containers, runtime
-from spineboard.stage import installed, script_text, tables
+from spineboard.stage import script_text, tables
 from spineboard.stage.base import Stage
 
 MOST_FILES = 20_000
@@ -40,7 +43,12 @@ class Named(NamedTuple):
 
 
 class NamedFiles:
-    """Every word of a stage's commands and scripts that is a file, taken as a file that it reads.
+    """The files that a stage may read: every word of its commands and scripts that is a file.
+
+    1. Words are picked out of `env`, `prelude`, the set-up script, the config and the commands.
+    2. Each is looked up in the campaign's folder, the working folder and those that variables name.
+    3. Each script or list that turns up is searched in the same way, with the modules it imports.
+    4. A folder that is named with no file in it gives its `tables`.
 
     No tool says what it reads, so this errs on the side of too many. The system's own files are
     left out, and so are the campaign's state and what a shell line only appends to. `fields` are
@@ -54,17 +62,17 @@ class NamedFiles:
         fields: Mapping[str, str] | None = None,
         is_own: Callable[[Path], bool] = lambda _: False,
     ) -> None:
-        self._stage, self._is_own, tool = stage, is_own, stage.settings
-        working = runtime.working_folder(tool, stage.base)
+        self._stage, self._is_own = stage, is_own
+        working = runtime.working_folder(stage.settings, stage.base)
         self._homes, self._variables = {stage.base, working}, {"PWD": str(working)}
         # The folders that variables name, where programs, modules and tables are looked for.
         self._search: set[Path] = set()
         # The Python environments that hold a program which the settings name.
-        self._prefixes: set[Path] = set()
+        self._environments: set[Path] = set()
         self._names_in = functools.cache(_names_in)
         self._appended: set[Path] = set()
         # Each folder that is named with no whole file name, and how the names in it begin.
-        self._beginnings: dict[tuple[Path, str], Named] = {}
+        self._name_starts: dict[tuple[Path, str], Named] = {}
         self._scratch: set[Path] = set()
         self.found: dict[Path, Named] = {}
         # Each `./` folder and Python package, with its files, which count as one.
@@ -79,29 +87,36 @@ class NamedFiles:
         # Those that a shell line may write to, and those that have no effect on a result.
         self.redirected: set[Path] = set()
         self.idle: set[Path] = set()
+        self._scan_settings(follows_config, fields or {})
 
+    def _scan_settings(self, follows_config: bool, fields: Mapping[str, str]) -> None:
+        stage, tool = self._stage, self._stage.settings
+        public, private = Named(directly=True), Named(directly=True, privately=True)
         for name, value in tool.env.items():
             if tool.has_no_effect(name):
                 self.idle.update(self._files([value], self._homes))
             else:
                 self._note_variable(name, value, self._homes)
-                self._note_beginnings(f'{name}="{value}"', Named(directly=True, privately=True))
-                self._scan_line(value, Named(directly=True, privately=True))
+                line = f'{name}="{value}"'
+                self._note_name_starts(line, script_text.words(line, self._variables), private)
+                self._scan_line(value, private)
         for line in map(tool.without_idle_variables, tool.container.prelude):
-            self._scan_line(line, Named(directly=True, privately=True))
-        for path in tool.setup and stage.base / tool.setup, follows_config and stage.config_path:
-            if isinstance(path, Path):
-                self.add([path], Named(directly=True), is_text=True)
-        self.add(filter(None, [containers.image_path(tool.container, stage.base)]), Named(True))
+            self._scan_line(line, private)
+        if tool.setup:
+            self.add([stage.base / tool.setup], public, is_text=True)
+        if follows_config and stage.config_path:
+            self.add([stage.config_path], public, is_text=True)
+        if image := containers.image_path(tool.container, stage.base):
+            self.add([image], public)
         # Activating a Python environment puts its programs on the PATH.
         self._search.update(path.parent for path in self.found if path.name == "activate")
         if tool.container.runtime == "conda":
             self._search.add(stage.base / tool.container.image / "bin")
         for text in stage.deciding_texts():
-            self._scan_line(text, Named(directly=True))
+            self._scan_line(text, public)
             self._add_folders(text)
-            self._add_filled(text, fields or {})
-        self._add_tables((fields or {}).get("name", ""))
+            self._add_filled(text, fields)
+        self._add_tables(fields.get("name", ""))
         for path, how in list(self.found.items()):
             if path in self._appended:
                 del self.found[path]
@@ -122,13 +137,13 @@ class NamedFiles:
                 self.of_the_input |= {file: root for file in files if file.is_relative_to(root)}
                 self.add(files, Named(directly=False))
 
-    def _note_beginnings(self, text: str, how: Named) -> None:
+    def _note_name_starts(self, text: str, words: Iterable[str], how: Named) -> None:
         self._scratch.update(tables.scratch_folders(script_text.filled(text, self._variables)))
-        for path in self._paths(script_text.words(text, self._variables), ()):
+        for path in self._paths(words, ()):
             if os.path.isdir(path):
-                self._beginnings.setdefault((path, ""), how)
+                self._name_starts.setdefault((path, ""), how)
             elif not os.path.lexists(path):
-                self._beginnings.setdefault((path.parent, path.name), how)
+                self._name_starts.setdefault((path.parent, path.name), how)
 
     def _may_hold_tables(self, folder: Path) -> bool:
         if folder in self._scratch or tables.is_for_scratch(folder.name):
@@ -139,7 +154,7 @@ class NamedFiles:
         """Take in the tables of each named folder, unless the settings pick one by its name."""
         picked = {path.parent for path in self.found if tables.is_table(path)}
         picked |= {*self.roots, *self.listings, *self.folders}
-        for (folder, start), how in sorted(self._beginnings.items()):
+        for (folder, start), how in sorted(self._name_starts.items()):
             if not self._may_hold_tables(folder) or (folder in picked and not start):
                 continue
             paths = (folder / name for name in self._names_in(folder) if name.startswith(start))
@@ -167,7 +182,7 @@ class NamedFiles:
                     waiting += self._named_by_script(path, how)
                 elif self._may_be_a_list(path, how):
                     listed = sorted(self._few(self._named_in(path)))
-                    waiting += ((each, how._replace(directly=False)) for each in listed)
+                    waiting += ((member, how._replace(directly=False)) for member in listed)
             if len(self.found) > MOST_FILES:
                 raise self._too_many(path.parent)
             # A script may use a folder that only a file which it sources has named.
@@ -176,19 +191,12 @@ class NamedFiles:
                 waiting = [pair for script in scripts for pair in self._named_by_script(*script)]
 
     def _named_by_script(self, path: Path, how: Named) -> list[tuple[Path, Named]]:
-        named = self._named_in(path)
-        self._note_beginnings(self._text_of(path), how)
-        return [(each, how._replace(directly=False)) for each in named]
+        return [(named, how._replace(directly=False)) for named in self._named_in(path, how)]
 
     def _may_be_a_list(self, path: Path, how: Named) -> bool:
         if path in self.redirected or path in self._appended:
             return False
         return how.directly or path.suffix == ".json" or "/" in script_text.text_of(path)
-
-    def _text_of(self, path: Path) -> str:
-        text = script_text.text_of(path)
-        is_shell = script_text.is_shell(path)
-        return self._stage.settings.without_idle_variables(text) if is_shell else text
 
     def _too_many(self, folder: Path) -> SetupError:
         return SetupError(
@@ -203,7 +211,8 @@ class NamedFiles:
         if not stamp(path) or path == stage.base / FILE_NAME or path.is_relative_to(state):
             return False
         if stage.settings.names_idle_file(path, stage.base):
-            self.idle.update([path] if path.suffix != ".log" else [])
+            if path.suffix != ".log":
+                self.idle.add(path)
             return False
         if path.is_relative_to(stage.base) and not path.is_symlink():
             return True
@@ -222,15 +231,15 @@ class NamedFiles:
                     yield Path(os.path.normpath(folder / word))
 
     def _files(self, words: Iterable[str], folders: Collection[Path]) -> set[Path]:
-        found = set()
+        files = set()
         for path in self._paths(words, folders):
             if stamp(path):
-                found.add(path)
+                files.add(path)
             elif "*" in str(path):
                 top = next(folder for folder in path.parents if "*" not in str(folder))
                 if top.name:
-                    found.update(self._list(top, map(Path, glob.iglob(str(path)))))
-        return found
+                    files.update(self._list(top, map(Path, glob.iglob(str(path)))))
+        return files
 
     def _few(self, paths: Iterable[Path]) -> set[Path]:
         """Return the paths, unless they are those of a store of data, or of products."""
@@ -271,55 +280,63 @@ class NamedFiles:
 
     def _scan_line(self, text: str, how: Named) -> None:
         self._note_shell(text, self._homes)
-        words = {text, *script_text.shell_words(text), *script_text.words(text, self._variables)}
-        self._note_beginnings(text, how)
+        words = script_text.words(text, self._variables)
+        self._note_name_starts(text, words, how)
+        words |= {text, *script_text.shell_words(text)}
         is_fresh = self._stage.runs_shell_lines and not how.privately
         local = {word for word in words if not is_fresh or word.startswith(("./", "../"))}
-        found = self._files(words, self._search) | self._files(local, self._homes)
+        files = self._files(words, self._search) | self._files(local, self._homes)
         tool = self._stage.settings
         if tool.container.runtime == "none" and "PATH" not in tool.env:
-            found |= self._files(filter(None, map(shutil.which, filter(_is_bare, words))), ())
-        self._prefixes.update(path.parents[1] for path in found if path.parent.name == "bin")
-        self.add(sorted(found | self._modules(text, self._stage.base)), how)
+            files |= self._files(filter(None, map(shutil.which, filter(_is_bare, words))), ())
+        self._environments.update(path.parents[1] for path in files if path.parent.name == "bin")
+        self.add(sorted(files | self._modules(text, self._stage.base)), how)
 
     def _modules(
         self, text: str, beside: Path, script: Path | None = None, more: Collection[Path] = ()
     ) -> set[Path]:
         """Return the Python modules that a text imports, and take in the packages."""
-        found = set()
+        files = set()
         for dots, name in set(script_text.imports(text)):
             roots = [beside, *beside.parents][dots - 1 : dots] or [beside, *more, *self._search]
-            found |= self._files([f"{name}.py"], roots)
+            files |= self._files([f"{name}.py"], roots)
             for package in filter(os.path.isdir, self._paths([name], roots)):
                 if not self._holds_results(package):
-                    files = sorted(filter(self._counts, package.rglob("*.py")))
-                    found.update(files if len(files) <= _FEW_FILES else self._as_one(package))
+                    sources = sorted(filter(self._counts, package.rglob("*.py")))
+                    files.update(sources if len(sources) <= _FEW_FILES else self._as_one(package))
             # A tool that reports its files also reports on its own source.
             if name and not dots and not self._stage.reports_named_files:
-                for prefix in self._prefixes:
-                    for package in installed.own_packages(prefix, name, script):
+                for prefix in self._environments:
+                    for package in _own_packages(prefix, name, script):
                         self._as_one(package)
-        return found
+        return files
 
-    def _named_in(self, path: Path) -> list[Path]:
-        if not (text := self._text_of(path)):
+    def _named_in(self, path: Path, as_script: Named | None = None) -> list[Path]:
+        """Return the files that a file names. A script may also make names in a folder itself."""
+        text = script_text.text_of(path)
+        if not text:
             return []
         beside, is_shell = path.resolve().parent, script_text.is_shell(path)
         folders = {path.parent, beside, *self._homes}
         if is_shell:
+            text = self._stage.settings.without_idle_variables(text)
             self._note_shell(text, folders)
         words = script_text.words(text, self._variables)
+        if as_script:
+            self._note_name_starts(text, words, as_script)
         # Code may join a path from the name of a folder and that of a file.
         below = set(filter(os.path.isdir, self._paths(words, [beside]))) - {Path("/")}
-        below = {each for each in below if each.parent == beside}
+        below = {folder for folder in below if folder.parent == beside}
         below.update(filter(_is_own_folder, self._paths(words, ())))
         below = set(itertools.filterfalse(self._holds_results, below))
         paths = {word for word in words if "." in word or "/" in word}
-        found = self._files(paths, folders | below | self._search)
+        files = self._files(paths, folders | below | self._search)
         if is_shell:
-            found |= self._files(words, {beside, *self._search})
-        self._prefixes.update(each.parent for each in (beside, *self._search) if each.name == "bin")
-        return sorted(found | self._modules(text, beside, path, below))
+            files |= self._files(words, {beside, *self._search})
+        self._environments.update(
+            folder.parent for folder in (beside, *self._search) if folder.name == "bin"
+        )
+        return sorted(files | self._modules(text, beside, path, below))
 
     def _add_folders(self, text: str) -> None:
         words = [w for w in script_text.shell_words(text) if w.startswith(("./", "../", "/"))]
@@ -342,10 +359,10 @@ class NamedFiles:
         return list(filter(script_text.is_script, files)) if len(files) <= _FEW_FILES else []
 
     def _listing(self, folder: Path) -> list[Path]:
-        found = list(itertools.islice(filter(self._counts, _walk(folder)), MOST_FILES + 1))
-        if len(found) > MOST_FILES:
+        files = list(itertools.islice(filter(self._counts, _walk(folder)), MOST_FILES + 1))
+        if len(files) > MOST_FILES:
             raise self._too_many(folder)
-        return found
+        return files
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -380,3 +397,26 @@ def _names_in(folder: Path) -> frozenset[str]:
         return frozenset(os.listdir(folder))
     except OSError:
         return frozenset()
+
+
+def _own_packages(prefix: Path, name: str, script: Path | None) -> Iterator[Path]:
+    """Yield a package's folder if it is the tool itself, and not a library that the tool uses.
+
+    That is so if it came with `script`, or was installed from a folder or a repository.
+    """
+    # An upgrade of spineboard must make nothing stale.
+    if name == "spineboard":
+        return
+    for site in sorted(prefix.glob("lib/python3*/*-packages")):
+        for package in distributions(name=name, path=[str(site)]):
+            try:
+                origin = json.loads(package.read_text("direct_url.json") or "{}")
+            except ValueError:
+                continue
+            has_script = script and f"/bin/{script.name}," in (package.read_text("RECORD") or "")
+            homes = [site]
+            if origin.get("dir_info", {}).get("editable"):
+                checkout = Path(unquote(urlparse(origin["url"]).path))
+                homes = [checkout / "src", checkout / "python", checkout]
+            if has_script or "dir_info" in origin or "vcs_info" in origin:
+                yield from [home / name for home in homes if (home / name).is_dir()][:1]

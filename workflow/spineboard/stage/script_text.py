@@ -83,7 +83,7 @@ def filled(text: str, variables: Mapping[str, str]) -> str:
 
 def words(text: str, variables: Mapping[str, str]) -> set[str]:
     """Return all that may be a path, or the end of one."""
-    whole = "\n".join(filled(each, variables) for each in {text, _GLUE.sub(" ", text)})
+    whole = "\n".join(filled(variant, variables) for variant in {text, _GLUE.sub(" ", text)})
     bare = _WORD.findall(f"""{text} {whole.replace('"', "")}""")
     return {*bare, *_QUOTED.findall(whole), *_TAIL.findall(text)}
 

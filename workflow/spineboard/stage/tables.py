@@ -48,6 +48,6 @@ def scratch_folders(text: str) -> Iterator[Path]:
 
 def among(paths: Iterable[Path], input_name: str) -> list[Path]:
     """Return the tables among a folder's files. If some are named after the input, only those."""
-    found = list(filter(is_table, paths))
-    found = [path for path in found if input_name and pattern_of(path, input_name)] or found
-    return found if sum(map(size_of, found)) <= _MOST_BYTES else []
+    tables = list(filter(is_table, paths))
+    tables = [path for path in tables if input_name and pattern_of(path, input_name)] or tables
+    return tables if sum(map(size_of, tables)) <= _MOST_BYTES else []

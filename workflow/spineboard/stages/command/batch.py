@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spineboard.config import shell
 from spineboard.core import positions
@@ -17,15 +17,20 @@ from spineboard.process import storage
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.run import Ran
 from spineboard.stage.added import PRODUCT, fault, outputs
-from spineboard.stages.command import counts, proof
-from spineboard.stages.command.blanks import blank_keys, is_blank
-from spineboard.stages.command.folder import Folder, fresh
-from spineboard.stages.command.hidden import WAY_OUT, Hidden
+from spineboard.stages.command.folder import CommandFolder, fresh_folder
+from spineboard.stages.command.hidden import CHECK_ADVICE, HiddenFailure
+from spineboard.stages.command.outputs import (
+    IF_SELECTION,
+    SAYS_NO,
+    blank_keys,
+    events_in,
+    is_blank,
+    is_crash,
+    miscount,
+)
+from spineboard.stages.command.runner import CommandRunner
 from spineboard.supervisor.failure_report import describe_failure
 from spineboard.supervisor.file_state import FileLog
-
-if TYPE_CHECKING:
-    from spineboard.stages.command.stage import CommandStage
 
 _PASSED = Ending(over=True, status=0)
 
@@ -39,8 +44,8 @@ class _Range:
     """One run of the command: its rows, its folder, where it is to write, and its fields."""
 
     rows: Sequence[int]
-    folder: Folder
-    made: dict[str, Path]
+    folder: CommandFolder
+    files: dict[str, Path]
     values: dict[str, Any]
 
 
@@ -55,49 +60,63 @@ class BatchRun:
     - A failure that comes with no events as well is the file's, and no event's.
     """
 
-    def __init__(self, stage: "CommandStage", task: Task, attempt: Attempt, batch: Batch) -> None:
-        self._stage, self._task, self._attempt, self._batch = stage, task, attempt, batch
+    def __init__(self, runner: CommandRunner, task: Task, attempt: Attempt, batch: Batch) -> None:
+        self._runner, self._stage, self._settings = runner, runner.stage, runner.settings
+        self._task, self._attempt, self._batch = task, attempt, batch
 
     def run(self) -> Ending:
         """Run the batch, and keep its outputs as a part if it passes."""
         stage, task, attempt, batch = self._stage, self._task, self._attempt, self._batch
-        with self._launch(batch.keep or batch.escort) as launch:
-            ending = self._make(launch, lambda: stage.begin(attempt, batch))
-            if not ending.failed and blank_keys(launch.made):
+        with self._prepare(batch.keep or batch.escort) as launch:
+            ending = self._run_and_check(launch, lambda: stage.begin(attempt, batch))
+            if not ending.failed and blank_keys(launch.files):
                 ending = self._confirm_blanks(launch)
             if not ending.failed and batch.keep:
                 ending, batch = self._confirm_count(launch)
             if not ending.failed:
                 if batch.keep:
-                    stage.ends_well_on = task.state
-                if stage.unit is Unit.RANGE and counts.events_in(launch.made[PRODUCT]) != 0:
-                    stage.habits.learn(launch.folder.work, launch.made, (task, launch.rows))
-                return stage.finish(task, attempt, batch, launch.made, blank_keys(launch.made))
+                    self._runner.ends_well_on = task.state
+                if stage.unit is Unit.RANGE and events_in(launch.files[PRODUCT]) != 0:
+                    self._runner.seen.learn(launch.folder.work, launch.files, task, launch.rows)
+                return stage.finish(task, attempt, batch, launch.files, blank_keys(launch.files))
         self._hold_if_no_event_is_needed(ending)
         return replace(ending, at=ending.at if ending.at in batch.keep else None)
 
     @contextlib.contextmanager
-    def _launch(self, rows: Sequence[int], of: Task | None = None) -> Iterator[_Range]:
-        stage, task = self._stage, of or self._task
-        with fresh(self._attempt.folder) as folder:
-            made = folder.places(outputs(task))
-            values = stage.values(task, made, first=rows[0], count=len(rows))
-            if lent := task.borrowed.get(rows[0]):
-                values |= {task.links.inputs[0].key: str(lent.source), "first": str(lent.entry)}
+    def _prepare(self, rows: Sequence[int], of: Task | None = None) -> Iterator[_Range]:
+        task = of or self._task
+        with fresh_folder(self._attempt.folder) as folder:
+            files = folder.assign_outputs(outputs(task))
+            values = self._runner.values(task, files, first=rows[0], count=len(rows))
+            if borrowed := task.borrowed.get(rows[0]):
+                values |= {
+                    task.links.inputs[0].key: str(borrowed.source),
+                    "first": str(borrowed.entry),
+                }
             if self._batch.role != Role.BULK:
-                folder.gauge = storage.Gauge(
-                    [folder.work, *storage.temporary_folders(stage.settings)]
-                )
-            yield _Range(rows, folder, made, values)
+                temporary = storage.temporary_folders(self._settings)
+                folder.gauge = storage.Gauge([folder.work, *temporary])
+            yield _Range(rows, folder, files, values)
 
-    def _make(self, launch: _Range, on_start: Callable[[], None]) -> Ending:
+    @contextlib.contextmanager
+    def _rerun(
+        self, rows: Sequence[int], of: Task | None = None
+    ) -> Iterator[tuple[_Range, Ending]]:
+        """Run some rows only to see what they give, perhaps those `of` another file."""
+        with self._prepare(rows, of) as launch:
+            self._attempt.touch(self._stage.recovery.startup_seconds)
+            yield launch, self._run_and_check(launch, self._attempt.clock.expect)
+
+    def _run_and_check(self, launch: _Range, on_start: Callable[[], None]) -> Ending:
         """Run the command and its check. It passes with blank outputs only if they may be right."""
-        stage, folder = self._stage, launch.folder
-        ending, hidden = stage.follow("command", launch.values, folder, self._attempt, on_start)
+        folder = launch.folder
+        ending, hidden = self._runner.follow(
+            "command", launch.values, folder, self._attempt, on_start
+        )
         if hidden:
             ending = replace(ending, failed=True, status=hidden.status)
-        problem = None if ending.failed else fault(launch.made)
-        if (ending.failed or problem) and (shortage := folder.shortage(stage.settings)):
+        problem = None if ending.failed else fault(launch.files)
+        if (ending.failed or problem) and (shortage := folder.shortage(self._settings)):
             return replace(_failure(problem) if problem else ending, shortage=shortage)
         if ending.failed and self._failed_only_at_exit(launch, ending, hidden):
             return _PASSED
@@ -106,26 +125,30 @@ class BatchRun:
         if ending.failed:
             return ending
         if problem and not self._may_be_blank(launch):
-            return _failure(problem + folder.instead())
+            return _failure(problem + folder.describe_missing())
         return self._check(launch)
 
-    def _explain(self, ending: Ending, hidden: Hidden) -> Ending:
-        said = "the command exited with 0, but something failed inside it"
-        self._attempt.write_log(f"\n[spineboard] {said}. {WAY_OUT}.\n".encode())
-        FileLog(self._task, self._stage).warning(f"{said} ({hidden.line[:200]}). {WAY_OUT}.")
+    def _explain(self, ending: Ending, hidden: HiddenFailure) -> Ending:
+        problem = "the command exited with 0, but something failed inside it"
+        self._attempt.write_log(f"\n[spineboard] {problem}. {CHECK_ADVICE}.\n".encode())
+        FileLog(self._task, self._stage).warning(
+            f"{problem} ({hidden.line[:200]}). {CHECK_ADVICE}."
+        )
         return replace(ending, shortage=hidden.line if hidden.of_storage else None)
 
     def _events_in(self, launch: _Range) -> int | None:
         """Count a range's product, if it can be counted. A blank one has no events."""
-        product = launch.made[PRODUCT]
-        held = 0 if is_blank(product) else counts.events_in(product)
-        if held is not None and held > len(launch.rows):
+        product = launch.files[PRODUCT]
+        count = 0 if is_blank(product) else events_in(product)
+        if count is not None and count > len(launch.rows):
             raise FileError(
-                f"{self._task.name}: `{self._stage.block}.command` wrote {held} events for a range "
-                f"of {len(launch.rows)}. Make it keep to {{first}} and {{count}}, or take out "
-                "`entries` and `join`. Then run the same command."
+                f"`{self._stage.block}.command` wrote {count} events for a range of "
+                f"{len(launch.rows)}.",
+                file=self._task.name,
+                detail="Make it keep to {first} and {count}, or take out `entries` and "
+                "`join`. Then run the same command.",
             )
-        return held
+        return count
 
     def _confirm_count(self, launch: _Range) -> tuple[Ending, Batch]:
         """Account for the events that the product lacks. Return the batch without them.
@@ -133,75 +156,82 @@ class BatchRun:
         A selection leaves out the same events when each is run alone. A tool that stopped does not.
         """
         stage, attempt, batch = self._stage, self._attempt, self._batch
-        product = launch.made[PRODUCT]
+        product = launch.files[PRODUCT]
         if stage.unit is Unit.FILE:
-            inputs = [Path(path) for each in self._task.links.files().values() for path in each]
-            problem = None if stage.settings.check else counts.miscount(launch.made, inputs)
+            inputs = [Path(path) for paths in self._task.links.files().values() for path in paths]
+            problem = None if self._settings.check else miscount(launch.files, inputs)
             return (_failure(problem) if problem else _PASSED), batch
-        if is_blank(product) or (held := self._events_in(launch)) in (None, len(launch.rows)):
+        count = None if is_blank(product) else self._events_in(launch)
+        if count is None or count == len(launch.rows):
             return _PASSED, batch
-        assert held is not None
-        short = _failure(f"{{output}} holds {held} events, not {len(launch.rows)}")
+        short = _failure(f"{{output}} holds {count} events, not {len(launch.rows)}")
         kept = []
-        for row in launch.rows if launch.rows[1:] else ():
-            with self._launch((row,)) as alone:
-                attempt.touch(stage.recovery.startup_seconds)
-                if (ending := self._make(alone, attempt.clock.expect)).failed:
+        # A range of one event has just been run alone.
+        to_rerun = launch.rows if len(launch.rows) > 1 else ()
+        for row in to_rerun:
+            with self._rerun((row,)) as (alone, ending):
+                if ending.failed:
                     return replace(ending, at=row), batch
-                kept += [row] if self._events_in(alone) else []
-            if len(kept) > held:
+                if self._events_in(alone):
+                    kept.append(row)
+            if len(kept) > count:
                 return short, batch
-        if len(kept) < held:
+        if len(kept) < count:
             return short, batch
         if not (kept or self._may_give_no_events()):
-            return _failure(f"{{output}} holds no events. {counts.IF_SELECTION}"), batch
-        if not kept and launch.made.keys() - blank_keys(launch.made) - {PRODUCT}:
+            return _failure(f"{{output}} holds no events. {IF_SELECTION}"), batch
+        if not kept and launch.files.keys() - blank_keys(launch.files) - {PRODUCT}:
             raise FileError(
-                f"{self._task.name}: `{stage.block}.command` puts no event of a range into "
-                "{output}, but fills a further output, so its events cannot be accounted for. "
-                "Take out `entries` and `join`, then run the same command."
+                f"`{stage.block}.command` puts no event of a range into {{output}}, but fills a "
+                "further output, so its events cannot be accounted for.",
+                file=self._task.name,
+                detail="Take out `entries` and `join`, then run the same command.",
             )
         attempt.report({"t": "dropped", "positions": sorted(set(launch.rows).difference(kept))})
         return _PASSED, replace(batch, keep=tuple(kept))
 
     def _may_give_no_events(self) -> bool:
         """A tool that has stopped working may write a valid file with no events for anything."""
-        if PRODUCT in self._stage.habits.examples:
+        if PRODUCT in self._runner.seen.examples:
             return self._still_writes(PRODUCT, ())
-        return bool(self._stage.settings.check)
+        return bool(self._settings.check)
 
     def _check(self, launch: _Range) -> Ending:
-        stage, attempt, blank = self._stage, self._attempt, blank_keys(launch.made)
+        stage, attempt, blank = self._stage, self._attempt, blank_keys(launch.files)
         for key in blank:
-            launch.made[key].touch()
-        if not stage.settings.check:
+            launch.files[key].touch()
+        if not self._settings.check:
             return _PASSED
         # With no output to examine, only a check that counts events has anything to say.
-        if len(blank) == len(launch.made) and "count" not in shell.fields(stage.settings.check):
+        if len(blank) == len(launch.files) and "count" not in shell.fields(self._settings.check):
             return _PASSED
         attempt.touch(stage.recovery.startup_seconds)
         values, folder = launch.values, launch.folder
-        ending, _ = stage.follow("check", values, folder, attempt, attempt.clock.expect)
+        ending, _ = self._runner.follow("check", values, folder, attempt, attempt.clock.expect)
         if not ending.failed:
             return _PASSED
-        if ending.status in proof.SAYS_NO and not ending.problem:
+        if ending.status in SAYS_NO and not ending.problem:
             ending = _failure("the outputs failed `check`")
-        return replace(ending, shortage=launch.folder.shortage(stage.settings))
+        return replace(ending, shortage=launch.folder.shortage(self._settings))
 
-    def _failed_only_at_exit(self, launch: _Range, ending: Ending, hidden: Hidden | None) -> bool:
+    def _failed_only_at_exit(
+        self, launch: _Range, ending: Ending, hidden: HiddenFailure | None
+    ) -> bool:
         stage, attempt = self._stage, self._attempt
-        if ending.problem or attempt.stop.is_set() or not stage.settings.check:
+        if ending.problem or attempt.stop.is_set() or not self._settings.check:
             return False
         last_entry = int(launch.values["first"]) + len(launch.rows) - 1
         if stage.unit is Unit.RANGE and ending.at is not None and ending.at < last_entry:
             return False
-        found = diagnose(attempt.log, ending.status, stalled=ending.stalled, started=True)
-        if not (hidden or proof.is_crash(found, ending.status)):
+        diagnosis = diagnose(attempt.log, ending.status, stalled=ending.stalled, started=True)
+        if not (hidden or is_crash(diagnosis, ending.status)):
             return False
-        doubt = stage.why_not_whole(launch.values, launch.made, launch.folder, len(launch.rows))
+        doubt = self._runner.why_not_whole(
+            launch.values, launch.files, launch.folder, len(launch.rows)
+        )
         log = FileLog(self._task, stage)
         if not doubt:
-            log.info(f"its outputs are whole, though it failed at exit ({found.headline})")
+            log.info(f"its outputs are whole, though it failed at exit ({diagnosis.headline})")
             attempt.write_log(b"\n[spineboard] kept the outputs, which `check` shows to be whole\n")
         elif stage.unit is Unit.FILE:
             log.info(f"what it wrote before it failed is not kept, since {doubt}")
@@ -209,22 +239,23 @@ class BatchRun:
 
     def _may_be_blank(self, launch: _Range) -> bool:
         """Say whether the only thing wrong is outputs that the command may rightly leave blank."""
-        stage, task, made = self._stage, self._task, launch.made
-        blank = blank_keys(made)
-        if stage.unit is Unit.FILE or fault({key: made[key] for key in made.keys() - blank}):
+        stage, task, files = self._stage, self._task, launch.files
+        blank = blank_keys(files)
+        if stage.unit is Unit.FILE or fault({key: files[key] for key in files.keys() - blank}):
             return False
-        if not all(stage.habits.has_written(task, key) for key in blank):
+        if not all(self._runner.seen.has_written(task, key) for key in blank):
             return False
         # With no output to show for it, even a handled error is a reason to doubt.
         if diagnose(self._attempt.log, None, started=True).kind != "none":
             return False
-        stray = stage.habits.stray(launch.folder.work, made)
-        if stray and stage.habits.known:
+        stray = self._runner.seen.stray(launch.folder.work, files)
+        if stray and self._runner.seen.known:
             raise FileError(
-                f"{task.name}: `{stage.block}.command` wrote {stray}, and nothing to "
-                f"{made[min(blank)].name} (see {self._attempt.log}). Finished work is kept. "
-                f"Make it write to {{{min(blank)}}}, or delete {stray} if that is scratch, "
-                "then run the same command."
+                f"`{stage.block}.command` wrote {stray}, and nothing to {files[min(blank)].name} "
+                f"(see {self._attempt.log}).",
+                file=task.name,
+                detail=f"Finished work is kept. Make it write to {{{min(blank)}}}, or delete "
+                f"{stray} if that is scratch, then run the same command.",
             )
         return not stray
 
@@ -233,19 +264,18 @@ class BatchRun:
 
         It must give the output for other events before and after, or it may be down for a while.
         """
-        attempt, blank = self._attempt, blank_keys(launch.made)
+        attempt, blank = self._attempt, blank_keys(launch.files)
         if self._batch.keep and (silent := self._writes_nothing(blank, launch.rows)):
             return silent
         for row in self._batch.keep:
-            with self._launch((row,)) as alone:
-                attempt.touch(self._stage.recovery.startup_seconds)
-                if (ending := self._make(alone, attempt.clock.expect)).failed:
+            with self._rerun((row,)) as (alone, ending):
+                if ending.failed:
                     return replace(ending, at=row)
-                if filled := blank - blank_keys(alone.made):
+                if filled := blank - blank_keys(alone.files):
                     return _failure(f"{{{min(filled)}}} was not written")
         if silent := self._writes_nothing(blank, launch.rows):
             return silent
-        if self._batch.keep and len(blank) == len(launch.made):
+        if self._batch.keep and len(blank) == len(launch.files):
             attempt.report({"t": "dropped", "positions": list(launch.rows)})
         return _PASSED
 
@@ -257,20 +287,18 @@ class BatchRun:
 
     def _still_writes(self, key: str, blank_rows: Sequence[int]) -> bool:
         """A tool that has lost its database may write nothing for anything, and exit with 0."""
-        task, attempt = self._task, self._attempt
-        if example := self._stage.habits.examples.get(key):
+        task = self._task
+        if example := self._runner.seen.examples.get(key):
             task, ranges = example[0], [example[1]]
         else:
             # An earlier run wrote it, for some other rows of this file.
             others = sorted(set(range(self._stage.entries(task))).difference(blank_rows))
             ranges = [*positions.ranges(others)]
         # One row is quicker, and most often enough.
-        for rows in dict.fromkeys([*(tuple(each[:1]) for each in ranges), *map(tuple, ranges)]):
-            with self._launch(rows, task) as control:
-                attempt.touch(self._stage.recovery.startup_seconds)
-                ending = self._make(control, attempt.clock.expect)
-                is_filled = not ending.failed and key not in blank_keys(control.made)
-                if is_filled and counts.events_in(control.made[key]) != 0:
+        for rows in dict.fromkeys([*(tuple(span[:1]) for span in ranges), *map(tuple, ranges)]):
+            with self._rerun(rows, task) as (control, ending):
+                is_filled = not ending.failed and key not in blank_keys(control.files)
+                if is_filled and events_in(control.files[key]) != 0:
                     return True
         return False
 
@@ -280,7 +308,11 @@ class BatchRun:
         Borrowed events would otherwise show the tool to be sound, and each of this file's guilty.
         """
         stage, task, attempt = self._stage, self._task, self._attempt
-        if len(self._batch.keep) != 1 or not task.borrowed or stage.ends_well_on == task.state:
+        if (
+            len(self._batch.keep) != 1
+            or not task.borrowed
+            or self._runner.ends_well_on == task.state
+        ):
             return
         if ending.problem or ending.shortage or attempt.stop.is_set():
             return
@@ -295,28 +327,31 @@ class BatchRun:
             failure = describe_failure(attempt, ending, ())
             if failure["blame"] not in ("storage", "node", "scheduler"):
                 raise FileError(
-                    f"{task.name}: `{stage.block}.command` fails on this file even when given "
-                    f"no events ({failure['headline']}; see {log}), so none is to blame. Fix the "
-                    "tool or the input. If it fails only as it exits, give it a `check` that "
-                    "counts its events. Then run the same command.",
-                    failure,
-                    attempt.log.name,
+                    f"`{stage.block}.command` fails on this file even when given no events "
+                    f"({failure['headline']}; see {log}), so none is to blame.",
+                    file=task.name,
+                    detail="Fix the tool or the input. If it fails only as it exits, give it a "
+                    "`check` that counts its events. Then run the same command.",
+                    failure=failure,
+                    log=attempt.log.name,
                 )
         else:
             log.unlink(missing_ok=True)
-            stage.ends_well_on = task.state
+            self._runner.ends_well_on = task.state
 
     def _passes_for_lender(self, log: Path) -> bool:
-        stage, task = self._stage, self._task
+        task = self._task
         source = {task.links.inputs[0].key: str(next(iter(task.borrowed.values())).source)}
         try:
-            total = stage.count_by_command(task, stage.values(task, {}) | source)
+            total = self._runner.count_by_command(task, self._runner.values(task, {}) | source)
         except FileError:
             return False
         return self._run_no_events(source | {"first": str(total)}, log).status == 0
 
     def _run_no_events(self, fields: dict[str, str], log: Path) -> Ran:
         """Give it a `first` past the last entry, since some tools take a count of 0 for all."""
-        with fresh(self._attempt.folder) as folder:
-            values = self._stage.values(self._task, folder.places(outputs(self._task)), count=0)
-            return self._stage.call("command", values | fields, folder, log, stalls=True)
+        with fresh_folder(self._attempt.folder) as folder:
+            values = self._runner.values(
+                self._task, folder.assign_outputs(outputs(self._task)), count=0
+            )
+            return self._runner.call("command", values | fields, folder, log, stalls=True)

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from spineboard.stages.command.trials import CommandTraits
+from spineboard.core.fingerprint import token
 
 # Up to these, what a field or a word names is copied for every launch.
 SMALL_BYTES, FEW_FILES = 16 << 20, 200
@@ -27,6 +27,42 @@ _SERIES = 10
 
 # The size and the time of each file.
 Stamps = dict[Path, tuple[int, int]]
+
+
+class TrialResults:
+    """What a command has shown of itself, so that a costly trial is made once a campaign.
+
+    Each result is an empty file, so that slots need no lock. A failure outranks any pass.
+    """
+
+    def __init__(self, folder: Path, command: str) -> None:
+        """`command` holds all that a result depends on."""
+        self._folder, self._command = folder, command
+
+    def _path(self, trial: str, result: str) -> Path:
+        return self._folder / f"{token('t', f'{self._command} {trial}')}.{result}"
+
+    def has_passed(self, trial: str) -> bool:
+        """Say whether the trial need not be made again."""
+        return self._path(trial, "passed").exists() and not self.has_failed(trial)
+
+    def has_failed(self, trial: str) -> bool:
+        """Say whether the command has ever failed the trial."""
+        return self._path(trial, "failed").exists()
+
+    def record_pass(self, trial: str) -> None:
+        """Note that the command passed."""
+        self._record(self._path(trial, "passed"))
+
+    def record_failure(self, trial: str) -> None:
+        """Note that the command failed, now or after a pass."""
+        self._record(self._path(trial, "failed"))
+
+    def _record(self, path: Path) -> None:
+        # A lost result costs only another trial.
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            path.touch()
 
 
 def _files(path: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
@@ -45,13 +81,13 @@ def _names(folder: Path, most: int | None = None) -> list[str]:
 
 
 def _stamps(paths: Iterable[Path]) -> Stamps:
-    found = {}
+    stamps = {}
     for path in paths:
         with contextlib.suppress(OSError):
             stat = path.stat()
             # A folder's own size and time say nothing that its files do not.
-            found[path] = (0, 0) if path.is_dir() else (stat.st_size, stat.st_mtime_ns)
-    return found
+            stamps[path] = (0, 0) if path.is_dir() else (stat.st_size, stat.st_mtime_ns)
+    return stamps
 
 
 def _differences(before: Stamps, after: Stamps) -> list[Path]:
@@ -70,10 +106,10 @@ def _neighbours(folder: Path, stems: tuple[str, ...]) -> list[str]:
 
 
 class Copies:
-    """The copies of one launch. Call `lend` and `watch`, then `surround`, and later `settle`."""
+    """The copies of one launch. Call `provide` and `watch`, then `surround`, and later `review`."""
 
     def __init__(
-        self, root: Path, base: Path, in_use: Collection[Path], trials: CommandTraits
+        self, root: Path, base: Path, in_use: Collection[Path], trials: TrialResults
     ) -> None:
         """`in_use` are places at which the campaign itself writes."""
         self.root, self._base, self._trials = root, base, trials
@@ -83,25 +119,26 @@ class Copies:
         self._costly: set[str] = set()
         self._before: Stamps = {}
 
-    def place(self, path: Path) -> Path:
+    def copy_of(self, path: Path) -> Path:
         """Return where the copy of a path lies."""
         return self.root / path.relative_to("/")
 
     def watch(self, name: str, path: Path) -> Stamps | None:
         """Note the state of a file or a folder, unless it is too large or is the campaign's own."""
         real = os.path.realpath(path)
-        if path.is_dir() and any(place.is_relative_to(real) for place in self._in_use):
+        if path.is_dir() and any(used.is_relative_to(real) for used in self._in_use):
             return None
         files = list(itertools.islice(_files(path), MOST_FILES + 1))
         if len(files) > MOST_FILES:
             return None
-        self._watched[path] = name, (stamps := _stamps(files))
+        stamps = _stamps(files)
+        self._watched[path] = name, stamps
         return stamps
 
-    def lend(self, name: str, paths: Sequence[Path]) -> list[Path]:
+    def provide(self, name: str, paths: Sequence[Path]) -> list[Path]:
         """Return the paths to give to the command for what it calls `name`."""
-        found = {path: self.watch(name, path) for path in paths}
-        sizes = [size for stamps in found.values() for size, _ in (stamps or {}).values()]
+        watched = {path: self.watch(name, path) for path in paths}
+        sizes = [size for stamps in watched.values() for size, _ in (stamps or {}).values()]
         folders = {path.parent for path in paths}
         crowded = any(len(_names(folder, FEW_FILES + 1)) > FEW_FILES for folder in folders)
         if crowded or len(sizes) > FEW_FILES or sum(sizes) > SMALL_BYTES:
@@ -111,26 +148,27 @@ class Copies:
         self.root.mkdir(mode=0o700, exist_ok=True)
         fits = sum(sizes) <= min(MOST_BYTES, shutil.disk_usage(self.root).free // 2)
         copied = self._copied.setdefault(name, [])
-        for path, stamps in found.items():
-            self.place(path).parent.mkdir(parents=True, exist_ok=True)
+        for path, stamps in watched.items():
+            self.copy_of(path).parent.mkdir(parents=True, exist_ok=True)
             if path.is_symlink() and path.is_file():
                 # A script may look beside the file that it really is.
-                copied.append(target := path.resolve())
-                self.place(target).parent.mkdir(parents=True, exist_ok=True)
+                target = path.resolve()
+                copied.append(target)
+                self.copy_of(target).parent.mkdir(parents=True, exist_ok=True)
                 self._copy(target, fits)
-                self._link(path, self.place(target))
-            for each in stamps or [path]:
-                self._copy(each, fits)
+                self._link(path, self.copy_of(target))
+            for member in stamps or [path]:
+                self._copy(member, fits)
             copied.append(path)
-        return [self.place(path) for path in paths]
+        return [self.copy_of(path) for path in paths]
 
     def _link(self, path: Path, target: Path) -> None:
         with contextlib.suppress(FileExistsError):
-            self.place(path).symlink_to(target)
+            self.copy_of(path).symlink_to(target)
 
     def _copy(self, path: Path, fits: bool) -> None:
         """What cannot be copied is linked to. That still keeps `rm` and `mv` from it."""
-        copy = self.place(path)
+        copy = self.copy_of(path)
         if path.is_dir():
             copy.mkdir(exist_ok=True)
         elif not os.path.lexists(copy):
@@ -148,8 +186,10 @@ class Copies:
             path = folder / name
             if name.startswith(stems) and path.is_file():
                 size = sum(size for size, _ in _stamps([path]).values())
-                self._copy(path, fits := size <= room)
-                room -= size if fits else 0
+                fits = size <= room
+                self._copy(path, fits)
+                if fits:
+                    room -= size
             else:
                 self._link(path, path)
 
@@ -174,9 +214,9 @@ class Copies:
         for folder, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if name != "__pycache__"]
             paths += [Path(folder, name) for name in (*folders, *files)]
-        found = _stamps([path for path in paths if not path.is_symlink()])
-        found |= {path: (0, 0) for path in paths if path.is_symlink()}
-        return {"/" / path.relative_to(self.root): stamp for path, stamp in found.items()}
+        stamps = _stamps([path for path in paths if not path.is_symlink()])
+        stamps |= {path: (0, 0) for path in paths if path.is_symlink()}
+        return {"/" / path.relative_to(self.root): stamp for path, stamp in stamps.items()}
 
     def harmed_before(self) -> Path | None:
         """Return an input that changed while a launch had it, and is still as that left it."""
@@ -190,11 +230,11 @@ class Copies:
     def _is_as_its_copy(self, path: Path) -> bool:
         """Somebody may only have touched it."""
         with contextlib.suppress(OSError):
-            copy = self.place(path)
+            copy = self.copy_of(path)
             return not copy.samefile(path) and filecmp.cmp(path, copy, shallow=False)
         return False
 
-    def settle(self, passed: bool, no_effect: Sequence[str]) -> tuple[Path | None, dict[str, Path]]:
+    def review(self, passed: bool, no_effect: Sequence[str]) -> tuple[Path | None, dict[str, Path]]:
         """Return an original that has changed, and under each name a file whose copy has.
 
         `passed` says whether the command came to its end, and so has shown all that it does.
@@ -212,20 +252,20 @@ class Copies:
                 if changed in changes or not self._is_as_its_copy(changed):
                     harmed = harmed or changed
                     self._trials.record_failure(name)
-                    if changed not in self._before or self.place(changed).is_symlink():
+                    if changed not in self._before or self.copy_of(changed).is_symlink():
                         # The command had the original, so it is not to be used as it is now.
                         self._trials.record_failure(repr(_stamps([changed])))
         for name, paths in self._copied.items():
             own, folders = set(paths), {path.parent for path in paths}
-            within = [each for each in changes if not own.isdisjoint((each, *each.parents))]
-            if within or any(each.parent in folders for each in changes):
+            within = [change for change in changes if not own.isdisjoint((change, *change.parents))]
+            if within or any(change.parent in folders for change in changes):
                 self._trials.record_failure(name)
             elif passed and name in self._costly and not harmed:
                 self._trials.record_pass(name)
             # An empty folder holds nothing that could get into a result.
             if not all(path.is_dir() and not _names(path, 1) for path in paths):
-                for each in filter(counts, within):
-                    written.setdefault(name, each)
+                for change in filter(counts, within):
+                    written.setdefault(name, change)
         return harmed, written
 
     def restore_paths(self, output: Path) -> None:

@@ -12,13 +12,15 @@ from spineboard.config import Tool
 from spineboard.process import storage
 
 
-class Folder:
-    """The command starts in `work`, which is empty. Our own files lie beside that."""
+class CommandFolder:
+    """A scratch folder for commands. They start in `work`, and our own files lie beside that."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.work = path, path / "work"
+    def __init__(self, parent: Path) -> None:
+        self.path = parent / f"command-{secrets.token_hex(4)}"
+        self.work = self.path / "work"
+        self.work.mkdir(parents=True)
         # The script writes it once the set-up is over.
-        self.limits = path / "limits"
+        self.limits = self.path / "limits"
         # It watches the room only when asked to, which is after a failure.
         self.gauge: storage.Gauge | None = None
         # Where each output is to be written, and where they will be published.
@@ -27,21 +29,21 @@ class Folder:
         # The folders that hold each launch's copies of what it reads.
         self.copies: list[Path] = []
 
-    def another(self) -> "Folder":
+    def another(self) -> "CommandFolder":
         """Make a folder that is removed with this one."""
-        return _make(self.path)
+        return CommandFolder(self.path)
 
-    def places(self, outputs: Mapping[str, Path]) -> dict[str, Path]:
+    def assign_outputs(self, outputs: Mapping[str, Path]) -> dict[str, Path]:
         """Return where to write each output: under its final name, since tools go by names."""
-        found: dict[str, Path] = {}
+        files: dict[str, Path] = {}
         for key, output in outputs.items():
-            place = self.work / output.name
-            if place in found.values():
-                place = self.work / key / output.name
-                place.parent.mkdir()
-            found[key] = place
-        self.outputs, self.destinations = found, list(outputs.values())
-        return found
+            path = self.work / output.name
+            if path in files.values():
+                path = self.work / key / output.name
+                path.parent.mkdir()
+            files[key] = path
+        self.outputs, self.destinations = files, list(outputs.values())
+        return files
 
     def size(self) -> int:
         """Return the bytes of the files that the command can write to. Links are not followed."""
@@ -52,7 +54,7 @@ class Folder:
                     total += os.lstat(os.path.join(folder, name)).st_size
         return total
 
-    def instead(self) -> str:
+    def describe_missing(self) -> str:
         """Name an output that is missing and what was written instead, as a sentence's end."""
         missing = [path.name for path in self.outputs.values() if not path.exists()]
         files = (path for path in self.work.rglob("*") if path not in self.outputs.values())
@@ -81,16 +83,10 @@ class Folder:
         return storage.exhausted(self.path, temporary, self.size_limit()) or seen
 
 
-def _make(parent: Path) -> Folder:
-    folder = Folder(parent / f"command-{secrets.token_hex(4)}")
-    folder.work.mkdir(parents=True)
-    return folder
-
-
 @contextlib.contextmanager
-def fresh(parent: Path) -> Iterator[Folder]:
+def fresh_folder(parent: Path) -> Iterator[CommandFolder]:
     """Make a folder, and remove it with all that the command leaves."""
-    folder = _make(parent)
+    folder = CommandFolder(parent)
     try:
         yield folder
     finally:

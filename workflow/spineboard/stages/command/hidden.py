@@ -17,7 +17,7 @@ from spineboard.diagnosis.rules import RULES
 from spineboard.diagnosis.search import first_hits
 from spineboard.diagnosis.signals import named_signal
 
-WAY_OUT = "If that is harmless, give the stage a `check` that shows the outputs to be whole"
+CHECK_ADVICE = "If that is harmless, give the stage a `check` that shows the outputs to be whole"
 
 _DEATHS = "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception|Killed"
 _ERRORS = (
@@ -27,8 +27,8 @@ _ERRORS = (
 _ROLLED_OVER = "Switching to new file"
 _UNSTARTABLE = "not found|No such file|Permission denied|cannot execute"
 _OTHERS = "Traceback|in <module>|SyntaxError|Terminated|error while loading|No module named"
-_TELLING = (_DEATHS, _ERRORS, _ROLLED_OVER, _UNSTARTABLE, _OTHERS, "srun: error")
-_WORDS = "|".join(_TELLING).encode().split(b"|")
+_KEYWORDS = (_DEATHS, _ERRORS, _ROLLED_OVER, _UNSTARTABLE, _OTHERS, "srun: error")
+_WORDS = "|".join(_KEYWORDS).encode().split(b"|")
 # A program could not start, as a shell, a wrapper, the loader and Python say it.
 _NOT_STARTED = re.compile(
     rf"(?:[^:]+: line|\S+:) \d+: [^:]+: (?:command )?(?:{_UNSTARTABLE})(?:[ :].*)?"
@@ -49,7 +49,7 @@ _FAILED_WRITE = re.compile(rf"(?:^|: |\d |\] |\()(?:{_ERRORS})(?:[).!]*$|: | +\(
 _LASTING = [rule for rule in RULES if rule.lasting]
 
 
-class Python(Enum):
+class PythonExit(Enum):
     """What the command's Python programs noted as they ended, through `boot/sitecustomize.py`."""
 
     DIED = auto()
@@ -59,7 +59,7 @@ class Python(Enum):
     UNSEEN = auto()
 
     @classmethod
-    def noted_at(cls, mark: Path) -> "Python":
+    def noted_at(cls, mark: Path) -> "PythonExit":
         """Read the notes that were left under this name."""
         if Path(f"{mark}.unheard").exists():
             return cls.DIED_UNHEARD
@@ -68,7 +68,7 @@ class Python(Enum):
         return cls.SURVIVED if Path(f"{mark}.survived").exists() else cls.UNSEEN
 
 
-class Hidden(NamedTuple):
+class HiddenFailure(NamedTuple):
     """A failure that the exit status does not show. `status` is the one that it would have had."""
 
     line: str
@@ -76,19 +76,20 @@ class Hidden(NamedTuple):
     of_storage: bool = False
 
 
-_PYTHON_DIED = Hidden("an exception ended a Python program", 1)
+_PYTHON_DIED = HiddenFailure("an exception ended a Python program", 1)
 
 
 class LogReading(NamedTuple):
-    """`continuations` are the names of the files in which ROOT said that it went on."""
+    """What a log shows. `continuations` name the files in which ROOT said that it went on."""
 
-    failure: Hidden | None
+    failure: HiddenFailure | None
     continuations: list[str]
 
 
-def _telling_lines(log: LogFile, start: int) -> Iterator[str]:
+def _lines_with_keywords(log: LogFile, start: int) -> Iterator[str]:
     for _, block in log.blocks(start, log.size):
-        has_banner = crash_banner(block := without_colour(block))
+        block = without_colour(block)
+        has_banner = crash_banner(block)
         words = [word for word in _WORDS if word in block]
         if words or has_banner:
             for line in block.split(b"\n"):
@@ -96,43 +97,43 @@ def _telling_lines(log: LogFile, start: int) -> Iterator[str]:
                     yield clean(line)
 
 
-def _failure(line: str, python: Python) -> Hidden | None:
+def _failure(line: str, python: PythonExit) -> HiddenFailure | None:
     if _FAILED_WRITE.search(line):
-        return Hidden(line.strip(), 1, of_storage=True)
+        return HiddenFailure(line.strip(), 1, of_storage=True)
     if death := _DEATH.fullmatch(line):
-        return Hidden(line.strip(), -signal.Signals[named_signal(death[1]) or "SIGKILL"])
+        return HiddenFailure(line.strip(), -signal.Signals[named_signal(death[1]) or "SIGKILL"])
     if crash_banner(line.encode()):
-        return Hidden(line.strip(), -signal.Signals[named_signal(line) or "SIGABRT"])
+        return HiddenFailure(line.strip(), -signal.Signals[named_signal(line) or "SIGABRT"])
     # A background job that its script has killed is reported at greater length.
     if line.strip() == "Terminated":
-        return Hidden("Terminated", -signal.SIGTERM)
+        return HiddenFailure("Terminated", -signal.SIGTERM)
     if _NOT_STARTED.fullmatch(line):
-        return Hidden(line, 127)
+        return HiddenFailure(line, 127)
     if _TASK_FAILED.fullmatch(line):
-        return Hidden(line, 1)
-    has_died = python is Python.DIED and "Traceback (most recent call last)" in line
-    if has_died or (python is not Python.SURVIVED and _TOP_FRAME.fullmatch(line)):
+        return HiddenFailure(line, 1)
+    has_died = python is PythonExit.DIED and "Traceback (most recent call last)" in line
+    if has_died or (python is not PythonExit.SURVIVED and _TOP_FRAME.fullmatch(line)):
         return _PYTHON_DIED
     return None
 
 
-def read(path: Path, python: Python) -> LogReading:
+def read(path: Path, python: PythonExit) -> LogReading:
     """Read the last launch in a log."""
-    failures: list[Hidden] = []
+    failures: list[HiddenFailure] = []
     continuations = []
     with path.open("rb") as stream:
         log = LogFile(stream)
         started = log.last(re.escape(STARTED).encode(), 0, log.size)
         start = started[0] if started else 0
-        for line in _telling_lines(log, start):
+        for line in _lines_with_keywords(log, start):
             if _ROLLED_OVER in line:
                 continuations.append(Path(line.partition(f"{_ROLLED_OVER}:")[2].strip()).name)
             elif (failure := _failure(line, python)) and (failure.of_storage or not failures):
                 failures = [failure]
-        if not failures and python is Python.DIED_UNHEARD:
+        if not failures and python is PythonExit.DIED_UNHEARD:
             failures = [_PYTHON_DIED]
         if not failures:
             # ROOT and HDF5 go on after a read or a write that failed.
             hits = first_hits(log, start, log.size, _LASTING, ())
-            failures = [Hidden(hit.text, 1, hit.rule.blame == "storage") for hit in hits]
+            failures = [HiddenFailure(hit.text, 1, hit.rule.blame == "storage") for hit in hits]
     return LogReading(next(iter(failures), None), continuations)

@@ -10,21 +10,21 @@ from spineboard.stage import reproducer
 from spineboard.stage.added import outputs
 from spineboard.stage.reproducer import CrashingBatch, Recipe
 from spineboard.stages.command import script
-from spineboard.stages.command.stage import CommandStage
+from spineboard.stages.command.runner import CommandRunner
 
 # Its formats are unknown, so an event cannot be cut out. Larger inputs are linked to.
 MOST_BYTES = 64 << 20
 _SCRIPT, _COPIES, _WORK = "command.sh", "scripts", f"{reproducer.SCRATCH}/work"
 
 
-def _take(path: Path, name: str, bundle: Path, made: Recipe, what: str) -> str:
+def _take(path: Path, name: str, bundle: Path, recipe: Recipe, what: str) -> str:
     (bundle / name).parent.mkdir(parents=True, exist_ok=True)
-    taken = sum((bundle / other).stat().st_size for other in made.contents)
+    taken = sum((bundle / other).stat().st_size for other in recipe.contents)
     if taken + path.stat().st_size > MOST_BYTES:
-        made.borrowed[name] = path
+        recipe.borrowed[name] = path
     else:
         shutil.copy(path, bundle / name)
-        made.contents[name] = what
+        recipe.contents[name] = what
     return name
 
 
@@ -35,14 +35,14 @@ def _assignment(field: str, names: str | list[str]) -> str:
     return f"{script.variable(field)}={value}"
 
 
-def prepare(stage: CommandStage, case: CrashingBatch, bundle: Path) -> Recipe:
+def prepare(runner: CommandRunner, crash: CrashingBatch, bundle: Path) -> Recipe:
     """Put the inputs and the scripts into the bundle."""
-    task, settings = case.task, stage.settings
+    task, stage, settings = crash.task, runner.stage, runner.settings
     assert task is not None
     written = {key: f"{_WORK}/{key}/{path.name}" for key, path in outputs(task).items()}
     if len({path.name for path in outputs(task).values()}) == len(written):
         written = {key: f"{_WORK}/{path.name}" for key, path in outputs(task).items()}
-    made = Recipe(
+    recipe = Recipe(
         tool=stage.tool,
         usual_command=f"bash {_SCRIPT}",
         variable="COMMAND",
@@ -55,34 +55,23 @@ def prepare(stage: CommandStage, case: CrashingBatch, bundle: Path) -> Recipe:
     commands = "\n".join(filter(None, [settings.command.strip(), settings.check]))
     for word in script.local_files(commands, stage.base):
         if not (name := os.path.normpath(word)).startswith(".."):
-            _take(
-                stage.base / word,
-                f"{_COPIES}/{name}",
-                bundle,
-                made,
-                "a copy, used if the campaign's folder is not there",
-            )
-    values = stage.values(task, {}, first=min(case.entries), count=len(case.entries))
+            what = "a copy, used if the campaign's folder is not there"
+            _take(stage.base / word, f"{_COPIES}/{name}", bundle, recipe, what)
+    values = runner.values(task, {}, first=min(crash.entries), count=len(crash.entries))
     local: dict[str, str | list[str]] = dict(written)
     if config := stage.config_path:
-        local["config"] = _take(config, f"config/{config.name}", bundle, made, "its `config`")
-    for each in task.links.inputs:
-        files, missing = each.look()
+        local["config"] = _take(config, f"config/{config.name}", bundle, recipe, "its `config`")
+    for stage_input in task.links.inputs:
+        files, missing = stage_input.look()
         if missing:
             raise SetupError(f"{missing} is gone, and the command reads it. Put it back.")
-        what = f"the whole of the input {{{each.key}}}"
-        names = [
-            _take(
-                Path(path),
-                f"inputs/{each.key}{f'-{n}' if each.is_list else ''}/{os.path.basename(path)}",
-                bundle,
-                made,
-                what,
-            )
-            for n, path in enumerate(files)
-        ]
+        what = f"the whole of the input {{{stage_input.key}}}"
+        names = []
+        for number, path in enumerate(map(Path, files)):
+            folder = f"{stage_input.key}-{number}" if stage_input.is_list else stage_input.key
+            names.append(_take(path, f"inputs/{folder}/{path.name}", bundle, recipe, what))
         if names:
-            local[each.key] = names if each.is_list else names[0]
+            local[stage_input.key] = names if stage_input.is_list else names[0]
     base, folders = script.variable(script.BASE), sorted(map(os.path.dirname, written.values()))
     lines = [
         script.STRICT,
@@ -94,5 +83,5 @@ def prepare(stage: CommandStage, case: CrashingBatch, bundle: Path) -> Recipe:
         script.code(commands, values | local, stage.base),
     ]
     (bundle / _SCRIPT).write_bytes(os.fsencode("\n".join([*lines, ""])))
-    made.contents[_SCRIPT] = "the stage's command, on the entries that failed"
-    return made
+    recipe.contents[_SCRIPT] = "the stage's command, on the entries that failed"
+    return recipe

@@ -117,8 +117,8 @@ def _join_or_raise(stage: Stage, hadd: str, sources: Sequence[Path], target: Pat
         step = "Name ROOT's hadd with `hadd` in the config, or `--hadd`."
     cause = "its output lacks entries" if ran.diagnosis.kind == "none" else ran.why
     raise error(
-        f"`{hadd}` could not make {target.name} "
-        f"({cause}; see {target.with_suffix('.log')}). Finished work is kept. {step}"
+        f"`{hadd}` could not make {target.name} ({cause}; see {target.with_suffix('.log')}).",
+        detail=f"Finished work is kept. {step}",
     )
 
 

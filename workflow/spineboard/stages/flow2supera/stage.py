@@ -64,8 +64,8 @@ class Flow2superaStage(Stage):
     def count(self, source: Path) -> int:
         if events.kind(source) != "flow":
             raise InputError(
-                f"{source} is not a flow file, so flow2supera cannot read it. "
-                "Check the path. A LArCV file is converted already, and goes to `infer`."
+                f"{source} is not a flow file, so flow2supera cannot read it.",
+                remedy="Check the path. A LArCV file is converted already, and goes to `infer`.",
             )
         return flow.count_entries(source)
 
@@ -105,7 +105,7 @@ class Flow2superaStage(Stage):
         return f"`{tool.command}` does not start ({ran.why}). Fix its set-up."
 
     def _fault_on_input(self, sample: Path, scratch: Path) -> str | None:
-        """Convert no rows, which loads the config and opens the input, then join what that leaves."""
+        """Convert no rows, which loads the config and opens the input, and join the result."""
         tool, output = self.settings, scratch / "empty.root"
         ran = self._convert(output, sample, 0, 0)
         if "Invalid configuration" in ran.text:
@@ -170,8 +170,9 @@ class Flow2superaStage(Stage):
         ids = flow.trigger_ids(task.source)
         if rows[-1] >= len(ids):
             raise Interrupted(
-                f"{task.name}: {task.source} was replaced by a shorter file while it was being "
-                "read. Run the same command."
+                f"{task.source} was replaced by a shorter file while it was being read.",
+                file=task.name,
+                detail="Run the same command.",
             )
         to_the_end = rows[-1] == len(ids) - 1
         part = attempt.folder / f"{attempt.prefix}.root"
@@ -276,10 +277,11 @@ class Flow2superaStage(Stage):
                 diagnosis = diagnose(attempt.log, launch.ending.status)
                 cause = "" if diagnosis.kind == "none" else f"{diagnosis.headline}; "
                 raise blamed(diagnosis, FileError)(
-                    f"{task.name}: flow2supera did not say whether a run of the whole file keeps "
-                    f"rows {formatting.spans(doubtful)}, so the file is held "
-                    f"({cause}see {attempt.log}). "
-                    "Finished work is kept. Read the log, then run the same command."
+                    "flow2supera did not say whether a run of the whole file keeps rows "
+                    f"{formatting.spans(doubtful)}, so the file is held ({cause}see "
+                    f"{attempt.log}).",
+                    file=task.name,
+                    detail="Finished work is kept. Read the log, then run the same command.",
                 )
         return True
 

@@ -10,7 +10,7 @@ import os
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypedDict, cast
 
 from spineboard.core import durable
 from spineboard.core.fingerprint import sample
@@ -27,24 +27,40 @@ _LONGEST_NAME = 240
 _KEPT = "{}" + protocol.ROWS_SUFFIX
 _UNDO = "Go back to the earlier settings, or delete the output to make it all again."
 
-Event = dict[str, Any]
-LogRow = dict[str, str]
+_LogRow = dict[str, str]
+
+
+class _Heading(TypedDict, total=False):
+    """The first line of a file of rows."""
+
+    format: int
+    # The hash of the `ana` block, and the path of SPINE's CSV log.
+    ana: str | None
+    log: str | None
+
+
+class _EventRows(TypedDict):
+    """One event's line. `tables` has the header and the event's rows of each `ana` file."""
+
+    position: int | None
+    log: _LogRow | None
+    tables: dict[str, list[str]]
 
 
 class _Rows:
-    """The rows of one part, or of the standing output, as far as they read back."""
+    """The rows of one part, or of the published output, as far as they read back."""
 
     def __init__(self, task: Task, part: Path) -> None:
         self._part, self._path = part, Path(f"{part}{protocol.ROWS_SUFFIX}")
         if part == task.output:
             self._path = task.state / _KEPT.format(sample(part))
         self._offsets: list[int] = []
-        self.heading: dict[str, Any] = {}
+        self.heading: _Heading = {}
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as stream:
             lines = itertools.takewhile(protocol.is_whole_row, stream)
             first = next(lines, b"")
             if first and (heading := protocol.decode_row(first))["format"] == protocol.ROWS_FORMAT:
-                self.heading = heading
+                self.heading = cast(_Heading, heading)
                 self._offsets = list(itertools.accumulate(map(len, lines), initial=len(first)))
 
     def lacks_ana(self, events: int) -> bool:
@@ -55,13 +71,14 @@ class _Rows:
             return False
         return bool(self.heading["ana"] if self.heading else spine_hdf5.had_ana(self._part))
 
-    def read(self, start: int, stop: int) -> Iterator[Event | None]:
+    def read(self, start: int, stop: int) -> Iterator[_EventRows | None]:
         """Yield these events' records, and None for each that is lost."""
         whole = max(0, min(stop, len(self._offsets) - 1) - start)
         if whole:
             with self._path.open("rb") as stream:
                 stream.seek(self._offsets[start])
-                yield from map(protocol.decode_row, itertools.islice(stream, whole))
+                for line in itertools.islice(stream, whole):
+                    yield cast(_EventRows, protocol.decode_row(line))
         yield from [None] * (stop - start - whole)
 
 
@@ -77,7 +94,7 @@ def float_types(part: Path) -> dict[str, dict[str, str]]:
 
 
 def can_extend(task: Task, renumbered: bool) -> bool:
-    """Say whether the standing output's events still have their `ana` rows, and right ones."""
+    """Say whether the published output's events still have their `ana` rows, and right ones."""
     from spineboard.formats import spine_hdf5
 
     kept = _Rows(task, task.output)
@@ -107,7 +124,7 @@ def log_path(task: Task, plain: Path) -> Path:
     return plain.with_name(_fitted(lead, f"_{plain.name}"))
 
 
-def _as_one_run(batches: list[LogRow]) -> str:
+def _as_one_run(batches: list[_LogRow]) -> str:
     """Each process counts its own batches and sums its own times, over all its files."""
     columns = list(dict.fromkeys(column for row in batches for column in row))
     sums = {column: 0.0 for column in columns if column.endswith(("_time_sum", "_time_sum_cpu"))}
@@ -123,14 +140,14 @@ def _as_one_run(batches: list[LogRow]) -> str:
     return text.getvalue()
 
 
-def _logged_before(log: Path | None) -> dict[str, LogRow]:
-    """Return the rows of the log that stands, by their first entries."""
+def _logged_before(log: Path | None) -> dict[str, _LogRow]:
+    """Return the rows of the published log, by their first entries."""
     if log is None:
         return {}
     try:
         with log.open(encoding="utf-8", newline="") as stream:
-            found = [row for row in csv.DictReader(stream) if all([*row, *row.values()])]
-        return {row["first_entry"]: row for row in found}
+            whole = [row for row in csv.DictReader(stream) if all([*row, *row.values()])]
+        return {row["first_entry"]: row for row in whole}
     except (OSError, ValueError, KeyError, csv.Error):
         return {}
 
@@ -145,9 +162,12 @@ class Joiner:
         for part, _, stop in pieces:
             if self._parts[part].lacks_ana(stop):
                 raise BadPart(f"the `ana` rows of {part} do not read back")
-        blocks = {found.heading.get("ana") for found in self._parts.values()}
+        blocks = {rows.heading.get("ana") for rows in self._parts.values()}
         if len(blocks) > 1:
-            raise UnlikeParts(f"events of different `ana` blocks cannot share a file. {_UNDO}")
+            raise UnlikeParts(
+                "events of different `ana` blocks cannot share a file.",
+                remedy=f"{_UNDO}",
+            )
         plain = self._plain_log(base)
         self._log = plain and log_path(task, plain)
         elsewhere = plain and plain.parent != task.state
@@ -162,19 +182,19 @@ class Joiner:
         task = self._task
         # That is a task's folder if it names none, and a retry is not told the first `--log-dir`.
         if task.log_dir == task.state and task.output.is_file():
-            standing = self._parts.get(task.output) or _Rows(task, task.output)
-            if earlier := standing.heading.get("log"):
+            published = self._parts.get(task.output) or _Rows(task, task.output)
+            if earlier := published.heading.get("log"):
                 return base / str(earlier)
-        new = (found.heading.get("log") for p, found in self._parts.items() if p != task.output)
+        new = (rows.heading.get("log") for p, rows in self._parts.items() if p != task.output)
         if path := next(filter(None, new), None):
             return task.log_dir / Path(path).name if task.log_dir else Path(path)
         return None
 
-    def _recorded(self) -> Iterator[Event]:
-        """Yield each event. If its rows went with the state, the standing log may have its own."""
+    def _recorded(self) -> Iterator[_EventRows]:
+        """Yield each event. If its rows went with the state, the published log may have its own."""
         from spineboard.formats import spine_hdf5
 
-        logged: dict[str, LogRow] | None = None
+        logged: dict[str, _LogRow] | None = None
         for part, start, stop in self._pieces:
             index = None
             for row, event in enumerate(self._parts[part].read(start, stop), start):
@@ -185,7 +205,7 @@ class Joiner:
                     event = {"position": None, "log": batch, "tables": {}}
                 yield event
 
-    def _events(self, positions: Sequence[int] | None) -> Iterator[Event]:
+    def _events(self, positions: Sequence[int] | None) -> Iterator[_EventRows]:
         for at, event in enumerate(self._recorded()):
             if positions is not None and event["position"] != positions[at]:
                 if self._heading["ana"]:
@@ -200,7 +220,7 @@ class Joiner:
     ) -> dict[str, Path]:
         """Write the log. Return the `ana` files, each under the name that it is to be given."""
         stem = self._task.state / PARTS / f"joined-{secrets.token_hex(3)}"
-        made: dict[str, Path] = {}
+        files: dict[str, Path] = {}
         open_tables: dict[str, tuple[str, BinaryIO]] = {}
         batches = []
         with contextlib.ExitStack() as streams:
@@ -210,35 +230,36 @@ class Joiner:
             for event in self._events(renumbered):
                 if kept:
                     kept.write(protocol.encode_row(event))
-                batches += [event["log"]] if event["log"] else []
+                if event["log"]:
+                    batches.append(event["log"])
                 for name, (header, text) in event["tables"].items():
                     if name not in open_tables:
-                        path = Path(f"{stem}-{len(made)}.csv")
-                        made[_fitted(self._task.output.name, f".{name}")] = path
+                        path = Path(f"{stem}-{len(files)}.csv")
+                        files[_fitted(self._task.output.name, f".{name}")] = path
                         open_tables[name] = header, streams.enter_context(path.open("xb"))
                         text = header + text
                     if header != open_tables[name][0]:
                         raise UnlikeParts(
-                            f"an `ana` script gives {name} other columns for some events. "
-                            f"Fix the script. If the settings have changed: {_UNDO}"
+                            f"an `ana` script gives {name} other columns for some events.",
+                            remedy=f"Fix the script. If the settings have changed: {_UNDO}",
                         )
                     open_tables[name][1].write(text.encode())
         self._keep(stem if may_grow else None, product)
         self._write_log(batches)
-        return made
+        return files
 
     def _keep(self, joined: Path | None, product: Path) -> None:
-        """Keep the rows for a fold-back. The standing output's stay, since a kill may leave it."""
+        """Keep the rows for a fold-back. The published output's stay, since a kill may leave it."""
         state, output = self._task.state, self._task.output
         old = list(state.glob(_KEPT.format("*")))
-        standing = _KEPT.format(sample(output)) if old and output.is_file() else None
+        published = _KEPT.format(sample(output)) if old and output.is_file() else None
         for path in old:
-            if path.name != standing:
+            if path.name != published:
                 path.unlink(missing_ok=True)
         if joined:
             durable.replace(joined, state / _KEPT.format(sample(product)))
 
-    def _write_log(self, batches: list[LogRow]) -> None:
+    def _write_log(self, batches: list[_LogRow]) -> None:
         if not (self._log and batches):
             return
         try:

@@ -2,56 +2,48 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TypedDict
 
 from spineboard.config import Spine
+from spineboard.core.records import Provenance
 from spineboard.formats import truth
 from spineboard.formats.events import Kind
-from spineboard.process.run import Ran, run_tool
+from spineboard.process.run import Ran
 from spineboard.stage.probe import Probe, answers
 
-if TYPE_CHECKING:
-    from spineboard.stages.spine.stage import SpineStage
-
-_BOOT = Path(__file__).with_name("probe_boot")
+BOOT = Path(__file__).with_name("probe_boot")
 _FIRST_WITH_NEW_LABELS = (0, 12, 4)
 _READERS: dict[str, Kind] = {"larcv": "larcv", "hdf5": "spine"}
 
 
-def _start(stage: "SpineStage", scratch: Path) -> Ran:
-    """Start it as a launch does, but with a hook that only describes the resolved config."""
-    tool, config = stage.settings, stage.config_argument(scratch)
-    defaults = {"NUMBA_CACHE_DIR": str(scratch), **stage.secret_names()}
-    if (original := stage.config_path) and config != str(original):
-        defaults["SPINE_CONFIG_PATH"] = defaults["SPINEBOARD_PARENT_PATH"] = str(original.parent)
-    words = [*shlex.split(tool.command), "--config", config]
-    words += ["--source", "unused.root", "--output", str(scratch / "unused.h5")]
-    return run_tool(
-        tool,
-        [*words, *tool.args],
-        stage.base,
-        stage.recovery.startup_seconds,
-        mounts=[scratch, _BOOT.parent],
-        defaults=defaults,
-        python_path=_BOOT,
-    )
+class _Answer(TypedDict, total=False):
+    """What `probe_boot` prints. The first four are problems, and the rest come only without one."""
+
+    no_weights: list[str]
+    unsupported: str
+    untried: str
+    refused: str
+    provenance: Provenance
+    format: int
+    reader: str
+    with_root: bool
+    trees: list[str]
+    lacks: dict[str, str]
 
 
-def _why_silent(stage: "SpineStage", ran: Ran) -> str:
-    tool = stage.settings
+def _why_silent(tool: Spine, config_path: Path | None, ran: Ran) -> str:
     if ran.status == 0:
         return (
             f"`{tool.command}` ended before SPINE had a config ({ran.why}). The command must "
             "start SPINE's own command line, and leave PYTHONPATH in force."
         )
-    if stage.config_path is None and Path(tool.config).name in ran.why:
+    if config_path is None and Path(tool.config).name in ran.why:
         return f"the config {tool.config} does not exist ({ran.why}). Fix `config`."
     return f"`{tool.command}` cannot load {tool.config} ({ran.why}). Fix it, or the set-up."
 
 
-def _unreadable_by_cafmaker(facts: dict[str, Any]) -> list[str]:
+def _unreadable_by_cafmaker(facts: _Answer) -> list[str]:
     notes, version = [], facts["provenance"]["versions"]["spine"]
     if facts["format"] != 1:
         notes.append(
@@ -66,12 +58,13 @@ def _unreadable_by_cafmaker(facts: dict[str, Any]) -> list[str]:
     return notes
 
 
-def ask(stage: "SpineStage", scratch: Path) -> Probe:
-    """Have SPINE resolve its config, which costs its imports. No model is built."""
-    config, ran = stage.settings.config, _start(stage, scratch)
+def read_answer(tool: Spine, config_path: Path | None, ran: Ran) -> Probe:
+    """Interpret a run of SPINE under `BOOT`, which describes the config and builds no model."""
+    config = tool.config
     if not answers(ran):
-        return Probe([_why_silent(stage, ran)])
-    facts, probe = json.loads(answers(ran)[-1]), Probe()
+        return Probe([_why_silent(tool, config_path, ran)])
+    facts: _Answer = json.loads(answers(ran)[-1])
+    probe = Probe()
     for weights in dict.fromkeys(facts.get("no_weights", ())):
         probe.problems.append(
             f"the weights {weights} cannot be read. Fix `weight_path` in {config}."
@@ -95,8 +88,3 @@ def ask(stage: "SpineStage", scratch: Path) -> Probe:
             for what, why in facts["lacks"].items()
         ]
     return probe
-
-
-def limited(tool: Spine, entries: int) -> Spine:
-    """Return settings that stop after the first entries. Older releases count batches."""
-    return tool.model_copy(update={"args": [*tool.args, "-n", str(entries)]})

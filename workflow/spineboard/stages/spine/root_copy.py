@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from spineboard.process.run import Ran, run_tool
-from spineboard.stages.spine.stage import SpineStage
+from spineboard.config import Spine
+from spineboard.process import runtime
+from spineboard.process.run import Ran, ToolCommand
+from spineboard.stage.base import Stage
 
 COPY, _ORDER, _REPORT = "copy.root", "order.json", "report.json"
 
@@ -45,18 +47,19 @@ def keep_only(rows):
             continue
         label = product(name)
         sets = [label] if name.startswith("sparse3d_") else label.as_vector()
-        if not any(each.size() for each in sets):
+        if not any(voxels.size() for voxels in sets):
             continue
         same_grid = label.meta() == image.meta()
         report[name] = report.get(name, True) and bool(same_grid)
-        for each in sets if same_grid else ():
-            thin(each.as_vector(), lambda _, number: number not in gone)
+        if same_grid:
+            for voxels in sets:
+                thin(voxels.as_vector(), lambda _, number: number not in gone)
 
-for place, entry in enumerate(order["entries"]):
+for index, entry in enumerate(order["entries"]):
     for tree in trees.values():
         tree.GetEntry(entry)
     if order["image"]:
-        keep_only(set(order["keep"][place]))
+        keep_only(set(order["keep"][index]))
     for copy in copies.values():
         copy.Fill()
 for copy in copies.values():
@@ -69,7 +72,7 @@ os._exit(0)
 
 
 def copy(
-    stage: SpineStage,
+    stage: Stage,
     source: Path,
     entries: Sequence[int],
     folder: Path,
@@ -77,8 +80,8 @@ def copy(
     keep: Sequence[Sequence[int]] = (),
 ) -> Ran:
     """Write `COPY` in the folder. Given the tree of an image, each entry keeps only some hits."""
-    tool = stage.settings
-    first = Path(shlex.split(tool.command)[0])
+    assert isinstance(stage.settings, Spine)
+    first = Path(shlex.split(stage.settings.command)[0])
     python = "python3"
     if first.name.startswith("python"):
         python = str(first)
@@ -87,11 +90,10 @@ def copy(
     order = {"entries": list(entries), "image": image, "keep": keep}
     (folder / _ORDER).write_text(json.dumps(order))
     command = [python, "-c", _SCRIPT, str(source), str(folder)]
-    mounts = [folder, source.parent, source.resolve().parent]
-    return run_tool(tool, command, stage.base, stage.recovery.startup_seconds, mounts=mounts)
+    return stage.call(ToolCommand(command, mounts=[folder, *runtime.folders_of(source)]))
 
 
 def labels(folder: Path) -> dict[str, bool]:
     """Return each tree of labels that a copy met, and whether it could be cut with the hits."""
-    found: dict[str, bool] = json.loads((folder / _REPORT).read_text())
-    return found
+    is_cut: dict[str, bool] = json.loads((folder / _REPORT).read_text())
+    return is_cut

@@ -2,11 +2,8 @@
 
 import contextlib
 import glob
-import json
 import shlex
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -25,14 +22,15 @@ from spineboard.policy import Plan
 from spineboard.policy.plans import Role
 from spineboard.process import runtime, threads
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.process.follow import STOP_SECONDS, Process
+from spineboard.process.follow import Process
+from spineboard.process.run import ToolCommand
 from spineboard.process.scrubber import Scrubber
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
 from spineboard.stage.config_hash import essence
 from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
-from spineboard.stages.spine import csv_files, probe
-from spineboard.stages.spine.loaded import LoadedFiles
+from spineboard.stages.spine import csv_files, probe, reproduce
+from spineboard.stages.spine.fork_server import ForkServer, LoadedFiles
 from spineboard.stages.spine.meaning import meaning
 from spineboard.stages.spine.numba_cache import NumbaCache
 from spineboard.stages.spine.shim import protocol
@@ -44,13 +42,21 @@ RESOLVED_CONFIG = "resolved.yaml"
 GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
+# The folder of the real config, if SPINE is given a copy. `probe_boot` reads it too.
+_PARENT_VARIABLE = "SPINEBOARD_PARENT_PATH"
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # How a worker fails that was forked after an inference, where that is not safe.
 _OF_A_LATE_FORK = ("hang", "worker_crash", "worker_cuda_init")
 
 
 class SpineStage(Stage):
-    """The keeper outlives its attempts, and an attempt's process may outlive its file."""
+    """The infer stage: SPINE's own command line, with the shim in place of its loop.
+
+    1. The first `open` launches SPINE, and the shim turns it into a `ForkServer`.
+    2. The server forks a worker, which loads the model and carries out `open`, `run` and `close`.
+    3. The worker goes on to the next file, unless it has crashed, grown or kept state. The server
+       stays until the settings, or a file that it has read, change.
+    """
 
     name = "infer"
     block, schema, tool = "spine", Spine, "SPINE"
@@ -61,16 +67,10 @@ class SpineStage(Stage):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._keeper: Process | None = None
+        self._server: ForkServer | None = None
         self._cache: NumbaCache | None = None
-        self._loaded: LoadedFiles | None = None
-        self._folders: list[Path] = []
-        # What the keeper was started with, and the config's real folder if it got a copy.
-        self._request = ""
         self._parent_path: str | None = None
-        self._threads: dict[str, str] = {}
-        self._warm = False
-        self._first_memory: int | None = None
+        # The attempt's worker has run an earlier attempt.
         self._reused = False
         # Forking a loader worker after an inference is not safe with every OpenMP. This is the
         # input on which that seemed so. From then on a file with workers has its own process.
@@ -80,18 +80,22 @@ class SpineStage(Stage):
         self._survived = False
 
     @property
+    def _keeper(self) -> Process | None:
+        return self._server.process if self._server else None
+
+    @property
     def per_gpu(self) -> PerGpu:
         return self.settings.per_gpu
 
     @property
     def warm(self) -> bool:
-        return self._warm and self._keeper is not None and self._keeper.alive
+        return self._server is not None and self._server.warm
 
     def count(self, source: Path) -> int:
         if events.kind(source) == "flow":
             raise InputError(
-                f"{source} is a flow file, which SPINE cannot read. "
-                "Convert it first: use `spineboard convert`, or add a `flow2supera` block."
+                f"{source} is a flow file, which SPINE cannot read.",
+                remedy="Convert it first: use `spineboard convert`, or add a `flow2supera` block.",
             )
         return events.count(source)
 
@@ -103,12 +107,16 @@ class SpineStage(Stage):
         return meaning(text.replace(_PLACEHOLDER, b"tmp"))
 
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
-        return probe.ask(self, scratch)
+        config = self._config_argument(scratch)
+        command = self._command(config, "unused.root", scratch / "unused.h5", scratch)
+        command = replace(command, mounts=[scratch, probe.BOOT.parent], python_path=probe.BOOT)
+        return probe.read_answer(self.settings, self.config_path, self.call(command))
 
     def limited_to(self, entries: int) -> Spine:
-        return probe.limited(self.settings, entries)
+        # Older releases count batches.
+        return self.settings.model_copy(update={"args": [*self.settings.args, "-n", str(entries)]})
 
-    def config_argument(self, scratch: Path) -> str:
+    def _config_argument(self, scratch: Path) -> str:
         """Return SPINE's `--config`. A copy goes in the scratch folder, if one is needed."""
         path = self.config_path
         if path and _PLACEHOLDER in (text := path.read_bytes()):
@@ -116,68 +124,67 @@ class SpineStage(Stage):
             path.write_bytes(text.replace(_PLACEHOLDER, b"tmp"))
         return str(path or self.settings.config)
 
-    def secret_names(self) -> dict[str, str]:
-        """Return the variable that tells the shim whose values no stored config may hold."""
-        scrubber, env = Scrubber.of(self.settings), self.settings.env
-        names = [name for name, value in env.items() if scrubber.scrub_text(value) != value]
-        return {SECRETS_VARIABLE: " ".join([*SECRET_NAMES, *names])}
+    def _command(self, config: str, source: str, output: Path, numba_cache: Path) -> ToolCommand:
+        """Return SPINE's command line, and the variables that the shim goes by."""
+        tool = self.settings
+        # No stored config may hold the values of these.
+        scrubber = Scrubber.of(tool)
+        secrets = [name for name, value in tool.env.items() if scrubber.scrub_text(value) != value]
+        defaults = {
+            "NUMBA_CACHE_DIR": str(numba_cache),
+            SECRETS_VARIABLE: " ".join([*SECRET_NAMES, *secrets]),
+        }
+        original = self.config_path
+        if original and config != str(original):
+            defaults["SPINE_CONFIG_PATH"] = defaults[_PARENT_VARIABLE] = str(original.parent)
+        paths = ["--config", config, "--source", source, "--output", str(output)]
+        return ToolCommand([*shlex.split(tool.command), *paths, *tool.args], defaults=defaults)
 
-    def _launch(self, task: Task, attempt: Attempt) -> Process:
+    def _launch(self, task: Task, attempt: Attempt) -> ForkServer:
         self._cache = self._cache or NumbaCache(self.root)
-        self._request, self._parent_path = self.request(), None
-        self._threads = threads.variables()
-        config = self.config_argument(attempt.folder)
-        self._loaded = LoadedFiles(config, self.digest, time.time())
-        defaults = {"NUMBA_CACHE_DIR": str(self._cache.folder), **self.secret_names()}
-        if (original := self.config_path) and config != str(original):
-            self._parent_path = defaults["SPINE_CONFIG_PATH"] = str(original.parent)
-        words = [
-            *shlex.split(self.settings.command),
-            *("--config", config),
-            # SPINE would read `A=B` as a source for dataset A. Each order has the exact path.
-            *("--source", glob.escape(str(task.source)).replace("=", "?")),
-            *("--output", str(attempt.folder / f"{attempt.prefix}-unused.h5")),
-            *self.settings.args,
-        ]
-        attempt.write_log(f"RUNNING {shlex.join(words)}\n".encode(errors="replace"))
-        self._folders = [self.root, task.state, *(path.parent for path in _inputs(task))]
-        self._folders += [task.log_dir] if task.log_dir else []
-        device = {"CUDA_VISIBLE_DEVICES": self.gpu} if self.gpu else {}
-        argv = runtime.wrap(
-            self.settings.model_copy(update={"env": self.settings.env | device}),
-            words,
-            self.base,
-            mounts=[SHIM, self._cache.folder, *self._folders],
-            defaults=defaults,
+        request, config = self.request(), self._config_argument(attempt.folder)
+        loaded = LoadedFiles(config, self.digest, time.time())
+        # SPINE would read `A=B` as a source for dataset A. Each order has the exact path.
+        source = glob.escape(str(task.source)).replace("=", "?")
+        unused = attempt.folder / f"{attempt.prefix}-unused.h5"
+        folders = [self.root, *_folders(task)]
+        command = replace(
+            self._command(config, source, unused, self._cache.folder),
+            mounts=[SHIM, self._cache.folder, *folders],
             python_path=SHIM / "boot",
+            takes_orders=True,
         )
-        return Process(argv)
+        self._parent_path = command.defaults.get(_PARENT_VARIABLE)
+        return ForkServer(self.start(attempt, command), request, loaded, folders)
 
-    def _can_see(self, task: Task) -> bool:
-        paths = [task.state, *_inputs(task), *filter(None, [task.log_dir])]
+    def _can_serve(self, server: ForkServer, task: Task) -> bool:
+        """A server sees only the folders that it was given, and reads each file only once."""
+        if not server.alive or server.request != self.request() or server.loaded.changed:
+            return False
         return not runtime.hides_files(self.settings) or all(
-            any(path.is_relative_to(folder) for folder in self._folders) for path in paths
+            any(folder.is_relative_to(mount) for mount in server.mounts)
+            for folder in _folders(task)
         )
 
-    def _is_outdated(self) -> bool:
-        """A keeper and its process read each file once, so they do not see an edit."""
-        assert self._loaded is not None
-        return self._request != self.request() or self._loaded.changed
+    def _order(self, attempt: Attempt, do: str, **fields: object) -> Ending:
+        assert self._server is not None
+        ending = self._server.order(attempt, do, **fields)
+        self._survived |= ending.survived
+        return ending
 
     def open(self, task: Task, attempt: Attempt) -> Ending:
-        if self._keeper and (
-            not self._keeper.alive or not self._can_see(task) or self._is_outdated()
-        ):
-            self._end_keeper()
+        from spineboard.stages.spine import witness
+
+        if self._server and not self._can_serve(self._server, task):
+            self._end_server()
         if task.log_dir:
             task.log_dir.mkdir(parents=True, exist_ok=True)
         self._reused = self.warm
         self._had_workers &= self._reused
         survived, self._survived = self._survived and self.warm, False
-        launched = self._keeper is None
-        self._keeper = self._keeper or self._launch(task, attempt)
-        loaded = self._loaded
-        assert loaded is not None
+        launched = self._server is None
+        server = self._server = self._server or self._launch(task, attempt)
+        loaded = server.loaded
         ending = self._order(
             attempt,
             "open",
@@ -191,49 +198,45 @@ class SpineStage(Stage):
             resolved_config=str(task.state / RESOLVED_CONFIG),
             checkpoint_seconds=attempt.checkpoint_seconds,
         )
-        if survived and (ending.over or not self._is_sound(attempt)):
+        if survived and (ending.over or not witness.repeats_result(self._order, attempt)):
             attempt.write_log(b"[spineboard] after the exception this process is not trusted\n")
             attempt.steps.clear()
             self.retire()
             return Ending(over=True)
-        if launched and ending.status in (0, 2) and self._keeper is None:
+        if launched and ending.status in (0, 2) and not server.alive:
             raise SetupError(
                 f"`{self.settings.command}` ended with status {ending.status} before SPINE took "
-                f"any order (see {attempt.log}). The command must start SPINE's own command "
-                "line, with flags that it knows, and leave PYTHONPATH in force."
+                f"any order (see {attempt.log}).",
+                remedy="The command must start SPINE's own command line, with flags that it "
+                "knows, and leave PYTHONPATH in force.",
             )
         for step in attempt.steps:
             if step["t"] == "unsupported":
                 raise SetupError(step["why"])
             if step["t"] == "ready":
+                assert step["provenance"] is not None
                 if loaded.includes is None:
                     loaded.note_includes(step["includes"])
                 if not self._reused:
                     loaded.note_files([*step["provenance"]["weights"], *step["named"]])
-                step["includes"] = loaded.includes
+                step["includes"] = loaded.includes or {}
         return ending
 
-    def _is_sound(self, attempt: Attempt) -> bool:
-        from spineboard.stages.spine import witness
-
-        return witness.repeats_result(self._order, attempt)
-
-    def _witness(self, plan: Plan, attempt: Attempt, borrowed: Sequence[object]) -> Ending:
-        from spineboard.stages.spine import witness
-
-        try:
-            return witness.run(self._order, plan, attempt, borrowed)
-        except BadPart as error:
-            self.retire()
-            return Ending(over=True, failed=True, status=1, problem=str(error))
-
     def run(self, task: Task, plan: Plan, attempt: Attempt) -> Ending:
-        lent = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
-        borrowed = [(p, str(event.source), event.position) for p, event in lent.items()]
+        from spineboard.stages.spine import witness
+
+        assert self._server is not None
+        escorts = {p: task.borrowed[p] for batch in plan.batches for p in batch.escort if p < 0}
+        borrowed = [(p, str(event.source), event.position) for p, event in escorts.items()]
         self._had_workers |= plan.workers > 0
         if plan.batches[0].role is Role.WITNESS:
-            ending = self._witness(plan, attempt, borrowed)
+            try:
+                ending = witness.run(self._order, plan, attempt, borrowed)
+            except BadPart as error:
+                self.retire()
+                ending = Ending(over=True, failed=True, status=1, problem=str(error))
         else:
+            pools = [self._server.threads, threads.variables()]
             ending = self._order(
                 attempt,
                 "run",
@@ -243,7 +246,7 @@ class SpineStage(Stage):
                 exclusive=plan.exclusive,
                 survive=plan.survive and not self._late_fork_failed,
                 usage=attempt.reports_usage,
-                threads=[self._threads, threads.variables()] if attempt.reports_usage else None,
+                threads=pools if attempt.reports_usage else None,
             )
         for step in attempt.steps:
             if step["t"] == "refused":
@@ -258,64 +261,37 @@ class SpineStage(Stage):
             if self._late_fork_failed == task.source:
                 self._late_fork_failed = None
         elif self._reused and not ending.survived and all(s["t"] != "done" for s in attempt.steps):
-            found = diagnose(attempt.log, ending.status, stalled=ending.stalled)
-            if found.kind in _OF_A_LATE_FORK:
+            diagnosis = diagnose(attempt.log, ending.status, stalled=ending.stalled)
+            if diagnosis.kind in _OF_A_LATE_FORK:
                 self._late_fork_failed = task.source
 
     def close(self, attempt: Attempt) -> Ending:
         # A hang here is not worth a start-up's patience: the part is then read back, and kept.
         attempt.clock.expect()
         ending = self._order(attempt, "close")
-        if not ending.over:
-            memory = attempt.steps[-1]["memory"]
-            first = self._first_memory = self._first_memory or memory
-            if self._cache:
-                self._cache.share()
-            has_grown = memory - first > max(GROWTH_SHARE * first, GROWTH_BYTES)
-            carries_state = attempt.steps[-1]["carries_state"]
-            if has_grown or carries_state or (self._late_fork_failed and self._had_workers):
-                self.retire()
+        if ending.over:
+            return ending
+        closed = attempt.steps[-1]
+        assert self._server is not None and closed["t"] == "closed"
+        if self._cache:
+            self._cache.share()
+        first = self._server.first_memory = self._server.first_memory or closed["memory"]
+        has_grown = closed["memory"] - first > max(GROWTH_SHARE * first, GROWTH_BYTES)
+        if has_grown or closed["carries_state"] or (self._late_fork_failed and self._had_workers):
+            self.retire()
         return ending
 
-    def _order(self, attempt: Attempt, do: str, **fields: object) -> Ending:
-        keeper = self._keeper
-        assert keeper is not None
-        path = attempt.progress.with_suffix(".order")
-        path.write_text(json.dumps({"do": do, "progress": str(attempt.progress), **fields}))
-        keeper.send(json.dumps(str(path)).encode())
-        stop_file = Path(f"{attempt.progress}{protocol.STOP_SUFFIX}")
-        # The other orders have no work to save, so a stop need not wait for them.
-        on_stop = stop_file.touch if do in ("run", "close") else None
-        ending = keeper.follow(attempt, _read_marker, on_stop)
-        attempt.poll()
-        self._warm = not ending.over or ending.survived
-        self._survived |= ending.survived
-        if self._warm:
-            return ending
-        self._first_memory = None
-        if not keeper.alive:
-            self._end_keeper()
-        # The shim never exits in the middle of an order, so even status 0 is a failure.
-        return replace(ending, failed=True)
-
     def retire(self) -> None:
-        if self._keeper and self.warm:
-            self._keeper.send(json.dumps(protocol.QUIT).encode())
-            output, deadline = b"", time.monotonic() + STOP_SECONDS
-            while protocol.ENDED.encode() not in output or not output.endswith(b"\n"):
-                if not self._keeper.alive or time.monotonic() > deadline:
-                    self._end_keeper()
-                    break
-                output += self._keeper.read(0.1)
-        self._warm, self._first_memory = False, None
+        if self._server:
+            self._server.end_worker()
 
-    def _end_keeper(self) -> None:
-        if self._keeper:
-            self._keeper.close()
-        self._keeper, self._warm, self._first_memory = None, False, None
+    def _end_server(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
 
     def shut_down(self) -> None:
-        self._end_keeper()
+        self._end_server()
         if self._cache:
             self._cache.remove()
             self._cache = None
@@ -331,57 +307,52 @@ class SpineStage(Stage):
     def reproduce(
         self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
     ) -> Recipe:
-        from spineboard.stages.spine import reproduce
-
-        return reproduce.prepare(self, state, crash, bundle, remake)
+        return reproduce.prepare(self, state / RESOLVED_CONFIG, crash, bundle, remake)
 
     def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
-        from spineboard.stages.spine.specimen import ReducibleSpineCrash
+        from spineboard.stages.spine.reduce import Hdf5Crash, LarcvCrash
 
-        return ReducibleSpineCrash(self, state, crash, scratch)
+        kind = Hdf5Crash if events.kind(crash.source) == "spine" else LarcvCrash
+        return kind(self, state / RESOLVED_CONFIG, crash, scratch)
 
     def readable(self, part: Path, events: int) -> int:
+        from spineboard.core import isolated
+        from spineboard.formats import spine_hdf5
+
         with contextlib.suppress(FileNotFoundError):
             durable.sync(Path(f"{part}{protocol.ROWS_SUFFIX}"))
-        # A torn file can crash or hang libhdf5, so another process reads it.
-        argv = [sys.executable, "-m", "spineboard.formats.spine_hdf5", str(part), str(events)]
         try:
-            result = subprocess.run(argv, capture_output=True, timeout=600, start_new_session=True)
-        except subprocess.TimeoutExpired:
-            return 0
-        if result.returncode and -result.returncode not in _CRASHES:
-            # The storage or the scheduler stopped the check, which says nothing about the part.
-            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise StorageFault(f"could not check {part}: {last_line}. The same command continues.")
-        return int(result.stdout) if result.returncode == 0 else 0
+            # A torn file can crash or hang libhdf5, so another process reads it.
+            result = isolated.call(spine_hdf5.readable_events, part, events)
+        except OSError as error:
+            why = str(error)
+        else:
+            if not isinstance(result, isolated.Died):
+                return result
+            if result.status is None or -result.status in _CRASHES:
+                return 0
+            why = result.how
+        # The storage or the scheduler stopped the check, which says nothing about the part.
+        raise StorageFault(f"could not check {part}: {why}.", detail="The same command continues.")
 
     def merge(self, pieces: Sequence[Piece], target: Path) -> None:
         from spineboard.formats import spine_hdf5
 
-        try:
+        with _damage_as_bad_part():
             if pieces:
                 slices = [spine_hdf5.Slice(*piece) for piece in pieces]
                 spine_hdf5.merge(slices, target, csv_files.float_types(slices[0].path))
             else:
                 _write_empty(target)
-        except spine_hdf5.Mismatch as error:
-            raise UnlikeParts(
-                f"events made under different settings cannot share a file: {error}. "
-                "Go back to the earlier settings, or delete the output to make it all again."
-            ) from None
-        except spine_hdf5.DamagedOutput as error:
-            raise BadPart(str(error)) from None
 
     def renumber(self, path: Path, positions: Sequence[int]) -> None:
         from spineboard.formats import spine_hdf5
 
-        try:
+        with _damage_as_bad_part():
             # Only a whole input is ever renumbered, so its positions are its entries.
             for key in csv_files.ENTRY_KEYS:
                 if spine_hdf5.read_scalars(path, key) is not None:
                     spine_hdf5.write_scalars(path, key, positions)
-        except spine_hdf5.DamagedOutput as error:
-            raise BadPart(str(error)) from None
 
     def can_extend(self, task: Task, renumbered: bool) -> bool:
         from spineboard.formats import spine_hdf5
@@ -400,31 +371,41 @@ class SpineStage(Stage):
         renumbered: Sequence[int] | None,
         may_grow: bool,
     ) -> dict[str, Path]:
-        from spineboard.formats import spine_hdf5
-
-        try:
+        with _damage_as_bad_part():
             return csv_files.Joiner(task, pieces, self.base).write(product, renumbered, may_grow)
-        except spine_hdf5.DamagedOutput as error:
-            raise BadPart(str(error)) from None
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
     ) -> None:
         from spineboard.formats import spine_hdf5
 
-        try:
+        with _damage_as_bad_part():
             spine_hdf5.verify(path, len(entries))
             index = spine_hdf5.read_scalars(path, "index")
-        except spine_hdf5.DamagedOutput as error:
-            raise BadPart(str(error)) from None
         right = _right_indexes(source, entries, positions)
         if index is not None and index not in right:
             compare(path, "index", index, right[0])
         super().validate(path, source, entries, positions)
 
 
-def _inputs(task: Task) -> list[Path]:
-    return [path for source in task.sources for path in (source.resolve(), source)]
+def _folders(task: Task) -> list[Path]:
+    """Return the folders that SPINE must see to run a task."""
+    return [task.state, *runtime.folders_of(*task.sources), *filter(None, [task.log_dir])]
+
+
+@contextlib.contextmanager
+def _damage_as_bad_part() -> Iterator[None]:
+    from spineboard.formats import spine_hdf5
+
+    try:
+        yield
+    except spine_hdf5.Mismatch as error:
+        raise UnlikeParts(
+            f"events made under different settings cannot share a file: {error}.",
+            remedy="Go back to the earlier settings, or delete the output to make it all again.",
+        ) from None
+    except spine_hdf5.DamagedOutput as error:
+        raise BadPart(str(error)) from None
 
 
 def _right_indexes(
@@ -445,16 +426,6 @@ def _right_indexes(
         # The source is gone, and with it the knowledge of its format.
         return [list(entries), list(positions)]
     return [list(positions), [stored.get(entry, -1) for entry in entries]]
-
-
-def _read_marker(line: bytes) -> Ending | None:
-    if line.startswith(protocol.WAITING.encode()):
-        return Ending()
-    if line.startswith(protocol.SURVIVED.encode()):
-        return Ending(over=True, failed=True, status=1, survived=True)
-    if line.startswith(protocol.ENDED.encode()):
-        return Ending(over=True, status=int(line.removeprefix(protocol.ENDED.encode())))
-    return None
 
 
 def _write_empty(target: Path) -> None:

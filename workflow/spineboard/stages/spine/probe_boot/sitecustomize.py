@@ -23,7 +23,9 @@ _DATASET_MODULES = ("spine.io.dataset", "spine.io.torch.dataset")
 def _trees(schema: dict[str, Any]) -> list[str]:
     names: list[Any] = []
     for product in schema.values():
-        for key, value in product.items() if isinstance(product, dict) else ():
+        if not isinstance(product, dict):
+            continue
+        for key, value in product.items():
             if "_event" in key:
                 names += value if isinstance(value, list) else [value]
     return sorted({name for name in names if isinstance(name, str)})

@@ -49,7 +49,7 @@ class MemoryMeter:
         return self._host
 
     def usage(self, seconds: float) -> dict[str, float]:
-        """Return the fields of `supervisor.sharing.Usage`, for a batch that took this long."""
+        """Return the fields of `core.journal_records.Usage`, for a batch that took this long."""
         share, self._model_seconds = min(1, self._model_seconds / max(seconds, 0.001)), 0.0
         own = free = total = 0
         # This is 0, and opens no device, in a process that has put nothing on one.

@@ -63,7 +63,7 @@ def announce(line: str) -> None:
     os.write(1, f"\n{line}\n".encode())
 
 
-def encode_row(record: dict[str, Any]) -> bytes:
+def encode_row(record: object) -> bytes:
     """Return a record as one line, led by its checksum."""
     text = json.dumps(record).encode()
     return b"%08x %s\n" % (zlib.crc32(text), text)
