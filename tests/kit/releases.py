@@ -99,11 +99,11 @@ def _bare(release, folder, arguments):
     os.environ.update(ENVIRONMENT | {bugs.FIXED_VARIABLE: "all"})
     sys.path.insert(0, str(release))
     from kit import any_release
-    from spineboard.stages.spine.shim import releases
+    from spineboard.stages.spine.shim import compat
 
-    releases.allow_config_flag()
+    compat.allow_config_flag()
     any_release.main(arguments)
-    if refusal := releases.refusal():
+    if refusal := compat.refusal():
         print(refusal)
         sys.exit(_REFUSED)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from spineboard.process.watchdog import BatchTimes, StallClock
-from spineboard.supervisor.remedies import Timings
+from spineboard.supervisor.findings import Timings
 
 LEARNT = BatchTimes(first=400, later=100, largest=4, largest_later=4)
 

@@ -155,7 +155,7 @@ def test_batch_whose_writer_skips_an_event_is_not_done(tmp_path):
     assert spine_hdf5.read_scalars(task.output, "index") == [0, 1, 3, 4]
 
 
-def test_includes_are_reported_and_an_edit_ends_the_keeper(tmp_path):
+def test_includes_are_reported_and_an_edit_ends_the_fork_server(tmp_path):
     inner, outer = tmp_path / "inner.yaml", tmp_path / "outer.yaml"
     inner.write_text("geo: 1")
     outer.write_text("include: [inner.yaml]")

@@ -69,7 +69,7 @@ def stage(tmp_path):
 def test_warm_process_that_dies_between_files(stage, tmp_path):
     supervisor = Supervisor(stage)
     supervisor.run(make_task(tmp_path))
-    [idle] = psutil.Process(stage._keeper._child.pid).children()
+    [idle] = psutil.Process(stage._server.process._child.pid).children()
     idle.kill()
     wait_for(lambda: not alive(idle.pid), "the warm process to die")
     result = supervisor.run(make_task(tmp_path, "b"))

@@ -23,7 +23,7 @@ from spineboard.formats import events
 from spineboard.formats.catalogue import FORMAT, beside, checksum, ours, path_beside
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.stages.command.counts import events_in
+from spineboard.stages.command.outputs import events_in
 from spineboard.state.on_disk import Product
 from spineboard.state.stage_status import StageStatus, with_upstream
 from spineboard.supervisor.publish import set_aside

@@ -22,7 +22,6 @@ from spineboard.policy import Plan
 from spineboard.policy.plans import Role
 from spineboard.process import runtime, threads
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.process.follow import Process
 from spineboard.process.run import ToolCommand
 from spineboard.process.scrubber import Scrubber
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
@@ -78,10 +77,6 @@ class SpineStage(Stage):
         self._had_workers = False
         # The process has outlived an exception, and has yet to show that it is not broken.
         self._survived = False
-
-    @property
-    def _keeper(self) -> Process | None:
-        return self._server.process if self._server else None
 
     @property
     def per_gpu(self) -> PerGpu:

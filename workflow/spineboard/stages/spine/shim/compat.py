@@ -262,6 +262,6 @@ def refusal(rehearse: bool = True) -> str | None:
     if missing := lacking(rehearse):
         return (
             f"SPINE {version()} is not supported: it lacks {'; '.join(missing)}. "
-            "Use one of the releases in spineboard's docs/compat.md."
+            "Use one of the releases in spineboard's docs/releases.md."
         )
     return None
