@@ -1,5 +1,7 @@
 """How long a batch may take."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from spineboard.process.watchdog import BatchTimes, StallClock
@@ -56,10 +58,13 @@ def test_a_first_batch_and_a_start_up_do_not_set_the_pace():
 
 
 def test_times_are_kept_for_the_same_request_and_never_trusted_blindly(tmp_path):
-    timings = Timings(tmp_path, "stage", "request")
-    timings.learn(LEARNT)
-    timings.learn(BatchTimes(first=900, largest=1))
-    assert Timings(tmp_path, "stage", "request").recall() == BatchTimes(900, 100, 4, 4)
-    assert Timings(tmp_path, "stage", "another").recall() == BatchTimes()
-    timings.path.write_text(timings.path.read_text().replace("900", '"long"'))
-    assert timings.recall() == BatchTimes()
+    def timings(request="request"):
+        return Timings(SimpleNamespace(root=tmp_path, name="stage", request=lambda: request))
+
+    timings().learn(LEARNT)
+    timings().learn(BatchTimes(first=900, largest=1))
+    assert timings().recall() == BatchTimes(900, 100, 4, 4)
+    assert timings("another").recall() == BatchTimes()
+    (path,) = tmp_path.iterdir()
+    path.write_text(path.read_text().replace("900", '"long"'))
+    assert timings().recall() == BatchTimes()
