@@ -16,9 +16,8 @@ def main(reco: Path, flow: Path, output: Path) -> None:
     with output.open("w", newline="") as stream:
         table = csv.writer(stream)
         table.writerow(["trigger_id", "reconstructed"])
-        table.writerows(
-            [each, int(each in reconstructed)] for each in events.trigger_ids(flow) or ()
-        )
+        for trigger_id in events.trigger_ids(flow) or ():
+            table.writerow([trigger_id, int(trigger_id in reconstructed)])
 
 
 if __name__ == "__main__":

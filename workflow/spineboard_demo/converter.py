@@ -54,13 +54,13 @@ def scan_truth(file: h5py.File, regions: NDArray[Any]) -> dict[int, int]:
     """The true event of each usable row. Rows past the end of `regions` taint nothing."""
     print(f"[InputReader] Checking the event IDs in this file... (reading {len(regions)})")
     segments, links = file[flow_file.SEGMENTS][:], file[flow_file.BACKTRACK]["segment_ids"]
-    found = [
+    true_ids = [
         np.unique(segments["event_id"][np.isin(segments["segment_id"], links[start:stop])]).tolist()
         for start, stop in regions
     ]
-    empty = [row for row, ids in enumerate(found) if not ids]
-    mixed = {row: ids for row, ids in enumerate(found) if len(ids) > 1}
-    single = {row: ids[0] for row, ids in enumerate(found) if len(ids) == 1}
+    empty = [row for row, ids in enumerate(true_ids) if not ids]
+    mixed = {row: ids for row, ids in enumerate(true_ids) if len(ids) > 1}
+    single = {row: ids[0] for row, ids in enumerate(true_ids) if len(ids) == 1}
     tainted = [row for row in single if any(single[row] in ids for ids in mixed.values())]
     warning = "[Inputreader] WARNING:"
     if empty:

@@ -20,6 +20,8 @@ _STRIDES = VOXELS_PER_SIDE ** np.arange(3)
 
 @dataclass
 class Entry:
+    """One event of a stand-in LArCV file."""
+
     event: int
     trigger_id: int
     time_s: int
