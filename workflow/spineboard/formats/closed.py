@@ -2,43 +2,26 @@
 
 import gzip
 import os
-import struct
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from spineboard.formats import larcv
 from spineboard.formats.events import HDF5_MAGIC
-from spineboard.formats.open_files import is_storage_error
+from spineboard.formats.open_files import Unreadable, is_storage_error
 
 _ROOT = b"root\0"
 _GZIP = b"\x1f\x8b\x08"
-# From this version of the header on, ROOT's offsets have 64 bits.
-_LARGE_FILE = 1_000_000
-
-
-def end_of_root(header: bytes) -> int:
-    """Return where a ROOT file says that it ends, from its first 20 bytes."""
-    (version,) = struct.unpack_from(">i", header, 4)
-    return int(struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12)[0])
-
-
-def _fault_of_root(path: Path, header: bytes) -> str | None:
-    import uproot
-
-    end = end_of_root(header)
-    if (size := path.stat().st_size) < end:
-        return f"is truncated ({size} of {end} bytes)"
-    with path.open("rb") as stream, uproot.ReadOnlyFile(stream, use_threads=False) as file:
-        return None if file.root_directory.fSeekKeys else "was never closed"
 
 
 def fault(path: Path) -> str | None:
     """Say what is wrong with a ROOT, HDF5 or gzip file. Any other file passes."""
     with path.open("rb") as stream:
-        header = stream.read(20)
+        header = stream.read(len(HDF5_MAGIC))
     try:
         if header.startswith(_ROOT):
-            return _fault_of_root(path, header)
+            with larcv.open_root(path):
+                return None
         if header.startswith(_GZIP):
             with gzip.open(path) as unpacked:
                 unpacked.seek(0, os.SEEK_END)
@@ -46,6 +29,8 @@ def fault(path: Path) -> str | None:
             import h5py
 
             h5py.File(path, locking=False).close()
+    except Unreadable as error:
+        return error.cause
     except Exception as error:
         if is_storage_error(error):
             raise

@@ -164,6 +164,15 @@ def _open(path: Path) -> Iterator[Any]:
 @kept_open
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    with open_root(path) as file:
+        if file.keys(recursive=False) and not _trees(file):
+            raise Unreadable(path, "is a ROOT file but not a LArCV file", "Check the path.")
+        yield file
+
+
+@contextmanager
+def open_root(path: Path) -> Iterator[Any]:
+    """Give the top folder of any ROOT file, or raise `Unreadable` if it was not written whole."""
     import uproot
 
     # uproot reads a colon in a name as a URL or an object's path, so it gets an open file.
@@ -183,8 +192,6 @@ def _opened(path: Path) -> Iterator[Any]:
             file = header.root_directory
             if file.fSeekKeys == 0:
                 raise Unreadable(path, "was never closed by the program that wrote it")
-            if file.keys(recursive=False) and not _trees(file):
-                raise Unreadable(path, "is a ROOT file but not a LArCV file", "Check the path.")
             yield file
 
 

@@ -9,22 +9,28 @@ both state their own length, so their libraries never read that far.
 
 import json
 import os
+import struct
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from spineboard.formats import events, larcv
-from spineboard.formats.closed import end_of_root
 from spineboard.formats.open_files import reading
 
 _RECORD_MARK = b"\nspineboard record\n"
 _SEAL_MARK = b"\nspineboard seal "
 _SEAL_LENGTH = len(_SEAL_MARK) + 9
+# From this version of the header on, ROOT's offsets have 64 bits.
+_LARGE_FILE = 1_000_000
 
 
 def _seek_end_of_root(stream: BinaryIO) -> None:
-    stream.seek(end_of_root(stream.read(20)))
+    """Go to where a ROOT file's header says that the file ends."""
+    header = stream.read(20)
+    (version,) = struct.unpack_from(">i", header, 4)
+    (end,) = struct.unpack_from(">q" if version >= _LARGE_FILE else ">i", header, 12)
+    stream.seek(end)
 
 
 def read(path: Path) -> str | None:
