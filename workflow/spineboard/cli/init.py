@@ -48,7 +48,7 @@ def _is_open_to_all(path: Path) -> bool:
 def _make_from_spec(target: Path, spec: Path) -> None:
     from spineboard.config import fireworks
 
-    values = fireworks.config_from(spec, _warn, _warn)
+    values = fireworks.config_from(spec, _warn)
     blocks = [values.get("flow2supera", {}), values["spine"], *values.get("stages", {}).values()]
     copied = [
         name for block in blocks for name in block.get("env", ()) if not is_thread_count(name)

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spineboard.config import later_presets, presets
+from spineboard.config.production import Values
 from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 
@@ -47,11 +48,11 @@ def _environments(path: Path) -> dict[str, dict[str, str]]:
     }
 
 
-def _read(name: str, env: dict[str, str], warn: Warn, step: str | None = None) -> _Environment:
+def _read(name: str, env: dict[str, str], step: str, warn: Warn) -> _Environment:
     """Sort an environment's variables, and warn of those that look like a slip."""
-    known = _KNOWN + later_presets.STEPS.get(step or "", ())
+    known = _KNOWN + later_presets.STEPS.get(step, ())
     unread = "is not read by flow2supera's or SPINE's script"
-    if step:
+    if step not in _TOOLS:
         unread = f"has no part in the {step} stage"
     others = {}
     for key, value in env.items():
@@ -111,7 +112,7 @@ def _later_stages(
         elif step in steps:
             warn(f"using {steps[step].name} and not {name}. Give each its own spec.")
         else:
-            steps[step] = _read(name, env, warn, step)
+            steps[step] = _read(name, env, step, warn)
             steps[step].variables.setdefault("OUT_NAME", name)
     return steps
 
@@ -126,7 +127,7 @@ def _tools(path: Path, spec: dict[str, dict[str, str]], warn: Warn) -> dict[str,
             unused = ", ".join(names[1:])
             warn(f"{path}: using {names[0]} and not {unused}. Give each its own spec.")
         if names:
-            tools[tool] = _read(names[0], spec[names[0]], warn)
+            tools[tool] = _read(names[0], spec[names[0]], tool, warn)
     if "spine" not in tools:
         raise SetupError(
             f"{path} has no environment with `spine` as a word of its step's name, only "
@@ -136,13 +137,13 @@ def _tools(path: Path, spec: dict[str, dict[str, str]], warn: Warn) -> dict[str,
     return tools
 
 
-def config_from(path: Path, warn: Warn, _: object = None) -> dict[str, Any]:
+def config_from(path: Path, warn: Warn) -> Values:
     """Return the config that gives the spec's paths and commands."""
     spec = _environments(path)
-    tools = _tools(path, spec, warn)
-    first = tools.get("flow2supera", tools["spine"])
-    infer = tools["spine"].variables
-    convert = first.variables if "flow2supera" in tools else None
+    steps = _tools(path, spec, warn)
+    first = steps.get("flow2supera", steps["spine"])
+    infer = steps["spine"].variables
+    convert = first.variables if "flow2supera" in steps else None
     data = "SUPERA_DIR_BASE" in infer or "FLOW_DIR_BASE" in (convert or {})
     needed = "IN_NAME"
     if data:
@@ -153,7 +154,7 @@ def config_from(path: Path, warn: Warn, _: object = None) -> dict[str, Any]:
             f"Add {presets.PREFIXES[0]}{needed}."
         )
     # FireWorks names an output after its environment unless told otherwise.
-    infer.setdefault("OUT_NAME", tools["spine"].name)
+    infer.setdefault("OUT_NAME", steps["spine"].name)
     if convert is not None:
         convert.setdefault("OUT_NAME", infer.get("IN_NAME", first.name))
         _warn_if_unchained(convert, infer, data, warn)
@@ -162,20 +163,17 @@ def config_from(path: Path, warn: Warn, _: object = None) -> dict[str, Any]:
             f"{path} has no flow2supera environment, so the inputs are LArCV files. "
             "To convert too, add that environment to the spec."
         )
-    later = _later_stages(spec, data, warn)
+    steps |= _later_stages(spec, data, warn)
     checkout = (infer | (convert or {})).get("DIR") or presets.strip_prefixes(os.environ).get("DIR")
     if checkout:
-        for environment in (tools | later).values():
+        for environment in steps.values():
             environment.variables.setdefault("DIR", checkout)
     try:
-        config = presets.build(convert, infer, data)
-        if later:
-            steps = {step: environment.variables for step, environment in later.items()}
-            config["stages"] = later_presets.blocks(steps, convert, config, data)
+        config = presets.build({key: step.variables for key, step in steps.items()}, data)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
-    for key, environment in (tools | later).items():
-        block = config[key] if key in tools else config["stages"][key]
+    for key, environment in steps.items():
+        block = config[key] if key in _TOOLS else config["stages"][key]
         if environment.others:
             block["env"] = environment.others | block.get("env", {})
     return config

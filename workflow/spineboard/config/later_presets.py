@@ -7,44 +7,29 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
 from spineboard.config import production
-from spineboard.config.production import Variables
+from spineboard.config.production import Values, Variables, simulated, under
 from spineboard.config.stages import SOURCE
 from spineboard.core.errors import SetupError
 
-# The keys of a block, before they are checked.
-Values = dict[str, Any]
-
+_DEFAULT_IMAGE = "fermilab/fnal-wn-sl7:latest"
+_LAR_RECO = '"$ND_PRODUCTION_PANDORA_INSTALL"/LArRecoND'
+# The variables that a simulation's CAF step passes on as flags, in the script's order.
+_CAF_FLAGS = (
+    *("GHEP_NU_NAME", "GHEP_ROCK_NAME", "HADD_ROCK_NAME", "SPILL_NAME", "MINERVA_NAME"),
+    *("TMSRECO_NAME", "HADD_FACTOR", "EXTRA_LINES", "INDEX_OFFSET"),
+)
+# Those that setup_pandora.sh reads.
+_PANDORA_SETTINGS = ("GEOM", "PANDORA_GEOM", "PANDORA_LAR_RECO_ND_XML_NAME", "OMP_NUM_THREADS")
 # In the order of the chain, each with the variables that its scripts read.
 STEPS = {
     "flow2root": ("USE_FINAL_HITS", "OMP_NUM_THREADS", "GEOM", "PANDORA_GEOM"),
-    "pandora": (
-        *("GEOM", "PANDORA_GEOM", "PANDORA_LAR_RECO_ND_XML_NAME", "OMP_NUM_THREADS"),
-        "FLOW2ROOT_DIR_BASE",
-    ),
+    "pandora": (*_PANDORA_SETTINGS, "FLOW2ROOT_DIR_BASE"),
     "caf": (
-        *("SPINE_NAME", "PANDORA_NAME", "GHEP_NU_NAME", "GHEP_ROCK_NAME", "HADD_ROCK_NAME"),
-        *("SPILL_NAME", "MINERVA_NAME", "TMSRECO_NAME", "HADD_FACTOR", "EXTRA_LINES"),
-        *("INDEX_OFFSET", "REUSE_ROCK", "SPINE_DIR_BASE", "PANDORA_DIR_BASE"),
-        *("CAFMAKER_DISABLE_IFBEAM", "MINERVA_FILES"),
+        *(*_CAF_FLAGS, "SPINE_NAME", "PANDORA_NAME", "REUSE_ROCK"),
+        *("SPINE_DIR_BASE", "PANDORA_DIR_BASE", "CAFMAKER_DISABLE_IFBEAM", "MINERVA_FILES"),
     ),
-}
-_DEFAULT_IMAGE = "fermilab/fnal-wn-sl7:latest"
-_FOLDERS = {"flow2root": "run-pandora", "pandora": "run-pandora", "caf": "run-cafmaker"}
-_LAR_RECO = '"$ND_PRODUCTION_PANDORA_INSTALL"/LArRecoND'
-# Each variable of a simulation's CAF step that becomes a flag, in the script's order.
-_CAF_FLAGS = {
-    "GHEP_NU_NAME": "ghep-nu-name",
-    "GHEP_ROCK_NAME": "ghep-rock-name",
-    "HADD_ROCK_NAME": "hadd-rock-name",
-    "SPILL_NAME": "edepsim-name",
-    "MINERVA_NAME": "minerva-name",
-    "TMSRECO_NAME": "tmsreco-name",
-    "HADD_FACTOR": "hadd-factor",
-    "EXTRA_LINES": "extra-lines",
-    "INDEX_OFFSET": "index-offset",
 }
 # Where the generator of that step's config looks for each input: folder, tier and ending.
 _CAF_INPUTS = {
@@ -93,18 +78,8 @@ def _path(path: str) -> str:
     return _word(path if path.startswith(("/", "../")) else f"./{path}")
 
 
-def _under(given: Variables, base: str, rest: str) -> str:
-    return os.path.normpath(f"{production.literal(production.base(given, base))}/{rest}")
-
-
-def _simulated(given: Variables, folder: str, variable: str, tier: str, ending: str) -> str:
-    name = production.literal(given[variable])
-    rest = f"{folder}/{name}/{tier}/{{sub}}/{name}.{{index}}.{ending}"
-    return _under(given, "OUTDIR_BASE", rest)
-
-
 def _pandora_set_up(given: Variables) -> list[str]:
-    names = [name for name in STEPS["pandora"] if name in given and "DIR_BASE" not in name]
+    names = [name for name in _PANDORA_SETTINGS if name in given]
     exports = [f"export ND_PRODUCTION_{name}={shlex.quote(given[name])}" for name in names]
     return ['export ND_PRODUCTION_DIR="$(realpath ..)"', *exports, "source setup_pandora.sh"]
 
@@ -128,14 +103,20 @@ def _pandora_files(given: Variables) -> list[str]:
     ]
 
 
+def _flow_files(given: Variables, data: bool) -> str:
+    if data:
+        return under(given, "FLOW_DIR_BASE", "{name}.FLOW.hdf5")
+    return simulated(given, "run-ndlar-flow", "IN_NAME", "FLOW", "FLOW.hdf5")
+
+
 def _flow2root(given: Variables, data: bool) -> tuple[Values, list[str]]:
     ending, hits = "FLOW.hdf5_hits.root", _word(given.get("USE_FINAL_HITS", "2"))
+    block: Values = {"inputs": {"flow": _flow_files(given, data)}}
     if data:
-        flow = _under(given, "FLOW_DIR_BASE", "{name}.FLOW.hdf5")
-        output = _under(given, "OUTDIR_BASE", f"{{name}}.{ending}")
+        block["output"] = under(given, "OUTDIR_BASE", f"{{name}}.{ending}")
+        block["env"] = {"OMP_NUM_THREADS": "1"}
     else:
-        flow = _simulated(given, "run-ndlar-flow", "IN_NAME", "FLOW", "FLOW.hdf5")
-        output = _simulated(given, "run-pandora", "OUT_NAME", "FLOW", ending)
+        block["output"] = simulated(given, "run-pandora", "OUT_NAME", "FLOW", ending)
     # ROOT reads a macro's arguments as C++, so they are fixed names.
     arguments = f'({"false" if data else "true"},"first.root","hits.root")'
     programs = ("h5_to_root_ndlarflow.py", "rootToRootConversion.C")
@@ -147,10 +128,7 @@ def _flow2root(given: Variables, data: bool) -> tuple[Values, list[str]]:
         f"root -l -q {_LAR_RECO}/ndlarflow/rootToRootConversion.C+'{arguments}'",
         "mv hits.root {output}",
     ]
-    block: Values = {"inputs": {"flow": flow}, "command": "\n".join(lines), "output": output}
-    if data:
-        block["env"] = {"OMP_NUM_THREADS": "1"}
-    return block, _pandora_set_up(given)
+    return block | {"command": "\n".join(lines)}, _pandora_set_up(given)
 
 
 def _pandora(given: Variables, data: bool) -> tuple[Values, list[str]]:
@@ -167,12 +145,12 @@ def _pandora(given: Variables, data: bool) -> tuple[Values, list[str]]:
         "mv LArRecoND.root {output}",
     ]
     if data:
-        hits = _under(given, "FLOW2ROOT_DIR_BASE", "{name}.FLOW.hdf5_hits.root")
+        hits = under(given, "FLOW2ROOT_DIR_BASE", "{name}.FLOW.hdf5_hits.root")
         paths: Values = {"output": _pandora_of_data(given, "OUTDIR_BASE")}
     else:
-        hits = _simulated(given, "run-pandora", "IN_NAME", "FLOW", "FLOW.hdf5_hits.root")
+        hits = simulated(given, "run-pandora", "IN_NAME", "FLOW", "FLOW.hdf5_hits.root")
         reco, truth, events = (
-            _simulated(given, "run-pandora", "OUT_NAME", tier, f"{tier}.root")
+            simulated(given, "run-pandora", "OUT_NAME", tier, f"{tier}.root")
             for tier in ("LAR_RECO_ND", "MC_HIER", "EVT_HIER")
         )
         paths = {"output": reco, "outputs": {"mc_hier": truth, "evt_hier": events}}
@@ -181,12 +159,12 @@ def _pandora(given: Variables, data: bool) -> tuple[Values, list[str]]:
 
 
 def _pandora_of_data(given: Variables, base: str) -> str:
-    return _under(given, base, "{rel}/LAR_RECO_ND/{stem}.LAR_RECO_ND.root")
+    return under(given, base, "{rel}/LAR_RECO_ND/{stem}.LAR_RECO_ND.root")
 
 
-def _caf_block(inputs: Values, generate: list[str], output: str, flat: str) -> Values:
-    """makeCAF names the flat file after the other one, and puts it in the same folder."""
-    command = f"{' '.join(generate)}\nmakeCAF --fcl=caf.fcl"
+def _caf_block(inputs: Values, lines: list[str], output: str, flat: str) -> Values:
+    """`lines` write caf.fcl. makeCAF names the flat file after the other, and puts it beside it."""
+    command = "\n".join([*lines, "makeCAF --fcl=caf.fcl"])
     paths = {"output": output, "outputs": {"flat": flat}}
     return {"inputs": inputs, "command": command, **paths, "env": {"OMP_NUM_THREADS": "1"}}
 
@@ -200,7 +178,7 @@ def _minerva_files(listed: str) -> list[str]:
 def _caf_of_data(given: Variables) -> tuple[Values, list[str]]:
     folder = f"{production.checkout(given)}/run-cafmaker"
     inputs: Values = {
-        "reco": _under(given, "SPINE_DIR_BASE", "{name}.MLRECO_SPINE.hdf5"),
+        "reco": under(given, "SPINE_DIR_BASE", "{name}.MLRECO_SPINE.hdf5"),
         "pandora": _pandora_of_data(given, "PANDORA_DIR_BASE"),
     }
     generate = [
@@ -216,11 +194,10 @@ def _caf_of_data(given: Variables) -> tuple[Values, list[str]]:
         first.append(f"cp {_path(f'{folder}/match_minerva.cpp')} .")
         first += [f"ln -s {_path(f'{folder}/mx2x2runs_v0.2.sqlite')} .", _MATCH_MINERVA]
         generate.append('--minerva-path "$matched"')
-    output = _under(given, "OUTDIR_BASE", "{name}.CAF.root")
+    output = under(given, "OUTDIR_BASE", "{name}.CAF.root")
     flat = f"/{output}".replace("/caf/", "/caf.flat/", 1)[1:].removesuffix("root") + "flat.root"
     set_up = ["cd install/ND_CAFMaker", "source ndcaf_setup.sh", "cd ../.."]
-    block = _caf_block(inputs, generate, output, flat)
-    return block | {"command": "\n".join([*first, block["command"]])}, set_up
+    return _caf_block(inputs, [*first, " ".join(generate)], output, flat), set_up
 
 
 def _whole_number(given: Variables, name: str, default: int) -> int:
@@ -242,7 +219,7 @@ def _ghep_inputs(given: Variables) -> Values:
             base = production.base(given, "OUTDIR_BASE")
             indices["cycle"] = f"{base}/run-hadd/{given['HADD_ROCK_NAME']}/EDEPSIM"
             indices["offset"] = _whole_number(given, "INDEX_OFFSET", 0)
-        path = _simulated(given, "run-genie", variable, "GHEP", "GHEP.root")
+        path = simulated(given, "run-genie", variable, "GHEP", "GHEP.root")
         inputs[key] = {"path": path, "indices": indices}
     return inputs
 
@@ -251,7 +228,7 @@ def _caf(given: Variables, data: bool) -> tuple[Values, list[str]]:
     if data:
         return _caf_of_data(given)
     inputs: Values = {
-        key: _simulated(given, folder, variable, tier, ending)
+        key: simulated(given, folder, variable, tier, ending)
         for key, (variable, folder, tier, ending) in _CAF_INPUTS.items()
         if variable in given
     }
@@ -262,55 +239,49 @@ def _caf(given: Variables, data: bool) -> tuple[Values, list[str]]:
         f"--spine-name {_word(given.get('SPINE_NAME', ''))}",
         f"--pandora-name {_word(given.get('PANDORA_NAME', ''))}",
         "--caf-path {output} --cfg-file caf.fcl --file-id {index}",
-        *(f"--{flag} {_word(given[name])}" for name, flag in _CAF_FLAGS.items() if name in given),
     ]
+    for name in _CAF_FLAGS:
+        if name in given:
+            flag = "edepsim-name" if name == "SPILL_NAME" else name.lower().replace("_", "-")
+            generate.append(f"--{flag} {_word(given[name])}")
     if given.get("REUSE_ROCK") == "1":
         generate.append("--reuse-rock")
     output, flat = (
-        _simulated(given, "run-cafmaker", "OUT_NAME", tier, f"{tier}.root")
+        simulated(given, "run-cafmaker", "OUT_NAME", tier, f"{tier}.root")
         for tier in ("CAF", "CAF.flat")
     )
     set_up = ["source install/ND_CAFMaker/install/bin/ndcaf_setup.sh prof"]
-    return _caf_block(inputs, generate, output, flat), set_up
+    return _caf_block(inputs, [" ".join(generate)], output, flat), set_up
 
 
-def blocks(
-    steps: Mapping[str, Variables], convert: Variables | None, config: Values, data: bool
-) -> dict[str, Values]:
-    """Return `stages` for a config of flow2supera and SPINE, given each later step's variables.
+def blocks(steps: Mapping[str, Variables], data: bool, reco: str, output_dir: str) -> Values:
+    """Return `stages`, given each step's variables and the template of SPINE's output.
 
     A step reads a stage where production's path is that stage's, and otherwise the path.
     """
-    output_dir = config["output_dir"]
-    start = production.literal(output_dir)
     # The stage that writes each path.
-    stage_of = {os.path.normpath(os.path.join(start, config["spine"]["output"])): "infer"}
-    if convert:
-        stage_of[_flow2root({**convert, "OUT_NAME": ""}, data)[0]["inputs"]["flow"]] = SOURCE
+    stage_of = {reco: "infer"}
+    if "flow2supera" in steps:
+        stage_of[_flow_files(steps["flow2supera"], data)] = SOURCE
     stages = {}
     for step, make in {"flow2root": _flow2root, "pandora": _pandora, "caf": _caf}.items():
-        if (given := steps.get(step)) is None:
+        if step not in steps:
             continue
+        given, folder = steps[step], "run-cafmaker" if step == "caf" else "run-pandora"
         block, set_up = make(given, data)
         for key, path in block["inputs"].items():
             if isinstance(path, str):
                 block["inputs"][key] = stage_of.get(path, path)
         stage_of[block["output"]] = step
-        block["output"] = _from(start, block["output"])
-        if "outputs" in block:
-            block["outputs"] = {key: _from(start, path) for key, path in block["outputs"].items()}
+        block["output"] = production.relative(block["output"], output_dir)
+        for key, path in block.get("outputs", {}).items():
+            block["outputs"][key] = production.relative(path, output_dir)
         container = production.container({"CONTAINER": _DEFAULT_IMAGE, **given})
         container["prelude"] = [*container.get("prelude", []), *set_up]
         if "mounts" in container:
             # The CAF step finds GENIE's files by itself.
             container["mounts"].append(production.base(given, "OUTDIR_BASE"))
-        block |= production.logs(given, _FOLDERS[step], data, output_dir)
-        workdir = f"{production.checkout(given)}/{_FOLDERS[step]}"
+        block |= production.logs(given, folder, data, output_dir)
+        workdir = f"{production.checkout(given)}/{folder}"
         stages[step] = block | {"workdir": workdir, "container": container}
     return stages
-
-
-def _from(output_dir: str, path: str) -> str:
-    if os.path.isabs(path) and not path.startswith(f"{output_dir}/"):
-        return path
-    return os.path.relpath(path, output_dir)

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from spineboard.config import later_presets, production
-from spineboard.config.production import Variables
+from spineboard.config.production import Values, Variables
 from spineboard.core.errors import SetupError
 
 # With this ending a preset goes on through flow2root, Pandora and CAF making.
@@ -15,11 +14,6 @@ PREFIXES = ("ND_PRODUCTION_", "ARCUBE_")
 
 _SETUP = "load_mlreco.inc.sh"
 _THREADS = ("NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# flow2supera's config and SPINE's, for simulation and for data.
-_CONFIGS = {
-    False: ("2x2", "2x2_full_chain_flash_240819.cfg"),
-    True: ("2x2_data", "2x2_full_chain_data_240819.cfg"),
-}
 
 
 def strip_prefixes(environment: Mapping[str, str]) -> dict[str, str]:
@@ -32,7 +26,7 @@ def strip_prefixes(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _tool(given: Variables, command: str, config: str) -> dict[str, Any]:
+def _tool(given: Variables, command: str, config: str) -> Values:
     workdir = f"{production.checkout(given)}/run-mlreco"
     return {
         "command": command,
@@ -43,8 +37,8 @@ def _tool(given: Variables, command: str, config: str) -> dict[str, Any]:
     }
 
 
-def _spine(given: Variables, default_config: str) -> dict[str, Any]:
-    config = given.get("SPINE_CONFIG", default_config)
+def _spine(given: Variables, data: bool) -> Values:
+    config = given.get("SPINE_CONFIG", f"2x2_full_chain_{'data' if data else 'flash'}_240819.cfg")
     tool = _tool(given, "python3 install/spine/bin/run.py", config)
     if "spine_prod" in config:
         tool["config"] = os.path.join("install", config)
@@ -59,45 +53,45 @@ def _spine(given: Variables, default_config: str) -> dict[str, Any]:
     return tool | {"per_gpu": "auto"}
 
 
-def _places(
-    given: Variables, tier: str, ending: str, data: bool, output_dir: str
-) -> dict[str, str]:
-    """Return a stage's templates. Relative ones start at `output_dir`."""
-    rest = f"{{name}}.{tier}{ending}"
-    if not data:
-        name = production.literal(given["OUT_NAME"])
-        rest = f"run-mlreco/{name}/{tier}/{{sub}}/{name}.{{index}}.{tier}{ending}"
-    output = production.start(given, "OUTDIR_BASE", output_dir) + rest
-    return {"output": output, **production.logs(given, "run-mlreco", data, output_dir)}
+def _output(given: Variables, tier: str, extension: str, data: bool) -> str:
+    if data:
+        return production.under(given, "OUTDIR_BASE", f"{{name}}.{tier}.{extension}")
+    return production.simulated(given, "run-mlreco", "OUT_NAME", tier, f"{tier}.{extension}")
 
 
-def _inputs(convert: Variables | None, infer: Variables, data: bool) -> str:
+def _inputs(steps: Mapping[str, Variables], data: bool) -> str:
+    if "flow2supera" in steps:
+        given, folder = steps["flow2supera"], "FLOW_DIR_BASE"
+        step, files = "run-ndlar-flow", "FLOW/*/*.FLOW.hdf5"
+    else:
+        given, folder = steps["spine"], "SUPERA_DIR_BASE"
+        step, files = "run-mlreco", "LARCV/*/*.LARCV.root"
     if data:
         # A folder and not a glob, so that unfinished files under `tmp` are passed over.
-        return convert["FLOW_DIR_BASE"] if convert else infer["SUPERA_DIR_BASE"]
-    first = convert or infer
-    step, tier, ending = (
-        ("run-ndlar-flow", "FLOW", "hdf5") if convert else ("run-mlreco", "LARCV", "root")
-    )
-    base = production.base(first, "OUTDIR_BASE")
-    return f"{base}/{step}/{first['IN_NAME']}/{tier}/*/*.{tier}.{ending}"
+        return given[folder]
+    return f"{production.base(given, 'OUTDIR_BASE')}/{step}/{given['IN_NAME']}/{files}"
 
 
-def build(convert: Variables | None, infer: Variables, data: bool) -> dict[str, Any]:
-    """Return the config that does what production's scripts do with each stage's variables."""
+def build(steps: Mapping[str, Variables], data: bool) -> Values:
+    """Return the config that does what production's scripts do with each step's variables."""
+    infer = steps["spine"]
     output_dir = production.base(infer, "OUTDIR_BASE")
-    config: dict[str, Any] = {"inputs": [_inputs(convert, infer, data)], "output_dir": output_dir}
+    config: Values = {"inputs": [_inputs(steps, data)], "output_dir": output_dir}
     if not data:
         # Several campaigns share one base folder.
         config["state_dir"] = f"{output_dir}/tmp/run-mlreco/{infer['OUT_NAME']}/spineboard"
-    if convert:
-        keyword = convert.get("FLOW2SUPERA_CONFIG", _CONFIGS[data][0])
-        config["flow2supera"] = _tool(
-            convert, "install/flow2supera/bin/run_flow2supera.py", keyword
-        )
-        config["flow2supera"] |= _places(convert, "LARCV", ".root", data, output_dir)
-    config["spine"] = _spine(infer, _CONFIGS[data][1])
-    config["spine"] |= _places(infer, "MLRECO_SPINE", ".hdf5", data, output_dir)
+    outputs = {"spine": _output(infer, "MLRECO_SPINE", "hdf5", data)}
+    if convert := steps.get("flow2supera"):
+        keyword = convert.get("FLOW2SUPERA_CONFIG", "2x2_data" if data else "2x2")
+        command = "install/flow2supera/bin/run_flow2supera.py"
+        config["flow2supera"] = _tool(convert, command, keyword)
+        outputs["flow2supera"] = _output(convert, "LARCV", "root", data)
+    config["spine"] = _spine(infer, data)
+    for step, output in outputs.items():
+        config[step]["output"] = production.relative(output, output_dir)
+        config[step] |= production.logs(steps[step], "run-mlreco", data, output_dir)
+    if stages := later_presets.blocks(steps, data, outputs["spine"], output_dir):
+        config["stages"] = stages
     return config
 
 
@@ -135,7 +129,7 @@ def _of_simulation(given: Variables) -> dict[str, Variables]:
     }
 
 
-def config_for(name: str) -> dict[str, Any]:
+def config_for(name: str) -> Values:
     """Return a preset. Production's variables fill it where they are set, as for its SPINE step."""
     if name not in NAMES:
         raise SetupError(
@@ -144,9 +138,9 @@ def config_for(name: str) -> dict[str, Any]:
         )
     data = name.startswith("nd_data")
     steps = (_of_data if data else _of_simulation)(strip_prefixes(os.environ))
-    config = build(steps["flow2supera"], steps["spine"], data)
-    if name.endswith(_TO_CAF):
-        # The image that is set is SPINE's.
-        later = {s: {k: v for k, v in steps[s].items() if k != "CONTAINER"} for s in steps}
-        config["stages"] = later_presets.blocks(later, steps["flow2supera"], config, data)
-    return config
+    for step in later_presets.STEPS:
+        given = steps.pop(step)
+        if name.endswith(_TO_CAF):
+            # The image that is set is SPINE's.
+            steps[step] = {key: value for key, value in given.items() if key != "CONTAINER"}
+    return build(steps, data)

@@ -9,6 +9,8 @@ from spineboard import site
 from spineboard.core.errors import SetupError
 
 Variables = Mapping[str, str]
+# The keys of a config or of a block, before they are checked.
+Values = dict[str, Any]
 
 _IMAGE = "deeplearnphysics/larcv2:ub2204-cu124-torch251-larndsim"
 
@@ -28,7 +30,7 @@ def _cuda_libraries(root: str) -> str:
     return f"export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
 
 
-def container(given: Variables) -> dict[str, Any]:
+def container(given: Variables) -> Values:
     """Return the block that enters the image as the scripts do."""
     image = given.get("CONTAINER", _IMAGE)
     match given.get("RUNTIME", "SHIFTER").upper():
@@ -72,18 +74,31 @@ def literal(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def start(given: Variables, name: str, output_dir: str) -> str:
-    """Return how a template begins that lies in one of the base folders."""
-    folder = base(given, name)
-    if folder == output_dir:
-        return ""
-    return literal(folder if os.path.isabs(folder) else os.path.relpath(folder, output_dir)) + "/"
+def under(given: Variables, folder: str, rest: str) -> str:
+    """Return a template in the base folder that the variable `folder` names."""
+    return os.path.normpath(f"{literal(base(given, folder))}/{rest}")
 
 
-def logs(given: Variables, step: str, data: bool, output_dir: str) -> dict[str, str]:
+def simulated(given: Variables, step: str, variable: str, tier: str, ending: str) -> str:
+    """Return the template of a simulation's files. `variable` holds their name."""
+    name = literal(given[variable])
+    return under(given, "OUTDIR_BASE", f"{step}/{name}/{tier}/{{sub}}/{name}.{{index}}.{ending}")
+
+
+def relative(template: str, output_dir: str) -> str:
+    """Start a template at `output_dir`, as the config does, unless it is absolute and elsewhere."""
+    start = literal(output_dir)
+    if os.path.isabs(template) and not template.startswith(f"{start}/"):
+        return template
+    return os.path.relpath(template, start)
+
+
+def logs(given: Variables, step: str, data: bool, output_dir: str) -> Values:
     """Return the templates of a step's log and timing file. `step` is its folder."""
-    folder, stem = start(given, "LOGDIR_BASE", output_dir), "{name}.h5"
+    folder, stem = "", "{name}.h5"
     if not data:
         name = literal(given["OUT_NAME"])
-        folder, stem = f"{folder}{step}/{name}/", f"{{sub}}/{name}.{{index}}"
-    return {"log": f"{folder}LOGS/{stem}.log", "timing": f"{folder}TIMING/{stem}.time"}
+        folder, stem = f"{step}/{name}/", f"{{sub}}/{name}.{{index}}"
+    log = under(given, "LOGDIR_BASE", f"{folder}LOGS/{stem}.log")
+    timing = under(given, "LOGDIR_BASE", f"{folder}TIMING/{stem}.time")
+    return {"log": relative(log, output_dir), "timing": relative(timing, output_dir)}
