@@ -3,7 +3,7 @@
 import difflib
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,12 +54,19 @@ def _catalogue_fields(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
 Metadata = Annotated[dict[str, JsonValue], AfterValidator(_catalogue_fields)]
 
 
-def groups_in(expression: str) -> int:
-    """Count the groups of a regular expression, or raise what a validator raises."""
-    try:
-        return re.compile(expression).groups
-    except re.error as error:
-        raise ValueError(f"not a regular expression ({error})") from None
+def expression(groups: Collection[int] = (), rule: str = "") -> AfterValidator:
+    """Check a regular expression. `rule` explains the numbers of `groups` that it may have."""
+
+    def check(text: str) -> str:
+        try:
+            compiled = re.compile(text)
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from None
+        if groups and compiled.groups not in groups:
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
 
 
 class Block(BaseModel):

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
 
-from spineboard.config.blocks import Block, LocalPath, Metadata, Texts, groups_in, validate
+from spineboard.config.blocks import Block, LocalPath, Metadata, Texts, expression, validate
 from spineboard.config.recovery import Pattern, Recovery
 from spineboard.config.stages import Stages
 from spineboard.config.tools import Command, Flow2supera, Spine
@@ -29,10 +29,7 @@ class Notify(Block):
     )
 
 
-def _one_group(text: str) -> str:
-    if groups_in(text) != 1:
-        raise ValueError(r"needs one group around the digits, as in '\.(\d+)\.FLOW'")
-    return text
+_ONE_GROUP = expression([1], r"needs one group around the digits, as in '\.(\d+)\.FLOW'")
 
 
 class Catalogue(Block):
@@ -49,7 +46,7 @@ class Catalogue(Block):
     creator: str | None = Field(
         default=None, description="The account that made the outputs.", examples=["dunepro"]
     )
-    run_pattern: Annotated[str, AfterValidator(_one_group)] | None = Field(
+    run_pattern: Annotated[str, _ONE_GROUP] | None = Field(
         default=None,
         description="Finds the run number in an input's name, with one group. The files "
         "themselves always say 0.",

@@ -3,26 +3,15 @@
 import typing
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from spineboard.config.blocks import Block, Texts, groups_in
+from spineboard.config.blocks import Block, Texts, expression
 from spineboard.core.vocabulary import BLAMES, KINDS
 
 OnChange = Literal["stop", "keep", "mix", "redo"]
 # The two loss limits count as the greater of them. Beside one that a user has set, the other must
 # be small, or `max_lost_events: 0` would let a file lose a fifth.
 _BESIDE_A_SET_LIMIT = {"max_lost_events": 3, "max_lost_fraction": 0.02}
-
-
-def _expression(text: str) -> str:
-    groups_in(text)
-    return text
 
 
 def _one_of(words: typing.Collection[str]) -> AfterValidator:
@@ -118,7 +107,7 @@ class Recovery(Block):
 class Pattern(Block):
     """A site's own rule for reading logs."""
 
-    pattern: Annotated[str, AfterValidator(_expression)] = Field(
+    pattern: Annotated[str, expression()] = Field(
         description="A regular expression to look for in a failed attempt's log.",
         examples=["cvmfs.* is not mounted"],
     )

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from spineboard.config import shell
-from spineboard.config.blocks import Block, Metadata, groups_in
+from spineboard.config.blocks import Block, Metadata, expression
 from spineboard.config.tools import Tool
 
 COMMAND = "command"
@@ -27,6 +27,7 @@ LONGEST_COMMAND = 20_000
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _OWN_FIELDS = (*FILE_FIELDS, "output", "config", "first", "count", "parts")
+_GROUP_RULE = r"it may have one group, around the entry's number, as in 'EVENT (\d+)'"
 # Without these a range would hold other events than it is taken for.
 _FIELDS_OF_RANGES = (
     ("command", "first"),
@@ -69,12 +70,6 @@ def _shell_line(text: str) -> str:
     for piece in shell.pieces(text):
         if piece.problem:
             raise ValueError(piece.problem)
-    return text
-
-
-def _progress(text: str) -> str:
-    if groups_in(text) > 1:
-        raise ValueError(r"it may have one group, around the entry's number, as in 'EVENT (\d+)'")
     return text
 
 
@@ -224,7 +219,7 @@ class CommandBlock(StageBlock):
         description="A command that fails unless the outputs are sound.",
         examples=["./check_caf.sh {output}"],
     )
-    progress: Annotated[str, AfterValidator(_progress)] | None = Field(
+    progress: Annotated[str, expression([0, 1], _GROUP_RULE)] | None = Field(
         default=None,
         description="A regular expression for the line that is printed as an event begins, with a "
         "group around its entry. By default any output counts as progress.",
