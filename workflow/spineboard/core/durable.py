@@ -6,7 +6,9 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 _PRIVATE = 0o600
@@ -37,6 +39,18 @@ def replace(source: Path, target: Path) -> None:
     sync(target.parent)
 
 
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Lend a temporary name to write to. Its file takes the target's place, unless that fails."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_beside(target)
+    try:
+        yield temporary
+        replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def write_text(target: Path, text: str, private: bool = False) -> None:
     """Replace the target's content in one step. It keeps its permissions.
 
@@ -46,9 +60,7 @@ def write_text(target: Path, text: str, private: bool = False) -> None:
         mode = _PRIVATE if private else stat.S_IMODE(target.stat().st_mode)
     except OSError:
         mode = None
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_beside(target)
-    try:
+    with replacing(target) as temporary:
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
         with open(fd, "w", encoding="utf-8", errors="surrogateescape") as stream:
             if mode and stat.S_IMODE(os.fstat(fd).st_mode) != mode:
@@ -56,9 +68,6 @@ def write_text(target: Path, text: str, private: bool = False) -> None:
                 with contextlib.suppress(OSError):
                     os.fchmod(fd, mode)
             stream.write(text)
-        replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def detach(path: Path) -> None:
@@ -71,19 +80,18 @@ def detach(path: Path) -> None:
     except FileNotFoundError:
         return
     if info.st_nlink > 1 and stat.S_ISREG(info.st_mode):
-        temporary = temporary_beside(path)
-        try:
+        with replacing(path) as temporary:
             temporary.touch(stat.S_IMODE(info.st_mode))
             shutil.copy(path, temporary)
-            replace(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
 
 
-def adler32(path: Path) -> str:
-    """Return the checksum that DUNE's file catalogue uses, as eight hex digits."""
+def adler32(path: Path | str, length: int = sys.maxsize) -> str:
+    """Return the checksum that DUNE's file catalogue uses, as eight hex digits.
+
+    With `length`, it is that of the file's first so many bytes.
+    """
     value = 1
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 22):
+    with open(path, "rb") as stream:
+        while block := stream.read(min(1 << 22, length - stream.tell())):
             value = zlib.adler32(block, value)
     return f"{value:08x}"

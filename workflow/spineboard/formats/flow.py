@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from spineboard.core import durable
 from spineboard.core.errors import FileError
-from spineboard.formats.open_files import Unreadable, kept_open, reading, remembered
+from spineboard.formats.open_files import Unreadable, kept_open, reading
 
 if TYPE_CHECKING:
     import numpy as np
@@ -40,13 +40,8 @@ def is_simulation(path: Path) -> bool:
 
 def trigger_ids(path: Path) -> list[int]:
     """Each row's id, which flow2supera stores as the trigger id."""
-    return list(_trigger_ids(path))
-
-
-@remembered
-def _trigger_ids(path: Path) -> tuple[int, ...]:
     with _open(path) as file:
-        return tuple(int(value) for value in file[EVENTS]["id"])
+        return [int(value) for value in file[EVENTS]["id"]]
 
 
 def trigger_seconds(path: Path) -> list[frozenset[int]] | None:
@@ -133,19 +128,14 @@ def extract_row(source: Path, row: int, target: Path) -> None:
             raise FileError(f"{source} has {count} rows, so no row {row}. Check the row number.")
         windows = _windows_of(file, row)
         truth = _truth_of(file, windows)
-    temporary = durable.temporary_beside(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        # Not through _open, which would blame the source for a failure to write.
-        with (
-            h5py.File(source, locking=False) as file,
-            h5py.File(temporary, "w", locking=False) as out,
-        ):
-            _copy_attributes(file, out)
-            file.visititems(lambda name, item: _copy(name, item, out, windows, truth))
-        durable.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    # Not through _open, which would blame the source for a failure to write.
+    with (
+        durable.replacing(target) as temporary,
+        h5py.File(source, locking=False) as file,
+        h5py.File(temporary, "w", locking=False) as out,
+    ):
+        _copy_attributes(file, out)
+        file.visititems(lambda name, item: _copy(name, item, out, windows, truth))
 
 
 def _windows_of(file: Any, row: int) -> dict[str, slice]:

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from spineboard.core import durable
 from spineboard.formats import events, larcv
 from spineboard.formats.open_files import reading
 
@@ -84,42 +85,33 @@ def write(path: Path, record: Mapping[str, Any]) -> None:
         stream.truncate()
 
 
-def _split_seal(stream: BinaryIO) -> tuple[int, bytes | None]:
+def _split_seal(path: Path | str) -> tuple[int, bytes | None]:
     """Return the length of the content, and the checksum that follows it, if one does."""
-    size = os.fstat(stream.fileno()).st_size
-    stream.seek(max(0, size - _SEAL_LENGTH))
-    tail = stream.read()
-    return (
-        (size - _SEAL_LENGTH, tail[len(_SEAL_MARK) : -1])
-        if tail.startswith(_SEAL_MARK)
-        else (size, None)
-    )
-
-
-def _adler32(stream: BinaryIO, length: int) -> int:
-    stream.seek(0)
-    value = 1
-    while block := stream.read(min(1 << 22, length - stream.tell())):
-        value = zlib.adler32(block, value)
-    return value
+    with open(path, "rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        stream.seek(max(0, size - _SEAL_LENGTH))
+        tail = stream.read()
+    if tail.startswith(_SEAL_MARK):
+        return size - _SEAL_LENGTH, tail[len(_SEAL_MARK) : -1]
+    return size, None
 
 
 def remove_seal(path: Path) -> None:
     """Take the seal off, if there is one, before the file is written to."""
-    with path.open("r+b") as stream:
-        stream.truncate(_split_seal(stream)[0])
+    os.truncate(path, _split_seal(path)[0])
 
 
 def add_seal(path: Path) -> str:
     """Seal a finished file, and return the adler32 of all of it, seal included."""
-    with path.open("r+b") as stream:
-        value = _adler32(stream, _split_seal(stream)[0])
-        stream.write(seal := b"%s%08x\n" % (_SEAL_MARK, value))
-    return f"{zlib.adler32(seal, value):08x}"
+    remove_seal(path)
+    checksum = durable.adler32(path)
+    seal = _SEAL_MARK + f"{checksum}\n".encode()
+    with path.open("ab") as stream:
+        stream.write(seal)
+    return f"{zlib.adler32(seal, int(checksum, 16)):08x}"
 
 
 def is_sealed(path: Path | str) -> bool:
     """Say whether a file has a seal, and is as it was sealed."""
-    with open(path, "rb") as stream:
-        length, stated = _split_seal(stream)
-        return stated is not None and stated == b"%08x" % _adler32(stream, length)
+    length, stated = _split_seal(path)
+    return stated is not None and stated == durable.adler32(path, length).encode()
