@@ -57,14 +57,14 @@ def test_a_tools_own_config_is_refused_only_for_its_size(tmp_path):
 )
 def test_text_reads_alike_however_it_was_saved(tmp_path, mark, encoding, newline):
     (tmp_path / "list").write_bytes(f"{mark}é.h5{newline}b.h5{newline}".encode(encoding))
-    assert read_text(tmp_path / "list", 100) == "é.h5\nb.h5\n"
+    assert read_text(tmp_path / "list") == "é.h5\nb.h5\n"
 
 
 @pytest.mark.parametrize("raw", ["é.h5".encode("cp1252"), b"root\0\0\1\2", b"\xff\xfea"])
 def test_other_bytes_are_not_guessed_at(tmp_path, raw):
     (tmp_path / "list").write_bytes(raw)
     with pytest.raises(SetupError, match="Save it as UTF-8"):
-        read_text(tmp_path / "list", 100)
+        read_text(tmp_path / "list")
 
 
 def read(tmp_path, text):

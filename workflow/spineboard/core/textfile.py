@@ -63,18 +63,18 @@ def _decoded(stream: IO[bytes], start: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream, json.detect_encoding(start))
 
 
-def read_bytes(path: Path, limit: int = MOST_BYTES) -> bytes:
+def read_bytes(path: Path) -> bytes:
     """Return the whole of a file that a user has named, unless it is too large for that."""
     with _opened(path) as stream:
-        raw = stream.read(limit + 1)
-    if len(raw) > limit:
-        raise _over(path, f"{limit // MEGABYTE} MB")
+        raw = stream.read(MOST_BYTES + 1)
+    if len(raw) > MOST_BYTES:
+        raise _over(path, f"{MOST_BYTES // MEGABYTE} MB")
     return raw
 
 
-def read_text(path: Path, limit: int = MOST_BYTES) -> str:
-    """Return the text with plain newlines and no byte-order mark. The limit is in bytes."""
-    raw = read_bytes(path, limit)
+def read_text(path: Path) -> str:
+    """Return the text with plain newlines and no byte-order mark."""
+    raw = read_bytes(path)
     with contextlib.suppress(UnicodeDecodeError):
         if "\0" not in (text := _decoded(io.BytesIO(raw), raw).read()):
             return text

@@ -1,4 +1,4 @@
-"""The end of a stalled attempt's log, which says where proc of its processes was stuck.
+"""The end of a stalled attempt's log, which says where each of its processes was stuck.
 
 `process/stacks.py` writes it. Its lines start with "# ", so that no rule takes them for a crash.
 """
@@ -40,7 +40,7 @@ class StuckProcess:
 
 
 def stall_report(answers: Sequence[tuple[str, bytes]]) -> bytes:
-    """Return the log's last lines, for proc program and what it printed. Parents come first."""
+    """Return the log's last lines, for each program and what it printed. Parents come first."""
     lines = []
     for program, printed in answers:
         lines += [f"{_PROCESS}{program}".encode(errors="replace"), *printed.splitlines()]
