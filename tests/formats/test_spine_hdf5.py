@@ -26,7 +26,15 @@ from spine.io.write.hdf5 import HDF5Writer
 
 from kit.compare import differences
 from spineboard.formats import spine_hdf5
-from spineboard.formats.spine_hdf5 import DamagedOutput, Mismatch, Slice, merge, tables, verify
+from spineboard.formats.spine_hdf5 import (
+    DamagedOutput,
+    Mismatch,
+    Slice,
+    content,
+    merge,
+    tables,
+    verify,
+)
 
 EVENTS = 8
 EMPTY = 3
@@ -68,7 +76,7 @@ def write_entries(path, entries, version):
 
 
 def whole(*paths):
-    return [Slice(path, 0, spine_hdf5.count_events(path)) for path in paths]
+    return [Slice(path, 0, spine_hdf5.count_entries(path)) for path in paths]
 
 
 def read_with_spine(path):
@@ -158,7 +166,7 @@ def test_any_choice_of_events_in_steps_of_any_size(clean, parts, out, monkeypatc
 def test_an_empty_slice_gives_a_file_without_events(clean, out):
     merge([Slice(clean, 0, 0)], out)
     verify(out, 0)
-    assert spine_hdf5.event_sizes(out) == []
+    assert content.sizes(out) == []
 
 
 @pytest.mark.parametrize(

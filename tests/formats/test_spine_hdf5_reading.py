@@ -23,7 +23,7 @@ from formats.test_spine_hdf5 import (
 )
 from kit.compare import differences
 from spineboard.formats import spine_hdf5
-from spineboard.formats.spine_hdf5 import DamagedOutput, Slice, merge, verify
+from spineboard.formats.spine_hdf5 import DamagedOutput, Slice, content, merge, verify
 
 version, clean, copy, out = shared.version, shared.clean, shared.copy, shared.out
 
@@ -86,7 +86,7 @@ def test_rows_that_never_reached_the_disk_are_not_taken_for_zeros(copy):
 def test_a_file_that_does_not_open(copy, keep):
     os.truncate(copy, int(copy.stat().st_size * keep))
     assert spine_hdf5.readable_events(copy, EVENTS) == 0
-    for call in spine_hdf5.count_events, lambda path: spine_hdf5.write_record(path, {}):
+    for call in spine_hdf5.count_entries, lambda path: spine_hdf5.write_record(path, {}):
         with pytest.raises(DamagedOutput, match=r"copy .* does not read back"):
             call(copy)
 
@@ -159,4 +159,4 @@ def test_one_event_and_the_sizes(clean, version):
     assert spine_hdf5.read_event(clean, EMPTY)["points"].shape == (0, 3)
     with pytest.raises(IndexError, match="no entry 8"):
         spine_hdf5.read_event(clean, EVENTS)
-    assert spine_hdf5.event_sizes(clean) == [10, 11, 12, 0, 14, 15, 16, 17]
+    assert content.sizes(clean) == [10, 11, 12, 0, 14, 15, 16, 17]

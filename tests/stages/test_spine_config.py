@@ -21,7 +21,7 @@ CRASH_ONCE = [Rule("segfault", nth_batch=2, times=1)]
 
 
 def events_of(path):
-    entries = range(spine_hdf5.count_events(path))
+    entries = range(spine_hdf5.count_entries(path))
     return [int(spine_hdf5.read_event(path, entry)["run_info"]["event"][0]) for entry in entries]
 
 
@@ -110,7 +110,7 @@ def test_input_with_no_events_gives_an_output_with_none(tmp_path):
     job.source = tmp_path / "no triggers.root"
     uproot.recreate(job.source).close()
     assert "no events" in job.run()
-    assert spine_hdf5.count_events(job.output) == 0
+    assert spine_hdf5.count_entries(job.output) == 0
     assert (job.summary["status"], job.summary["attempts"]) == ("complete", [])
 
 

@@ -180,7 +180,7 @@ class TestOneFile:
                 assert status == -signal.SIGKILL
                 found = ana_files(job.output)
                 assert all(found[name] in (old[name], new[name]) for name in new)
-                assert found == new or spine_hdf5.count_events(job.output) == len(PATTERN) - 2
+                assert found == new or spine_hdf5.count_entries(job.output) == len(PATTERN) - 2
                 assert run(0) == 0
                 assert_like_clean(job, clean, [IN_SCRIPT])
                 assert logged_entries(the_log(job)) == sorted([*before, IN_NETWORK])

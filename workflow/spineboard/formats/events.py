@@ -76,21 +76,21 @@ def _format(path: Path) -> _Format:
             return larcv
         case "spine":
             # It loads h5py and NumPy, which most commands never need.
-            from spineboard.formats.spine_hdf5 import events
+            from spineboard.formats.spine_hdf5 import content
 
-            return events
+            return content
 
 
 def count(path: Path) -> int:
     """The number of entries."""
-    return _format(path).count_entries(path)
+    with reading(path):
+        return _format(path).count_entries(path)
 
 
 def damage(path: Path) -> str | None:
     """Say why a product does not read back whole, or is marked as unfinished by its tool."""
     if kind(path) != "spine":
-        with reading(path):
-            larcv.unpack(path)
+        larcv.unpack(path)
         return None
     from spineboard.formats import spine_hdf5
 
@@ -103,7 +103,8 @@ def damage(path: Path) -> str | None:
 
 def sizes(path: Path) -> list[int] | None:
     """Each entry's number of hits or voxels, or None when the file does not say."""
-    return _format(path).sizes(path)
+    with reading(path):
+        return _format(path).sizes(path)
 
 
 def is_data(path: Path) -> bool:
@@ -116,14 +117,16 @@ def is_data(path: Path) -> bool:
 
 def trigger_ids(path: Path) -> list[int] | None:
     """Each entry's trigger id, or None when the file stores no triggers."""
-    return _format(path).trigger_ids(path)
+    with reading(path):
+        return _format(path).trigger_ids(path)
 
 
 def triggers(path: Path) -> list[Trigger] | None:
     """Each entry's trigger, or None when the file does not hold their ids and times."""
     if not count(path):
         return []
-    seconds = _format(path).trigger_seconds(path)
+    with reading(path):
+        seconds = _format(path).trigger_seconds(path)
     if seconds is None:
         return None
     return list(map(Trigger, trigger_ids(path) or [], seconds))

@@ -7,8 +7,7 @@ into those of output.py.
 from spineboard.formats.spine_hdf5.checks import readable_events, verify
 from spineboard.formats.spine_hdf5.content import (
     Field,
-    count_events,
-    event_sizes,
+    count_entries,
     had_ana,
     read_event,
     read_fields,
@@ -25,8 +24,7 @@ __all__ = [
     "Field",
     "Mismatch",
     "Slice",
-    "count_events",
-    "event_sizes",
+    "count_entries",
     "had_ana",
     "merge",
     "read_event",

@@ -1,16 +1,18 @@
-"""Read and edit small things in an output: counts, one event, scalars and spineboard's record."""
+"""Read and edit small things in an output: counts, triggers, one event, scalars and our record."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
-from spineboard.formats.spine_hdf5.files import editing, reading
+from spineboard.formats.spine_hdf5.files import editing, opened, reading
 from spineboard.formats.spine_hdf5.tables import (
     POOL_OFFSETS,
     Objects,
@@ -26,6 +28,18 @@ from spineboard.formats.spine_hdf5.tables import (
 
 # An attribute of `info`: SPINE's readers take only the ones they know, and ND_CAFMaker takes none.
 RECORD = "spineboard"
+# Both formats keep one trigger row per event, in event order.
+_TRIGGERS = ("trigger", "products/trigger/fixed")
+# Each key of an identity, with the product and the field that hold it.
+_IDENTITY = {
+    "run": ("run_info", "run"),
+    "subrun": ("run_info", "subrun"),
+    "event": ("run_info", "event"),
+    "trigger_id": ("trigger", "id"),
+    "trigger_time_s": ("trigger", "time_s"),
+    "trigger_time_ns": ("trigger", "time_ns"),
+    "trigger_type": ("trigger", "type"),
+}
 
 
 class Field(NamedTuple):
@@ -35,9 +49,29 @@ class Field(NamedTuple):
     values: Rows
 
 
-def count_events(path: Path) -> int:
+def count_entries(path: Path) -> int:
     with reading(path) as file:
         return len(file["events"])
+
+
+def _triggers(path: Path) -> Rows | None:
+    with opened(path) as file:
+        for name in _TRIGGERS:
+            if name in file and len(file[name]) == len(file["events"]):
+                return np.asarray(file[name][:])
+    return None
+
+
+def trigger_ids(path: Path) -> list[int] | None:
+    triggers = _triggers(path)
+    return None if triggers is None else [int(id) for id in triggers["id"]]
+
+
+def trigger_seconds(path: Path) -> list[frozenset[int]] | None:
+    triggers = _triggers(path)
+    if triggers is None or "time_s" not in (triggers.dtype.names or ()):
+        return None
+    return [frozenset([second]) for second in triggers["time_s"].tolist()]
 
 
 def read_scalars(path: Path, key: str) -> list[int] | None:
@@ -105,6 +139,28 @@ def read_event(path: Path, entry: int) -> dict[str, Rows]:
     raise IndexError(f"{path} holds {count} events, so it has no entry {entry}")
 
 
+def identify(path: Path, entry: int) -> dict[str, int]:
+    event = read_event(path, entry)
+    identity = {"size": max((len(rows) for rows in event.values() if rows.ndim == 2), default=0)}
+    for key, (product, field) in _IDENTITY.items():
+        with suppress(LookupError, ValueError):
+            identity[key] = int(event[product][field][0])
+    return identity
+
+
+def hits(path: Path, entry: int) -> NDArray[np.float64] | None:
+    event = read_event(path, entry)
+    if "points" in event and "depositions" in event:
+        return np.column_stack([event["points"], event["depositions"]]).astype(float)
+    tables = [rows for rows in event.values() if rows.ndim == 2 and rows.shape[1] >= 4]
+    if not tables:
+        return None
+    table = max(tables, key=len)
+    # SPINE's own tensors start with the event's place in its batch, the same in every row.
+    start = int(table.shape[1] > 4 and len(np.unique(table[:, 0])) == 1)
+    return np.asarray(table[:, start : start + 4], float)
+
+
 def read_fields(path: Path) -> list[dict[str, Field]]:
     """Return all that a small file stores of each event, under names such as `meta.lower`."""
     events = []
@@ -159,16 +215,17 @@ def _joined(pieces: list[tuple[str, Rows]]) -> Field:
     return Field(form, np.concatenate(filled or [np.empty(0)], axis=None))
 
 
-def event_sizes(path: Path) -> list[int]:
+def sizes(path: Path) -> list[int]:
     """Return, for each event, the rows of its largest 2-D array: its number of voxels."""
     with reading(path) as file:
         tables = roots(file)
-        sizes = np.zeros(tables[0].length, np.int64)
+        largest = np.zeros(tables[0].length, np.int64)
         for root, child in keys(tables).values():
             table = root.children[child]
             if table.width and is_array(table):
-                sizes = np.maximum(sizes, np.diff(event_spans(root, child, 0, len(sizes)))[:, 0])
-        return [int(size) for size in sizes]
+                rows = np.diff(event_spans(root, child, 0, len(largest)))[:, 0]
+                largest = np.maximum(largest, rows)
+        return [int(size) for size in largest]
 
 
 def _scalar_rows(file: h5py.File, key: str) -> tuple[Table, Rows] | None:

@@ -101,7 +101,7 @@ def can_extend(task: Task, renumbered: bool) -> bool:
     # A script may have put an event's entry in any column.
     if renumbered and kept.heading.get("ana"):
         return False
-    return not kept.lacks_ana(spine_hdf5.count_events(task.output))
+    return not kept.lacks_ana(spine_hdf5.count_entries(task.output))
 
 
 def _fitted(lead: str, ending: str) -> str:
