@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -222,11 +223,13 @@ def test_a_stored_headline_may_lack_the_reason(today):
 def test_a_stored_signature_chooses_and_heads_later_events_of_its_bug(today):
     one, other = "shared layers, from one network", "shared layers, from another"
     old = today[one] | {"signature": FORMER[one]}
-    rows = [row | {"stage": "infer"} for row in (today[one], old, today[other], today["one exit"])]
+    failures = today[one], old, today[other], today["one exit"]
+    origin = {"stage": "infer", "file": "a", "source": "a.root", "output": "a.h5"}
+    rows = [SimpleNamespace(**failure, **origin) for failure in failures]
     groups = listing.by_signature(rows)
     assert groups[FORMER[one]] == rows[:2] and len(groups) == 3
-    assert listing.matching(rows, signature=FORMER[one][:6]) == rows[:3]
-    assert listing.matching(rows, signature=today[other]["signature"]) == rows[2:3]
+    for start, chosen in (FORMER[one][:6], rows[:3]), (today[other]["signature"], rows[2:3]):
+        assert list(filter(listing.Filter(None, signature=start).takes, rows)) == chosen
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="the collected logs are not here")
