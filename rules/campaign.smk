@@ -2,7 +2,7 @@
 
 
 rule adopt:
-    """Read the files that were touched or were there before, and mend their records."""
+    """Read the files that were touched or were there before, and repair their records."""
     output:
         receipt=wiring.receipt("adopt"),
     log:
@@ -15,10 +15,7 @@ rule adopt:
         job=wiring.job,
         run=wiring.run.folder,
     shell:
-        "exec {params.job} adopt"
-        " --run {params.run:q}"
-        " --receipt {output.receipt:q}"
-        " --log {log:q}"
+        "exec {params.job} adopt --run {params.run:q}"
 
 
 rule close:
@@ -37,7 +34,4 @@ rule close:
         job=wiring.job,
         run=wiring.run.folder,
     shell:
-        "exec {params.job} close"
-        " --run {params.run:q}"
-        " --receipt {output.receipt:q}"
-        " --log {log:q}"
+        "exec {params.job} close --run {params.run:q}"

@@ -30,7 +30,7 @@ checkpoint confirm_all:
     output:
         receipt=wiring.in_bulk.receipt("{stage}"),
     log:
-        wiring.log("confirm_all/{stage}"),
+        wiring.log("confirm.{stage}"),
     retries: 0
     localrule: True
     conda:
@@ -39,11 +39,7 @@ checkpoint confirm_all:
         job=wiring.job,
         run=wiring.run.folder,
     shell:
-        "exec {params.job} confirm"
-        " --stage {wildcards.stage:q}"
-        " --run {params.run:q}"
-        " --receipt {output.receipt:q}"
-        " --log {log:q}"
+        "exec {params.job} confirm.{wildcards.stage:q} --run {params.run:q}"
 
 
 wiring.in_bulk.checkpoint = checkpoints.confirm_all

@@ -1,8 +1,8 @@
 # The run of `spineboard quarantine retry --profile NAME`, which starts this file by itself.
 
-from spineboard.smk.rule_inputs import Packs
+from spineboard.smk.rule_inputs import RetryRules
 
-wiring = Packs(workflow, config["run"])
+wiring = RetryRules(workflow, config["run"])
 
 
 rule all:

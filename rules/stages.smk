@@ -17,19 +17,12 @@ for stage in wiring.stages:
         conda:
             wiring.environment(stage)
         threads: wiring.pack_threads(stage)
-        resources:
-            bad_nodes=wiring.bad_nodes,
-            avoided_node=wiring.pack_avoids(stage),
-            nothing_to_do=wiring.pack_is_idle(stage),
         params:
             job=wiring.job,
             stage=stage,
             run=wiring.run.folder,
             cpus=wiring.pack_cpus,
         shell:
-            "exec {params.job} {params.stage:q}"
+            "exec {params.job} {params.stage:q}-{wildcards.pack:q}"
             " --run {params.run:q}"
-            " --pack {wildcards.pack:q}"
             " --cpus {params.cpus}"
-            " --receipt {output.receipt:q}"
-            " --log {log:q}"

@@ -1,16 +1,13 @@
 """The loss limits: their defaults, what a user's own mean, and raising them for chosen files."""
 
-import json
-
 import pytest
 
 from kit import campaign as kit
 from spineboard.core.errors import SetupError
-from spineboard.runs import serialize
 
 
 def as_a_job_gets_it(folder):
-    return serialize.unpack(json.loads(json.dumps(serialize.pack(kit.load(folder)))))
+    return kit.begin(folder).campaign
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from unittest import mock
 
 import h5py
@@ -19,13 +18,15 @@ import yaml
 
 from kit.agreement import agreed
 from kit.faults import ONE_THREAD
-from spineboard.campaign import on_change as consent
-from spineboard.campaign import repair
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.commands import init
 from spineboard.core import messages
 from spineboard.core.errors import TryAgain
-from spineboard.runs.folder import Manifest, Run
+from spineboard.node.stop_request import StopRequest
+from spineboard.runs.folder import ADOPT, Pack, PackedFile, Run, pack_name
+from spineboard.runs.queue import WorkQueue
+from spineboard.scheduler.controller import Controller, Engine
+from spineboard.worker import entry_points
 from spineboard.worker.job import Job
 from spineboard_demo import campaign as demo
 from spineboard_demo import larcv_file
@@ -84,22 +85,55 @@ def snakemake(folder, *args, env=None, status=0, agree=True):
 
 
 def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, agree=True, cpus=1):
-    """Do what a run with one pack per stage does, and return the lines that it printed."""
+    """Do a run in this process, with a pack for each stage, and return the lines that it printed.
+
+    The controller, the queue and the jobs are the product's. This only stands in for Snakemake.
+    """
     campaign, log = load(folder), folder / "run_here.log"
     log.write_text("")
+    run, one_pack = Run(folder / Run.new().folder), {"files_per_job": 10**6}
+    controller = Controller(campaign, run, on_change or campaign.config.on_change, retry_failed)
     with mock.patch.dict(os.environ, env or ONE_THREAD), messages.shown(log):
-        left = consent.plan(campaign, on_change or campaign.config.on_change, retry_failed)
-        consent.begin(campaign, left)
-        run = Run(folder / Run.new().folder)
-        run.begin(campaign, left.on_change, {}, retry_failed=retry_failed)
-        repair.look_after(campaign, left.to_adopt + left.to_describe)
+        engine = Engine(resources=dict.fromkeys(campaign.stages, one_pack))
+        plan = controller.make_plan(controller.find_work(), engine)
+        controller.begin()
+        if ADOPT in plan.jobs:
+            entry_points.adopt(run)
         for stage in stages or campaign.stages:
-            manifest = Manifest(left.work[stage], left.failed_before[stage])
-            with contextlib.suppress(TryAgain):
-                Job(run, stage, manifest, threading.Event()).work(cpus)
+            for pack in plan.packs_of(stage):
+                with contextlib.suppress(TryAgain):
+                    entry_points.work_on_pack(run, pack, cpus, StopRequest())
     if agree:
         agreed(folder)
     return log.read_text().splitlines()
+
+
+def begin(folder, **settings):
+    """Return a run with no packs yet, for a test that makes its own jobs."""
+    run = Run(folder / Run.new().folder)
+    run.begin(load(folder), "stop", **settings)
+    run.write_list(ADOPT, [])
+    return run
+
+
+def add_pack(run, stage, names=None):
+    """Return the name of the run's pack of these files, by default all. It is made once."""
+    files = [file for file in run.campaign.files() if names is None or file.name in names]
+    packs = run.pack_names(stage)
+    for name in packs:
+        if [packed.file for packed in run.pack(name).files] == files:
+            return name
+    name = pack_name(stage, f"{len(packs) + 1:04}")
+    run.write_pack(Pack(name, stage, list(map(PackedFile, files))))
+    return name
+
+
+def job(run, stage, names=None, stop=None):
+    """Return one more submission of the job of these files."""
+    pack = add_pack(run, stage, names)
+    WorkQueue(run)[pack].open()
+    run.count_submission(pack)
+    return Job(run, pack, stop or StopRequest())
 
 
 def disown(folder):

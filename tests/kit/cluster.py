@@ -7,7 +7,7 @@ from kit import campaign as kit
 from kit.agreement import agreed
 from kit.wrapper import wait_for
 
-NERSC = ("--profile", "nersc", "--slurm-init-seconds-before-status-checks", "1")
+NERSC = ("--profile", "nersc", "--spineboard-init-seconds-before-status-checks", "1")
 
 
 def slurm(*words):

@@ -8,18 +8,15 @@ import contextlib
 import shlex
 import sys
 import textwrap
-import threading
 from pathlib import Path
 
 import yaml
 
-from kit.campaign import load
+from kit import campaign as kit
 from kit.spine import make_input
 from spineboard.commands import init
 from spineboard.core.errors import TryAgain
-from spineboard.runs.folder import Manifest, Run
 from spineboard.state import summary
-from spineboard.worker.job import Job
 
 QUICK_SPINE = Path(__file__).with_name("quick_spine")
 TOOL = """
@@ -70,14 +67,12 @@ class Hooked:
         block = {"command": self.command, "config": "c.yaml", **(spine or {})}
         values = {"inputs": ["in/*.h5"], "spine": block, **config}
         init.make(folder, values)
-        self.campaign = load(folder)
-        self.run = Run(folder / Run.new().folder)
-        self.run.begin(self.campaign, "stop", {})
+        self.campaign = kit.load(folder)
+        self.run = kit.begin(folder)
 
     def submit(self, names=None, cpus=1, stop=None):
         """Do a job. Return it, with `again` set to its error if it wants another submission."""
-        files = [file for file in self.campaign.files() if names is None or file.name in names]
-        job = Job(self.run, "infer", Manifest(files), stop or threading.Event())
+        job = kit.job(self.run, "infer", names, stop)
         job.again = None
         with contextlib.chdir(self.folder):
             try:

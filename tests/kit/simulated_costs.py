@@ -48,8 +48,7 @@ class MeteredSite(Site):
 
     def _show(self, job, slot):
         """Tell the meter how far a slot's file is."""
-        number, since = job.working[slot]
-        file = self.stock.files[number]
+        file, since = job.working[slot]
         left = (self.left[file] - (self.now - since)) / (self.whole[file] - FIXED_SECONDS)
         self._meter(job, slot).progress(file.name, round(ENTRIES * (1 - min(1, left))), ENTRIES)
         return file
@@ -63,7 +62,7 @@ class MeteredSite(Site):
     def _take(self, job, slot):
         super()._take(job, slot)
         if slot in job.working:
-            file, meter = self.stock.files[job.working[slot][0]], self._meter(job, slot)
+            file, meter = job.working[slot][0], self._meter(job, slot)
             meter.begin(file.name, self.sizes[file])
             self._show(job, slot)
             fixed = FIXED_SECONDS if self.left[file] == self.whole[file] else 0

@@ -1,7 +1,7 @@
-"""A SIMULATED cluster, in virtual time, under the real plan, adviser and pool.
+"""A SIMULATED cluster, in virtual time, under the real plan, submission policy and queue.
 
-Snakemake, Slurm, the jobs and the leases are stand-ins. The nodes share one view of the pool's log,
-which saves replaying it for each and changes no count of calls.
+Each node takes its files through `Claims` of its own. Snakemake, Slurm, the work on a file and the
+heartbeats are stand-ins.
 """
 
 import contextlib
@@ -10,27 +10,26 @@ import io
 import itertools
 import os
 import random
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from snakemake_executor_plugin_spineboard.advice import Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.runs import heartbeat
 from spineboard.runs.folder import Run
-from spineboard.runs.queue_state import WorkerId
-from spineboard.runs.work_queue import WorkQueue
-from spineboard.scheduler import lost_nodes, sizing, submission
-from spineboard.scheduler.feeder import QueueFeeder
-from spineboard.scheduler.plan import BY_WORK, PlannedWork, RunPlan
+from spineboard.scheduler import submission
+from spineboard.scheduler.controller import Controller, Engine
+from spineboard.scheduler.hooks import Done, PendingJob, Queued, Submit, Withdraw
+from spineboard.scheduler.plan import PlannedWork
+from spineboard.worker import claims
 
 NODES, SLOTS, CPUS, MINUTES, MARGIN = 128, 12, 128, 240, 180
 QUEUED_AT_ONCE, RETRIES = 100, 8
 POLL_SECONDS, START_SECONDS, LONGEST_WAIT = 60, 60, 1800
-# A look at a lease is a stat, and an open, a read and a close.
-LEASE_CALLS = 4
-COUNTED = "open close write pread fstat stat lstat access scandir listdir mkdir replace fsync"
+COUNTED = "open close write fstat stat lstat access scandir listdir mkdir rename replace fsync"
 
 
 @dataclass(eq=False)
@@ -45,6 +44,7 @@ class Job:
     busy: float = 0
     # The file of each slot at work, and since when.
     working: dict = field(default_factory=dict)
+    claims: list = field(default_factory=list)
 
     def idle_share(self, charged_seconds):
         charge = max(self.ended - self.began, charged_seconds) * self.nodes * SLOTS
@@ -73,31 +73,31 @@ class Site:
     def _plan(self):
         Path("c.yaml").write_text("{}")
         Path("config.yaml").write_text("inputs: [in]\nspine: {config: c.yaml}")
-        campaign, self.run, files = CampaignLayout.load(), Run.new(), list(self.sizes)
-        self.run.begin(campaign, "stop", {})
-        cuts = sizing.cut(sizing.JobLimits.of(self.resources), list(self.sizes.values()), None)
-        work = PlannedWork({"infer": files}, sizes=self.sizes)
-        plan = RunPlan(work, {"infer": BY_WORK}, {"infer": cuts}, ["infer"])
-        self.stock = QueueFeeder(campaign, self.run, plan, {"infer": True})
-        self.adviser, self.pool = submission.SubmissionPolicy(self.stock), WorkQueue(self.run)
+        self.run = Run.new()
+        controller = Controller(CampaignLayout.load(), self.run, "stop")
+        work = PlannedWork({"infer": list(self.sizes)}, {"infer": []}, self.sizes)
+        engine = Engine({"infer": self.resources | {"files_per_job": "auto"}}, False, True)
+        plan = controller.make_plan(work, engine)
+        controller.write_folder()
+        self.policy = submission.SubmissionPolicy(self.run)
         # Each unfinished pack's job, if it has one.
         self.packs, self.retries = dict.fromkeys(plan.packs_of("infer")), Counter()
 
-    def _case(self, pack):
+    def _pending(self, pack):
         queued = None
         if job := self.packs[pack]:
-            queued = Queued(job.id, job.nodes, None if job.began is None else self.now - job.began)
+            queued = Queued(job.nodes, None if job.began is None else self.now - job.began)
         return PendingJob(self.run.receipt(pack), self.resources, queued)
 
     def _poll(self):
         for pack, job in self.packs.items():
             if job and job.ended is not None:
                 self.packs[pack] = None
-                failed = self.adviser.has_failed(self.run.receipt(pack), job.id, job.failed)
+                failed = self.policy.costs_a_retry(self.run.receipt(pack), job.failed)
                 self.retries[pack] += failed
                 assert self.retries[pack] <= RETRIES
         active = list(self.packs)[:QUEUED_AT_ONCE]
-        advised = self.adviser.advise(list(map(self._case, active)))
+        advised = self.policy.advise(list(map(self._pending, active)))
         for pack, advice in zip(active, advised, strict=True):
             if isinstance(advice, Submit):
                 eligible = self.now + self.chance.uniform(0, LONGEST_WAIT)
@@ -121,25 +121,29 @@ class Site:
                 self._at(self.now + 60 * MINUTES - MARGIN, self._stop, job)
 
     def _begin(self, job):
+        for node in range(job.nodes):
+            names = {"SLURM_JOB_NUM_NODES": job.nodes, "SLURM_NODEID": node}
+            names["SLURMD_NODENAME"] = f"{job.id}.{node}"
+            with mock.patch.dict(os.environ, {name: str(value) for name, value in names.items()}):
+                job.claims.append(claims.Claims(self.run, job.pack))
         for slot in range(job.nodes * SLOTS):
             self._take(job, slot)
         if not job.working:
             job.ended = self.now
 
     def _take(self, job, slot):
-        number = self.pool.take("infer", job.pack, WorkerId(job.id, str(slot % job.nodes)))
-        if number is not None:
-            job.working[slot] = number, self.now
-            self._at(self.now + self.left[self.stock.files[number]], self._finish, job, slot)
+        if file := job.claims[slot % job.nodes].take():
+            job.working[slot] = file, self.now
+            self._at(self.now + self.left[file], self._finish, job, slot)
 
     def _finish(self, job, slot):
         if job.ended is not None:
             return
-        number, since = job.working.pop(slot)
-        file, job.busy = self.stock.files[number], job.busy + self.now - since
+        file, since = job.working.pop(slot)
+        job.busy += self.now - since
         self.finished[file] += 1
-        cost = self.whole[file] * CPUS / SLOTS if self.left[file] == self.whole[file] else None
-        self.pool.tell(["done", "infer", number, cost])
+        all_here = self.left[file] == self.whole[file]
+        job.claims[slot % job.nodes].finish(file.name, CPUS / SLOTS if all_here else None)
         self._take(job, slot)
         if not job.working:
             job.ended = self.now
@@ -147,10 +151,11 @@ class Site:
     def _stop(self, job):
         if job.ended is None:
             job.ended, job.failed = self.now, True
-            for number, since in job.working.values():
+            for file, since in job.working.values():
                 job.busy += self.now - since
-                self.left[self.stock.files[number]] -= self.now - since
-            self.pool.tell(["end", "infer", job.id, None])
+                self.left[file] -= self.now - since
+            for node in job.claims:
+                node.release()
 
     def _counting(self, call, name):
         def counted(*args, **options):
@@ -159,9 +164,14 @@ class Site:
 
         return counted
 
-    def _is_held(self, _):
-        self.calls["lease"] += LEASE_CALLS
-        return True
+    def _heartbeats(self):
+        alive = {"run": self.run.folder.name, "stage": "infer", "host": "", "ended": False}
+        return [
+            alive | {"node": f"{job.id}.{node}", "seen": time.time()}
+            for job in self.jobs
+            if job.began is not None and job.ended is None
+            for node in range(job.nodes)
+        ]
 
     def run_to_the_end(self, folder):
         """Return the jobs that ran."""
@@ -169,11 +179,10 @@ class Site:
             for module, name in [(io, "open"), *((os, name) for name in COUNTED.split())]:
                 counted = self._counting(getattr(module, name), name)
                 patches.enter_context(mock.patch.object(module, name, counted))
-            stand_ins = {
-                "time": SimpleNamespace(monotonic=lambda: self.now),
-                "lease": SimpleNamespace(is_held=self._is_held),
-            }
-            patches.enter_context(mock.patch.multiple(lost_nodes, **stand_ins))
+            clock = SimpleNamespace(monotonic=lambda: self.now)
+            for module in claims, submission:
+                patches.enter_context(mock.patch.object(module, "time", clock))
+            patches.enter_context(mock.patch.object(heartbeat.Activity, "read", self._heartbeats))
             self._plan()
             self._poll()
             while self._events:

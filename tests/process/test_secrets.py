@@ -152,12 +152,12 @@ def test_what_a_run_keeps_of_the_config_is_private(tmp_path, caplog):
     (tmp_path / "config.yaml").chmod(0o600)
     campaign = kit.load(tmp_path)
     durable.write_text(tmp_path / "runs/of-an-earlier-release/run.json", "s3cret")
-    Run(tmp_path / "runs/new").begin(campaign, "stop", {})
-    Notifier(campaign.config.notify, tmp_path / "config.yaml").note_whom()
+    Run(tmp_path / "runs/new").begin(campaign, "stop")
+    Notifier(campaign.config.notify, tmp_path / "config.yaml").save_command()
     suggest.remember(campaign, [], ["spine={env: {LOGIN: s3cret}}", "MY_TOKEN=s3cret", "a=1"])
     assert {path.stat().st_mode & 0o777 for path in holding(tmp_path)} == {0o600}
     assert "s3cret" not in suggest.Commands(campaign).snakemake()
-    Notifier.as_before(tmp_path / "config.yaml").tell("refused", ["key"], "text", lambda: None)
+    Notifier.as_before(tmp_path / "config.yaml").send("refused", ["key"], "text", lambda: None)
     assert "cannot reach (withheld)" in caplog.text
 
 

@@ -10,8 +10,6 @@ from report.chromium import open_report
 from spineboard import open_campaign
 from spineboard.report import build
 from spineboard.report.pictures import Budget
-from spineboard.worker.job import Job
-from spineboard.worker.pulse import Pulse
 
 # A folder that a shell, a page and the code spans of a message could each trip over.
 FOLDER = "it's `a` <b>cämpaign, then"
@@ -33,18 +31,6 @@ def every_view(page):
     """Return the address of each panel that the open report has."""
     script = "Object.values(data.views).flatMap(all => [...all.values()].map(x => address(x.view)))"
     return page.evaluate(script)
-
-
-class PulsingJob(Job):
-    """In place of the kit's job, one that says what it is doing, as a submitted job does."""
-
-    def __init__(self, run, stage, manifest, stop):
-        self._pulse = Pulse(run, stage, 1, stop)
-        super().__init__(run, stage, manifest, stop, 1, f"{stage}-1", self._pulse.meter)
-
-    def work(self, cpus):
-        with self._pulse:
-            super().work(cpus)
 
 
 def crashing_once():

@@ -196,7 +196,6 @@ def test_a_running_campaign_shows_its_time_left_and_a_finished_one_its_cost(
             scenes.write(toy.path)
 
     monkeypatch.setattr(toys.ToyNetwork, "meddle", staticmethod(report_from_the_second_file))
-    monkeypatch.setattr(kit, "Job", scenes.PulsingJob)
     cost = toy.run().status["cost"]
     open_report(page, toy.path / "report.html")
     expect(page.locator("h1")).to_contain_text("Running: 1 of 2 files finished, 1 job, about")

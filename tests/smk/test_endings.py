@@ -9,7 +9,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 
 from kit import campaign as kit
 from spineboard.runs import record
-from spineboard.smk.partial import furthest, stages_asked
+from spineboard.smk.selection import furthest, stages_asked
 
 EXTENDED = pytest.mark.extended
 READS = {"convert": [], "infer": ["convert"], "pandora": [], "caf": ["infer", "pandora"]}
@@ -46,7 +46,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("flags", ["--until convert", pytest.param("-O infer", marks=EXTENDED)])
 def test_a_run_of_some_stages_fails_while_a_file_has_not_finished_them(folder, flags):
     said = kit.snakemake(folder, *flags.split(), status=1, agree=False)
-    assert "1 file did not finish convert" in said and "controller.py" not in said
+    assert "1 file did not finish convert" in said and "run.py" not in said
 
 
 @pytest.mark.slow

@@ -26,11 +26,11 @@ rule one:
 """
 LISTENER = """
 import os, pathlib
-from spineboard.supervisor import signals
-stop = signals.stop_on_signals()
+from spineboard.node import stop_request
+stop = stop_request.stop_on_signals()
 pathlib.Path("pid").write_text(str(os.getpid()))
 stop.wait()
-pathlib.Path("heard").write_text(signals.reason(stop))
+pathlib.Path("heard").write_text(stop_request.reason(stop))
 pathlib.Path("done").touch()
 """
 

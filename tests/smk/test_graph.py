@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -29,7 +28,7 @@ def empty_inputs(folder, count):
 def test_each_file_gets_a_job_per_stage_and_a_dry_run_writes_nothing(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 3)
     graph = plan(folder)
-    assert counts(graph) == {"convert": 3, "infer": 3, "campaign": 1}
+    assert counts(graph) == {"convert": 3, "infer": 3, "close": 1, "campaign": 1}
     for job in graph:
         assert all(path.startswith(".snakemake/") for path in job["output"])
         if job["rule"] == "infer":
@@ -44,7 +43,7 @@ def test_each_file_gets_a_job_per_stage_and_a_dry_run_writes_nothing(tmp_path):
 def test_without_flow2supera_there_is_no_convert_job(tmp_path):
     folder = kit.make(tmp_path, {}, flow2supera=None, inputs="*.root")
     (folder / "a.LARCV.root").touch()
-    assert jobs(folder) == {"infer": 1, "campaign": 1}
+    assert jobs(folder) == {"infer": 1, "close": 1, "campaign": 1}
 
 
 def test_nersc_packs_a_production_into_tens_of_jobs_in_a_clone_too(tmp_path):
@@ -113,12 +112,27 @@ def test_a_mistyped_key_is_refused_and_the_keys_of_the_user_s_rules_pass(tmp_pat
     assert re.findall(r"--config: '(\w+)' is no key", text) == ["colour"]
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_dry_run_for_nersc_is_quiet(tmp_path, released):
+def test_a_dry_run_for_nersc_is_quiet(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 1)
-    if released:
-        shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), folder / "nersc/profile.yaml")
     assert "warning" not in kit.snakemake(folder, "--profile", "nersc", "--dry-run").lower()
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_a_profile_for_the_official_executor_is_refused_with_the_lines_to_change(tmp_path, flags):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    profile = folder / "nersc/profile.yaml"
+    text = profile.read_text().replace("executor: spineboard", "executor: slurm")
+    profile.write_text(f"{text}slurm-logdir: logs\n")
+    line = text.splitlines().index("executor: slurm") + 1
+    said = kit.snakemake(folder, "--profile", "nersc", *flags, status=2)
+    assert f"`executor: slurm` to `executor: spineboard` on line {line} of" in said
+    assert "`slurm-logdir` to `spineboard-logdir`" in said and "Traceback" not in said
+
+
+def test_a_flag_of_the_official_executor_is_refused_and_not_ignored(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    said = kit.snakemake(folder, "--profile", "nersc", "-n", "--slurm-logdir", "logs", status=2)
+    assert "`--slurm-logdir` to `--spineboard-logdir`" in said
 
 
 def test_a_large_campaign_on_this_machine_runs_in_packs(tmp_path):

@@ -1,8 +1,5 @@
 """`snakemake --profile nersc` on a real Slurm, whose one GPU node these tests take in turn."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 from kit import campaign as kit
@@ -90,8 +87,7 @@ def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
 
 
 @pytest.mark.extended
-def test_a_pack_of_release_1_0_0_s_profile_is_warned_of_a_shortened_limit(cluster):
-    shutil.copy(Path(__file__).with_name("nersc-1.0.0.yaml"), cluster.folder / "nersc/profile.yaml")
+def test_a_pack_is_warned_of_a_shortened_limit(cluster):
     cluster.set(gpu_qos="shared")
     job = cluster.start_and_pause()
     asked = slurm("scontrol", "show", "job", job)
@@ -187,7 +183,7 @@ def test_once_the_brake_has_stopped_a_stage_its_later_packs_are_not_submitted(cl
     tools = {"flow2supera": {"command": f"sh {script}"}, "spine": {"command": "no-such-spine"}}
     kit.edit(cluster.folder, inputs="flow/own/*.hdf5", brake_after=1, **tools)
     controller = cluster.start()
-    brakes = ".snakemake/spineboard/*/brakes/infer/[!.]*"
+    brakes = ".snakemake/spineboard/*/brakes/infer.json"
     wait_for(lambda: any(cluster.folder.glob(brakes)) or controller.poll(), "the brake")
     cluster.gate.touch()
     assert controller.wait() == 1

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from snakemake_executor_plugin_spineboard import script
 from spineboard import cli
+from spineboard.smk import job_script
 
 
 @pytest.mark.parametrize(
@@ -23,13 +23,7 @@ from spineboard import cli
     ],
 )
 def test_a_job_counts_on_the_least_time_that_it_can_be_given(resources, seconds):
-    assert script.least_seconds(resources) == seconds
-
-
-@pytest.mark.parametrize("path", ["a b", "it's $HOME", "a'b\"`c`", "back\\slash", "line\nbreak"])
-def test_a_path_that_snakemake_quoted_reaches_the_job_unchanged(path):
-    command = script.for_the_shell(f"printf %s {path!r}")
-    assert subprocess.check_output(["sh", "-c", command], text=True) == path
+    assert job_script.least_seconds(resources) == seconds
 
 
 def scrontab(folder):

@@ -24,15 +24,15 @@ def work(node_hours, files=10**6, measured=True, growing=False):
 def test_packs_hold_like_work_and_fit_the_wall_time(seed, nodes):
     chance, shape = random.Random(seed), JobLimits.of(NODE | {"most_nodes": nodes})
     sizes = sorted(int(1000 * 10 ** chance.random()) for _ in range(9000))
-    packs = sizing.cut(shape, sizes, pace=1.0)
+    packs = sizing.cut(shape, sizes, cost=1.0)
     assert [at for pack in packs for at in pack] == list(range(9000))
     hours = [sum(sizes[at] for at in pack) / 128 / nodes / HOUR for pack in packs]
     assert min(hours) > 2.8 and max(hours) < 3.65
 
 
 def test_one_file_that_outweighs_all_the_rest_leaves_no_pack_empty():
-    assert sizing.cut(JobLimits.of(NODE), [10**9] + [1] * 99, pace=1.0) == [range(1), range(1, 100)]
-    assert sizing.cut(JobLimits.of(NODE), [], pace=None) == []
+    assert sizing.cut(JobLimits.of(NODE), [10**9] + [1] * 99, cost=1.0) == [range(1), range(1, 100)]
+    assert sizing.cut(JobLimits.of(NODE), [], cost=None) == []
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,9 @@ def test_the_first_packs_to_start_are_of_both_stages_and_none_is_ahead_of_its_in
     files = [InputFile(str(n), f"/in/{n}") for n in range(12)]
     stages = {"convert": files, "infer": files}
     cuts = {"convert": [range(6), range(6, 12)], "infer": [range(4), range(4, 8), range(8, 12)]}
-    made = plan.RunPlan(plan.PlannedWork(stages), dict.fromkeys(stages, plan.BY_WORK), cuts, stages)
-    order = sorted(made.jobs, key=made.priorities.get, reverse=True)
+    work = plan.PlannedWork(stages, reads={"convert": [], "infer": ["convert"]})
+    packs = plan.RunPlan(work, cuts, shared=stages)
+    order = sorted(packs.jobs, key=packs.priorities.get, reverse=True)
     assert order == ["convert-0001", "infer-0001", "convert-0002", "infer-0002", "infer-0003"]
 
 

@@ -18,8 +18,13 @@ from kit.flaky_slurm import (
     served,
 )
 from kit.wrapper import wait_for
-from snakemake_executor_plugin_spineboard import submissions
-from snakemake_executor_plugin_spineboard.submissions import Slurm, Submission
+from spineboard.scheduler.slurm import (
+    POLLS_TO_AUDIT,
+    POLLS_TO_DOUBT,
+    POLLS_TO_LOSE,
+    Submission,
+    Submitter,
+)
 
 pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
 
@@ -57,7 +62,7 @@ def new(flaky):
 
 @pytest.fixture
 def slurm():
-    return Slurm(logging.getLogger(__name__), patience_seconds=0, use_accounting=True)
+    return Submitter(logging.getLogger(__name__), patience_seconds=0, use_accounting=True)
 
 
 def rounds(slurm, jobs, count=1):
@@ -71,7 +76,7 @@ def test_an_sbatch_that_never_arrived_is_sent_again_and_only_then(flaky, slurm, 
     flaky.next("sbatch", TIMED_OUT)
     flaky.next("squeue", NO_CONTROLLER, TIMED_OUT, NO_CONTROLLER)
     slurm.send([job])
-    rounds(slurm, [job], 3 + submissions.POLLS_TO_DOUBT - 1)
+    rounds(slurm, [job], 3 + POLLS_TO_DOUBT - 1)
     assert len(flaky.calls("sbatch")) == 1
     assert "Socket timed out" in slurm.out_of_patience([job])
     rounds(slurm, [job])
@@ -99,10 +104,10 @@ def test_a_request_that_was_turned_down_is_not_taken_for_the_job(flaky, slurm, n
 def test_a_request_that_is_served_after_its_repeat_is_cancelled(flaky, slurm, new):
     job = new()
     flaky.next("sbatch", TIMED_OUT)
-    rounds(slurm, [job], 1 + submissions.POLLS_TO_DOUBT)
+    rounds(slurm, [job], 1 + POLLS_TO_DOUBT)
     subprocess.run(shlex.split(job.sbatch), input=job.script, text=True, check=True)
     assert len(queued(job)) == 2
-    rounds(slurm, [job], submissions.POLLS_TO_AUDIT)
+    rounds(slurm, [job], POLLS_TO_AUDIT)
     assert queued(job) == [job.id]
 
 
@@ -118,7 +123,7 @@ def test_a_job_in_doubt_is_cancelled_with_the_others(flaky, slurm, new):
 def test_a_job_is_not_given_up_while_slurm_is_silent(flaky, slurm, new, monkeypatch):
     # A user's own default for squeue, which would hide the job.
     monkeypatch.setenv("SQUEUE_ACCOUNT", "dune_g")
-    job, polls = new(), submissions.POLLS_TO_LOSE + 1
+    job, polls = new(), POLLS_TO_LOSE + 1
     slurm.send([job])
     flaky.next("sacct", *[NO_DATABASE] * polls, *[SILENT] * polls)
     flaky.next("squeue", *[NO_CONTROLLER] * polls)
@@ -142,7 +147,7 @@ def test_either_of_sacct_and_squeue_is_enough_to_see_a_job_end(flaky, slurm, new
 
 @pytest.mark.parametrize("accounting", ["", "{id}|{name}|RUNNING|cpu1"])
 def test_a_job_that_the_queue_has_forgotten_is_lost(flaky, slurm, new, accounting):
-    job, polls = new(), submissions.POLLS_TO_AUDIT + submissions.POLLS_TO_LOSE
+    job, polls = new(), POLLS_TO_AUDIT + POLLS_TO_LOSE
     slurm.send([job])
     flaky.next("sacct", *[f"echo '{accounting.format(**vars(job))}'"] * polls)
     flaky.next("squeue", *[SILENT] * polls)

@@ -1,7 +1,6 @@
 """Real SPINE on hardware that cannot be trusted. Nodes and GPUs are only names here."""
 
 import json
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -15,9 +14,8 @@ from kit.wrapper import Job as Call
 from kit.wrapper import wait_for
 from spineboard.core.errors import TryAgain
 from spineboard.policy.statistics import ALLOWED
-from spineboard.runs.folder import BAD_NODES, Manifest, Run
+from spineboard.runs.folder import BAD_NODES
 from spineboard.worker.deferred import node_to_avoid
-from spineboard.worker.job import Job
 
 pytestmark = pytest.mark.slow
 
@@ -75,16 +73,13 @@ class Site:
         write_config(folder / "spine.yaml", batch_size=4, workers=0)
         block = f"{{config: spine.yaml, parallel: {1 + len(neighbours)}}}"
         (folder / "config.yaml").write_text(f"inputs: [in/*.h5]\nspine: {block}\n")
-        self.campaign, self.run = kit.load(folder), Run(folder / Run.new().folder)
-        self.run.begin(self.campaign, "stop", {}, retries=retries)
-        self.run.write_manifest("infer-0001", Manifest(self.campaign.files()))
+        self.run = kit.begin(folder, retries=retries)
         self.output = folder / "results/a.MLRECO_SPINE.hdf5"
 
-    def submit(self, node, gpus, name="infer-0001"):
+    def submit(self, node, gpus):
         place = {"SLURMD_NODENAME": node, "CUDA_VISIBLE_DEVICES": gpus}
         with mock.patch.dict("os.environ", self.faults.env | place):
-            manifest, number = self.run.manifest(name), self.run.count_submission(name)
-            Job(self.run, "infer", manifest, threading.Event(), number).work(1)
+            kit.job(self.run, "infer").work(1)
 
 
 def test_another_gpu_clears_one_event_and_confirms_another(tmp_path, clean):
@@ -105,7 +100,7 @@ def test_an_event_too_large_for_one_node_goes_on_with_the_next_submission(tmp_pa
     site.faults.set([Rule("raise", any_of=[10], text=OUT_OF_MEMORY)])
     with pytest.raises(TryAgain, match="1 file left, for another node"):
         site.submit("small", "0,1")
-    assert node_to_avoid(site.run, "infer", "infer-0001") == "small"
+    assert node_to_avoid(site.run, site.run.pack("infer-0001")) == "small"
     assert not site.run.notes(BAD_NODES) and not rows(tmp_path)
     site.faults.set()
     before = len(site.faults.batches)

@@ -109,4 +109,4 @@ def test_each_refusal_of_slurm_s_is_shown_and_told(campaign):
     told = map(json.loads, (campaign.folder / "told.jsonl").read_text().splitlines())
     _, account, feature = (message["text"] for message in told)
     assert "Invalid account" in account and "Invalid feature" in feature
-    assert "Stopped: Slurm refused" in feature and "Next: mend the profile" in feature
+    assert "Stopped: Slurm refused" in feature and "Next: fix the profile" in feature

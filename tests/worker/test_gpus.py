@@ -14,7 +14,7 @@ from spineboard.node.health import GpuHealth
 from spineboard.node.memory_lock import MemoryLock, Slot
 from spineboard.runs.folder import BAD_NODES
 from spineboard.supervisor.errors import OtherGpuWanted, OtherNodeWanted, UnfitNode
-from spineboard.worker.gpu_assignment import Dispatch
+from spineboard.worker.gpu_assignment import GpuAssignment
 
 ON_BAD_GPUS = """
 gpu = os.environ["CUDA_VISIBLE_DEVICES"]
@@ -113,7 +113,8 @@ def test_real_spine_finishes_a_pack_beside_a_bad_gpu(tmp_path, fault, why):
 
 def test_a_second_opinion_goes_to_another_gpu_and_retires_none():
     gpus, (a, b) = GpuHealth("01"), (InputFile(name, name) for name in "ab")
-    queue = Dispatch([a, b], gpus)
+    queue = GpuAssignment(gpus)
+    queue.add([a, b])
     assert queue.take("0") == a and queue.hand_on(a, "0", OtherGpuWanted("a"))
     assert queue.begin_round() == ["1", "0"]
     assert [queue.take(gpu) for gpu in "001"] == [b, None, a]
@@ -121,7 +122,7 @@ def test_a_second_opinion_goes_to_another_gpu_and_retires_none():
 
 def test_a_gpu_comes_back_if_the_file_that_accused_it_fails_on_the_next_too():
     gpus, a = GpuHealth("012"), InputFile("a", "a")
-    queue = Dispatch([], gpus)
+    queue = GpuAssignment(gpus)
     assert queue.hand_on(a, "0", UnfitNode("a")) and gpus.in_use == ["1", "2"]
     assert queue.take("0") is None and queue.take("1") == a
     assert not queue.hand_on(a, "1", OtherNodeWanted("a"))

@@ -9,25 +9,20 @@ import pytest
 
 from kit import campaign as kit
 from spineboard.campaign import backlog
+from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, SetupError, TryAgain
 from spineboard.process import gpu_driver
 from spineboard.runs import record
 from spineboard.runs.brake import Brake
-from spineboard.runs.folder import BAD_NODES, Manifest, Run
+from spineboard.runs.folder import BAD_NODES, Run
 from spineboard.supervisor.supervisor import Supervisor
 from spineboard.worker import slots
-from spineboard.worker.job import Job, refusals
+from spineboard.worker.job import refusals
 from spineboard_demo.campaign import command
 
 
-def begin(folder):
-    run = Run(folder / Run.new().folder)
-    run.begin(kit.load(folder), "stop", {})
-    return run
-
-
 def convert_job(run, stop=None):
-    return Job(run, "convert", Manifest(run.campaign.files()), stop or threading.Event())
+    return kit.job(run, "convert", stop=stop)
 
 
 def stopped(blame="file", signature="s1", node="n1"):
@@ -51,17 +46,17 @@ def stopped(blame="file", signature="s1", node="n1"):
     ],
 )
 def test_the_brake_needs_a_streak_of_like_failures_across_jobs(tmp_path, failures, brakes):
-    run = begin(kit.make(tmp_path, {}, brake_after=3))
+    run = kit.begin(kit.make(tmp_path, {}, brake_after=3))
     for number, failure in enumerate(failures):
         brake = Brake(Run(run.folder), "infer")
         brake.failed(str(number), failure, failed_before=False) if failure else brake.passed()
     assert ("it broke" in (Brake(run, "infer").reason or "")) == brakes
-    assert not Brake(run, "convert").reason and not Brake(begin(tmp_path), "infer").reason
+    assert not Brake(run, "convert").reason and not Brake(kit.begin(tmp_path), "infer").reason
 
 
 @pytest.mark.parametrize(("blame", "brakes"), [("file", False), ("setup", True)])
 def test_files_held_before_brake_a_new_run_only_for_its_set_up(tmp_path, blame, brakes):
-    brake = Brake(begin(kit.make(tmp_path, {}, brake_after=1)), "infer")
+    brake = Brake(kit.begin(kit.make(tmp_path, {}, brake_after=1)), "infer")
     brake.failed("a", stopped(blame), failed_before=True)
     assert bool(brake.reason) == brakes
 
@@ -70,7 +65,7 @@ def test_files_held_before_brake_a_new_run_only_for_its_set_up(tmp_path, blame, 
 def test_a_braked_pack_ends_and_another_try_takes_the_held_files_last(tmp_path):
     folder = kit.make(tmp_path, dict.fromkeys("abc", "TT"), brake_after=2)
     kit.edit(folder, flow2supera={"command": "no-such-converter"})
-    assert "2 files in a row failed alike" in kit.run_here(folder, stages=["convert"])[-1]
+    assert "2 files in a row failed alike" in "".join(kit.run_here(folder, stages=["convert"]))
     assert backlog.find(kit.load(folder)).work["convert"] == []
     asked = backlog.find(kit.load(folder), retry_failed=True)
     assert [file.name for file in asked.work["convert"]] == list("cab")
@@ -85,7 +80,7 @@ def test_slots_work_side_by_side(tmp_path):
     script = 'touch "seen-$$"; until [ $(ls seen-* | wc -l) -ge 2 ]; do sleep 0.1; done'
     (tmp_path / "meet.sh").write_text(f'{script}\nexec {command("converter")} "$@"\n')
     kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash meet.sh"})
-    job = convert_job(begin(tmp_path))
+    job = convert_job(kit.begin(tmp_path))
     job.work(4)
     assert job.finished == {"a", "b"}
 
@@ -96,7 +91,7 @@ def test_a_file_that_blames_two_nodes_is_held_and_its_pack_goes_on(tmp_path):
     script = f'case "$*" in */a.FLOW*) echo "{ecc}"; exit 1;; esac'
     (tmp_path / "ecc.sh").write_text(f'{script}\nexec {command("converter")} "$@"\n')
     kit.make(tmp_path, dict.fromkeys("ab", "TT"), flow2supera={"command": "bash ecc.sh"})
-    run = begin(tmp_path)
+    run = kit.begin(tmp_path)
     with pytest.raises(TryAgain, match="2 files left"):
         convert_job(run).work(1)
     assert len(run.notes(BAD_NODES)) == 1
@@ -109,7 +104,7 @@ def test_a_job_that_is_asked_to_stop_wants_to_be_submitted_again(tmp_path):
     stop = threading.Event()
     stop.set()
     with pytest.raises(TryAgain, match="1 file left"):
-        convert_job(begin(kit.make(tmp_path, {"a": "TT"})), stop).work(1)
+        convert_job(kit.begin(kit.make(tmp_path, {"a": "TT"})), stop).work(1)
 
 
 @pytest.mark.parametrize("kind", BY_BLAME.values())
@@ -119,8 +114,7 @@ def test_a_retry_tells_why_it_gave_up_whatever_is_to_blame(tmp_path, monkeypatch
             report(task, kind("it broke"))
 
     monkeypatch.setattr(Supervisor, "run_all", stand_in)
-    run = Run(tmp_path / "run")
-    run.begin(kit.load(kit.make(tmp_path, {"a": "T"})), "mix", {}, retry=[])
+    run = kit.begin(kit.make(tmp_path, {"a": "T"}), retry=[])
     if issubclass(kind, TryAgain):
         with pytest.raises(TryAgain, match="1 file left"):
             convert_job(run).work(1)
@@ -130,7 +124,7 @@ def test_a_retry_tells_why_it_gave_up_whatever_is_to_blame(tmp_path, monkeypatch
 
 def test_only_a_run_that_ended_long_ago_loses_its_folder(tmp_path):
     kit.make(tmp_path, {})
-    ended, written_to, steered = (begin(tmp_path) for _ in range(3))
+    ended, written_to, steered = (kit.begin(tmp_path) for _ in range(3))
     written_to.note(BAD_NODES, "n1")
     controller = record.Recorder(steered.campaign, steered.folder.name)
     controller.begin()
@@ -138,16 +132,16 @@ def test_only_a_run_that_ended_long_ago_loses_its_folder(tmp_path):
     for path in ended.folder.parent.rglob("*"):
         os.utime(path, (long_ago, long_ago))
     next(written_to.folder.glob(f"{BAD_NODES}/*")).touch()
-    begin(tmp_path)
+    kit.begin(tmp_path)
     controller.end("ended")
     assert [run.folder.exists() for run in (ended, written_to, steered)] == [False, True, True]
 
 
 def test_idle_slots_share_one_look_at_the_brake_and_see_it_trip(tmp_path, monkeypatch):
-    run = begin(kit.make(tmp_path, {}, brake_after=1))
-    looks = mock.Mock(wraps=run.notes)
+    run = kit.begin(kit.make(tmp_path, {}, brake_after=1))
+    looks = mock.Mock(wraps=stored.load_cache)
     monkeypatch.setattr("spineboard.runs.brake._LOOK_SECONDS", 600)
-    monkeypatch.setattr(run, "notes", looks)
+    monkeypatch.setattr(stored, "load_cache", looks)
     brake = Brake(run, "infer")
     assert not any(brake.reason for _ in range(100)) and looks.call_count == 1
     Brake(Run(run.folder), "infer").failed("a", stopped(), failed_before=False)
@@ -156,12 +150,12 @@ def test_idle_slots_share_one_look_at_the_brake_and_see_it_trip(tmp_path, monkey
 
 
 def test_jobs_keep_the_config_that_their_run_began_with(tmp_path):
-    run = begin(kit.make(tmp_path, {}))
+    run = kit.begin(kit.make(tmp_path, {}))
     before = kit.load(tmp_path).config
     (tmp_path / "config.yaml").write_text("half: [edited")
     assert Run(run.folder).campaign.config == before
     with pytest.raises(SetupError, match="Start snakemake again"):
-        run.manifest("infer-0001")
+        run.pack("infer-0001")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
 """Whose fault a failed start is: the set-up's, the node's or the file's."""
 
-import threading
-
 import pytest
 
 from kit import campaign as kit
 from kit.hooked import Hooked
 from spineboard.runs.brake import Brake
-from spineboard.runs.folder import BAD_NODES, Manifest, Run
+from spineboard.runs.folder import BAD_NODES
 from spineboard.state import summary
-from spineboard.worker.job import Job
 from spineboard_demo.campaign import command
 
 pytestmark = pytest.mark.slow
@@ -121,8 +118,7 @@ def test_other_settings_say_nothing_for_this_set_up(tmp_path, on):
     on("good")
     campaign.submit("a")
     kit.edit(tmp_path, spine={"env": {"LD_LIBRARY_PATH": "/wrong"}})
-    campaign.run = Run(tmp_path / Run.new().folder)
-    campaign.run.begin(kit.load(tmp_path), "stop", {})
+    campaign.run = kit.begin(tmp_path)
     on("other", bad=True)
     campaign.submit("b")
     assert verdict(campaign.summary("b")) == ("setup", 2)
@@ -141,9 +137,8 @@ def test_a_dead_driver_is_the_nodes_fault_even_in_the_first_job(tmp_path, on):
 
 
 def convert(folder):
-    run = Run(folder / Run.new().folder)
-    run.begin(campaign := kit.load(folder), "stop", {})
-    Job(run, "convert", Manifest(campaign.files()), threading.Event()).work(1)
+    campaign = kit.load(folder)
+    kit.job(kit.begin(folder), "convert").work(1)
     return summary.read(campaign.state(campaign.files()[-1], "convert"))
 
 
@@ -160,7 +155,7 @@ def test_a_runtime_that_refuses_to_start_is_the_set_ups_fault_at_both_stages(tmp
         assert verdict(made) == ("setup", 2)
         assert "no room at the inn" in made["stopped"]["message"]
         assert "\x1b" not in made["stopped"]["message"]
-        assert "Mend the set-up" in made["stopped"]["message"]
+        assert "Fix the set-up" in made["stopped"]["message"]
 
 
 def test_a_converter_that_crashes_as_it_reads_one_file_blames_that_file(tmp_path):

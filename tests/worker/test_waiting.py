@@ -10,7 +10,7 @@ from kit.agreement import agreed, command
 from kit.hooked import Hooked
 from kit.spine import make_input
 from spineboard.campaign import backlog
-from spineboard.runs.folder import Manifest
+from spineboard.runs.brake import Brake
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +19,8 @@ CRASH = 'if name.startswith("bad"):\n    os.abort()'
 
 def a_job_per_file(folder, names, **config):
     campaign = Hooked(folder, dict.fromkeys(names, "T"), each_event=CRASH, **config)
-    for number, file in enumerate(campaign.campaign.files()):
-        campaign.run.write_manifest(f"infer-{number}", Manifest([file]))
+    for name in names:
+        kit.add_pack(campaign.run, "infer", [name])
     return campaign
 
 
@@ -63,7 +63,7 @@ def test_a_retry_still_finds_an_escort(tmp_path, since):
 def test_a_tool_that_fails_on_everything_still_brakes_the_run(tmp_path):
     campaign = a_job_per_file(tmp_path, [f"bad{n}" for n in range(4)], brake_after=2)
     job = campaign.submit()
-    assert len(job.held) == 2 and campaign.run.notes("brakes/infer")
+    assert len(job.held) == 2 and Brake(campaign.run, "infer").reason
     assert sum(campaign.summary(f"bad{n}") is not None for n in range(4)) == 2
 
 

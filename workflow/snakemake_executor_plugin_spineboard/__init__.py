@@ -1,11 +1,7 @@
-"""`--executor spineboard`: the official Slurm executor, made to outlast Slurm's bad days.
-
-Every start of Snakemake imports this package, so it imports nothing of spineboard's.
-"""
+"""`--executor spineboard`. Snakemake finds an executor by its package's name."""
 
 from snakemake_executor_plugin_slurm import common_settings
 
-from snakemake_executor_plugin_spineboard.executor import Executor
-from snakemake_executor_plugin_spineboard.settings import ExecutorSettings
+from spineboard.smk.executor import Executor, ExecutorSettings
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]

@@ -12,22 +12,35 @@ from spineboard import WORKFLOW_DIR
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError
-from spineboard.runs.folder import Asked, Manifest, Run, pack_name
+from spineboard.runs.folder import Convictions, Pack, PackedFile, Run, pack_name
+from spineboard.runs.queue import WorkQueue
 from spineboard.worker.job import Job, refusals
 
 # A retry runs a few events of each file, so one job can take many.
 FILES_PER_JOB = 200
 
 
+def _begin(
+    run: Run, file_set: FileSet, stage: str, files: list[InputFile], asked: Convictions, size: int
+) -> list[str]:
+    """Write the run's folder, with packs of this size, and return their names."""
+    run.begin(file_set, "mix", retry=asked)
+    for number, at in enumerate(range(0, len(files), size), 1):
+        packed = [PackedFile(file) for file in files[at : at + size]]
+        run.write_pack(Pack(pack_name(stage, f"{number:04}"), stage, packed))
+    return run.pack_names()
+
+
 def here(
-    subject: FileSet, stage: str, files: list[InputFile], asked: Asked, stop: threading.Event
+    file_set: FileSet, stage: str, files: list[InputFile], asked: Convictions, stop: threading.Event
 ) -> list[SpineboardError]:
     """Work on one file at a time, since this may be a login node. Return what went wrong."""
     with tempfile.TemporaryDirectory(prefix="spineboard-retry-") as folder:
         run = Run(Path(folder, "run"))
-        run.begin(subject, "mix", {}, asked)
+        [pack] = _begin(run, file_set, stage, files, asked, len(files))
+        WorkQueue(run)[pack].open()
         try:
-            Job(run, stage, Manifest(files), stop).work(len(os.sched_getaffinity(0)), most_slots=1)
+            Job(run, pack, stop).work(len(os.sched_getaffinity(0)), most_slots=1)
         except Interrupted as error:
             return [*refusals(run), error]
         return refusals(run)
@@ -35,18 +48,16 @@ def here(
 
 def under(
     profile: str,
-    subject: FileSet,
+    file_set: FileSet,
     stage: str,
     files: list[InputFile],
-    asked: Asked,
+    asked: Convictions,
     stop: threading.Event,
 ) -> list[SpineboardError]:
     """Submit the packs, wait for them, and return what went wrong."""
-    size = subject.stage_of(files[0], stage).settings.files_per_job or FILES_PER_JOB
+    size = file_set.stage_of(files[0], stage).settings.files_per_job or FILES_PER_JOB
     run = Run.new()
-    run.begin(subject, "mix", {stage: size}, asked)
-    for number, at in enumerate(range(0, len(files), size), 1):
-        run.write_manifest(pack_name(stage, f"{number:04}"), Manifest(files[at : at + size]))
+    _begin(run, file_set, stage, files, asked, size)
     status, logs = _snakemake(run, profile, stop), run.folder / "logs"
     if status and not logs.exists() and not stop.is_set():
         raise SetupError(

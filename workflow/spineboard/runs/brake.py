@@ -5,6 +5,8 @@ import math
 import shutil
 import time
 
+from typing_extensions import TypedDict
+
 from spineboard.campaign import waits
 from spineboard.campaign.waits import Tripped
 from spineboard.core import durable, formatting, stored
@@ -17,48 +19,65 @@ _NOT_COUNTED = ("input_file", "scheduler")
 _LOOK_SECONDS = 5.0
 
 
+class BrakeNote(TypedDict):
+    """What tripped a stage's brake in this run."""
+
+    format: int
+    why: str
+    # The signature of the failures, if they had one, and the message of the last.
+    signature: str | None
+    last: str
+
+
 class Brake:
     """One stage's brake, as a run's jobs see it. It leaves a record for later runs to heed."""
 
     def __init__(self, run: Run, stage: str) -> None:
         self._run, self._stage = run, stage
         self._streak = run.folder / "streaks" / stage
-        self._reason: str | None = None
-        self._looked = -math.inf
+        self._path = run.folder / "brakes" / f"{stage}.json"
+        self._note: BrakeNote | None = None
+        self._read_at = -math.inf
 
     @property
-    def _lasts(self) -> bool:
+    def _outlasts_run(self) -> bool:
         """A retry has its own settings and events, so says nothing about the campaign's files."""
         return self._run.retry is None
 
     @property
-    def reason(self) -> str | None:
-        """Why no more files are started, if that is so. Another job's word takes a few seconds."""
-        return self._look() if time.monotonic() - self._looked > _LOOK_SECONDS else self._reason
-
-    def _look(self) -> str | None:
-        self._looked = time.monotonic()
-        # Of two slots that look at once, the one that saw nothing may be the later to say so.
-        if notes := self._run.notes(f"brakes/{self._stage}"):
-            self._reason = min(notes)
-        return self._reason
+    def note(self) -> BrakeNote | None:
+        """What tripped it, if anything has. Another job's note takes a few seconds to be seen."""
+        if time.monotonic() - self._read_at > _LOOK_SECONDS:
+            self._read_note()
+        return self._note
 
     @property
-    def signature(self) -> str | None:
-        """The signature of the failures that tripped it, if they had one."""
-        return min(self._run.notes(f"brake-signatures/{self._stage}"), default=None)
+    def reason(self) -> str | None:
+        """Why no more files are started, if that is so."""
+        if not (note := self.note):
+            return None
+        return (
+            f"{note['why']}, so no more are started (`brake_after` in the config). "
+            f"`spineboard status` says how to go on. The last was {note['last']}"
+        )
+
+    def _read_note(self) -> BrakeNote | None:
+        self._read_at = time.monotonic()
+        # Of two slots that look at once, the one that saw nothing may be the later to say so.
+        self._note = stored.load_cache(self._path, BrakeNote) or self._note
+        return self._note
 
     def passed(self) -> None:
         """End the streak, and release the brake of an earlier run."""
         shutil.rmtree(self._streak, ignore_errors=True)
-        if self._lasts and not self._look():
+        if self._outlasts_run and not self._read_note():
             with contextlib.suppress(OSError):
-                waits.release(self._run.subject, self._stage)
+                waits.release(self._run.file_set, self._stage)
 
-    def _keep(self, why: str, stopped: Stopped, names: set[str], count: int | None) -> None:
-        if self._lasts:
-            subject, now = self._run.subject, time.time()
-            earlier = waits.read(subject, self._stage)
+    def _record(self, why: str, stopped: Stopped, names: set[str], count: int | None) -> None:
+        if self._outlasts_run:
+            files, now = self._run.file_set, time.time()
+            earlier = waits.read(files, self._stage)
             tripped = Tripped(
                 format=stored.FORMAT,
                 why=why,
@@ -68,13 +87,13 @@ class Brake:
                 since=earlier["since"] if earlier and earlier["blame"] == stopped["blame"] else now,
                 time=now,
             )
-            waits.write(subject, self._stage, tripped)
+            waits.write(files, self._stage, tripped)
 
     def _prolong(self) -> bool:
         """Note that the fault of an earlier brake is still there, and say whether there is one."""
-        tripped = waits.read(self._run.subject, self._stage) if self._lasts else None
+        tripped = waits.read(self._run.file_set, self._stage) if self._outlasts_run else None
         if tripped:
-            waits.write(self._run.subject, self._stage, tripped | {"time": time.time()})
+            waits.write(self._run.file_set, self._stage, tripped | {"time": time.time()})
         return bool(tripped)
 
     def ended_job(self, name: str, stopped: Stopped, left_others: bool) -> None:
@@ -84,7 +103,7 @@ class Brake:
         """
         if not self._prolong() and left_others:
             why = f"a fault of the {stopped['blame']} ended a job at {self._stage}"
-            self._keep(why, stopped, {name}, None)
+            self._record(why, stopped, {name}, None)
 
     def failed(self, name: str, stopped: Stopped, failed_before: bool) -> None:
         """Count a failure, and brake if it completes a streak."""
@@ -101,14 +120,13 @@ class Brake:
         key = stopped["node"] if stopped["blame"] == "node" else name
         durable.write_text(alike / note_name(key), name)
         count = len(list(alike.glob("[!.]*")))
-        if count >= self._run.subject.brake_after and not self._look():
+        if count >= self._run.file_set.brake_after and not self._read_note():
             why = f"{formatting.count(count, 'file')} in a row failed alike at {self._stage}"
-            if failure:
-                self._run.note(f"brake-signatures/{self._stage}", failure["signature"])
-            self._run.note(
-                f"brakes/{self._stage}",
-                f"{why}, so no more are started (`brake_after` in the config). `spineboard status` "
-                f"says how to go on. The last was {stopped['message']}",
+            signature = failure["signature"] if failure else None
+            stored.save(
+                self._path, {"why": why, "signature": signature, "last": stopped["message"]}
             )
-            self._look()
-            self._keep(why, stopped, self._run.notes(f"streaks/{self._stage}/{alike.name}"), count)
+            self._read_note()
+            self._record(
+                why, stopped, self._run.notes(f"streaks/{self._stage}/{alike.name}"), count
+            )

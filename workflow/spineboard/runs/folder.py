@@ -1,7 +1,4 @@
-"""One start of Snakemake: the manifests that its controller fixes, and the notes of its jobs.
-
-A run's folder holds nothing that a later run needs.
-"""
+"""The folder of one run, which is one start of Snakemake. No later run needs what it holds."""
 
 import contextlib
 import hashlib
@@ -9,61 +6,87 @@ import itertools
 import secrets
 import shutil
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, NotRequired, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from typing_extensions import TypedDict
 
+from spineboard import config
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.layout import CampaignLayout, InputFile
-from spineboard.config import OnChange
+from spineboard.campaign.standalone import StandaloneState
+from spineboard.config import FILE_NAME, OnChange
 from spineboard.core import durable, stored
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Record
-from spineboard.runs import record, serialize
+from spineboard.runs import record
 
 # Relative, so that no text of the user's is in a path that Snakemake reads as a pattern.
 ROOT = Path(".snakemake/spineboard")
 KEPT_DAYS = 30
-# The manifests that are not a pack's.
-ADOPT, CLOSE, HELD = "adopt", "close", "held"
+# The jobs that run beside the controller, each of which has a list of files.
+ADOPT, CLOSE, CONFIRM = "adopt", "close", "confirm"
+# The list of the files that get no job, and fail the run.
+HELD = "held"
+# The notes that name the nodes to keep jobs off.
 BAD_NODES = "bad-nodes"
-FIRST_FAILED = "the file that was tried first did not pass"
 
 # The id and the time of each conviction that a retry is for.
-Asked = list[tuple[str, float]]
+Convictions = list[tuple[str, float]]
 _Stored = TypeVar("_Stored")
+
+
+class Ticket(NamedTuple):
+    """The place of one file, at one stage, in the run's packs."""
+
+    pack: str
+    number: int
+
+
+class PackedFile(NamedTuple):
+    """A file of a pack. It can start once the tickets in `after` are done."""
+
+    file: InputFile
+    # The bytes of the campaign's input.
+    size: int = 0
+    # Whether an earlier run gave up on it.
+    failed_before: bool = False
+    after: Sequence[Ticket] = ()
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The files that one job of Snakemake's takes through one stage, in the order to take them."""
+
+    name: str
+    stage: str
+    files: list[PackedFile]
+    # Whether the stage's jobs take each other's files.
+    shared: bool = False
+    # A held file that is tried first, and without which these are not to be tried.
+    follows: Ticket | None = None
 
 
 class _Settings(TypedDict):
     format: int
-    subject: Record
+    files: Record
     on_change: OnChange
-    pack_sizes: dict[str, int]
-    retry: Asked | None
-    retries: NotRequired[int]
-    retry_failed: NotRequired[bool]
+    retry: Convictions | None
+    retries: int
+    retry_failed: bool
 
 
-class _Manifest(TypedDict):
+class _StoredPack(TypedDict):
     format: int
-    files: list[tuple[str, str]]
-    failed_before: list[str]
-    pooled: NotRequired[bool]
-    follows: NotRequired[tuple[str, str] | None]
+    pack: Pack
 
 
-class Manifest(NamedTuple):
-    """The files of a job, and the names of those that failed in an earlier run."""
-
+class _StoredList(TypedDict):
+    format: int
     files: list[InputFile]
-    failed_before: Collection[str] = ()
-    # Whether the job gets them, and perhaps others, from the run's pool.
-    pooled: bool = False
-    # The pack, and the line of its receipt, without which these files are not to be tried.
-    follows: tuple[str, str] | None = None
 
 
 def note_name(text: str) -> str:
@@ -72,13 +95,27 @@ def note_name(text: str) -> str:
 
 
 def pack_name(stage: str, number: str) -> str:
-    """Return the name of a pack's manifest, receipt and log."""
+    """Return the name of a pack, and so of its receipt and its log."""
     return f"{stage}-{number}"
 
 
 def receipt_line(stage: str, name: str) -> str:
-    """Return the line by which a pack's receipt says that it finished a file."""
+    """Return the line by which a receipt says that a file has finished a stage."""
     return f"{stage}-{note_name(name)}"
+
+
+def _to_json(files: FileSet) -> Record:
+    if isinstance(files, StandaloneState):
+        return {"folder": str(files.folder), "changes": files.changes}
+    assert isinstance(files, CampaignLayout)
+    values = files.config.model_dump(mode="json", exclude_unset=True)
+    return {"folder": str(files.folder), "config": values}
+
+
+def _from_json(values: Record) -> FileSet:
+    if "config" in values:
+        return CampaignLayout(config.parse(values["config"], Path(values["folder"], FILE_NAME)))
+    return StandaloneState(Path(values["folder"])).changed(values["changes"])
 
 
 def _is_long_unused(folder: Path) -> bool:
@@ -102,77 +139,60 @@ class Run:
         """Name a run, without writing anything."""
         return cls(ROOT / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
-    def receipt(self, name: str) -> str:
-        """Return the file that a job leaves when it need not run again."""
-        return f"{self.folder}/receipts/{name}"
-
-    def finished(self, pack: str) -> set[str] | None:
-        """Return the lines of a pack's receipt, or None while it has none."""
-        try:
-            return set(Path(self.receipt(pack)).read_text().split())
-        except OSError:
-            return None
-
-    def may_try(self, manifest: Manifest) -> bool:
-        """Say whether the file that was to be tried before a pack's, if any, has passed."""
-        if not manifest.follows:
-            return True
-        pack, line = manifest.follows
-        return line in (self.finished(pack) or ())
-
-    def log(self, name: str) -> str:
-        """Return the log of a job's latest submission."""
-        return f"{self.folder}/logs/{name}.log"
-
     def _write(self, name: str, **values: object) -> None:
-        # A run may have a manifest for each file, and no later run needs them. But a job may be
+        # A run may have a pack for each file, so new files are not synced. But a job may be
         # reading one that is written again.
         path = self.folder / f"{name}.json"
         stored.save(path, values, synced=path.exists())
 
     def _read(self, name: str, model: type[_Stored]) -> _Stored:
         path = self.folder / f"{name}.json"
-        if (values := stored.load_cache(path, model)) is None:
+        values = stored.load_cache(path, model)
+        if values is None:
             raise SetupError(f"{path} is missing or of another version. Start snakemake again.")
         return values
 
     def begin(
         self,
-        subject: FileSet,
+        files: FileSet,
         on_change: OnChange,
-        pack_sizes: dict[str, int],
-        retry: Asked | None = None,
+        *,
+        retry: Convictions | None = None,
         retries: int = 0,
         retry_failed: bool = False,
     ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
-            if _is_long_unused(old) and not record.is_steered(subject, old.name):
+            if _is_long_unused(old) and not record.has_controller(files, old.name):
                 shutil.rmtree(old, ignore_errors=True)
             # Releases up to 1.1.0 left it open to all.
             with contextlib.suppress(OSError):
                 (old / "run.json").chmod(0o600)
         # It will hold the whole config, secrets too, and writing it keeps these permissions.
         durable.write_text(self.folder / "run.json", "", private=True)
-        packed = serialize.pack(subject)
-        choices = {"on_change": on_change, "retry": retry, "retries": retries}
-        choices["retry_failed"] = retry_failed
-        self._write("run", subject=packed, pack_sizes=pack_sizes, **choices)
+        self._write(
+            "run",
+            files=_to_json(files),
+            on_change=on_change,
+            retry=retry,
+            retries=retries,
+            retry_failed=retry_failed,
+        )
 
     @cached_property
     def _settings(self) -> _Settings:
         return self._read("run", _Settings)
 
     @cached_property
-    def subject(self) -> FileSet:
+    def file_set(self) -> FileSet:
         """The files and their settings, as they were when the run began."""
-        return serialize.unpack(self._settings["subject"])
+        return _from_json(self._settings["files"])
 
     @property
     def campaign(self) -> CampaignLayout:
-        """The subject of any run but a retry."""
-        assert isinstance(self.subject, CampaignLayout)
-        return self.subject
+        """The file set of any run but a retry."""
+        assert isinstance(self.file_set, CampaignLayout)
+        return self.file_set
 
     @property
     def on_change(self) -> OnChange:
@@ -181,57 +201,70 @@ class Run:
 
     @property
     def retry(self) -> set[tuple[str, float]] | None:
-        """The convictions to try again, or None if this run is no retry."""
-        return None if (asked := self._settings["retry"]) is None else set(asked)
+        """The convictions to try again, or None if this run is no `quarantine retry`."""
+        convictions = self._settings["retry"]
+        return None if convictions is None else set(convictions)
 
     @property
     def retry_failed(self) -> bool:
         """Whether the user has asked to try held files again."""
-        return self._settings.get("retry_failed", False)
+        return self._settings["retry_failed"]
 
     @property
     def retries(self) -> int:
         """How often a scheduler is given a failed job again."""
-        return self._settings.get("retries", 0)
+        return self._settings["retries"]
 
-    def submissions(self, name: str) -> int:
-        """Return how often a job has begun."""
-        return len(self.notes(f"submissions/{name}"))
-
-    def count_submission(self, name: str) -> int:
-        """Note that a job has begun, and return how often it has."""
-        number = self.submissions(name) + 1
-        if self.retries:
-            self.note(f"submissions/{name}", str(number))
-        return number
-
-    @property
-    def pack_sizes(self) -> dict[str, int]:
-        """Files per job, for each stage that runs in packs."""
-        return dict(self._settings["pack_sizes"])
-
-    def write_manifest(self, name: str, manifest: Manifest) -> None:
+    def write_pack(self, pack: Pack) -> None:
         """Fix the files of a job."""
-        failed = [file.name for file in manifest.files if file.name in manifest.failed_before]
-        values = {"files": manifest.files, "failed_before": failed, "pooled": manifest.pooled}
-        self._write(f"manifests/{name}", **values, follows=manifest.follows)
+        self._write(f"packs/{pack.name}", pack=vars(pack))
 
-    def manifest(self, name: str) -> Manifest:
+    def pack(self, name: str) -> Pack:
         """Return the files of a job."""
-        values = self._read(f"manifests/{name}", _Manifest)
-        files = [InputFile(*file) for file in values["files"]]
-        failed = set(values["failed_before"])
-        return Manifest(files, failed, values.get("pooled", False), values.get("follows"))
+        return self._read(f"packs/{name}", _StoredPack)["pack"]
 
-    def manifest_names(self) -> list[str]:
-        """Return the name of every manifest."""
-        return sorted(path.stem for path in self.folder.glob("manifests/*.json"))
+    def pack_names(self, stage: str = "*") -> list[str]:
+        """Return the names of the run's packs, or of one stage's."""
+        return sorted(path.stem for path in self.folder.glob(f"packs/{stage}-*.json"))
+
+    def write_list(self, name: str, files: Iterable[InputFile]) -> None:
+        """Fix the files of a job that runs beside the controller."""
+        self._write(f"lists/{name}", files=list(files))
+
+    def read_list(self, name: str) -> list[InputFile]:
+        """Return the files of such a job."""
+        return self._read(f"lists/{name}", _StoredList)["files"]
+
+    def receipt(self, job: str) -> str:
+        """Return a job's one output, which lists the files that it has finished."""
+        return f"{self.folder}/receipts/{job}"
+
+    def has_receipt(self, job: str) -> bool:
+        """Say whether a job has ended well."""
+        return Path(self.receipt(job)).exists()
+
+    def write_receipt(self, job: str, lines: Iterable[str] = ()) -> None:
+        """Tell Snakemake that a job need not run again."""
+        durable.write_text(Path(self.receipt(job)), "".join(f"{line}\n" for line in lines))
+
+    def log(self, job: str) -> str:
+        """Return the log of a job's latest submission."""
+        return f"{self.folder}/logs/{job}.log"
+
+    def submissions(self, job: str) -> int:
+        """Return how often a job has begun. It is counted only where jobs can be repeated."""
+        return max(1, len(self.notes(f"submissions/{job}")))
+
+    def count_submission(self, job: str) -> None:
+        """Note that a job has begun."""
+        if self.retries:
+            self.note(f"submissions/{job}", secrets.token_hex(4))
 
     def note(self, kind: str, text: str) -> None:
-        """Tell the other jobs something. Each note is a file, so that writers cannot collide."""
+        """Leave a note for the other jobs. Each is a file, so that writers cannot collide."""
         durable.write_text(self.folder / kind / note_name(text), text)
 
     def notes(self, kind: str) -> set[str]:
         """Return every note of a kind."""
-        paths: Iterable[Path] = (self.folder / kind).glob("[!.]*")
+        paths = (self.folder / kind).glob("[!.]*")
         return {path.read_text(encoding="utf-8", errors="surrogateescape") for path in paths}

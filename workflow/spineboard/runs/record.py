@@ -39,7 +39,10 @@ class Retired(TypedDict):
 
 
 class ControllerRecord(TypedDict):
-    """A run with no `outcome` is going on, or was killed. `why` is a refusal or a last failure."""
+    """What a controller has saved about its run.
+
+    A run with no `outcome` is going on, or was killed. `why` is a refusal or a last failure.
+    """
 
     format: int
     node: str
@@ -55,36 +58,36 @@ class ControllerRecord(TypedDict):
 
 
 class RecordedRun(NamedTuple):
-    """A run's record, and whether its controller still steers it."""
+    """A run's record, and whether its controller is still alive."""
 
     record: ControllerRecord
     alive: bool
 
 
-def read(subject: FileSet) -> list[RecordedRun]:
+def read(files: FileSet) -> list[RecordedRun]:
     """Return the runs on record, oldest first."""
-    found = []
-    for folder in subject.records.glob("runs/*"):
+    runs = []
+    for folder in files.records.glob("runs/*"):
         if record := stored.load_cache(folder / _NAME, ControllerRecord):
-            found.append(RecordedRun(record, not record["outcome"] and lease.is_held(folder)))
-    return sorted(found, key=lambda seen: seen.record["began"])
+            runs.append(RecordedRun(record, not record["outcome"] and lease.is_held(folder)))
+    return sorted(runs, key=lambda run: run.record["began"])
 
 
-def lease_folder(subject: FileSet, run: str) -> Path:
-    """Return the folder whose lease is held by the process that steers a run."""
-    return subject.records / "runs" / run
+def lease_folder(files: FileSet, run: str) -> Path:
+    """Return the folder whose lease is held by a run's controller."""
+    return files.records / "runs" / run
 
 
-def is_steered(subject: FileSet, run: str) -> bool:
-    """Say whether the process that steers a run is alive."""
-    return lease.is_held(lease_folder(subject, run))
+def has_controller(files: FileSet, run: str) -> bool:
+    """Say whether a run's controller is alive."""
+    return lease.is_held(lease_folder(files, run))
 
 
 class Recorder:
-    """A controller's own record. A write that fails costs the run nothing."""
+    """Writes a controller's own record. A write that fails costs the run nothing."""
 
-    def __init__(self, subject: FileSet, run: str) -> None:
-        self._folder = lease_folder(subject, run)
+    def __init__(self, files: FileSet, run: str) -> None:
+        self._folder = lease_folder(files, run)
         self._lease, self._lock = lease.Lease(self._folder), threading.Lock()
         self.record = ControllerRecord(
             format=stored.FORMAT,

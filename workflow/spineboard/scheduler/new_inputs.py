@@ -7,7 +7,7 @@ from spineboard.campaign.file_status import look
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.core.errors import SpineboardError
 from spineboard.core.fingerprint import stamp
-from spineboard.core.writing import still_written
+from spineboard.core.host import still_written
 
 # An input counts as whole when nothing has written to it for this long.
 QUIET_SECONDS = 120.0
@@ -15,8 +15,8 @@ QUIET_SECONDS = 120.0
 _SHARE = 0.02
 
 
-class Arrivals:
-    """It gives only files that have no product or state yet. Any other is left to the next run."""
+class NewInputs:
+    """Finds inputs that have no product or state yet. Any other is left to the next run."""
 
     def __init__(self, campaign: CampaignLayout) -> None:
         self._config = campaign.config
@@ -49,4 +49,4 @@ def _is_quiet(file: InputFile) -> bool:
 
 def _is_untouched(campaign: CampaignLayout, file: InputFile) -> bool:
     chain = look(campaign, file, {}).chain
-    return not any(each.summary or os.path.lexists(each.place.output) for each in chain)
+    return not any(step.summary or os.path.lexists(step.place.output) for step in chain)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from spineboard.runs.record import RecordedRun, Submitted
+from spineboard.scheduler import slurm
 
 _ANSWER_SECONDS = 10
 # No job stays queued for longer, so older records are not worth a question.
@@ -22,13 +23,10 @@ def in_queue(runs: Sequence[RecordedRun]) -> list[Submitted] | None:
     }
     if not left:
         return []
-    # It brings Snakemake with it, which is slow to import.
-    from snakemake_executor_plugin_spineboard import clients
-
     try:
         # Not only this user's, since anybody may ask for the status.
-        jobs = clients.queue([name for _, name in left], [], _ANSWER_SECONDS)
-    except clients.Outage:
+        jobs = slurm.queue([name for _, name in left], [], _ANSWER_SECONDS)
+    except slurm.Outage:
         return None
     return [
         left[job.id, job.name] | {"running": job.state == "RUNNING"}
@@ -39,10 +37,8 @@ def in_queue(runs: Sequence[RecordedRun]) -> list[Submitted] | None:
 
 def cancel_pending(jobs: Sequence[Submitted]) -> bool:
     """Cancel those that have not started, and say whether Slurm answered."""
-    from snakemake_executor_plugin_spineboard import clients
-
     try:
-        clients.cancel(["--state=PENDING", *(job["id"] for job in jobs)], _ANSWER_SECONDS)
-    except (clients.Outage, clients.Refusal):
+        slurm.cancel(["--state=PENDING", *(job["id"] for job in jobs)], _ANSWER_SECONDS)
+    except (slurm.Outage, slurm.Refusal):
         return False
     return True

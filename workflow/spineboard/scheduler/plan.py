@@ -1,15 +1,12 @@
-"""Which files a run takes through which stage, and in which packs. It knows no Snakemake."""
+"""Which files a run takes through which stage, and in which packs."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from spineboard.campaign.layout import CampaignLayout, InputFile
-from spineboard.core.errors import SetupError
-from spineboard.runs.folder import ADOPT, CLOSE, HELD, Manifest, pack_name, receipt_line
-
-# In place of a number of files per job.
-BY_WORK = 0
+from spineboard.campaign.layout import InputFile
+from spineboard.runs.folder import ADOPT, Pack, PackedFile, Ticket, pack_name
 
 
 @dataclass(frozen=True)
@@ -18,84 +15,65 @@ class PlannedWork:
 
     # Each stage's files, with the stages in the order of the chain.
     files: Mapping[str, Sequence[InputFile]]
+    # For each stage, the stages whose products it reads.
+    reads: Mapping[str, Sequence[str]]
+    # The bytes of their inputs.
+    sizes: Mapping[InputFile, int] = field(default_factory=dict)
     # Files whose products the `adopt` job looks at.
     to_check: Sequence[InputFile] = ()
     # Files that get no job, and fail the run.
     held: Sequence[InputFile] = ()
+    # Unfinished files that the run is not for. No rule may be handed their products.
+    left_out: Collection[InputFile] = ()
     # For each stage, the names of the files that it gave up on in an earlier run.
     failed_before: Mapping[str, Collection[str]] = field(default_factory=dict)
-    # The bytes of their inputs.
-    sizes: dict[InputFile, int] = field(default_factory=dict)
-    # For each stage, the stages whose products it reads. By default that is the one before it.
-    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For each stage, groups of files of which the rest are run only if the first one passes.
     one_first: Mapping[str, Sequence[Sequence[InputFile]]] = field(default_factory=dict)
 
+    @property
+    def unfinished(self) -> set[InputFile]:
+        """Every file that the work is about."""
+        return {*self.held, *self.to_check}.union(*self.files.values())
 
-def pack_sizes(campaign: CampaignLayout, of_profile: Mapping[str, object]) -> dict[str, int]:
-    """Return the files per job of each stage that runs in packs. The others have a job per file."""
-    sizes: dict[str, int] = {}
-    later: int | str | None = None
-    for stage in reversed(campaign.stages):
-        # A file's own job, if it failed, would hold up its whole pack of a later stage.
-        size = campaign.tool(stage).files_per_job or of_profile.get(stage) or later
-        if size == "auto":
-            sizes[stage], later = BY_WORK, "auto"
-        elif isinstance(size, int) and size > 0:
-            sizes[stage] = later = size
-        elif size:
-            raise SetupError(f"files_per_job is {size!r}. Give the profile a number, or `auto`.")
-    return sizes
-
-
-def fill_in_sizes(sizes: dict[InputFile, int]) -> None:
-    """Let an input that is gone or empty count as of the usual size."""
-    usual = max(1, sum(sizes.values()) // max(1, sum(map(bool, sizes.values()))))
-    sizes.update((file, usual) for file, size in sizes.items() if not size)
-
-
-def _evenly(count: int, size: int) -> Iterable[range]:
-    return (range(at, at + size) for at in range(0, count, size))
+    def narrowed(self, chosen: Collection[InputFile]) -> Self:
+        """Return the part of the work that is for these files."""
+        others = set(self.held).union(*self.files.values()).difference(chosen)
+        return replace(
+            self,
+            files={stage: [f for f in own if f in chosen] for stage, own in self.files.items()},
+            to_check=[file for file in self.to_check if file in chosen],
+            held=[file for file in self.held if file in chosen],
+            left_out=others.union(self.left_out),
+        )
 
 
 class RunPlan:
-    """The jobs of one run, each known by the name of its manifest and receipt.
+    """The packs of one run, and which of them wait for which.
 
-    `cuts` has the packs of each stage whose size is `BY_WORK`. Those of `pooled` stages are run
-    through the pool.
+    `cuts` has each stage's packs, as ranges of its files. The jobs of a `shared` stage take each
+    other's files.
     """
 
     def __init__(
-        self,
-        work: PlannedWork,
-        sizes: dict[str, int],
-        cuts: Mapping[str, Sequence[range]] | None = None,
-        pooled: Collection[str] = (),
+        self, work: PlannedWork, cuts: Mapping[str, Iterable[range]], shared: Collection[str] = ()
     ) -> None:
-        self.work, self.sizes = work, sizes
-        self._stages = list(work.files)
-        self._reads = {
-            stage: work.reads.get(stage, self._stages[:at][-1:])
-            for at, stage in enumerate(self._stages)
-        }
+        self.work, self.shared = work, shared
         self._to_check = set(work.to_check)
-        self._packs: dict[str, list[InputFile]] = {}
-        self._pack_of: dict[str, dict[InputFile, str]] = {stage: {} for stage in self._stages}
-        self._names: dict[str, list[str]] = {stage: [] for stage in self._stages}
+        self._files: dict[str, list[InputFile]] = {}
+        self._pack_of: dict[str, dict[InputFile, str]] = {stage: {} for stage in work.files}
+        self._names: dict[str, list[str]] = {stage: [] for stage in work.files}
         # The file that each pack's files follow, if they follow one.
         self._follows: dict[str, InputFile] = {}
         for stage, files in work.files.items():
-            size = sizes.get(stage, 1)
-            rows = cuts[stage] if cuts and size == BY_WORK else _evenly(len(files), size)
-            self._pack(stage, [files[row.start : row.stop] for row in rows])
-        self._pooled = {pack for stage in pooled for pack in self._names[stage]}
-        # Files that are added later get packs of their own, which nothing else waits for.
-        self._last: dict[str, str] = {}
-        self.jobs = list(self._packs)
+            self._make_packs(stage, [files[cut.start : cut.stop] for cut in cuts[stage]])
+        # Each stage's latest pack of files that were added later, which nothing else waits for.
+        self._extra: dict[str, str] = {}
+        # The jobs that finish the whole of the work.
+        self.jobs = list(self._files)
         if work.to_check:
             self.jobs.append(ADOPT)
 
-    def _pack(self, stage: str, rows: list[Sequence[InputFile]]) -> None:
+    def _make_packs(self, stage: str, rows: list[Sequence[InputFile]]) -> None:
         """Make a pack of each row. A file that goes first gets its own, as do those that follow."""
         planned = set(self.work.files[stage])
         first_of: dict[InputFile, InputFile] = {}
@@ -103,11 +81,13 @@ class RunPlan:
             if members := [file for file in group if file in planned]:
                 first_of |= dict.fromkeys(members, members[0])
         for row in rows:
+            if not row:
+                self._new_pack(stage, [])
             parts: dict[tuple[InputFile | None, bool], list[InputFile]] = {}
             for file in row:
                 first = first_of.get(file)
                 parts.setdefault((first, file == first), []).append(file)
-            for (first, is_first), files in (parts or {(None, False): []}).items():
+            for (first, is_first), files in parts.items():
                 name = self._new_pack(stage, files)
                 if first and not is_first:
                     self._follows[name] = first
@@ -115,22 +95,16 @@ class RunPlan:
     def _new_pack(self, stage: str, files: list[InputFile]) -> str:
         name = pack_name(stage, f"{len(self._names[stage]) + 1:04}")
         self._names[stage].append(name)
-        self._packs[name] = files
+        self._files[name] = files
         self._pack_of[stage].update(dict.fromkeys(files, name))
         return name
 
-    @property
-    def needs_closing(self) -> bool:
-        """Whether a file can be left unfinished though every job succeeds."""
-        packed = any(self.work.files[stage] for stage in self.sizes)
-        return bool(packed or self.work.to_check or self.work.held)
-
-    def add(self, stage: str, file: InputFile) -> str:
-        """Put a file into the stage's last pack, or into a new one, and return the pack's name."""
-        name = self._last.get(stage)
-        if name is None or len(self._packs[name]) == self.sizes.get(stage, 1):
-            name = self._last[stage] = self._new_pack(stage, [])
-        self._packs[name].append(file)
+    def add(self, stage: str, file: InputFile, most_files: int | None) -> str:
+        """Put a file that was not planned into a pack, and return the pack's name."""
+        name = self._extra.get(stage)
+        if name is None or len(self._files[name]) == most_files:
+            name = self._extra[stage] = self._new_pack(stage, [])
+        self._files[name].append(file)
         self._pack_of[stage][file] = name
         return name
 
@@ -142,28 +116,35 @@ class RunPlan:
         """Return a stage's packs."""
         return self._names[stage]
 
-    def waits_for(self, stage: str, pack: str, file_by_file: bool = False) -> list[str]:
-        """Return the jobs that must end before a pack starts.
+    def _makers(self, stage: str, pack: str) -> list[tuple[str, str]]:
+        """Return the packs that make a pack's inputs, each with its stage."""
+        makers: list[tuple[str, str]] = []
+        for before in self.work.reads[stage]:
+            names = set(map(self._pack_of[before].get, self._files[pack]))
+            makers += ((before, name) for name in sorted(filter(None, names)))
+        return makers
 
-        `file_by_file` leaves out those whose files the pool hands on as each is finished.
+    def waits_for(self, stage: str, pack: str, file_by_file: bool = False) -> list[str]:
+        """Return the jobs that must end before Snakemake starts a pack's.
+
+        With `file_by_file`, a shared pack does not wait for the shared ones before it, since the
+        queue hands on each file as it is finished.
         """
-        files, jobs = self._packs[pack], set()
-        by_pool = file_by_file and pack in self._pooled and self.sizes[stage] == BY_WORK
-        for other in self._reads[stage]:
-            for job in filter(None, set(map(self._pack_of[other].get, files))):
-                if by_pool and job in self._pooled:
-                    jobs.update(self.waits_for(other, job, file_by_file))
-                else:
-                    jobs.add(job)
+        jobs = set()
+        for before, maker in self._makers(stage, pack):
+            if file_by_file and stage in self.shared and before in self.shared:
+                jobs.update(self.waits_for(before, maker, file_by_file))
+            else:
+                jobs.add(maker)
         if first := self._follows.get(pack):
             jobs.add(self._pack_of[stage][first])
-        if not self._to_check.isdisjoint(files):
+        if not self._to_check.isdisjoint(self._files[pack]):
             jobs.add(ADOPT)
         return sorted(jobs)
 
     @functools.cached_property
     def priorities(self) -> dict[str, int]:
-        """Rank the pooled packs: each just behind those that make its inputs.
+        """Rank the packs: each just behind those that make its inputs.
 
         Only so many jobs are active at once. In this order they are of every stage, and none holds
         a place while it waits for one that has none.
@@ -172,48 +153,39 @@ class RunPlan:
 
         def visit(stage: str, pack: str) -> None:
             if pack not in order:
-                for other in self._reads[stage]:
-                    makers = set(map(self._pack_of[other].get, self._packs[pack]))
-                    for maker in sorted(filter(None, makers)):
-                        visit(other, maker)
+                for before, maker in self._makers(stage, pack):
+                    visit(before, maker)
                 order[pack] = None
 
-        for stage in reversed(self._stages):
-            for pack in self._names[stage] if self._pooled else ():
+        for stage in reversed(self._names):
+            for pack in self._names[stage]:
                 visit(stage, pack)
         return {pack: len(order) - at for at, pack in enumerate(order)}
 
-    def lacks_every_input(
-        self, stage: str, pack: str, finished: Callable[[str], Collection[str] | None]
-    ) -> bool:
-        """Say whether the stages that it reads have left all of a pack's files.
+    @functools.cached_property
+    def _tickets(self) -> dict[str, dict[InputFile, Ticket]]:
+        """Each planned file's place at each stage. Only a real run needs them."""
+        tickets: dict[str, dict[InputFile, Ticket]] = {stage: {} for stage in self._names}
+        for stage, names in self._names.items():
+            for name in set(names).intersection(self.jobs):
+                for number, file in enumerate(self._in_order(stage, name)):
+                    tickets[stage][file] = Ticket(name, number)
+        return tickets
 
-        See `Run.finished`.
-        """
-        read = functools.cache(finished)
+    def _in_order(self, stage: str, name: str) -> list[InputFile]:
+        """In a shared pack large files go first, so that no node is left with one at the end."""
+        if stage not in self.shared:
+            return self._files[name]
+        failed, sizes = self.work.failed_before.get(stage, ()), self.work.sizes
+        return sorted(self._files[name], key=lambda f: (f.name in failed, -sizes.get(f, 0)))
 
-        def was_left(before: str, file: InputFile) -> bool:
-            lines = read(job) if (job := self.pack_of(before, file)) else None
-            return lines is not None and receipt_line(before, file.name) not in lines
-
-        reads, files = self._reads[stage], self._packs[pack]
-        return bool(reads) and all(any(was_left(s, file) for s in reads) for file in files)
-
-    def manifest(self, stage: str, pack: str) -> Manifest:
-        """Return a pack's manifest."""
-        failed = self.work.failed_before.get(stage, ())
-        first = self._follows.get(pack)
-        follows = (self._pack_of[stage][first], receipt_line(stage, first.name)) if first else None
-        return Manifest(self._packs[pack], failed, pack in self._pooled, follows)
-
-    def manifests(self) -> dict[str, Manifest]:
-        """Return every manifest of the run."""
-        work = self.work
-        touched = dict.fromkeys(f for files in (*work.files.values(), work.to_check) for f in files)
-        manifests = {
-            pack: self.manifest(stage, pack)
-            for stage in self._stages
-            for pack in self._names[stage]
-        }
-        others = {ADOPT: work.to_check, CLOSE: touched, HELD: work.held}
-        return manifests | {name: Manifest(list(files)) for name, files in others.items()}
+    def pack(self, stage: str, name: str) -> Pack:
+        """Return a pack as its job will read it."""
+        failed, files = self.work.failed_before.get(stage, ()), []
+        for file in self._in_order(stage, name):
+            before = (self._tickets[other].get(file) for other in self.work.reads[stage])
+            size = self.work.sizes.get(file, 0)
+            files.append(PackedFile(file, size, file.name in failed, list(filter(None, before))))
+        first = self._follows.get(name)
+        follows = self._tickets[stage][first] if first else None
+        return Pack(name, stage, files, stage in self.shared, follows)

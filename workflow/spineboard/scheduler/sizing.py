@@ -81,22 +81,21 @@ class ActiveJob(NamedTuple):
     running: bool
 
 
-def node_seconds(shape: JobLimits, files: float, size: float, pace: float | None) -> float:
-    """Return what files of this total size take. `pace` is in CPU seconds for each byte."""
-    if pace is None:
-        return FILL * shape.seconds * files / (FILES_PER_CPU * shape.cpus)
-    return pace * size / shape.cpus
+def node_seconds(limits: JobLimits, files: float, size: float, cost: float | None) -> float:
+    """Return what files of this total size take. `cost` is in CPU seconds for each byte."""
+    if cost is None:
+        return FILL * limits.seconds * files / (FILES_PER_CPU * limits.cpus)
+    return cost * size / limits.cpus
 
 
-def cut(shape: JobLimits, sizes: Sequence[int], pace: float | None) -> list[range]:
+def cut(limits: JobLimits, sizes: Sequence[int], cost: float | None) -> list[range]:
     """Cut a row of files into packs of like work, each of which fits a job's wall time."""
-    work = node_seconds(shape, len(sizes), sum(sizes), pace)
-    count = math.ceil(work / (FILL * shape.seconds * shape.most_nodes) - 1e-9)
-    # The job that takes the first measurements has a single node.
-    count += bool(
-        pace is None and shape.charged_seconds and len(sizes) > FILES_PER_CPU * shape.cpus
-    )
-    count = max(1, min(count, math.ceil(len(sizes) / shape.slots)))
+    work = node_seconds(limits, len(sizes), sum(sizes), cost)
+    count = math.ceil(work / (FILL * limits.seconds * limits.most_nodes) - 1e-9)
+    if cost is None and limits.charged_seconds and len(sizes) > FILES_PER_CPU * limits.cpus:
+        # The job that takes the first measurements has a single node.
+        count += 1
+    count = max(1, min(count, math.ceil(len(sizes) / limits.slots)))
     totals = list(itertools.accumulate(sizes, initial=0))
     cuts = sorted({bisect.bisect_left(totals, totals[-1] * n / count) for n in range(count)})
     return [range(a, b) for a, b in itertools.pairwise([*cuts, len(sizes)]) if a < b]
@@ -107,30 +106,35 @@ def _spare(work: ReadyWork, others: Sequence[ActiveJob], seconds: float) -> floa
     return work.node_seconds - sum(job.nodes * min(seconds, job.seconds_left) for job in others)
 
 
-def nodes_to_submit(shape: JobLimits, work: ReadyWork, others: Sequence[ActiveJob]) -> int:
+def nodes_to_submit(limits: JobLimits, work: ReadyWork, others: Sequence[ActiveJob]) -> int:
     """Return the most nodes that one more job could keep busy for long enough. It may be none."""
-    unclaimed = work.files - shape.slots * sum(job.nodes for job in others if not job.running)
+    # The jobs that wait in Slurm's queue will each begin with a file in every slot.
+    unclaimed = work.files - limits.slots * sum(job.nodes for job in others if not job.running)
     if unclaimed <= 0:
         return 0
-    least = shape.least_seconds
-    nodes = min(shape.most_nodes, math.ceil(unclaimed / shape.slots))
+    least = limits.least_seconds
+    # No more nodes than have a file for each slot, and than have work for the least time.
+    nodes = min(limits.most_nodes, math.ceil(unclaimed / limits.slots))
     nodes = max(0, min(nodes, int(_spare(work, others, least) / least)))
-    if shape.charged_seconds and not work.measured:
+    if limits.charged_seconds and not work.measured:
         # A guess may be far out, and every node would be charged in full.
         nodes = 0 if others else min(nodes, 1)
-    return nodes or int(not (others or work.growing))
+    if nodes == 0 and not others and not work.growing:
+        # However little is left, nothing else will do it.
+        return 1
+    return nodes
 
 
 def is_worth_its_place(
-    shape: JobLimits, work: ReadyWork, nodes: int, others: Sequence[ActiveJob]
+    limits: JobLimits, work: ReadyWork, nodes: int, others: Sequence[ActiveJob]
 ) -> bool:
     """Say whether a queued job should stay in the queue."""
     if not work.files:
         return work.growing
     # A smaller one takes its place. That costs its turn in the queue, so it must save much.
-    if not work.growing and nodes >= 2 * math.ceil(work.files / shape.slots):
+    if not work.growing and nodes >= 2 * math.ceil(work.files / limits.slots):
         return False
-    if not shape.charged_seconds or (nodes == 1 and not others):
+    if not limits.charged_seconds or (nodes == 1 and not others):
         return True
-    least = KEEP_MARGIN * shape.charged_seconds
+    least = KEEP_MARGIN * limits.charged_seconds
     return work.growing or _spare(work, others, least) >= nodes * least

@@ -1,19 +1,35 @@
-"""The controller's side of the pool: it opens packs, and says which jobs are worth submitting."""
+"""When a pack's job is submitted to Slurm, and why it is not.
+
+Snakemake hands a pack's job to the executor once the jobs that it waits for have ended
+(`RunPlan.waits_for`), and while fewer than the profile's `jobs` are active. The executor then asks
+`SubmissionPolicy.advise` at every poll. A job is not submitted because:
+
+- its files are settled: other jobs did them, the stage before lost them, the file that was tried
+  first failed, or the brake has stopped the stage. It ends, and says which: `_conclude`.
+- none of its files can start yet, since the stage before has not finished any.
+- the stage's other jobs will do the work that is ready, or there is too little of it to be worth an
+  allocation while more is coming: `sizing.nodes_to_submit`.
+- Slurm is down or full: `slurm.Submitter.send`.
+
+A file that has no pack at all is finished, or held from an earlier run: see `campaign.backlog`.
+"""
 
 import logging
+import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
-from snakemake_executor_plugin_spineboard.advice import Advice, Done, PendingJob, Submit, Withdraw
-from spineboard.core import durable, messages
+from spineboard.core import formatting, messages
 from spineboard.runs.brake import Brake
-from spineboard.runs.folder import BAD_NODES, FIRST_FAILED, receipt_line
-from spineboard.runs.queue_state import StageQueue
+from spineboard.runs.folder import BAD_NODES, CLOSE, PackedFile, Run, Ticket
+from spineboard.runs.queue import PackQueue, QueueState, WorkQueue
 from spineboard.scheduler import sizing
-from spineboard.scheduler.feeder import QueueFeeder
+from spineboard.scheduler.hooks import Advice, Done, PendingJob, Submit, Withdraw
+from spineboard.scheduler.new_inputs import NewInputs
 from spineboard.scheduler.sizing import ActiveJob, JobLimits, ReadyWork
+from spineboard.scheduler.takeover import Takeover
+from spineboard.scheduler.throughput import Throughput
 from spineboard.worker.deferred import node_to_avoid
 
 logger = logging.getLogger(__name__)
@@ -24,155 +40,218 @@ ABANDONED_SECONDS = 60.0
 MOST_FRUITLESS = 3
 
 
-class SubmissionPolicy:
-    """The executor's `advice.Adviser`. A pack is done when its files are, whoever did them."""
+def _turn(job: PendingJob) -> int:
+    """The running jobs have the first claim on the work, and then the queued ones."""
+    if job.queued is None:
+        return 2
+    return 1 if job.queued.seconds is None else 0
 
-    def __init__(self, stock: QueueFeeder) -> None:
-        self._stock, self._run, self._pool = stock, stock.run, stock.pool
-        self._packs = {stock.run.receipt(pack): pack for pack in stock.packs}
+
+class SubmissionPolicy:
+    """Advises the executor on a run's packs. A pack is done when its files are, whoever did them.
+
+    Set `new_inputs` to have the run take the inputs that arrive while it goes on.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._queue, self._takeover = run, WorkQueue(run), Takeover(run)
+        self.new_inputs: NewInputs | None = None
+        self._throughput: dict[str, Throughput] = {}
+        # The files whose costs have been learnt, in each pack that has not ended.
+        self._learnt: dict[str, set[int]] = defaultdict(set)
+        # For each job: the files that it has settled, and its fruitless submissions in a row.
+        self._settled: Counter[str] = Counter()
         self._fruitless: Counter[str] = Counter()
-        # Since when a stage has had no job before it.
+        # Since when a stage's files have waited with no job before them.
         self._abandoned: dict[str, float] = {}
 
     def owns(self, output: str) -> bool:
-        return output in self._packs
+        return output == self._run.receipt(os.path.basename(output))
 
-    def _shelf(self, stage: str) -> StageQueue:
-        return self._pool.board.shelves[stage]
+    def _pack(self, job: PendingJob) -> PackQueue:
+        return self._queue[os.path.basename(job.output)]
 
-    def _is_settled(self, output: str) -> bool:
-        stage = self._stock.packs[pack := self._packs[output]]
-        return not self._shelf(stage).unsettled[pack]
+    def _is_busy(self, job: PendingJob) -> bool:
+        return bool(job.queued) or not self._pack(job).is_settled
 
-    def has_failed(self, output: str, id: str, failed: bool) -> bool:
-        stage = self._stock.packs[self._packs[output]]
+    def _within_reach(self, queue: PackQueue) -> list[str]:
+        """Return the packs whose files this pack's job may take."""
+        pack = queue.pack
+        return self._queue.open_packs(pack.stage) if pack.shared else [pack.name]
+
+    def ran_out_of_time(self, slurm_id: str) -> bool:
+        return self._takeover.ran_out_of_time(slurm_id)
+
+    def costs_a_retry(self, output: str, failed: bool) -> bool:
+        name = os.path.basename(output)
         try:
-            self._pool.tell(["end", stage, id, None])
-            settled = self._shelf(stage).settled_by[id]
-            if self._is_settled(output):
-                return False
-            if not settled:
-                # It may have seen another queue than the controller does.
-                self._pool.reconcile()
+            packs = self._queue.refresh(self._within_reach(self._queue[name]))
+            for queue in packs:
+                queue.release(name)
         except OSError:
             return failed
-        self._fruitless[output] = 0 if settled else self._fruitless[output] + 1
-        return failed or self._fruitless[output] >= MOST_FRUITLESS
+        if self._queue[name].is_settled:
+            return False
+        settled = sum(entry.job == name for queue in packs for entry in queue.entries.values())
+        self._fruitless[name] = 0 if settled > self._settled[name] else self._fruitless[name] + 1
+        self._settled[name] = settled
+        return failed or self._fruitless[name] >= MOST_FRUITLESS
 
-    def advise(self, cases: Sequence[PendingJob]) -> list[Advice]:
+    def advise(self, jobs: Sequence[PendingJob]) -> list[Advice]:
         with messages.shown():
             try:
-                advice = self._advise(cases)
+                advice = self._advise(jobs)
             except OSError as error:
-                logger.warning(f"No job is submitted until this is mended: {error}")
+                logger.warning(f"No job is submitted until this is fixed: {error}")
                 advice = {}
-        return [advice.get(case.output) for case in cases]
+        return [advice.get(job.output) for job in jobs]
 
-    def _advise(self, cases: Sequence[PendingJob]) -> dict[str, Advice]:
-        stock, by_stage = self._stock, defaultdict(list)
-        for case in cases:
-            by_stage[stock.packs[self._packs[case.output]]].append(case)
-        stock.open([self._packs[case.output] for case in cases])
-        stock.follow_other_runs()
-        busy = False
-        for stage in stock.stages:
-            self._free_lost_files(stage, by_stage[stage])
-            self._give_up_on_blocked(stage, upstream_is_busy=busy)
-            busy |= any(map(self._is_busy, by_stage[stage]))
-        if all(by_stage[stage] for stage in stock.stages):
-            last = [self._packs[by_stage[stage][-1].output] for stage in stock.stages]
-            busy |= stock.take_arrivals(last, now_or_never=not busy)
+    def _advise(self, jobs: Sequence[PendingJob]) -> dict[str, Advice]:
+        by_stage: dict[str, list[PendingJob]] = {stage: [] for stage in self._run.file_set.stages}
+        for job in sorted(jobs, key=lambda job: job.output):
+            self._pack(job).open()
+            by_stage[self._pack(job).pack.stage].append(job)
+        # Also the packs whose jobs Snakemake is about to start again, or has given up on.
+        names = {self._pack(job).pack.name for job in jobs}
+        names.update(name for name in self._queue.open_packs() if not self._queue[name].is_settled)
+        packs = self._queue.refresh(sorted(names))
+        self._takeover.update(packs)
+        is_busy = False
+        for stage, own in by_stage.items():
+            of_stage = [queue for queue in packs if queue.pack.stage == stage]
+            self._queue.sort_out(of_stage)
+            self._hold_hopeless_files(stage, of_stage, stage_before_is_busy=is_busy)
+            self._learn_costs(stage, of_stage)
+            is_busy |= any(map(self._is_busy, own))
+        if all(by_stage.values()) and self._take_new_inputs(by_stage, now_or_never=not is_busy):
+            is_busy = True
         advice: dict[str, Advice] = {}
         for stage, own in by_stage.items():
-            stock.learn_pace(stage)
-            advice |= self._steer(stage, own) | self._conclude(stage, own, busy)
+            shared = [job for job in own if self._pack(job).pack.shared]
+            advice |= self._steer(shared, [q for q in packs if q.pack.stage == stage])
+            for job in own:
+                if not self._pack(job).pack.shared:
+                    advice |= self._steer([job], [self._pack(job)])
+            advice |= self._conclude(stage, own, is_busy)
         return advice
 
-    def _is_braked(self, stage: str) -> bool:
-        return bool(Brake(self._run, stage).reason)
-
-    def _is_busy(self, case: PendingJob) -> bool:
-        return bool(case.queued) or not self._is_settled(case.output)
-
-    def _free_lost_files(self, stage: str, cases: list[PendingJob]) -> None:
-        """Take back the files of jobs that have ended, and of nodes that a job has lost."""
-        nodes = {case.queued.id: case.queued.nodes for case in cases if case.queued}
-        # A job whose sbatch got no answer may be running under any id.
-        if None not in nodes:
-            ended = {taker.job for taker in self._shelf(stage).taken.values()} - nodes.keys()
-            self._pool.tell(*(["end", stage, job, None] for job in sorted(ended)))
-        self._stock.lost_nodes.free_their_files(stage, lambda taker: nodes.get(taker.job, 1) > 1)
-
-    def _give_up_on_blocked(self, stage: str, upstream_is_busy: bool) -> None:
-        shelf, now = self._shelf(stage), time.monotonic()
-        lost: list[int] = []
-        if self._is_braked(stage):
-            lost = [*shelf.blocked, *shelf.free]
-        elif upstream_is_busy or not shelf.blocked:
+    def _hold_hopeless_files(
+        self, stage: str, packs: list[PackQueue], stage_before_is_busy: bool
+    ) -> None:
+        """Give up on the files of a braked stage, and on those whose inputs no job will make."""
+        is_braked, now = bool(packs and Brake(self._run, stage).reason), time.monotonic()
+        if stage_before_is_busy or not any(queue.waiting for queue in packs):
             self._abandoned.pop(stage, None)
-        elif now - self._abandoned.setdefault(stage, now) > ABANDONED_SECONDS:
-            lost = list(shelf.blocked)
-        if lost:
-            self._pool.tell(*(["held", stage, file] for file in lost))
+        else:
+            self._abandoned.setdefault(stage, now)
+        is_abandoned = now - self._abandoned.get(stage, now) > ABANDONED_SECONDS
+        for queue in packs:
+            if is_braked:
+                queue.hold(queue.ready + queue.waiting)
+            elif is_abandoned:
+                queue.hold(queue.waiting)
+        if is_braked or is_abandoned:
+            self._queue.sort_out(packs)
 
-    def _work(self, stage: str, pack: str, shape: JobLimits) -> ReadyWork:
-        shelf, sizes, pace = self._shelf(stage), self._stock.sizes, self._stock.paces[stage].value
-        free, begun = (shelf.within_reach(pack, f) for f in (shelf.free, set(shelf.taken)))
-        size = sum(map(sizes.__getitem__, free)) + sum(map(sizes.__getitem__, begun)) / 2
-        seconds = sizing.node_seconds(shape, len(free) + len(begun) / 2, size, pace)
-        return ReadyWork(len(free), seconds, pace is not None, bool(shelf.blocked))
+    def _learn_costs(self, stage: str, packs: list[PackQueue]) -> None:
+        # A retry runs a few events of each file, which says nothing of what files cost.
+        if self._run.retry is not None or not packs:
+            return
+        if stage not in self._throughput:
+            self._throughput[stage] = Throughput(self._run.campaign.stage(stage))
+        costs = []
+        for queue in packs:
+            learnt = self._learnt[queue.pack.name]
+            for number, entry in queue.entries.items():
+                if entry.cpu_seconds and number not in learnt:
+                    learnt.add(number)
+                    costs.append((queue.pack.files[number].size, entry.cpu_seconds))
+        self._throughput[stage].learn(costs)
 
-    def _steer(self, stage: str, cases: list[PendingJob]) -> dict[str, Advice]:
-        """Say which jobs to submit, and which to take out of the queue."""
-        if not self._shelf(stage).steals and len(cases) > 1:
-            return {o: a for case in cases for o, a in self._steer(stage, [case]).items()}
+    def _take_new_inputs(self, by_stage: dict[str, list[PendingJob]], now_or_never: bool) -> bool:
+        """Add them to the last pack of each stage, and say whether there were any."""
+        sizes = self.new_inputs.find(now_or_never) if self.new_inputs else {}
+        if not sizes:
+            return False
+        # First, so that the run cannot end well without them.
+        self._run.write_list(CLOSE, [*self._run.read_list(CLOSE), *sizes])
+        last = {stage: self._pack(jobs[-1]) for stage, jobs in by_stage.items()}
+        first_number = {stage: len(queue.pack.files) for stage, queue in last.items()}
+        for stage, queue in last.items():
+            files, reads = [], self._run.campaign.reads[stage]
+            for at, (file, size) in enumerate(sizes.items()):
+                after = [Ticket(last[s].pack.name, first_number[s] + at) for s in reads]
+                files.append(PackedFile(file, size, after=after))
+            queue.extend(files)
+        self._queue.refresh(queue.pack.name for queue in last.values())
+        names = formatting.some([file.name for file in sizes])
+        logger.info(f"This run also takes {formatting.count(len(sizes), 'new input')}: {names}.")
+        return True
+
+    def _ready_work(self, packs: list[PackQueue], limits: JobLimits) -> ReadyWork:
+        """A file that is running counts as half done."""
+        ready = [queue.pack.files[number].size for queue in packs for number in queue.ready]
+        running = [q.pack.files[n].size for q in packs for n in q.numbers(QueueState.TAKEN)]
+        throughput = self._throughput.get(packs[0].pack.stage)
+        cost = throughput.cpu_seconds_per_byte if throughput else None
+        count, size = len(ready) + len(running) / 2, sum(ready) + sum(running) / 2
+        return ReadyWork(
+            files=len(ready),
+            node_seconds=sizing.node_seconds(limits, count, size, cost),
+            measured=cost is not None,
+            growing=any(queue.waiting for queue in packs),
+        )
+
+    def _steer(self, jobs: list[PendingJob], packs: list[PackQueue]) -> dict[str, Advice]:
+        """Say which of the jobs that share these packs to submit, and which to withdraw."""
+        if not jobs:
+            return {}
         advice: dict[str, Advice] = {}
         others: list[ActiveJob] = []
-        work = None
-        # The running jobs first, and then the queued ones.
-        for case in sorted(
-            cases, key=lambda c: (not c.queued, c.queued and c.queued.seconds is None)
-        ):
-            pack, shape, queued = (
-                self._packs[case.output],
-                JobLimits.of(case.resources),
-                case.queued,
-            )
-            work = work or self._work(stage, pack, shape)
+        jobs = sorted(jobs, key=_turn)
+        work = self._ready_work(packs, JobLimits.of(jobs[0].resources))
+        for job in jobs:
+            limits, queued = JobLimits.of(job.resources), job.queued
             if queued and queued.seconds is not None:
-                others.append(ActiveJob(queued.nodes, max(0, shape.seconds - queued.seconds), True))
-            elif queued and sizing.is_worth_its_place(shape, work, queued.nodes, others):
-                others.append(ActiveJob(queued.nodes, shape.seconds, False))
+                seconds_left = max(0, limits.seconds - queued.seconds)
+                others.append(ActiveJob(queued.nodes, seconds_left, running=True))
+            elif queued and sizing.is_worth_its_place(limits, work, queued.nodes, others):
+                others.append(ActiveJob(queued.nodes, limits.seconds, running=False))
             elif queued:
-                advice[case.output] = Withdraw(
-                    "too little work is left for it" if work.files else "no work is left"
-                )
-            elif self._is_busy(case) and (nodes := sizing.nodes_to_submit(shape, work, others)):
-                others.append(ActiveJob(nodes, shape.seconds, False))
-                avoided = filter(None, [node_to_avoid(self._run, stage, pack)])
-                advice[case.output] = Submit(nodes, [*self._run.notes(BAD_NODES), *avoided])
+                why = "too little work is left for it" if work.files else "no work is left"
+                advice[job.output] = Withdraw(why)
+            elif self._is_busy(job) and (nodes := sizing.nodes_to_submit(limits, work, others)):
+                others.append(ActiveJob(nodes, limits.seconds, running=False))
+                advice[job.output] = Submit(nodes, self._nodes_to_avoid(job))
         return advice
 
-    def _conclude(
-        self, stage: str, cases: list[PendingJob], run_is_busy: bool
-    ) -> dict[str, Advice]:
-        """Write the receipt of each pack that is settled."""
-        idle = [case for case in cases if not self._is_busy(case)]
-        awaited = any(self._packs[case.output] in self._stock.first_tries for case in idle)
-        if self._stock.takes_arrivals and run_is_busy and len(idle) == len(cases) and not awaited:
+    def _nodes_to_avoid(self, job: PendingJob) -> list[str]:
+        nodes = sorted(self._run.notes(BAD_NODES))
+        if node := node_to_avoid(self._run, self._pack(job).pack):
+            nodes.append(node)
+        return nodes
+
+    def _conclude(self, stage: str, jobs: list[PendingJob], run_is_busy: bool) -> dict[str, Advice]:
+        """End the jobs whose files are settled."""
+        idle = [job for job in jobs if not self._is_busy(job)]
+        is_last = bool(idle) and idle == jobs
+        if self.new_inputs and run_is_busy and is_last and not self._is_awaited(stage, idle):
             # One stays, to take the inputs that arrive while the other stages work.
             idle = idle[:-1]
         advice: dict[str, Advice] = {}
-        for case in idle:
-            numbers = self._stock.numbers[self._packs[case.output]]
-            done = [self._stock.files[n].name for n in numbers if n in self._shelf(stage).done]
-            lines = "".join(f"{receipt_line(stage, name)}\n" for name in done)
-            durable.write_text(Path(case.output), lines)
-            why = "other jobs have taken its files" if done else "it has no files"
-            if numbers and not done:
-                why = "the stage before finished none of its files"
-            if not self._stock.may_try(self._packs[case.output]):
-                why = FIRST_FAILED
-            braked = self._is_braked(stage)
-            advice[case.output] = Done(f"the brake has stopped {stage}" if braked else why)
+        for job in idle:
+            queue = self._pack(job)
+            queue.write_receipt()
+            why = "other jobs have taken its files" if queue.pack.files else "it has no files"
+            if Brake(self._run, stage).reason:
+                why = f"the brake has stopped {stage}"
+            else:
+                why = self._queue.why_untried(queue.pack.name) or why
+            advice[job.output] = Done(why)
         return advice
+
+    def _is_awaited(self, stage: str, jobs: list[PendingJob]) -> bool:
+        """Say whether Snakemake starts another pack of the stage only after one of these."""
+        names = {self._pack(job).pack.name for job in jobs}
+        firsts = (self._queue[name].pack.follows for name in self._run.pack_names(stage))
+        return any(first and first.pack in names for first in firsts)

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snakemake.cli import get_argument_parser
-
+from spineboard.core.errors import SetupError
+from spineboard.smk import internals
 from spineboard.smk.settings import ONE_RUN_KEYS
 
+OWN_EXECUTOR = "spineboard"
 # Options go by the names that Snakemake's parser gives them, whatever was typed.
 PATHS = {"snakefile", "profile", "workflow_profile", "configfile"}
 # These choose or force the work of one run. A suggested command starts in the campaign's folder.
@@ -38,7 +39,7 @@ class Invocation(NamedTuple):
 
 
 class _Option(NamedTuple):
-    """One option of the command line. `flag` is spelt out, and `values` are as typed."""
+    """An option of the command line. `flag` is spelt out, and `values` are as typed."""
 
     name: str
     flag: str
@@ -57,7 +58,7 @@ class _Record(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     """Return a parser with Snakemake's options, so that both split a command line alike."""
     parser = argparse.ArgumentParser(add_help=False)
-    for action in get_argument_parser()._actions:
+    for action in internals.command_line_options():
         parser.add_argument(
             *action.option_strings, dest=action.dest, nargs=action.nargs, action=_Record
         )
@@ -84,6 +85,39 @@ def means_to_run() -> bool:
     if "report_after_run" in names:
         names -= {"report", "reporter"}
     return names.isdisjoint(RUNS_NOTHING)
+
+
+def refuse_official_executor(executor: str | None) -> None:
+    """Refuse `executor: slurm`, which would lose jobs, and `slurm-*`, which would be ignored."""
+    changes = []
+    if is_command_line():
+        for option in _options():
+            if option.name == "executor" and option.values == ["slurm"]:
+                changes.append(f"`{option.flag} slurm` to `{option.flag} {OWN_EXECUTOR}`")
+            elif option.flag.startswith("--slurm-"):
+                changes.append(f"`{option.flag}` to `{_renamed(option.flag)}`")
+        for path, key, value in internals.profile_settings(sys.argv[1:]):
+            if (key, value) == ("executor", "slurm"):
+                changes.append(f"`executor: slurm` to `executor: {OWN_EXECUTOR}` {_at(path, key)}")
+            elif key.startswith("slurm-"):
+                changes.append(f"`{key}` to `{_renamed(key)}` {_at(path, key)}")
+    if executor == "slurm" and not changes:
+        changes.append(f"the executor `slurm` to `{OWN_EXECUTOR}`")
+    if changes:
+        raise SetupError(
+            "spineboard submits jobs through an executor of its own, so nothing was started. "
+            "Change:\n" + "\n".join(f"  {change}" for change in changes)
+        )
+
+
+def _renamed(setting: str) -> str:
+    return setting.replace("slurm", OWN_EXECUTOR, 1)
+
+
+def _at(profile: Path, key: str) -> str:
+    lines = enumerate(profile.read_text(errors="replace").splitlines(), 1)
+    numbers = [number for number, line in lines if line.startswith(key)]
+    return f"on line {numbers[0]} of {profile}" if numbers else f"in {profile}"
 
 
 def read() -> Invocation | None:

@@ -1,4 +1,4 @@
-"""Tell somebody what a run has come to, once, through the config's `notify` command."""
+"""Let somebody know what a run has come to, once, through the config's `notify` command."""
 
 import contextlib
 import json
@@ -27,12 +27,11 @@ Event = Literal["finished", "stopped", "refused", "brake", "retired", "losses"]
 _SAID_BYTES = 300
 
 
-class _Told(TypedDict):
-    format: int
+class _Sent(TypedDict):
     keys: list[str]
 
 
-def _send(notify: Notify, folder: Path, message: object) -> str | None:
+def _run_command(notify: Notify, folder: Path, message: object) -> str | None:
     """Return what went wrong, if anything did. Files take the place of pipes, which could block."""
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
         given.write(json.dumps(message).encode() + b"\n")
@@ -54,58 +53,64 @@ def _send(notify: Notify, folder: Path, message: object) -> str | None:
 
 
 class Notifier:
-    """What was told is kept beside the config, since a config that is wrong names no state."""
+    """Sends each piece of news once.
+
+    What was sent is kept beside the config, since a config that is wrong names no state.
+    """
 
     def __init__(self, notify: Notify | None, config: Path) -> None:
         self._notify, self._folder = notify, config.absolute().parent
-        self._path = self._folder / OWN / f"told-{token('c', config.name)}.json"
+        self._cache = stored.Cache(
+            self._folder / OWN / f"told-{token('c', config.name)}.json", _Sent
+        )
         # The command may hold the address of a web hook, so this copy is private.
-        self._whom = self._path.with_name(f"notify-{token('c', config.name)}.json")
+        self._command_path = self._cache.path.with_name(f"notify-{token('c', config.name)}.json")
         # One that failed is tried again by the next run, and not by this one.
         self._tried: set[str] = set()
 
     @classmethod
     def as_before(cls, config: Path) -> "Notifier":
-        """Tell whom the last run would have told."""
+        """Notify whomever the last run would have."""
         try:
-            notify = Notify.model_validate_json(cls(None, config)._whom.read_bytes())
+            notify = Notify.model_validate_json(cls(None, config)._command_path.read_bytes())
         except (OSError, ValueError):
             notify = None
         return cls(notify, config)
 
-    def _told(self) -> set[str]:
-        kept = stored.load_cache(self._path, _Told)
-        return set(kept["keys"] if kept else ())
+    def _sent(self) -> set[str]:
+        saved = self._cache.load()
+        return set(saved["keys"]) if saved else set()
 
     def _save(self, keys: set[str]) -> None:
-        with contextlib.suppress(OSError):
-            stored.save(self._path, {"keys": sorted(keys)})
+        self._cache.save({"keys": sorted(keys)})
 
-    def note_whom(self) -> None:
+    def save_command(self) -> None:
         """Keep the `notify` block, for the day when the config cannot be read."""
         with contextlib.suppress(OSError):
             if self._notify:
-                durable.write_text(self._whom, self._notify.model_dump_json(), private=True)
+                durable.write_text(self._command_path, self._notify.model_dump_json(), private=True)
             else:
-                self._whom.unlink(missing_ok=True)
-        # Releases up to 1.1.0 kept the block in this file, which writing it again mends.
-        if self._path.exists():
-            self._save(self._told())
+                self._command_path.unlink(missing_ok=True)
+        # Releases up to 1.1.0 kept the block in this file, which writing it again removes.
+        if self._cache.path.exists():
+            self._save(self._sent())
 
     def is_news(self, keys: Collection[str]) -> bool:
-        """Say whether there is somebody to tell, and any of these things has not been told."""
-        return bool(self._notify and set(keys) - self._told() - self._tried)
+        """Say whether there is somebody to notify, and any of these things is news."""
+        return bool(self._notify and set(keys) - self._sent() - self._tried)
 
-    def tell(
+    def send(
         self, event: Event, keys: Collection[str], text: str, status: Callable[[], Status | None]
     ) -> None:
-        """Send a message, unless all the things that `keys` stand for have been told."""
+        """Send a message, unless all the things that `keys` stand for have been sent."""
         if not (self._notify and self.is_news(keys)):
             return
         self._tried.update(keys)
         message = {"event": event, "text": f"{self._folder.name}: {text}", "status": status()}
         try:
-            problem = _send(self._notify, self._folder, message | {"folder": str(self._folder)})
+            problem = _run_command(
+                self._notify, self._folder, message | {"folder": str(self._folder)}
+            )
         except OSError as error:
             problem = str(error)
         if problem:
@@ -113,10 +118,10 @@ class Notifier:
             problem = Scrubber({f"WORD{at}": word for at, word in words}).scrub_text(problem)
             logger.warning(f"spineboard: `notify.command` failed, and nobody was told: {problem}")
         else:
-            self._save(self._told() | set(keys))
+            self._save(self._sent() | set(keys))
 
     def forget(self, is_over: Callable[[str], bool]) -> None:
-        """Let the things that are over be told again, should they come back."""
-        told = self._told() if self._notify else set()
-        if over := set(filter(is_over, told)):
-            self._save(told - over)
+        """Let the things that are over be sent again, should they come back."""
+        sent = self._sent() if self._notify else set()
+        if over := set(filter(is_over, sent)):
+            self._save(sent - over)

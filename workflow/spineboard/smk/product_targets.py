@@ -1,9 +1,7 @@
-"""Give Snakemake a product that is asked for by its path. See rules/products.smk.
+"""Hand products to Snakemake, for a target or a rule of the user's. See rules/products.smk.
 
-Give a rule all of a stage's products at once. See rules/products.smk.
-
-By name, each product costs Snakemake two jobs. Here the rule waits for one checkpoint, and then
-takes the products as plain files.
+A product that is asked for by its path costs Snakemake two jobs: `ByName`. A rule that takes all of
+a stage's products waits for one checkpoint, and then takes them as plain files: `InBulk`.
 """
 
 import os
@@ -19,10 +17,10 @@ from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
 from spineboard.core import messages
 from spineboard.core.fingerprint import Reader
-from spineboard.runs.folder import ADOPT, Manifest, Run, receipt_line
-from spineboard.smk.controller import Controller
+from spineboard.runs.folder import ADOPT, CONFIRM, Run, receipt_line
+from spineboard.smk.internals import Workflow
+from spineboard.smk.run import SnakemakeRun
 from spineboard.state.staleness import CurrentSettings
-from spineboard.worker import entry_points
 
 
 def _literal(text: str) -> str:
@@ -31,13 +29,13 @@ def _literal(text: str) -> str:
 
 
 class ByName:
-    """In a job there is no controller, and a product is a plain file."""
+    """Gives Snakemake a product by its path. In a job, which has no `main`, it is a plain file."""
 
     def __init__(
-        self, workflow: Any, campaign: CampaignLayout, run: Run, controller: Controller | None
+        self, workflow: Workflow, campaign: CampaignLayout, run: Run, main: SnakemakeRun | None
     ) -> None:
         self._workflow, self._campaign, self._run = workflow, campaign, run
-        self._controller, self._reader = controller, Reader(quick=True)
+        self._main, self._reader = main, Reader(quick=True)
         # The products that were asked for, and the receipts that should list them, by their keys.
         self._asked: dict[str, tuple[str, list[str]]] = {}
 
@@ -61,19 +59,21 @@ class ByName:
     @cached_property
     def _products(self) -> dict[str, tuple[str, InputFile]]:
         return {
-            self.as_typed(path): (place.stage, file)
+            self.as_typed(path): (paths.stage, file)
             for file in self._campaign.files()
-            for place in self._campaign.places(file)
-            for path in place.outputs
+            for paths in self._campaign.places(file)
+            for path in paths.outputs
         }
 
     @cached_property
     def _held(self) -> set[InputFile]:
-        return set(self._controller.plan().work.held) if self._controller else set()
+        assert self._main
+        work = self._main.plan().work
+        return {*work.held, *work.left_out}
 
     @cached_property
     def _to_check(self) -> set[InputFile]:
-        return set(self._controller.plan().work.to_check) if self._controller else set()
+        return set(self._main.plan().work.to_check) if self._main else set()
 
     @cached_property
     def _today(self) -> dict[str, CurrentSettings]:
@@ -81,24 +81,24 @@ class ByName:
 
     @property
     def _on_change(self) -> OnChange:
-        assert self._controller
-        return self._controller.on_change
+        assert self._main
+        return self._main.on_change
 
     def is_held(self, file: InputFile, stage: str) -> bool:
         """Say whether the run leaves a file's product unfinished. It may hold only another one."""
         return file in self._held and not self._is_done(file, stage)
 
     def _is_done(self, file: InputFile, stage: str) -> bool:
-        found = look(self._campaign, file, self._today, reader=self._reader)
-        return found.is_done(stage, redo=self._on_change == "redo")
+        status = look(self._campaign, file, self._today, reader=self._reader)
+        return status.is_done(stage, redo=self._on_change == "redo")
 
     def collect_inputs(self, wildcards: Any) -> list[str]:
         """Return the inputs of `collect`. With one that nothing makes, the rule does not apply."""
-        path, workflow, controller = wildcards.product, self._workflow, self._controller
+        path, workflow, main = wildcards.product, self._workflow, self._main
         plain_file = [f"(no input of the campaign is left to give {messages.printable(path)})"]
-        if not controller:
+        if not main:
             return plain_file
-        plan = controller.plan()
+        plan = main.plan()
         if path not in self._products:
             return plain_file
         stage, file = self._products[path]
@@ -108,16 +108,15 @@ class ByName:
                 # It is right only if the job that reads it, or its touched input, says so.
                 pack = ADOPT
             # What is no rule's output is safe from `--forceall` and `--delete-all-output`.
-            if not workflow.executor_plugin:
+            if not workflow.executor:
                 return plain_file
             if not pack and not held:
-                return [] if path in workflow.dag.targetfiles else plain_file
-            # This is what `--forcerun` does, whose setting is read before a workflow can reach it.
-            # Short of it, Snakemake remakes an existing file only by dates or by its own records,
+                return [] if workflow.is_target(path) else plain_file
+            # Unless forced, Snakemake remakes an existing file only by dates or by its own records,
             # and either could let a stale product pass.
-            workflow.dag.forcefiles.add(path)
+            workflow.force(path)
         elif not pack and not held:
-            pack = controller.add(stage, file)
+            pack = main.add(stage, file)
         key = receipt_line(stage, file.name)
         self._asked[key] = path, [self._run.receipt(pack)] if pack else []
         return [self.confirmation(key)]
@@ -132,61 +131,57 @@ class ByName:
         return f"{path} was not finished. `spineboard status` says why."
 
 
-_CHECKPOINT = "confirm_all"
-
-
 class InBulk:
-    """`checkpoint` is set by the rule file. In a job there is no controller."""
+    """Gives a rule all of a stage's products at once. The rule file sets `checkpoint`."""
 
     checkpoint: Any
 
     def __init__(
-        self, workflow: Any, run: Run, controller: Controller | None, by_name: ByName
+        self, workflow: Workflow, run: Run, main: SnakemakeRun | None, by_name: ByName
     ) -> None:
         self._workflow, self._run = workflow, run
-        self._controller, self._by_name = controller, by_name
+        self._main, self._by_name = main, by_name
         self._waits: dict[str, bool] = {}
 
     def receipt(self, stage: str) -> str:
         """Return the checkpoint's output."""
-        return self._run.receipt(f"{_CHECKPOINT}/{stage}")
+        return self._run.receipt(f"{CONFIRM}.{stage}")
 
     def jobs(self, wildcards: Any) -> list[str]:
         """Return the checkpoint's inputs. The packs bring in those that they wait for."""
-        if not self._controller:
+        if not self._main:
             return []
-        plan = self._controller.plan()
+        plan = self._main.plan()
         jobs = [*plan.packs_of(wildcards.stage), *([ADOPT] if plan.work.to_check else [])]
         return list(map(self._run.receipt, jobs))
 
-    def _has_to_wait(self, controller: Controller, stage: str) -> bool:
+    def _has_to_wait(self, main: SnakemakeRun, stage: str) -> bool:
         if stage not in self._waits:
-            work = controller.plan().work
-            held = (file for file in work.held if self._by_name.is_held(file, stage))
+            work = main.plan().work
+            held = (
+                file
+                for file in (*work.held, *sorted(work.left_out))
+                if self._by_name.is_held(file, stage)
+            )
             files = list(dict.fromkeys([*work.files[stage], *work.to_check, *held]))
             self._waits[stage] = bool(files)
             # Only a real run has a folder.
             if files and self._run.folder.is_dir():
-                self._run.write_manifest(entry_points.manifest_name(stage), Manifest(files))
+                self._run.write_list(f"{CONFIRM}.{stage}", files)
         return self._waits[stage]
-
-    def _force_those_waiting(self, stage: str) -> None:
-        """Snakemake would now go by dates, and another file system's clock may be ahead."""
-        dag, receipt = self._workflow.dag, self.receipt(stage)
-        for checkpoint in (job for job in dag.jobs if job.is_checkpoint and receipt in job.output):
-            for job in dag.depending[checkpoint]:
-                dag.forcefiles.update(job.output)
 
     def inputs(self, stage: str, paths: list[str]) -> list[str]:
         """Return the products once they are finished. Until then, tell Snakemake to ask again."""
-        if not (controller := self._controller):
+        main = self._main
+        if not main:
             return list(map(before_update, paths))
-        if self._has_to_wait(controller, stage):
+        if self._has_to_wait(main, stage):
             # Snakemake would skip it for a rule whose output exists.
-            self._workflow.dag.forcefiles.add(self.receipt(stage))
+            self._workflow.force(self.receipt(stage))
             self.checkpoint.get(stage=stage)
-            if controller.plan().work.files[stage]:
-                self._force_those_waiting(stage)
+            if main.plan().work.files[stage]:
+                # Snakemake would now go by dates, and another file system's clock may be ahead.
+                self._workflow.force_jobs_after(self.receipt(stage))
         # With this flag Snakemake seeks no rule for it. One that was cleaned away goes by name.
         return [before_update(path) if os.path.isfile(path) else path for path in paths]
 

@@ -10,6 +10,7 @@ from snakemake.resources import Resource, Resources
 from spineboard.campaign.file_set import FileSet
 from spineboard.config import StageBlock
 from spineboard.core.errors import SetupError
+from spineboard.smk.internals import Workflow
 from spineboard.stages import STAGES
 
 _BARE = re.compile(r"[0-9.]+[A-Za-z]*|auto")
@@ -21,11 +22,11 @@ _COUNT = re.compile(r"(most_)?nodes|gpu|files_per_job|charged_minutes|(cpus|task
 
 def _unquoted(resources: Mapping[str, Any]) -> Resources:
     """Snakemake keeps `gpu: "4"` as an expression, and jobs would be sized as if it were absent."""
-    found = dict(resources.items())
-    for name, resource in found.items():
+    plain = dict(resources.items())
+    for name, resource in plain.items():
         if _COUNT.fullmatch(name) and (match := _QUOTED_NUMBER.fullmatch(str(resource.raw))):
-            found[name] = Resource(name, int(match[2]))
-    return Resources(found)
+            plain[name] = Resource(name, int(match[2]))
+    return Resources(plain)
 
 
 def _own(stage: str, block: StageBlock) -> dict[str, Any]:
@@ -40,21 +41,17 @@ def _own(stage: str, block: StageBlock) -> dict[str, Any]:
         raise SetupError(f"stages.{stage}.resources: {error}") from None
 
 
-def share_out(workflow: Any, subject: FileSet) -> None:
+def share_out(workflow: Workflow, files: FileSet) -> None:
     """Call this before the rules are read.
 
     A stage starts from the built-in one that is like it in wanting a GPU or not. Its own block
     outranks that, and what the profile or the command line sets for it by name outranks both.
     """
-    settings = workflow.resource_settings
-    given = dict(settings.overwrite_resources)
-    for stage, block in subject.blocks.items():
+    given = workflow.rule_resources
+    for stage, block in files.blocks.items():
         model = next(name for name, kind in STAGES.items() if kind.wants_gpu == block.wants_gpu)
         layers = (given.get(model, {}), _own(stage, block), given.get(stage, {}))
         given[stage] = Resources({name: v for layer in layers for name, v in layer.items()})
-    settings.overwrite_resources = {rule: _unquoted(each) for rule, each in given.items()}
-    if settings.default_resources:
-        settings.default_resources = _unquoted(settings.default_resources)
-    # Snakemake has read them once already if these rules are included after others.
-    for parsed in "_parsed_overwrite_resources", "_parsed_default_resources":
-        vars(settings).pop(parsed, None)
+    default = workflow.default_resources
+    of_rules = {rule: _unquoted(resources) for rule, resources in given.items()}
+    workflow.replace_resources(of_rules, default and _unquoted(default))

@@ -1,8 +1,7 @@
-"""Attend a real run: keep its record, heed a pause, and tell the screen and `notify` its end."""
+"""Watch over a real run: keep its record, heed a pause, and announce its end."""
 
 import contextlib
 import logging
-import re
 import signal
 import threading
 import time
@@ -10,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from snakemake_executor_plugin_spineboard.advice import WATCHERS, SlurmJob
 from spineboard import config, status
 from spineboard.campaign import pause
 from spineboard.campaign.layout import CampaignLayout
@@ -21,9 +19,11 @@ from spineboard.core.fingerprint import token
 from spineboard.core.textfile import read_yaml
 from spineboard.node import health
 from spineboard.runs import heartbeat
-from spineboard.runs import record as runs
 from spineboard.runs.brake import Brake
 from spineboard.runs.folder import BAD_NODES, Run
+from spineboard.runs.record import Outcome, Recorder, Retired
+from spineboard.scheduler.hooks import WATCHERS, SlurmJob
+from spineboard.smk.internals import Workflow
 from spineboard.smk.notify import Notifier
 from spineboard.status import losses
 from spineboard.status.text import cause_line, describe_retired
@@ -42,13 +42,13 @@ _LOSSES = "losses"
 
 
 def _key(kind: str, text: str) -> str:
-    """Counts, and the ids and names of jobs, may change while the trouble stays the same."""
-    gist = re.sub(r"[0-9,]+|\(\S+\)", "", text.partition("\n")[0].partition(" Its log ends")[0])
+    """Counts and ids may change while the trouble stays the same."""
+    gist = "".join(c for c in text.partition("\n")[0] if c not in "0123456789,")
     return f"{kind} {token('t', gist)}"
 
 
 def _key_of(cause: status.Cause, braked: bool) -> str:
-    """The cause that tripped the brake was told with it."""
+    """The cause that tripped the brake was announced with it."""
     if braked and not cause["signature"] and "input" not in cause["cause"]:
         return "brake"
     return f"cause {cause['signature'] or cause['id']}"
@@ -58,22 +58,22 @@ def _is_the_finish(key: str) -> bool:
     return key.startswith("finished")
 
 
-def _refused(notices: Notifier, why: str, status_now: Callable[[], status.Status | None]) -> None:
-    notices.tell("refused", [_key("refused", why)], f"Refused to start: {why}", status_now)
-    notices.forget(_is_the_finish)
+def _refused(notifier: Notifier, why: str, status_now: Callable[[], status.Status | None]) -> None:
+    notifier.send("refused", [_key("refused", why)], f"Refused to start: {why}", status_now)
+    notifier.forget(_is_the_finish)
 
 
-def refused_config(path: Path, why: str) -> None:
-    """Tell of a config that is wrong, by its `notify` block or else by the last run's."""
+def refused_config(path: Path, error: SpineboardError) -> None:
+    """Notify of a config that is wrong, by its `notify` block or else by the last run's."""
     with contextlib.suppress(SpineboardError, OSError), messages.shown():
         try:
             values = read_yaml(path)
             block = values.get("notify") if isinstance(values, dict) else {}
             notify = None if block is None else config.validate(config.Notify, block, str(path))
-            notices = Notifier(notify, path)
+            notifier = Notifier(notify, path)
         except SpineboardError:
-            notices = Notifier.as_before(path)
-        _refused(notices, why, lambda: None)
+            notifier = Notifier.as_before(path)
+        _refused(notifier, str(error), lambda: None)
 
 
 @contextlib.contextmanager
@@ -91,16 +91,20 @@ def keeping_signal_handlers() -> Iterator[None]:
 class RunMonitor:
     """Records a run for `status`, stops it on a pause, and sends notifications.
 
-    It is also the executor's `advice.Watcher`.
+    It has two threads: one looks for the pause mark, and one reads the jobs' notes. The executor
+    shows it its jobs, as a `hooks.Watcher`.
     """
 
-    def __init__(self, workflow: Any, campaign: CampaignLayout, path: Path, run: Run) -> None:
+    def __init__(self, workflow: Workflow, campaign: CampaignLayout, path: Path, run: Run) -> None:
         self._workflow, self._campaign, self._run = workflow, campaign, run
-        self._recorder = runs.Recorder(campaign, run.folder.name)
-        self._notices = Notifier(campaign.config.notify, path)
-        self._over, self._telling = threading.Event(), threading.Lock()
+        self._recorder = Recorder(campaign, run.folder.name)
+        self._notifier = Notifier(campaign.config.notify, path)
+        self._over, self._sending = threading.Event(), threading.Lock()
         # What `end` undoes, since a program that uses Snakemake's API lives on.
         self._restore = contextlib.ExitStack()
+        # The kind of the executor's last failure, and of its last refusal, by the record's field.
+        self._kinds: dict[str, str] = {}
+        self._brake_reason: str | None = None
         # Whether the run has any job, and what to do if it is for every file and ends by itself.
         self.has_work = False
         self.on_whole_run: Callable[[], None] = lambda: None
@@ -108,9 +112,9 @@ class RunMonitor:
         self.left_stale_files = False
 
     def begin(self) -> None:
-        """Start to attend. Call it from the thread that runs Snakemake."""
+        """Start the threads. Call it from the thread that runs Snakemake."""
         self._recorder.begin()
-        self._notices.note_whom()
+        self._notifier.save_command()
         WATCHERS.append(self)
         self._restore.callback(WATCHERS.remove, self)
         if threading.current_thread() is threading.main_thread():
@@ -131,36 +135,38 @@ class RunMonitor:
         main = threading.main_thread()
         while not self._over.wait(pause.LOOK_SECONDS):
             # Until it runs jobs, Snakemake would answer the signal with a traceback.
-            if self._workflow.scheduler and pause.is_paused(self._campaign.folder):
+            if self._workflow.has_started_jobs and pause.is_paused(self._campaign.folder):
                 if main.ident and not self._recorder.record["outcome"]:
                     self._recorder.update(outcome="paused")
                     # Snakemake takes this for Ctrl-C, and cancels its jobs.
                     signal.pthread_kill(main.ident, signal.SIGUSR2)
                 return
 
-    def sees(self, jobs: Sequence[SlurmJob]) -> None:
+    def note_jobs(self, jobs: Sequence[SlurmJob]) -> None:
         self._recorder.update(jobs=[job._asdict() for job in jobs])
 
-    def failed(self, why: str, turned_down: bool) -> None:
-        self._recorder.update(**{"turned_down" if turned_down else "why": why.strip()})
+    def note_failure(self, message: str, kind: str, turned_down: bool) -> None:
+        field = "turned_down" if turned_down else "why"
+        self._kinds[field] = kind
+        self._recorder.update(**{field: message.strip()})
 
-    def runs_files(self) -> None:
-        """Note that the campaign is not finished, whatever was told before."""
-        self._notices.forget(_is_the_finish)
+    def mark_unfinished(self) -> None:
+        """Note that the campaign is not finished, whatever was announced before."""
+        self._notifier.forget(_is_the_finish)
 
-    def withdraws(self) -> None:
+    def discard(self) -> None:
         """Note that the run did not start, for a reason that is not the campaign's."""
         self._over.set()
         self._restore.close()
         self._recorder.discard()
 
-    def is_whole(self) -> None:
+    def mark_whole_run(self) -> None:
         """Note that the run is for every file."""
         self._recorder.update(whole=True)
 
-    def refuses(self, why: str) -> None:
+    def note_refusal(self, error: Exception) -> None:
         """Note why the run does not start."""
-        self._recorder.update(outcome="refused", why=why)
+        self._recorder.update(outcome="refused", why=str(error))
 
     def _status(self) -> status.Status | None:
         """Inputs may have arrived since the run listed them."""
@@ -174,37 +180,36 @@ class RunMonitor:
         while not self._over.wait(_NOTES_SECONDS):
             with contextlib.suppress(OSError, SpineboardError), messages.shown():
                 self._read_notes()
-                if (began := time.monotonic()) > due and self._notices.is_news([_LOSSES]):
-                    self._tell_losses(self._status())
+                if (began := time.monotonic()) > due and self._notifier.is_news([_LOSSES]):
+                    self._notify_of_losses(self._status())
                     due = began + max(_LOSSES_SECONDS, (time.monotonic() - began) / _LOSSES_SHARE)
 
-    def _tell_losses(self, now: status.Status | None) -> None:
+    def _notify_of_losses(self, now: status.Status | None) -> None:
         if now and now["losses"]:
-            with self._telling:
+            with self._sending:
                 text = "\n".join(losses.describe(now["losses"]))
-                self._notices.tell("losses", [_LOSSES], text, lambda: now)
+                self._notifier.send("losses", [_LOSSES], text, lambda: now)
 
     def _read_notes(self) -> None:
-        """Record and tell of brakes, and of nodes and GPUs that were retired."""
+        """Record and notify of brakes, and of nodes and GPUs that were retired."""
         run = self._run
-        with self._telling:
-            found = [(node, None) for node in sorted(run.notes(BAD_NODES))]
-            retired = [
-                runs.Retired(node=n, gpu=g) for n, g in found + health.retired(run.folder / "gpus")
-            ]
+        with self._sending:
+            retired = [Retired(node=node, gpu=None) for node in sorted(run.notes(BAD_NODES))]
+            retired += (Retired(node=n, gpu=gpu) for n, gpu in health.retired(run.folder / "gpus"))
             self._recorder.update(retired=retired)
-            for each in retired:
-                what = describe_retired(each)
+            for hardware in retired:
+                what = describe_retired(hardware)
                 text = f"{what} fails where others work, so this run no longer uses it."
-                self._notices.tell("retired", [f"retired {what}"], text, self._status)
+                self._notifier.send("retired", [f"retired {what}"], text, self._status)
             for brake in (Brake(run, stage) for stage in self._campaign.stages):
-                if reason := brake.reason:
-                    self._recorder.update(brake=reason)
-                    key = f"cause {brake.signature}" if brake.signature else "brake"
-                    self._notices.tell("brake", [key], reason, self._status)
+                if (note := brake.note) and (reason := brake.reason):
+                    self._brake_reason = reason
+                    self._recorder.update(brake=note["why"])
+                    key = f"cause {note['signature']}" if note["signature"] else "brake"
+                    self._notifier.send("brake", [key], reason, self._status)
 
     def _await_jobs(self) -> int:
-        """Wait for the jobs that were told to end, and return how many have not."""
+        """Wait for the jobs that were asked to end, and return how many have not."""
         records, until = heartbeat.Activity(self._campaign), time.monotonic() + _ENDING_SECONDS
         while True:
             own = [node for node in records.read() if node["run"] == self._run.folder.name]
@@ -213,7 +218,7 @@ class RunMonitor:
                 return left
             time.sleep(0.5)
 
-    def _say_cut_short(self, outcome: runs.Outcome) -> str:
+    def _say_cut_short(self, outcome: Outcome) -> str:
         commands, cancelled = Commands(self._campaign), self._recorder.record["jobs"]
         did = (
             f"{formatting.count(len(cancelled), 'job')} cancelled"
@@ -229,30 +234,37 @@ class RunMonitor:
             f"To keep scrontab from starting it again, run `{commands.spineboard('pause')}`."
         )
 
-    def _tell_the_end(self, now: status.Status) -> None:
-        record, notices = self._recorder.record, self._notices
+    def _notify_of_end(self, now: status.Status) -> None:
+        record, notifier = self._recorder.record, self._notifier
         causes = [c for c in now["causes"] if c["state"] == "failed" or c["held_until"]]
         braked = bool(record["brake"] or now["brakes"])
         keys = {_key_of(cause, braked) for cause in causes}
-        keys |= {"stale"} if now["stale"] else set()
-        keys |= {_key("turned down", why)} if (why := record["turned_down"]) else set()
+        if now["stale"]:
+            keys.add("stale")
+        if record["turned_down"]:
+            keys.add(_key("turned down", self._kinds["turned_down"]))
         if now["state"] == "finished":
             keys = {f"finished {now['total']} {now['events']['written']}"}
-            notices.tell("finished", keys, now["headline"], lambda: now)
+            notifier.send("finished", keys, now["headline"], lambda: now)
         elif now["state"] == "stopped":
             if record["whole"] and not (keys or braked):
-                keys = {_key("unfinished", record["why"] or "")}
-            lines = list(map(cause_line, causes[:_MOST_CAUSES]))
-            text = "\n".join([now["headline"], *(lines if causes[1:] else ())])
-            notices.tell("stopped", keys, text, lambda: now)
-        keys |= {"brake"} if braked else set()
-        # The share may hover around its limit, so losses are news again only after all are mended.
-        keys |= {_LOSSES} if now["events"]["quarantined"] else set()
+                keys = {_key("unfinished", self._kinds.get("why", ""))}
+            lines = [now["headline"]]
+            # The headline has a single cause.
+            if len(causes) > 1:
+                lines += map(cause_line, causes[:_MOST_CAUSES])
+            text = "\n".join(lines)
+            notifier.send("stopped", keys, text, lambda: now)
+        if braked:
+            keys.add("brake")
+        # The share may hover around its limit, so losses are news again only after all are cured.
+        if now["events"]["quarantined"]:
+            keys.add(_LOSSES)
         if record["whole"] and now["state"] in ("finished", "stopped"):
-            notices.forget(lambda key: key not in keys and not key.startswith("retired"))
+            notifier.forget(lambda key: key not in keys and not key.startswith("retired"))
 
     def end(self) -> bool:
-        """Record and tell how the run ended. Return whether a pause has left work undone."""
+        """Record and announce how the run ended. Return whether a pause has left work undone."""
         if self._over.is_set():
             return False
         self._over.set()
@@ -264,20 +276,20 @@ class RunMonitor:
                 self._read_notes()
             self._recorder.end(outcome)
             if outcome == "refused":
-                _refused(self._notices, self._recorder.record["why"] or "", self._status)
+                _refused(self._notifier, self._recorder.record["why"] or "", self._status)
                 return False
             cut_short = self._say_cut_short(outcome) if outcome != "ended" else None
             if outcome == "ended" and self._recorder.record["whole"]:
                 self.on_whole_run()
-            shows = self.has_work and not self._workflow.execution_settings.no_hooks
+            shows = self.has_work and self._workflow.runs_hooks
             now = self._status() if self.has_work or self._campaign.config.notify else None
             self.left_stale_files = bool(now and now["stale"] and self._recorder.record["whole"])
-            parts = [status.render(now), self._recorder.record["brake"]] if now and shows else []
+            parts = [status.render(now), self._brake_reason] if now and shows else []
             if text := "\n\n".join(filter(None, [*parts, cut_short])):
                 for line in f"\n{text}\n".split("\n"):
                     logger.warning(line)
             if now and outcome == "ended":
-                self._tell_losses(now)
-                self._tell_the_end(now)
+                self._notify_of_losses(now)
+                self._notify_of_end(now)
             return outcome == "paused" and not (now and now["state"] == "finished")
         return False

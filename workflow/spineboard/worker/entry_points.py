@@ -1,36 +1,31 @@
-"""What each kind of job does, and what it leaves in the run's folder.
-
-The job that stands between a stage and a rule that takes all of its products.
-"""
+"""What each kind of job does. The rules reach these through `spineboard job`."""
 
 import contextlib
 import itertools
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from spineboard.campaign import repair
 from spineboard.campaign.file_status import look
-from spineboard.core import durable, formatting, messages
-from spineboard.core.errors import FileError, SpineboardError
+from spineboard.core import formatting, messages
+from spineboard.core.errors import FileError, Interrupted, SpineboardError
 from spineboard.core.host import node_name
-from spineboard.node.stop_request import StopRequest, stop_on_signals
-from spineboard.runs.folder import (
-    ADOPT,
-    CLOSE,
-    FIRST_FAILED,
-    HELD,
-    Manifest,
-    Run,
-    pack_name,
-    receipt_line,
-)
-from spineboard.worker import multinode
+from spineboard.node import stop_request
+from spineboard.node.stop_request import StopRequest
+from spineboard.runs.brake import Brake
+from spineboard.runs.folder import ADOPT, CLOSE, CONFIRM, HELD, Run, receipt_line
+from spineboard.runs.heartbeat import Heartbeat, nodes_of_job
+from spineboard.runs.queue import QueueState, WorkQueue
 from spineboard.worker.job import Job
-from spineboard.worker.pulse import Pulse
 
 logger = logging.getLogger(__name__)
+
+# srun needs Slurm's controller. These are the waits between tries in which no node began.
+_SRUN_PAUSES = (2, 4, 8, 16, 32, 64, 0)
 
 
 @contextlib.contextmanager
@@ -51,107 +46,118 @@ def logged(log: Path) -> Iterator[None]:
         raise
 
 
-def _work_through(
-    run: Run, stage: str, pack: str, manifest: Manifest, cpus: int, stop: StopRequest, count: int
-) -> Job:
-    pulse = Pulse(run, stage, cpus, stop)
-    job = Job(run, stage, manifest, stop, count, pack, pulse.meter)
-    pulse.gpus = job.gpus
-    with pulse:
+def work_on_pack(run: Run, pack: str, cpus: int, stop: StopRequest) -> Job | None:
+    """Work through a pack, and write its receipt. A file that fails does not fail the job.
+
+    Return what this node did, unless the job has several.
+    """
+    queue = WorkQueue(run)
+    queue[pack].open()
+    # An earlier submission may have been killed.
+    [own] = queue.refresh([pack])
+    own.release(pack)
+    run.count_submission(pack)
+    job = None
+    if why := queue.why_untried(pack):
+        logger.info(f"{pack} is left out, since {why}")
+    # Our job script sets this. Without it, any Slurm job around us is not ours to spread over.
+    elif nodes_of_job() > 1 and "SPINEBOARD_BEGAN" in os.environ:
+        _start_on_every_node(run, pack, cpus, stop)
+    else:
+        job = _work_here(run, pack, cpus, stop)
+    queue.refresh([pack])
+    if Brake(run, own.pack.stage).reason:
+        own.hold(own.ready)
+    own.write_receipt()
+    done, total = len(own.numbers(QueueState.DONE)), len(own.pack.files)
+    others = job.finished - {packed.file.name for packed in own.pack.files} if job else set()
+    if others:
+        logger.info(f"{pack}: {done:,} of {total:,} finished, and {len(others):,} of other packs")
+    elif total > 1:
+        logger.info(f"{pack}: {done:,} of {total:,} finished")
+    return job
+
+
+def _work_here(run: Run, pack: str, cpus: int, stop: StopRequest) -> Job:
+    heartbeat = Heartbeat(run, pack.rpartition("-")[0], cpus, stop)
+    job = Job(run, pack, stop, heartbeat.account)
+    heartbeat.gpus = job.gpus
+    with heartbeat:
         job.work(cpus)
     return job
 
 
-def work_on_one_node(run: Run, stage: str, number: str, cpus: int) -> int:
+def _began_notes() -> str:
+    return f"began/{os.environ['SLURM_JOB_ID']}"
+
+
+def _start_on_every_node(run: Run, pack: str, cpus: int, stop: StopRequest) -> None:
+    """Run `work_on_one_node` under one srun. Raise `Interrupted` unless all nodes end well."""
+    count = nodes_of_job()
+    srun = ["srun", f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
+    # A node that is lost, or that ends early, does not end the others.
+    srun += [f"--cpus-per-task={cpus}", "--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+    job = ["job", pack, f"--run={run.folder}", f"--cpus={cpus}", "--one-node"]
+    argv = [*srun, sys.executable, "-m", "spineboard", *job]
+    logger.info(f"Starting on {formatting.count(count, 'node')}, each with a log beside this one.")
+    for pause in _SRUN_PAUSES:
+        # Slurm signals the supervisors itself. A SIGTERM to srun would kill them outright.
+        status = subprocess.run(argv, stdin=subprocess.DEVNULL, start_new_session=True).returncode
+        if not status:
+            return
+        if run.notes(_began_notes()) or stop.wait(pause):
+            break
+    why = stop_request.reason(stop) if stop.is_set() else f"srun ended with status {status}"
+    raise Interrupted(
+        f"not every node finished its files: {why}. "
+        "Finished work is kept, and the next submission continues."
+    )
+
+
+def work_on_one_node(run: Run, pack: str, cpus: int, stop: StopRequest) -> None:
     """Do this node's part of a job that has several."""
-    stop, pack = stop_on_signals(), pack_name(stage, number)
-    multinode.begin(run)
-    manifest = Manifest([], pooled=True)
-    job = _work_through(run, stage, pack, manifest, cpus, stop, run.submissions(pack))
-    logger.info(f"{stage} pack {number}: {len(job.finished):,} finished on {node_name()}")
-    return 0
+    run.note(_began_notes(), "begun")
+    job = _work_here(run, pack, cpus, stop)
+    logger.info(f"{pack}: {len(job.finished):,} finished on {node_name()}")
 
 
-def work(run: Run, stage: str, number: str, cpus: int, receipt: Path, log: Path | None) -> int:
-    """Work through a pack, list its finished files in the receipt, and return the exit status."""
-    manifest = run.manifest(pack := pack_name(stage, number))
-    # The controller keeps such files out of a pool.
-    if not (manifest.pooled or run.may_try(manifest)):
-        logger.info(f"{stage} pack {number} stays held, since {FIRST_FAILED}")
-        durable.write_text(receipt, "")
-        return 0
-    stop, submission = stop_on_signals(), run.count_submission(pack)
-    if manifest.pooled and multinode.nodes() > 1:
-        flags = {"run": run.folder, "pack": number, "cpus": cpus, "receipt": receipt, "log": log}
-        arguments = [stage, *(f"--{flag}={value}" for flag, value in flags.items() if value)]
-        multinode.to_every_node(run, arguments, cpus, stop)
-        # The controller writes a pooled pack's receipt again, once its files are settled.
-        durable.write_text(receipt, "")
-        return 0
-    job = _work_through(run, stage, pack, manifest, cpus, stop, submission)
-    if stage in run.pack_sizes:
-        own = len(job.finished.intersection(file.name for file in manifest.files))
-        others = f", and {len(job.finished) - own:,} of other packs" * (len(job.finished) > own)
-        logger.info(f"{stage} pack {number}: {own:,} of {len(manifest.files):,} finished{others}")
-    elif not job.finished:
-        # With a job per file, this spares the file's later jobs.
-        return FileError.exit_status
-    durable.write_text(receipt, "".join(f"{receipt_line(stage, n)}\n" for n in job.finished))
-    return 0
-
-
-def adopt(run: Run, receipt: Path) -> int:
-    """Read the files that were touched or were there before, and mend their records."""
-    campaign, files = run.campaign, run.manifest(ADOPT).files
+def adopt(run: Run) -> None:
+    """Read the files that were touched or were there before, and repair their records."""
+    campaign, files = run.campaign, run.read_list(ADOPT)
     repair.look_after(campaign, files)
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
     # These let a product that is asked for by its path be handed on.
     lines: list[str] = []
-    for found in (look(campaign, file, today) for file in files):
-        done = (stage for stage in campaign.stages if found.is_done(stage, redo))
-        lines += (f"{receipt_line(stage, found.file.name)}\n" for stage in done)
-    durable.write_text(receipt, "".join(lines))
-    return 0
+    for file in files:
+        status = look(campaign, file, today)
+        done = (stage for stage in campaign.stages if status.is_done(stage, redo))
+        lines += (receipt_line(stage, file.name) for stage in done)
+    run.write_receipt(ADOPT, lines)
 
 
-def close(run: Run, receipt: Path) -> int:
+def close(run: Run) -> None:
     """Fail if a file of the run is not finished."""
-    campaign = run.campaign
+    campaign, unfinished = run.campaign, set(run.read_list(HELD))
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
-    found = (
-        look(campaign, file, today, archived=not os.path.lexists(file.path))
-        for file in run.manifest(CLOSE).files
-    )
-    unfinished = set(run.manifest(HELD).files) | {
-        each.file for each in found if each.needed(redo) or each.stale
-    }
+    for file in run.read_list(CLOSE):
+        status = look(campaign, file, today, archived=not os.path.lexists(file.path))
+        if status.needed(redo) or status.stale:
+            unfinished.add(file)
     if unfinished:
         count = formatting.count(len(unfinished), "file")
-        logger.info(f"{count} did not finish. `spineboard status` says why.")
-        return FileError.exit_status
-    receipt.touch()
-    return 0
+        raise FileError(f"{count} did not finish. `spineboard status` says why.")
+    run.write_receipt(CLOSE)
 
 
-CONFIRM = "confirm"
-
-
-def manifest_name(stage: str) -> str:
-    """Name the list of the files that had not finished the stage when the run began."""
-    return f"{CONFIRM}.{stage}"
-
-
-def confirm(run: Run, stage: str, receipt: Path) -> int:
-    """Fail unless they all have by now."""
-    campaign = run.campaign
+def confirm(run: Run, stage: str) -> None:
+    """Fail unless every file has finished a stage, for a rule that takes all of its products."""
+    campaign, job = run.campaign, f"{CONFIRM}.{stage}"
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
-    files = (look(campaign, file, today) for file in run.manifest(manifest_name(stage)).files)
-    if left := [found.file for found in files if not found.is_done(stage, redo)]:
-        others = f", nor were {len(left) - 1:,} more" if left[1:] else ""
-        logger.info(
+    left = [f for f in run.read_list(job) if not look(campaign, f, today).is_done(stage, redo)]
+    if left:
+        others = f", nor were {len(left) - 1:,} more" if len(left) > 1 else ""
+        raise FileError(
             f"{campaign.output(left[0], stage)} was not finished{others}, so no rule gets the "
             f"products of {stage}. `spineboard status` says why."
         )
-        return FileError.exit_status
-    durable.write_text(receipt, "")
-    return 0
+    run.write_receipt(job)

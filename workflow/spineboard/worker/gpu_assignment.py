@@ -1,9 +1,9 @@
-"""A job's queue: which GPU takes which file, and when a GPU's failure is held against it."""
+"""Which GPU of a node takes which file, and when a file's failure is held against its GPU."""
 
 import logging
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from spineboard.campaign.layout import InputFile
 from spineboard.core.errors import NodeFault, SetupError, SpineboardError
@@ -17,13 +17,17 @@ logger = logging.getLogger(__name__)
 MOST_MOVES = 64
 
 
-class Dispatch:
-    """A GPU is retired on one file's word, and is known to be bad once that file has finished."""
+class GpuAssignment:
+    """Holds the files that this node has begun and must run again, each for a GPU that suits it.
 
-    def __init__(self, files: Iterable[InputFile], gpus: GpuHealth) -> None:
-        self._queue, self._gpus = deque(files), gpus
-        self._lock = threading.Lock()
-        # The GPU that each file has just left, and those that were retired on its word.
+    A GPU is retired as soon as one file fails on it in a way that blames the hardware. It is known
+    to be `bad` once that file has finished on another. If it fails there too, the GPU is back.
+    """
+
+    def __init__(self, gpus: GpuHealth) -> None:
+        self._gpus, self._lock = gpus, threading.Lock()
+        self.files: deque[InputFile] = deque()
+        # The GPU that each file has just left, and those that were retired because of it.
         self._left: dict[str, str] = {}
         self._accused: dict[str, set[str]] = {}
         self._moves: Counter[str] = Counter()
@@ -32,57 +36,36 @@ class Dispatch:
         self._regrouping = False
         self.bad: set[str] = set()
 
-    def __len__(self) -> int:
-        return len(self._queue)
-
-    def extend(self, files: Iterable[InputFile]) -> None:
-        """Queue more files, between two rounds."""
-        self._queue.extend(files)
-
-    def put_first(self, rank: Callable[[InputFile], int]) -> None:
-        """Let the file of the highest rank go next."""
-        with self._lock:
-            if best := max(self._queue, key=rank, default=None):
-                self._queue.remove(best)
-                self._queue.appendleft(best)
+    def add(self, files: Iterable[InputFile]) -> None:
+        """Queue files for any GPU, between two rounds."""
+        self.files.extend(files)
 
     def begin_round(self) -> list[str]:
         """Return the GPUs to lay slots out on. The first of them may take the first file."""
         self._regrouping = False
-        if not self._queue:
+        if not self.files:
             return self._gpus.in_use
-        return sorted(self._gpus.in_use, key=lambda gpu: not self._suits(self._queue[0], gpu))
+        return sorted(self._gpus.in_use, key=lambda gpu: not self._suits(self.files[0], gpu))
 
-    def _is_over(self, gpu: str | None) -> bool:
+    def is_over(self, gpu: str | None) -> bool:
+        """Say whether the slots on this GPU should end."""
         return self._regrouping or gpu in self._gpus.retired
 
     def _suits(self, file: InputFile, gpu: str | None) -> bool:
         return self._left.get(file.name, "") != gpu or not self._gpus.others(gpu)
 
     def take(self, gpu: str | None) -> InputFile | None:
-        """Return the next file for a slot on this GPU, or None if the slot should end."""
+        """Return the next file for a slot on this GPU, if there is one."""
         with self._lock:
-            if self._is_over(gpu):
+            if self.is_over(gpu):
                 return None
-            file = next((file for file in self._queue if self._suits(file, gpu)), None)
+            file = next((file for file in self.files if self._suits(file, gpu)), None)
             if file:
-                self._queue.remove(file)
+                self.files.remove(file)
             return file
 
-    def rest(self) -> None:
-        """Note that the calling slot has no file."""
-
-    def held(self, name: str) -> None:
-        """Note that the run has given up on a file."""
-
-    def close(self) -> None:
-        """Let other jobs have the files that are neither finished nor held."""
-
-    def finished(self, name: str, cpus: float | None = None) -> None:
-        """Note that a file has finished, so it was not the cause of what failed before.
-
-        `cpus` is its slot's share, if all of its work was done here.
-        """
+    def note_finished(self, name: str) -> None:
+        """Note that a file has finished, so it was not the cause of what failed before."""
         with self._lock:
             self.bad |= self._accused.pop(name, set()) & self._gpus.retired
 
@@ -95,18 +78,18 @@ class Dispatch:
         with self._lock:
             self._moves[file.name] += 1
             if isinstance(error, OtherNodeWanted) or self._moves[file.name] > MOST_MOVES:
-                self._take_back(self._accused.pop(file.name, set()))
+                self._bring_back(self._accused.pop(file.name, set()))
                 return False
             if set_up and self._set_up_fails_everywhere:
                 return False
             if not isinstance(error, OtherGpuWanted):
                 if not self._gpus.others(gpu):
                     self._set_up_fails_everywhere |= set_up
-                    self._take_back(self._gpus.retired)
+                    self._bring_back(self._gpus.retired)
                     return False
                 self._retire(gpu, file.name, error)
             self._left[file.name] = gpu
-            self._queue.appendleft(file)
+            self.files.appendleft(file)
         logger.info(f"{file.name} goes on with another GPU")
         return True
 
@@ -114,10 +97,11 @@ class Dispatch:
         self._accused.setdefault(name, set()).add(gpu)
         if gpu not in self._gpus.retired:
             self._gpus.retired.add(gpu)
-            cause = str(error).partition(" Finished work is kept.")[0]
-            logger.warning(f"GPU {gpu} of {node_name()} is retired, and the others go on. {cause}")
+            logger.warning(
+                f"GPU {gpu} of {node_name()} is retired, and the others go on. {error.problem}"
+            )
 
-    def _take_back(self, gpus: set[str]) -> None:
+    def _bring_back(self, gpus: set[str]) -> None:
         if back := (gpus & self._gpus.retired) - self.bad:
             self._gpus.retired -= back
             self._regrouping = True

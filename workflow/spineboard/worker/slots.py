@@ -50,25 +50,25 @@ def _allow_descriptors(needed: int) -> None:
 
 
 def fill(
-    gpus: Sequence[str | None], cpus: int, work: Callable[[Slot], T], gate: MemoryLock
+    gpus: Sequence[str | None], cpus: int, work: Callable[[Slot], T], memory: MemoryLock
 ) -> list[T]:
     """Run `work` in a thread for each slot. The tools that it starts get the slot's CPUs."""
     _allow_descriptors(_DESCRIPTORS_BESIDES + _DESCRIPTORS_PER_SLOT * len(gpus))
     # Every thread that waits for the interpreter wakes this often, which can leave no time to work.
     sys.setswitchinterval(_SWITCH_SECONDS * max(1, len(gpus) / _SWITCH_SLOTS))
-    gate.layout, gate.ended = gpus, []
+    memory.layout, memory.ended = gpus, []
     # Under `per_gpu` the slots of a GPU come and go, so its CPUs are theirs in common.
-    groups = len(set(gpus)) if gate.sharing else len(gpus)
+    groups = len(set(gpus)) if memory.sharing else len(gpus)
     # The two threads of a core go to one slot.
     shares = divide(sorted(os.sched_getaffinity(0), key=_core), groups)
 
     def fill_one(number: int) -> T:
-        seat = Slot(gate, number, gpus[number])
+        slot = Slot(memory, number, gpus[number])
         try:
-            with threads.share(shares[number % groups], lambda: cpus // groups // seat.sharers):
-                return work(seat)
+            with threads.share(shares[number % groups], lambda: cpus // groups // slot.sharers):
+                return work(slot)
         finally:
-            seat.end()
+            slot.end()
 
     with ThreadPoolExecutor(len(gpus)) as pool:
         return list(pool.map(fill_one, range(len(gpus))))

@@ -1,17 +1,11 @@
 """The batch script of one job: learn the deadline, then run Snakemake as one step."""
 
-import ast
-import contextlib
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
-from snakemake_executor_plugin_slurm_jobstep import (
-    get_cpu_setting,
-    get_gpu_setting,
-    get_node_setting,
-)
+from spineboard.smk import internals
 
 # Slurm before 23.02 does not set SLURM_JOB_END_TIME. If squeue does not answer either, the job
 # counts on the least time that it can have been given.
@@ -49,22 +43,6 @@ done
 exit $status
 """
 _TIME_MIN = re.compile(r"--time-min[= ]+['\"]?(?:(\d+)-)?([\d:]+)")
-_LITERAL_OR_WORD = re.compile(
-    r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\S)|(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\S)+"""
-)
-
-
-def for_the_shell(command: str) -> str:
-    """Snakemake quotes a job's arguments by Python's rules, which breaks on a path like `a'$b`."""
-
-    def requote(match: re.Match[str]) -> str:
-        if match[1] and (match[1][0] == '"' or "\\" in match[1]):
-            with contextlib.suppress(SyntaxError, ValueError):
-                if repr(text := ast.literal_eval(match[1])) == match[1]:
-                    return shlex.quote(text)
-        return match[0]
-
-    return _LITERAL_OR_WORD.sub(requote, command)
 
 
 def least_seconds(resources: Any) -> int | None:
@@ -87,16 +65,14 @@ def write(job: Any, command: str, logs: Path, nodes: int = 1) -> str:
     """
     seconds = least_seconds(job.resources)
     deadline = _DEADLINE.format(fallback=f"$((began + {seconds}))" if seconds else "")
-    command = for_the_shell(command)
-    # These call srun themselves, as does an MPI rule.
+    command = internals.quote_for_the_shell(command)
+    # A job of several nodes calls srun itself, as does an MPI rule.
     if nodes > 1:
         command = _TASK.format(command=command)
     elif "mpi" not in job.resources.keys():  # noqa: SIM118
-        gpus = get_gpu_setting(job)
-        srun = f"srun -n1 --cpu-bind=q {get_cpu_setting(job, bool(gpus))} {gpus}"
         command = _STEP.format(
             logs=shlex.quote(str(logs)),
             task=shlex.quote(_TASK.format(command=command)),
-            srun=f"{srun} {get_node_setting(job)}",
+            srun=internals.srun_command(job),
         )
     return f"#!/bin/sh\n{deadline}{command}\n"

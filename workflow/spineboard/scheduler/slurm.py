@@ -1,14 +1,140 @@
-"""Get each job into Slurm once, and follow it to its end, whether or not Slurm answers."""
+"""The one Slurm client: all that submits a job, asks about one or cancels one.
+
+The functions run Slurm's commands, and tell an outage from an answer. `Submitter` outlasts outages.
+"""
 
 import contextlib
+import os
 import re
+import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from logging import Logger
+from typing import NamedTuple
 
-from snakemake_executor_plugin_spineboard import clients
-from snakemake_executor_plugin_spineboard.clients import JobState, Outage, QueueFull, Refusal
+# A client that hangs counts as an outage.
+CLIENT_SECONDS = 120
+# Linux takes no argument above 128 kB.
+_NAMES_AT_ONCE = 500
+_OUTAGE = re.compile(
+    r"timed out|unable to contact|connection (refused|reset|failure)|(send|receive) failure"
+    r"|zero bytes were transmitted|standby mode|temporarily|try again|not connected|broken pipe"
+    r"|no route to host|is unreachable|unexpected message|insane message|authentication error"
+    r"|talking to the database|connect to database|persistent connection|submissions disabled"
+    r"|presently disabled|inactive or drain|I/O error writing script",
+    re.IGNORECASE,
+)
+# Slurm's text beside these is the same for a wall time that no waiting would mend.
+_SUBMIT_LIMIT = re.compile(r"(Max|Grp)SubmitJob")
+
+
+class Outage(Exception):
+    """Slurm did not answer. What was asked may have been done all the same."""
+
+
+class QueueFull(Exception):
+    """A limit on the number of submitted jobs is reached."""
+
+
+class Refusal(Exception):
+    """Slurm said no, and would say so again."""
+
+
+class JobState(NamedTuple):
+    """What Slurm says of a job."""
+
+    id: str
+    name: str
+    state: str
+    nodes: str
+    # Only the queue knows this of a job that ended itself in its grace time.
+    preempted: bool = False
+
+
+def _run(argv: Sequence[str], script: str = "", seconds: float | None = None) -> str:
+    """Return what a client prints, or raise one of the three errors with its reason."""
+    # The user's defaults could hide a job, or change how it is shown.
+    own = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    seconds = seconds or CLIENT_SECONDS
+    try:
+        done = subprocess.run(
+            argv,
+            input=script,
+            env=env,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise Outage(f"no answer in {seconds} s") from None
+    except FileNotFoundError:
+        raise Refusal(f"{argv[0]} is not on PATH") from None
+    except OSError as error:
+        raise Outage(str(error)) from None
+    if done.returncode == 0:
+        return done.stdout
+    reason = " ".join(done.stderr.split()) or f"exit status {done.returncode}"
+    if _SUBMIT_LIMIT.search(reason):
+        raise QueueFull(reason)
+    if done.returncode < 0 or _OUTAGE.search(reason):
+        raise Outage(reason)
+    raise Refusal(reason)
+
+
+def submit(sbatch: str, script: str) -> str:
+    """Return the new job's id."""
+    answer = _run(["sh", "-c", f"exec {sbatch}"], script)
+    # A site's filter may print lines of its own.
+    ids: list[str] = re.findall(r"(?m)^(\d+)(?:;\S+)?$", answer)
+    if len(ids) != 1:
+        raise Outage(f"its answer names no job: {answer.strip()!r}")
+    return ids[0]
+
+
+def _ask(
+    argv: list[str], names: Sequence[str], columns: int, seconds: float | None = None
+) -> list[list[str]]:
+    lines = []
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        some = ",".join(names[start : start + _NAMES_AT_ONCE])
+        lines += _run([*argv, "--name", some], seconds=seconds).split("\n")
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines]
+    return [row for row in rows if len(row) == columns and row[0].isdecimal()]
+
+
+def accounting(names: Sequence[str]) -> list[JobState]:
+    """Ask sacct about the jobs of these names. A site without it knows of none."""
+    argv = ["sacct", "-X", "--parsable2", "--noheader", "--clusters=all", "--starttime=now-2days"]
+    try:
+        rows = _ask([*argv, "--format=JobIDRaw,JobName,State,NodeList"], names, 4)
+    except Refusal:
+        return []
+    # As in "CANCELLED by 123".
+    return [JobState(id, name, state.partition(" ")[0], nodes) for id, name, state, nodes in rows]
+
+
+def queue(
+    names: Sequence[str], scope: Sequence[str], seconds: float | None = None
+) -> list[JobState]:
+    """Ask squeue, which forgets a job some minutes after its end. `scope` is more flags."""
+    argv = ["squeue", "--all", "--noheader", "--states=all", *scope]
+    argv.append("--Format=JobID:|,Name:|,State:|,NodeList:|,PreemptTime:")
+    try:
+        rows = _ask(argv, names, 5, seconds)
+    except Refusal as error:
+        raise Outage(str(error)) from None
+    return [
+        JobState(id, name, state, nodes, at[:1].isdigit()) for id, name, state, nodes, at in rows
+    ]
+
+
+def cancel(words: Sequence[str], seconds: float | None = None) -> None:
+    """Run scancel with these flags and ids."""
+    _run(["scancel", *words], seconds=seconds)
+
 
 # A job that neither the queue nor accounting knows at this many polls in a row is lost.
 POLLS_TO_LOSE = 3
@@ -30,8 +156,6 @@ _ENDINGS = {
     "FAILED": "failed",
     "LOST": "is known to neither squeue nor sacct",
 }
-# What a job says when it stops by itself. SIGURG is the warning that the profiles ask for.
-_OUT_OF_TIME = re.compile("time limit|SIGURG")
 
 
 def _has_ended(job: JobState) -> bool:
@@ -56,20 +180,23 @@ class Submission:
     ended: JobState | None = None
     refusal: str | None = None
 
-    def ending(self, last_words: str) -> str:
+    def ending(self, out_of_time: bool) -> str:
         """Say how the job ended. Slurm calls it FAILED if it stopped itself, for any reason."""
         assert self.ended
         if self.ended.preempted:
             return _ENDINGS["PREEMPTED"]
-        if self.ended.state == "FAILED" and _OUT_OF_TIME.search(last_words):
+        if self.ended.state == "FAILED" and out_of_time:
             return "stopped ahead of its time limit"
         return _ENDINGS[self.ended.state]
 
 
-class Slurm:
-    """The controller's dealings with Slurm. `send` and `poll` update the submissions."""
+class Submitter:
+    """Gets each job into Slurm once, and follows it to its end, whether or not Slurm answers.
 
-    def __init__(self, logger: Any, patience_seconds: float, use_accounting: bool) -> None:
+    `send` and `poll` update the submissions that they are given.
+    """
+
+    def __init__(self, logger: Logger, patience_seconds: float, use_accounting: bool) -> None:
         self._logger, self._patience = logger, patience_seconds
         self._use_accounting, self._polls = use_accounting, 0
         # The flag that reaches other clusters, once a job is sent to one.
@@ -77,12 +204,12 @@ class Slurm:
         # What is being waited for: since when, and Slurm's latest reason.
         self._waits: dict[str, tuple[float, str]] = {}
 
-    def _wait(self, what: str, reason: object) -> None:
+    def _note_wait(self, what: str, reason: object) -> None:
         if what not in self._waits:
             self._logger.warning(f"Waiting for {what}, which costs no retry: {reason}")
         self._waits[what] = self._waits.get(what, (time.monotonic(),))[0], str(reason)
 
-    def _resume(self, what: str) -> None:
+    def _end_wait(self, what: str) -> None:
         if self._waits.pop(what, None):
             self._logger.info(f"No longer waiting for {what}.")
 
@@ -107,27 +234,27 @@ class Slurm:
             if kind in full:
                 continue
             try:
-                submission.id = clients.submit(submission.sbatch, submission.script)
+                submission.id = submit(submission.sbatch, submission.script)
             except Outage as reason:
                 submission.in_doubt, submission.polls_unseen = True, 0
-                self._wait("sbatch", reason)
+                self._note_wait("sbatch", reason)
                 return
             except QueueFull as reason:
                 full.add(kind)
-                self._wait("room in the queue", reason)
+                self._note_wait("room in the queue", reason)
             except Refusal as reason:
                 submission.refusal = str(reason)
-            self._resume("sbatch")
+            self._end_wait("sbatch")
         if submissions and not full:
-            self._resume("room in the queue")
+            self._end_wait("room in the queue")
 
     def _look(self, sent: Sequence[Submission]) -> tuple[dict[str, dict[str, JobState]], bool]:
         """Return the jobs by name and id, and whether a job that is absent is surely unknown."""
-        found: dict[str, dict[str, JobState]] = {submission.name: {} for submission in sent}
+        by_name: dict[str, dict[str, JobState]] = {submission.name: {} for submission in sent}
         outages: list[Outage] = []
         try:
-            for seen in clients.accounting(list(found)) if self._use_accounting else ():
-                found.get(seen.name, {})[seen.id] = seen
+            for job in accounting(list(by_name)) if self._use_accounting else ():
+                by_name.get(job.name, {})[job.id] = job
         except Outage as reason:
             outages.append(reason)
         # NERSC prefers sacct. The queue is asked only where it may know better.
@@ -137,40 +264,40 @@ class Slurm:
             for submission in sent
             if submission.polls_unseen
             or not self._polls % POLLS_TO_AUDIT
-            or not (jobs := found[submission.name])
+            or not (jobs := by_name[submission.name])
             or any(job.state in _ENDINGS for job in jobs.values())
         ]
         try:
-            queued = clients.queue(unsure, ["--me", *self.elsewhere])
+            queued = queue(unsure, ["--me", *self.elsewhere])
         except Outage as reason:
             outages.append(reason)
         else:
             for name in unsure:
-                found[name] = {id: job for id, job in found[name].items() if _has_ended(job)}
-            for seen in queued:
-                found.get(seen.name, {})[seen.id] = seen
-        if outages and not all(found.values()):
-            self._wait("an answer about jobs", outages[-1])
+                by_name[name] = {id: job for id, job in by_name[name].items() if _has_ended(job)}
+            for job in queued:
+                by_name.get(job.name, {})[job.id] = job
+        if outages and not all(by_name.values()):
+            self._note_wait("an answer about jobs", outages[-1])
         else:
-            self._resume("an answer about jobs")
-        return found, not outages
+            self._end_wait("an answer about jobs")
+        return by_name, not outages
 
     def poll(self, submissions: Sequence[Submission]) -> None:
         """Learn which submissions have ended, and which of those in doubt went through."""
         sent = [submission for submission in submissions if submission.id or submission.in_doubt]
-        found, sure = self._look(sent)
+        by_name, sure = self._look(sent)
         for submission in sent:
-            jobs = found[submission.name]
+            jobs = by_name[submission.name]
             if jobs and submission.in_doubt:
                 # Slurm keeps a request that it turned down as a failed job of the same name.
                 first = min(jobs.values(), key=lambda job: (job.state in _ENDINGS, int(job.id)))
                 submission.id, submission.in_doubt = first.id, False
-                self._resume("sbatch")
-            if seen := jobs.pop(submission.id or "", None):
+                self._end_wait("sbatch")
+            if job := jobs.pop(submission.id or "", None):
                 submission.polls_unseen = 0
-                if _has_ended(seen):
-                    submission.ended = seen
-                elif seen.state != "PENDING" and submission.began is None:
+                if _has_ended(job):
+                    submission.ended = job
+                elif job.state != "PENDING" and submission.began is None:
                     submission.began, submission.withdrawn = time.monotonic(), False
             elif sure:
                 submission.polls_unseen += 1
@@ -181,14 +308,14 @@ class Slurm:
             # A request that was given up for lost has been served after all.
             if twins := [id for id, job in jobs.items() if job.state in ("PENDING", "RUNNING")]:
                 with contextlib.suppress(Outage, Refusal):
-                    clients.cancel([*self.elsewhere, *twins])
+                    cancel([*self.elsewhere, *twins])
 
     def withdraw(self, submission: Submission) -> None:
         """Cancel a job unless it has started. If Slurm does not answer, it stays."""
         assert submission.id
         submission.withdrawn = True
         with contextlib.suppress(Outage, Refusal):
-            clients.cancel([*self.elsewhere, "--state=PENDING", submission.id])
+            cancel([*self.elsewhere, "--state=PENDING", submission.id])
 
     def cancel(self, submissions: Sequence[Submission]) -> None:
         """Cancel whatever is, or may be, in the queue."""
@@ -196,6 +323,6 @@ class Slurm:
         requests = [[f"--name={s.name}"] for s in submissions if s.in_doubt]
         try:
             for request in filter(None, [ids, *requests]):
-                clients.cancel([*self.elsewhere, *request])
+                cancel([*self.elsewhere, *request])
         except (Outage, Refusal) as reason:
             self._logger.warning(f"Could not cancel this run's jobs ({reason}). Use scancel.")

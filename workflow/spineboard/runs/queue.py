@@ -1,0 +1,243 @@
+"""The work queue, from which every job takes its files: on a laptop, and on many nodes.
+
+An open pack is a folder with one empty file for each of its files, whose name is that file's state:
+
+    queue/infer-0003/0+done+infer-0003+812.5+
+    queue/infer-0003/1+taken+infer-0007++nid001024
+    queue/infer-0003/2+free+++
+
+The only way to change a state is to rename its file. Of two nodes that try at once, one succeeds,
+on any shared file system, with no lock and no append. One listing shows a whole pack.
+
+The queue only saves jobs from colliding. It is the leases that keep a file from running twice, and
+the campaign's state that says whether it is finished.
+"""
+
+import contextlib
+import functools
+import os
+import secrets
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from spineboard.runs.folder import PackedFile, Run, Ticket, receipt_line
+
+
+class QueueState(StrEnum):
+    """What has become of a file at one stage of this run."""
+
+    FREE = "free"
+    # Free, but it has met trouble in one job. It goes last, and is held if it meets more.
+    AGAIN = "again"
+    TAKEN = "taken"
+    DONE = "done"
+    # This run has given up on it, here or at a stage before.
+    HELD = "held"
+
+
+SETTLED = (QueueState.DONE, QueueState.HELD)
+
+
+class QueueEntry(NamedTuple):
+    """A file's state. `job` is the pack whose job took or settled it, which may be another one."""
+
+    state: QueueState
+    job: str = ""
+    # What a file cost, if all of its work was done in one go.
+    cpu_seconds: float | None = None
+    node: str = ""
+
+    def file_name(self, number: int) -> str:
+        """Return the name that stands for this entry."""
+        return f"{number}+{self.state}+{self.job}+{self.cpu_seconds or ''}+{self.node}"
+
+    @classmethod
+    @functools.lru_cache(maxsize=1 << 16)
+    def parse(cls, name: str) -> tuple[int, Self]:
+        """Undo `file_name`."""
+        number, state, job, cost, node = name.split("+", 4)
+        return int(number), cls(QueueState(state), job, float(cost) if cost else None, node)
+
+
+FREE = QueueEntry(QueueState.FREE)
+
+
+def _create_free(folder: Path, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        os.close(os.open(folder / FREE.file_name(number), os.O_CREAT | os.O_WRONLY, 0o666))
+
+
+class PackQueue:
+    """One pack's files, as they were when this process last listed them."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        self._run, self._folder = run, run.folder / "queue" / name
+        self.pack = run.pack(name)
+        self.entries: dict[int, QueueEntry] = {}
+        # The free files that can start, in the order to take them, and those that cannot yet.
+        self.ready: list[int] = []
+        self.waiting: list[int] = []
+
+    def open(self) -> None:
+        """Offer the files to the jobs, unless that is done. The folder appears whole."""
+        if self.entries or self._folder.is_dir():
+            return
+        draft = self._folder.with_name(f".{self.pack.name}.{secrets.token_hex(4)}")
+        draft.mkdir(parents=True)
+        try:
+            _create_free(draft, range(len(self.pack.files)))
+            draft.rename(self._folder)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            # Another process may have been quicker.
+            if not self._folder.is_dir():
+                raise
+
+    def extend(self, files: list[PackedFile]) -> None:
+        """Add files to an open pack. Only the controller does."""
+        before = len(self.pack.files)
+        longer = replace(self.pack, files=self.pack.files + files)
+        self._run.write_pack(longer)
+        self.pack = longer
+        _create_free(self._folder, range(before, len(longer.files)))
+
+    def read(self) -> None:
+        """List the folder. An entry that is renamed meanwhile may be missed, or seen twice."""
+        try:
+            names = os.listdir(self._folder)
+        except FileNotFoundError:
+            return
+        for name in names:
+            # A file system may leave hidden files of its own.
+            if not name.startswith("."):
+                number, entry = QueueEntry.parse(name)
+                if self.state(number) not in SETTLED:
+                    self.entries[number] = entry
+        if max(self.entries, default=-1) >= len(self.pack.files):
+            self.pack = self._run.pack(self.pack.name)
+
+    def state(self, number: int) -> QueueState:
+        """Return a file's state."""
+        return self.entries.get(number, FREE).state
+
+    def numbers(self, *states: QueueState) -> list[int]:
+        """Return the files that are in one of these states."""
+        return [number for number in range(len(self.pack.files)) if self.state(number) in states]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no job of this run need look at any of its files again."""
+        return all(self.state(number) in SETTLED for number in range(len(self.pack.files)))
+
+    def move(self, number: int, new: QueueEntry) -> bool:
+        """Change a file's state, and return False if another process has changed it first."""
+        old = self.entries.get(number, FREE)
+        try:
+            os.rename(self._folder / old.file_name(number), self._folder / new.file_name(number))
+        except FileNotFoundError:
+            return False
+        self.entries[number] = new
+        return True
+
+    def hold(self, numbers: Iterable[int]) -> None:
+        """Give up on files that no job has taken."""
+        held = QueueEntry(QueueState.HELD)
+        for number in numbers:
+            # An entry that somebody has deleted must not keep the run waiting for ever.
+            if not self.move(number, held) and number not in self.entries:
+                self.entries[number] = held
+
+    def release(self, job: str, node: str | None = None) -> int:
+        """Free the files that a job, or one node of it, has taken. Return how many."""
+        count = 0
+        for number in self.numbers(QueueState.TAKEN):
+            entry = self.entries[number]
+            if entry.job == job and node in (None, entry.node):
+                count += self.move(number, FREE)
+        return count
+
+    def write_receipt(self) -> None:
+        """List the files that are done, whichever job did them."""
+        names = (self.pack.files[number].file.name for number in self.numbers(QueueState.DONE))
+        lines = (receipt_line(self.pack.stage, name) for name in names)
+        self._run.write_receipt(self.pack.name, lines)
+
+
+class WorkQueue:
+    """One process's view of all the packs, which knows how a file waits for the stages before."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self._folder = run, run.folder / "queue"
+        self._packs: dict[str, PackQueue] = {}
+
+    def __getitem__(self, name: str) -> PackQueue:
+        if name not in self._packs:
+            self._packs[name] = PackQueue(self.run, name)
+        return self._packs[name]
+
+    def open_packs(self, stage: str | None = None) -> list[str]:
+        """Return the packs that are open, or those of one stage."""
+        names: list[str] = []
+        with contextlib.suppress(FileNotFoundError):
+            names = [name for name in os.listdir(self._folder) if not name.startswith(".")]
+        return sorted(name for name in names if stage in (None, name.rpartition("-")[0]))
+
+    def refresh(self, names: Iterable[str]) -> list[PackQueue]:
+        """Bring these packs up to date, with those that they wait for, and return them."""
+        listed: set[str] = set()
+        return [self._refresh(name, listed) for name in names]
+
+    def _refresh(self, name: str, listed: set[str]) -> PackQueue:
+        queue = self[name]
+        if name in listed:
+            return queue
+        listed.add(name)
+        # A shared pack may be given inputs that arrive during the run.
+        if not queue.is_settled or queue.pack.shared:
+            queue.read()
+        self._sort_out(queue, listed)
+        return queue
+
+    def sort_out(self, queues: Iterable[PackQueue]) -> None:
+        """Work out again which files are ready, after this process has changed some states."""
+        for queue in queues:
+            self._sort_out(queue, listed=set(self._packs))
+
+    def _sort_out(self, queue: PackQueue, listed: set[str]) -> None:
+        queue.ready, queue.waiting = [], []
+        for number in queue.numbers(QueueState.FREE) + queue.numbers(QueueState.AGAIN):
+            tickets = [*queue.pack.files[number].after, queue.pack.follows]
+            before = {self._state(ticket, listed) for ticket in tickets if ticket}
+            if QueueState.HELD in before:
+                # Every process comes to this by itself, so it needs no rename.
+                queue.entries[number] = QueueEntry(QueueState.HELD)
+            elif before <= {QueueState.DONE} and number in queue.entries:
+                queue.ready.append(number)
+            else:
+                queue.waiting.append(number)
+
+    def _state(self, ticket: Ticket, listed: set[str]) -> QueueState:
+        if self[ticket.pack].state(ticket.number) not in SETTLED:
+            self._refresh(ticket.pack, listed)
+        return self[ticket.pack].state(ticket.number)
+
+    def why_untried(self, name: str) -> str | None:
+        """Say why no file of a pack is to be tried, if that is so. Refresh the pack first."""
+        queue = self[name]
+        first, files = queue.pack.follows, queue.pack.files
+        if first and self[first.pack].state(first.number) is not QueueState.DONE:
+            return "the file that was tried first did not pass"
+        lost = [
+            packed
+            for packed in files
+            if any(self[t.pack].state(t.number) is QueueState.HELD for t in packed.after)
+        ]
+        return "the stage before finished none of its files" if files and lost == files else None
+
+    def remove(self) -> None:
+        """Give back the queue's inodes, once no job is left."""
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,183 @@
+"""A node's side of the work queue: which file it takes next, and what it says of each."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+
+from spineboard.campaign.layout import InputFile
+from spineboard.core.host import node_name
+from spineboard.runs.folder import PackedFile, Run
+from spineboard.runs.heartbeat import nodes_of_job
+from spineboard.runs.queue import FREE, SETTLED, PackQueue, QueueEntry, QueueState, WorkQueue
+
+# How long a node with nothing to do waits for the stage before to finish another file.
+PATIENCE_SECONDS = 30.0
+# An idle node lists the queue again after this long, and later for each pack that it lists.
+_LOOK_SECONDS, _SECONDS_PER_PACK = 1.0, 0.05
+
+
+class Claim(NamedTuple):
+    """A file that this node has taken."""
+
+    queue: PackQueue
+    number: int
+    # Whether it has met trouble in an earlier job of this run.
+    is_second_try: bool
+    since: float
+
+    @property
+    def packed(self) -> PackedFile:
+        """The file."""
+        return self.queue.pack.files[self.number]
+
+
+class Claims:
+    """Takes files for one node of a pack's job. Any thread may call it.
+
+    It takes the pack's own files first. If the pack is shared, it goes on with the largest files
+    of the stage's other packs, and waits a little for those that the stage before still has.
+    """
+
+    def __init__(self, run: Run, pack: str) -> None:
+        self._queue, self._lock = WorkQueue(run), threading.RLock()
+        self.own = self._queue[pack]
+        self._taken = QueueEntry(QueueState.TAKEN, pack, node=node_name())
+        # The nodes of one job begin on different files, so that they seldom collide.
+        self._nodes, self._rank = nodes_of_job(), int(os.environ.get("SLURM_NODEID") or 0)
+        # The files that could start, as each pack was last listed.
+        self._ready: dict[PackQueue, deque[int]] = {}
+        self._next_look = -math.inf
+        # The files that it has taken and not settled, by name.
+        self.open: dict[str, Claim] = {}
+        self._troubled: set[str] = set()
+        # The slots that are at work on a file, and when there last was one.
+        self._working: set[int] = set()
+        self._active_at = time.monotonic()
+
+    def _list(self, names: list[str]) -> None:
+        for queue in self._queue.refresh(names):
+            ready = queue.ready
+            if queue is self.own:
+                ready = sorted(ready, key=lambda number: number % self._nodes != self._rank)
+            self._ready[queue] = deque(ready)
+
+    def _look_if_due(self) -> None:
+        """List the queue again, but only with no file in sight, since it is on the shared disk."""
+        if any(self._ready.values()) or time.monotonic() < self._next_look:
+            return
+        names = [self.own.pack.name]
+        if self.own.pack.shared:
+            names = self._queue.open_packs(self.own.pack.stage)
+            # The last one may be given inputs that arrive during the run.
+            names = [n for n in names if n == names[-1] or not self._queue[n].is_settled]
+        self._list(names)
+        self._next_look = time.monotonic() + _LOOK_SECONDS + _SECONDS_PER_PACK * len(names)
+
+    def available(self) -> int:
+        """Return how many files it could take now, or thinks worth waiting for."""
+        with self._lock:
+            self._look_if_due()
+            count = sum(map(len, self._ready.values()))
+            is_patient = self._working or time.monotonic() - self._active_at < PATIENCE_SECONDS
+            # Any other pack's job starts only when the stage before has ended.
+            if self.own.pack.shared and is_patient:
+                count += sum(len(queue.waiting) for queue in self._ready)
+            return count
+
+    def take(self) -> InputFile | None:
+        """Claim the next file, if one can start now."""
+        with self._lock:
+            self._look_if_due()
+            while queue := self._next_pack():
+                if file := self._take_from(queue):
+                    return file
+                self._look_if_due()
+            return None
+
+    def _next_pack(self) -> PackQueue | None:
+        if self._ready.get(self.own):
+            return self.own
+        others = [queue for queue, ready in self._ready.items() if ready]
+        return max(others, key=lambda q: q.pack.files[self._ready[q][0]].size, default=None)
+
+    def _take_from(self, queue: PackQueue) -> InputFile | None:
+        is_outdated = False
+        while self._ready[queue]:
+            number = self._ready[queue].popleft()
+            state = queue.state(number)
+            is_free = state in (QueueState.FREE, QueueState.AGAIN)
+            if is_free and queue.move(number, self._taken):
+                claim = Claim(queue, number, state is QueueState.AGAIN, time.monotonic())
+                self.open[claim.packed.file.name] = claim
+                return claim.packed.file
+            # Another node was quicker, and may have taken many more.
+            if not is_outdated:
+                is_outdated = True
+                self._list([queue.pack.name])
+        return None
+
+    def put_largest_first(self) -> None:
+        """Let the pack's largest file go next, since it is the least likely to be sparse."""
+        with self._lock:
+            if ready := self._ready.get(self.own):
+                largest = max(ready, key=lambda number: self.own.pack.files[number].size)
+                ready.remove(largest)
+                ready.appendleft(largest)
+
+    def begin_work(self) -> None:
+        """Note that the calling slot has a file."""
+        with self._lock:
+            self._working.add(threading.get_ident())
+
+    def end_work(self) -> None:
+        """Note that the calling slot has none."""
+        with self._lock:
+            if threading.get_ident() in self._working:
+                self._working.remove(threading.get_ident())
+                self._active_at = time.monotonic()
+
+    def finish(self, name: str, cpus: float | None = None) -> None:
+        """Note that a file is done. `cpus` is its slot's share, if it was all done here."""
+        if claim := self.open.get(name):
+            cost = round(cpus * (time.monotonic() - claim.since), 3) if cpus else None
+            self._settle(name, QueueEntry(QueueState.DONE, self._taken.job, cost))
+
+    def hold(self, name: str) -> None:
+        """Note that the run has given up on a file."""
+        if name in self.open:
+            self._settle(name, QueueEntry(QueueState.HELD, self._taken.job))
+
+    def _settle(self, name: str, entry: QueueEntry) -> None:
+        # If the storage fails, the file counts as left, and the next submission looks at it again.
+        with self._lock, contextlib.suppress(OSError):
+            queue, number = self.open[name].queue, self.open[name].number
+            if queue.state(number) not in SETTLED and not queue.move(number, entry):
+                # The controller has taken this node for lost, and freed the file.
+                queue.read()
+                if queue.state(number) not in SETTLED:
+                    queue.move(number, entry)
+            del self.open[name]
+
+    def note_trouble(self, name: str) -> None:
+        """Let a file have its second try in another job."""
+        self._troubled.add(name)
+
+    def release(self) -> set[str]:
+        """Free the files that are not settled, and return the names of all that this job leaves."""
+        with self._lock:
+            left = set(self.open)
+            with contextlib.suppress(OSError):
+                for name, claim in self.open.items():
+                    again = claim.is_second_try or name in self._troubled
+                    if claim.queue.entries[claim.number] == self._taken:
+                        claim.queue.move(
+                            claim.number, QueueEntry(QueueState.AGAIN) if again else FREE
+                        )
+                if not self.own.pack.shared:
+                    self._queue.refresh([self.own.pack.name])
+                    left |= {self.own.pack.files[number].file.name for number in self.own.ready}
+            return left
