@@ -86,6 +86,14 @@ def test_every_json_field_is_in_the_manual():
     assert missing(listing.EVENT_COLUMNS + listing.CRASH_COLUMNS, "experts.md") == set()
 
 
+def test_the_architecture_page_is_short_and_every_path_in_it_exists():
+    page = ROOT / "docs/architecture.md"
+    assert len(page.read_text().split()) < 1500
+    paths = re.findall(r"`([\w/-]+(?:\.py|/))`", prose(page))
+    tops = (ROOT, ROOT / "workflow/spineboard")
+    assert paths and [p for p in paths if not any((top / p).exists() for top in tops)] == []
+
+
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", prose(page))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
