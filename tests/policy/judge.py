@@ -82,7 +82,7 @@ def unconfirmed_and_large(simulation):
 def is_confirmed(simulation, event):
     """Two places agree on the event, or else it has a stack and its bug has been convicted."""
     crash = simulation.faults.guilty.get(event, {})
-    known = "python_stack" in crash and crash["signature"] in simulation.known_bugs
+    known = crash.get("python_stack") and crash["signature"] in simulation.known_bugs
     return len(simulation.opinions[event]) > 1 or known
 
 

@@ -26,12 +26,13 @@ from spineboard.policy.verdicts import is_known
 
 def log(kind, blame):
     """Crashes of one kind share a signature, so that chance cannot be told from guilt by it."""
-    return {"kind": kind, "blame": blame, "signature": kind}
+    bare = {"signal": None, "python_stack": [], "native_frames": []}
+    return {"kind": kind, "blame": blame, "signature": kind, **bare}
 
 
 def bug(name, kind="native_crash"):
     """A crash with a stack, whose signature is its own."""
-    return {"kind": kind, "blame": "event", "signature": name, "python_stack": [name]}
+    return log(kind, "event") | {"signature": name, "python_stack": [name]}
 
 
 LIMITS = Recovery()

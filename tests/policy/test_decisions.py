@@ -233,6 +233,5 @@ def test_a_whole_file_gets_a_second_try_and_then_one_more_if_it_was_crowded(crow
     while isinstance(decision := decide(history, Recovery()), Plan):
         plans.append(decision.exclusive)
         history.apply({"t": "batch", "role": "bulk", "keep": [0], "escort": [], "workers": 0})
-        failure = {"kind": "host_oom", "blame": "workers"}
-        history.apply({"t": "end", "failure": failure, "crowded": crowded and not plans[-1]})
+        history.apply({"t": "end", "failure": sim.HOST_OOM, "crowded": crowded and not plans[-1]})
     assert (plans, decision.blame, history.ledger.quarantined) == (exclusive, "file", set())

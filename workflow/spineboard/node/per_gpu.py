@@ -44,17 +44,8 @@ class Sharing:
     measures = False
 
     def __init__(self, most: int) -> None:
-        self.most = most
-
-    @property
-    def level(self) -> int:
-        """How many processes should run on each GPU."""
-        return self.most
-
-    @property
-    def limit(self) -> int:
-        """How many may. Those between the two finish their files first."""
-        return self.most
+        # `level` processes should run on each GPU. Those up to `limit` may finish their files.
+        self.most = self.level = self.limit = most
 
     def saw(self, crowd: int, gpus: int, kind: Hashable, seconds: float, usage: Usage) -> None:
         """Learn from a batch. See `BatchTiming`."""
@@ -74,31 +65,25 @@ class AutoSharing(Sharing):
         learnt = self._cache.load()
         self._stage, self._kept = stage, learnt["per_gpu"] if learnt else 1
         self._search = PerGpuSearch(max(1, self._kept))
+        self.level = self._search.level
         if self._kept > 1:
             self._log("as an earlier job found")
-
-    @property
-    def level(self) -> int:
-        return self._search.level
-
-    @property
-    def limit(self) -> int:
-        return self._search.limit
 
     def saw(self, crowd: int, gpus: int, kind: Hashable, seconds: float, usage: Usage) -> None:
         batch = BatchTiming(
             crowd, kind, seconds, memories(usage, crowd, gpus), usage["model_share"]
         )
-        self._keep(self._search.saw(batch, time.monotonic()))
+        self._update(self._search.saw(batch, time.monotonic()))
 
     def ran_out(self, crowd: int) -> None:
-        self._keep(self._search.ran_out(crowd, time.monotonic()))
+        self._update(self._search.ran_out(crowd, time.monotonic()))
 
     def _log(self, why: str) -> None:
         files = formatting.count(self._search.best, "file")
         logger.info(f"{self._stage} runs {files} at once on each GPU: {why}")
 
-    def _keep(self, why: str | None) -> None:
+    def _update(self, why: str | None) -> None:
+        self.level, self.limit = self._search.level, self._search.limit
         if why:
             self._log(why)
         if self._search.best != self._kept:

@@ -11,7 +11,7 @@ from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Postpone, Role
 from spineboard.policy.strategy import NextStep, Strategy
 from spineboard.policy.trials import TrialPlanner, alone, best_escorts, escorted, next_proof, prove
-from spineboard.policy.verdicts import Accused, is_known
+from spineboard.policy.verdicts import AccusedInBatch, is_known
 
 # Many suspects are tried in groups of this size first.
 GROUP = 16
@@ -24,14 +24,10 @@ class Batches(Strategy):
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
-        self._failed_alone: set[int] = set()
         # Batches that crashed, and whose events then all passed.
         self._unexplained = 0
         # The batch that is being run again because it failed late in a process.
         self._repeated: Positions | None = None
-
-    def start_afresh(self) -> None:
-        self._failed_alone = set()
 
     def passed(self, batch: BatchStep, kept: list[int], part: str) -> None:
         facts, evidence = self.facts, self.facts.evidence
@@ -62,7 +58,7 @@ class Batches(Strategy):
         """Draw the lesson of a crash that none of its events turned out to cause."""
         facts, sizing, crash = self.facts, self.facts.sizing, open_crash.batch
         self._unexplained += 1
-        facts.chance_signatures.add(crash.failure.get("signature"))
+        facts.chance_signatures.add(crash.failure["signature"])
         # A worker may have died unseen, on an event that it had read ahead.
         hung_worker = crash.workers and crash.failure["kind"] == "hang"
         if hung_worker:
@@ -91,15 +87,11 @@ class Batches(Strategy):
 
     def split(self, crash: FailedBatch) -> list[Positions]:
         if crash.size == 1:
-            self._failed_alone.update(crash.keep)
+            self.facts.failed_alone.update(crash.keep)
         if self.facts.wears_out:
             # Halving takes the fewest batches, and such a tool needs a launch every few.
             return chunks(crash.keep, (len(crash.keep) + 1) // 2)
         return chunks(crash.keep, GROUP if len(crash.keep) > 2 * GROUP else 1)
-
-    def trial_failed(self, position: int, crash: FailedBatch) -> None:
-        if not crash.escort:
-            self._failed_alone.add(position)
 
     def blame_start(self, exception: bool) -> str:
         return "setup" if exception else "node"
@@ -136,7 +128,6 @@ class Batches(Strategy):
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
         """Other batches escape a bad event, single events a fault of size, and halves either."""
         size, singles = self.facts.sizing.size, self.singles(left)
-        taken = {position for group in suspects for position in group}
         top = [single[0] for single in singles[::2][:size]]
         # Each bit of an event's rank cuts the largest events in two, in another way.
         halves = [
@@ -144,7 +135,7 @@ class Batches(Strategy):
             for bit in range((len(top) - 1).bit_length())
             for side in (1, 0)
         ]
-        others = chunks([position for position in left if position not in taken], size)
+        others = chunks(self.facts.unsuspected(left), size)
         return self.pick(list(filter(None, chain(*zip_longest(others, singles, halves)))))
 
     def next_step(
@@ -167,13 +158,12 @@ class Batches(Strategy):
         if plan := self._prepare_escorts(suspects, accused, context):
             return plan
         escorts = best_escorts(facts)
-        taken = {position for group in suspects for position in group}
-        work = [position for position in left if position not in taken]
+        work = facts.unsuspected(left)
         unsolved, neighbours = self._untried(suspects, escorts[0], bool(work or context.more_work))
         untried = unsolved + neighbours
         ahead = len(untried) + len(work) // facts.sizing.size
         trials = TrialPlanner(self, limits, context, neighbours[:1])
-        events = [Accused(facts, position, context) for position in accused]
+        events = [AccusedInBatch(facts, position, context) for position in accused]
 
         if len(escorts) == 1 and not all(event.is_familiar for event in events):
             # Any event that passes may be a second escort, so the accused take turns, and last.
@@ -189,9 +179,7 @@ class Batches(Strategy):
             if plan := trials.required(event, ahead):
                 return plan
         if sample:
-            return _trials_plan(
-                [escorted(Role.TRIAL, (position,), escorts[0]) for position in sample]
-            )
+            return _trials_plan([escorted(Role.TRIAL, (p,), escorts[0]) for p in sample])
         if work and untried and self._can_wait(unsolved, accused, context):
             return self.bulk(work)
         if unsolved and self._nothing_passed_since_the_crash(unsolved[0]):
@@ -213,7 +201,7 @@ class Batches(Strategy):
         facts = self.facts
         if facts.sizing.one_at_a_time:
             untried = [p for group in suspects for p in group if p not in accused]
-            if new := [p for p in untried if p not in self._failed_alone]:
+            if new := [p for p in untried if p not in facts.failed_alone]:
                 return Plan([Batch(Role.BULK, (p,)) for p in new], "running events one at a time")
             if untried and facts.evidence.tally.crashes:
                 # Company has never passed, and crashes come by chance, so this may well clear it.
@@ -234,30 +222,23 @@ class Batches(Strategy):
         each pass is evidence. After an exception, with other passes to come, they go together.
         """
         evidence, room = self.facts.evidence, max(1, self.facts.sizing.size - len(escort))
-        latest_crash = {
-            position: open_crash
-            for open_crash in evidence.open_crashes
-            for position in open_crash.uncleared
-        }
+        latest_crash = {p: crash for crash in evidence.open_crashes for p in crash.uncleared}
+        may_group = work_to_come and not evidence.tally.crashes
         unsolved: list[list[int]] = []
         others: list[list[int]] = []
         last = None
         for group in suspects:
-            if not (untried := [p for p in group if p not in evidence.on_trial]):
+            untried = [p for p in group if p not in evidence.on_trial]
+            if not untried:
                 continue
-            open_crash = latest_crash.get(untried[0])
-            if open_crash is None or open_crash.uncleared.isdisjoint(evidence.on_trial):
+            crash = latest_crash.get(untried[0])
+            if crash is None or crash.uncleared.isdisjoint(evidence.on_trial):
                 unsolved.append(untried)
-            elif (
-                open_crash is last
-                and open_crash.batch.survived
-                and work_to_come
-                and not evidence.tally.crashes
-            ):
+            elif crash is last and crash.batch.survived and may_group:
                 others[-1] += untried
             else:
                 others.append(untried)
-                last = open_crash
+                last = crash
 
         def trials(groups: list[list[int]]) -> list[Batch]:
             return [escorted(Role.TRIAL, keep, escort) for g in groups for keep in chunks(g, room)]
@@ -269,35 +250,22 @@ class Batches(Strategy):
     ) -> bool:
         """A crash of a new kind is looked into at once, since it may call for a remedy."""
         facts, evidence = self.facts, self.facts.evidence
-        open_crashes = [
-            open_crash
-            for open_crash in evidence.open_crashes
-            if not open_crash.uncleared <= evidence.on_trial.keys()
-        ]
-        if (
-            evidence.tally.crashes
-            or facts.failures_in_a_row > 1
-            or len(open_crashes) >= MOST_OPEN_CRASHES
-        ):
+        crashes = [c for c in evidence.open_crashes if not c.uncleared <= evidence.on_trial.keys()]
+        in_trouble = evidence.tally.crashes or facts.failures_in_a_row > 1
+        if in_trouble or len(crashes) >= MOST_OPEN_CRASHES:
             return False
         met = context.known_bugs.union(filter(None, (evidence.on_trial[p].bug for p in accused)))
-        familiar = set().union(
-            *(c.uncleared for c in open_crashes if bug_of(c.batch.failure) in met)
-        )
+        familiar = set().union(*(c.uncleared for c in crashes if bug_of(c.batch.failure) in met))
         return all(batch.keep[0] in familiar for batch in unsolved)
 
     def _nothing_passed_since_the_crash(self, trial: Batch) -> bool:
         """Two failures with no pass between them may be one bad spell, and would count as one."""
         evidence = self.facts.evidence
-        open_crashes = [
-            c
-            for c in evidence.open_crashes
-            if trial.keep[0] in c.uncleared and c.place == evidence.here
-        ]
-        if not open_crashes or evidence.tally.crashes or self.facts.wears_out:
+        crash = evidence.latest_crash_here(trial.keep[0])
+        if not crash or evidence.tally.crashes or self.facts.wears_out:
             return False
         # A crash in a crowd does not count at all.
-        return not (open_crashes[-1].batch.crowded or evidence.since(open_crashes[-1].batch).passes)
+        return not (crash.batch.crowded or evidence.since(crash.batch).passes)
 
 
 def _trials_plan(batches: list[Batch]) -> Plan:

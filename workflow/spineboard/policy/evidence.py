@@ -19,14 +19,14 @@ _NOT_OF_BUGS = frozenset({"SIGKILL", "SIGBUS"})
 def bug_of(failure: Failure) -> str | None:
     """Return a failure's signature, unless memory or hardware may be behind it."""
     of_a_bug = failure["kind"] in _BUG_KINDS and failure["blame"] == "event"
-    if not of_a_bug or failure.get("signal") in _NOT_OF_BUGS:
+    if not of_a_bug or failure["signal"] in _NOT_OF_BUGS:
         return None
-    return failure.get("signature")
+    return failure["signature"]
 
 
 def has_stack(failure: Failure) -> bool:
     """Say whether a signature is of one place in the code. A bare crash could be of anything."""
-    return bool(failure.get("python_stack") or failure.get("native_frames"))
+    return bool(failure["python_stack"] or failure["native_frames"])
 
 
 def signature_in(opinion: Opinion) -> str:
@@ -96,7 +96,7 @@ class SuspectRecord:
 
 def weight(crashes: Sequence[FailedBatch]) -> int:
     """Count failures. Those that lack the commonest signature count half."""
-    signatures = [crash.failure.get("signature") for crash in crashes]
+    signatures = [crash.failure["signature"] for crash in crashes]
     alike = max(map(signatures.count, set(signatures)), default=0)
     return alike + (len(crashes) - alike) // 2
 
@@ -174,11 +174,15 @@ class Evidence:
         """Note a crash that one of these events may have caused."""
         self.open_crashes.append(UnexplainedCrash(crash, self.here, set(suspects)))
 
+    def latest_crash_here(self, position: int) -> UnexplainedCrash | None:
+        """Return the last unexplained crash at this place of which an event is suspected."""
+        here = (crash for crash in reversed(self.open_crashes) if crash.place == self.here)
+        return next((crash for crash in here if position in crash.uncleared), None)
+
     def record_failed_trial(self, position: int, crash: FailedBatch) -> None:
         """Note a failed trial."""
         if position not in self.on_trial:
-            here = [c for c in self.open_crashes if c.place == self.here]
-            first = next((c for c in reversed(here) if position in c.uncleared), None)
+            first = self.latest_crash_here(position)
             # A crash beside other slots may have been their fault.
             if first and first.batch.crowded:
                 first = None
@@ -208,16 +212,16 @@ class Evidence:
                 escorted = [trial for trial in trials if trial.escort]
                 self.count(crashes=len(escorted or trials), place=place)
                 self.opinions.pop(position, None)
-        for open_crash in self.open_crashes:
-            open_crash.uncleared.difference_update(passed)
-        closed = [open_crash for open_crash in self.open_crashes if not open_crash.uncleared]
-        self.open_crashes = [open_crash for open_crash in self.open_crashes if open_crash.uncleared]
+        for crash in self.open_crashes:
+            crash.uncleared.difference_update(passed)
+        closed = [crash for crash in self.open_crashes if not crash.uncleared]
+        self.open_crashes = [crash for crash in self.open_crashes if crash.uncleared]
         return closed
 
     def forget(self, position: int) -> None:
         """Close everything about an event that is quarantined or dropped."""
         self.open_crashes = [
-            open_crash for open_crash in self.open_crashes if position not in open_crash.uncleared
+            crash for crash in self.open_crashes if position not in crash.uncleared
         ]
         self.opinions.pop(position, None)
         self.provisional.pop(position, None)

@@ -126,11 +126,12 @@ class Facts:
         # Suspects that failed late in a process and then passed first in one.
         self.cured_by_restart = 0
         # The signatures of crashes whose events all turned out to be innocent.
-        self.chance_signatures: set[str | None] = set()
+        self.chance_signatures: set[str] = set()
         self.sizes: list[int] | None = None
         self.suspects: list[Positions] = []
         # Events that have passed, each with the particles that it yielded if the tool reports them.
         self.yields: dict[int, int | None] = {}
+        self.failed_alone: set[int] = set()
         self.passed_on_this_node: set[int] = set()
         # The smallest batch that has passed, and those that passed with nothing beside them.
         self.known_good: Positions = ()
@@ -191,14 +192,14 @@ class Facts:
         groups = ([p for p in group if self.is_due(p)] for group in self.suspects)
         return [tuple(group) for group in groups if group]
 
+    def unsuspected(self, events: list[int]) -> list[int]:
+        """Return those of these events that are no suspects."""
+        suspects = set().union(*self.suspects)
+        return [position for position in events if position not in suspects]
+
     def look_sparse(self, events: Positions) -> bool:
         """Say whether these events yielded nothing, while others do."""
         return {self.yields.get(p) for p in events} == {0} and any(self.yields.values())
-
-    def company_may_fail(self, position: int) -> bool:
-        """Say whether an accused event's trials may have failed only by being too large."""
-        escorted = [trial for trial in self.evidence.on_trial[position].trials if trial.escort]
-        return any(trial.of_memory or trial.size > self.sizing.largest_pass for trial in escorted)
 
     def accused(self) -> list[int]:
         """Return the suspects that have failed a trial here, and await a verdict."""

@@ -34,7 +34,7 @@ WORKER_KINDS = frozenset({"worker_crash", "worker_cuda_init"})
 def must_repeat(failure: Failure) -> bool:
     """Say whether a log that blames something outside may show only a passing fault."""
     # A crash or a stall is blamed on the set-up only for where it struck.
-    sudden = bool(failure.get("signal")) or failure["kind"] == "hang"
+    sudden = bool(failure["signal"]) or failure["kind"] == "hang"
     return failure["blame"] == "input_file" or (failure["blame"] == "setup" and sudden)
 
 
@@ -165,7 +165,7 @@ class History(Facts):
             self.evidence.on_trial.clear()
         if not self.yields:
             self.suspects, self.evidence.open_crashes = [], []
-            self.strategy.start_afresh()
+            self.failed_alone = set()
         if place.node != self.evidence.here.node:
             self.passed_on_this_node = set()
         referred = sorted(self.referred)
@@ -229,7 +229,7 @@ class History(Facts):
             self.evidence.count(crashes=self.control_failures)
         elif not _is_own(events):
             # The tool can read other files, so every borrowed event is a candidate escort.
-            self.yields.update(entry for lent in self.borrowed for entry in lent.items())
+            self.yields.update(entry for batch in self.borrowed for entry in batch.items())
         if seconds is not None:
             self.control_seconds = min(seconds, self.control_seconds or seconds)
 
@@ -309,10 +309,12 @@ class History(Facts):
         elif role in (Role.PROOF, Role.SEARCH):
             self.searched[crash.keep or crash.escort] += 1
         elif role == Role.TRIAL and len(crash.keep) == 1:
-            if self.ledger.is_open(position := crash.keep[0]):
+            position = crash.keep[0]
+            if self.ledger.is_open(position):
                 self.failed_trials[position] += 1
                 self.evidence.record_failed_trial(position, crash)
-                self.strategy.trial_failed(position, crash)
+                if not crash.escort:
+                    self.failed_alone.add(position)
                 # Its verdict may be far off, and the size was only cut to find it.
                 self.sizing.explained(by_memory=crash.of_memory and not crash.escort)
         elif at is not None and at in crash.keep:

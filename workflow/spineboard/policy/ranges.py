@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from spineboard.config import Recovery
 from spineboard.core.journal_records import BatchStep
 from spineboard.core.positions import Positions, chunks, ranges
-from spineboard.policy import verdicts
 from spineboard.policy.evidence import FailedBatch, RunPlace, weight
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
 from spineboard.policy.strategy import NextStep, Strategy, control
+from spineboard.policy.verdicts import Accused
 
 # Interruptions stop halving a file's ranges at about this many.
 MOST_RANGES = 16
@@ -85,8 +85,7 @@ class Ranges(Strategy):
         """The rows around a suspect must be run anyway, so they take the place of controls."""
         facts = self.facts
         suspects = facts.open_suspects()
-        taken = {position for group in suspects for position in group}
-        work = [] if sample is not None else [row for row in left if row not in taken]
+        work = [] if sample is not None else facts.unsuspected(left)
         untried = [group for group in suspects if group[0] not in facts.evidence.on_trial]
         if untried and len(rows := ranges(untried[0])[0]) > 1:
             return _trial(rows)
@@ -114,34 +113,32 @@ class Ranges(Strategy):
     ) -> NextStep | None:
         """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
         facts, evidence = self.facts, self.facts.evidence
-        suspect, record = evidence.on_trial[row], evidence.tally.plus(*context.other_files)
-        named = (
-            [suspect.open_crash.batch]
-            if suspect.open_crash and suspect.open_crash.uncleared == {row}
-            else []
-        )
-        failures = [*named, *suspect.trials]
+        event = Accused(facts, row, context)
+        suspect = event.suspect
+        failures, first = suspect.trials, suspect.open_crash
+        if first and first.uncleared == {row}:
+            failures = [first.batch, *failures]
         # For a known bug on a host with a long record, the crash that named the row is one trial.
         known = suspect.bug in context.known_bugs and weight(failures) == len(failures)
-        proven_host = known and len(failures) > 1 and has_long_record(record.plus(ahead))
+        proven_host = known and len(failures) > 1 and has_long_record(event.whole_tally.plus(ahead))
         enough = len(failures) >= limits.failures_to_quarantine
         too_few = len(suspect.trials) < limits.failures_to_quarantine
         if not suspect.current or (too_few and not (proven_host and enough)):
             return _trial((row,))
 
         works = evidence.since(suspect.trials[-1]).passes and not facts.failures_in_a_row
-        if works and verdicts.odds(facts, failures, context) <= ALLOWED:
-            return verdicts.verdict(facts, row, failures, context)
+        if works and event.odds(failures) <= ALLOWED:
+            return event.verdict(failures)
         if ahead:
             return None
-        if proven_host or verdicts.fails_as_before(facts, row, context):
+        if proven_host or event.fails_as_before:
             if works:
-                return verdicts.verdict(facts, row, failures, context, record)
+                return event.verdict(failures, by_whole_tally=True)
             return self.controls(1)
         # A long range would soon meet a crash that comes by chance, and then show nothing.
         is_steady = not (evidence.tally.crashes or facts.failed_controls)
         rows = self._good_rows.get(evidence.here, ())[:MOST_CONTROLS] if is_steady else ()
-        wanted = passes_wanted(lambda n: verdicts.odds(facts, failures, context, n), len(rows))
+        wanted = passes_wanted(lambda n: event.odds(failures, n), len(rows))
         if works and wanted is None:
             return _trial((row,))
         rows = rows[:wanted]

@@ -25,7 +25,7 @@ NextStep = Plan | Quarantine | Refer | Postpone
 class Strategy(ABC):
     """The planner for one kind of tool.
 
-    `History` calls the hooks, from `passed` to `start_afresh`, as it applies the journal.
+    `History` calls the hooks, from `passed` to `lost`, as it applies the journal.
     `decide` calls the rest to get a plan.
     """
 
@@ -44,17 +44,11 @@ class Strategy(ABC):
         """Answer a crash by running differently, and say so. Otherwise its events are suspects."""
         return False
 
-    def trial_failed(self, position: int, crash: FailedBatch) -> None:  # noqa: B027
-        """Learn from a failed trial."""
-
     def interrupted(self, batch: BatchStep) -> None:  # noqa: B027
         """Learn from a batch that the scheduler cut short."""
 
     def lost(self, part: str) -> None:  # noqa: B027
         """Learn that a part does not read back."""
-
-    def start_afresh(self) -> None:  # noqa: B027
-        """Forget a run in which nothing passed."""
 
     @abstractmethod
     def bulk(self, left: list[int]) -> Plan:

@@ -1,5 +1,7 @@
 """The experiments on a batch's suspects: which escorts to use, and which trial to run next."""
 
+from functools import partial
+
 from spineboard.config import Recovery
 from spineboard.core.positions import Positions, chunks
 from spineboard.policy.evidence import weight
@@ -7,7 +9,7 @@ from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, passes_wanted
 from spineboard.policy.strategy import NextStep, Strategy
-from spineboard.policy.verdicts import FEWEST_PASSES, Accused
+from spineboard.policy.verdicts import FEWEST_PASSES, AccusedInBatch
 
 # A verdict waits for this many passes of other files at most.
 LONGEST_WAIT = 1024
@@ -50,12 +52,15 @@ def next_proof(facts: Facts, accusing: bool, wanted: int = 2) -> Positions | Non
     if accusing and proven:
         # A borrowed batch has passed elsewhere, so it gets another chance after each trial.
         chances = min(REPEATS, max(facts.failed_trials.values(), default=1))
-        for lent in facts.borrowed:
-            best = max(lent, key=lambda position: lent[position] or 0)
-            escort = (best,) if lent[best] else tuple(lent)
+        for yields in facts.borrowed:
+            best = max(yields, key=lambda position: yields[position] or 0)
+            escort = (best,) if yields[best] else tuple(yields)
             if rejected[escort] < chances and set(escort).isdisjoint(proven[0]):
                 return escort
-    allowed = 2 if not proven else 6 if accusing else 1
+    # Each escort that fails costs a launch.
+    allowed = 2
+    if proven:
+        allowed = 6 if accusing else 1
     if len(rejected) >= allowed:
         return None
     taken = set(proven[0] if proven else ())
@@ -84,13 +89,14 @@ class TrialPlanner:
         self, strategy: Strategy, limits: Recovery, context: HardwareContext, real_work: list[Batch]
     ) -> None:
         """`real_work` is a batch that must run anyway and should pass, if there is one."""
-        self._strategy, self._facts, self._court = strategy, strategy.facts, strategy.facts.evidence
+        self._strategy, self._facts = strategy, strategy.facts
+        self._evidence = strategy.facts.evidence
         self._needed, self._context = limits.failures_to_quarantine, context
         self._real_work = real_work
         self._escorts = best_escorts(self._facts)
-        self._flaky = self._court.tally.crashes > 0
+        self._flaky = self._evidence.tally.crashes > 0
 
-    def required(self, event: Accused, ahead: int) -> Plan | None:
+    def required(self, event: AccusedInBatch, ahead: int) -> Plan | None:
         """Return a trial that no number of passes could replace. `ahead` will come for nothing."""
         least = max(2, self._needed)
         if not event.suspect.current:
@@ -107,7 +113,7 @@ class TrialPlanner:
             return self._another_failure(event)
         return None
 
-    def _investigate(self, event: Accused) -> Plan | None:
+    def _investigate(self, event: AccusedInBatch) -> Plan | None:
         """Rule out what only looks like guilt: its escorts, its company, or an old process."""
         sizing, pair = self._facts.sizing, self._escorts[0] + self._escorts[-1][-1:]
         if len(pair) > sizing.largest_pass and not sizing.one_at_a_time:
@@ -129,7 +135,7 @@ class TrialPlanner:
             return Plan(batches, "running the suspect in a fresh process", fresh=True)
         return None
 
-    def complete(self, accused: list[Accused]) -> NextStep | None:
+    def complete(self, accused: list[AccusedInBatch]) -> NextStep | None:
         """Return a verdict that needs nothing more, or the one batch that may make it so."""
         for event in accused:
             if event.proof:
@@ -137,24 +143,24 @@ class TrialPlanner:
         if self._facts.failures_in_a_row:
             return None
         for event in accused:
-            sure = not event.too_few_passes and event.odds() <= ALLOWED
-            if sure and (verdict := event.verdict()):
+            sure = not event.too_few_passes and event.odds(event.failures) <= ALLOWED
+            if sure and (verdict := event.final_verdict()):
                 return verdict
         return None
 
-    def passes_to_wait_for(self, accused: list[Accused]) -> int | None:
+    def passes_to_wait_for(self, accused: list[AccusedInBatch]) -> int | None:
         """Return after how many passes of other files a verdict could come."""
         if self._flaky or self._facts.failures_in_a_row:
             return None
         waits = []
         for event in accused:
-            wanted = passes_wanted(event.odds, LONGEST_WAIT)
+            wanted = passes_wanted(partial(event.odds, event.failures), LONGEST_WAIT)
             if wanted is None or event.fails_as_before:
                 return None
             waits.append(max(wanted, event.too_few_passes))
         return min(filter(None, waits), default=None)
 
-    def conclude(self, accused: list[Accused]) -> NextStep:
+    def conclude(self, accused: list[AccusedInBatch]) -> NextStep:
         """Buy what is still missing, now that no real work will bring it."""
         lacking = []
         for event in accused:
@@ -163,13 +169,13 @@ class TrialPlanner:
                 return self._another_failure(event)
             if event.controls_wanted(most=0) != 0:
                 lacking.append(event)
-            elif not self._facts.failures_in_a_row and (verdict := event.verdict()):
+            elif not self._facts.failures_in_a_row and (verdict := event.final_verdict()):
                 return verdict
         if not lacking:
             # Only a pass after the last failure is missing.
             return self._strategy.controls(1)
         event, controls = self._neediest(lacking)
-        latest = self._court.since(event.suspect.trials[-1])
+        latest = self._evidence.since(event.suspect.trials[-1])
         if controls is None and self._flaky and not any(latest):
             return self._strategy.controls(FEWEST_PASSES)
         if controls is None or latest.crashes or self._failure_is_cheaper(event, controls, lacking):
@@ -177,7 +183,7 @@ class TrialPlanner:
         return self._strategy.controls(controls)
 
     @staticmethod
-    def _neediest(lacking: list[Accused]) -> tuple[Accused, int | None]:
+    def _neediest(lacking: list[AccusedInBatch]) -> tuple[AccusedInBatch, int | None]:
         """A control serves them all, so the one that wants most has the say."""
         neediest, most = lacking[0], 0
         for event in lacking:
@@ -187,7 +193,9 @@ class TrialPlanner:
                 neediest, most = event, wanted
         return neediest, most
 
-    def _failure_is_cheaper(self, event: Accused, controls: int, lacking: list[Accused]) -> bool:
+    def _failure_is_cheaper(
+        self, event: AccusedInBatch, controls: int, lacking: list[AccusedInBatch]
+    ) -> bool:
         if (then := event.controls_wanted(MOST_CONTROLS, more=1)) is None:
             return False
         # The failure needs a pass before it and one after it.
@@ -201,28 +209,28 @@ class TrialPlanner:
             return Plan(self._real_work, "trying the next event beside an escort")
         return self._strategy.controls(1)
 
-    def _another_failure(self, event: Accused) -> Plan:
+    def _another_failure(self, event: AccusedInBatch) -> Plan:
         if event.company_may_fail and weight(event.alone) < weight(event.in_company):
             return self._lone_trial(event)
         return self._escorted_trial(event)
 
-    def _lone_trial(self, event: Accused) -> Plan:
+    def _lone_trial(self, event: AccusedInBatch) -> Plan:
         last = event.suspect.trials[-1]
-        if not (last.escort or self._flaky or self._court.since(last).passes):
+        if not (last.escort or self._flaky or self._evidence.since(last).passes):
             return self.one_pass()
         return alone(event.position, fresh=not last.survived)
 
-    def _escorted_trial(self, event: Accused) -> Plan:
+    def _escorted_trial(self, event: AccusedInBatch) -> Plan:
         # A tool that wears out fails late in any process, whatever the event.
         never_first = not any(trial.first for trial in event.escorted_trials)
         may_be_wear = self._flaky or not self._facts.sizing.company_passes
         fresh = self._facts.wears_out or (may_be_wear and never_first)
         if self._facts.failures_in_a_row and not (fresh or self._flaky):
-            # A pass between two failures tells a bad event from a bad spell.
+            # A pass between two failures separates a bad event from a bad spell.
             return self.one_pass()
         return Plan([self._escorted_batch(event)], "running the suspect again", fresh=fresh)
 
-    def _escorted_batch(self, event: Accused) -> Batch:
+    def _escorted_batch(self, event: AccusedInBatch) -> Batch:
         position, used = event.position, [trial.escort for trial in event.escorted_trials]
         # A third escort must be no larger than the second, or its size might be what fails.
         largest = max(map(len, self._escorts[:2]))

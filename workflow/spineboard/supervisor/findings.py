@@ -4,6 +4,7 @@ All of it is kept in the state root, and is forgotten when the stage's settings 
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
@@ -48,7 +49,12 @@ class Findings:
         settings = json.dumps([NodeHealth(self._stage).set_up, *made_by], sort_keys=True)
         return self._stage.root / f"findings-{self._stage.name}" / token("f", settings)
 
-    def confirmed(self, signature: str) -> bool | None:
+    def known_bugs(self, signatures: Iterable[str], can_confirm: bool) -> frozenset[str]:
+        """Return those that are convicted, and are confirmed too if they could be now."""
+        enough = (True,) if can_confirm else (True, False)
+        return frozenset(bug for bug in signatures if self._confirmed(bug) in enough)
+
+    def _confirmed(self, signature: str) -> bool | None:
         """Say whether a second place confirmed this bug, or return None if it is not convicted."""
         if not self._bugs.get(signature) and (bug := self._bug(signature).load()):
             self._bugs[signature] = bug["confirmed"]
@@ -56,7 +62,7 @@ class Findings:
 
     def add_bug(self, signature: str, confirmed: bool) -> None:
         """Note a conviction."""
-        known = self.confirmed(signature)
+        known = self._confirmed(signature)
         if known is None or (confirmed and not known):
             self._bugs[signature] = confirmed
             self._bug(signature).save({"signature": signature, "confirmed": confirmed})

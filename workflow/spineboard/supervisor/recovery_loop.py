@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,13 +10,11 @@ from pathlib import Path
 from spineboard.core import durable, formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.journal_records import (
-    BatchStep,
     BorrowedRecord,
     EndRecord,
     ProgressStep,
     ReadyRecord,
     ReferredRecord,
-    Usage,
 )
 from spineboard.core.records import Failure
 from spineboard.core.task import Borrowed
@@ -25,7 +22,6 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import ExitMarker
 from spineboard.formats import events
 from spineboard.node import stop_request
-from spineboard.node.health import NodeHealth
 from spineboard.node.memory_lock import Exclusivity, Slot
 from spineboard.policy.decide import decide, wants_to_borrow
 from spineboard.policy.evidence import MEMORY_KINDS
@@ -41,7 +37,6 @@ from spineboard.policy.plans import (
     Role,
     Stop,
 )
-from spineboard.policy.statistics import Tally
 from spineboard.policy.verdicts import is_known
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.timing import Timing
@@ -78,30 +73,20 @@ class RecoveryLoop:
         # What an exclusive plan must have to itself.
         self._scarce = Exclusivity.GPU
         self._timings = Timings(self._stage)
-        # The step that shows the set-up to work. A range is done only with its process.
-        self._proof_of_start = "batch" if self._stage.unit is Unit.RANGE else "done"
-        self._note_start = self._searched = False
+        # Whether it has looked through the whole state for escorts, which is done once.
+        self._searched = False
         self._attempts_before = len(state.timeline.attempts)
         self._attempt: Attempt | None = None
         # The last crash, which is logged together with what is done about it.
         self._crash: str | None = None
-        # The order's latest batch, and whether that is its first.
-        self._batch: BatchStep | None = None
-        self._opens_order = False
-        self._progress = FileProgress(state, options)
-        self._meter = options.meter
+        self._progress = FileProgress(state, options, self._slot)
         # Among how many the order in hand has divided the workers and threads.
         self._sharers = 1
         self._findings: Findings | None = None
         failures = (attempt["failure"] for attempt in state.timeline.attempts)
         self._signatures = {failure["signature"] for failure in failures if failure}
-        # How its own batches have fared here, with those of the order in hand.
-        self._tally = Tally()
         # How other files had fared here at the last look, and the count that it is postponed to.
         self._other_files = self._awaited = self._slot.record(self._task.name)
-        # When the last batch began, when the last one that failed did, and what such a one costs.
-        self._batch_began, self._failed_at = time.monotonic(), 0.0
-        self._failure_seconds = HardwareContext.failure_seconds
 
     @property
     def has_waited_enough(self) -> bool:
@@ -149,7 +134,7 @@ class RecoveryLoop:
         if changed or isinstance(decision, Stop):
             self._stage.retire()
         if isinstance(decision, Postpone):
-            self._awaited, self._failed_at = self._other_files.plus(decision.passes), 0
+            self._awaited, self._progress.failed_at = self._other_files.plus(decision.passes), 0
             self.state.log.info("its last verdicts wait for the next files' batches to pass")
             self.state.save()
         if isinstance(decision, Finish) and history.ledger.total:
@@ -162,12 +147,15 @@ class RecoveryLoop:
 
     def _context(self, may_wait: bool) -> HardwareContext:
         history, slot, name = self.state.history, self._slot, self._task.name
-        self._tally = history.evidence.tally
-        slot.count(name, *self._tally)
+        self._progress.count(history.evidence.tally)
         # These cost a look at the state or the queue, and matter only to a file in trouble.
         accusing = bool(history.accused())
         unlike = (history.has_loaded and history.sizing.full_workers) or self._signatures
         other_node = accusing and self._options.other_node(name)
+        known_bugs, differences = frozenset[str](), None
+        if self._findings:
+            known_bugs = self._findings.known_bugs(self._signatures, slot.other_gpu or other_node)
+            differences = self._findings.differences if unlike else None
         return HardwareContext(
             other_files=self._other_files,
             other_gpus=slot.rivals,
@@ -175,21 +163,10 @@ class RecoveryLoop:
             other_node=other_node,
             escort_may_come=wants_to_borrow(history) and self._options.escort_may_come(name),
             more_work=accusing and may_wait and self._options.more_work(),
-            known_bugs=self._known_bugs(slot.other_gpu or other_node),
-            differences=self._findings.differences if self._findings and unlike else None,
-            failure_seconds=self._failure_seconds,
+            known_bugs=known_bugs,
+            differences=differences,
+            failure_seconds=self._progress.failure_seconds,
         )
-
-    def _known_bugs(self, can_confirm: bool) -> frozenset[str]:
-        """Return the file's signatures that are convicted, and confirmed if they can be now."""
-        if not self._findings:
-            return frozenset()
-        known = set()
-        for signature in self._signatures:
-            confirmed = self._findings.confirmed(signature)
-            if confirmed or (confirmed is not None and not can_confirm):
-                known.add(signature)
-        return frozenset(known)
 
     def _count_other_files(self) -> None:
         """Journal what other files have done here, while that is evidence for this one."""
@@ -259,7 +236,7 @@ class RecoveryLoop:
             attempt.used, self._sharers = True, self._slot.sharers
             if plan.workers:
                 plan = replace(plan, workers=max(1, plan.workers // self._sharers))
-            self._progress.begin_plan(plan)
+            self._progress.begin_order(plan.batches)
             self._order(attempt, lambda: self._stage.run(self._task, plan, attempt))
 
     def _wait_for_memory(self, claim: Exclusivity) -> None:
@@ -276,11 +253,8 @@ class RecoveryLoop:
         if self._uses.before_launch(self._task.name, dict(self._task.links.words)):
             self._stage.shut_down()
         state.record({"t": "attempt", "number": number, "warm": self._stage.warm, "why": why})
-        self._note_start = not self._stage.warm
         if not self._stage.warm:
-            self._slot.begin_process()
-            if self._stage.unit is Unit.BATCH:
-                self._meter.process_starts(self._task.name)
+            self._progress.begin_process()
         for appended in filter(None, [self._task.log, self._task.timing]):
             durable.detach(appended)
         attempt = self._attempt = Attempt(
@@ -336,7 +310,8 @@ class RecoveryLoop:
 
     def _should_end_order(self) -> bool:
         # With a new share, the next order starts the loader with its new number of workers.
-        is_bulk = self._batch is not None and self._batch["role"] == Role.BULK
+        batch = self._progress.batch
+        is_bulk = batch is not None and batch["role"] == Role.BULK
         return (is_bulk and self._sharers != self._slot.sharers) or self._slot.in_the_way()
 
     def _inspect_last_attempt(self) -> list[ProgressStep]:
@@ -355,11 +330,11 @@ class RecoveryLoop:
 
     def _order(self, attempt: Attempt, give: Callable[[], Ending]) -> None:
         attempt.begin_order()
-        self._batch = None
         self.state.record({"t": "order", "progress": attempt.progress.name})
         ending = give()
         self.state.record({"t": "steps", "steps": attempt.steps})
-        self._progress.journalled()
+        self._progress.begin_order([])
+        self._progress.report()
         resume.note_checksums(self.state, wait=False)
         self._timings.learn(attempt.clock.times)
         if ending.over:
@@ -383,10 +358,10 @@ class RecoveryLoop:
         if not ending.failed or self._options.stop.wait(0.05):
             self.state.record({"t": "end", "failure": None, "interrupted": ending.failed})
             return
-        self._meter.crashed(self._task.name)
+        self._options.meter.crashed(self._task.name)
         failure = failure_report.describe_failure(attempt, ending, self._options.patterns)
         self._signatures.add(failure["signature"])
-        self._failed_at = self._batch_began if attempt.started else 0
+        self._progress.failed_at = self._progress.batch_began if attempt.started else 0
         # What other files passed until now came before this failure.
         self._count_other_files()
         known = is_known(failure, self._context(may_wait=False))
@@ -459,32 +434,7 @@ class RecoveryLoop:
             f"{'with' if redo.workers else 'without'} workers."
         )
 
-    def _report_timing(self, batch: BatchStep, seconds: float, usage: Usage) -> None:
-        size = len(batch["keep"]) + len(batch["escort"])
-        kind = (self._task.name, size, self._opens_order) if batch["role"] == Role.BULK else None
-        # The tool rounds its times to milliseconds.
-        self._slot.end_batch(kind, max(seconds, 0.001) / size, usage)
-
     def _on_step(self, step: ProgressStep) -> None:
-        if self._note_start and step["t"] == self._proof_of_start:
-            self._note_start = False
-            NodeHealth(self._stage).note_good_start()
-        if step["t"] == "batch":
-            # One order can last for hours, with no record that would notice a takeover.
-            self.state.lease.check()
-            self._batch, self._opens_order = step, self._batch is None
-            self._slot.begin_batch()
-            self._batch_began = time.monotonic()
-            self._progress.begin_batch(step)
-        elif step["t"] == "done":
-            if "usage" in step and self._batch:
-                self._report_timing(self._batch, step["seconds"], step.pop("usage"))
-            if self._failed_at:
-                self._failure_seconds, self._failed_at = time.monotonic() - self._failed_at, 0
-            if "differences" in step and self._findings:
-                self._findings.add_witness(step["differences"])
-            if self._stage.unit is Unit.BATCH:
-                # Other slots must learn of it now, or they would take it to follow a later failure.
-                self._tally = self._tally.plus(passes=1)
-                self._slot.count(self._task.name, *self._tally)
-            self._progress.end_batch()
+        self._progress.on_step(step)
+        if step["t"] == "done" and "differences" in step and self._findings:
+            self._findings.add_witness(step["differences"])
