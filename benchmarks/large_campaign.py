@@ -15,6 +15,7 @@ from spineboard.campaign.layout import CampaignLayout
 from spineboard.commands import init
 from spineboard.core.fingerprint import stamp
 from spineboard.state import summary
+from spineboard.state.summary import read_summary, within
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 
@@ -43,16 +44,16 @@ def add_inputs(folder: Path, numbers: range) -> None:
 def finish_every(folder: Path, step: int, copies: bool = False) -> None:
     campaign = CampaignLayout.load(folder / "config.yaml")
     first, *others = campaign.files()[::step]
-    models = [summary.read(place.state) for place in campaign.places(first)]
+    models = [read_summary(paths.state) for paths in campaign.stage_paths(first)]
     for file in others:
         if copies:
             shutil.copyfile(first.path, file.path)
-        for place, model in zip(campaign.places(file), models, strict=True):
-            touch(place.output)
-            touch(f"{place.output}.json")
+        for paths, model in zip(campaign.stage_paths(file), models, strict=True):
+            touch(paths.output)
+            touch(f"{paths.output}.json")
             if copies:
-                shutil.copyfile(model["output"], place.output)
-            made = model | {"name": place.name, "source": place.source, "output": place.output}
-            made["state"] = summary.within(place.state, str(folder))
-            made["stamps"] = {"source": stamp(place.source), "output": stamp(place.output)}
-            touch(f"{place.state}/{summary.NAME}", json.dumps(made))
+                shutil.copyfile(model["output"], paths.output)
+            made = model | {"name": paths.name, "source": paths.source, "output": paths.output}
+            made["state"] = within(paths.state, str(folder))
+            made["stamps"] = {"source": stamp(paths.source), "output": stamp(paths.output)}
+            touch(f"{paths.state}/{summary.NAME}", json.dumps(made))

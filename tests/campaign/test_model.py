@@ -83,7 +83,7 @@ class Campaigns(RuleBasedStateMachine):
         if self.large:
             campaign = kit.load(self.toy.path)
             unread = [found.file for found in assessments(campaign) if found.unread]
-            repair.look_after(campaign, unread)
+            repair.repair_and_adopt(campaign, unread)
         return self.toy.account()
 
     def _write_tools(self):

@@ -7,7 +7,7 @@ from kit import campaign as kit
 from kit import toy
 from kit.commands import PANDORA, Chain, write_hits
 from spineboard.core.errors import SetupError
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 
 PROGRESS = {"progress": r"PROCESSING EVENT: (\d+)"}
 
@@ -24,7 +24,7 @@ def test_its_state_may_be_renamed_too(tmp_path, monkeypatch):
     rename(chain)
     (chain.state / "old").rename(chain.state / "new")
     assert chain.run().code == 0
-    assert summary.read(chain.state / "new/night/a")["stage"] == "new"
+    assert read_summary(chain.state / "new/night/a")["stage"] == "new"
 
 
 def test_its_outputs_and_losses_stay_and_a_later_change_makes_them_stale(tmp_path, monkeypatch):
@@ -38,7 +38,7 @@ def test_its_outputs_and_losses_stay_and_a_later_change_makes_them_stale(tmp_pat
     account = chain.run()
     assert (account.code, chain.calls(), account.status["of_which"]["kept"]) == (0, [], 0)
     assert [row["stage"] for row in account.veto] == ["new"]
-    assert summary.read(chain.state / "new/a")["state"] == "results/tmp/spineboard/new/a"
+    assert read_summary(chain.state / "new/a")["state"] == "results/tmp/spineboard/new/a"
 
     (chain.path / "mended").touch()
     assert "folded back" in chain.command("quarantine", "retry", "--all")

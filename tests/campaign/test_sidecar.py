@@ -10,7 +10,7 @@ from spineboard.campaign import sidecar
 from spineboard.campaign.file_status import assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SetupError
-from spineboard.state import summary
+from spineboard.state.summary import write_summary
 from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
@@ -44,7 +44,7 @@ def write(converted):
         path.unlink()
 
     def write(changes=None, **catalogue):
-        summary.write(task.state, made | (changes or {}))
+        write_summary(task.state, made | (changes or {}))
         campaign = load(folder, **catalogue)
         [found] = assessments(campaign)
         campaign.write_sidecars(found.chain)

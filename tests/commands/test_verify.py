@@ -15,7 +15,7 @@ from spineboard.campaign.adoption import adopt
 from spineboard.core import durable
 from spineboard.core.fingerprint import fingerprint
 from spineboard.formats import spine_hdf5
-from spineboard.state import summary
+from spineboard.state.summary import write_summary
 from spineboard_demo.flow_file import write_flow
 
 LOSSY = "night/lossy"
@@ -207,6 +207,6 @@ def test_a_users_selection_is_what_must_be_accounted_for(tmp_path):
     job.run()
     assert problems(job.state) == []
     [(state, result)] = summaries(job.state)
-    summary.write(state, result | {"selection": [1, 3, 5, 6]})
+    write_summary(state, result | {"selection": [1, 3, 5, 6]})
     [problem] = problems(job.state)
     assert "event 2" in problem and "4, not 5" in problem

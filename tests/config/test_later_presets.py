@@ -229,7 +229,7 @@ def test_a_data_caf_has_minervas_content_when_productions_would(tmp_path, monkey
     site.run_ours()
     assert ("--minerva-path" in site.calls()) == asked
     campaign = site.campaign()
-    files = campaign.task(campaign.files()[0], "caf").links.files()
+    files = campaign.task(campaign.files()[0], "caf").io.files()
     assert files.get("minerva") == ([str(site.out / "dst/TS1_1_a.root")] if asked else None)
 
 
@@ -247,7 +247,7 @@ def test_the_ghep_files_that_a_caf_is_made_from_are_its_inputs(tmp_path, monkeyp
         paths = (site.out / simulated("run-genie", name, "GHEP", "GHEP.root", n) for n in indices)
         expected += (str(site.write(path, "events")) for path in paths)
     campaign = site.campaign()
-    files = campaign.task(campaign.files()[0], "caf").links.files()
+    files = campaign.task(campaign.files()[0], "caf").io.files()
     assert files["ghep_nu"] + files["ghep_rock"] == expected
     if checkout:
         site.run_ours()

@@ -9,7 +9,7 @@ import yaml
 from kit.campaign import edit, load
 from kit.spine import write_config
 from spineboard.cli import main
-from spineboard.state import summary
+from spineboard.state.summary import read_summary, write_summary
 from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
@@ -49,10 +49,10 @@ class Folder:
     def edit(self, name, stage="infer", **changes):
         """Change a file's summary."""
         folder = self.task(name, stage).state
-        summary.write(folder, summary.read(folder) | changes)
+        write_summary(folder, read_summary(folder) | changes)
 
     def summary(self, name, stage="infer"):
-        return summary.read(self.task(name, stage).state)
+        return read_summary(self.task(name, stage).state)
 
     def supervise(self, *stages):
         """Run every file, and return the outcomes."""

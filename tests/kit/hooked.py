@@ -16,7 +16,7 @@ from kit import campaign as kit
 from kit.spine import make_input
 from spineboard.commands import init
 from spineboard.core.errors import TryAgain
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 
 QUICK_SPINE = Path(__file__).with_name("quick_spine")
 TOOL = """
@@ -83,4 +83,4 @@ class Hooked:
 
     def summary(self, name):
         [file] = (file for file in self.campaign.files() if file.name == name)
-        return summary.read(self.campaign.state(file, "infer"))
+        return read_summary(self.campaign.state(file, "infer"))

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from spineboard.campaign.standalone import StandaloneState, recorded
 from spineboard.commands import verify
-from spineboard.state import summary
+from spineboard.state.summary import state_folders
 
 
 def summaries(root):
     """Return each file's state folder and its summary."""
-    return [(Path(folder), recorded(folder)) for folder in summary.folders(root)]
+    return [(Path(folder), recorded(folder)) for folder in state_folders(root)]
 
 
 def problems(root):

@@ -16,7 +16,7 @@ from kit.agreement import command
 from kit.spine import make_input
 from kit.state import summaries
 from kit.wrapper import SPINEBOARD
-from spineboard.state import summary
+from spineboard.state.summary import write_summary
 
 QUICK_SPINE = shlex.join([sys.executable, str(Path(kit.__file__).parent / "quick_spine/run.py")])
 GUILTY = 2
@@ -83,7 +83,7 @@ class QuickScene(Scene):
     def edit(self, change):
         [(folder, found)] = summaries(self.state)
         change(found)
-        summary.write(folder, found)
+        write_summary(folder, found)
 
 
 def run_script(bundle, env, **variables):

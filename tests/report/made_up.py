@@ -151,7 +151,7 @@ class MadeUp:
             base=str(self.folder),
         )
         result |= changes
-        # Not summary.write, whose syncs would make a large campaign slow to set up.
+        # Not write_summary, whose syncs would make a large campaign slow to set up.
         folder = self.state / "infer" / name
         folder.mkdir(parents=True)
         for each in attempts:

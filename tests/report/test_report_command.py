@@ -7,8 +7,8 @@ from spineboard.campaign.standalone import StandaloneState
 from spineboard.report import build
 from spineboard.report.pictures import Budget
 from spineboard.report.sizes import Bin, Sizes, median
-from spineboard.state import summary
 from spineboard.state.lease import Lease
+from spineboard.state.summary import write_summary
 
 
 def report(made):
@@ -82,7 +82,7 @@ def test_the_rest_leaves_out_lost_and_dropped_entries_of_a_selection(made):
 def test_unknown_sizes_are_said_to_be_unknown(made):
     file = made.add("unsized", lost={1: failure("nan")}, sizes=None)
     file["quarantined"][0]["size"] = None
-    summary.write(made.state / "infer/unsized", file)
+    write_summary(made.state / "infer/unsized", file)
     report(made)
     assert "1 quarantined of unknown size" in (made.folder / "report.html").read_text()
 

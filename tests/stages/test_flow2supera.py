@@ -14,7 +14,7 @@ from spineboard import config
 from spineboard.core import task
 from spineboard.formats import larcv
 from spineboard.stages.flow2supera.stage import Flow2superaStage
-from spineboard.state import summary
+from spineboard.state.summary import read_summary, state_folders, written_entries
 from spineboard.supervisor.supervisor import Supervisor
 from spineboard_demo import bugs, campaign
 from spineboard_demo.flow_file import write_flow
@@ -81,12 +81,12 @@ class Conversion:
 
     @property
     def summary(self):
-        [folder] = summary.folders(self.state)
-        return summary.read(folder)
+        [folder] = state_folders(self.state)
+        return read_summary(folder)
 
     def assert_holds(self, rows, dropped=(), lost=()):
         found = self.summary
-        assert larcv.trigger_ids(self.output) == rows == summary.written_entries(found)
+        assert larcv.trigger_ids(self.output) == rows == written_entries(found)
         assert found["dropped"] == list(dropped)
         assert [event["flow_row"] for event in found["quarantined"]] == list(lost)
         assert spineboard(self.folder, "verify", "--state", self.state)[0] == 0

@@ -9,7 +9,7 @@ from spineboard import status
 from spineboard.campaign import backlog, repair
 from spineboard.commands import verify
 from spineboard.core import messages
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 
 PATTERNS = {"whole": "TTDT", "short": "TT"}
 
@@ -32,7 +32,7 @@ def adopt(folder):
     campaign, log = kit.load(folder), folder / "adoption.log"
     log.write_text("")
     with messages.shown(log):
-        repair.look_after(campaign, backlog.find(campaign).to_adopt)
+        repair.repair_and_adopt(campaign, backlog.find(campaign).to_adopt)
     return campaign, log.read_text()
 
 
@@ -64,7 +64,7 @@ def test_spine_takes_only_a_whole_larcv_file_and_a_deleted_short_one_is_made_aga
     assert [path.name for path in folder.glob("results/*.hdf5")] == ["whole.MLRECO_SPINE.hdf5"]
     (folder / "results/short.LARCV.root").unlink()
     kit.run_here(folder, stages=["convert"])
-    made = summary.read(folder / "results/tmp/spineboard/convert/short")
+    made = read_summary(folder / "results/tmp/spineboard/convert/short")
     assert (made["status"], made["adopted"], made["written"]) == ("complete", False, 5)
 
 

@@ -6,7 +6,7 @@ from kit import campaign as kit
 from kit.hooked import Hooked
 from spineboard.runs.brake import Brake
 from spineboard.runs.folder import BAD_NODES
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 from spineboard_demo.campaign import command
 
 pytestmark = pytest.mark.slow
@@ -139,7 +139,7 @@ def test_a_dead_driver_is_the_nodes_fault_even_in_the_first_job(tmp_path, on):
 def convert(folder):
     campaign = kit.load(folder)
     kit.job(kit.begin(folder), "convert").work(1)
-    return summary.read(campaign.state(campaign.files()[-1], "convert"))
+    return read_summary(campaign.state(campaign.files()[-1], "convert"))
 
 
 def test_a_runtime_that_refuses_to_start_is_the_set_ups_fault_at_both_stages(tmp_path):

@@ -9,7 +9,7 @@ from kit import campaign as kit
 from kit import toy as toys
 from kit.commands import PANDORA, Chain
 from spineboard.core.errors import SetupError
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 from spineboard_demo import larcv_file
 from spineboard_demo.flow_file import write_flow
 
@@ -64,7 +64,7 @@ def test_what_cannot_be_shown_is_unchecked_until_it_is_accepted(toy, doubt):
     assert "spineboard accept" in account.status["causes"][0]["next"]
     assert "Accepted 1 output" in toy.command("accept", "--all")
     assert toy.run().status["of_which"]["accepted"] == 1
-    assert "accepted" in summary.read(toy.state / "convert/a")
+    assert "accepted" in read_summary(toy.state / "convert/a")
 
 
 @pytest.mark.parametrize(("text", "code"), [("E0\nE1\n", 0), ("E0\nE", 3)])

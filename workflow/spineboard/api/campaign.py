@@ -20,8 +20,8 @@ from spineboard.formats import events
 from spineboard.quarantine import listing, rows
 from spineboard.quarantine.advice import check_source
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
-from spineboard.state import summary
 from spineboard.state.stage_status import StageStatus
+from spineboard.state.summary import state_folders
 
 if TYPE_CHECKING:
     import numpy as np
@@ -73,7 +73,7 @@ def open_state(path: Path) -> "Campaign":
     """Open a state folder. That of a campaign knows too little without its config and inputs."""
     if (path / FILE_NAME).exists():
         return Campaign(path)
-    for folder in summary.folders(path.absolute()):
+    for folder in state_folders(path.absolute()):
         if (record := recorded(folder)) and not os.path.isabs(record["name"]):
             home = Path(record["base"])
             return Campaign(home) if (home / FILE_NAME).exists() else Campaign(path, bare=True)
@@ -82,7 +82,7 @@ def open_state(path: Path) -> "Campaign":
 
 def _is_state(path: Path) -> bool:
     """A folder that merely lies above some state would pass for the whole of a campaign."""
-    for folder in summary.folders(path):
+    for folder in state_folders(path):
         if record := recorded(folder):
             return Path(folder).is_relative_to(path / record["stage"])
     return False
@@ -204,7 +204,7 @@ def file_rows(file_set: FileSet) -> Iterator[FileRows]:
     """Look at each file once. A state folder that several files share counts for the first."""
     seen: set[str] = set()
     for file in assessments(file_set):
-        missing = lost_events.at_stages([s for s in file.chain if s.place.state not in seen])
+        missing = lost_events.at_stages([s for s in file.chain if s.paths.state not in seen])
         summaries = listing.summaries(file, seen)
         quarantined = listing.rows_of(summaries, rows.quarantined)
         folded_back = listing.rows_of(summaries, rows.folded_back)
@@ -213,8 +213,8 @@ def file_rows(file_set: FileSet) -> Iterator[FileRows]:
         row = File(
             name=file.name,
             state=state,
-            stage=reached.place.stage,
-            stages={stage.place.stage: stage.state.value for stage in file.chain},
+            stage=reached.paths.stage,
+            stages={stage.paths.stage: stage.state.value for stage in file.chain},
             why=_why(file, reached) if state in ("waiting", "failed") else None,
             stale=bool(file.stale),
             archived=file.archived,
@@ -223,8 +223,8 @@ def file_rows(file_set: FileSet) -> Iterator[FileRows]:
             quarantined=len(missing.quarantined),
             folded_back=len(folded_back),
             recovered=len(recovered),
-            source=file.chain[0].place.source,
-            output=file.last.place.output,
+            source=file.chain[0].paths.source,
+            output=file.last.paths.output,
         )
         yield FileRows(row, quarantined, folded_back, recovered, summaries, file)
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.file_status import FileStatus, assess
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.core import durable, formatting
 from spineboard.core.errors import FileError, InputError
@@ -94,7 +94,7 @@ class _Adoption:
         today: CurrentSettings,
     ) -> None:
         self._campaign, self._status, self._step, self._today = campaign, status, step, today
-        self._paths, self._output = step.place, Path(step.place.output)
+        self._paths, self._output = step.paths, Path(step.paths.output)
         self._stage = campaign.stage(step.stage)
         self.doubts: list[str] = []
 
@@ -141,8 +141,8 @@ class _Adoption:
     def _finished(self, paths: StagePaths, entries: int, dropped: list[int]) -> Summary:
         """Describe a stage's work as done under today's settings, so that a later change shows."""
         base, today = str(self._campaign.folder), self._campaign.settings_as_adopted(paths.stage)
-        inputs = tracked_files.see(paths.links.files(), base)
-        for read in paths.links.inputs:
+        inputs = tracked_files.fingerprinted(paths.io.files(), base)
+        for read in paths.io.inputs:
             if not (inputs[read.key] or read.optional):
                 del inputs[read.key]
         has_source = os.path.isfile(paths.source)
@@ -157,7 +157,7 @@ class _Adoption:
         }
 
     def _published(self, summary: Summary) -> Summary:
-        output, further = self._output, self._paths.links.outputs
+        output, further = self._output, self._paths.io.outputs
         publication = Publication(
             time=round(time.time(), 3),
             events=summary["written"],
@@ -170,7 +170,7 @@ class _Adoption:
                 for key, path in further
             },
         )
-        inherited = product.inherited(self._paths.links)
+        inherited = product.inherited(self._paths.io)
         return summary | {"publications": [publication], "inherited": inherited}
 
     def _by_triggers(self, upstream: list[StageStatus]) -> list[Summary]:
@@ -182,12 +182,12 @@ class _Adoption:
         dropped: list[int]
         if problem := events.damage(output):
             raise FileError(f"It is not whole: {problem}.")
-        if os.path.isfile(paths.source) and all(step.stands for step in upstream):
+        if os.path.isfile(paths.source) and all(step.has_product for step in upstream):
             rows = _rows_of(Path(paths.source), output, self.doubts)
             return [self._published(self._finished(paths, *rows))]
         # Go back to the campaign's input, past an intermediate that is gone or is not adopted.
         first = self._status.line[0]
-        source, known = Path(first.place.source), first.summary
+        source, known = Path(first.paths.source), first.summary
         known = known if known and known["status"] == "complete" else None
         if not source.is_file():
             self.doubts.append("Its input is gone, so there is nothing to compare it with.")
@@ -198,7 +198,7 @@ class _Adoption:
             entries, dropped = _rows_of(source, output, self.doubts)
         if upstream and not known and first.facts.product is Product.ABSENT:
             # This is the only record of the dropped rows.
-            earlier = [self._finished(first.place, entries, dropped)]
+            earlier = [self._finished(first.paths, entries, dropped)]
         summary = self._finished(paths, count, []) | {"inputs": {}, "source_fingerprint": None}
         return [*earlier, self._published(summary)]
 
@@ -222,10 +222,10 @@ class _Adoption:
         for step in upstream:
             if step.summary and not step.summary["adopted"]:
                 published.add(step.stage)
-                yield step.place.output, step.summary["publications"][-1]["time"]
-        for read in self._paths.links.inputs:
+                yield step.paths.output, step.summary["publications"][-1]["time"]
+        for read in self._paths.io.inputs:
             if read.stage not in published:
-                yield from ((path, os.path.getmtime(path)) for path in read.look()[0])
+                yield from ((path, os.path.getmtime(path)) for path in read.find()[0])
 
     def _by_check(self, upstream: list[StageStatus]) -> Summary:
         stage, output = self._stage, self._output
@@ -233,7 +233,7 @@ class _Adoption:
         needed = self._status.needed()
         for step in upstream:
             if step in needed:
-                raise FileError(f"It should come from {step.place.output}, which is not finished.")
+                raise FileError(f"It should come from {step.paths.output}, which is not finished.")
         # With an input gone there is nothing to count, and nothing to give its check.
         missing = self._step.missing_input
         count = 0 if missing else stage.entries(task)
@@ -260,7 +260,7 @@ class _Adoption:
 
     def _has_triggers_of_input(self) -> bool:
         """A stage may select events, so other triggers are no fault. But they prove nothing."""
-        if self._paths.links.outputs:
+        if self._paths.io.outputs:
             return False
         doubts: list[str] = []
         try:
@@ -299,12 +299,12 @@ def _decide(
     try:
         summaries = [tracked_files.stamped(summary) for summary in adoption.summaries()]
     except FileError as error:
-        return [refusal(campaign, step.place, str(error))]
+        return [refusal(campaign, step.paths, str(error))]
     if not adoption.doubts:
         return summaries
     if accept:
         return [summary | {"accepted": round(time.time(), 3)} for summary in summaries]
-    return [refusal(campaign, step.place, " ".join(adoption.doubts), unchecked=True)]
+    return [refusal(campaign, step.paths, " ".join(adoption.doubts), unchecked=True)]
 
 
 def adopt(
@@ -319,7 +319,7 @@ def adopt(
     read the settings once for many files.
     """
     today, results = today or campaign.settings_today(), []
-    for index, paths in enumerate(campaign.places(file)):
+    for index, paths in enumerate(campaign.stage_paths(file)):
         if not os.path.isfile(paths.output):
             continue
         # Whoever holds the lease is making the product or adopting it.
@@ -327,7 +327,7 @@ def adopt(
             if not leases:
                 # The later stages' summaries rest on this one's.
                 break
-            status = look(campaign, file, {})
+            status = assess(campaign, file, {})
             step = status.chain[index]
             if not step.is_foreign or step.facts.owner:
                 continue

@@ -70,7 +70,7 @@ class Backlog:
                 change = today[stage].change(summary)
                 if change and change.why is Why.SETTINGS:
                     self.begun_otherwise[stage] = status.name, change.text
-            elif provenances and not step.changes and (step.stands or status.last.stands):
+            elif provenances and not step.changes and (step.has_product or status.last.has_product):
                 self.finished_with[stage] = provenances[-1]
 
     def add(self, status: FileStatus, held_at: Collection[str]) -> None:
@@ -99,7 +99,7 @@ class Backlog:
             stage = step.stage
             if blocked and any(other.stage in blocked for other in [step, *status.reads(step)]):
                 blocked.add(stage)
-            elif step.is_foreign and (step is needed[0] or not step.place.holds_record):
+            elif step.is_foreign and (step is needed[0] or not step.paths.holds_record):
                 if self.to_adopt[-1:] != [file]:
                     self.to_adopt.append(file)
             else:
@@ -153,7 +153,7 @@ class Backlog:
         self.one_first.setdefault(stage, []).append(files)
 
 
-def needs_mending(step: StageStatus) -> bool:
+def needs_repair(step: StageStatus) -> bool:
     """Say whether `summary.json` has to be written again, since it is lost or out of date."""
     facts, summary = step.facts, step.summary
     if not summary or step.is_foreign or facts.shares_state:
@@ -162,9 +162,9 @@ def needs_mending(step: StageStatus) -> bool:
         return True
     # Older releases did not record the losses that came with an input from outside the campaign.
     # A flow file cannot have any.
-    if "inherited" in summary or not step.stands or step.stage == "convert":
+    if "inherited" in summary or not step.has_product or step.stage == "convert":
         return False
-    return not all(read.stage for read in step.place.links.inputs)
+    return not all(read.stage for read in step.paths.io.inputs)
 
 
 def _lacks_sidecar(campaign: CampaignLayout, status: FileStatus) -> bool:
@@ -203,10 +203,10 @@ def find(
         if is_outdated and any(map(sidecar.is_described, status.chain)):
             backlog.old_sidecars.add(file.name)
             backlog.to_describe.append(file)
-        elif any(map(needs_mending, status.chain)) or _lacks_sidecar(campaign, status):
+        elif any(map(needs_repair, status.chain)) or _lacks_sidecar(campaign, status):
             backlog.to_describe.append(file)
         if any(step.facts.dangles for step in status.chain):
-            broken_links += [step.place.output for step in status.needed() if step.facts.dangles]
+            broken_links += [step.paths.output for step in status.needed() if step.facts.dangles]
 
     # Files are moved to other storage and leave links, so an outage looks like a mass deletion.
     if len(broken_links) >= campaign.config.brake_after:

@@ -56,7 +56,7 @@ class FileSet(ABC):
         return []
 
     @abstractmethod
-    def places(self, file: InputFile) -> list[StagePaths]:
+    def stage_paths(self, file: InputFile) -> list[StagePaths]:
         """Return the file's paths at each of its stages, in order."""
 
     def forget(self, file: InputFile) -> None:  # noqa: B027
@@ -72,7 +72,9 @@ class FileSet(ABC):
 
     def stage_of(self, file: InputFile, stage: str, gpu: str | None = None) -> Stage:
         """Make one of a file's stages. Each `Supervisor` needs its own."""
-        runner = self.stage_for(next(paths for paths in self.places(file) if paths.stage == stage))
+        runner = self.stage_for(
+            next(paths for paths in self.stage_paths(file) if paths.stage == stage)
+        )
         runner.gpu = gpu
         return runner
 
@@ -94,7 +96,7 @@ class FileSet(ABC):
 
     def task(self, file: InputFile, stage: str) -> Task:
         """Describe one file at one stage."""
-        chain = self.places(file)
+        chain = self.stage_paths(file)
         paths = next(paths for paths in chain if paths.stage == stage)
         upstream = tuple(_upstream(chain[: chain.index(paths)], paths.source))
         return Task(
@@ -104,9 +106,9 @@ class FileSet(ABC):
             state=Path(paths.state),
             upstream=upstream[0].state if upstream else None,
             log_dir=Path(paths.state),
-            links=paths.links,
+            io=paths.io,
             campaign=Path(self.owner) if self.owner else None,
-            makers=upstream,
+            lineage=upstream,
             raised_limit=self.raised_limit(file),
         )
 

@@ -1,6 +1,6 @@
 """Where a file stands across all its stages, and which of them have work.
 
-This is the last of the steps that `state.stage_status` describes. `look` reads one file's records
+This is the last of the steps that `state.stage_status` describes. `assess` reads one file's records
 and returns its `FileStatus`, and `assessments` does so for a whole campaign. Planning and every
 command ask here, so that they all give the same answer.
 """
@@ -51,11 +51,11 @@ class FileStatus:
     line: list[StageStatus] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.line = [step for step in self.chain if step.place.holds_record]
+        self.line = [step for step in self.chain if step.paths.holds_record]
 
     @property
     def name(self) -> str:
-        return self.last.place.name
+        return self.last.paths.name
 
     @property
     def last(self) -> StageStatus:
@@ -66,7 +66,7 @@ class FileStatus:
         """Return the status at one stage."""
         return next((step for step in self.chain if step.stage == stage), None)
 
-    def with_makers(self, stage: str) -> list[StageStatus]:
+    def with_upstream(self, stage: str) -> list[StageStatus]:
         """Return a stage's step, after those of all the stages that it comes from."""
         step = self.at(stage)
         assert step is not None
@@ -74,13 +74,13 @@ class FileStatus:
 
     def reads(self, step: StageStatus) -> list[StageStatus]:
         """Return the steps whose products it reads."""
-        stages, earlier = step.place.links.reads, self.chain[: self.chain.index(step)]
+        stages, earlier = step.paths.io.reads, self.chain[: self.chain.index(step)]
         # Single-file commands can run a stage on its own output, and then the later step counts.
         return list({other.stage: other for other in earlier if other.stage in stages}.values())
 
     def is_intermediate(self, step: StageStatus) -> bool:
         """Say whether a product is there only for the sake of a later one."""
-        return step.place.holds_record and step is not self.last
+        return step.paths.holds_record and step is not self.last
 
     # Its events.
 
@@ -107,7 +107,7 @@ class FileStatus:
     def written(self) -> int:
         """The events of the main output that no later stage has lost or dropped."""
         summary = self.last.summary
-        if not (summary and self.last.stands):
+        if not (summary and self.last.has_product):
             return 0
         if not any(step.has_losses for step in self.chain[len(self.line) :]):
             return summary["written"]
@@ -119,8 +119,10 @@ class FileStatus:
     def _has_result(self, step: StageStatus) -> bool:
         """Say whether there is a product of this step, or a later one that has taken its place."""
         if not self.is_intermediate(step):
-            return step.stands or step.is_foreign
-        return any(later.stands or later.is_foreign for later in self.line[self.line.index(step) :])
+            return step.has_product or step.is_foreign
+        return any(
+            later.has_product or later.is_foreign for later in self.line[self.line.index(step) :]
+        )
 
     def changes(self, *reasons: Why) -> list[tuple[str, Change]]:
         """Return how its results differ from today's, and at which stages."""
@@ -184,29 +186,29 @@ class FileStatus:
         if step.is_foreign:
             # An intermediate is adopted together with what was made from it.
             return not (self.is_intermediate(step) and self._has_result(self.last))
-        if step.stands and step.facts.read_only:
+        if step.has_product and step.facts.read_only:
             return False
         if not step.changes:
             # Only the job that reads a touched file can tell whether it has changed.
-            return redo and step.facts.unread and step.stands and not step.facts.missing
+            return redo and step.facts.unread and step.has_product and not step.facts.missing
         # An archived file is made again only where it is wrong.
-        may_redo = not self.archived or step.state is State.STALE or step.place.follows_makers
+        may_redo = not self.archived or step.state is State.STALE or step.paths.follows_upstream
         return step.needs_fold_back or (redo and may_redo and step.needs_redo)
 
     def _must_follow(self, step: StageStatus, needed: Collection[StageStatus]) -> bool:
-        if step.stands and step.facts.read_only:
+        if step.has_product and step.facts.read_only:
             return False
         return any(producer in needed and not producer.is_foreign for producer in self.reads(step))
 
     def _may_remake(self, step: StageStatus, needed: Collection[StageStatus], redo: bool) -> bool:
         """Say whether a step is a deleted intermediate that this run may make again."""
-        if step.stands or not self.is_intermediate(step) or self.archived:
+        if step.has_product or not self.is_intermediate(step) or self.archived:
             return False
         if redo:
             return True
         # That would make stale what came from the earlier one, and is to stay.
         for reader in self.line:
-            is_staying = reader.stands and reader not in needed and step in self.reads(reader)
+            is_staying = reader.has_product and reader not in needed and step in self.reads(reader)
             if is_staying and reader.summary and reader.summary["source_fingerprint"]:
                 return False
         return True
@@ -221,7 +223,7 @@ class FileStatus:
         """Say whether a stage needs no work, and nothing that it was made from is stale."""
         if any(step.stage == stage for step in self.needed(redo)):
             return False
-        steps = self.with_makers(stage)
+        steps = self.with_upstream(stage)
         own = steps[-1]
         if not (self._has_result(own) or (own.summary and own.summary["status"] == "complete")):
             return False
@@ -230,11 +232,11 @@ class FileStatus:
 
     def is_ready(self, stage: str, redo: bool = False) -> bool:
         """Say whether the stages that a stage comes from have products that this run accepts."""
-        *upstream, own = self.with_makers(stage)
+        *upstream, own = self.with_upstream(stage)
         direct = [step.stage for step in self.reads(own)]
         for step in upstream:
             # An intermediate that is gone, or that cannot be made again, does not count.
-            is_past = not (step.stands and step.facts.source_stamp)
+            is_past = not (step.has_product and step.facts.source_stamp)
             if is_past and self.is_intermediate(step) and step.stage not in direct:
                 continue
             is_to_be_redone = redo and step.changes and not step.facts.read_only
@@ -272,7 +274,7 @@ class FileStatus:
         if finished and not self.lost_events:
             return "complete", self.chain[-1]
         for step in self.chain:
-            if lease.is_held(step.place.state):
+            if lease.is_held(step.paths.state):
                 return "running", step
         if finished:
             return "with_losses", self.chain[-1]
@@ -294,7 +296,7 @@ def _lacks_input(step: StageStatus, needed: list[StageStatus]) -> bool:
     return not step.is_foreign and any(read.stage not in coming for read, _ in step.facts.missing)
 
 
-def look(
+def assess(
     file_set: FileSet,
     file: InputFile,
     today: Mapping[str, CurrentSettings],
@@ -306,7 +308,7 @@ def look(
     `today` has the settings to compare with. Those of a stage that it lacks are not compared.
     """
     gatherer = Gatherer(file_set.owner, reader)
-    gathered = [gatherer.gather(paths) for paths in file_set.places(file)]
+    gathered = [gatherer.gather(paths) for paths in file_set.stage_paths(file)]
     if archived:
         gathered = [gatherer.as_published(facts) for facts in gathered]
     for index in reversed(range(1, len(gathered))):
@@ -319,7 +321,7 @@ def look(
         summary, settings = facts.summary, today.get(facts.paths.stage)
         step = judge(facts, settings.change(summary) if settings and summary else None, upstream)
         # A stage that follows its producers can be made again for as long as it has its inputs.
-        if archived and (facts.missing or not facts.paths.follows_makers):
+        if archived and (facts.missing or not facts.paths.follows_upstream):
             _keep_as_archived(step, is_first=not chain)
         chain.append(step)
         if summary:
@@ -355,22 +357,22 @@ def _recall_upstream(before: OnDisk, after: OnDisk, gatherer: Gatherer) -> OnDis
     return before
 
 
-def look_at_archived(
+def assess_archived(
     file_set: FileSet,
     file: InputFile,
     today: Mapping[str, CurrentSettings],
     reader: Reader | None = None,
 ) -> FileStatus | None:
     """Assess an archived file. It counts while its output exists, or if it lost events."""
-    status = look(file_set, file, today, archived=True, reader=reader)
+    status = assess(file_set, file, today, archived=True, reader=reader)
     last = status.last
     # Campaigns may share a folder, and each has only its own files.
     if any(step.facts.owner for step in status.chain if not status.is_intermediate(step)):
         return None
     was_finished = last.summary and last.summary["status"] == "complete"
-    if was_finished and not last.stands and status.lost_events:
+    if was_finished and not last.has_product and status.lost_events:
         last.state = State.CURRENT
-    return status if last.stands else None
+    return status if last.has_product else None
 
 
 def assessments(
@@ -382,8 +384,8 @@ def assessments(
     reader = Reader(quick=True)
     today = file_set.settings_today(on_change) if today is None else today
     for file in file_set.files():
-        yield look(file_set, file, today, reader=reader)
+        yield assess(file_set, file, today, reader=reader)
         file_set.forget(file)
     for file in file_set.archived():
-        if status := look_at_archived(file_set, file, today, reader):
+        if status := assess_archived(file_set, file, today, reader):
             yield status

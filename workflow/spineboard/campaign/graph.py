@@ -104,7 +104,7 @@ class Node:
         self._main = plain[0].key if plain and not counts_another else None
         self.reads = StageIO(tuple(read.input for read in self._reads)).reads
 
-    def links(self, file: InputFile, earlier: Mapping[str, StagePaths]) -> tuple[str, StageIO]:
+    def io(self, file: InputFile, earlier: Mapping[str, StagePaths]) -> tuple[str, StageIO]:
         """Return the file's main input, and all that it reads and writes but its product."""
         inputs, source = [], file.path
         for read, paths, merged in self._reads:
@@ -153,9 +153,9 @@ def refuse_hidden_reads(chain: Sequence[StagePaths]) -> None:
     """Raise if a template gives what a stage makes, which would then not be waited for."""
     producers = {paths.output: paths.stage for paths in chain}
     for paths in chain:
-        producers |= {path: f"{paths.stage}.{key}" for key, path in paths.links.outputs}
+        producers |= {path: f"{paths.stage}.{key}" for key, path in paths.io.outputs}
     for paths in chain:
-        for read in paths.links.inputs:
+        for read in paths.io.inputs:
             if not read.stage and (output := _first_match(read.paths, producers)):
                 raise SetupError(
                     f"stages.{paths.stage}.inputs.{read.key} gives {output}, which the "

@@ -60,7 +60,7 @@ class CampaignLayout(FileSet):
         )
         # Whether to look only at what was run, where an entry of `inputs` has been purged.
         self.inputs_may_be_gone = False
-        self._places: dict[InputFile, list[StagePaths]] = {}
+        self._paths: dict[InputFile, list[StagePaths]] = {}
         self._as_adopted: dict[str, MadeWith] = {}
         self.outputs: dict[str, Template] = {}
         self.logs: dict[str, Template] = {}
@@ -140,7 +140,7 @@ class CampaignLayout(FileSet):
         for file in files:
             paths = [file.path]
             if self._fits(file):
-                paths += (place.output for place in self.places(file))
+                paths += (step.output for step in self.stage_paths(file))
             (self._excluded if self.exclusions.match(file.name, paths) else kept).append(file)
         return kept
 
@@ -158,7 +158,7 @@ class CampaignLayout(FileSet):
         _refuse_sharing((file, key) for file in files for key in self._claims(file))
         if self._nodes:
             for file in files:
-                graph.refuse_hidden_reads(self.places(file))
+                graph.refuse_hidden_reads(self.stage_paths(file))
                 self._refuse_outputs_as_sidecars(file)
         if self.logs or self.timings:
             self._refuse_logs_into_data(files)
@@ -192,7 +192,7 @@ class CampaignLayout(FileSet):
         return _marks(path, file_stamp)
 
     def _refuse_outputs_as_sidecars(self, file: InputFile) -> None:
-        outputs = [(paths, path) for paths in self.places(file) for path in paths.outputs]
+        outputs = [(paths, path) for paths in self.stage_paths(file) for path in paths.outputs]
         for writer, path in outputs:
             if not path.endswith(".json"):
                 continue
@@ -221,16 +221,16 @@ class CampaignLayout(FileSet):
 
     def _data(self, file: InputFile) -> Iterator[str]:
         yield file.path
-        for paths in self.places(file):
+        for paths in self.stage_paths(file):
             yield from paths.outputs
-            for read in paths.links.inputs:
+            for read in paths.io.inputs:
                 yield from (path for path in read.paths if isinstance(path, str))
 
     def _claims(self, file: InputFile) -> list[str]:
         """Return what no two files may share: the paths of its outputs, and its name."""
         claims = []
-        for paths in self.places(file):
-            claims += paths.outputs if paths.links.outputs else [paths.output]
+        for paths in self.stage_paths(file):
+            claims += paths.outputs if paths.io.outputs else [paths.output]
         return [*claims, file.name]
 
     def _inputs(self) -> list[InputFile]:
@@ -274,13 +274,13 @@ class CampaignLayout(FileSet):
     def _earlier(self, files: list[InputFile]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
         last, folder = self.line[-1], str(self.folder)
-        outputs = {self.places(file)[len(self.line) - 1].output for file in files}
+        outputs = {self.stage_paths(file)[len(self.line) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
         ends, converts = self.outputs[last].fixed_ends(), len(self.line) > 1
         earlier = dict(standalone.in_products(*ends, outputs, folder, purged, converts))
         # The first stage's state names the input itself, so it has the last word.
         for index, stage in reversed(list(enumerate(self.line))):
-            known = {self.places(file)[index].state for file in files}
+            known = {self.stage_paths(file)[index].state for file in files}
             root = f"{self.state_root}/{stage}"
             others = standalone.in_state(root, known, folder, nested=stage == self.stages[0])
             for name, path in others:
@@ -304,23 +304,23 @@ class CampaignLayout(FileSet):
         """Return the file's state folder for a stage, as text."""
         return f"{self.state_root}/{stage}/{_folder_name(file)}"
 
-    def places(self, file: InputFile) -> list[StagePaths]:
-        if file not in self._places:
+    def stage_paths(self, file: InputFile) -> list[StagePaths]:
+        if file not in self._paths:
             chain: list[StagePaths] = []
             root, folder = str(self.state_root), _folder_name(file)
             for stage, kind in self.kinds.items():
                 if node := self._nodes.get(stage):
-                    source, links = node.links(file, {paths.stage: paths for paths in chain})
+                    source, io = node.io(file, {paths.stage: paths for paths in chain})
                 else:
                     source = chain[-1].output if chain else file.path
-                    links = StageIO.of_one(source, chain[-1].stage if chain else None)
+                    io = StageIO.of_one(source, chain[-1].stage if chain else None)
                 output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
-                chain.append(kind.place(file.name, source, output, state, links))
-            self._places[file] = chain
-        return self._places[file]
+                chain.append(kind.paths_for(file.name, source, output, state, io))
+            self._paths[file] = chain
+        return self._paths[file]
 
     def forget(self, file: InputFile) -> None:
-        self._places.pop(file, None)
+        self._paths.pop(file, None)
 
     def raised_limit(self, file: InputFile) -> tuple[int, float]:
         own = [r for named, r in self._raised if named.match(file.name, paths_of(self, file))]

@@ -51,7 +51,7 @@ def at_stages(chain: Iterable[StageStatus]) -> LostEvents:
         if step.has_losses and (summary := step.summary):
             summaries.append(summary)
             # Of the built-in stages, only the one that reads a flow file drops anything.
-            if step.place.holds_record and summary["dropped"]:
+            if step.paths.holds_record and summary["dropped"]:
                 of_rows = summary
     return _merged(summaries, of_rows) if summaries else LostEvents(set(), set())
 

@@ -48,7 +48,7 @@ def _folders_above(path: str) -> list[str]:
 
 def paths_of(file_set: FileSet, file: InputFile) -> list[str]:
     """Return the paths of a file's input and of its products."""
-    steps = file_set.places(file)
+    steps = file_set.stage_paths(file)
     return [steps[0].source, *(path for paths in steps for path in paths.outputs)]
 
 

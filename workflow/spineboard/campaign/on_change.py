@@ -97,7 +97,7 @@ def begin(campaign: CampaignLayout, left: Backlog) -> None:
         if name not in left.braked:
             waits.release(campaign, name)
         stage = campaign.stage(name)
-        staleness.note(stage)
+        staleness.note_baseline(stage)
         ledger = staleness.read_ledger(stage)
         provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)
         if left.on_change == "redo":

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from spineboard.campaign import adoption, names, sidecar
-from spineboard.campaign.backlog import needs_mending
-from spineboard.campaign.file_status import assessments, look
+from spineboard.campaign.backlog import needs_repair
+from spineboard.campaign.file_status import assess, assessments
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.core import isolated
 from spineboard.core.errors import Interrupted
@@ -32,7 +32,7 @@ def _repaired_summary(step: StageStatus, today: CurrentSettings) -> Summary:
     summary = upgrade.with_todays_hashes(relocated(step.facts), today.stage)
     if "inherited" not in summary and summary["status"] == "complete":
         inputs_are_as_read = not step.facts.inputs
-        summary["inherited"] = product.inherited(step.place.links) if inputs_are_as_read else []
+        summary["inherited"] = product.inherited(step.paths.io) if inputs_are_as_read else []
     if step.facts.product is not Product.OURS or not summary["publications"]:
         return summary
     last = summary["publications"][-1].copy()
@@ -51,24 +51,24 @@ def _repair(
 
     def is_due(step: StageStatus) -> bool:
         is_older = step.summary and any(map(upgrade.lacks_named_files, step.summary["made_with"]))
-        if replace_samples and is_older and step.stands and not step.facts.owner:
+        if replace_samples and is_older and step.has_product and not step.facts.owner:
             return True
-        return needs_mending(step)
+        return needs_repair(step)
 
-    status = look(campaign, file, {})
-    if folders := [step.place.state for step in status.chain if is_due(step)]:
+    status = assess(campaign, file, {})
+    if folders := [step.paths.state for step in status.chain if is_due(step)]:
         with lease.holding(folders) as leases:
             if not leases:
                 return
             # Another process may have written to them before the leases were taken.
-            for step in look(campaign, file, {}).chain:
-                if step.place.state in folders and is_due(step):
+            for step in assess(campaign, file, {}).chain:
+                if step.paths.state in folders and is_due(step):
                     summary = _repaired_summary(step, today[step.stage])
                     if replace_samples:
                         summary = tracked_files.with_whole_fingerprints(summary)
-                    leases[folders.index(step.place.state)].check()
-                    write_summary(Path(step.place.state), summary)
-        status = look(campaign, file, {})
+                    leases[folders.index(step.paths.state)].check()
+                    write_summary(Path(step.paths.state), summary)
+        status = assess(campaign, file, {})
     campaign.write_sidecars(status.chain)
 
 
@@ -79,17 +79,17 @@ def restore_lenders(campaign: CampaignLayout) -> None:
         for status in assessments(campaign, today={})
         if status.finished
         and all(map(escort_store.may_lend, status.summaries))
-        and Path(status.last.place.source).is_file()
+        and Path(status.last.paths.source).is_file()
     )
     for status in itertools.islice(healthy, escort_store.FEW):
-        if any(map(needs_mending, status.chain)):
+        if any(map(needs_repair, status.chain)):
             _repair(campaign, status.file, campaign.settings_today())
 
 
 def _refuse_foreign(campaign: CampaignLayout, file: InputFile, why: str) -> list[Summary]:
     """Nothing here opens the products, since one of them has just crashed its reader."""
     refusals = []
-    for paths in campaign.places(file):
+    for paths in campaign.stage_paths(file):
         with lease.holding([paths.state]) as leases:
             known = read_summary(paths.state)
             if leases and Path(paths.output).is_file() and not (known and known["publications"]):
@@ -98,7 +98,7 @@ def _refuse_foreign(campaign: CampaignLayout, file: InputFile, why: str) -> list
     return refusals
 
 
-def look_after(
+def repair_and_adopt(
     campaign: CampaignLayout, files: Iterable[InputFile], accept: Collection[str] = ()
 ) -> list[Summary]:
     """Read the files that were touched, repair their records, and adopt their foreign products.
@@ -109,11 +109,11 @@ def look_after(
     paths = (path for file in files for path in names.paths_of(campaign, file))
     replace_samples = sum(map(size_of, paths)) <= _MOST_BYTES_TO_UPGRADE
 
-    def repair_and_adopt(file: InputFile) -> list[Summary]:
+    def one_file(file: InputFile) -> list[Summary]:
         _repair(campaign, file, today, replace_samples)
         return adoption.adopt(campaign, file, accept, today)
 
-    for file, result in zip(files, isolated.results(repair_and_adopt, files), strict=True):
+    for file, result in zip(files, isolated.results(one_file, files), strict=True):
         if isinstance(result, isolated.Died):
             if result.how == signal.strsignal(signal.SIGKILL):
                 raise Interrupted(

@@ -47,7 +47,7 @@ def published_checksum(step: StageStatus) -> str | None:
     # We did not publish an adopted product, so a sidecar beside it is of the one that it replaced.
     if last["adler32"] is not None or step.summary["adopted"]:
         return last["adler32"]
-    return checksum(step.place.output, last["events"], len(earlier))
+    return checksum(step.paths.output, last["events"], len(earlier))
 
 
 def write(
@@ -55,13 +55,13 @@ def write(
 ) -> None:
     """Bring the sidecar of each finished output up to date. Without a config, only measure."""
     for step in chain:
-        summary, output = step.summary, Path(step.place.output)
+        summary, output = step.summary, Path(step.paths.output)
         if not (summary and is_described(step)):
             continue
         existing, steps = ours(output), with_upstream(chain, step)
         stated, kind = existing, kinds[summary["stage"]]
         if config:
-            parent = Path(chain[0].place.source)
+            parent = Path(chain[0].paths.source)
             record = _stated(config.catalogue, config.stages, kind, output, parent)
             stated = {path_for(step, config): record}
         for path, record in stated.items():
@@ -75,7 +75,7 @@ def write(
 
 def is_described(step: StageStatus) -> bool:
     """Say whether a product's sidecar is this campaign's to write. Others bring their own."""
-    return step.stands and step.facts.product is Product.OURS and not step.facts.read_only
+    return step.has_product and step.facts.product is Product.OURS and not step.facts.read_only
 
 
 def _replace(path: Path, record: Record, is_ours: bool) -> None:
@@ -115,7 +115,7 @@ def extension(paths: StagePaths, config: Config) -> str:
 
 def path_for(step: StageStatus, config: Config) -> str:
     """Return where a product's sidecar goes."""
-    return path_beside(step.place.output, extension(step.place, config))
+    return path_beside(step.paths.output, extension(step.paths, config))
 
 
 def _without_none(record: Record) -> Record:
@@ -190,7 +190,7 @@ def _with_measures(
     old: Record | None,
 ) -> Record:
     """`steps` ends with the product's own step."""
-    output = Path(steps[-1].place.output)
+    output = Path(steps[-1].paths.output)
     adler32 = summary["publications"][-1]["adler32"] or durable.adler32(output)
     # A command may give the same bytes again from other inputs.
     if (

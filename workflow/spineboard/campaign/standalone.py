@@ -94,7 +94,7 @@ class StandaloneState(FileSet):
         for folder, summary in built_in:
             source, output = summary["source"], summary["output"]
             io = StageIO.of_one(source, stages.get(source))
-            by_output[output] = STAGES[summary["stage"]].place(
+            by_output[output] = STAGES[summary["stage"]].paths_for(
                 summary["name"], source, output, folder, io
             )
         self.stages = tuple(name for name in STAGES if name in stages.values())
@@ -118,10 +118,10 @@ class StandaloneState(FileSet):
         outputs |= {stage: list(block.outputs) for stage, (_, block) in blocks.items()}
         for folder, summary in added:
             stage, (kind, block) = summary["stage"], blocks[summary["stage"]]
-            links = _recorded_io(summary, block, outputs)
-            kinds[stage], self._reads[stage] = kind, links.reads
+            io = _recorded_io(summary, block, outputs)
+            kinds[stage], self._reads[stage] = kind, io.reads
             name, source, output = summary["name"], summary["source"], summary["output"]
-            by_name[name].append(kind.place(name, source, output, folder, links))
+            by_name[name].append(kind.paths_for(name, source, output, folder, io))
         self.blocks = {stage: block for stage, (_, block) in blocks.items()}
         self.stages = tuple(graph.in_order(self._reads))
         self.kinds = {stage: kinds[stage] for stage in self.stages}
@@ -137,7 +137,7 @@ class StandaloneState(FileSet):
         """One input may have gone to several outputs, so a file's path is its state folder."""
         return sorted(InputFile(chain[-1].name, state) for state, chain in self._chains.items())
 
-    def places(self, file: InputFile) -> list[StagePaths]:
+    def stage_paths(self, file: InputFile) -> list[StagePaths]:
         return self._chains[file.path]
 
     def changed(self, changes: Changes) -> "StandaloneState":

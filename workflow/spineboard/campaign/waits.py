@@ -11,7 +11,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.file_status import FileStatus, assess
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
 from spineboard.core import stored
@@ -85,13 +85,13 @@ class Waits:
             self._options = file_set.options(on_change=on_change)
 
     def _of_stage(self, step: StageStatus) -> Holds:
-        paths = step.place
+        paths = step.paths
         if paths.stage not in self._holds:
             self._holds[paths.stage] = Holds(self._file_set.stage_for(paths), self._options)
         return self._holds[paths.stage]
 
     def _is_unchanged(self, file: InputFile, step: StageStatus, stopped: Stopped) -> bool:
-        paths, source_stamp = step.place, step.facts.source_stamp
+        paths, source_stamp = step.paths, step.facts.source_stamp
         # Only a config says what the next run's settings will be.
         has_config, raised = (
             isinstance(self._file_set, CampaignLayout),
@@ -117,7 +117,7 @@ class Waits:
         if len(files) < len(names):
             return None
         for file in files:
-            step = look(file_set, file, {}).at(stage)
+            step = assess(file_set, file, {}).at(stage)
             assert step is not None
             stopped = _stopped(step)
             if stopped and stopped["blame"] != Interrupted.blame:

@@ -92,11 +92,11 @@ class AcceptCommand:
             file.file
             for file in assessments(campaign)
             if (args.all or file.file in chosen)
-            and any(step.is_foreign and step.place.stage in stages for step in file.chain)
+            and any(step.is_foreign and step.paths.stage in stages for step in file.chain)
         ]
         results = [
             summary
-            for summary in repair.look_after(campaign, files, stages)
+            for summary in repair.repair_and_adopt(campaign, files, stages)
             if summary["stage"] in stages
         ]
         accepted = sum("accepted" in summary for summary in results)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spineboard.campaign import backlog, on_change, sidecar
 from spineboard.campaign.backlog import Backlog
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.commands.check_folders import (
@@ -58,8 +58,8 @@ def _tasks(campaign: CampaignLayout, left: Backlog | None) -> dict[str, list[Tas
     work = {stage: dict.fromkeys(files) for stage, files in left.work.items()}
     for file in left.held:
         if file.name not in stale:
-            for step in look(campaign, file, {}).needed():
-                work[step.place.stage][file] = None
+            for step in assess(campaign, file, {}).needed():
+                work[step.paths.stage][file] = None
     return {stage: [campaign.task(file, stage) for file in files] for stage, files in work.items()}
 
 
@@ -120,8 +120,8 @@ def _input_problems(
             continue
         samples[stage] = []
         for task in tasks[stage]:
-            for source in task.links.inputs:
-                if (source.stage, task.name) not in coming and (path := source.look()[1]):
+            for source in task.io.inputs:
+                if (source.stage, task.name) not in coming and (path := source.find()[1]):
                     absent.setdefault(f"stages.{stage}.inputs.{source.key}", []).append(Path(path))
     yield from (_missing(paths, key) for key, paths in absent.items())
 
@@ -129,7 +129,7 @@ def _input_problems(
 def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str]:
     folders = {campaign.config.folder / ".snakemake": "Snakemake's", campaign.state_root: "state"}
     for task in tasks:
-        further = (Path(path) for _, path in task.links.outputs)
+        further = (Path(path) for _, path in task.io.outputs)
         folders |= {path.parent: "output" for path in (task.output, *further)}
         if task.log:
             folders[task.log.parent] = "log"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spineboard.campaign.backlog import needs_mending
-from spineboard.campaign.file_status import FileStatus, assessments, look
+from spineboard.campaign.backlog import needs_repair
+from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.records import Summary
 from spineboard.formats import catalogue
@@ -18,6 +18,7 @@ from spineboard.stages.spine.stage import RESOLVED_CONFIG
 from spineboard.state import journal, lease, summary
 from spineboard.state.on_disk import Product, relocated
 from spineboard.state.stage_status import StageStatus
+from spineboard.state.summary import write_summary
 
 # Any other folder in a file's state is the state of another file.
 _OWN_FOLDER = re.compile(rf"{PARTS}|attempt-\d+")
@@ -49,7 +50,7 @@ def _spare_state(folder: Path, record: Summary) -> list[Path]:
 
 def _is_intermediate(file: FileStatus, step: StageStatus) -> bool:
     """What an added stage reads is kept, since making it again would make SPINE's output stale."""
-    readers = (later for later in file.chain if later.place.follows_makers)
+    readers = (later for later in file.chain if later.paths.follows_upstream)
     read = [step for later in readers for step in file.reads(later)]
     return file.is_intermediate(step) and step not in read
 
@@ -57,17 +58,17 @@ def _is_intermediate(file: FileStatus, step: StageStatus) -> bool:
 def _spare(file: FileStatus, intermediates: bool) -> Iterator[Path]:
     for step in file.chain:
         if (record := step.summary) and record["status"] == "complete" and not step.facts.owner:
-            yield from _spare_state(Path(step.place.state), record)
+            yield from _spare_state(Path(step.paths.state), record)
             # Without the campaign's input, an intermediate could not be made again.
             ours = step.facts.product is Product.OURS and not record["adopted"]
             if (
                 intermediates
                 and ours
                 and _is_intermediate(file, step)
-                and os.path.isfile(file.chain[0].place.source)
+                and os.path.isfile(file.chain[0].paths.source)
             ):
-                yield Path(step.place.output)
-                yield from map(Path, catalogue.ours(step.place.output))
+                yield Path(step.paths.output)
+                yield from map(Path, catalogue.ours(step.paths.output))
 
 
 def _is_folder(path: Path) -> bool:
@@ -80,16 +81,16 @@ def _size(path: Path) -> int:
 
 def _remove(campaign: CampaignLayout, file: FileStatus, paths: list[Path]) -> bool:
     """Remove the paths, unless a job has the file or has changed it since the first look."""
-    with lease.holding([step.place.state for step in file.chain if step.summary]) as held:
-        now = held and look(campaign, file.file, {}).chain
+    with lease.holding([step.paths.state for step in file.chain if step.summary]) as held:
+        now = held and assess(campaign, file.file, {}).chain
         if not now or [step.facts for step in now] != [step.facts for step in file.chain]:
             return False
         for owner in held:
             owner.check()
         for step in now:
             # What was rebuilt from the journal must not go with it.
-            if needs_mending(step):
-                summary.write(Path(step.place.state), relocated(step.facts))
+            if needs_repair(step):
+                write_summary(Path(step.paths.state), relocated(step.facts))
         for path in paths:
             (shutil.rmtree if _is_folder(path) else os.unlink)(path)
     return True

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spineboard.campaign import lost_events, sidecar
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus, look, look_at_archived
+from spineboard.campaign.file_status import FileStatus, assess, assess_archived
 from spineboard.campaign.suggest import Commands
 from spineboard.core import durable, formatting, isolated
 from spineboard.core.errors import FileError
@@ -17,10 +17,11 @@ from spineboard.core.task import companion_path
 from spineboard.formats import events, seal
 from spineboard.formats.open_files import files_kept_open
 from spineboard.stage.base import BadPart, Stage
-from spineboard.state import product, summary
+from spineboard.state import product
 from spineboard.state.on_disk import Product
 from spineboard.state.ownership import BY_HAND
 from spineboard.state.stage_status import StageStatus, State, Why
+from spineboard.state.summary import written_entries
 from spineboard.status.causes import reason
 
 
@@ -63,7 +64,7 @@ def _check_sums(account: Summary, available: int | None, upstream: Summary | Non
     if not fits_input:
         yield f"it accounts for {entries} entries, but its input has {available}"
     elif upstream:
-        rows = dict(enumerate(summary.written_entries(upstream)))
+        rows = dict(enumerate(written_entries(upstream)))
         for event in account["quarantined"]:
             if event["flow_row"] not in (None, row := rows.get(event["entry"])):
                 yield f"entry {event['entry']} is flow row {row}, not {event['flow_row']}"
@@ -106,7 +107,7 @@ def _check_companions(output: Path, account: Summary) -> Iterator[str]:
 
 
 def _checksum_problem(step: StageStatus) -> str | None:
-    output, published = Path(step.place.output), sidecar.published_checksum(step)
+    output, published = Path(step.paths.output), sidecar.published_checksum(step)
     if published and published != (checksum := durable.adler32(output)):
         return f"{output} has checksum {checksum}, but was published with {published}"
     return None
@@ -116,19 +117,19 @@ def _check_product(
     stage: Stage, step: StageStatus, triggers: list[int] | None, upstream: Summary | None
 ) -> Iterator[str]:
     """The product is as published, reads back, and holds these triggers in this order."""
-    account, output = step.summary, Path(step.place.output)
+    account, output = step.summary, Path(step.paths.output)
     assert account is not None
     # First, because a damaged file can crash the library that reads it.
     if problem := _checksum_problem(step):
         yield problem
         return
     yield from _check_companions(output, account)
-    entries = summary.written_entries(account)
+    entries = written_entries(account)
     wanted = set(entries)
     selected = account["selection"] or range(account["entries"] or 0)
     positions = [at for at, entry in enumerate(selected) if entry in wanted]
     try:
-        stage.validate(output, Path(step.place.source), entries, positions)
+        stage.validate(output, Path(step.paths.source), entries, positions)
     except BadPart as error:
         yield f"the output is wrong: {error}"
         return
@@ -143,7 +144,7 @@ def _check_product(
 
 def _check_chain(file_set: FileSet, file: FileStatus, caveats: list[str]) -> Iterator[str]:
     """Follow the triggers from the first input through each stage's product."""
-    source, triggers, available = Path(file.chain[0].place.source), None, None
+    source, triggers, available = Path(file.chain[0].paths.source), None, None
     if source.is_file() and not file.chain[0].has(Why.KEPT if file.archived else Why.INPUT):
         triggers, available = events.trigger_ids(source), events.count(source)
     else:
@@ -152,28 +153,28 @@ def _check_chain(file_set: FileSet, file: FileStatus, caveats: list[str]) -> Ite
     for step in file.line:
         account = step.summary
         if account is None or account["status"] != "complete":
-            caveats.append(f"it has no record of {step.place.stage}, so dropped rows are unknown")
-            if not _in_order(Path(file.last.place.output), triggers):
-                output = file.last.place.output
+            caveats.append(f"it has no record of {step.paths.stage}, so dropped rows are unknown")
+            if not _in_order(Path(file.last.paths.output), triggers):
+                output = file.last.paths.output
                 yield f"the triggers of {output} are not its input's, each once and in order"
             triggers = available = None
             continue
         problems = list(_check_sums(account, available, upstream))
         if not problems:
-            triggers = triggers and [triggers[entry] for entry in summary.written_entries(account)]
+            triggers = triggers and [triggers[entry] for entry in written_entries(account)]
             # An intermediate may have been cleaned away.
             if step.facts.product is Product.OURS:
-                problems += _check_product(file_set.stage_for(step.place), step, triggers, upstream)
+                problems += _check_product(file_set.stage_for(step.paths), step, triggers, upstream)
         if problems:
-            yield from (f"{step.place.stage}: {problem}" for problem in problems)
+            yield from (f"{step.paths.stage}: {problem}" for problem in problems)
             return
         upstream, available = account, account["written"]
 
 
 def _check_opaque(step: StageStatus, caveats: list[str]) -> Iterator[str]:
     """Outputs of an unknown format are the very ones that passed, and their account adds up."""
-    account, output, name = step.summary, Path(step.place.output), step.place.stage
-    if not (account and step.stands):
+    account, output, name = step.summary, Path(step.paths.output), step.paths.stage
+    if not (account and step.has_product):
         caveats.append(f"it has no output of {name}, and no input to make one from")
         return
     if problem := _checksum_problem(step):
@@ -181,7 +182,7 @@ def _check_opaque(step: StageStatus, caveats: list[str]) -> Iterator[str]:
         return
     yield from _check_companions(output, account)
     if not account["adopted"]:
-        own = product.made_beside(output)
+        own = product.summary_beside(output)
         if own is None:
             caveats.append(f"the record beside its output of {name} is gone")
         elif _missing(own) != _missing(account) or own["entries"] != account["entries"]:
@@ -207,7 +208,7 @@ def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
     if stale := file.stale:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif account and file.finished:
-        verdict.written = file.written if file.last.stands else account["written"]
+        verdict.written = file.written if file.last.has_product else account["written"]
         lost = lost_events.at_stages(file.chain)
         verdict.dropped, verdict.quarantined = len(lost.dropped), len(lost.quarantined)
         if file.last.facts.product is Product.ABSENT:
@@ -215,7 +216,7 @@ def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
         elif not (
             account["adopted"]
             or sidecar.published_checksum(file.last)
-            or seal.holds(file.last.place.output)
+            or seal.holds(file.last.paths.output)
         ):
             verdict.caveats.append("its checksum was lost with the state")
         if any("accepted" in step for step in file.summaries):
@@ -223,24 +224,24 @@ def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
         try:
             verdict.problems += _check_chain(file_set, file, verdict.caveats)
             for step in file.chain:
-                if not step.place.holds_record:
+                if not step.paths.holds_record:
                     problems = _check_opaque(step, verdict.caveats)
-                    verdict.problems += (f"{step.place.stage}: {problem}" for problem in problems)
+                    verdict.problems += (f"{step.paths.stage}: {problem}" for problem in problems)
         except (FileError, OSError) as error:
             verdict.problems.append(str(error))
     elif gone := [s for s in file.chain if _was_deleted(s) and not file.is_intermediate(s)]:
-        paths = (path for step in gone for path in step.place.outputs if not Path(path).is_file())
+        paths = (path for step in gone for path in step.paths.outputs if not Path(path).is_file())
         verdict.problems += (f"{path} is missing. The next run makes it again." for path in paths)
     elif file.next.state is State.FOREIGN:
         verdict.unfinished = "its output has no record yet; a run adopts it"
     elif file.next.is_unchecked:
-        verdict.unfinished = f"its output of {file.next.place.stage} is unchecked"
+        verdict.unfinished = f"its output of {file.next.paths.stage} is unchecked"
     elif file.next.is_foreign and (why := reason(file.next)):
         verdict.problems.append(f"{why.stage}: {why.headline}")
     else:
         progress, reached = file.progress()
         state = "missing its input" if file.lacks_input() else progress
-        verdict.unfinished = f"{state} at {reached.place.stage}"
+        verdict.unfinished = f"{state} at {reached.paths.stage}"
     return verdict
 
 
@@ -254,7 +255,7 @@ def verdicts(
 
     def check(at: int) -> Verification | None:
         with files_kept_open():
-            file = (look if at < len(inputs) else look_at_archived)(file_set, files[at], today)
+            file = (assess if at < len(inputs) else assess_archived)(file_set, files[at], today)
             return _verdict(file_set, file) if file else None
 
     with contextlib.closing(isolated.results(check, range(len(files)))) as results:

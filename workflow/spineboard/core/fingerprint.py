@@ -100,7 +100,7 @@ def fingerprint(path: Path | str) -> str:
     return digest
 
 
-def glance(path: Path | str) -> str:
+def quick_fingerprint(path: Path | str) -> str:
     """Return a file's fingerprint if that takes no long read, and else its sample."""
     return _remembered.get(stamp(path)) or sample(path)
 

@@ -33,7 +33,7 @@ class StageInput(NamedTuple):
     optional: bool = False
     is_list: bool = False
 
-    def look(self, stamp: Callable[[str], Stamp | None] = stamp) -> tuple[list[str], str | None]:
+    def find(self, stamp: Callable[[str], Stamp | None] = stamp) -> tuple[list[str], str | None]:
         """Return its files as they are now, and a path that it cannot do without and lacks."""
         # Most inputs are one file that is there, and planning asks for each.
         first = self.paths[0] if len(self.paths) == 1 else None
@@ -80,7 +80,7 @@ class StageIO(NamedTuple):
 
     def files(self) -> dict[str, list[str]]:
         """Return each input's files as they are now."""
-        return {read.key: read.look()[0] for read in self.inputs}
+        return {read.key: read.find()[0] for read in self.inputs}
 
 
 def joint_stamp(
@@ -106,18 +106,18 @@ class StagePaths(NamedTuple):
     source: str
     output: str
     state: str
-    links: StageIO
+    io: StageIO
     holds_record: bool
-    follows_makers: bool
+    follows_upstream: bool
 
     def output_named(self, key: str | None) -> str:
         """Return one of the further outputs, or else the product."""
-        return dict(self.links.outputs)[key] if key else self.output
+        return dict(self.io.outputs)[key] if key else self.output
 
     @property
     def outputs(self) -> list[str]:
         """The product and the further outputs."""
-        return [self.output, *(path for _, path in self.links.outputs)]
+        return [self.output, *(path for _, path in self.io.outputs)]
 
 
 class Borrowed(NamedTuple):
@@ -158,11 +158,11 @@ class Task:
     # Escorts from other files, by their positions in a plan, which are negative.
     borrowed: Mapping[int, Borrowed] = field(default_factory=dict, compare=False)
     # All that it reads, and what it writes besides `output`.
-    links: StageIO = field(default_factory=lambda: StageIO(()))
+    io: StageIO = field(default_factory=lambda: StageIO(()))
     # The folder of its campaign, if it has one.
     campaign: Path | None = None
     # The stages that made its `source`, that one's `source` and so on, by which events are traced.
-    makers: tuple[Upstream, ...] = ()
+    lineage: tuple[Upstream, ...] = ()
     # The events, and the share of them, that this file may lose even where others may not.
     raised_limit: tuple[int, float] = (0, 0)
 
@@ -200,5 +200,5 @@ def standalone(
     # Whichever stage made the input has a folder under the same name.
     upstream = next(root.absolute().glob(f"*/{glob.escape(_folder_name(source))}"), None)
     state = root.absolute() / stage / _folder_name(output)
-    logs, links = log_dir and log_dir.absolute(), StageIO.of_one(str(source))
-    return Task(str(source), source, output, state, upstream, logs, links=links)
+    logs, io = log_dir and log_dir.absolute(), StageIO.of_one(str(source))
+    return Task(str(source), source, output, state, upstream, logs, io=io)

@@ -22,7 +22,7 @@ def can_retry(file: FileStatus, stage: StageStatus) -> bool:
     if stage.facts.owner:
         return False
     if stage.facts.product is not Product.ABSENT:
-        return stage.stands
+        return stage.has_product
     was_made = stage.summary is not None and stage.summary["status"] == "complete"
     return file.is_intermediate(stage) and was_made and file.last.facts.product is Product.OURS
 
@@ -39,17 +39,17 @@ def source_problem(
 
     The list is empty if all is well. An input that a retry has `remade` is meant to differ.
     """
-    paths = stage.place
+    paths = stage.paths
     if gone := stage.missing_input:
-        use = f"{paths.stage} reads it" if paths.follows_makers else "it holds the events"
+        use = f"{paths.stage} reads it" if paths.follows_upstream else "it holds the events"
         problem = f"{gone} is gone, and {use}."
-        is_intermediate = any(gone == earlier.place.output for earlier in file.line[:-1])
+        is_intermediate = any(gone == earlier.paths.output for earlier in file.line[:-1])
         if not is_intermediate or file.archived or not file.line[0].facts.source_stamp:
             return [Step(f"{problem} Put it back")]
         # One that is made again is another input, so what came from the old one must go.
         delete = f"delete {paths.output} and " if os.path.lexists(paths.output) else ""
         text = f"{problem} If no copy is left to put back, {delete}run "
-        redo = {"on_change": "redo"} if paths.follows_makers else {}
+        redo = {"on_change": "redo"} if paths.follows_upstream else {}
         again = Step(f"{text}each stage's command again")
         if commands.is_campaign:
             again = Step(text, commands.snakemake(only=file.name, **redo))
@@ -61,7 +61,7 @@ def source_problem(
         f"{paths.source} has changed since {paths.output} was made from it, so its entries may be "
         "other events"
     )
-    if paths.follows_makers:
+    if paths.follows_upstream:
         problem = f"{paths.output} is stale: {'; '.join(change.text for change in changes)}"
     return [Step(f"{problem}. Put the old input back, or delete the output to make it again")]
 

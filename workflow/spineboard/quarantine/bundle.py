@@ -34,9 +34,9 @@ from spineboard.stage import reproducer
 from spineboard.stage.base import Stage
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages import STAGES
-from spineboard.state import summary
 from spineboard.state.on_disk import relocated
 from spineboard.state.stage_status import StageStatus, State
+from spineboard.state.summary import written_entries
 
 logger = logging.getLogger(__name__)
 
@@ -195,19 +195,19 @@ def _batch(row: Row, base: Path) -> CrashingBatch:
 
 def _stage_that_ran(file_set: FileSet, status: StageStatus) -> Stage:
     """The crash came from the settings of that day, but only the config has `env` and `prelude`."""
-    today = file_set.stage_for(status.place).settings
+    today = file_set.stage_for(status.paths).settings
     tool: dict[str, Any] = dict(status.summary["tool"] if status.summary else {}, env=today.env)
     if "container" in tool:
         tool["container"] = tool["container"] | {"prelude": today.container.prelude}
-    return file_set.changed({status.place.stage: tool}).stage_for(status.place)
+    return file_set.changed({status.paths.stage: tool}).stage_for(status.paths)
 
 
 def _remake(file_set: FileSet, maker: StageStatus) -> Remake | None:
     """Return a way to make entries of the crash's input again, if their making is on record."""
-    record, source = maker.summary, Path(maker.place.source)
+    record, source = maker.summary, Path(maker.paths.source)
     if not record or record["adopted"] or maker.state is not State.CURRENT or not source.is_file():
         return None
-    stage, rows = _stage_that_ran(file_set, maker), summary.written_entries(record)
+    stage, rows = _stage_that_ran(file_set, maker), written_entries(record)
     return lambda entries, into: stage.remake(source, [rows[entry] for entry in entries], into)
 
 

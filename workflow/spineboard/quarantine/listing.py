@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from spineboard.campaign import names
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus, assessments, look
+from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
@@ -19,9 +19,10 @@ from spineboard.diagnosis.recognise import former_signature, same_failure
 from spineboard.quarantine import rows
 from spineboard.quarantine.rows import Crash, Event, RequestedEvent, Row, Vetoed, failure_of
 from spineboard.stages import STAGES
-from spineboard.state import product, summary
+from spineboard.state import product
 from spineboard.state.on_disk import Product, relocated
 from spineboard.state.stage_status import StageStatus
+from spineboard.state.summary import blank_for
 
 logger = logging.getLogger(__name__)
 
@@ -38,9 +39,9 @@ def summaries(file: FileStatus, seen: set[str]) -> dict[Path, Summary]:
     """Return a file's summaries by their folders. Files may share a folder, so skip the `seen`."""
     by_folder = {}
     for stage in file.chain:
-        if stage.summary and stage.place.state not in seen:
-            seen.add(stage.place.state)
-            by_folder[Path(stage.place.state)] = relocated(stage.facts)
+        if stage.summary and stage.paths.state not in seen:
+            seen.add(stage.paths.state)
+            by_folder[Path(stage.paths.state)] = relocated(stage.facts)
     return by_folder
 
 
@@ -134,17 +135,17 @@ def _missing_from_outputs(file: FileStatus) -> list[Event]:
     """Ask the published outputs what they lack, since the state may have moved on from them."""
     last, events = file.last, []
     with contextlib.suppress(FileError):
-        if last.facts.product is Product.OURS and (record := product.read(last.place.output)):
-            own = product.own_summary(record, summary.of_place(last.place))
-            events += rows.quarantined(Path(last.place.state), own | {"name": last.place.name})
+        if last.facts.product is Product.OURS and (record := product.read(last.paths.output)):
+            own = product.own_summary(record, blank_for(last.paths))
+            events += rows.quarantined(Path(last.paths.state), own | {"name": last.paths.name})
             if len(file.line) > 1:
                 before = file.line[-2]
-                upstream = product.upstream_summary(record, summary.of_place(before.place))
-                past = rows.quarantined(Path(before.place.state), upstream) if upstream else []
+                upstream = product.upstream_summary(record, blank_for(before.paths))
+                past = rows.quarantined(Path(before.paths.state), upstream) if upstream else []
                 dropped = before.summary["dropped"] if before.summary else []
                 events += [event for event in past if event.entry not in dropped]
-    for paths in (stage.place for stage in file.chain if not stage.place.holds_record):
-        if beside := product.made_beside(paths.output, paths.stage):
+    for paths in (stage.paths for stage in file.chain if not stage.paths.holds_record):
+        if beside := product.summary_beside(paths.output, paths.stage):
             events += rows.quarantined(Path(paths.state), beside | {"name": paths.name})
     return events
 
@@ -172,7 +173,7 @@ class Filter:
             # A part of a name, or a glob, need not name just one file.
             with contextlib.suppress(SetupError):
                 named = names.find(file_set, self._file)
-                self._outputs = {paths.output for paths in file_set.places(named)}
+                self._outputs = {paths.output for paths in file_set.stage_paths(named)}
 
     def takes(self, row: Row | RequestedEvent) -> bool:
         """Say whether a row is chosen."""
@@ -227,11 +228,11 @@ def file_of(file_set: FileSet, row: Row) -> FileStatus:
     """Return where a row's file stands, whatever today's settings."""
     for files, archived in (file_set.files(), False), (file_set.archived(), True):
         for file in files:
-            if any(paths.state == row.state for paths in file_set.places(file)):
-                return look(file_set, file, {}, archived)
+            if any(paths.state == row.state for paths in file_set.stage_paths(file)):
+                return assess(file_set, file, {}, archived)
     raise SetupError(f"{row.file} has just left the inputs. See `spineboard status`.")
 
 
 def stage_of(file: FileStatus, row: Row) -> StageStatus:
     """Return where the file stands at the row's stage."""
-    return next(stage for stage in file.chain if stage.place.state == row.state)
+    return next(stage for stage in file.chain if stage.paths.state == row.state)

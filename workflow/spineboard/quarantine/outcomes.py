@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus, look
+from spineboard.campaign.file_status import FileStatus, assess
 from spineboard.core.errors import SpineboardError, TryAgain
 from spineboard.core.records import QuarantinedEvent
 from spineboard.quarantine.retry import RetryRequest, checksum, lags
@@ -83,7 +83,7 @@ def _fate(
     file_set: FileSet, request: RetryRequest, file: FileStatus, event: RequestedEvent
 ) -> _Fate:
     own = file.at(event.stage)
-    if own is None or own.summary is None or not own.stands:
+    if own is None or own.summary is None or not own.has_product:
         return _Fate("unfinished", is_final=False)
     quarantined = own.summary["quarantined"]
     for lost in quarantined:
@@ -92,12 +92,12 @@ def _fate(
             return _Fate("still fails" if was_tried else "unfinished", lost["signature"], was_tried)
 
     for later in file.chain[file.chain.index(own) + 1 :]:
-        name = later.place.stage
-        if own not in file.with_makers(name):
+        name = later.paths.stage
+        if own not in file.with_upstream(name):
             continue
         if name in request.before and lags(later):
             behind = f"folded back, but {name} is unfinished"
-            return _Fate(behind if later.place.follows_makers else "unfinished", is_final=False)
+            return _Fate(behind if later.paths.follows_upstream else "unfinished", is_final=False)
         lost_later = later.summary["quarantined"] if later.summary else []
         for lost in lost_later:
             if _is_same_downstream(lost, event):
@@ -107,7 +107,7 @@ def _fate(
 
     is_folded_back = any(event.id == passed["id"] for passed in own.summary["folded_back"])
     is_untraced = event.flow_row is None and event.trigger_id is None
-    if own.place.follows_makers and is_untraced and quarantined and not is_folded_back:
+    if own.paths.follows_upstream and is_untraced and quarantined and not is_folded_back:
         text = "untraced: its file ran again whole, and lost events"
         return _Fate(text, quarantined[0]["signature"])
     return _Fate("dropped on purpose" if event.entry in own.summary["dropped"] else "folded back")
@@ -117,7 +117,7 @@ def conclude(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult
     """Read what became of the requests, and finish the sidecars."""
     result = RetryResult()
     for request in requests:
-        file, is_settled = look(file_set, request.file.file, {}), True
+        file, is_settled = assess(file_set, request.file.file, {}), True
         file_set.write_sidecars(file.chain)
         for event in request.events:
             text, signature, is_final = _fate(file_set, request, file, event)
@@ -125,12 +125,12 @@ def conclude(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult
             result.events.append(row)
             is_settled &= is_final
         for stage in file.chain:
-            before = request.before.get(stage.place.stage)
+            before = request.before.get(stage.paths.stage)
             if not (before and stage.summary and stage.facts.product is Product.OURS):
                 continue
             old, new = before["adler32"], checksum(stage)
             if new != old:
-                output, copy = stage.place.output, before["archived"]
+                output, copy = stage.paths.output, before["archived"]
                 result.changed.append(ChangedOutput(output, old, new, stage.events, copy))
         if is_settled:
             result.settled.append(request)

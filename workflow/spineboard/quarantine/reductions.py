@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from spineboard.core import stored
 from spineboard.diagnosis.recognise import former_signature
 from spineboard.quarantine.rows import Row, failure_of
-from spineboard.state import summary
+from spineboard.state.summary import read_summary
 
 PREFIX = "reduction-"
 
@@ -78,7 +78,7 @@ def origin(row: Row) -> list[str]:
 
     A row that is folded back changes the next stage's input, but only extends its output.
     """
-    current = summary.read(row.state)
+    current = read_summary(row.state)
     events = current["quarantined"] + current["folded_back"] if current else []
     if not current or not any(event["time"] == row.time for event in events):
         return []

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 
 from spineboard.campaign import repair
 from spineboard.campaign.file_set import Changes, FileSet
-from spineboard.campaign.file_status import FileStatus, assessments, look
+from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
@@ -78,30 +78,30 @@ class RetryRequest:
 
 
 def _request_paths(file: FileStatus) -> list[Path]:
-    return [Path(stage.place.state, NAME) for stage in file.chain if stage.summary]
+    return [Path(stage.paths.state, NAME) for stage in file.chain if stage.summary]
 
 
 def checksum(stage: StageStatus) -> str:
     """Return the adler32 of a stage's output."""
     publications = stage.summary["publications"] if stage.summary else []
     known = publications[-1]["adler32"] if publications else None
-    return known or durable.adler32(Path(stage.place.output))
+    return known or durable.adler32(Path(stage.paths.output))
 
 
 def lags(stage: StageStatus) -> bool:
     """Say whether a product has yet to be made from its input as that is now."""
-    return not stage.stands or bool(stage.has(Why.FOLD_BACK, Why.INPUT))
+    return not stage.has_product or bool(stage.has(Why.FOLD_BACK, Why.INPUT))
 
 
 def _before(stage: StageStatus) -> OutputBefore:
-    output = Path(stage.place.output)
+    output = Path(stage.paths.output)
     archived = str(output.resolve()) if output.is_symlink() else None
     return OutputBefore(adler32=checksum(stage) if output.is_file() else None, archived=archived)
 
 
 def _not_finished(commands: Commands, file: FileStatus, stage: StageStatus) -> SpineboardError:
     """Return the error for a file that has no output to fold events into."""
-    paths = stage.place
+    paths = stage.paths
     if stage.facts.owner:
         return FileError(f"{paths.output} is left as it is: {why_read_only(stage.facts)}.")
     again = f"the campaign, or the `{paths.stage}` command with `--retry-failed`"
@@ -141,7 +141,7 @@ def choose(
         earlier = RetryRequest.load(file)
         events = {event.id: event for event in earlier.events}
         is_requested = any(map(is_chosen, earlier.events))
-        stages = {stage.place.stage: stage for stage in file.chain if can_retry(file, stage)}
+        stages = {stage.paths.stage: stage for stage in file.chain if can_retry(file, stage)}
         for event in filter(is_chosen, lost):
             if event.stage in stages:
                 events[event.id], is_requested = rows.narrow(event, RequestedEvent), True
@@ -158,7 +158,7 @@ def choose(
         # A file can be held with no event quarantined, and then there is no row to choose it by.
         for file, stage in failed:
             if _takes_held_file(chosen, stage):
-                refused[stage.place.output] = _not_finished(commands, file, stage)
+                refused[stage.paths.output] = _not_finished(commands, file, stage)
     if chosen.signature and not (requests or already_folded or refused):
         raise SetupError(
             f"no quarantined event has the signature '{chosen.signature}'. "
@@ -168,7 +168,7 @@ def choose(
 
 
 def _takes_held_file(chosen: listing.Filter, stage: StageStatus) -> bool:
-    paths, stopped = stage.place, stage.summary and stage.summary["stopped"]
+    paths, stopped = stage.paths, stage.summary and stage.summary["stopped"]
     signature = stopped["failure"]["signature"] if stopped and stopped["failure"] else ""
     is_named = chosen.takes_file(paths.name, paths.stage, paths.source, paths.output)
     return is_named and signature.startswith(chosen.signature)
@@ -176,7 +176,7 @@ def _takes_held_file(chosen: listing.Filter, stage: StageStatus) -> bool:
 
 def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
     """Say whether a stage has anything to run for the request now. Refuse a wrong input."""
-    file = look(file_set, request.file.file, {})
+    file = assess(file_set, request.file.file, {})
     stage = file.at(name)
     if stage is None or not stage.summary or name not in request.before:
         return False
@@ -186,17 +186,17 @@ def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
 
     # Whether this retry has changed the stage's input.
     remade = False
-    if stage.place.follows_makers:
+    if stage.paths.follows_upstream:
         has_work = file.is_ready(name) and (has_untried or stage in file.needed())
     else:
         index = file.chain.index(stage)
         upstream = file.chain[index - 1] if index else None
-        if upstream and upstream.place.stage in request.before:
-            if not upstream.stands:
+        if upstream and upstream.paths.stage in request.before:
+            if not upstream.has_product:
                 return False
-            remade = checksum(upstream) != request.before[upstream.place.stage]["adler32"]
-        onward = [later.place.stage for later in file.line[index:]]
-        is_missed = not stage.stands and any(event.stage in onward for event in request.events)
+            remade = checksum(upstream) != request.before[upstream.paths.stage]["adler32"]
+        onward = [later.paths.stage for later in file.line[index:]]
+        is_missed = not stage.has_product and any(event.stage in onward for event in request.events)
         is_behind = bool(stage.has(Why.FOLD_BACK)) or (remade and lags(stage))
         has_work = has_untried or is_missed or is_behind
     if has_work:
@@ -234,9 +234,9 @@ def run(
         for request in requests:
             try:
                 if _has_work(file_set, request, stage) and (own := request.file.at(stage)):
-                    tool = file_set.stage_for(own.place)
+                    tool = file_set.stage_for(own.paths)
                     key = f"{tool.settings.model_dump_json()} {tool.base} {tool.root}"
-                    file = request.file.file._replace(name=own.place.name)
+                    file = request.file.file._replace(name=own.paths.name)
                     seen[file.name] += 1
                     groups.setdefault((key, seen[file.name]), []).append(file)
             except FileError as error:
@@ -255,11 +255,11 @@ def progress(requests: Sequence[RetryRequest]) -> Callable[[], tuple[int, int]]:
     """Return a function that counts the files that have been tried, here or by a job, and all."""
 
     def stamps(file: FileStatus) -> list[object]:
-        return [stamp(Path(stage.place.state, summary.NAME)) for stage in file.chain]
+        return [stamp(Path(stage.paths.state, summary.NAME)) for stage in file.chain]
 
     def is_tried(file: FileStatus, old: list[object]) -> bool:
         """Its state has been written to, and let go."""
-        folders = (stage.place.state for stage in file.chain)
+        folders = (stage.paths.state for stage in file.chain)
         return stamps(file) != old and not any(map(lease.is_held, folders))
 
     waiting = [(request.file, stamps(request.file)) for request in requests]

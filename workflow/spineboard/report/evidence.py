@@ -64,9 +64,9 @@ class ReportRows:
     def add(self, rows: FileRows) -> None:
         """List one file, with its events and crashes."""
         file, chain = rows.file, rows.status.chain
-        summaries = [stage.summary and caught_up(stage.place, stage.summary) for stage in chain]
+        summaries = [stage.summary and caught_up(stage.paths, stage.summary) for stage in chain]
         # Stages that do not read each other may run at once, so each one's lease is asked.
-        running = [file.state == "running" and is_held(stage.place.state) for stage in chain]
+        running = [file.state == "running" and is_held(stage.paths.state) for stage in chain]
         stages = list(zip(chain, summaries, running, strict=True))
         troubled = any(own and _had_trouble(own, is_running) for _, own, is_running in stages)
         first, on_the_way = next(filter(None, summaries), None), 0
@@ -87,9 +87,9 @@ class ReportRows:
         with_attempts = troubled or file.state == "running"
         for stage, summary, is_running in stages:
             item["stages"].append(self._stage(stage, summary, is_running, with_attempts))
-            if summary and stage.place.stage == file.stage and file.state in ("failed", "waiting"):
+            if summary and stage.paths.stage == file.stage and file.state in ("failed", "waiting"):
                 item |= self._stop(stage, summary)
-            if summary and Path(stage.place.state) in rows.summaries:
+            if summary and Path(stage.paths.state) in rows.summaries:
                 self._tally(summary, is_running)
         self._add_rows(rows)
         self.files.append(_known(item))
@@ -165,7 +165,7 @@ class ReportRows:
     def _stage(
         self, stage: StageStatus, summary: Summary | None, running: bool, with_attempts: bool
     ) -> Item:
-        paths = stage.place
+        paths = stage.paths
         item: Item = {"stage": paths.stage, "standing": stage.state.value}
         item["output"] = within(paths.output, self._base)
         if not summary:
@@ -176,7 +176,7 @@ class ReportRows:
             item["dropped"] = len(summary["dropped"])
         item["running"] = running
         item["saved"] = summary["status"] != "complete"
-        item["gone"] = summary["status"] == "complete" and not stage.stands
+        item["gone"] = summary["status"] == "complete" and not stage.has_product
         item["node"] = summary["attempts"][-1]["node"] if summary["attempts"] else None
         if with_attempts:
             item["folder"] = within(paths.state, self._base)
@@ -188,7 +188,7 @@ class ReportRows:
     def _attempt(
         self, attempt: AttemptSummary, stage: StageStatus, running: bool, counts: bool
     ) -> Item:
-        folder, started = Path(stage.place.state), attempt["started"]
+        folder, started = Path(stage.paths.state), attempt["started"]
         ended = attempt["ended"] or last_sign_of_life(folder, attempt["number"], started)
         failure, batch = attempt["failure"], attempt["in_flight"]
         item = {key: attempt[key] for key in ("number", "node", "gpu", "why", "log")} | {
@@ -199,7 +199,7 @@ class ReportRows:
             "killed": _was_killed(attempt, running),
             "log_gone": not os.path.isfile(folder / attempt["log"]),
             "failure": self._failure_index(failure) if failure else None,
-            "batch": _describe_batch(batch, stage.place.unit) if batch else None,
+            "batch": _describe_batch(batch, stage.paths.unit) if batch else None,
         }
         return _known(item)
 
@@ -209,7 +209,7 @@ class ReportRows:
         last = stopped or next(reversed(summary["attempts"]), None)
         if not why or not last:
             return {}
-        log = f"{stage.place.state}/{last['log']}"
+        log = f"{stage.paths.state}/{last['log']}"
         return {
             "headline": self._short(why.headline),
             "node": last["node"],

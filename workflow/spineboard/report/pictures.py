@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 import psutil
 
 from spineboard.core import isolated
-from spineboard.core.fingerprint import glance, same
+from spineboard.core.fingerprint import quick_fingerprint, same
 from spineboard.formats import events
 from spineboard.formats.framing import frame
 
@@ -109,7 +109,7 @@ def _read(request: PictureRequest, most: int) -> Picture | str:
     source = Path(request.source)
     if not source.is_file():
         return "its input file is gone"
-    if request.fingerprint and not same(glance(source), request.fingerprint):
+    if request.fingerprint and not same(quick_fingerprint(source), request.fingerprint):
         return "its input file has changed, so the entry may be another event now"
     hits = events.hits(source, request.entry)
     return "its hits could not be read" if hits is None else shrink(hits, most, request.guilty)

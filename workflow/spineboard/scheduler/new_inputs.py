@@ -3,7 +3,7 @@
 import os
 import time
 
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.core.errors import SpineboardError
 from spineboard.core.fingerprint import stamp
@@ -48,5 +48,5 @@ def _is_quiet(file: InputFile) -> bool:
 
 
 def _is_untouched(campaign: CampaignLayout, file: InputFile) -> bool:
-    chain = look(campaign, file, {}).chain
-    return not any(step.summary or os.path.lexists(step.place.output) for step in chain)
+    chain = assess(campaign, file, {}).chain
+    return not any(step.summary or os.path.lexists(step.paths.output) for step in chain)

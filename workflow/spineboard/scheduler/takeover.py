@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import InputFile
 from spineboard.core import formatting
 from spineboard.core.errors import SpineboardError
@@ -89,7 +89,7 @@ class Takeover:
                 if self._done_elsewhere.get((stage, file)):
                     self._done_elsewhere[stage, file] = False
                     today = today or campaign.settings_today(on_change)
-                    status = look(campaign, file, today)
+                    status = assess(campaign, file, today)
                     needed = status.needed(redo=on_change == "redo")
-                    if not status.stale and stage not in (step.place.stage for step in needed):
+                    if not status.stale and stage not in (step.paths.stage for step in needed):
                         queue.move(number, QueueEntry(QueueState.DONE))

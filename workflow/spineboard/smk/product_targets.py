@@ -12,7 +12,7 @@ from typing import Any
 
 from snakemake.ioflags import before_update
 
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
 from spineboard.core import messages
@@ -61,7 +61,7 @@ class ByName:
         return {
             self.as_typed(path): (paths.stage, file)
             for file in self._campaign.files()
-            for paths in self._campaign.places(file)
+            for paths in self._campaign.stage_paths(file)
             for path in paths.outputs
         }
 
@@ -89,7 +89,7 @@ class ByName:
         return file in self._held and not self._is_done(file, stage)
 
     def _is_done(self, file: InputFile, stage: str) -> bool:
-        status = look(self._campaign, file, self._today, reader=self._reader)
+        status = assess(self._campaign, file, self._today, reader=self._reader)
         return status.is_done(stage, redo=self._on_change == "redo")
 
     def collect_inputs(self, wildcards: Any) -> list[str]:

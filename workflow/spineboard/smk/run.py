@@ -136,7 +136,7 @@ class SnakemakeRun:
         work, stages = self._plan.work, selection.stages_asked(graph, campaign.reads)
         with plain_errors(), messages.shown():
             if stages and work.to_check and not self.run.has_receipt(ADOPT):
-                repair.look_after(campaign, list(work.to_check))
+                repair.repair_and_adopt(campaign, list(work.to_check))
             return selection.shortfall(campaign, work.unfinished, stages, self.on_change)
 
     def plan(self) -> RunPlan:

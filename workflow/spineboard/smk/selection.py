@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from spineboard.campaign import names
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
 from spineboard.core import formatting
@@ -28,7 +28,7 @@ def named(campaign: CampaignLayout, work: PlannedWork, texts: Sequence[str]) -> 
     others, unused = set(patterns.unused), set(patterns.unused)
     if others:
         for file in work.unfinished:
-            for why in filter(None, map(reason, look(campaign, file, {}).chain)):
+            for why in filter(None, map(reason, assess(campaign, file, {}).chain)):
                 if keys := others & {why.id, why.signature}:
                     chosen.add(file)
                     unused -= keys
@@ -52,7 +52,7 @@ def of_targets(campaign: CampaignLayout, targets: Collection[str]) -> set[InputF
     owners = {
         path: file
         for file in campaign.files()
-        for place in campaign.places(file)
+        for place in campaign.stage_paths(file)
         for path in place.outputs
         if path in paths
     }
@@ -117,7 +117,7 @@ def shortfall(
     today, redo = campaign.settings_today(on_change), on_change == "redo"
     count, behind = 0, set()
     for file in files:
-        status = look(campaign, file, today)
+        status = assess(campaign, file, today)
         if left := [stage for stage in stages if not status.is_done(stage, redo)]:
             count += 1
             behind.add(left[0])

@@ -23,7 +23,7 @@ PRODUCT = "output"
 
 def outputs(task: Task) -> dict[str, Path]:
     """Return where each output is published, the product first."""
-    return {PRODUCT: task.output} | {key: Path(path) for key, path in task.links.outputs}
+    return {PRODUCT: task.output} | {key: Path(path) for key, path in task.io.outputs}
 
 
 def beside(part: Path, key: str, output: Path) -> Path:
@@ -56,7 +56,7 @@ class AddedStage(Stage):
     unit = Unit.FILE
     commands: ClassVar[tuple[str, ...]] = ()
     holds_record = reads_yaml = False
-    follows_makers = runs_shell_lines = True
+    follows_upstream = runs_shell_lines = True
     settings: StageBlock
 
     @classmethod
@@ -146,7 +146,7 @@ class AddedStage(Stage):
         may_grow: bool,
     ) -> dict[str, Path]:
         joined = {}
-        for key, path in task.links.outputs:
+        for key, path in task.io.outputs:
             output = Path(path)
             # Never the part's own, which a publication that is cut short would need again.
             target = beside(product.with_name(f"joined-{product.name}"), key, output)

@@ -102,7 +102,7 @@ class Stage(ABC):
     # Whether it runs again by itself when a stage that it reads publishes anew. If not, it takes
     # in only the rows that a retry has recovered, and any other change waits for the user.
     # (through `StagePaths` state, campaign and quarantine)
-    follows_makers: ClassVar[bool] = False
+    follows_upstream: ClassVar[bool] = False
     # Whether its config is YAML whatever its name, so that a comment is no change. (stage, state)
     reads_yaml: ClassVar[bool] = True
     # Whether its `ready` step says which files its config names, so that we need not search it.
@@ -126,10 +126,10 @@ class Stage(ABC):
         self._digests: dict[tuple[Path, Stamp | None], str] = {}
 
     @classmethod
-    def place(cls, name: str, source: str, output: str, state: str, links: StageIO) -> StagePaths:
+    def paths_for(cls, name: str, source: str, output: str, state: str, io: StageIO) -> StagePaths:
         """Return a file's paths at this stage, with the traits that planning reads."""
-        traits = cls.holds_record, cls.follows_makers
-        return StagePaths(name, cls.name, cls.unit, source, output, state, links, *traits)
+        traits = cls.holds_record, cls.follows_upstream
+        return StagePaths(name, cls.name, cls.unit, source, output, state, io, *traits)
 
     def deciding_texts(self) -> list[str]:
         """Return the texts of its block that may name files which its results depend on."""

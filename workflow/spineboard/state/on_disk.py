@@ -155,15 +155,15 @@ class Gatherer:
 
     def _list_inputs(self, paths: StagePaths) -> OnDisk:
         facts = OnDisk(paths)
-        for stage_input in paths.links.inputs:
-            facts.files[stage_input.key], missing = stage_input.look(self._stamp)
+        for stage_input in paths.io.inputs:
+            facts.files[stage_input.key], missing = stage_input.find(self._stamp)
             if missing:
                 facts.missing += ((stage_input, missing),)
         facts.source_stamp = joint_stamp(facts.files, self._stamp)
         return facts
 
     def _has_further_output(self, paths: StagePaths) -> bool:
-        return any(self._stamp(path) for _, path in paths.links.outputs)
+        return any(self._stamp(path) for _, path in paths.io.outputs)
 
     # Step 2: which summary describes the product?
 
@@ -289,7 +289,7 @@ class Gatherer:
         if summary is None or facts.product is Product.FOREIGN:
             return
         is_complete = summary["status"] == "complete"
-        for stage_input in paths.links.inputs:
+        for stage_input in paths.io.inputs:
             key = stage_input.key
             recorded, files = summary["inputs"].get(key), facts.files[key]
             if recorded and not files and stage_input.optional and self._stamp(paths.output):
@@ -301,7 +301,7 @@ class Gatherer:
                 if match is not Match.SAME:
                     facts.inputs[key] = match
         if is_complete:
-            if facts.product is Product.OURS and paths.links.outputs:
+            if facts.product is Product.OURS and paths.io.outputs:
                 self._match_further_outputs(facts, summary)
             if facts.product is Product.ABSENT and not (summary["adopted"] or facts.owner):
                 facts.partly_deleted = any(map(self._stamp, paths.outputs))
@@ -332,7 +332,7 @@ class Gatherer:
     def _match_further_outputs(self, facts: OnDisk, summary: Summary) -> None:
         """The outputs are made together, so one that is gone or altered counts for all."""
         published, different = tracked_files.further_outputs(summary), {}
-        for key, path in facts.paths.links.outputs:
+        for key, path in facts.paths.io.outputs:
             if key not in published:
                 continue
             if (now := self._stamp(path)) is None:
@@ -435,7 +435,7 @@ def relocated(facts: OnDisk) -> Summary:
                 for recorded, path in zip(inputs[key], files, strict=True)
             ]
     if outputs := dict(tracked_files.further_outputs(summary)):
-        for key, path in paths.links.outputs:
+        for key, path in paths.io.outputs:
             if key in outputs:
                 outputs[key] = outputs[key] | {"path": companion_name(paths.output, path)}
         summary = with_last_publication(summary, summary["publications"][-1] | {"outputs": outputs})

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from spineboard import __version__
 from spineboard.core import stored
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import fingerprint, glance, same, stamp
+from spineboard.core.fingerprint import fingerprint, quick_fingerprint, same, stamp
 from spineboard.core.records import MissingEvent, ProductRecord, Summary
 from spineboard.core.task import StageIO
 from spineboard.formats import events, record
@@ -76,7 +76,7 @@ def own_summary(embedded: ProductRecord, blank: Summary, whole: bool = False) ->
     # A file cannot hold its own size and fingerprint.
     last = summary["publications"][-1] | {
         "size": os.path.getsize(output),
-        "fingerprint": fingerprint(output) if whole else glance(output),
+        "fingerprint": fingerprint(output) if whole else quick_fingerprint(output),
     }
     return upgrade.summary(with_last_publication(summary, last))
 
@@ -117,7 +117,7 @@ def records_beside(output: Path | str, stage: str | None = None) -> list[Summary
     return [renamed(upgrade.summary(old), stage or old["stage"]) for old in beside["summaries"]]
 
 
-def made_beside(output: Path | str, stage: str | None = None) -> Summary | None:
+def summary_beside(output: Path | str, stage: str | None = None) -> Summary | None:
     """Return the summary of this very product, if the record beside it has one."""
     if stamp(output):
         for summary in reversed(records_beside(output, stage)):
@@ -128,19 +128,19 @@ def made_beside(output: Path | str, stage: str | None = None) -> Summary | None:
 
 def write_beside(output: Path, summary: Summary) -> None:
     """Record a product that is about to be published. The existing one's record stays."""
-    existing = made_beside(output)
+    existing = summary_beside(output)
     summaries = [existing, _public(summary)] if existing else [_public(summary)]
     stored.save(path_beside(output), {"spineboard": __version__, "summaries": summaries})
 
 
-def maker(source: Path, state: Path | None) -> Summary | None:
+def producer(source: Path, state: Path | None) -> Summary | None:
     """Return the summary of the stage that made this very input, if spineboard did."""
     if not source.is_file():
         return None
     summary = read_summary(state) if state else None
     if summary and summary["status"] == "complete":
         publications = summary["publications"]
-        if not publications or same(publications[-1]["fingerprint"], glance(source)):
+        if not publications or same(publications[-1]["fingerprint"], quick_fingerprint(source)):
             return summary
     with contextlib.suppress(FileError):
         embedded = read(source)
@@ -152,7 +152,7 @@ def maker(source: Path, state: Path | None) -> Summary | None:
 def _summaries_in(path: str) -> list[Summary]:
     """Return the summaries that any file carries, in the order of their stages."""
     with contextlib.suppress(FileError):
-        if summary := made_beside(path) or made_beside(os.path.realpath(path)):
+        if summary := summary_beside(path) or summary_beside(os.path.realpath(path)):
             return [summary]
         if embedded := read(path):
             name, source = os.path.basename(path), embedded["source"]
@@ -165,7 +165,7 @@ def _summaries_in(path: str) -> list[Summary]:
 def inherited(io: StageIO) -> list[Summary]:
     """Return the losses that come with those of a stage's inputs which no other stage makes."""
     losses: list[Summary] = []
-    paths = [path for one in io.inputs if not one.stage for path in one.look()[0]]
+    paths = [path for one in io.inputs if not one.stage for path in one.find()[0]]
     for summaries in map(_summaries_in, paths):
         for summary in summaries:
             losses += summary.get("inherited", [])

@@ -37,8 +37,9 @@ from spineboard.core.vocabulary import Unit
 from spineboard.policy.facts import OUTPUT
 from spineboard.policy.history import History
 from spineboard.process.attempt import PARTS, log_name, read_steps
-from spineboard.state import summary, upgrade
+from spineboard.state import upgrade
 from spineboard.state.journal import Journal
+from spineboard.state.summary import blank_for, blank_summary, distinct, stored_paths
 
 # The fields of a summary that describe the published output, and not the work on its next version.
 _OF_THE_OUTPUT = (
@@ -127,7 +128,7 @@ class Timeline:
     def provenance(self) -> list[Provenance]:
         """What made the written events, oldest first."""
         pairs = chain(*self._made_with.values())
-        return summary.distinct(provenance for provenance, _ in pairs if provenance)
+        return distinct(provenance for provenance, _ in pairs if provenance)
 
     @property
     def made_with(self) -> list[MadeWith]:
@@ -284,8 +285,8 @@ class Timeline:
         assert ready is not None and provenance is not None
         settings = MadeWith(
             request=self.run["request"],
-            includes=summary.stored_paths(ready.get("includes", {}), base),
-            weights=summary.stored_paths(provenance["weights"], base),
+            includes=stored_paths(ready.get("includes", {}), base),
+            weights=stored_paths(provenance["weights"], base),
         )
         if upgrade.is_older(self.run["tool"]):
             settings = upgrade.made_with(settings, provenance, self.run["tool"], base)
@@ -347,7 +348,7 @@ class Timeline:
         self._as_published = None
         paths = self._last_run.get("place") if self._last_run else None
         self._as_published = self.summarise(
-            summary.blank("", "", paths["source"] if paths else "", "")
+            blank_summary("", "", paths["source"] if paths else "", "")
         )
 
     def summarise(self, blank: Summary) -> Summary:
@@ -407,7 +408,7 @@ def caught_up(paths: StagePaths, saved: Summary) -> Summary:
         timeline.apply({"t": "steps", "steps": read_steps(folder / PARTS / order["progress"])[0]})
     if not timeline.attempts:
         return saved
-    now = timeline.summarise(summary.of_place(paths))
+    now = timeline.summarise(blank_for(paths))
     return saved | {
         "attempts": now["attempts"],
         "entries": now["entries"],

@@ -76,7 +76,7 @@ class StageStatus:
     changes: list[Change]
 
     @property
-    def place(self) -> StagePaths:
+    def paths(self) -> StagePaths:
         return self.facts.paths
 
     @property
@@ -88,7 +88,7 @@ class StageStatus:
         return self.facts.summary
 
     @property
-    def stands(self) -> bool:
+    def has_product(self) -> bool:
         """Whether there is a finished product."""
         return self.state in (State.CURRENT, State.STALE)
 
@@ -106,7 +106,7 @@ class StageStatus:
     @property
     def events(self) -> int | None:
         """The events written so far, or None at a stage that does not count any."""
-        if self.place.unit is Unit.FILE:
+        if self.paths.unit is Unit.FILE:
             return None
         return self.summary["written"] if self.summary else 0
 
@@ -146,7 +146,7 @@ def with_upstream(chain: Sequence[StageStatus], last: StageStatus) -> list[Stage
     for step in reversed(chain[: chain.index(last) + 1]):
         if step.stage in wanted:
             steps.append(step)
-            wanted.update(step.place.links.reads)
+            wanted.update(step.paths.io.reads)
     return steps[::-1]
 
 
@@ -203,9 +203,9 @@ def _file_changes(
     """Yield what has happened to the outputs and the inputs of a finished product."""
     paths = facts.paths
     if facts.product is Product.ALTERED:
-        others = " or another output" if paths.links.outputs else ""
+        others = " or another output" if paths.io.outputs else ""
         yield Change(Why.ALTERED, f"{paths.output}{others} has changed since it was published")
-    for stage_input in paths.links.inputs:
+    for stage_input in paths.io.inputs:
         # An input that is new to the config is a change of settings.
         if stage_input.key not in summary["inputs"]:
             continue
@@ -228,7 +228,7 @@ def _input_change(
     key = stage_input.key
     recorded, match = summary["inputs"][key], facts.inputs.get(key, Match.SAME)
     # Such a stage runs again by itself whenever its producer publishes.
-    follows = bool(facts.paths.follows_makers and stage_input.stage)
+    follows = bool(facts.paths.follows_upstream and stage_input.stage)
     versions = lineage(producer.summary) if producer and recorded else []
     if producer and versions:
         before, used = producer.summary, recorded[0]["fingerprint"]

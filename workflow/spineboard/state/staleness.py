@@ -270,7 +270,7 @@ def baseline_time(stage: Stage) -> float:
     return _baseline_path(stage).stat().st_mtime
 
 
-def note(stage: Stage) -> None:
+def note_baseline(stage: Stage) -> None:
     """Take today's settings for the baseline, unless there is one."""
     if _read_baseline(stage) is None:
         stored.save(_baseline_path(stage), {"settings": settings_now(stage)})

@@ -135,7 +135,7 @@ def lineage(summary: Summary) -> list[str]:
     return fingerprints
 
 
-def essence(provenance: Provenance) -> Hashable:
+def provenance_key(provenance: Provenance) -> Hashable:
     """Return what tells one provenance from another. Weights may move without being a change."""
     versions, weights = provenance["versions"].items(), provenance["weights"].values()
     return frozenset(versions), provenance["config_hash"], frozenset(weights)
@@ -151,12 +151,7 @@ def distinct(provenances: Iterable[Provenance]) -> list[Provenance]:
     unique, detailed = {}, set()
     for provenance in provenances:
         exact = provenance | {"config_hash": exact_config(provenance) or provenance["config_hash"]}
-        unique[essence(exact), repr(provenance.get("uses"))] = provenance
+        unique[provenance_key(exact), repr(provenance.get("uses"))] = provenance
         if "uses" in provenance:
-            detailed.add(essence(provenance))
-    return [one for one in unique.values() if "uses" in one or essence(one) not in detailed]
-
-
-# The shorter names, for callers that import this module as a whole.
-read, write, folders = read_summary, write_summary, state_folders
-blank, of_place = blank_summary, blank_for
+            detailed.add(provenance_key(provenance))
+    return [one for one in unique.values() if "uses" in one or provenance_key(one) not in detailed]

@@ -8,7 +8,15 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 
-from spineboard.core.fingerprint import Stamp, fingerprint, glance, is_whole, same, size_of, stamp
+from spineboard.core.fingerprint import (
+    Stamp,
+    fingerprint,
+    is_whole,
+    quick_fingerprint,
+    same,
+    size_of,
+    stamp,
+)
 from spineboard.core.records import Summary, TrackedFile
 from spineboard.core.task import SOURCE, StagePaths, companion_path, joint_stamp
 from spineboard.state.summary import with_last_publication, within
@@ -18,7 +26,7 @@ Inputs = dict[str, list[TrackedFile]]
 PRODUCT = "output"
 
 
-def see(
+def fingerprinted(
     files: Mapping[str, list[str]], base: str, read: Callable[[str], str] = fingerprint
 ) -> Inputs:
     """Fingerprint those of the files that can be read."""
@@ -82,7 +90,7 @@ def stamped(summary: Summary) -> Summary:
     stamps: dict[str, Stamp] = {}
     for key, path, recorded in _listed(summary):
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            if recorded and (now := stamp(path)) and glance(path).startswith(recorded):
+            if recorded and (now := stamp(path)) and quick_fingerprint(path).startswith(recorded):
                 stamps[key] = now
     return summary | {"stamps": stamps}
 
@@ -110,5 +118,5 @@ def stamp_of_outputs(paths: StagePaths) -> Stamp | None:
 
 def stamps_of(paths: StagePaths) -> dict[str, Stamp]:
     """Return one stamp for a stage's inputs and one for its outputs, whatever they hold."""
-    stamps = {SOURCE: joint_stamp(paths.links.files()), PRODUCT: stamp_of_outputs(paths)}
+    stamps = {SOURCE: joint_stamp(paths.io.files()), PRODUCT: stamp_of_outputs(paths)}
     return {key: value for key, value in stamps.items() if value}

@@ -92,7 +92,7 @@ def _gist(message: str, paths: StagePaths) -> str:
 
 def reason(status: StageStatus) -> Reason | None:
     """Say why the last run left the file at this stage, even if that has been fixed since."""
-    paths, summary = status.place, status.summary
+    paths, summary = status.paths, status.summary
     if not summary or not summary["stopped"]:
         if status.state is not State.PARTIAL:
             return None
@@ -165,7 +165,7 @@ class Causes:
 
     def add_missing(self, status: StageStatus) -> None:
         """Add a file whose input is gone."""
-        paths, remedy = status.place, ""
+        paths, remedy = status.paths, ""
         is_optional = all(source.optional for source, _ in status.facts.missing)
         if is_optional and os.path.isfile(paths.output):
             remedy = f"restore the input (or, to do without, delete {paths.output})"
@@ -175,7 +175,7 @@ class Causes:
 
     def add(self, file: InputFile, status: StageStatus) -> None:
         """Add an unfinished file that no process holds, if a run has left it so."""
-        paths, summary, why = status.place, status.summary, reason(status)
+        paths, summary, why = status.paths, status.summary, reason(status)
         if not summary or not why or status.state in (State.MISSING, State.FOREIGN):
             return
         failed, wait = status.state is State.FAILED, self._waits.of(file, status)

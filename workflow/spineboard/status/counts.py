@@ -10,9 +10,10 @@ from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
 from spineboard.core.records import Provenance, Summary, Until
 from spineboard.core.task import StagePaths
-from spineboard.state import lease, summary
+from spineboard.state import lease
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus, State, Why
+from spineboard.state.summary import exact_config, provenance_key
 from spineboard.status.causes import Cause, Causes, Stale
 from spineboard.status.losses import LossCount, Losses
 
@@ -97,10 +98,10 @@ class _Origins:
         self._hashes: dict[str, str] = {}
 
     def _key(self, provenance: Provenance) -> Hashable:
-        if exact := summary.exact_config(provenance):
+        if exact := exact_config(provenance):
             first = self._hashes.setdefault(exact, provenance["config_hash"])
             provenance = provenance | {"config_hash": first}
-        return summary.essence(provenance)
+        return provenance_key(provenance)
 
     def add(self, name: str, status: StageStatus) -> None:
         provenances = status.summary["provenance"] if status.summary else []
@@ -109,7 +110,7 @@ class _Origins:
         kept = tuple(change.token or change.text for change in changes)
         why = "; ".join(change.text for change in changes) or None
         # What releases put into a command's provenance differs, so only `kept` can be compared.
-        is_comparable = status.place.holds_record or kept
+        is_comparable = status.paths.holds_record or kept
         for provenance in provenances if is_comparable else provenances[:1]:
             key = self._key(provenance) if is_comparable else None, () if provenances[1:] else kept
             if key not in self.kinds:
@@ -147,7 +148,7 @@ class Census:
         if file.last.summary and progress in _FINISHED:
             self._add_finished(file, file.last.summary, progress)
             return
-        self._unfinished[reached.place.stage] += 1
+        self._unfinished[reached.paths.stage] += 1
         if progress == "running":
             return
         if file.stale:
@@ -157,17 +158,17 @@ class Census:
 
     def _add_work(self, file: FileStatus, progress: Progress) -> None:
         finished = progress in _FINISHED
-        needed = () if finished else [step.place.stage for step in file.needed()]
+        needed = () if finished else [step.paths.stage for step in file.needed()]
         size = (file.chain[0].facts.source_stamp or (0,))[0]
         for step in file.chain:
-            stage, record = step.place.stage, step.summary
+            stage, record = step.paths.stage, step.summary
             tally = self.tallies[stage]
             # A running file's job knows better how far it is.
-            running = progress == "running" and stage in needed and lease.is_held(step.place.state)
+            running = progress == "running" and stage in needed and lease.is_held(step.paths.state)
             if record and record["attempts"]:
                 tally.first_attempt = min(tally.first_attempt, record["attempts"][0]["started"])
             if record and not running:
-                record = caught_up(step.place, record)
+                record = caught_up(step.paths, record)
                 lost = len(record["dropped"]) + len(record["quarantined"])
                 tally.settled += record["written"] + lost
             if finished or file.is_done(stage):
@@ -187,17 +188,17 @@ class Census:
         if accounts := file.inherited:
             self._inherited |= lost_events.inherited(accounts).quarantined
         # Outside a campaign, several outputs may come from one intermediate.
-        lossy = [s for s in file.chain if s.has_losses and s.place not in self._losses_counted]
+        lossy = [s for s in file.chain if s.has_losses and s.paths not in self._losses_counted]
         if lossy:
-            self._losses_counted.update(step.place for step in lossy)
+            self._losses_counted.update(step.paths for step in lossy)
             lost = lost_events.at_stages(lossy)
             self._events["dropped"] += len(lost.dropped)
             self._events["quarantined"] += len(lost.quarantined)
         last = file.last
-        if last.summary and last.stands:
+        if last.summary and last.has_product:
             self._events["written"] += file.written
         elif last.summary and last.summary["status"] != "complete":
-            self._events["checkpointed"] += caught_up(last.place, last.summary)["written"]
+            self._events["checkpointed"] += caught_up(last.paths, last.summary)["written"]
 
     def _add_finished(self, file: FileStatus, last: Summary, progress: Progress) -> None:
         self._of_which["empty"] += progress == "complete" and not last["written"]
@@ -206,7 +207,7 @@ class Census:
         self._of_which["archived"] += file.archived
         self._of_which["accepted"] += any("accepted" in record for record in file.summaries)
         for step in file.chain:
-            self._origins[step.place.stage].add(file.name, step)
+            self._origins[step.paths.stage].add(file.name, step)
 
     def _add_stale(self, file: FileStatus) -> None:
         self._of_which["stale"] += 1

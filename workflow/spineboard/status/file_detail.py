@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import Progress, look, look_at_archived
+from spineboard.campaign.file_status import Progress, assess, assess_archived
 from spineboard.campaign.inputs import InputFile
 from spineboard.core import formatting
 from spineboard.core.messages import printable
@@ -20,7 +20,7 @@ from spineboard.runs import heartbeat, record
 from spineboard.state import lease
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus
-from spineboard.state.summary import of_place
+from spineboard.state.summary import blank_for
 from spineboard.status import gather, text
 from spineboard.status.campaign_state import describe_hold
 from spineboard.status.causes import Cause
@@ -123,10 +123,10 @@ def attempt_row(attempt: AttemptSummary, paths: StagePaths, is_held: bool) -> At
 
 def attempts(status: StageStatus) -> list[AttemptRow]:
     """Return every attempt at one stage. The summary lags behind while one is going on."""
-    paths = status.place
+    paths = status.paths
     in_summary = status.summary["attempts"] if status.summary else []
     # During a retry, the summary still calls the file complete.
-    in_journal = caught_up(paths, of_place(paths))["attempts"]
+    in_journal = caught_up(paths, blank_for(paths))["attempts"]
     is_held = lease.is_held(paths.state)
     return [attempt_row(a, paths, is_held) for a in max(in_journal, in_summary, key=len)]
 
@@ -136,8 +136,8 @@ def _lost(events: list[QuarantinedEvent]) -> list[Lost]:
 
 
 def _stage_detail(status: StageStatus, running: list[gather.Running]) -> StageDetail:
-    paths = status.place
-    summary = caught_up(paths, status.summary) if status.summary else of_place(paths)
+    paths = status.paths
+    summary = caught_up(paths, status.summary) if status.summary else blank_for(paths)
     slots = (r for r in running if (r["file"], r["stage"]) == (paths.name, paths.stage))
     return StageDetail(
         stage=paths.stage,
@@ -160,8 +160,8 @@ def collect(file_set: FileSet, input_file: InputFile) -> tuple[FileDetail, int]:
     """Return a file's history, and the exit status that a campaign of only that file would have."""
     today, file = file_set.settings_today(), None
     if input_file in file_set.archived():
-        file = look_at_archived(file_set, input_file, today)
-    file = file or look(file_set, input_file, today)
+        file = assess_archived(file_set, input_file, today)
+    file = file or assess(file_set, input_file, today)
     status = gather.collect(file_set, [file])
     state, reached = file.progress()
     cause = next(iter(status["causes"]), None)
@@ -171,9 +171,9 @@ def collect(file_set: FileSet, input_file: InputFile) -> tuple[FileDetail, int]:
     detail = FileDetail(
         format=FORMAT,
         name=file.name,
-        source=file.chain[0].place.source,
+        source=file.chain[0].paths.source,
         state=state,
-        stage=reached.place.stage,
+        stage=reached.paths.stage,
         stages=[_stage_detail(stage, status["running"]) for stage in file.chain],
         cause=cause,
         next=step,
@@ -280,14 +280,14 @@ def log_lines(
         return has_controller or any(map(heartbeat.is_alive, jobs.read()))
 
     while True:
-        file = look(file_set, input_file, {})
-        chosen = [step for step in file.chain if stage in (None, step.place.stage)]
+        file = assess(file_set, input_file, {})
+        chosen = [step for step in file.chain if stage in (None, step.paths.stage)]
         # Asked first, so that the last lines are read after it has stopped.
         waits = any(step in file.needed() for step in chosen) and campaign_is_running()
-        goes_on = waits or any(lease.is_held(step.place.state) for step in chosen)
+        goes_on = waits or any(lease.is_held(step.paths.state) for step in chosen)
         for step in chosen:
             for attempt in attempts(step):
-                yield from reader.read(step.place.stage, attempt)
+                yield from reader.read(step.paths.stage, attempt)
         if not (follow and goes_on):
             break
         time.sleep(_FOLLOW_SECONDS)

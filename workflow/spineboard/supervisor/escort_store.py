@@ -9,10 +9,10 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from spineboard.core import stored
-from spineboard.core.fingerprint import glance, same, stamp, token
+from spineboard.core.fingerprint import quick_fingerprint, same, stamp, token
 from spineboard.core.records import Provenance, Summary
 from spineboard.stage.base import Stage
-from spineboard.state import summary
+from spineboard.state.summary import located, read_summary, state_folders, written_entries
 
 # Escorts are kept from so many files under the same settings, and from so many in all.
 FEW, MOST = 3, 12
@@ -101,17 +101,17 @@ class EscortStore:
 
     def _of_finished_files(self, own: Path) -> Iterator[SharedEscort]:
         """The kept ones may be gone, and release 1.0.0 kept none."""
-        for folder in summary.folders(self._root / self._stage):
-            finished = summary.read(folder)
+        for folder in state_folders(self._root / self._stage):
+            finished = read_summary(folder)
             if not (finished and may_lend(finished)):
                 continue
-            source = Path(summary.located(finished, folder)["source"]).resolve()
+            source = Path(located(finished, folder)["source"]).resolve()
             settings = list(map(settings_token, finished["provenance"]))
             alike = self._any_settings or settings == [self._settings]
             if not (alike and source != own and os.access(source, os.R_OK)):
                 continue
-            entries = summary.written_entries(finished)[:_GUESSED]
-            if entries and same(glance(source), finished["source_fingerprint"]):
+            entries = written_entries(finished)[:_GUESSED]
+            if entries and same(quick_fingerprint(source), finished["source_fingerprint"]):
                 selection = finished["selection"]
                 positions = [selection.index(entry) for entry in entries] if selection else entries
                 unknown: list[int | None] = [None] * len(entries)

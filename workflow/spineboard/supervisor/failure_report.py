@@ -10,7 +10,7 @@ from typing import cast
 
 from spineboard.core import formatting
 from spineboard.core.errors import FileError
-from spineboard.core.fingerprint import glance, same, token
+from spineboard.core.fingerprint import quick_fingerprint, same, token
 from spineboard.core.records import AttemptSummary, Failure, Opinion, QuarantinedEvent, Summary
 from spineboard.core.task import Task, Upstream
 from spineboard.core.vocabulary import SitePattern, Unit
@@ -19,7 +19,8 @@ from spineboard.diagnosis.headline import shorten
 from spineboard.formats import events
 from spineboard.process import gpu_driver, storage
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.state import product, summary
+from spineboard.state import product
+from spineboard.state.summary import read_summary, written_entries
 from spineboard.supervisor.file_state import FileState
 
 
@@ -143,7 +144,7 @@ def _holds(path: Path, count: int) -> bool:
 
 def _summary_of(upstream: Upstream, fingerprint: str | None) -> Summary | None:
     """Return the summary of an earlier stage's product, if that is the one which was read."""
-    saved = product.maker(upstream.output, upstream.state) or summary.read(upstream.state)
+    saved = product.producer(upstream.output, upstream.state) or read_summary(upstream.state)
     if not (saved and saved["status"] == "complete" and saved["publications"]):
         return None
     return saved if same(saved["publications"][-1]["fingerprint"], fingerprint) else None
@@ -158,11 +159,11 @@ def _trace(task: Task, entry: int, entries: int) -> dict[str, int | None]:
         "flow_row": None,
         **dict.fromkeys(events.identify(task.source, entry)),
     }
-    if not any(named.paths == (str(task.source),) for named in task.links.inputs):
+    if not any(named.paths == (str(task.source),) for named in task.io.inputs):
         return identity
-    path, used, makers = task.source, glance(task.source), list(task.makers)
+    path, used, makers = task.source, quick_fingerprint(task.source), list(task.lineage)
     while True:
-        if path.is_file() and same(glance(path), used) and _holds(path, entries):
+        if path.is_file() and same(quick_fingerprint(path), used) and _holds(path, entries):
             known = events.identify(path, entry)
             identity |= {key: value for key, value in known.items() if identity[key] is None}
             if events.kind(path) == "flow":
@@ -173,5 +174,5 @@ def _trace(task: Task, entry: int, entries: int) -> dict[str, int | None]:
         earlier = _summary_of(upstream, used)
         if earlier is None or earlier["written"] != entries:
             return identity
-        entry, entries = summary.written_entries(earlier)[entry], earlier["entries"] or 0
+        entry, entries = written_entries(earlier)[entry], earlier["entries"] or 0
         path, used = upstream.source, earlier["source_fingerprint"] or ""

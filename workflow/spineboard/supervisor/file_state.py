@@ -16,10 +16,11 @@ from spineboard.core.task import Task, joint_stamp
 from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import Stage
-from spineboard.state import product, summary
+from spineboard.state import product
 from spineboard.state.journal import Journal
 from spineboard.state.lease import Lease
 from spineboard.state.replay import Timeline
+from spineboard.state.summary import base_today, blank_for, write_summary
 from spineboard.state.tracked_files import stamped
 from spineboard.supervisor.escort_store import EscortStore
 
@@ -42,7 +43,7 @@ class FileState:
         self.task, self.stage, self.lease = task, stage, lease
         self.log = FileLog(task, stage)
         source, output, folder = map(str, (task.source, task.output, task.state))
-        self.paths = stage.place(task.name, source, output, folder, task.links)
+        self.paths = stage.paths_for(task.name, source, output, folder, task.io)
         self.journal = Journal(task.state)
         self.timeline = Timeline(stage.unit, self.journal.records)
         self.history = self.timeline.history
@@ -50,18 +51,18 @@ class FileState:
         self.source_stamp: Stamp | None = None
         self.lost_before = 0
         # The summary of the stage that made the input, if spineboard did.
-        self.upstream = product.maker(task.source, task.upstream) if stage.reads else None
+        self.upstream = product.producer(task.source, task.upstream) if stage.reads else None
         self._reading: threading.Thread | None = None
 
     def stamp_of_inputs(self) -> Stamp | None:
         """Return what any write to any of its inputs changes."""
-        return joint_stamp(self.task.links.files())
+        return joint_stamp(self.task.io.files())
 
     def begin_reading_inputs(self) -> None:
         """Work out the inputs' fingerprints beside the tool's start, which leaves CPUs idle."""
 
         def read() -> None:
-            for paths in self.task.links.files().values():
+            for paths in self.task.io.files().values():
                 # Whoever needs a fingerprint meets the error again.
                 with contextlib.suppress(OSError):
                     list(map(fingerprint, paths))
@@ -114,13 +115,13 @@ class FileState:
     def summarise(self, timeline: Timeline | None = None) -> Summary:
         """Derive the file's summary from the journal."""
         tool, base = self.stage.settings.recorded(), str(self.stage.base)
-        blank = summary.of_place(self.paths) | {"tool": tool, "base": base}
+        blank = blank_for(self.paths) | {"tool": tool, "base": base}
         derived = (timeline or self.timeline).summarise(blank)
-        return derived | {"base": summary.base_today(derived, self.task.state)}
+        return derived | {"base": base_today(derived, self.task.state)}
 
     def save(self, known: Summary | None = None) -> Summary:
         """Bring `summary.json` up to date."""
         result = stamped(known or self.summarise())
         self.lease.check()
-        summary.write(self.task.state, result)
+        write_summary(self.task.state, result)
         return result

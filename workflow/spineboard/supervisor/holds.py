@@ -25,7 +25,7 @@ from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
 from spineboard.stage.script_text import is_script
-from spineboard.state import summary
+from spineboard.state.summary import within
 from spineboard.state.tracked_files import stamp_of_outputs
 from spineboard.supervisor.errors import (
     EscortWanted,
@@ -131,7 +131,7 @@ class Holds:
         named = NamedFiles(self._stage)
         members = (path for files in named.folders.values() for path in files)
         paths = {*named.found, *named.idle, *members} - named.redirected
-        return {token("f", summary.within(str(path), base)): path for path in paths}
+        return {token("f", within(str(path), base)): path for path in paths}
 
     def _limit(self, raised: tuple[int, float]) -> tuple[int, float]:
         recovery = self._options.recovery.at_least(*raised)
@@ -141,7 +141,7 @@ class Holds:
         escorts = EscortStore(self._stage, UNKNOWN_PROVENANCE, any_settings=True).loans(
             Path(source), False
         )
-        return [summary.within(escort["source"], str(self._stage.base)) for escort in escorts]
+        return [within(escort["source"], str(self._stage.base)) for escort in escorts]
 
     def _node_and_gpu(self) -> str:
         return f"{node_name()} {self._stage.gpu or os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
@@ -168,7 +168,7 @@ class Holds:
         ready, base, loaded = state.timeline.ready, self._stage.base, []
         if ready and ready["provenance"]:
             loaded = [*ready.get("includes", {}), *ready["provenance"]["weights"]]
-        read = [summary.within(path, str(base)) for path in loaded]
+        read = [within(path, str(base)) for path in loaded]
         known = before["named"] | before["read"] if before else {}
         since = error.stopped["time"]
         if before and before["until"] == "time" and not self._other_settings(before):

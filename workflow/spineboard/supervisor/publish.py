@@ -18,7 +18,14 @@ from pathlib import Path
 
 from spineboard.core import durable
 from spineboard.core.errors import FileError, StorageFault
-from spineboard.core.fingerprint import fingerprint, glance, is_whole, remember, same, stamp
+from spineboard.core.fingerprint import (
+    fingerprint,
+    is_whole,
+    quick_fingerprint,
+    remember,
+    same,
+    stamp,
+)
 from spineboard.core.host import boot_id
 from spineboard.core.journal_records import PublicationRecord
 from spineboard.core.records import Summary, TrackedFile
@@ -81,7 +88,7 @@ def _as_it_will_be(state: FileState, published: PublicationRecord) -> Summary:
 def _move(state: FileState, path: Path, output: Path) -> None:
     """Rename, across file systems too. A symlink is replaced, and the copy behind it is left."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    known = glance(path)
+    known = quick_fingerprint(path)
     _make_way(state, path, output)
     try:
         durable.replace(path, output)
@@ -158,7 +165,7 @@ def publish(state: FileState) -> None:
         "quarantined": sorted(ledger.quarantined),
         "request": timeline.run["request"],
         "parts_kept": parts_kept,
-        "inherited": [] if task.upstream and state.upstream else product.inherited(task.links),
+        "inherited": [] if task.upstream and state.upstream else product.inherited(task.io),
     }
     try:
         path, positions = _assemble(state, parts_kept), sorted(ledger.written)
@@ -191,7 +198,7 @@ def publish(state: FileState) -> None:
     if companions:
         published["companions"] = {name: durable.adler32(new) for name, new in companions.items()}
     state.lease.check()
-    if further := {key: companion_name(task.output, path) for key, path in task.links.outputs}:
+    if further := {key: companion_name(task.output, path) for key, path in task.io.outputs}:
         published["outputs"] = {
             key: TrackedFile(path=name, fingerprint=fingerprint(companions[name]))
             for key, name in further.items()

@@ -40,7 +40,8 @@ from spineboard.policy.plans import (
 from spineboard.policy.verdicts import is_known
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.timing import Timing
-from spineboard.state import staleness, summary
+from spineboard.state import staleness
+from spineboard.state.summary import within
 from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, failure_report, resume
 from spineboard.supervisor.escort_store import SharedEscort
@@ -194,7 +195,7 @@ class RecoveryLoop:
             state.record(
                 BorrowedRecord(
                     t="borrowed",
-                    source=summary.within(str(source), str(self._stage.base)),
+                    source=within(str(source), str(self._stage.base)),
                     positions=list(borrowed),
                     entries=escort["entries"],
                     yields=escort["yields"],
@@ -250,7 +251,7 @@ class RecoveryLoop:
     def _open(self, why: str) -> None:
         state, options = self.state, self._options
         number = len(state.timeline.attempts) + 1
-        if self._uses.before_launch(self._task.name, dict(self._task.links.words)):
+        if self._uses.before_launch(self._task.name, dict(self._task.io.words)):
             self._stage.shut_down()
         state.record({"t": "attempt", "number": number, "warm": self._stage.warm, "why": why})
         if not self._stage.warm:

@@ -7,7 +7,7 @@ from pathlib import Path
 from spineboard.config import OnChange
 from spineboard.core import durable
 from spineboard.core.errors import FileError, SetupError
-from spineboard.core.fingerprint import fingerprint, glance, same
+from spineboard.core.fingerprint import fingerprint, quick_fingerprint, same
 from spineboard.core.host import boot_id
 from spineboard.core.journal_records import (
     ChecksumsRecord,
@@ -21,9 +21,10 @@ from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
 from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS, last_sign_of_life, read_steps
-from spineboard.state import product, summary, tracked_files
+from spineboard.state import product, tracked_files
 from spineboard.state.replay import NO_SOURCE
 from spineboard.state.staleness import differences
+from spineboard.state.summary import blank_for, lineage, within, written_entries
 from spineboard.state.uses import Uses
 from spineboard.supervisor.file_state import FileState
 
@@ -67,9 +68,9 @@ def restore(state: FileState, finished: Summary) -> None:
         last = last | {"adler32": last["adler32"] or durable.adler32(output)}
         own_record = product.read(output) if state.stage.holds_record else None
         if own_record and (
-            upstream := product.upstream_summary(own_record, summary.of_place(state.paths))
+            upstream := product.upstream_summary(own_record, blank_for(state.paths))
         ):
-            rows = summary.written_entries(upstream) if state.upstream else None
+            rows = written_entries(upstream) if state.upstream else None
     selection = finished["selection"] or range(finished["entries"] or 0)
     positions = {entry: position for position, entry in enumerate(selection)}
     state.record(
@@ -91,21 +92,25 @@ def _flow_rows(state: FileState) -> list[int] | None:
     upstream = state.upstream
     if upstream is None or upstream["entries"] is None:
         return None
-    rows = summary.written_entries(upstream)
+    rows = written_entries(upstream)
     return rows if len(rows) == upstream["written"] else None
 
 
 def _read_inputs(state: FileState, read: Callable[[str], str]) -> ChecksumsRecord:
-    """Fingerprint the inputs, with `glance` for a sample or `fingerprint` for all their bytes."""
+    """Fingerprint the inputs. `read` takes either a sample or all of their bytes."""
     base = str(state.stage.base)
-    inputs = tracked_files.see(state.task.links.files(), base, read)
+    inputs = tracked_files.fingerprinted(state.task.io.files(), base, read)
     by_path = {file["path"]: file["fingerprint"] for file in chain(*inputs.values())}
-    main = by_path.get(summary.within(str(state.task.source), base))
+    main = by_path.get(within(str(state.task.source), base))
     return {"t": "checksums", "fingerprint": main, "inputs": inputs}
 
 
 def _source_record(state: FileState) -> SourceRecord:
-    stamp, rows, sampled = state.stamp_of_inputs(), _flow_rows(state), _read_inputs(state, glance)
+    stamp, rows, sampled = (
+        state.stamp_of_inputs(),
+        _flow_rows(state),
+        _read_inputs(state, quick_fingerprint),
+    )
     inputs, main = sampled["inputs"], sampled["fingerprint"]
     return NO_SOURCE | {"fingerprint": main, "inputs": inputs, "rows": rows, "stamp": stamp}
 
@@ -139,7 +144,7 @@ def _is_as_recorded(state: FileState) -> bool:
         return False
     # An older release took only samples, and knew a built-in stage's input by no name.
     if "inputs" not in source:
-        return same(source["fingerprint"], _read_inputs(state, glance)["fingerprint"])
+        return same(source["fingerprint"], _read_inputs(state, quick_fingerprint)["fingerprint"])
     if "stamp" in source and _lacks_checksums(state):
         return False
     return tracked_files.are_same(source["inputs"], _read_inputs(state, fingerprint)["inputs"])
@@ -149,7 +154,7 @@ def _gained_rows(state: FileState) -> SourceRecord | None:
     """Return the `source` record of an input that a fold-back has only extended, if this is one."""
     timeline, rows = state.timeline, _flow_rows(state)
     known, old = timeline.source["fingerprint"], timeline.source["rows"]
-    earlier = summary.lineage(state.upstream)[1:] if state.upstream else []
+    earlier = lineage(state.upstream)[1:] if state.upstream else []
     extended = any(same(known, version) for version in earlier) and state.history.ledger.written
     if not (extended and old and rows) or timeline.selection:
         return None

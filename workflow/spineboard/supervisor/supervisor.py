@@ -27,10 +27,11 @@ from spineboard.node import stop_request
 from spineboard.policy.facts import OUTPUT
 from spineboard.policy.plans import REPEATS, Postpone, Stop
 from spineboard.stage.base import Stage
-from spineboard.state import ownership, staleness, summary
+from spineboard.state import ownership, staleness
 from spineboard.state.lease import Lease, is_held
 from spineboard.state.on_disk import Gatherer, Product, relocated
 from spineboard.state.stage_status import StageStatus, UpstreamStatus, Why, judge, why_read_only
+from spineboard.state.summary import within
 from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, publish, resume
 from spineboard.supervisor.file_state import FileLog, FileState
@@ -266,7 +267,7 @@ class Supervisor:
         today = staleness.CurrentSettings(stage, on_change, self._options.campaign)
         campaign = state.task.campaign
         facts = Gatherer(str(campaign) if campaign else None).gather(state.paths)
-        saved, reads = facts.summary, state.paths.links.inputs[0].stage or ""
+        saved, reads = facts.summary, state.paths.io.inputs[0].stage or ""
         upstream = {reads: UpstreamStatus(state.upstream)} if state.upstream else {}
         recorded = saved
         if saved and not self._options.campaign:
@@ -276,7 +277,7 @@ class Supervisor:
         remake = on_change == "redo" and not only_fold_back
         # A retry that had to make the input anew takes the whole file through this stage.
         remake |= retry is not None and bool(state.upstream and status.has(Why.INPUT))
-        if saved and status.stands and not remake and not self._has_work(state, status, retry):
+        if saved and status.has_product and not remake and not self._has_work(state, status, retry):
             if state.timeline.published:
                 state.remove_unused_parts()
             is_saved = facts.cached or (facts.owner and "owner" not in saved)
@@ -291,7 +292,7 @@ class Supervisor:
         if saved:
             resume.restore(state, saved)
             state.lost_before = len(saved["quarantined"])
-        if state.timeline.published and (remake or not status.stands):
+        if state.timeline.published and (remake or not status.has_product):
             resume.start_over(state)
         return None
 
@@ -411,7 +412,7 @@ def _run_record(state: FileState) -> RunRecord:
         tool=stage.settings.recorded(),
         base=str(stage.base),
         campaign=ownership.identity(task.campaign) if task.campaign else None,
-        state=summary.within(str(task.state), str(stage.base)),
+        state=within(str(task.state), str(stage.base)),
         place=RunPaths(
             name=paths.name, stage=paths.stage, source=paths.source, output=paths.output
         ),
@@ -427,8 +428,8 @@ def _run_all_again(state: FileState, why: str) -> None:
 
 def _require_whole_inputs(task: Task) -> None:
     from_outside: list[str] = []
-    for named in task.links.inputs:
-        paths, missing = named.look()
+    for named in task.io.inputs:
+        paths, missing = named.find()
         if missing:
             raise _missing(missing)
         if not named.stage:

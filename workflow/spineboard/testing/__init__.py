@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from spineboard import config
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import FileError, InputError, Interrupted
@@ -41,7 +41,7 @@ class _Bench:
 
     @property
     def status(self) -> StageStatus:
-        status = look(self.campaign, self._file, self.campaign.settings_today()).at(self._stage)
+        status = assess(self.campaign, self._file, self.campaign.settings_today()).at(self._stage)
         assert status is not None
         return status
 
@@ -49,7 +49,7 @@ class _Bench:
         return self.status.state
 
     def has_no_output(self) -> bool:
-        return not any(Path(path).exists() for path in self.status.place.outputs)
+        return not any(Path(path).exists() for path in self.status.paths.outputs)
 
 
 class StageContract(ABC):

@@ -155,4 +155,4 @@ class AwaitingEscort:
         return size_of(self._run.file_set.task(file, self._stage).source)
 
     def _is_running(self, file: InputFile) -> bool:
-        return any(lease.is_held(paths.state) for paths in self._run.file_set.places(file))
+        return any(lease.is_held(paths.state) for paths in self._run.file_set.stage_paths(file))

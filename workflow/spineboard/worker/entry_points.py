@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spineboard.campaign import repair
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.core import formatting, messages
 from spineboard.core.errors import FileError, Interrupted, SpineboardError
 from spineboard.core.host import node_name
@@ -124,12 +124,12 @@ def work_on_one_node(run: Run, pack: str, cpus: int, stop: StopRequest) -> None:
 def adopt(run: Run) -> None:
     """Read the files that were touched or were there before, and repair their records."""
     campaign, files = run.campaign, run.read_list(ADOPT)
-    repair.look_after(campaign, files)
+    repair.repair_and_adopt(campaign, files)
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
     # These let a product that is asked for by its path be handed on.
     lines: list[str] = []
     for file in files:
-        status = look(campaign, file, today)
+        status = assess(campaign, file, today)
         done = (stage for stage in campaign.stages if status.is_done(stage, redo))
         lines += (receipt_line(stage, file.name) for stage in done)
     run.write_receipt(ADOPT, lines)
@@ -140,7 +140,7 @@ def close(run: Run) -> None:
     campaign, unfinished = run.campaign, set(run.read_list(HELD))
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
     for file in run.read_list(CLOSE):
-        status = look(campaign, file, today, archived=not os.path.lexists(file.path))
+        status = assess(campaign, file, today, archived=not os.path.lexists(file.path))
         if status.needed(redo) or status.stale:
             unfinished.add(file)
     if unfinished:
@@ -153,7 +153,7 @@ def confirm(run: Run, stage: str) -> None:
     """Fail unless every file has finished a stage, for a rule that takes all of its products."""
     campaign, job = run.campaign, f"{CONFIRM}.{stage}"
     today, redo = campaign.settings_today(run.on_change), run.on_change == "redo"
-    left = [f for f in run.read_list(job) if not look(campaign, f, today).is_done(stage, redo)]
+    left = [f for f in run.read_list(job) if not assess(campaign, f, today).is_done(stage, redo)]
     if left:
         others = f", nor were {len(left) - 1:,} more" if len(left) > 1 else ""
         raise FileError(

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from typing_extensions import TypedDict
 
-from spineboard.campaign.file_status import look
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import InputFile
 from spineboard.campaign.suggest import Commands
 from spineboard.core import formatting, stored
@@ -246,7 +246,7 @@ class Job:
         if not self._file_set.reads[self._stage] or self._retry is not None:
             return True
         redo = self._run.on_change == "redo"
-        status = look(self._file_set, file, self._file_set.settings_today() if redo else {})
+        status = assess(self._file_set, file, self._file_set.settings_today() if redo else {})
         return status.is_ready(self._stage, redo)
 
     def _handle_outcome(self, gpu: str | None, task: Task, outcome: Outcome) -> None:
@@ -273,7 +273,7 @@ class Job:
         self._account.finished()
         self._brake.passed()
         try:
-            self._file_set.write_sidecars(look(self._file_set, file, {}).chain)
+            self._file_set.write_sidecars(assess(self._file_set, file, {}).chain)
         except (OSError, SpineboardError) as error:
             logger.warning(f"{file.name} is finished, but its catalogue metadata is not: {error}")
         self._assignment.note_finished(file.name)

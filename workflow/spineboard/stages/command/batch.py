@@ -90,7 +90,7 @@ class BatchRun:
             values = self._runner.values(task, files, first=rows[0], count=len(rows))
             if borrowed := task.borrowed.get(rows[0]):
                 values |= {
-                    task.links.inputs[0].key: str(borrowed.source),
+                    task.io.inputs[0].key: str(borrowed.source),
                     "first": str(borrowed.entry),
                 }
             if self._batch.role != Role.BULK:
@@ -158,7 +158,7 @@ class BatchRun:
         stage, attempt, batch = self._stage, self._attempt, self._batch
         product = launch.files[PRODUCT]
         if stage.unit is Unit.FILE:
-            inputs = [Path(path) for paths in self._task.links.files().values() for path in paths]
+            inputs = [Path(path) for paths in self._task.io.files().values() for path in paths]
             problem = None if self._settings.check else miscount(launch.files, inputs)
             return (_failure(problem) if problem else _PASSED), batch
         count = None if is_blank(product) else self._events_in(launch)
@@ -341,7 +341,7 @@ class BatchRun:
 
     def _passes_for_lender(self, log: Path) -> bool:
         task = self._task
-        source = {task.links.inputs[0].key: str(next(iter(task.borrowed.values())).source)}
+        source = {task.io.inputs[0].key: str(next(iter(task.borrowed.values())).source)}
         try:
             total = self._runner.count_by_command(task, self._runner.values(task, {}) | source)
         except FileError:

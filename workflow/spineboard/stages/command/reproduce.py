@@ -61,8 +61,8 @@ def prepare(runner: CommandRunner, crash: CrashingBatch, bundle: Path) -> Recipe
     local: dict[str, str | list[str]] = dict(written)
     if config := stage.config_path:
         local["config"] = _take(config, f"config/{config.name}", bundle, recipe, "its `config`")
-    for stage_input in task.links.inputs:
-        files, missing = stage_input.look()
+    for stage_input in task.io.inputs:
+        files, missing = stage_input.find()
         if missing:
             raise SetupError(f"{missing} is gone, and the command reads it. Put it back.")
         what = f"the whole of the input {{{stage_input.key}}}"

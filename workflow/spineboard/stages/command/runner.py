@@ -47,9 +47,9 @@ class CommandRunner:
 
     def values(self, task: Task, files: Mapping[str, Path], **numbers: int) -> dict[str, Any]:
         """Return the value of each field. An optional input that is absent is an empty text."""
-        values = self.own_values() | dict(task.links.words)
-        for stage_input in task.links.inputs:
-            paths = stage_input.look()[0]
+        values = self.own_values() | dict(task.io.words)
+        for stage_input in task.io.inputs:
+            paths = stage_input.find()[0]
             values[stage_input.key] = paths if stage_input.is_list else "".join(paths)
         return values | {key: str(value) for key, value in {**files, **numbers}.items()}
 

@@ -87,7 +87,7 @@ class CommandStage(AddedStage):
     def entries(self, task: Task) -> int:
         if self.unit is Unit.FILE:
             return 1
-        key = (task.state, joint_stamp(task.links.files()))
+        key = (task.state, joint_stamp(task.io.files()))
         if self._counted[0] != key:
             self._counted = key, self._runner.count_by_command(task, self._runner.values(task, {}))
         return self._counted[1]
@@ -171,7 +171,7 @@ class CommandStage(AddedStage):
         # Each part has been checked, so only what was joined needs it.
         if len(pieces) > 1:
             files = {PRODUCT: product}
-            for key, path in task.links.outputs:
+            for key, path in task.io.outputs:
                 files[key] = joined[companion_name(task.output, path)]
             self._check_joined(task, files, sum(stop - start for _, start, stop in pieces))
             self._refuse_dependence(task, files)

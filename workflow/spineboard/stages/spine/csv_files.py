@@ -18,7 +18,7 @@ from spineboard.core.task import Task
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
 from spineboard.stages.spine.shim import protocol
-from spineboard.state import summary
+from spineboard.state.summary import within
 
 # What holds an event's entry, in the output and in the log.
 ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
@@ -174,7 +174,7 @@ class Joiner:
         self._heading = {
             "format": protocol.ROWS_FORMAT,
             "ana": next(iter(blocks), None),
-            "log": summary.within(str(plain), str(base)) if elsewhere else None,
+            "log": within(str(plain), str(base)) if elsewhere else None,
         }
 
     def _plain_log(self, base: Path) -> Path | None:
