@@ -1,11 +1,20 @@
-"""Tests that need a program skip without it, except in CI, which installs them all."""
+"""What every test shares: how its processes start, and which programs it may need."""
 
+import gc
 import os
 import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from kit.startup import warm_start
+
+# Slurm must own every process of a job, and strace sees only descendants.
+COLD = ("cold_start", "needs_slurm", "needs_strace")
+WARM_FOLDER = pytest.StashKey[str]()
+# A test skips without the program that it needs, except in CI, which installs them all.
 NEEDS = {
     "needs_slurm": (
         # Without SLURM_CONF, the clients would ask DNS for a controller.
@@ -25,12 +34,34 @@ NEEDS = {
 }
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold_start: its tools are not forked from a warm server")
     # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The workers of xdist inherit these variables, and so share the servers.
+    if not hasattr(config, "workerinput"):
+        paths = [os.environ.get("PYTHONPATH"), str(Path(warm_start.__file__).parent)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        folder = tempfile.TemporaryDirectory(prefix="warm-", suffix=f"-{os.getpid()}")
+        config.add_cleanup(folder.cleanup)
+        config.add_cleanup(lambda: warm_start.stop_servers(folder.name))
+        os.environ[warm_start.FOLDER_VARIABLE] = folder.name
+    config.stash[WARM_FOLDER] = os.environ[warm_start.FOLDER_VARIABLE]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="fork no tool from a warm server")
+
+
+def pytest_collection_finish():
+    # Or else each collection walks torch and every test, and each fork copies what it walks.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
+    is_cold = item.config.getoption("cold") or any(map(item.get_closest_marker, COLD))
+    os.environ[warm_start.FOLDER_VARIABLE] = "" if is_cold else item.config.stash[WARM_FOLDER]
     for marker, (present, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not present():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -10,6 +10,7 @@ import psutil
 from kit.agreement import command
 from kit.compare import differences
 from kit.spine import Faults, make_input, write_config
+from kit.startup.warm_start import FORK_VARIABLE
 from kit.state import summaries
 
 SPINEBOARD = [sys.executable, "-m", "spineboard"]
@@ -23,11 +24,21 @@ def wait_for(condition, what, seconds=240):
     return found
 
 
+def descendants(process):
+    """Return the process's descendants, as they would be if no tool were forked from a server."""
+    family = process.children(recursive=True)
+    for member in [process, *family]:
+        with contextlib.suppress(psutil.Error, KeyError):
+            fork = psutil.Process(int(member.environ()[FORK_VARIABLE]))
+            family += [fork, *descendants(fork)]
+    return family
+
+
 def kill_tree(pid):
     """SIGKILL a process that the test started, and all its descendants, as a scheduler does."""
     root = psutil.Process(pid)
     root.suspend()
-    for process in [*root.children(recursive=True), root]:
+    for process in [*descendants(root), root]:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
 
