@@ -190,7 +190,7 @@ def test_a_copy_of_a_campaign_does_not_own_the_products_that_it_shares(tmp_path,
 def test_what_a_single_file_command_made_is_not_the_campaigns_to_clean(
     tmp_path, toy_tools, monkeypatch
 ):
-    monkeypatch.setattr("spineboard.cli.convert.Flow2superaStage", ToyConverter)
+    monkeypatch.setattr("spineboard.cli.single_file.Flow2superaStage", ToyConverter)
     toy = ToyCampaign.make(tmp_path / "campaign", {"a": "TT"})
     toy.command("convert", "-c", "gain.yaml", "-s", toy.source("a"), "-o", toy.larcv("a"))
     assert toy.run().code == 0

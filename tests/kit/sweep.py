@@ -11,7 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
-import spineboard.cli.infer
+import spineboard.cli.single_file
 import spineboard.formats.spine_hdf5  # noqa: F401
 from spineboard.cli import main
 from spineboard.core import journal_records

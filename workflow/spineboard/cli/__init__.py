@@ -1,7 +1,7 @@
 """Parse the command line and hand over to one command.
 
-A command is a module, or a class where related commands share a module. Either has the help text
-as its docstring, `add_arguments(parser)`, and `run(args)`, which returns the exit status.
+A command is a function that takes the parsed arguments, and returns the exit status. Its decorators
+declare the arguments. Its docstring is its help, or else its module's is.
 """
 
 import argparse
@@ -16,31 +16,32 @@ from typing import TextIO
 from typing_extensions import Buffer
 
 from spineboard import __version__
+from spineboard.cli._arguments import ADDERS
 from spineboard.core import messages, urls
 from spineboard.core.errors import SpineboardError, TryAgain
 
-# Each command's place in this package, and its line in `spineboard --help`.
+# Each command's function in this package, and its line in `spineboard --help`.
 COMMANDS = {
-    "demo": ("init:DemoCommand", "run a small campaign that crashes and finishes"),
-    "init": ("init:InitCommand", "make a campaign folder"),
-    "check": ("check", "find what is missing before anything is queued"),
+    "demo": ("init:run_demo", "run a small campaign that crashes and finishes"),
+    "init": ("init:run_init", "make a campaign folder"),
+    "check": ("check:run", "find what is missing before anything is queued"),
     "status": (
-        "status:StatusCommand",
+        "status:run_status",
         "say what is happening, when it ends, what it costs, and why files failed",
     ),
-    "log": ("status:LogCommand", "print one file's logs"),
-    "pause": ("pause:PauseCommand", "have the jobs commit and end, and start no more"),
-    "resume": ("pause:ResumeCommand", "end a pause"),
-    "verify": ("outputs:VerifyCommand", "check that every event is accounted for, once"),
-    "accept": ("outputs:AcceptCommand", "adopt unchecked outputs on your word"),
-    "clean": ("outputs:CleanCommand", "free the state of finished files"),
-    "quarantine": ("quarantine", "list, show, export, reduce and retry quarantined events"),
-    "report": ("report", "write the campaign's report as one HTML file"),
-    "infer": ("infer", "run SPINE on one file, recovering from crashes"),
-    "convert": ("convert", "run flow2supera on one file, recovering from crashes"),
-    "diagnose": ("diagnose", "say what went wrong in a log"),
-    "completion": ("completion", "print the script for a shell's Tab completion"),
-    "job": ("job", "do the work of one workflow job (the rules call this)"),
+    "log": ("status:run_log", "print one file's logs"),
+    "pause": ("pause:run_pause", "have the jobs commit and end, and start no more"),
+    "resume": ("pause:run_resume", "end a pause"),
+    "verify": ("outputs:run_verify", "check that every event is accounted for, once"),
+    "accept": ("outputs:run_accept", "adopt unchecked outputs on your word"),
+    "clean": ("outputs:run_clean", "free the state of finished files"),
+    "quarantine": ("quarantine:run", "list, show, export, reduce and retry quarantined events"),
+    "report": ("report:run", "write the campaign's report as one HTML file"),
+    "infer": ("single_file:run_infer", "run SPINE on one file, recovering from crashes"),
+    "convert": ("single_file:run_convert", "run flow2supera on one file, recovering from crashes"),
+    "diagnose": ("diagnose:run", "say what went wrong in a log"),
+    "completion": ("completion:run", "print the script for a shell's Tab completion"),
+    "job": ("job:run", "do the work of one workflow job (the rules call this)"),
 }
 
 
@@ -84,11 +85,11 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         )
         # Only the chosen command is imported, so that each starts quickly.
         if name == chosen:
-            module, _, attribute = location.partition(":")
-            code = pkgutil.resolve_name(f"spineboard.cli.{module}:{attribute}")
-            command.description = inspect.getdoc(code)
-            code.add_arguments(command)
-            command.set_defaults(run=code.run)
+            run = pkgutil.resolve_name(f"spineboard.cli.{location}")
+            command.description = inspect.getdoc(run) or sys.modules[run.__module__].__doc__
+            for add in ADDERS[run]:
+                add(command)
+            command.set_defaults(run=run)
     return parser
 
 

@@ -1,13 +1,12 @@
 """The `--state` flag, which takes the place of a campaign for files run one by one."""
 
 import argparse
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from spineboard.api import Campaign
 from spineboard.api.campaign import open_state
 from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError, SpineboardError
 
@@ -18,25 +17,20 @@ def add_argument(parser: argparse.ArgumentParser, default: str | None = None) ->
     parser.add_argument("--state", type=Path, metavar="DIR", default=default, help=text)
 
 
-def _completes(action: argparse.Action, offer: Callable[[FileSet], Iterable[str]]) -> None:
-    def complete(**_: object) -> list[str]:
-        try:
-            return list(offer(Campaign(Path.cwd()).subject()))
-        except (SpineboardError, OSError):
-            return []
-
-    action.completer = complete  # type: ignore[attr-defined]
+def file_names(**_: object) -> list[str]:
+    """Offer the campaign's files to the shell's Tab."""
+    try:
+        return [file.name for file in CampaignLayout.load().files()]
+    except (SpineboardError, OSError):
+        return []
 
 
-def add_name(parser: argparse.ArgumentParser, **options: Any) -> None:
-    """Add the argument NAME, which the shell completes from the campaign's files."""
-    action = parser.add_argument("name", metavar="NAME", **options)
-    _completes(action, lambda files: (file.name for file in files.files()))
-
-
-def add_stage(parser: argparse.ArgumentParser, **options: Any) -> None:
-    """Add the flag `--stage`, which the shell completes from the campaign's stages."""
-    _completes(parser.add_argument("--stage", metavar="S", **options), lambda files: files.stages)
+def stage_names(**_: object) -> list[str]:
+    """Offer the campaign's stages to the shell's Tab."""
+    try:
+        return list(CampaignLayout.load().stages)
+    except (SpineboardError, OSError):
+        return []
 
 
 def campaign(args: argparse.Namespace) -> Campaign:

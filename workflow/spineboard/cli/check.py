@@ -14,22 +14,20 @@ Exit status: 0 no problems; 2 something must be fixed; 3 or 75 the trial failed.
 
 import argparse
 
+from spineboard.cli._arguments import argument
 from spineboard.cli._progress import ProgressBar
 from spineboard.core.errors import SetupError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--try",
-        dest="trial",
-        type=int,
-        metavar="N",
-        help="then run one input's first N events through flow2supera and SPINE, in a scratch "
-        "folder, and estimate the time, memory and node-hours "
-        "(on a converted file, older versions of SPINE take N batches)",
-    )
-
-
+@argument(
+    "--try",
+    dest="trial",
+    type=int,
+    metavar="N",
+    help="then run one input's first N events through flow2supera and SPINE, in a scratch "
+    "folder, and estimate the time, memory and node-hours "
+    "(on a converted file, older versions of SPINE take N batches)",
+)
 def run(args: argparse.Namespace) -> int:
     from spineboard.campaign.layout import CampaignLayout
     from spineboard.commands import check, trial

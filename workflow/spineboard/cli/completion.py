@@ -8,11 +8,10 @@ import argparse
 
 from argcomplete.shell_integration import shellcode
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+from spineboard.cli._arguments import argument
 
 
+@argument("shell", choices=("bash", "zsh", "fish"))
 def run(args: argparse.Namespace) -> int:
     print(shellcode(["spineboard"], shell=args.shell))
     return 0

@@ -12,20 +12,15 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from tabulate import tabulate
+
+from spineboard.cli._arguments import argument
 from spineboard.config import FILE_NAME
 from spineboard.core.errors import SetupError
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, diagnose, next_step
 
 _FRAMES_SHOWN = 8
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", type=Path, metavar="LOG", help="a file, or /dev/stdin")
-    parser.add_argument(
-        "--exit-status", type=int, metavar="N", help="as a shell gives it (139), or Python (-11)"
-    )
-    parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
 def _site_patterns() -> list[SitePattern]:
@@ -54,19 +49,19 @@ def _print_text(diagnosis: Diagnosis) -> None:
         "entries in flight": " to ".join(map(str, sorted({*entries[:1], *entries[-1:]}))) or None,
         "next step": next_step(diagnosis),
     }
-    for name, value in rows.items():
-        if value is not None:
-            print(f"{name + ':':21}{value}")
-    for name, stack in (
-        ("Python stack", diagnosis.python_stack),
-        ("Native frames", diagnosis.native_frames),
-    ):
+    known = [(f"{name}:", value) for name, value in rows.items() if value is not None]
+    print(tabulate(known, tablefmt="plain", disable_numparse=True))
+    stacks = {"Python stack": diagnosis.python_stack, "Native frames": diagnosis.native_frames}
+    for name, stack in stacks.items():
         if stack:
             print(f"\n{name}, innermost first:", *stack[:_FRAMES_SHOWN], sep="\n  ")
         if len(stack) > _FRAMES_SHOWN:
             print("  (--format json shows more)")
 
 
+@argument("log", type=Path, metavar="LOG", help="a file, or /dev/stdin")
+@argument("--exit-status", type=int, metavar="N", help="as a shell gives it (139), or Python (-11)")
+@argument("--format", choices=("text", "json"), default="text")
 def run(args: argparse.Namespace) -> int:
     if args.log.suffix in (".gz", ".bz2", ".xz", ".zst", ".zip"):
         raise SetupError(f"{args.log} is compressed. Unpack it, or pipe its text to /dev/stdin.")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from spineboard.cli._arguments import argument, arguments
 from spineboard.commands import init
 from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
 from spineboard.config import FILE_NAME, presets
@@ -64,7 +65,17 @@ def _python(folder: Path, *words: str) -> int:
     return subprocess.run([sys.executable, "-m", *words], cwd=folder).returncode
 
 
-class InitCommand:
+def _add_starting_points(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
+    add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
+    add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
+
+
+@argument("folder", type=Path, metavar="DIR", help="the folder to make")
+@arguments(_add_starting_points)
+@argument("--files", type=int, metavar="N", help=f"inputs of the demo (default: {DEMO_FILES})")
+def run_init(args: argparse.Namespace) -> int:
     """Make a campaign folder: config.yaml, a Snakefile and the profiles.
 
     Examples:
@@ -74,39 +85,26 @@ class InitCommand:
       spineboard init run7 --from-fireworks spec.yaml
       spineboard init try --demo --files 12     made-up inputs, with stand-ins for the tools
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to make")
-        add = parser.add_mutually_exclusive_group().add_argument
-        add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
-        add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
-        add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
-        parser.add_argument(
-            "--files", type=int, metavar="N", help=f"inputs of the demo (default: {DEMO_FILES})"
-        )
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        if args.files is not None and not args.demo:
-            raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
-        if args.demo:
-            _make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
-            print(STAND_INS)
-        elif args.preset:
-            init.make(args.folder, presets.config_for(args.preset))
-        elif args.from_fireworks:
-            _make_from_spec(args.folder, args.from_fireworks)
-        else:
-            init.make(args.folder, init.BLANK)
-        print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")
-        if not args.demo:
-            print("  $EDITOR config.yaml\n  spineboard check")
-        print("  snakemake    # or, on Perlmutter: snakemake --profile nersc")
-        return 0
+    if args.files is not None and not args.demo:
+        raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
+    if args.demo:
+        _make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
+        print(STAND_INS)
+    elif args.preset:
+        init.make(args.folder, presets.config_for(args.preset))
+    elif args.from_fireworks:
+        _make_from_spec(args.folder, args.from_fireworks)
+    else:
+        init.make(args.folder, init.BLANK)
+    print(f"Made {args.folder}. Next:\n  cd {shlex.quote(str(args.folder))}")
+    if not args.demo:
+        print("  $EDITOR config.yaml\n  spineboard check")
+    print("  snakemake    # or, on Perlmutter: snakemake --profile nersc")
+    return 0
 
 
-class DemoCommand:
+@argument("folder", nargs="?", type=Path, default=Path("demo"), metavar="DIR", help="default: demo")
+def run_demo(args: argparse.Namespace) -> int:
     """Run a small campaign through Snakemake. It crashes, recovers and finishes.
 
     SPINE and the segfaults are real. The events, flow2supera, the network and the CAF maker are
@@ -116,43 +114,23 @@ class DemoCommand:
     Example:
       spineboard demo
     """
+    from spineboard import status
+    from spineboard.campaign.layout import CampaignLayout
 
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "folder",
-            nargs="?",
-            type=Path,
-            default=Path("demo"),
-            metavar="DIR",
-            help="default: demo",
-        )
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        from spineboard import status
-        from spineboard.campaign.layout import CampaignLayout
-
-        folder: Path = args.folder
-        if not all(map(importlib.util.find_spec, ("spine", "torch"))):
-            raise SetupError(
-                "the demo needs SPINE and torch. In a clone, run `pip install '.[demo]'`."
-            )
-        if not (folder / FILE_NAME).exists():
-            _make_demo(folder)
-        campaign = CampaignLayout.load(folder / FILE_NAME)
-        if "spineboard_demo" not in campaign.config.spine.command:
-            raise SetupError(
-                f"{folder} holds a campaign that is not the demo. Name another folder."
-            )
-        print(
-            f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n"
-        )
-        if cache_problem():
-            os.environ[CACHE_VARIABLE] = str(folder.absolute() / ".snakemake/cache")
-        cores = str(min(_MOST_CORES, len(os.sched_getaffinity(0))))
-        failed = _python(folder, "snakemake", "--cores", cores, "--quiet", "all", "--no-hooks")
-        print(f"\n{status.render(status.collect(campaign))}\n")
-        _python(folder, "spineboard", "quarantine", "list")
-        print(f"\nNext: cd {shlex.quote(str(folder))} && spineboard report --output report.html")
-        return failed
+    folder: Path = args.folder
+    if not all(map(importlib.util.find_spec, ("spine", "torch"))):
+        raise SetupError("the demo needs SPINE and torch. In a clone, run `pip install '.[demo]'`.")
+    if not (folder / FILE_NAME).exists():
+        _make_demo(folder)
+    campaign = CampaignLayout.load(folder / FILE_NAME)
+    if "spineboard_demo" not in campaign.config.spine.command:
+        raise SetupError(f"{folder} holds a campaign that is not the demo. Name another folder.")
+    print(f"{STAND_INS}\nRunning snakemake in {folder} on {len(campaign.files())} flow files.\n")
+    if cache_problem():
+        os.environ[CACHE_VARIABLE] = str(folder.absolute() / ".snakemake/cache")
+    cores = str(min(_MOST_CORES, len(os.sched_getaffinity(0))))
+    failed = _python(folder, "snakemake", "--cores", cores, "--quiet", "all", "--no-hooks")
+    print(f"\n{status.render(status.collect(campaign))}\n")
+    _python(folder, "spineboard", "quarantine", "list")
+    print(f"\nNext: cd {shlex.quote(str(folder))} && spineboard report --output report.html")
+    return failed

@@ -12,6 +12,7 @@ Example:
 import argparse
 from pathlib import Path
 
+from spineboard.cli._arguments import arguments
 from spineboard.core.host import node_name
 from spineboard.node.stop_request import stop_on_signals
 from spineboard.runs.folder import ADOPT, CLOSE, CONFIRM, Run
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--one-node", action="store_true", help="be one node of a job that has several")
 
 
+@arguments(add_arguments)
 def run(args: argparse.Namespace) -> int:
     this_run, job = Run(args.folder), args.job
     # A folder that is no run's is refused before a log is made in it.

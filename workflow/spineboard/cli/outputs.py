@@ -7,6 +7,7 @@ from spineboard.campaign import names, repair
 from spineboard.campaign.file_status import assessments
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.cli import _state
+from spineboard.cli._arguments import argument, arguments
 from spineboard.cli._progress import ProgressBar
 from spineboard.commands import verify
 from spineboard.commands.clean import clean
@@ -22,7 +23,8 @@ def _named(campaign: CampaignLayout, texts: list[str]) -> set[InputFile]:
     return chosen | {names.find(campaign, text) for text in patterns.unused}
 
 
-class VerifyCommand:
+@arguments(_state.add_argument)
+def run_verify(args: argparse.Namespace) -> int:
     """Check that every event is accounted for, once, and that every output reads back.
 
     At each stage, entries = written + dropped + quarantined. The sums are checked against the files
@@ -35,33 +37,29 @@ class VerifyCommand:
 
     Exit status: 0 all is well; 3 something is wrong; 75 nothing is wrong, but files are unfinished.
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        _state.add_argument(parser)
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        verdicts, unfinished, file_set = [], 0, _state.subject(args)
-        with (
-            ProgressBar("Verifying", "files") as progress,
-            contextlib.closing(verify.verdicts(file_set, progress.update)) as results,
-        ):
-            for verdict in results:
-                verdicts.append(verdict)
-                unfinished += bool(verdict.unfinished)
-                if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):
-                    progress.clear()
-                    print(*verify.describe(verdict), sep="\n", flush=True)
-        if not verdicts:
-            raise SetupError("no file matches `inputs`. Check the config.")
-        print(verify.conclude(verdicts, file_set))
-        if any(verdict.problems for verdict in verdicts):
-            return FileError.exit_status
-        return TryAgain.exit_status if unfinished else 0
+    verdicts, unfinished, file_set = [], 0, _state.subject(args)
+    with (
+        ProgressBar("Verifying", "files") as progress,
+        contextlib.closing(verify.verdicts(file_set, progress.update)) as results,
+    ):
+        for verdict in results:
+            verdicts.append(verdict)
+            unfinished += bool(verdict.unfinished)
+            if verdict.problems or (verdict.unfinished and unfinished <= _UNFINISHED_SHOWN):
+                progress.clear()
+                print(*verify.describe(verdict), sep="\n", flush=True)
+    if not verdicts:
+        raise SetupError("no file matches `inputs`. Check the config.")
+    print(verify.conclude(verdicts, file_set))
+    if any(verdict.problems for verdict in verdicts):
+        return FileError.exit_status
+    return TryAgain.exit_status if unfinished else 0
 
 
-class AcceptCommand:
+@argument("names", nargs="*", metavar="NAME", help="a file's name, path or a glob")
+@argument("--all", action="store_true", help="every file")
+@argument("--stage", metavar="S", completer=_state.stage_names, help="only this stage's outputs")
+def run_accept(args: argparse.Namespace) -> int:
     """Adopt unchecked outputs on your word. Their records keep that nothing else vouches for them.
 
     An output that was there before spineboard is `unchecked` if nothing shows it to be right or
@@ -70,45 +68,39 @@ class AcceptCommand:
         spineboard accept run7/a 'run8/*'
         spineboard accept --all --stage caf
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "names", nargs="*", metavar="NAME", help="a file's name, path or a glob"
-        )
-        parser.add_argument("--all", action="store_true", help="every file")
-        _state.add_stage(parser, help="only this stage's outputs")
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        if bool(args.names) == args.all:
-            raise SetupError("name the files to accept, or else give `--all`.")
-        campaign = CampaignLayout.load()
-        if args.stage:
-            campaign.tool(args.stage)
-        stages = [args.stage] if args.stage else campaign.stages
-        chosen = _named(campaign, args.names)
-        files = [
-            file.file
-            for file in assessments(campaign)
-            if (args.all or file.file in chosen)
-            and any(step.is_foreign and step.paths.stage in stages for step in file.chain)
-        ]
-        results = [
-            summary
-            for summary in repair.repair_and_adopt(campaign, files, stages)
-            if summary["stage"] in stages
-        ]
-        accepted = sum("accepted" in summary for summary in results)
-        print(f"Accepted {formatting.count(accepted, 'output')} on your word.")
-        if refused := sum(summary["status"] == "failed" for summary in results):
-            raise FileError(
-                f"{formatting.count(refused, 'output')} cannot be accepted, as said above."
-            )
-        return 0
+    if bool(args.names) == args.all:
+        raise SetupError("name the files to accept, or else give `--all`.")
+    campaign = CampaignLayout.load()
+    if args.stage:
+        campaign.tool(args.stage)
+    stages = [args.stage] if args.stage else campaign.stages
+    chosen = _named(campaign, args.names)
+    files = [
+        file.file
+        for file in assessments(campaign)
+        if (args.all or file.file in chosen)
+        and any(step.is_foreign and step.paths.stage in stages for step in file.chain)
+    ]
+    results = [
+        summary
+        for summary in repair.repair_and_adopt(campaign, files, stages)
+        if summary["stage"] in stages
+    ]
+    accepted = sum("accepted" in summary for summary in results)
+    print(f"Accepted {formatting.count(accepted, 'output')} on your word.")
+    if refused := sum(summary["status"] == "failed" for summary in results):
+        raise FileError(f"{formatting.count(refused, 'output')} cannot be accepted, as said above.")
+    return 0
 
 
-class CleanCommand:
+@argument(
+    "--intermediates",
+    action="store_true",
+    help="also delete their LArCV files, unless adopted, read by an added stage, or their "
+    "flow file is gone",
+)
+@argument("-n", "--dry-run", action="store_true", help="only list what would go")
+def run_clean(args: argparse.Namespace) -> int:
     """Free the state of finished files. Safe while jobs run.
 
     Outputs, summaries and the logs of crashes always stay, so `status`, `verify` and `report` go on
@@ -116,32 +108,19 @@ class CleanCommand:
 
         spineboard clean --intermediates --dry-run
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--intermediates",
-            action="store_true",
-            help="also delete their LArCV files, unless adopted, read by an added stage, or their "
-            "flow file is gone",
-        )
-        parser.add_argument("-n", "--dry-run", action="store_true", help="only list what would go")
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        with ProgressBar("Cleaning", "files") as progress:
-            done = clean(CampaignLayout.load(), args.intermediates, args.dry_run, progress.update)
-        if args.dry_run:
-            for path in done.paths:
-                print(path)
-        verb = "Would free" if args.dry_run else "Freed"
-        files = formatting.count(done.files, "finished file")
-        print(f"{verb} {done.size / 1e6:,.1f} MB from {files}.")
-        for number, why in (
-            (done.with_losses, "with quarantined events"),
-            (done.unfinished, "unfinished or in use"),
-            (done.changed, "stale (see `spineboard status`)"),
-        ):
-            if number:
-                print(f"Left alone: {formatting.count(number, 'file')} {why}.")
-        return 0
+    with ProgressBar("Cleaning", "files") as progress:
+        done = clean(CampaignLayout.load(), args.intermediates, args.dry_run, progress.update)
+    if args.dry_run:
+        for path in done.paths:
+            print(path)
+    verb = "Would free" if args.dry_run else "Freed"
+    files = formatting.count(done.files, "finished file")
+    print(f"{verb} {done.size / 1e6:,.1f} MB from {files}.")
+    for number, why in (
+        (done.with_losses, "with quarantined events"),
+        (done.unfinished, "unfinished or in use"),
+        (done.changed, "stale (see `spineboard status`)"),
+    ):
+        if number:
+            print(f"Left alone: {formatting.count(number, 'file')} {why}.")
+    return 0

@@ -31,49 +31,35 @@ def _see_to_the_jobs(campaign: CampaignLayout) -> None:
         print(f"Cancelled {formatting.count(len(queued), 'queued job')} of a killed controller.")
 
 
-class PauseCommand:
+def run_pause(args: argparse.Namespace) -> int:
     """Pause the campaign. Running jobs commit their work and end, and queued ones are cancelled.
 
     Nothing starts, from scrontab or by hand, until `spineboard resume`. Nothing is lost.
     Run it in the campaign's folder, on any node.
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        """It takes none."""
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        folder = _state.campaign_here().folder
-        if pause.is_paused(folder):
-            print("The campaign was paused already.")
-        else:
-            pause.pause(folder)
-            print("Paused.")
-        # A run has its own copy of the config, so one that is wrong now must not keep it going.
-        with contextlib.suppress(SetupError):
-            _see_to_the_jobs(CampaignLayout.load())
-        print("Nothing starts until `spineboard resume`.")
-        return 0
+    folder = _state.campaign_here().folder
+    if pause.is_paused(folder):
+        print("The campaign was paused already.")
+    else:
+        pause.pause(folder)
+        print("Paused.")
+    # A run has its own copy of the config, so one that is wrong now must not keep it going.
+    with contextlib.suppress(SetupError):
+        _see_to_the_jobs(CampaignLayout.load())
+    print("Nothing starts until `spineboard resume`.")
+    return 0
 
 
-class ResumeCommand:
+def run_resume(args: argparse.Namespace) -> int:
     """End a pause. It starts nothing itself: scrontab's next start continues, or you can.
 
     Run it in the campaign's folder.
     """
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        """It takes none."""
-
-    @staticmethod
-    def run(args: argparse.Namespace) -> int:
-        campaign = CampaignLayout.load()
-        if not pause.is_paused(campaign.folder):
-            print("The campaign is not paused. `spineboard status` says how it stands.")
-            return 0
-        pause.resume(campaign.folder)
-        print("Resumed. If scrontab runs this campaign, its next start continues. To continue now:")
-        print(f"  {Commands(campaign).snakemake()}")
+    campaign = CampaignLayout.load()
+    if not pause.is_paused(campaign.folder):
+        print("The campaign is not paused. `spineboard status` says how it stands.")
         return 0
+    pause.resume(campaign.folder)
+    print("Resumed. If scrontab runs this campaign, its next start continues. To continue now:")
+    print(f"  {Commands(campaign).snakemake()}")
+    return 0

@@ -26,6 +26,7 @@ from typing import Any
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.suggest import Commands, Step
 from spineboard.cli import _state
+from spineboard.cli._arguments import arguments
 from spineboard.cli._progress import ticking
 from spineboard.core import formatting
 from spineboard.core.errors import SetupError
@@ -124,6 +125,7 @@ def _at_least_one(text: str) -> int:
     return int(text)
 
 
+@arguments(add_arguments)
 def run(args: argparse.Namespace) -> int:
     action: Action = args.action
     return action(args)

@@ -11,6 +11,7 @@ import argparse
 from pathlib import Path
 
 from spineboard.cli import _state
+from spineboard.cli._arguments import arguments
 from spineboard.core import formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@arguments(add_arguments)
 def run(args: argparse.Namespace) -> int:
     from spineboard.report import build
 
