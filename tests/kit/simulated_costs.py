@@ -97,7 +97,7 @@ class MeteredSite(Site):
             else:
                 tally.to_begin, tally.size_left = tally.to_begin + 1, tally.size_left + share * size
                 tally.largest_left = max(tally.largest_left, share * size)
-        records, alive = [], set()
+        records = []
         for job in (job for job in self.jobs if job.began is not None):
             for node in range(job.nodes):
                 record = self._meter(job, node).read() | self._price(job)._asdict()
@@ -109,9 +109,9 @@ class MeteredSite(Site):
                     "gpus": 4,
                 }
                 record |= {"began": job.began, "seen": job.ended or self.now}
+                record["ended"] = job.ended is not None
                 records.append(record | {"deadline": job.began + 60 * MINUTES})
-                alive |= {id(records[-1])} if job.ended is None else set()
-        return cost.total(cost.spending(records, alive), {"infer": tally})
+        return cost.total(cost.spending(records), {"infer": tally})
 
     def forecast_and_outcome(self, folder):
         """Return the forecast when 5% of the bytes were done, beside what came of it."""

@@ -36,7 +36,7 @@ _FORMATS = {"flow": "flow files", "larcv": "LArCV files", "spine": "SPINE's HDF5
 
 
 @dataclass
-class Findings:
+class CheckResult:
     """What `check` found. Problems would stop files, and notes would not."""
 
     problems: list[str] = field(default_factory=list)
@@ -174,7 +174,7 @@ def _unfit_for_input(
     return None
 
 
-def _check_config(campaign: CampaignLayout, findings: Findings) -> None:
+def _check_config(campaign: CampaignLayout, findings: CheckResult) -> None:
     findings.files = len(campaign.files())
     if not findings.files:
         patterns = ", ".join(campaign.config.inputs)
@@ -208,7 +208,7 @@ def _probe(
     return {name: answer.result() for name, answer in asked.items()}
 
 
-def _check_tools(campaign: CampaignLayout, probes: dict[str, Probe], findings: Findings) -> None:
+def _check_tools(campaign: CampaignLayout, probes: dict[str, Probe], findings: CheckResult) -> None:
     # Stages often share an image or a set-up script, whose problem is then said once.
     blocks: dict[str, list[str]] = {}
     for name, probe in probes.items():
@@ -226,7 +226,7 @@ def _check_tools(campaign: CampaignLayout, probes: dict[str, Probe], findings: F
 
 
 def _check_changes(
-    campaign: CampaignLayout, left: Backlog, probes: dict[str, Probe], findings: Findings
+    campaign: CampaignLayout, left: Backlog, probes: dict[str, Probe], findings: CheckResult
 ) -> None:
     """Say what a run would refuse, or what `on_change` lets pass."""
     probed = {stage: probe.provenance for stage, probe in probes.items()}
@@ -238,7 +238,7 @@ def _check_changes(
         findings.advice = on_change.choices(campaign)
 
 
-def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Findings:
+def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> CheckResult:
     """Return one message for each thing to fix, and how much there is to do.
 
     1. Plan as a run would, and check the config.
@@ -246,7 +246,7 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Fin
     3. Start each tool. `progress` gets how many have answered, and of how many.
     4. Compare what the tools say with the inputs, and with the work done so far.
     """
-    findings, left = Findings(), None
+    findings, left = CheckResult(), None
     try:
         left = backlog.find(campaign, retry_failed=True)
     except SetupError as error:
@@ -271,7 +271,7 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Fin
     return findings
 
 
-def render(findings: Findings) -> str:
+def render(findings: CheckResult) -> str:
     """Return the counts and the messages as plain text."""
     to_do = ", ".join(f"{count:,} to {stage}" for stage, count in findings.to_do.items())
     lines = [f"{formatting.count(findings.files, 'file')}: {to_do}."]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import psutil
 from tabulate import tabulate
@@ -18,7 +18,7 @@ from tabulate import tabulate
 from spineboard import site
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
-from spineboard.commands.check import Findings
+from spineboard.commands.check import CheckResult
 from spineboard.core import formatting, task
 from spineboard.core.errors import SpineboardError
 from spineboard.core.journal_records import Usage
@@ -39,8 +39,6 @@ ENOUGH_BATCHES = 8
 # Two launches of the same work may differ by this share.
 _LAUNCH_NOISE = 0.2
 _POLL_SECONDS = 0.05
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,6 @@ class TrialCost:
         return cls(Pace(max(0, one - per_event), per_event), host_memory, wants)
 
     def describe(self) -> Iterator[str]:
-        """Yield its lines."""
         line = f"{self.pace.per_unit:.3g} s an event"
         if self.pace.per_file:
             line += f", and {self.pace.per_file:.3g} s to start a file"
@@ -148,8 +145,8 @@ class TimedSlot(Slot):
         return TrialCost(Pace(0, seconds), host, wants, device, share, *chosen)
 
 
-def _measure(work: Callable[[], _Result]) -> tuple[_Result, float, int]:
-    """Return the work's result, its seconds, and the peak memory of this process's children."""
+def _measure(work: Callable[[], Path | None]) -> tuple[Path | None, float, int]:
+    """Return the work's output, its seconds, and the peak memory of this process's children."""
     done, peak = threading.Event(), 0
 
     def watch() -> None:
@@ -238,7 +235,7 @@ def _per_gpu(stage: Stage, cost: TrialCost) -> int | None:
 
 def try_events(
     campaign: CampaignLayout,
-    findings: Findings,
+    findings: CheckResult,
     start: str,
     number: int,
     progress: Callable[[int, int], None],

@@ -97,20 +97,18 @@ def _check_record(output: Path, account: Summary, upstream: Summary | None) -> I
         )
 
 
-def _check_companions(output: Path, account: Summary) -> Iterator[str]:
+def _check_checksums(step: StageStatus, account: Summary) -> Iterator[str]:
+    """The output, and the files that were published with it, are as they were then."""
+    output, published = Path(step.paths.output), sidecar.published_checksum(step)
+    if published and published != (checksum := durable.adler32(output)):
+        yield f"{output} has checksum {checksum}, but was published with {published}"
+        return
     for last in account["publications"][-1:]:
         for name, published in last.get("companions", {}).items():
             path = companion_path(output, name)
             if not path.is_file() or durable.adler32(path) != published:
                 what = "has changed since it was published" if path.is_file() else "is missing"
                 yield f"{path} {what}. Delete {output} to have both made again."
-
-
-def _checksum_problem(step: StageStatus) -> str | None:
-    output, published = Path(step.paths.output), sidecar.published_checksum(step)
-    if published and published != (checksum := durable.adler32(output)):
-        return f"{output} has checksum {checksum}, but was published with {published}"
-    return None
 
 
 def _check_product(
@@ -120,10 +118,9 @@ def _check_product(
     account, output = step.summary, Path(step.paths.output)
     assert account is not None
     # First, because a damaged file can crash the library that reads it.
-    if problem := _checksum_problem(step):
-        yield problem
+    if problems := list(_check_checksums(step, account)):
+        yield from problems
         return
-    yield from _check_companions(output, account)
     entries = written_entries(account)
     wanted = set(entries)
     selected = account["selection"] or range(account["entries"] or 0)
@@ -177,10 +174,9 @@ def _check_opaque(step: StageStatus, caveats: list[str]) -> Iterator[str]:
     if not (account and step.has_product):
         caveats.append(f"it has no output of {name}, and no input to make one from")
         return
-    if problem := _checksum_problem(step):
-        yield problem
+    if problems := list(_check_checksums(step, account)):
+        yield from problems
         return
-    yield from _check_companions(output, account)
     if not account["adopted"]:
         own = product.summary_beside(output)
         if own is None:

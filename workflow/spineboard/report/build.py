@@ -29,6 +29,7 @@ from spineboard.report import pictures, sizes
 from spineboard.report.evidence import ReportRows
 from spineboard.report.pictures import Picture
 from spineboard.status import text as status_text
+from spineboard.status.cost import WASTE
 
 _SCRIPTS = ("elements", "address", "model", "hits", "items", "panels", "search", "main")
 # What the page's frame, each picture and each drawn hit take of it at most, once packed.
@@ -116,7 +117,7 @@ def _render(file_set: FileSet, report: Report, lists: str) -> str:
         **report._asdict(),
         file_set=file_set,
         inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,
-        waste=status_text.WASTE,
+        waste=WASTE,
         as_of=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         version=__version__,
         style=_asset("page.css"),

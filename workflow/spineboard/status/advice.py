@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spineboard.campaign.suggest import Commands, Step, sentence
 from spineboard.core.errors import FileError, InputError, SetupError, StorageFault
-from spineboard.status.causes import NOT_ADOPTED, Cause
+from spineboard.status.causes import Cause
 
 # With more files than this, a command that names each is not worth reading.
 _MOST_NAMED = 10
@@ -34,8 +34,6 @@ class Advice(NamedTuple):
 def _repair(cause: Cause, commands: Commands) -> Step | None:
     """Return what must be done before the files are run again, if anything."""
     if remedy := cause["next"]:
-        if cause["headline"].startswith(NOT_ADOPTED) and cause["count"] > 1:
-            return Step(f"{remedy}, and do likewise for the other files")
         return Step(remedy[0].lower() + remedy[1:].rstrip("."))
     match cause["cause"]:
         case "set-up" if commands.is_campaign:

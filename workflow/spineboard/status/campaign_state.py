@@ -38,13 +38,17 @@ class StopReason(NamedTuple):
 
 
 class CampaignState(NamedTuple):
-    """The first line of `status`. `next` is the command that moves it on, if a person must act."""
+    """The first line of `status`. It has `steps` if a person must act."""
 
     state: State
     summary: str
     steps: Sequence[Step] = ()
-    next: str | None = None
     because: StopReason | None = None
+
+    @property
+    def next(self) -> str | None:
+        """The command that moves the campaign on. Any command before it is for a repair."""
+        return next((step.command for step in reversed(self.steps) if step.command), None)
 
     @property
     def headline(self) -> str:
@@ -56,7 +60,8 @@ def _because(title: str, detail: str | None = None) -> StopReason:
     return StopReason(f"{title}: {detail}" if detail else title, title, detail or "")
 
 
-def _short(text: str) -> str:
+def shortened(text: str) -> str:
+    """Return as much of a reason as fits in the first line of `status`."""
     line = text.strip().partition("\n")[0].rstrip(".")
     return textwrap.shorten(line, _LONGEST, placeholder=" ..") or line[:_LONGEST]
 
@@ -82,12 +87,10 @@ def finished(counts: Counts) -> CampaignState | None:
 
 
 def paused(mark: Mark | None, jobs: Sequence[JobRow], commands: Commands) -> CampaignState:
-    """Describe a paused campaign."""
     by = f" by {mark['user']} at {formatting.moment(mark['time'])}" if mark else ""
     ending = f", and {formatting.count(len(jobs), 'job')} still ending" if jobs else ""
-    resume = commands.spineboard("resume")
-    steps = [Step(command=resume)]
-    return CampaignState("paused", f"Paused{by}{ending}.", steps, resume, _because(f"paused{by}"))
+    resume = Step(command=commands.spineboard("resume"))
+    return CampaignState("paused", f"Paused{by}{ending}.", [resume], _because(f"paused{by}"))
 
 
 def going(
@@ -120,10 +123,8 @@ def going(
         line += f" {formatting.count(failed, 'file')} failed."
     if steered or not jobs or not commands.is_campaign:
         return CampaignState(state, line)
-    start = commands.snakemake()
-    return CampaignState(
-        state, f"{line} No controller is left to submit more.", [Step(command=start)], start
-    )
+    run = Step(command=commands.snakemake())
+    return CampaignState(state, f"{line} No controller is left to submit more.", [run])
 
 
 def _how_the_run_ended(last: ControllerRecord | None, counts: Counts) -> StopReason | None:
@@ -170,8 +171,8 @@ def _why_stale(counts: Counts, refused: bool) -> StopReason:
     return _because(title, counts["stale"][0]["why"])
 
 
-def _stopped(because: StopReason, steps: list[Step], command: str | None) -> CampaignState:
-    return CampaignState("stopped", f"Stopped: {_short(because.text)}.", steps, command, because)
+def _stopped(because: StopReason, *steps: Step) -> CampaignState:
+    return CampaignState("stopped", f"Stopped: {shortened(because.text)}.", steps, because)
 
 
 def _stopped_by_failures(
@@ -194,7 +195,6 @@ def _stopped_by_failures(
         f"{text} ({example})", title, f"{detail} ({example})" if detail else example
     )
 
-    command = worst["command"] or commands.snakemake()
     if worst["command"] and counts["files"]["waiting"] > held_back:
         # The files that were never started are to run too.
         retries = brake or needs_retry_failed(worst)
@@ -203,39 +203,30 @@ def _stopped_by_failures(
             step._replace(command=command) if step.command == worst["command"] else step
             for step in steps
         ]
-    state = _stopped(because, steps, command)
+    state = _stopped(because, *steps)
     held = describe_hold(brake or worst)
     return state._replace(summary=f"{state.summary} Held {held}.") if held else state
-
-
-def _explain_stop(
-    counts: Counts, last: ControllerRecord | None, advice: Sequence[Advice], commands: Commands
-) -> CampaignState:
-    start = commands.snakemake()
-    run = Step(command=start)
-    run_ended, outcome = _how_the_run_ended(last, counts), last["outcome"] if last else None
-    if has_no_inputs(counts):
-        because = _because("no file matches `inputs`")
-        return _stopped(because, [Step("fix that in the config"), run], start)
-    if counts["stale"]:
-        because = _why_stale(counts, refused=outcome == "refused")
-        redo = commands.for_stale()
-        return _stopped(because, [redo], redo.command)
-    if run_ended and outcome == "refused":
-        return _stopped(run_ended, [Step("fix that"), run], start)
-    if last and last["turned_down"]:
-        because = StopReason(last["turned_down"], "a job was not submitted", last["turned_down"])
-        return _stopped(because, [Step("fix the profile"), run], start)
-    failures = [a for a in advice if a.cause["state"] == "failed" or a.cause["held_until"]]
-    if failures and (not run_ended or counts["brakes"] or outcome == "ended"):
-        return _stopped_by_failures(counts, failures, run_ended, commands)
-    return _stopped(run_ended or _why_work_is_left(last, counts), [run], start)
 
 
 def stopped(
     counts: Counts, runs: Sequence[RecordedRun], advice: Sequence[Advice], commands: Commands
 ) -> CampaignState:
     """Describe a campaign that is unfinished, with nothing going on."""
-    state = _explain_stop(counts, runs[-1].record if runs else None, advice, commands)
+    last, run = runs[-1].record if runs else None, Step(command=commands.snakemake())
+    run_ended, outcome = _how_the_run_ended(last, counts), last["outcome"] if last else None
+    failures = [a for a in advice if a.cause["state"] == "failed" or a.cause["held_until"]]
+    if has_no_inputs(counts):
+        state = _stopped(_because("no file matches `inputs`"), Step("fix that in the config"), run)
+    elif counts["stale"]:
+        state = _stopped(_why_stale(counts, refused=outcome == "refused"), commands.for_stale())
+    elif run_ended and outcome == "refused":
+        state = _stopped(run_ended, Step("fix that"), run)
+    elif last and last["turned_down"]:
+        because = StopReason(last["turned_down"], "a job was not submitted", last["turned_down"])
+        state = _stopped(because, Step("fix the profile"), run)
+    elif failures and (not run_ended or counts["brakes"] or outcome == "ended"):
+        state = _stopped_by_failures(counts, failures, run_ended, commands)
+    else:
+        state = _stopped(run_ended or _why_work_is_left(last, counts), run)
     # Files that were run one by one have no one command that moves them on.
-    return state if commands.is_campaign else state._replace(steps=(), next=None)
+    return state if commands.is_campaign else state._replace(steps=())

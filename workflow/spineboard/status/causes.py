@@ -22,7 +22,6 @@ _BY_BLAME = {
     "loss_limit": "loss limit",
 }
 _BY_CODE = {"time_limit": "time", "paused": "paused"}
-NOT_ADOPTED = "The existing output was not adopted. "
 
 
 class Cause(TypedDict):
@@ -64,6 +63,8 @@ class Reason(NamedTuple):
     key: str = ""
     signature: str | None = None
     remedy: str = ""
+    # Whether the remedy is for this file alone.
+    names_file: bool = False
 
     @property
     def id(self) -> str:
@@ -110,7 +111,8 @@ def reason(status: StageStatus) -> Reason | None:
         if stopped.get("unchecked"):
             remedy += " (or, if it is right, run `spineboard accept NAME`)"
         key = key.replace(paths.name, "")
-        return Reason(paths.stage, category, f"{NOT_ADOPTED}{cause}", key, remedy=remedy)
+        headline = f"The existing output was not adopted. {cause}"
+        return Reason(paths.stage, category, headline, key, remedy=remedy, names_file=True)
     return Reason(paths.stage, category, cause, key, remedy=stopped["remedy"])
 
 
@@ -159,9 +161,12 @@ class Causes:
         key = state, why._replace(headline="", remedy=""), until
         if key not in self._groups:
             self._groups[key] = _group(state, why) | {"held_until": until}
-        self._groups[key]["count"] += 1
-        self._groups[key]["files"].append(name)
-        return self._groups[key]
+        group = self._groups[key]
+        group["count"] += 1
+        group["files"].append(name)
+        if why.names_file and group["count"] == 2:
+            group["next"] += ", and do likewise for the other files"
+        return group
 
     def add_missing(self, status: StageStatus) -> None:
         """Add a file whose input is gone."""

@@ -4,8 +4,8 @@ docs/unattended.md gives the method.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypedDict
 
 from spineboard.node.time_accounting import RunningFile
@@ -13,7 +13,8 @@ from spineboard.runs.heartbeat import NodeRecord
 from spineboard.site import HOUR, Pace, Price
 from spineboard.status.counts import StageTally
 
-_WASTE = ("crashes", "redone", "idle")
+# Each kind of waste, and its name in words.
+WASTE = {"crashes": "crashes", "redone": "redone work", "idle": "idle slots"}
 
 
 class Cost(TypedDict):
@@ -47,17 +48,20 @@ class Spending:
     # How long the jobs lasted, or may last.
     lifetime: float = 0
     begun: int = 0
+    finished: int = 0
     events: int = 0
     size: float = 0
+    # The same, less the files that were running when each node was last seen.
+    settled_events: int = 0
+    settled_size: float = 0
     live: list[NodeRecord] = field(default_factory=list)
     latest: NodeRecord | None = None
     spans: list[tuple[float, float]] = field(default_factory=list)
 
-    def add_job(self, nodes: Sequence[NodeRecord], alive: Collection[int]) -> None:
-        """Add the nodes of one job. `alive` has the `id` of each record whose node is at work."""
+    def add_job(self, nodes: Sequence[NodeRecord]) -> None:
         first = self.latest = nodes[0]
         began, seen = min(n["began"] for n in nodes), max(n["seen"] for n in nodes)
-        live = [node for node in nodes if id(node) in alive]
+        live = [node for node in nodes if not node["ended"]]
         # Slurm charges for every node until the last one ends.
         wall = (seen - began) * first["nodes"]
         unused = max(0, first["least_seconds"] * first["nodes"] - wall)
@@ -66,10 +70,13 @@ class Spending:
             for use, seconds in node["seconds"].items():
                 spent[use] += seconds
             # The batch that a dead node had open is lost.
-            spent["batches" if id(node) in alive else "redone"] += spent.pop("open", 0)
+            spent["redone" if node["ended"] else "batches"] += spent.pop("open", 0)
             self.begun += node["begun"]
             self.events += node["events"]
             self.size += node["size"]
+            self.finished += node["finished"]
+            self.settled_events += node["events"] - sum(file["done"] for file in node["running"])
+            self.settled_size += node["size"] - sum(map(_bytes_done, node["running"]))
         spent["idle"] = max(0, wall - sum(spent.values()))
         for name, seconds in spent.items():
             self.seconds[name] += seconds
@@ -82,6 +89,18 @@ class Spending:
         self.live += live
         self.spans.append((began, seen))
 
+    def updated(self, tally: StageTally, then: "Spending") -> StageTally:
+        """Add to a tally what the jobs have done since it was counted, when they had `then`."""
+        events = self.settled_events - then.settled_events
+        return replace(
+            tally,
+            done=tally.done + self.finished - then.finished,
+            events=tally.events + max(0, events),
+            settled=tally.settled + events,
+            to_begin=max(0, tally.to_begin - (self.begun - then.begun)),
+            size_left=max(0, tally.size_left - (self.settled_size - then.settled_size)),
+        )
+
     def _usual_nodes(self) -> float:
         """Return how many nodes were at work, on average, while any was."""
         covered, until = 0.0, 0.0
@@ -93,7 +112,7 @@ class Spending:
     def outlook(self, tally: StageTally) -> Outlook | None:
         """Return None while there is work left, and too little has been done to measure it."""
         running = [file for node in self.live for file in node["running"]]
-        size_left = max(0, tally.size_left - sum(map(bytes_done, running)))
+        size_left = max(0, tally.size_left - sum(map(_bytes_done, running)))
         if not (tally.to_begin or size_left or running):
             return Outlook(0, 0)
         seconds, latest = self.seconds, self.latest
@@ -112,25 +131,24 @@ class Spending:
         else:
             charge = Price(latest["rate"], latest["least_seconds"]).node_hours(node_seconds)
         # No more slots help a single file.
-        largest = max([tally.largest_left, *(file["size"] - bytes_done(file) for file in running)])
+        largest = max([tally.largest_left, *(file["size"] - _bytes_done(file) for file in running)])
         slowest_file = pace.seconds(0, largest) * latest["slots"]
         nodes = len(self.live) or self._usual_nodes()
         return Outlook(charge, max(node_seconds / nodes, slowest_file))
 
 
-def bytes_done(file: RunningFile) -> float:
-    """Return how much of a running file's input is done."""
+def _bytes_done(file: RunningFile) -> float:
     return file["size"] * file["done"] / (file["entries"] or 1)
 
 
-def spending(records: Iterable[NodeRecord], alive: Collection[int]) -> dict[str, Spending]:
-    """Add the records up by stage."""
+def spending(records: Iterable[NodeRecord]) -> dict[str, Spending]:
+    """Add the records up by stage. A node that has not `ended` is taken to be at work."""
     jobs: dict[object, list[NodeRecord]] = defaultdict(list)
     for record in records:
         jobs[(record["run"], record["job"]) if record["job"] else id(record)].append(record)
     stages: dict[str, Spending] = defaultdict(Spending)
     for nodes in jobs.values():
-        stages[nodes[0]["stage"]].add_job(nodes, alive)
+        stages[nodes[0]["stage"]].add_job(nodes)
     return stages
 
 
@@ -144,12 +162,12 @@ def total(
     stages: Mapping[str, Spending], tallies: Mapping[str, StageTally]
 ) -> tuple[Cost, float | None]:
     """Return the cost, and the seconds of work that are left if they can be told."""
-    wasted = dict.fromkeys(_WASTE, 0.0)
+    wasted = dict.fromkeys(WASTE, 0.0)
     used, complete = 0.0, True
     for stage, tally in tallies.items():
         spent = stages[stage]
         used += sum(spent.charged.values()) / HOUR
-        for use in _WASTE:
+        for use in WASTE:
             wasted[use] += spent.charged[use]
         wasted["redone"] += _done_twice(spent, tally)
         first_job = min((began for began, _ in spent.spans), default=float("inf"))
@@ -168,7 +186,7 @@ def total(
         node_hours=round(used, 6),
         gpu_hours=round(sum(spent.gpu_seconds for spent in stages.values()) / HOUR, 6),
         wasted_hours=round(sum(wasted.values()) / HOUR, 6),
-        wasted={use: round(wasted[use] / HOUR, 6) for use in _WASTE},
+        wasted={use: round(wasted[use] / HOUR, 6) for use in WASTE},
         forecast_node_hours=forecast,
         complete=complete,
     )

@@ -138,7 +138,6 @@ class Census:
         self._losses_counted: set[StagePaths] = set()
 
     def add(self, file: FileStatus) -> None:
-        """Count one file."""
         progress, reached = file.progress()
         self._files[progress] += 1
         self._add_work(file, progress)

@@ -102,7 +102,6 @@ def attempt_outcome(attempt: AttemptSummary, is_held: bool) -> Outcome:
 
 
 def attempt_row(attempt: AttemptSummary, paths: StagePaths, is_held: bool) -> AttemptRow:
-    """Describe an attempt."""
     ended, failure, in_flight = attempt["ended"], attempt["failure"], attempt["in_flight"]
     if ended is None:
         ended = last_sign_of_life(Path(paths.state), attempt["number"], attempt["started"])
@@ -224,7 +223,6 @@ def _lines(stage: StageDetail) -> Iterator[str]:
 
 
 def render(detail: FileDetail) -> str:
-    """Return the history as lines of plain text."""
     state = detail["state"].replace("with_losses", "complete, with losses")
     at = "" if state.startswith("complete") else f" at {detail['stage']}"
     lines = [f"{detail['name']}: {state}{at}", f"  input    {detail['source']}"]

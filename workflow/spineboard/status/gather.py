@@ -1,9 +1,7 @@
 """Put the files' counts together with the records of the controllers and the jobs."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 from spineboard.campaign import pause
@@ -120,27 +118,6 @@ def _running(live: Sequence[NodeRecord]) -> list[Running]:
     ]
 
 
-@dataclass
-class _JobTotals:
-    """What one stage's jobs say that they have done, less their share of the running files."""
-
-    finished: int = 0
-    begun: int = 0
-    size: float = 0
-    events: int = 0
-
-
-def _job_totals(records: Iterable[NodeRecord]) -> dict[str, _JobTotals]:
-    by_stage: dict[str, _JobTotals] = defaultdict(_JobTotals)
-    for node in records:
-        totals = by_stage[node["stage"]]
-        totals.finished += node["finished"]
-        totals.begun += node["begun"]
-        totals.size += node["size"] - sum(map(cost.bytes_done, node["running"]))
-        totals.events += node["events"] - sum(file["done"] for file in node["running"])
-    return by_stage
-
-
 class Observer:
     """Works out a campaign's status, and keeps it up to date for `status --watch`.
 
@@ -172,25 +149,13 @@ class Observer:
             census.add(file)
         self._counts, self._tallies = census.counts(), census.tallies
         self.refresh()
-        self._totals_at_count = _job_totals(self._records)
+        self._spent_at_count = self._spent
 
     def refresh(self) -> None:
         """Read the jobs' heartbeats again."""
-        self._records = self._activity.read()
-
-    def _tallies_now(self) -> dict[str, StageTally]:
-        totals, tallies = _job_totals(self._records), {}
-        for stage, tally in self._tallies.items():
-            now, then = totals[stage], self._totals_at_count[stage]
-            tallies[stage] = replace(
-                tally,
-                done=min(self._counts["total"], tally.done + now.finished - then.finished),
-                events=tally.events + max(0, now.events - then.events),
-                settled=tally.settled + now.events - then.events,
-                to_begin=max(0, tally.to_begin - (now.begun - then.begun)),
-                size_left=max(0, tally.size_left - (now.size - then.size)),
-            )
-        return tallies
+        # A node that has fallen silent has ended too.
+        self._records = [r | {"ended": not heartbeat.is_alive(r)} for r in self._activity.read()]
+        self._spent = cost.spending(self._records)
 
     def _orphaned_jobs(self, recorded: Sequence[RecordedRun]) -> list[Submitted] | None:
         """Return the jobs that dead controllers left with Slurm, or None if it does not answer."""
@@ -208,7 +173,7 @@ class Observer:
             has_events = stage in kinds and kinds[stage].unit is not Unit.FILE
             rates = [node["events_per_second"] for node in live if node["stage"] == stage]
             stages[stage] = StageProgress(
-                done=tally.done,
+                done=min(tally.done, self._counts["total"]),
                 total=self._counts["total"],
                 events=tally.events if has_events else 0,
                 events_per_second=round(sum(rates), 2) if rates and has_events else None,
@@ -230,7 +195,11 @@ class Observer:
 
     def observe(self) -> Observation:
         """Return the status, ready for JSON, with its advice."""
-        folder, counts, tallies = self._file_set.folder, self._counts.copy(), self._tallies_now()
+        folder, counts = self._file_set.folder, self._counts.copy()
+        tallies = {
+            stage: self._spent[stage].updated(tally, self._spent_at_count[stage])
+            for stage, tally in self._tallies.items()
+        }
         commands, recorded = Commands(self._file_set, self._anywhere), runs.read(self._file_set)
         live_runs = [run for run, alive in recorded if alive]
         controller: Controller = "running" if live_runs else "none"
@@ -244,8 +213,8 @@ class Observer:
             show = commands.spineboard("quarantine", "show", losses["example"])
             counts["losses"] = losses | {"command": show}
 
-        live = list(filter(heartbeat.is_alive, self._records))
-        costs, seconds_left = cost.total(cost.spending(self._records, set(map(id, live))), tallies)
+        live = [node for node in self._records if not node["ended"]]
+        costs, seconds_left = cost.total(self._spent, tallies)
         state = campaign_state.finished(counts)
         orphaned = [] if state else self._orphaned_jobs(recorded)
         submitted = [job for run in live_runs for job in run["jobs"]] + (orphaned or [])
@@ -284,16 +253,14 @@ class Observer:
 
 
 def observe(
-    file_set: FileSet, files_found: Iterable[FileStatus] | None = None, anywhere: bool = False
+    file_set: FileSet, files: Iterable[FileStatus] | None = None, anywhere: bool = False
 ) -> Observation:
-    """Take one look at a campaign, or at some of its files."""
+    """Work out the status of a campaign once, or that of some of its files."""
     observer = Observer(file_set, anywhere)
-    observer.count(assessments(file_set) if files_found is None else files_found)
+    observer.count(assessments(file_set) if files is None else files)
     return observer.observe()
 
 
-def collect(
-    file_set: FileSet, files_found: Iterable[FileStatus] | None = None, anywhere: bool = False
-) -> Status:
+def collect(file_set: FileSet, files: Iterable[FileStatus] | None = None) -> Status:
     """Return the status alone."""
-    return observe(file_set, files_found, anywhere).status
+    return observe(file_set, files).status

@@ -1,18 +1,20 @@
 """The status as lines of plain text."""
 
+from tabulate import tabulate
+
 from spineboard.core import formatting
 from spineboard.core.messages import printable
 from spineboard.runs.record import Retired
 from spineboard.status import losses
-from spineboard.status.campaign_state import JobRow, describe_hold
+from spineboard.status.campaign_state import JobRow, describe_hold, shortened
 from spineboard.status.causes import Cause
+from spineboard.status.cost import WASTE
 from spineboard.status.counts import Origin, has_no_inputs
 from spineboard.status.gather import Running, StageProgress, Status
 
 _MOST_SHOWN = 8
 _MOST_STALE = 100
 _MOST_NODES = 5
-WASTE = {"crashes": "crashes", "redone": "redone work", "idle": "idle slots"}
 
 
 def hours(number: float) -> str:
@@ -22,7 +24,6 @@ def hours(number: float) -> str:
 
 
 def stage_facts(stage: StageProgress) -> str:
-    """Describe a stage's progress."""
     facts = [f"{stage['done']:,} of {formatting.count(stage['total'], 'file')}"]
     if stage["events"]:
         facts.append(formatting.count(stage["events"], "event"))
@@ -50,7 +51,6 @@ def cost_lines(status: Status) -> list[str]:
 
 
 def count_lines(status: Status) -> list[str]:
-    """Describe the files and the events."""
     files, of_which, events = status["files"], status["of_which"], status["events"]
     whole = {
         "stale": of_which["stale"],
@@ -76,12 +76,10 @@ def count_lines(status: Status) -> list[str]:
     ]
     if status["inherited"]:
         rows.append(("Lost before", status["inherited"], "(see `spineboard quarantine veto`)"))
-    width = max(len(f"{number:,}") for _, number, _ in rows)
-    return [f"{name:15}{number:>{width},}  {note}".rstrip() for name, number, note in rows]
+    return tabulate(rows, tablefmt="plain", intfmt=",", preserve_whitespace=True).splitlines()
 
 
 def describe_job(job: JobRow) -> str:
-    """Describe a job in one line."""
     name = f"job {job['id']}" if job["id"] else "a local job"
     since = f" for {formatting.duration(job['seconds'])}" if job["seconds"] else ""
     return (
@@ -103,7 +101,6 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def describe_retired(retired: Retired) -> str:
-    """Name a retired GPU or node."""
     return f"GPU {retired['gpu']} of {retired['node']}" if retired["gpu"] else retired["node"]
 
 
@@ -134,7 +131,7 @@ def trouble_lines(status: Status) -> list[str]:
     """Describe whatever may need a person."""
     lines = []
     because = status["stopped_because"] or ""
-    if status["state"] == "stopped" and because.rstrip(".") not in status["headline"]:
+    if status["state"] == "stopped" and shortened(because) != because.rstrip("."):
         lines += ["", "In full:", *(f"  {line}" for line in because.split("\n"))]
     for stage, kinds in status["provenance"].items():
         if len(kinds) > 1:
@@ -166,7 +163,6 @@ def trouble_lines(status: Status) -> list[str]:
 
 
 def render(status: Status) -> str:
-    """Return the whole status."""
     lines = [status["headline"], ""]
     lines += [f"{name:14} {stage_facts(stage)}" for name, stage in status["stages"].items()]
     lines += [*cost_lines(status), "", *count_lines(status)]
