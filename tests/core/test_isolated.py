@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from spineboard.core import isolated
-from spineboard.formats.unreadable import Unreadable
+from spineboard.formats.open_files import Unreadable
 
 MANY = range(24)
 ENDLESS = """

@@ -11,7 +11,7 @@ from spineboard import open_campaign
 from spineboard.campaign import suggest
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Step
-from spineboard.diagnosis.own_frames import own_frames
+from spineboard.diagnosis import own_frames
 from spineboard.quarantine import views
 
 

@@ -17,7 +17,7 @@ from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Publication, Summary, TrackedFile
 from spineboard.core.task import StagePaths, companion_name
 from spineboard.core.vocabulary import Unit
-from spineboard.formats import catalogue, events, flow, identities
+from spineboard.formats import catalogue, events, flow
 from spineboard.stage import added
 from spineboard.stage.base import BadPart
 from spineboard.state import lease, product, staleness, tracked_files
@@ -54,7 +54,7 @@ def _rows_of(source: Path, output: Path, doubts: list[str]) -> tuple[int, list[i
             f"{formatting.count(count, 'event')}, and its input "
             f"should give {total - len(dropped):,}."
         )
-    given, held = identities.triggers(source), identities.triggers(output)
+    given, held = events.triggers(source), events.triggers(output)
     if may_lack_any and count < total:
         present = set(events.trigger_ids(output) or ())
         dropped = [row for row, id in enumerate(flow.trigger_ids(source)) if id not in present]
@@ -72,7 +72,7 @@ def _rows_of(source: Path, output: Path, doubts: list[str]) -> tuple[int, list[i
     lacking = set(dropped)
     expected = (trigger for row, trigger in enumerate(given) if row not in lacking)
     for index, pair in enumerate(zip(expected, held, strict=True)):
-        if not identities.are_same(*pair):
+        if not events.same_trigger(*pair):
             raise FileError(
                 f"Event {index} of {output} has another trigger than it has in {source}."
             )
@@ -204,7 +204,7 @@ class _Adoption:
 
     def _as_converted(self, summary: Summary, source: Path) -> tuple[int, list[int]]:
         """Compare the output with the rows that an intermediate held, before it was deleted."""
-        given, held = identities.triggers(source), identities.triggers(self._output)
+        given, held = events.triggers(source), events.triggers(self._output)
         rows = written_entries(summary)
         if (count := events.count(self._output)) != len(rows):
             raise FileError(
@@ -212,7 +212,7 @@ class _Adoption:
             )
         if given is None or held is None or len(given) != summary["entries"]:
             self.doubts.append(f"Its events cannot be matched with those of {source}.")
-        elif not all(map(identities.are_same, (given[row] for row in rows), held)):
+        elif not all(map(events.same_trigger, (given[row] for row in rows), held)):
             raise FileError(f"The triggers of {self._output} are not those of {source}.")
         return summary["entries"] or 0, summary["dropped"]
 

@@ -13,7 +13,8 @@ from typing_extensions import TypedDict
 from spineboard import __version__
 from spineboard.campaign import lost_events
 from spineboard.config import Config, StageBlock, shell
-from spineboard.config.catalogue import MEASURED, Catalogue
+from spineboard.config.blocks import MEASURED
+from spineboard.config.campaign import Catalogue
 from spineboard.core import durable, stored
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Record, Summary

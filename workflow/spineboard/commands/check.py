@@ -24,7 +24,7 @@ from spineboard.core import formatting, isolated
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
 from spineboard.core.task import Task
-from spineboard.formats import events, larcv, truth
+from spineboard.formats import events, larcv
 from spineboard.formats.events import Kind
 from spineboard.stage.base import Stage
 from spineboard.stage.probe import Probe
@@ -151,7 +151,7 @@ def _unfit_for_input(
 ) -> str | None:
     """`gets` is the format of the stage before. The samples of `every` stage show what is data."""
     config = f"{stage.block}: the config {stage.settings.config}"
-    if probe.needs_truth and (data := next(filter(truth.is_data, every), None)):
+    if probe.needs_truth and (data := next(filter(events.is_data, every), None)):
         return (
             f"{config} is for simulation, but {data} is data, with no truth. "
             "Choose a config for data."

@@ -14,7 +14,8 @@ from spineboard.core import durable, formatting, isolated
 from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
-from spineboard.formats import events, seal
+from spineboard.formats import events
+from spineboard.formats.record import is_sealed
 from spineboard.formats.open_files import files_kept_open
 from spineboard.stage.base import BadPart, Stage
 from spineboard.state import product
@@ -212,7 +213,7 @@ def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
         elif not (
             account["adopted"]
             or sidecar.published_checksum(file.last)
-            or seal.holds(file.last.paths.output)
+            or is_sealed(file.last.paths.output)
         ):
             verdict.caveats.append("its checksum was lost with the state")
         if any("accepted" in step for step in file.summaries):

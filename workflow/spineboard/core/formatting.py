@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from spineboard.core.positions import ranges
 from spineboard.core.records import Loading
+from spineboard.core.vocabulary import ranges
 
 
 def count(number: int, noun: str) -> str:

@@ -22,9 +22,14 @@ from spineboard.diagnosis.exit_status import STARTED, ExitMarker, named_signal
 from spineboard.diagnosis.fault import shorten, sign_problem
 from spineboard.diagnosis.first_cause import lasting_errors
 from spineboard.diagnosis.logfile import LogFile, clean, without_colour
-from spineboard.diagnosis.own_frames import own_frames
 from spineboard.diagnosis.rules import crash_banner
-from spineboard.diagnosis.stored_failures import as_hang, former_signature, lines_of, same_failure
+from spineboard.diagnosis.stored_failures import (
+    as_hang,
+    former_signature,
+    lines_of,
+    own_frames,
+    same_failure,
+)
 
 __all__ = [
     "STARTED",

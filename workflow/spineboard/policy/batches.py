@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 
 from spineboard.config import Recovery
 from spineboard.core.journal_records import BatchStep
-from spineboard.core.positions import Positions, chunks
+from spineboard.core.vocabulary import Positions, chunks
 from spineboard.policy.evidence import FailedBatch, SuspectRecord, UnexplainedCrash, bug_of
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Postpone, Role

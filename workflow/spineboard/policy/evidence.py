@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from spineboard.core.positions import Positions
 from spineboard.core.records import Failure, Opinion
+from spineboard.core.vocabulary import Positions
 from spineboard.policy.statistics import Tally
 
 MEMORY_KINDS = frozenset({"gpu_oom", "host_oom"})

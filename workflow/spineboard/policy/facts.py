@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 
-from spineboard.core.positions import Positions
 from spineboard.core.records import Failure, Opinion
+from spineboard.core.vocabulary import Positions
 from spineboard.policy.batch_size import BatchSize
 from spineboard.policy.evidence import Evidence
 from spineboard.policy.plans import Need

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from spineboard.core.positions import Positions
 from spineboard.core.records import Loading, Opinion
+from spineboard.core.vocabulary import Positions
 from spineboard.policy.statistics import Tally
 
 # How often the same thing may go wrong before it is taken for a rule.

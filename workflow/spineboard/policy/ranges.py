@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from spineboard.config import Recovery
 from spineboard.core.journal_records import BatchStep
-from spineboard.core.positions import Positions, chunks, ranges
+from spineboard.core.vocabulary import Positions, chunks, ranges
 from spineboard.policy.evidence import FailedBatch, RunPlace, weight
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role

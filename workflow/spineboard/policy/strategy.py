@@ -6,7 +6,7 @@ from itertools import chain
 
 from spineboard.config import Recovery
 from spineboard.core.journal_records import BatchStep
-from spineboard.core.positions import Positions, chunks
+from spineboard.core.vocabulary import Positions, chunks
 from spineboard.policy.evidence import FailedBatch
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import (

@@ -3,7 +3,7 @@
 from functools import partial
 
 from spineboard.config import Recovery
-from spineboard.core.positions import Positions, chunks
+from spineboard.core.vocabulary import Positions, chunks
 from spineboard.policy.evidence import weight
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role

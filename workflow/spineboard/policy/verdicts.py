@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from spineboard.core.positions import Positions
 from spineboard.core.records import FailedTrial, Failure, Opinion
+from spineboard.core.vocabulary import Positions
 from spineboard.policy.evidence import FailedBatch, bug_of, has_stack, signature_in, weight
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import HardwareContext, Need, Quarantine, Refer

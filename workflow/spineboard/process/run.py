@@ -10,8 +10,7 @@ from pathlib import Path
 
 from spineboard.config import Tool
 from spineboard.core.errors import BY_BLAME, SpineboardError
-from spineboard.diagnosis import Diagnosis, diagnose, without_colour
-from spineboard.diagnosis.own_frames import own_frames
+from spineboard.diagnosis import Diagnosis, diagnose, own_frames, without_colour
 from spineboard.process import runtime
 from spineboard.process.attempt import ToolRun
 from spineboard.process.follow import BANNER_SECONDS, Awaits, Process

@@ -20,8 +20,7 @@ from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
-from spineboard.diagnosis import Diagnosis, diagnose
-from spineboard.diagnosis.recognise import as_hang, former_signature, same_failure
+from spineboard.diagnosis import Diagnosis, as_hang, diagnose, former_signature, same_failure
 from spineboard.formats import events
 from spineboard.process import runtime
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS

@@ -15,7 +15,7 @@ from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
-from spineboard.diagnosis.recognise import former_signature, same_failure
+from spineboard.diagnosis import former_signature, same_failure
 from spineboard.quarantine import rows
 from spineboard.quarantine.rows import Crash, Event, RequestedEvent, Row, Vetoed, failure_of
 from spineboard.stages import STAGES

@@ -14,7 +14,7 @@ import numpy as np
 from spineboard.core import durable, formatting, stored
 from spineboard.core.errors import FileError, Interrupted
 from spineboard.core.records import Failure
-from spineboard.diagnosis.recognise import lines_of, same_failure
+from spineboard.diagnosis import lines_of, same_failure
 from spineboard.quarantine import bundle, drawing, reductions, views
 from spineboard.quarantine.delta_debug import Hits, HitSearch, NoCrash, clusters, digest
 from spineboard.quarantine.reductions import OtherFailure, Reduction

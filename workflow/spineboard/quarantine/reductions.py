@@ -6,7 +6,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from spineboard.core import stored
-from spineboard.diagnosis.recognise import former_signature
+from spineboard.diagnosis import former_signature
 from spineboard.quarantine.rows import Row, failure_of
 from spineboard.state.summary import read_summary
 

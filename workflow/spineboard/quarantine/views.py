@@ -15,7 +15,7 @@ from spineboard.campaign.suggest import Step
 from spineboard.core import formatting
 from spineboard.core.messages import printable
 from spineboard.core.records import Opinion
-from spineboard.diagnosis.own_frames import own_frames
+from spineboard.diagnosis import own_frames
 from spineboard.quarantine.listing import by_signature
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.rows import UNTRACED, Crash, Event, FoldedBack, Row, SettingsTried

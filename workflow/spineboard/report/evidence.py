@@ -19,7 +19,7 @@ from spineboard.campaign.suggest import Commands, Step
 from spineboard.core import formatting
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
 from spineboard.core.vocabulary import Unit
-from spineboard.diagnosis.own_frames import own_frames
+from spineboard.diagnosis import own_frames
 from spineboard.process.attempt import last_sign_of_life
 from spineboard.quarantine import advice, reductions, views
 from spineboard.quarantine.rows import Identity, Row, columns, failure_of

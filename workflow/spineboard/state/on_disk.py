@@ -16,7 +16,7 @@ from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Match, Reader, Stamp, is_whole, remember, same, stamp
 from spineboard.core.records import Summary, TrackedFile
 from spineboard.core.task import StageInput, StagePaths, companion_name, joint_stamp
-from spineboard.formats import catalogue, events, record, seal
+from spineboard.formats import catalogue, events, record
 from spineboard.state import product, tracked_files
 from spineboard.state.journal import Journal
 from spineboard.state.ownership import other_owner, owner_in_state
@@ -261,7 +261,7 @@ class Gatherer:
         paths, path = facts.paths, Path(facts.paths.output)
         if_damaged = Product.ALTERED if has_published else Product.FOREIGN
         may_read = self._reader.may_read(output[0])
-        is_intact = may_read and seal.holds(paths.output)
+        is_intact = may_read and record.is_sealed(paths.output)
         try:
             # A damaged file can crash or hang the library that reads it.
             if has_published and not is_intact and not record.opens(path):

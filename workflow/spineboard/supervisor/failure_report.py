@@ -14,8 +14,7 @@ from spineboard.core.fingerprint import quick_fingerprint, same, token
 from spineboard.core.records import AttemptSummary, Failure, Opinion, QuarantinedEvent, Summary
 from spineboard.core.task import Task, Upstream
 from spineboard.core.vocabulary import SitePattern, Unit
-from spineboard.diagnosis import diagnose, sign_problem
-from spineboard.diagnosis.headline import shorten
+from spineboard.diagnosis import diagnose, shorten, sign_problem
 from spineboard.formats import events
 from spineboard.process import gpu_driver, storage
 from spineboard.process.attempt import Attempt, Ending

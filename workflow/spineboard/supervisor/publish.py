@@ -30,9 +30,8 @@ from spineboard.core.host import boot_id
 from spineboard.core.journal_records import PublicationRecord
 from spineboard.core.records import Summary, TrackedFile
 from spineboard.core.task import Task, companion_name, companion_path
-from spineboard.formats import record, seal
-from spineboard.formats.open_files import files_kept_open
-from spineboard.formats.unreadable import Unreadable
+from spineboard.formats import record
+from spineboard.formats.open_files import Unreadable, files_kept_open
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, Piece, UnlikeParts
 from spineboard.state import product
@@ -170,12 +169,12 @@ def publish(state: FileState) -> None:
     try:
         path, positions = _assemble(state, parts_kept), sorted(ledger.written)
         if timeline.renumbered:
-            seal.remove(path)
+            record.remove_seal(path)
             state.stage.renumber(path, positions)
         checksum = None
         if state.stage.holds_record:
             record.write(path, product.describe(_as_it_will_be(state, published), state.upstream))
-            checksum = seal.add(path)
+            checksum = record.add_seal(path)
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
         companions = state.stage.companions(

@@ -17,12 +17,11 @@ from spineboard.core.errors import (
     SetupError,
     SpineboardError,
 )
-from spineboard.core.host import boot_id, node_name
+from spineboard.core.host import boot_id, node_name, still_written
 from spineboard.core.journal_records import ReadyRecord, RunPaths, RunRecord
 from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
-from spineboard.core.writing import still_written
 from spineboard.node import stop_request
 from spineboard.policy.facts import OUTPUT
 from spineboard.policy.plans import REPEATS, Postpone, Stop

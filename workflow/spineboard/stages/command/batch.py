@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.config import shell
-from spineboard.core import positions
+from spineboard.core import vocabulary
 from spineboard.core.errors import FileError
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
@@ -293,7 +293,7 @@ class BatchRun:
         else:
             # An earlier run wrote it, for some other rows of this file.
             others = sorted(set(range(self._stage.entries(task))).difference(blank_rows))
-            ranges = [*positions.ranges(others)]
+            ranges = [*vocabulary.ranges(others)]
         # One row is quicker, and most often enough.
         for rows in dict.fromkeys([*(tuple(span[:1]) for span in ranges), *map(tuple, ranges)]):
             with self._rerun(rows, task) as (control, ending):

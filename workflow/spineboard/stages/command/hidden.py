@@ -11,11 +11,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from spineboard.diagnosis import STARTED, crash_banner, without_colour
+from spineboard.diagnosis import STARTED, crash_banner, named_signal, without_colour
+from spineboard.diagnosis.first_cause import first_hits
 from spineboard.diagnosis.logfile import LogFile, clean
 from spineboard.diagnosis.rules import RULES
-from spineboard.diagnosis.search import first_hits
-from spineboard.diagnosis.signals import named_signal
 
 CHECK_ADVICE = "If that is harmless, give the stage a `check` that shows the outputs to be whole"
 

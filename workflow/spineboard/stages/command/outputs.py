@@ -17,7 +17,7 @@ from spineboard.core import durable
 from spineboard.core.errors import InputError
 from spineboard.core.task import Task
 from spineboard.diagnosis import Diagnosis
-from spineboard.formats import events, flow, identities, larcv
+from spineboard.formats import events, flow, larcv
 from spineboard.process.attempt import PARTS
 from spineboard.stage.added import beside, fault, outputs
 
@@ -137,7 +137,7 @@ def miscount(files: Mapping[str, Path], inputs: Sequence[Path]) -> str | None:
 
 
 def _repeats(path: Path) -> bool:
-    triggers = identities.triggers(path) or []
+    triggers = events.triggers(path) or []
     return len(set(triggers)) < len(triggers)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from spineboard.core.fingerprint import stamp
-from spineboard.core.writing import written_by
+from spineboard.core.host import written_by
 from spineboard.diagnosis import STARTED
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from spineboard.core.errors import SetupError, StorageFault
 from spineboard.core.fingerprint import size_of
-from spineboard.core.positions import chunks
+from spineboard.core.vocabulary import chunks
 from spineboard.formats import larcv
-from spineboard.formats.unreadable import Unreadable
+from spineboard.formats.open_files import Unreadable
 from spineboard.process import storage
 from spineboard.process.run import Ran, ToolCommand, blamed
 from spineboard.stage.base import BadPart, Stage

@@ -18,8 +18,8 @@ from spineboard.core.task import Task
 from spineboard.core.textfile import read_yaml
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
-from spineboard.formats import events, flow, larcv, truth
-from spineboard.formats.unreadable import Unreadable
+from spineboard.formats import events, flow, larcv
+from spineboard.formats.open_files import Unreadable
 from spineboard.policy import Batch, Plan, Role
 from spineboard.process import runtime, storage
 from spineboard.process.attempt import Attempt, Ending
@@ -81,7 +81,7 @@ class Flow2superaStage(Stage):
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
         """Start flow2supera as a job would, if there is an input that it should take."""
         needs_truth = self._needs_truth()
-        if sample is None or (needs_truth and truth.is_data(sample)):
+        if sample is None or (needs_truth and events.is_data(sample)):
             fault = self._fault_at_start()
         else:
             fault = self._fault_on_input(sample, scratch)

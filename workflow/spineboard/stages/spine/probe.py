@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from spineboard.config import Spine
 from spineboard.core.records import Provenance
-from spineboard.formats import truth
+from spineboard.formats import larcv
 from spineboard.formats.events import Kind
 from spineboard.process.run import Ran
 from spineboard.stage.probe import Probe, answers
@@ -80,7 +80,7 @@ def read_answer(tool: Spine, config_path: Path | None, ran: Ran) -> Probe:
         probe.problems.append(f"{config} cannot be run in pieces: {facts['refused']}")
     if not probe.problems:
         probe.provenance, probe.notes = facts["provenance"], _unreadable_by_cafmaker(facts)
-        probe.needs_truth = any(tree.startswith(truth.TREES) for tree in facts["trees"])
+        probe.needs_truth = any(tree.startswith(larcv.TRUTH_PRODUCTS) for tree in facts["trees"])
         probe.reads = _READERS.get(facts["reader"])
         probe.trees = facts["trees"] if facts["with_root"] else []
         probe.problems += [

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spineboard.config import Tool
 from spineboard.core.errors import FileError, SetupError
-from spineboard.formats import events, larcv, spine_hdf5, truth
+from spineboard.formats import events, larcv, spine_hdf5
 from spineboard.formats.spine_hdf5.thinning import Thinner
 from spineboard.process import runtime
 from spineboard.process.run import blamed
@@ -45,7 +45,7 @@ class ReducibleSpineCrash(Reducible):
             self.escort = self._take(crash.lender or crash.source, crash.escort)
         labels = self._labels()
         self.labels_consistent = all(labels.values())
-        has_particles = isinstance(self, LarcvCrash) and not truth.is_data(crash.source)
+        has_particles = isinstance(self, LarcvCrash) and not events.is_data(crash.source)
         self.notes = _notes(labels, has_particles)
 
     def _take(self, source: Path, entries: Sequence[int]) -> Path:
