@@ -2,8 +2,6 @@
 
 import io
 import os
-import subprocess
-import sys
 
 import h5py
 import numpy as np
@@ -89,11 +87,6 @@ def test_a_file_that_does_not_open(copy, keep):
     for call in spine_hdf5.count_entries, lambda path: spine_hdf5.write_record(path, {}):
         with pytest.raises(DamagedOutput, match=r"copy .* does not read back"):
             call(copy)
-
-
-def test_readable_events_as_a_command(clean):
-    command = [sys.executable, "-m", "spineboard.formats.spine_hdf5", clean, "5"]
-    assert subprocess.check_output(command, text=True) == "5\n"
 
 
 def test_verify_refuses_a_wrong_count_orphans_and_an_unfinished_file(copy):

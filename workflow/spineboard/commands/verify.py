@@ -15,8 +15,8 @@ from spineboard.core.errors import FileError
 from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
 from spineboard.formats import events
-from spineboard.formats.record import is_sealed
 from spineboard.formats.open_files import files_kept_open
+from spineboard.formats.record import is_sealed
 from spineboard.stage.base import BadPart, Stage
 from spineboard.state import product
 from spineboard.state.on_disk import Product
