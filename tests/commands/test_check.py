@@ -5,7 +5,6 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -14,7 +13,6 @@ import kit
 from kit.finished import Folder, finished_copy
 from kit.spine import make_input, write_config
 from spineboard.campaign import on_change
-from spineboard.commands import check_folders
 from spineboard.formats import events
 from spineboard.stage.probe import Probe
 from spineboard.stages.flow2supera.stage import Flow2superaStage
@@ -59,15 +57,6 @@ def problems(folder):
 
 def both(**settings):
     return {"flow2supera": settings, "spine": settings}
-
-
-@pytest.mark.parametrize(("kind", "noted"), [("nfs4", True), ("lustre", False)])
-def test_a_file_system_that_loses_appends_is_named(tmp_path, monkeypatch, kind, noted):
-    stand_ins = [("/", "nfs"), (str(tmp_path / "camp"), "dvs"), (str(tmp_path), kind)]
-    mounts = [SimpleNamespace(mountpoint=at, fstype=name) for at, name in stand_ins]
-    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
-    note = check_folders.append_warning(tmp_path / "campaign/.snakemake")
-    assert (kind in note) if noted else note is None
 
 
 ADDED = {"inputs": {"reco": "infer", "flow": "absent/{name}"}, "output": "{name}.caf"}

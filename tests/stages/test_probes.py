@@ -8,7 +8,7 @@ import pytest
 from kit.campaign import snakemake
 from kit.finished import Folder
 from kit.spine import make_input, write_config
-from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
+from spineboard.commands.check import CACHE_VARIABLE, cache_problem
 from spineboard.core.errors import SetupError
 from spineboard.stage import probe as layers
 from spineboard.supervisor.supervisor import Supervisor

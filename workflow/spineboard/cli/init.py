@@ -11,7 +11,6 @@ from pathlib import Path
 
 from spineboard.cli._arguments import argument, arguments
 from spineboard.commands import init
-from spineboard.commands.check_folders import CACHE_VARIABLE, cache_problem
 from spineboard.config import FILE_NAME, presets
 from spineboard.config.tools import is_thread_count
 from spineboard.core.errors import SetupError
@@ -116,6 +115,7 @@ def run_demo(args: argparse.Namespace) -> int:
     """
     from spineboard import status
     from spineboard.campaign.layout import CampaignLayout
+    from spineboard.commands.check import CACHE_VARIABLE, cache_problem
 
     folder: Path = args.folder
     if not all(map(importlib.util.find_spec, ("spine", "torch"))):

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -13,13 +14,6 @@ from spineboard.campaign import backlog, on_change, sidecar
 from spineboard.campaign.backlog import Backlog
 from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout
-from spineboard.campaign.suggest import Commands
-from spineboard.commands.check_folders import (
-    append_warning,
-    cache_problem,
-    nearest_existing,
-    why_unwritable,
-)
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
@@ -31,6 +25,7 @@ from spineboard.stage.probe import Probe
 
 # Only this many inputs are opened, spread over those that are left to do.
 SAMPLE = 10
+CACHE_VARIABLE = "XDG_CACHE_HOME"
 _POLL_SECONDS = 0.25
 _FORMATS = {"flow": "flow files", "larcv": "LArCV files", "spine": "SPINE's HDF5 files"}
 
@@ -126,6 +121,35 @@ def _input_problems(
     yield from (_missing(paths, key) for key, paths in absent.items())
 
 
+def _nearest_existing(path: Path) -> Path:
+    """Return the path, or the closest folder above it that exists."""
+    return next(step for step in (path, *path.parents) if os.path.lexists(step))
+
+
+def _why_unwritable(there: Path) -> str | None:
+    """Write a nameless file, since permissions say nothing of a quota or a read-only mount."""
+    if not os.path.isdir(there):
+        return f"{there} is not a folder"
+    try:
+        with tempfile.TemporaryFile(dir=there, buffering=0) as stream:
+            stream.write(b"\n")
+    except OSError as error:
+        return f"{there} is not writable ({error.strerror})"
+    return None
+
+
+def cache_problem() -> str | None:
+    """Snakemake makes its cache before it reads the Snakefile, so no workflow can move it."""
+    root = os.environ.get(CACHE_VARIABLE, "").strip() or os.path.expanduser("~/.cache")
+    cache = Path(root, "snakemake/snakemake/source-cache/snakemake-runtime-cache").absolute()
+    if cause := _why_unwritable(_nearest_existing(cache)):
+        return (
+            f"Snakemake cannot make its cache in {root}: {cause}. Name a folder that jobs can "
+            f"write too, as in `export {CACHE_VARIABLE}=$SCRATCH/cache`."
+        )
+    return None
+
+
 def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str]:
     folders = {campaign.config.folder / ".snakemake": "Snakemake's", campaign.state_root: "state"}
     for task in tasks:
@@ -135,9 +159,9 @@ def _unwritable(campaign: CampaignLayout, tasks: Iterable[Task]) -> Iterator[str
             folders[task.log.parent] = "log"
     purposes: dict[Path, set[str]] = {}
     for folder, what in folders.items():
-        purposes.setdefault(nearest_existing(folder), set()).add(what)
+        purposes.setdefault(_nearest_existing(folder), set()).add(what)
     for existing, kinds in purposes.items():
-        if cause := why_unwritable(existing):
+        if cause := _why_unwritable(existing):
             yield (
                 f"{' and '.join(sorted(kinds))} folders cannot be written: {cause}. "
                 "Fix that, or the path in the config."
@@ -180,9 +204,6 @@ def _check_config(campaign: CampaignLayout, findings: CheckResult) -> None:
         patterns = ", ".join(campaign.config.inputs)
         findings.problems.append(f"no input matches {patterns}. Fix `inputs`.")
     findings.notes += [f"{warning}." for warning in campaign.unmatched_patterns()]
-    # Without a profile, every job runs on this host.
-    if Commands(campaign).profile and (warning := append_warning(campaign.folder / ".snakemake")):
-        findings.notes.append(warning)
     if notify := campaign.config.notify:
         program = shlex.split(notify.command)[0]
         if not shutil.which(campaign.folder / program if "/" in program else program):
@@ -198,7 +219,7 @@ def _probe(
 
     def ask(stage: Stage) -> Probe:
         sample = next(iter(samples[stage.name]), None)
-        visible = [nearest_existing(campaign.state_root), *([sample.parent] if sample else [])]
+        visible = [_nearest_existing(campaign.state_root), *([sample.parent] if sample else [])]
         return stage.probe(visible, sample)
 
     with ThreadPoolExecutor() as pool:

@@ -141,7 +141,7 @@ def _how_the_run_ended(last: ControllerRecord | None, counts: Counts) -> StopRea
             case "paused":
                 return _because("it was paused, and has not been started since it was resumed")
         if last["brake"]:
-            return _because("the brake tripped", last["brake"].partition(", so")[0])
+            return _because("the brake tripped", last["brake"])
     if counts["brakes"]:
         return _because("the brake tripped", counts["brakes"][0]["why"])
     return None
