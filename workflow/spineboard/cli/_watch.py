@@ -14,7 +14,7 @@ from spineboard.campaign.file_status import assessments
 from spineboard.cli._progress import LINE_SECONDS
 from spineboard.core import formatting
 from spineboard.core.messages import printable
-from spineboard.status import Status, losses, render, text
+from spineboard.status import Status, render, text
 from spineboard.status.gather import Observer
 
 _REFRESH_SECONDS = 2.0
@@ -67,7 +67,7 @@ def view(status: Status, height: int) -> RenderableType:
     lines += [f"{'Events':15}{events['written']:,} written, {events['quarantined']:,} quarantined"]
     lines += text.cost_lines(status)
     if lost := status["losses"]:
-        lines += ["", *losses.describe(lost)]
+        lines += ["", *text.describe_losses(lost)]
     if jobs := status["jobs"]:
         lines += ["", *map(text.describe_job, jobs[:_MOST_JOBS])]
         if more := len(jobs[_MOST_JOBS:]):
@@ -105,9 +105,7 @@ def watch(campaign: Campaign) -> Status:
             # On a terminal it waits for a campaign that somebody is about to start.
             was_going = False
             with Live(console=console, auto_refresh=False, transient=True) as live:
-                while status["state"] != "finished" and (
-                    status["state"] in _GOING or not was_going
-                ):
+                while status["state"] in _GOING or not (was_going or status["state"] == "finished"):
                     was_going |= status["state"] in _GOING
                     live.update(view(status, console.height), refresh=True)
                     status = next(statuses)
@@ -115,10 +113,8 @@ def watch(campaign: Campaign) -> Status:
             said, said_at = None, 0.0
             while status["state"] in _GOING:
                 if status["state"] != said or time.monotonic() - said_at > LINE_SECONDS:
-                    print(
-                        f"{formatting.moment(time.time())} {printable(status['headline'])}",
-                        flush=True,
-                    )
+                    now = formatting.moment(time.time())
+                    print(now, printable(status["headline"]), flush=True)
                     said, said_at = status["state"], time.monotonic()
                 status = next(statuses)
     except KeyboardInterrupt:

@@ -180,7 +180,8 @@ def _unfit_for_input(
             f"{config} is for simulation, but {data} is data, with no truth. "
             "Choose a config for data."
         )
-    for kind in [gets] if gets else map(events.kind, own):
+    given = [gets] if gets else map(events.kind, own)
+    for kind in given:
         if probe.reads and probe.reads != kind:
             return (
                 f"{config} reads {_FORMATS[probe.reads]}, but would be given {_FORMATS[kind]}. "

@@ -18,7 +18,7 @@ from spineboard.formats import events
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.record import is_sealed
 from spineboard.stage.base import BadPart, Stage
-from spineboard.state import product
+from spineboard.state import product, upgrade
 from spineboard.state.on_disk import Product
 from spineboard.state.ownership import BY_HAND
 from spineboard.state.stage_status import StageStatus, State, Why
@@ -74,8 +74,7 @@ def _check_sums(account: Summary, available: int | None, upstream: Summary | Non
 def _check_record(output: Path, account: Summary, upstream: Summary | None) -> Iterator[str]:
     """The product's own record gives the same account."""
     if (record := product.read(output)) is None:
-        # Release 1.0.0 recorded no `extends`, and put no record in a ROOT file.
-        if "extends" in account["publications"][-1] or events.kind(output) != "larcv":
+        if not upgrade.predates_record(account, output):
             yield f"{output} lacks spineboard's record"
         return
     stated = [event["entry"] for event in record["missing"]]
@@ -87,11 +86,9 @@ def _check_record(output: Path, account: Summary, upstream: Summary | None) -> I
         )
     rows = [*record["dropped_upstream"], *(e["entry"] for e in record["missing_upstream"])]
     # In release 1.0.0, two single-file commands might know nothing of each other.
-    if (
-        upstream
-        and (rows or upstream["name"] == account["name"])
-        and sorted(rows) != sorted(_missing(upstream))
-    ):
+    if not upstream or (not rows and upstream["name"] != account["name"]):
+        return
+    if sorted(rows) != sorted(_missing(upstream)):
         yield (
             f"the output's own record says that it lacks flow rows [{formatting.spans(rows)}], "
             f"not [{formatting.spans(_missing(upstream))}]"
@@ -199,33 +196,39 @@ def _was_deleted(step: StageStatus) -> bool:
     return bool(account and account["status"] == "complete" and step.state is State.MISSING)
 
 
+def _check_finished(
+    file_set: FileSet, file: FileStatus, account: Summary, verdict: Verification
+) -> None:
+    verdict.written = file.written if file.last.has_product else account["written"]
+    lost = lost_events.at_stages(file.chain)
+    verdict.dropped, verdict.quarantined = len(lost.dropped), len(lost.quarantined)
+    if file.last.facts.product is Product.ABSENT:
+        verdict.caveats.append("it has been archived, output and all")
+    elif not (
+        account["adopted"]
+        or sidecar.published_checksum(file.last)
+        or is_sealed(file.last.paths.output)
+    ):
+        verdict.caveats.append("its checksum was lost with the state")
+    if any("accepted" in step for step in file.summaries):
+        verdict.caveats.append("an output of it was accepted on a user's word")
+    try:
+        verdict.problems += _check_chain(file_set, file, verdict.caveats)
+        for step in file.chain:
+            if not step.paths.holds_record:
+                problems = _check_opaque(step, verdict.caveats)
+                verdict.problems += (f"{step.paths.stage}: {problem}" for problem in problems)
+    except (FileError, OSError) as error:
+        verdict.problems.append(str(error))
+
+
 def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
     account, verdict = file.last.summary, Verification(file.name)
     verdict.is_shared = any(step.facts.owner not in (None, BY_HAND) for step in file.chain)
     if stale := file.stale:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif account and file.finished:
-        verdict.written = file.written if file.last.has_product else account["written"]
-        lost = lost_events.at_stages(file.chain)
-        verdict.dropped, verdict.quarantined = len(lost.dropped), len(lost.quarantined)
-        if file.last.facts.product is Product.ABSENT:
-            verdict.caveats.append("it has been archived, output and all")
-        elif not (
-            account["adopted"]
-            or sidecar.published_checksum(file.last)
-            or is_sealed(file.last.paths.output)
-        ):
-            verdict.caveats.append("its checksum was lost with the state")
-        if any("accepted" in step for step in file.summaries):
-            verdict.caveats.append("an output of it was accepted on a user's word")
-        try:
-            verdict.problems += _check_chain(file_set, file, verdict.caveats)
-            for step in file.chain:
-                if not step.paths.holds_record:
-                    problems = _check_opaque(step, verdict.caveats)
-                    verdict.problems += (f"{step.paths.stage}: {problem}" for problem in problems)
-        except (FileError, OSError) as error:
-            verdict.problems.append(str(error))
+        _check_finished(file_set, file, account, verdict)
     elif gone := [s for s in file.chain if _was_deleted(s) and not file.is_intermediate(s)]:
         paths = (path for step in gone for path in step.paths.outputs if not Path(path).is_file())
         verdict.problems += (f"{path} is missing. The next run makes it again." for path in paths)

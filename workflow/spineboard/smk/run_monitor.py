@@ -25,8 +25,7 @@ from spineboard.runs.record import Outcome, Recorder, Retired
 from spineboard.scheduler.hooks import WATCHERS, SlurmJob
 from spineboard.smk.internals import Workflow
 from spineboard.smk.notify import Notifier
-from spineboard.status import losses
-from spineboard.status.text import cause_line, describe_retired
+from spineboard.status.text import cause_line, describe_losses, describe_retired
 
 logger = logging.getLogger(__name__)
 
@@ -187,7 +186,7 @@ class RunMonitor:
     def _notify_of_losses(self, now: status.Status | None) -> None:
         if now and now["losses"]:
             with self._sending:
-                text = "\n".join(losses.describe(now["losses"]))
+                text = "\n".join(describe_losses(now["losses"]))
                 self._notifier.send("losses", [_LOSSES], text, lambda: now)
 
     def _read_notes(self) -> None:

@@ -200,6 +200,11 @@ def base_by_output(old: Summary, state: Path) -> str:
     return old["base"]
 
 
+def predates_record(old: Summary, output: Path) -> bool:
+    """Release 1.0.0, which recorded no `extends`, put no record in a ROOT file."""
+    return "extends" not in old["publications"][-1] and events.kind(output) == "larcv"
+
+
 def is_fold_back(old: Summary, index: int) -> bool:
     """Say whether one of a summary's publications extends the one before it."""
     publication = old["publications"][index]

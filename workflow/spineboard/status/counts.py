@@ -1,5 +1,6 @@
 """Count a campaign's files and events."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypedDict, get_args
@@ -8,16 +9,19 @@ from spineboard.campaign import lost_events
 from spineboard.campaign.file_status import FileStatus, Progress
 from spineboard.campaign.waits import Waits
 from spineboard.core.errors import FileError, TryAgain
-from spineboard.core.records import Provenance, Summary, Until
+from spineboard.core.records import Provenance, QuarantinedEvent, Summary, Until
 from spineboard.core.task import StagePaths
 from spineboard.state import lease
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus, State, Why
 from spineboard.state.summary import exact_config, provenance_key
 from spineboard.status.causes import Cause, Causes, Stale
-from spineboard.status.losses import LossCount, Losses
 
 FORMAT = 1
+# A loss of more than this share of the events is pointed out.
+NOTABLE_SHARE = 0.01
+# While files are still to come, a share says something only after this many have had losses.
+_ENOUGH_FILES, _ENOUGH_EVENTS = 10, 1000
 _FINISHED = ("complete", "with_losses")
 _OF_WHICH = (
     "empty",
@@ -68,6 +72,20 @@ class BrakedStage(TypedDict):
     next_try: float | None
 
 
+class Losses(TypedDict):
+    """A notable loss: `lost` of the published files' `events`, `count` to the commonest bug."""
+
+    lost: int
+    events: int
+    stage: str
+    signature: str
+    headline: str
+    count: int
+    # One of those, and the command that shows it.
+    example: str
+    command: str
+
+
 class Counts(TypedDict):
     """What the files' states add up to. `files` has each file once, and `of_which` some again."""
 
@@ -111,11 +129,64 @@ class _Origins:
         why = "; ".join(change.text for change in changes) or None
         # What releases put into a command's provenance differs, so only `kept` can be compared.
         is_comparable = status.paths.holds_record or kept
-        for provenance in provenances if is_comparable else provenances[:1]:
-            key = self._key(provenance) if is_comparable else None, () if provenances[1:] else kept
+        if len(provenances) > 1:
+            kept = ()
+        if not is_comparable:
+            provenances = provenances[:1]
+        for provenance in provenances:
+            key = self._key(provenance) if is_comparable else None, kept
             if key not in self.kinds:
                 self.kinds[key] = Origin(provenance=provenance, files=0, example=name, kept=why)
             self.kinds[key]["files"] += 1
+
+
+class _LossCount:
+    """Adds up lost events. A held file's convictions are no losses until it is published."""
+
+    def __init__(self) -> None:
+        self._events = self._lost = self._files_with_losses = 0
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._examples: dict[tuple[str, str], QuarantinedEvent] = {}
+        self._more_to_come = False
+
+    def add(self, file: FileStatus, will_run: bool) -> None:
+        """Count a file. `will_run` says that it is unfinished, and not held."""
+        published = [summary for summary in file.summaries if summary["status"] == "complete"]
+        if not published:
+            self._more_to_come |= will_run
+            return
+        self._events += published[0]["entries"] or published[0]["written"]
+        if not any(summary["quarantined"] for summary in published):
+            return
+        self._files_with_losses += 1
+        complete = (
+            step for step in file.chain if step.summary and step.summary["status"] == "complete"
+        )
+        self._lost += len(lost_events.at_stages(complete).quarantined)
+        for summary in published:
+            for event in summary["quarantined"]:
+                key = summary["stage"], event["signature"]
+                self._counts[key] += 1
+                self._examples.setdefault(key, event)
+
+    def notable(self) -> Losses | None:
+        """Return the losses if they are too many to pass over. The caller fills in `command`."""
+        lost = self._lost
+        enough = self._files_with_losses >= _ENOUGH_FILES and self._events >= _ENOUGH_EVENTS
+        if lost <= NOTABLE_SHARE * self._events or (self._more_to_come and not enough):
+            return None
+        [(key, count)] = self._counts.most_common(1)
+        example = self._examples[key]
+        return Losses(
+            lost=lost,
+            events=max(lost, self._events),
+            stage=key[0],
+            signature=key[1],
+            headline=example["headline"],
+            count=count,
+            example=example["id"],
+            command="",
+        )
 
 
 class Census:
@@ -133,7 +204,7 @@ class Census:
         self._events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
         self._origins = {stage: _Origins() for stage in self.tallies}
         self._stale: list[Stale] = []
-        self._causes, self._losses = Causes(waits), LossCount()
+        self._causes, self._losses = Causes(waits), _LossCount()
         self._inherited: set[Hashable] = set()
         self._losses_counted: set[StagePaths] = set()
 

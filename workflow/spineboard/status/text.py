@@ -5,11 +5,10 @@ from tabulate import tabulate
 from spineboard.core import formatting
 from spineboard.core.messages import printable
 from spineboard.runs.record import Retired
-from spineboard.status import losses
 from spineboard.status.campaign_state import JobRow, describe_hold, shortened
 from spineboard.status.causes import Cause
 from spineboard.status.cost import WASTE
-from spineboard.status.counts import Origin, has_no_inputs
+from spineboard.status.counts import NOTABLE_SHARE, Losses, Origin, has_no_inputs
 from spineboard.status.gather import Running, StageProgress, Status
 
 _MOST_SHOWN = 8
@@ -50,7 +49,7 @@ def cost_lines(status: Status) -> list[str]:
     return [f"{'Node-hours':15}{used}", f"{'  wasted':15}{hours(cost['wasted_hours'])} ({parts})"]
 
 
-def count_lines(status: Status) -> list[str]:
+def _count_lines(status: Status) -> list[str]:
     files, of_which, events = status["files"], status["of_which"], status["events"]
     whole = {
         "stale": of_which["stale"],
@@ -127,7 +126,19 @@ def describe_cause(group: Cause) -> list[str]:
     return [title, *(f"  {name + ':':7}{text}" for name, text in rows.items() if text)]
 
 
-def trouble_lines(status: Status) -> list[str]:
+def describe_losses(losses: Losses) -> list[str]:
+    """Return a line each on the losses, on their commonest bug, and on what to do."""
+    lost, events = losses["lost"], losses["events"]
+    return [
+        f"More than {NOTABLE_SHARE:.0%} of the events are lost: {lost:,} of {events:,} "
+        f"({lost / events:.1%}).",
+        f"  bug:   {losses['signature']} took {formatting.count(losses['count'], 'event')} "
+        f"at {losses['stage']}: {losses['headline']}",
+        f"  next:  `{losses['command']}`",
+    ]
+
+
+def _trouble_lines(status: Status) -> list[str]:
     """Describe whatever may need a person."""
     lines = []
     because = status["stopped_because"] or ""
@@ -144,7 +155,7 @@ def trouble_lines(status: Status) -> list[str]:
             lines += ["  ... `spineboard status --format json` names them all."]
         lines += [f"  next:  {status['stale_next']}"]
     if status["losses"]:
-        lines += ["", *losses.describe(status["losses"])]
+        lines += ["", *describe_losses(status["losses"])]
     for brake in status["brakes"]:
         lines += ["", f"No file is started at {brake['stage']}: {brake['why']}."]
         lines += [f"  held:  {describe_hold(brake)}"]
@@ -165,11 +176,11 @@ def trouble_lines(status: Status) -> list[str]:
 def render(status: Status) -> str:
     lines = [status["headline"], ""]
     lines += [f"{name:14} {stage_facts(stage)}" for name, stage in status["stages"].items()]
-    lines += [*cost_lines(status), "", *count_lines(status)]
+    lines += [*cost_lines(status), "", *_count_lines(status)]
     lines += _section("Jobs", list(map(describe_job, status["jobs"])))
     running = [f"{f['file']} [{f['stage']}]: {file_facts(f)}" for f in status["running"]]
     lines += _section("Running files", running)
-    return "\n".join(map(printable, lines + trouble_lines(status)))
+    return "\n".join(map(printable, lines + _trouble_lines(status)))
 
 
 def _aside(counts: dict[str, int]) -> str:
