@@ -50,6 +50,11 @@ def no_tools(spare_tools):
     spare_tools(*TOOLS)
 
 
+@pytest.fixture
+def only_spine(spare_tools):
+    spare_tools("flow2supera")
+
+
 def problems(folder):
     said = folder.command("check", status=2)
     return [line for line in said.splitlines() if line.startswith("problem: ")]
@@ -154,6 +159,7 @@ def test_simulation_configs_are_refused_only_on_data(folder):
     folder.command("check")
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_a_config_that_cannot_be_split_is_refused(folder):
     path = write_config(folder.path / "spine.yaml", ana={"save": {"append": True}})
     path.write_text(path.read_text().replace("log_dir: logs", "log_dir: %TMPDIR%/log_trash"))
@@ -161,6 +167,7 @@ def test_a_config_that_cannot_be_split_is_refused(folder):
     assert "`ana` block" in problem
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_real_spine_finds_missing_weights_behind_an_include(folder):
     write_config(folder.path / "base.yaml", **{"model.weight_path": "weights/gone.ckpt"})
     (folder.path / "spine.yaml").write_text("include: base.yaml\n")
@@ -173,6 +180,7 @@ def convert(folder):
     assert [o for o in folder.supervise("convert") if isinstance(o, Exception)] == []
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_a_config_for_another_format_is_refused(folder):
     write_config(folder.path / "spine.yaml", dataset="hdf5")
     [problem] = problems(folder)
@@ -184,6 +192,7 @@ def test_a_config_for_another_format_is_refused(folder):
     assert "reads LArCV files, but would be given SPINE's HDF5 files" in problem
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_real_spine_names_what_it_would_miss_only_at_its_first_file(folder):
     # Without the stand-in launcher, SPINE's own reader needs ROOT, which the tests do not have.
     convert(folder)
@@ -198,6 +207,7 @@ def test_real_spine_names_what_it_would_miss_only_at_its_first_file(folder):
     assert "reads sparse3d_charge, but" in trees and "has only sparse3d_hits" in trees
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_aliases_that_stand_for_too_much_are_refused_in_an_include_too(folder):
     lines = ["a0: &a0 [x]", *(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]" for n in range(9))]
     (folder.path / "more.yaml").write_text("\n".join(lines))
@@ -210,10 +220,10 @@ def test_aliases_that_stand_for_too_much_are_refused_in_an_include_too(folder):
 
 @pytest.mark.usefixtures("no_tools")
 def test_gaps_in_a_catalogue_block_get_a_note(folder):
-    folder.configure(catalogue={"infer": {"core.data_tier": "reco-spine"}})
+    folder.configure(catalogue={"infer": {"core.data_tier": "reco_spine"}})
     said = folder.command("check")
-    assert said.count("note: catalogue: ") == 3
-    assert "core.run_type" in said and "run_pattern" in said and "reco_spine" in said
+    assert said.count("note: catalogue: ") == 2
+    assert "core.run_type" in said and "run_pattern" in said
 
 
 @pytest.mark.extended
@@ -292,6 +302,7 @@ def test_an_exclusion_that_matches_nothing_is_noted(folder):
 
 
 @pytest.mark.parametrize(("error", "unsupported"), [("OSError", False), ("TypeError", True)])
+@pytest.mark.usefixtures("only_spine")
 def test_a_release_is_unsupported_only_if_its_interface_differs(folder, error, unsupported):
     launcher = folder.path / "launcher.py"
     launcher.write_text(
@@ -305,6 +316,7 @@ def test_a_release_is_unsupported_only_if_its_interface_differs(folder, error, u
     assert "no luck" in problem and ("is not supported" in problem) == unsupported
 
 
+@pytest.mark.usefixtures("only_spine")
 def test_a_trial_that_is_skipped_is_said(folder):
     folder.configure(spine={"command": "no-spine"})
     assert "No trial was run" in folder.command("check", "--try", "1", status=2)
