@@ -9,6 +9,7 @@ from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import fireworks, presets
 from spineboard.core.errors import SetupError
 from spineboard.process import runtime
+from spineboard.process.runtime import ToolCommand
 
 STEM = "packet-0050017-2024_07_09_00_04_33_CDT"
 
@@ -121,7 +122,7 @@ def test_each_runtime_makes_a_valid_config(tmp_path, word, name):
     values, _ = from_spec(tmp_path, simulation(tmp_path, RUNTIME=word))
     tool = config.parse(values, tmp_path / "config.yaml").spine
     assert tool.container.runtime == name
-    argv = runtime.wrap(tool, [], tmp_path)
+    argv = runtime.wrap(tool, ToolCommand([], takes_orders=True), tmp_path)
     for script in argv[-2], argv.first_input.rstrip(b"\0"):
         subprocess.run(["bash", "-n", "-c", script], check=True)
 

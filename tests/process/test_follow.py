@@ -16,6 +16,7 @@ from spineboard.process import attempt as attempts
 from spineboard.process import runtime
 from spineboard.process.attempt import Attempt
 from spineboard.process.follow import BANNER_SECONDS, Process
+from spineboard.process.runtime import ToolCommand
 from spineboard.process.tree import Tree
 
 # A stand-in for podman, which starts one daemon for all of a user's containers.
@@ -61,7 +62,11 @@ def test_a_runtimes_daemon_survives_and_the_tools_escapee_does_not(tmp_path):
     program.chmod(0o755)
     container = {"runtime": "podman-hpc", "image": "image", "program": str(program)}
     tool = config.validate(config.Spine, {"config": "c.yaml", "container": container}, "test")
-    with closing(Process(runtime.wrap(tool, ["bash", "-c", ESCAPE], tmp_path))) as process:
+    with closing(
+        Process(
+            runtime.wrap(tool, ToolCommand(["bash", "-c", ESCAPE], takes_orders=True), tmp_path)
+        )
+    ) as process:
         wait_for(lambda: not process.alive, "the tool to end")
     daemon = int((tmp_path / "podman-hpc.daemon").read_text())
     assert alive(daemon)

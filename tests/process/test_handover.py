@@ -11,6 +11,7 @@ from spineboard.process import handover, runtime
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process
 from spineboard.process.run import run_tool
+from spineboard.process.runtime import ToolCommand
 
 # Each makes a secret of the word in the file `pw`.
 FORMS = {
@@ -53,9 +54,11 @@ def follow(process, settings, folder, number=1, on_line=lambda _: None):
 def printed(settings, folder, script=SAYS):
     """Return the output and status of a script, which are the same in an attempt and outside."""
     words = ["bash", "-c", script]
-    with closing(Process(runtime.wrap(settings, words, folder))) as process:
+    with closing(
+        Process(runtime.wrap(settings, ToolCommand(words, takes_orders=True), folder))
+    ) as process:
         result = follow(process, settings, folder)
-    ran = run_tool(settings, words, folder, 60)
+    ran = run_tool(settings, ToolCommand(words), folder, 60)
     assert ran.status == result[1] and "s3cret" not in ran.text
     assert ran.text.count("(withheld)") == result[0].count("(withheld)")
     return result
@@ -93,7 +96,9 @@ def test_a_set_up_that_redirects_its_output_gets_no_value_in_that_file(tmp_path)
 def test_a_process_that_serves_several_attempts_has_its_secrets_withheld_in_each(tmp_path):
     settings = tool(tmp_path, FORMS["sourced"])
     words = shlex.split(f"bash -c 'while read -r _; do {SAYS}; done'")
-    with closing(Process(runtime.wrap(settings, words, tmp_path))) as process:
+    with closing(
+        Process(runtime.wrap(settings, ToolCommand(words, takes_orders=True), tmp_path))
+    ) as process:
         for number in 1, 2:
             process.send(b"")
             assert follow(process, settings, tmp_path, number, lambda _: Ending())[0] == SAID

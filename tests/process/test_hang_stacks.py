@@ -12,6 +12,7 @@ from spineboard.diagnosis import diagnose
 from spineboard.process import handover, runtime
 from spineboard.process.attempt import Attempt
 from spineboard.process.follow import Process
+from spineboard.process.runtime import ToolCommand
 
 TOOL = """
 import ctypes, multiprocessing, sys, time
@@ -61,7 +62,7 @@ def stall(tmp_path):
     def run(*words):
         options = {"stall_seconds": 0.2, "checkpoint_seconds": 1, "startup_seconds": 120}
         attempt = Attempt(1, tmp_path, stop=threading.Event(), on_step=id, **options)
-        with closing(Process(runtime.wrap(tool, words, tmp_path, ends_with_input=True))) as process:
+        with closing(Process(runtime.wrap(tool, ToolCommand(words), tmp_path))) as process:
             ending = process.follow(
                 attempt, lambda line: attempt.touch() if line == b"begun" else None
             )
@@ -116,6 +117,6 @@ def test_an_environments_own_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('the site ran')")
     settings = {"config": "c.yaml", "env": {"PYTHONPATH": str(tmp_path)}}
     tool = config.validate(config.Spine, settings, "test")
-    argv = runtime.wrap(tool, [sys.executable, "-c", ""], tmp_path, python_path=tmp_path / "none")
+    argv = runtime.wrap(tool, ToolCommand([sys.executable, "-c", ""], takes_orders=True), tmp_path)
     ran = subprocess.run(argv, input=argv.first_input, capture_output=True, check=True)
     assert (ran.stdout, handover.MessageFilter().take(ran.stderr)) == (b"the site ran\n", b"")

@@ -15,6 +15,7 @@ from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SetupError
 from spineboard.process import runtime
 from spineboard.process.run import run_tool
+from spineboard.process.runtime import ToolCommand
 from spineboard.supervisor.supervisor import Supervisor
 
 RUNTIMES = ("shifter", "podman-hpc", "apptainer")
@@ -41,7 +42,9 @@ def tool(name, model=config.Spine, container=(), **settings):
 
 
 def run(settings, script, base, stdin="", **how):
-    argv = runtime.wrap(settings, ["bash", "-c", script], base, **how)
+    argv = runtime.wrap(
+        settings, ToolCommand(["bash", "-c", script], takes_orders=True, **how), base
+    )
     stdin = argv.first_input.decode() + stdin
     done = subprocess.run(argv, input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -68,15 +71,17 @@ def test_no_command_line_holds_a_value(name, stand_ins, tmp_path):
     container = {"prelude": "export A=first-s3cret", "program": str(conda) * (name == "conda")}
     settings = tool(name, container=container, env={"B": "second\ns3cret", "LONG": "x" * 100_000})
     words = ["bash", "-c", 'echo "$A $B ${#LONG}" >seen']
-    assert "s3cret" not in " ".join(runtime.wrap(settings, words, tmp_path))
-    assert run_tool(settings, words, tmp_path, 60).status == 0
+    assert "s3cret" not in " ".join(
+        runtime.wrap(settings, ToolCommand(words, takes_orders=True), tmp_path)
+    )
+    assert run_tool(settings, ToolCommand(words), tmp_path, 60).status == 0
     assert (tmp_path / "seen").read_text() == "first-s3cret second\ns3cret 100000\n"
 
 
 def test_a_record_of_the_settings_is_not_run_without_its_values(tmp_path):
     recorded = config.Spine(**tool("none", env={"GAIN": 2}).recorded())
     with pytest.raises(SetupError, match="only its config keeps"):
-        runtime.wrap(recorded, ["true"], tmp_path)
+        runtime.wrap(recorded, ToolCommand(["true"], takes_orders=True), tmp_path)
 
 
 @pytest.mark.parametrize("name", [*RUNTIMES, "none"])
@@ -94,9 +99,9 @@ def test_the_chosen_gpu_reaches_the_command(name, stand_ins, tmp_path, monkeypat
 def test_the_hosts_python_stays_outside(name, stand_ins, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "/host/packages")
     script = 'printf "%s\\n" "$PATH" "$PYTHONPATH" "$PYTHONNOUSERSITE"'
-    path, *others = run(tool(name), script, tmp_path, python_path=Path("/shim"))
+    path, *others = run(tool(name), script, tmp_path, hook=Path("/shim"))
     assert f"{sys.prefix}/bin" not in path.split(":")
-    assert others == [f"/shim:{runtime.BOOT}", "1"]
+    assert others == [f"{runtime.BOOT}:/shim", "1"]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +122,8 @@ def test_command_lines(name, gpu, expected, stand_ins, tmp_path):
     for model, flag in (config.Spine, gpu), (config.Flow2supera, ""):
         run(tool(name, model, own), "true", tmp_path)
         words = expected.replace("GPU", flag).split()
-        assert stand_ins(name) == [word.replace("@", str(tmp_path)) for word in words]
+        given = [word for word in stand_ins(name) if str(runtime.BOOT) not in word]
+        assert given == [word.replace("@", str(tmp_path)) for word in words]
 
 
 def test_shifters_modules_are_given_once_since_the_last_list_wins(stand_ins, tmp_path):
@@ -137,7 +143,7 @@ def test_every_folder_that_is_needed_is_mounted_once(name, stand_ins, tmp_path):
         name, workdir="../work", setup="../scripts/setup.sh", config="../configs/c.yaml"
     )
     mounts = [tmp_path / n for n in ("base/state", "base/inputs", needed[5], "absent", "/usr")]
-    run(settings, "true", tmp_path / "base", mounts=mounts, python_path=tmp_path / "shim")
+    run(settings, "true", tmp_path / "base", mounts=mounts, hook=tmp_path / "shim")
     found = []
     for flag, _, value in (word.partition("=") for word in stand_ins(name)):
         if flag == "--mount":
@@ -179,9 +185,17 @@ def test_a_real_conda_environment_gives_its_python_and_the_commands_signal(tmp_p
     settings = tool("conda", container={"image": prefix})
     script = 'read -r line; echo "$line"; type -P spine; python -c "import sys; print(sys.prefix)"'
     assert run(settings, script, tmp_path, "order\n") == ["order", f"{prefix}/bin/spine", prefix]
-    crash = runtime.wrap(settings, ["python", "-c", "import os; os.abort()"], tmp_path)
+    crash = runtime.wrap(
+        settings,
+        ToolCommand(["python", "-c", "import os; os.abort()"], takes_orders=True),
+        tmp_path,
+    )
     assert subprocess.run(crash, stdin=subprocess.DEVNULL).returncode == -6
-    absent = runtime.wrap(tool("conda", container={"image": "no-such-name"}), ["true"], tmp_path)
+    absent = runtime.wrap(
+        tool("conda", container={"image": "no-such-name"}),
+        ToolCommand(["true"], takes_orders=True),
+        tmp_path,
+    )
     assert subprocess.run(absent, capture_output=True).returncode == 127
 
 

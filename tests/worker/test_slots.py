@@ -16,6 +16,7 @@ from spineboard import config
 from spineboard.node.memory_lock import MemoryLock
 from spineboard.process import attempt, runtime
 from spineboard.process.follow import Process
+from spineboard.process.runtime import ToolCommand
 from spineboard.worker import slots
 from spineboard_demo.campaign import command
 
@@ -72,7 +73,9 @@ def test_every_pool_gets_the_slots_share(
     tool = config.validate(config.Spine, {"config": "c", "container": container, "env": env}, "")
 
     def ask(_):
-        argv = runtime.wrap(tool, ["bash", "-c", POOLS], tmp_path, defaults=defaults)
+        argv = runtime.wrap(
+            tool, ToolCommand(["bash", "-c", POOLS], defaults=defaults, takes_orders=True), tmp_path
+        )
         return subprocess.check_output(argv, input=argv.first_input).decode().strip()
 
     assert slots.fill([None] * count, 128, ask, MemoryLock(count)) == [expected] * count
@@ -135,7 +138,9 @@ def test_real_libraries_size_their_pools_by_the_share(tmp_path):
     tool = config.validate(config.Spine, {"config": "c"}, "")
 
     def ask(seat):
-        argv = runtime.wrap(tool, [sys.executable, "-c", code], tmp_path)
+        argv = runtime.wrap(
+            tool, ToolCommand([sys.executable, "-c", code], takes_orders=True), tmp_path
+        )
         return None if seat.number else subprocess.check_output(argv).split()
 
     # With more slots than CPUs the affinity is shared, so only the variables can do it.

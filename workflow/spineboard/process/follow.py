@@ -1,7 +1,6 @@
 """A tool's process tree: follow its output, notice that it is dead or stuck, and end it."""
 
 import contextlib
-import itertools
 import math
 import os
 import secrets
@@ -11,13 +10,11 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import psutil
-
 from spineboard.core.errors import SetupError
 from spineboard.diagnosis import crash_banner
 from spineboard.process import handover
 from spineboard.process.attempt import Ending, ToolRun
-from spineboard.process.runtime import MARK, Command
+from spineboard.process.runtime import MARK, Awaits, Command
 from spineboard.process.stacks import Stacks
 from spineboard.process.timing import Timing
 from spineboard.process.tree import Tree
@@ -38,9 +35,6 @@ _TICK, _MOST_LOOKS = 0.1, 250
 _QUIET_SECONDS = 1.0
 # More than any pipe holds. Past it, the writer is a process that could not be found and killed.
 _LAST_READS = 1024
-
-# Says whether to wait for what `Tree.look` finds after the first process has exited with 0.
-Awaits = Callable[[Sequence[psutil.Process], Sequence[int]], bool]
 
 
 class _CrashTimer:
@@ -93,7 +87,7 @@ class Process:
         env: Mapping[str, str] | None = None,
         awaits: Awaits | None = None,
     ) -> None:
-        self._awaits, self._next_look = awaits, 0.0
+        self._awaits, self._next_scan = awaits, 0.0
         variables = {**os.environ, **(env or {})}
         if isinstance(argv, Command):
             self._tree = Tree(argv.mark)
@@ -139,9 +133,9 @@ class Process:
         status = self._child.poll()
         if status != 0 or not self._awaits:
             return status
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + _TICK
-            if not self._awaits(*self._tree.look()):
+        if time.monotonic() >= self._next_scan:
+            self._next_scan = time.monotonic() + _TICK
+            if not self._awaits(*self._tree.scan()):
                 self._awaits = None
                 return status
         return None
@@ -151,10 +145,15 @@ class Process:
         """Whether the first process is known to be gone, even if others are waited for."""
         return self._child.returncode is not None
 
-    def drain(self) -> bytes:
-        """Kill the whole tree, and return the output that it left."""
-        self._kill_tree()
-        return b"".join(itertools.islice(iter(lambda: self.read(0), b""), _LAST_READS))
+    def collect(self, seconds: float, until: Callable[[bytes], bool] = lambda _: False) -> bytes:
+        """Return the output that comes before it ends, time runs out, or `until` accepts it."""
+        output, deadline = b"", time.monotonic() + seconds
+        while not until(output) and time.monotonic() < deadline:
+            was_alive = self.alive
+            output += (data := self.read(_TICK if was_alive else 0))
+            if not (was_alive or data):
+                break
+        return output
 
     def send(self, line: bytes) -> None:
         """Write a line to the process. If it is dead, `follow` says so."""

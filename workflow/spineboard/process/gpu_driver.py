@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -46,11 +45,8 @@ def _ask(argv: Sequence[str], gpu: str) -> tuple[int | None, str]:
     """Return a child's exit status, or None if it hangs, and what it printed."""
     # `subprocess.run` would wait for ever for a child that is stuck inside the driver.
     with closing(Process(argv, {_DEVICES: gpu})) as child:
-        printed, deadline = b"", time.monotonic() + ANSWER_SECONDS
-        while child.alive and time.monotonic() < deadline:
-            printed += child.read(0.1)
-        status = child.status
-        return status, (printed + child.drain()).decode(errors="replace")
+        printed = child.collect(ANSWER_SECONDS)
+        return child.status, printed.decode(errors="replace")
 
 
 def _fault_by_smi(gpu: str) -> str | None:

@@ -3,9 +3,9 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from spineboard.config import Tool
@@ -13,29 +13,14 @@ from spineboard.core.errors import BY_BLAME, SpineboardError
 from spineboard.diagnosis import Diagnosis, diagnose, own_frames, without_colour
 from spineboard.process import runtime
 from spineboard.process.attempt import ToolRun
-from spineboard.process.follow import BANNER_SECONDS, Awaits, Process
+from spineboard.process.follow import BANNER_SECONDS, Process
 from spineboard.process.log import ToolLog
+from spineboard.process.runtime import ToolCommand
 from spineboard.process.scrubber import Scrubber
 from spineboard.process.watchdog import BatchTimes, StallClock
 
 _COMPLAINT = re.compile(r"\b(?:error|fatal|failed)\b", re.IGNORECASE)
 _LAST_LINES, _LONGEST = 10, 300
-
-
-@dataclass(frozen=True)
-class ToolCommand:
-    """A command line, and what it needs besides the environment that the tool's settings give."""
-
-    words: Sequence[str]
-    # The folders that it must be able to see from inside a container.
-    mounts: Sequence[Path] = ()
-    # Variables that the user's own outrank.
-    defaults: Mapping[str, str] = field(default_factory=dict)
-    # A folder whose `sitecustomize.py` is run by every Python that the command starts.
-    python_path: Path | None = None
-    # Whether it takes orders on standard input. Any other command is killed when that closes.
-    takes_orders: bool = False
-    awaits: Awaits | None = None
 
 
 @dataclass(frozen=True)
@@ -64,9 +49,7 @@ class Ran:
             return self.diagnosis.headline
         lines = [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
         # A runtime's reason is often followed by its consequence, and then by advice or usage.
-        complaints = [line for line in lines[-_LAST_LINES:] if _COMPLAINT.search(line)][
-            :2
-        ] or lines[-1:]
+        complaints = list(filter(_COMPLAINT.search, lines[-_LAST_LINES:]))[:2] or lines[-1:]
         return "; ".join(line[:_LONGEST] for line in complaints) or f"exit status {self.status}"
 
 
@@ -78,37 +61,25 @@ def blamed(diagnosis: Diagnosis, otherwise: type[SpineboardError]) -> type[Spine
 
 def run_tool(
     tool: Tool,
-    words: Sequence[str],
+    command: ToolCommand,
     base: Path,
     seconds: float,
     *,
     log: Path | None = None,
-    mounts: Sequence[Path] = (),
-    defaults: Mapping[str, str] | None = None,
-    python_path: Path | None = None,
     progress: Callable[[], object] = lambda: None,
     banner_seconds: float = BANNER_SECONDS,
-    awaits: Awaits | None = None,
 ) -> Ran:
     """End the command once `progress` has not changed for `seconds`. `log` keeps its output.
 
     After a crash banner it has only `banner_seconds`, since a crashed process may hang.
     """
-    argv = runtime.wrap(
-        tool,
-        words,
-        base,
-        mounts=mounts,
-        defaults=defaults,
-        python_path=python_path,
-        ends_with_input=True,
-    )
+    argv = runtime.wrap(tool, command, base)
     scrubber = Scrubber.of(tool, base)
     with contextlib.ExitStack() as stack:
         path = log or Path(stack.enter_context(tempfile.NamedTemporaryFile()).name)
         with closing(ToolLog(path, scrubber)) as output:
             run = ToolRun(output, StallClock(seconds, seconds, seconds, BatchTimes()), progress)
-            with closing(Process(argv, awaits=awaits)) as process:
+            with closing(Process(argv, awaits=command.awaits)) as process:
                 ending = process.follow(
                     run, banner_seconds=min(seconds, banner_seconds), wants_trace=lambda: False
                 )

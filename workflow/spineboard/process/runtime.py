@@ -4,8 +4,11 @@ import os
 import secrets
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import psutil
 
 from spineboard.config import Tool
 from spineboard.config.tools import WITHHELD
@@ -21,9 +24,28 @@ UNSET_RANK = "unset RANK WORLD_SIZE"
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 # Every descendant of the tool inherits this variable, even one that leaves the session.
 MARK = "SPINEBOARD_PROCESS"
-# With this folder on its path, any Python prints its stack when it gets one of these signals.
+# Every tool has this folder on its PYTHONPATH, and prints its stack at one of these signals.
 BOOT = Path(__file__).parent / "boot"
 LAST_LOOK, LOOK = 59, 60
+
+# Says whether to wait for what `Tree.scan` finds after the first process has exited with 0.
+Awaits = Callable[[Sequence[psutil.Process], Sequence[int]], bool]
+
+
+@dataclass(frozen=True)
+class ToolCommand:
+    """A command line, and what it needs besides the environment that the tool's settings give."""
+
+    words: Sequence[str]
+    # The folders that it must be able to see from inside a container.
+    mounts: Sequence[Path] = ()
+    # Variables that the user's own outrank.
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    # A folder whose `spineboard_hook.py` is imported by every Python that the command starts.
+    hook: Path | None = None
+    # Whether it takes orders on standard input. Any other command is killed when that closes.
+    takes_orders: bool = False
+    awaits: Awaits | None = None
 
 
 class Command(list[str]):
@@ -77,25 +99,10 @@ def named_folders(tool: Tool, base: Path) -> list[Path]:
     return [base, folder, *folders_of(*filter(os.path.isfile, files))]
 
 
-def wrap(
-    tool: Tool,
-    words: Sequence[str],
-    base: Path,
-    *,
-    mounts: Sequence[Path] = (),
-    defaults: Mapping[str, str] | None = None,
-    python_path: Path | None = None,
-    ends_with_input: bool = False,
-) -> Command:
-    """Return the command line that runs `words` as the tool's settings ask.
-
-    `base` anchors relative paths. `mounts` are folders that the command must see. `defaults` are
-    variables that the user's own outrank. Standard input reaches the command, unless
-    `ends_with_input` spends it on killing the command when the supervisor is gone. A command that
-    is watched in that way, or through a `python_path`, can be asked for its Python stack.
-    """
+def wrap(tool: Tool, command: ToolCommand, base: Path) -> Command:
+    """Return the command line that runs it as the tool's settings ask. `base` anchors paths."""
     quote, container = shlex.quote, tool.container
-    defaults, variables, mark = dict(defaults or {}), dict(ALWAYS), secrets.token_hex(8)
+    defaults, variables, mark = dict(command.defaults), dict(ALWAYS), secrets.token_hex(8)
     lines = [f"export {MARK}={mark}"]
     # Every runtime passes its input on, whereas options such as `--cleanenv` drop variables.
     if private := _private_functions(tool):
@@ -121,10 +128,7 @@ def wrap(
         # podman-hpc passes no variables, and an image's own outrank the job's.
         if _DEVICES in os.environ:
             variables[_DEVICES] = os.environ[_DEVICES]
-    paths = [python_path] if python_path else []
-    if python_path or ends_with_input:
-        paths.append(BOOT)
-        defaults["PYTHONFAULTHANDLER"] = "1"
+    defaults["PYTHONFAULTHANDLER"] = "1"
     for name, value in defaults.items():
         lines += [f'[ -n "${{{name}:-}}" ] || export {name}={quote(value)}']
     lines += exports(variables)
@@ -132,18 +136,19 @@ def wrap(
         # A set-up script may have left `set -x` on.
         lines += ["{ set +x; } 2>/dev/null", "set_env"]
     lines += handover.AFTER_SETUP
-    if paths:
-        first = quote(os.pathsep.join(map(str, paths)))
-        lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
-    if ends_with_input:
+    paths = [BOOT, command.hook] if command.hook else [BOOT]
+    first = quote(os.pathsep.join(map(str, paths)))
+    lines += [f'export PYTHONPATH={first}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+    if not command.takes_orders:
         lines += ["{ read -r _; kill -KILL 0; } <&0 >/dev/null 2>&1 &", "exec </dev/null"]
     lines += [UNSET_RANK]
     # A container's first process ignores signals from inside, so the command must not become it.
     lines += ['[ $$ != 1 ] || { "$@"; exit; }', 'exec "$@"']
-    folders = [*named_folders(tool, base), *mounts, *paths]
+    folders = [*named_folders(tool, base), *command.mounts, *paths]
     gpu = tool.wants_gpu if container.gpu is None else container.gpu
     launcher = containers.launcher(container, base, folders, gpu)
-    return Command([*launcher, "bash", "-c", "\n".join(lines), "bash", *words], mark, private)
+    shell = ["bash", "-c", "\n".join(lines), "bash"]
+    return Command([*launcher, *shell, *command.words], mark, private)
 
 
 def hides_files(tool: Tool) -> bool:

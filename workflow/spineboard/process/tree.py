@@ -24,7 +24,7 @@ class Tree:
     """
 
     _launches: ClassVar[set[int]] = set()
-    # The other sessions at the last look. A launch that starts later cannot have made them.
+    # The other sessions at the last scan. A launch that starts later cannot have made them.
     _other_sessions: ClassVar[frozenset[int]] = frozenset()
 
     def __init__(self, mark: str) -> None:
@@ -48,9 +48,9 @@ class Tree:
 
     def members(self) -> list[psutil.Process]:
         """Return the processes that still run."""
-        return self.look()[0]
+        return self.scan()[0]
 
-    def look(self) -> tuple[list[psutil.Process], list[int]]:
+    def scan(self) -> tuple[list[psutil.Process], list[int]]:
         """Return the members, and the ids of new processes that may have shed session and mark."""
         members, unknown, others = [], [], set()
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):

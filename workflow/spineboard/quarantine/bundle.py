@@ -25,6 +25,7 @@ from spineboard.formats import events
 from spineboard.process import runtime
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS
 from spineboard.process.run import run_tool
+from spineboard.process.runtime import ToolCommand
 from spineboard.process.scrubber import Scrubber
 from spineboard.quarantine import listing, script, views
 from spineboard.quarantine.advice import check_source
@@ -152,7 +153,7 @@ def _scrubber(stage: Stage, run: bool) -> Scrubber:
     """`run.sh` sources the set-up itself and tells no secrets, so another launch must tell them."""
     if not run:
         return Scrubber.of(stage.settings, stage.base)
-    return run_tool(stage.settings, ["true"], stage.base, stage.recovery.startup_seconds).scrubber
+    return stage.call(ToolCommand(["true"])).scrubber
 
 
 def _move_into_place(bundle: Path, target: Path) -> None:
@@ -251,16 +252,15 @@ def _check(
     if stage.settings.setup:
         mounts.append((stage.base / stage.settings.setup).parent)
     with stage.caches() as caches:
-        status = run_tool(
-            stage.settings.model_copy(update={"setup": None}),
+        command = ToolCommand(
             ["env", "-u", recipe.variable, "-u", "REPEATS", "bash", str(bundle / script.NAME)],
-            stage.base,
-            seconds,
-            log=log,
             mounts=[*mounts, *caches.values()],
             defaults={variable: str(folder) for variable, folder in caches.items()},
-            # The script has a time limit of its own, and the whole trace is wanted.
-            banner_seconds=seconds,
+        )
+        tool = stage.settings.model_copy(update={"setup": None})
+        # The script has a time limit of its own, and the whole trace is wanted.
+        status = run_tool(
+            tool, command, stage.base, seconds, log=log, banner_seconds=seconds
         ).status
     # The signature on record is that of a scrubbed log too.
     for path in filter(Path.is_file, [log, bundle / reproducer.LOG]):

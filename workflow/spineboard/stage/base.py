@@ -24,7 +24,8 @@ from spineboard.policy import Batch, Plan
 from spineboard.process import runtime
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process
-from spineboard.process.run import Ran, ToolCommand, run_tool
+from spineboard.process.run import Ran, run_tool
+from spineboard.process.runtime import ToolCommand
 from spineboard.stage.config_hash import essence
 from spineboard.stage.probe import Probe, missing_around, missing_commands
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
@@ -200,15 +201,7 @@ class Stage(ABC):
         """
         line = shown or shlex.join(command.words)
         attempt.write_log(f"RUNNING {line}\n".encode(errors="replace"))
-        argv = runtime.wrap(
-            self._settings_on_its_gpu,
-            command.words,
-            self.base,
-            mounts=command.mounts,
-            defaults=command.defaults,
-            python_path=command.python_path,
-            ends_with_input=not command.takes_orders,
-        )
+        argv = runtime.wrap(self._settings_on_its_gpu, command, self.base)
         return Process(argv, awaits=command.awaits)
 
     def call(
@@ -222,18 +215,8 @@ class Stage(ABC):
 
         It is killed once `progress` has not changed for `seconds`, or for as long as a start-up.
         """
-        return run_tool(
-            self._settings_on_its_gpu,
-            command.words,
-            self.base,
-            seconds or self.recovery.startup_seconds,
-            log=log,
-            mounts=command.mounts,
-            defaults=command.defaults,
-            python_path=command.python_path,
-            progress=progress,
-            awaits=command.awaits,
-        )
+        tool, seconds = self._settings_on_its_gpu, seconds or self.recovery.startup_seconds
+        return run_tool(tool, command, self.base, seconds, log=log, progress=progress)
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
         """Find what would stop a launch, with no GPU. Stop at the first layer that lacks something.
@@ -241,15 +224,20 @@ class Stage(ABC):
         The tool must be able to see the paths in `visible`. `sample` is a sound input.
         """
         tool, seconds = self.settings, self.recovery.startup_seconds
-        commands = tool.model_dump(include=set(self.commands))
         problems = missing_around(tool, self.base, seconds, visible)
-        problems = problems or missing_commands(tool, self.base, seconds, commands)
+        if not problems:
+            programs, by_shell = self.programs(), self.runs_shell_lines
+            problems = missing_commands(tool, self.base, seconds, programs, by_shell)
         return Probe(problems) if problems else self._ask_tool_in_scratch(sample)
+
+    def programs(self) -> dict[str, str]:
+        """Return the commands that `probe` looks for, by their keys in the block."""
+        return self.settings.model_dump(include=set(self.commands))
 
     def _ask_tool_in_scratch(self, sample: Path | None) -> Probe:
         try:
-            if path := self.config_path:
-                refuse_oversized_yaml(path)
+            if self.reads_yaml and self.config_path:
+                refuse_oversized_yaml(self.config_path)
         except SetupError as error:
             return Probe([str(error)])
         with tempfile.TemporaryDirectory(prefix="spineboard-check-") as scratch:

@@ -50,7 +50,7 @@ def _failed_tests(
         f"{test} || printf '\\n{_MARK}%s\\n' {shlex.quote(text)}" for text, test in tests.items()
     ]
     script = "\n".join([*lines, f"printf '\\n{_MARK}\\n'"])
-    return run_tool(tool, ["bash", "-c", script], base, seconds, mounts=mounts)
+    return run_tool(tool, runtime.ToolCommand(["bash", "-c", script], mounts), base, seconds)
 
 
 def _missing_on_host(tool: Tool, base: Path) -> Iterator[str]:
@@ -108,13 +108,16 @@ def missing_around(tool: Tool, base: Path, seconds: float, visible: Sequence[Pat
 def _command_test(command: str, by_shell: bool) -> str:
     program, *rest = shlex.split(command)
     if by_shell and "/" not in program:
-        return f"command -v -- {shlex.quote(program)} >/dev/null"
-    scripts = [f"[ -r {shlex.quote(word)} ]" for word in rest[:1] if word.endswith(".py")]
-    return " && ".join([f'[ -x "$(type -P -- {shlex.quote(program)})" ]', *scripts])
+        tests = [f"command -v -- {shlex.quote(program)} >/dev/null"]
+    else:
+        tests = [f'[ -x "$(type -P -- {shlex.quote(program)})" ]']
+    if rest and rest[0].endswith(".py"):
+        tests.append(f"[ -r {shlex.quote(rest[0])} ]")
+    return " && ".join(tests)
 
 
 def missing_commands(
-    tool: Tool, base: Path, seconds: float, commands: Mapping[str, str], by_shell: bool = False
+    tool: Tool, base: Path, seconds: float, commands: Mapping[str, str], by_shell: bool
 ) -> list[str]:
     """Say which commands cannot be run after the set-up. Each is given under its config key.
 

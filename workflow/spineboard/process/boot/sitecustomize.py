@@ -1,9 +1,14 @@
-"""Python runs this as any tool starts. It makes the process say where it is, when a signal asks.
+"""Python runs this as any tool starts. It is our only way into a tool's process.
 
-The tool may use any Python, even 2.7, so this file has no newer syntax and imports nothing of ours.
-`process/stacks.py` sends the signals.
+1. It makes the process say where it is, when a signal from `process/stacks.py` asks.
+2. Under a command stage it notes an exception that ends the process.
+3. It imports the stage's `spineboard_hook`, if there is one. That is how SPINE gets the shim.
+4. It runs the environment's own file of this name.
+
+The tool may use any Python, even 2.7, so this file has no newer syntax.
 """
 
+import atexit
 import os
 import signal
 import sys
@@ -52,6 +57,19 @@ def _listen():  # type: () -> None
         faulthandler.register(number, 2, all_threads=False, chain=True)
 
 
+def _note_uncaught_exception():  # type: () -> None
+    """A log cannot tell such a traceback from a handled one. `command/hidden.py` reads the note."""
+    error, note = getattr(sys, "last_value", None), os.environ.get("SPINEBOARD_COMMAND")
+    # `head` ends the program that feeds it, and that is no failure.
+    if note and error is not None and type(error).__name__ != "BrokenPipeError":
+        # Its traceback is then in a file of its script's, and not in our log.
+        is_unheard = os.path.isfile("/dev/stderr")
+        open(note + (".unheard" if is_unheard else ""), "a").close()
+    elif note and "traceback" in sys.modules:
+        # This one may have printed a traceback, and gone on.
+        open(note + ".survived", "a").close()
+
+
 def _run_hidden_sitecustomize():  # type: () -> None
     """The environment may have a file of this name too, further down the path."""
     folders = [os.path.abspath(folder) for folder in sys.path]
@@ -75,5 +93,11 @@ try:  # noqa: SIM105
     _listen()
 except (ImportError, OSError, RuntimeError, ValueError):
     # A Python with no faulthandler, or a system with no such signals, gives no stack.
+    pass
+atexit.register(_note_uncaught_exception)
+try:  # noqa: SIM105
+    __import__("spineboard_hook")
+except (ImportError, SyntaxError):
+    # The stage has no hook, or this is an old Python that the tool's launcher uses.
     pass
 _run_hidden_sitecustomize()

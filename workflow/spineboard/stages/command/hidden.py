@@ -49,7 +49,7 @@ _LASTING = [rule for rule in RULES if rule.lasting]
 
 
 class PythonExit(Enum):
-    """What the command's Python programs noted as they ended, through `boot/sitecustomize.py`."""
+    """What the command's Python programs noted as they ended, through `process/boot`."""
 
     DIED = auto()
     DIED_UNHEARD = auto()

@@ -11,7 +11,7 @@ from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import stamp
 from spineboard.formats import closed
 from spineboard.process import runtime, storage
-from spineboard.process.run import ToolCommand
+from spineboard.process.runtime import ToolCommand
 from spineboard.stage.base import Stage
 from spineboard.stages.command import hidden, script, watch
 from spineboard.stages.command.copies import Copies, TrialResults
@@ -19,8 +19,6 @@ from spineboard.stages.command.folder import CommandFolder
 from spineboard.stages.command.hidden import HiddenFailure
 from spineboard.stages.command.script import Values
 
-# With this folder on its path, a Python that dies of an exception leaves a mark.
-_BOOT = Path(__file__).parent / "boot"
 _PLAIN = re.compile(r"[\w@%+=:,./-]*")
 
 
@@ -82,7 +80,6 @@ class CommandLaunch:
         self.command = ToolCommand(
             watch.marked(path, self._mark),
             mounts=[folder.path, *set(runtime.folders_of(*files))],
-            python_path=_BOOT,
             awaits=watch.Writers(self._mark, written, self._settings.stall_seconds),
         )
 

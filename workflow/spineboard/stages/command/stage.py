@@ -18,7 +18,7 @@ from spineboard.policy import Plan
 from spineboard.process.attempt import PARTS, Attempt, Ending
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, outputs
 from spineboard.stage.base import BadPart, Piece
-from spineboard.stage.probe import Probe, missing_around, missing_commands
+from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.command import reproduce, script
 from spineboard.stages.command.batch import BatchRun
@@ -73,16 +73,16 @@ class CommandStage(AddedStage):
         return super().comparable(provenance | {"versions": {}})
 
     def probe(self, visible: Sequence[Path] = (), sample: Path | None = None) -> Probe:
-        """Find what would stop a launch. None of the commands is run."""
-        tool, base, seconds = self.settings, self.base, self.recovery.startup_seconds
-        programs = {key: _program(getattr(tool, key) or "", base) for key in self.commands}
-        commands = {key: shlex.quote(program) for key, program in programs.items() if program}
-        if tool.config and not self.config_path:
-            problems = [f"the config {base / tool.config} does not exist. Fix `config`."]
-        else:
-            problems = missing_around(tool, base, seconds, visible)
-            problems = problems or missing_commands(tool, base, seconds, commands, by_shell=True)
-        return Probe(problems, provenance=self.provenance())
+        if self.settings.config and not self.config_path:
+            path = self.base / self.settings.config
+            return Probe([f"the config {path} does not exist. Fix `config`."])
+        return super().probe(visible, sample)
+
+    def programs(self) -> dict[str, str]:
+        programs = {
+            key: _program(text or "", self.base) for key, text in super().programs().items()
+        }
+        return {key: shlex.quote(program) for key, program in programs.items() if program}
 
     def entries(self, task: Task) -> int:
         if self.unit is Unit.FILE:

@@ -14,7 +14,8 @@ from spineboard.core.vocabulary import chunks
 from spineboard.formats import larcv
 from spineboard.formats.open_files import Unreadable
 from spineboard.process import storage
-from spineboard.process.run import Ran, ToolCommand, blamed
+from spineboard.process.run import Ran, blamed
+from spineboard.process.runtime import ToolCommand
 from spineboard.stage.base import BadPart, Stage
 
 # flow2supera pastes its output's name into a LArCV config, and ROOT reads a name as a URL.

@@ -24,7 +24,8 @@ from spineboard.policy import Batch, Plan, Role
 from spineboard.process import runtime, storage
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS
-from spineboard.process.run import Ran, ToolCommand, blamed
+from spineboard.process.run import Ran, blamed
+from spineboard.process.runtime import ToolCommand
 from spineboard.stage import reproducer
 from spineboard.stage.base import BadPart, Piece, Stage
 from spineboard.stage.probe import Probe

@@ -2,11 +2,11 @@
 
 import contextlib
 import json
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from spineboard.core.fingerprint import Stamp, stamp
 from spineboard.process import threads
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import STOP_SECONDS, Process
@@ -64,18 +64,18 @@ class ForkServer:
         """Ask the worker to quit. If it does not, end the server too."""
         if self.warm:
             self.process.send(json.dumps(protocol.QUIT).encode())
-            output, deadline = b"", time.monotonic() + STOP_SECONDS
-            while protocol.ENDED.encode() not in output or not output.endswith(b"\n"):
-                if not self.process.alive or time.monotonic() > deadline:
-                    self.close()
-                    break
-                output += self.process.read(0.1)
+            if not _has_ended(self.process.collect(STOP_SECONDS, until=_has_ended)):
+                self.close()
         self._has_worker, self.first_memory = False, None
 
     def close(self) -> None:
         """Kill the server and its worker."""
         self.process.close()
         self._is_closed = True
+
+
+def _has_ended(output: bytes) -> bool:
+    return protocol.ENDED.encode() in output and output.endswith(b"\n")
 
 
 def _read_marker(line: bytes) -> Ending | None:
@@ -88,14 +88,6 @@ def _read_marker(line: bytes) -> Ending | None:
     return None
 
 
-def _stamp(path: str) -> tuple[int, int, int] | None:
-    try:
-        stat = Path(path).stat()
-    except OSError:
-        return None
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns
-
-
 class LoadedFiles:
     """The files that a running SPINE has read once, and would not see an edit of."""
 
@@ -103,7 +95,7 @@ class LoadedFiles:
         self._top, self._digest, self._launched = Path(top).resolve(), digest, launched
         self.includes: dict[str, str] | None = None
         self._texts: dict[str, bytes] = {}
-        self._stamps: dict[str, tuple[int, int, int] | None] = {}
+        self._stamps: dict[str, Stamp | None] = {}
 
     def note_includes(self, texts: Mapping[str, str]) -> None:
         """Take in what the shim saw SPINE read, less the files that only its container has."""
@@ -119,7 +111,7 @@ class LoadedFiles:
     def note_files(self, paths: Iterable[str]) -> None:
         """Call it when a fresh process has loaded them: weights, tables and the user's modules."""
         # The server may have imported a module long before, so the first sight of each stands.
-        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
+        self._stamps = {path: stamp(path) for path in paths} | self._stamps
 
     @property
     def changed(self) -> bool:
@@ -129,4 +121,4 @@ class LoadedFiles:
                 return True
         except OSError:
             return True
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(stamp(path) != before for path, before in self._stamps.items())

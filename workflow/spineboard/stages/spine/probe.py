@@ -12,13 +12,12 @@ from spineboard.formats.events import Kind
 from spineboard.process.run import Ran
 from spineboard.stage.probe import Probe, answers
 
-BOOT = Path(__file__).with_name("probe_boot")
 _FIRST_WITH_NEW_LABELS = (0, 12, 4)
 _READERS: dict[str, Kind] = {"larcv": "larcv", "hdf5": "spine"}
 
 
 class _Answer(TypedDict, total=False):
-    """What `probe_boot` prints. The first four are problems, and the rest come only without one."""
+    """What shim/describe.py prints. The first four are problems. The rest need a sound config."""
 
     no_weights: list[str]
     unsupported: str
@@ -59,7 +58,7 @@ def _unreadable_by_cafmaker(facts: _Answer) -> list[str]:
 
 
 def read_answer(tool: Spine, config_path: Path | None, ran: Ran) -> Probe:
-    """Interpret a run of SPINE under `BOOT`, which describes the config and builds no model."""
+    """Interpret a run of SPINE in which the shim has only described the config."""
     config = tool.config
     if not answers(ran):
         return Probe([_why_silent(tool, config_path, ran)])

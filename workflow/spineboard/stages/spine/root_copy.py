@@ -7,7 +7,8 @@ from pathlib import Path
 
 from spineboard.config import Spine
 from spineboard.process import runtime
-from spineboard.process.run import Ran, ToolCommand
+from spineboard.process.run import Ran
+from spineboard.process.runtime import ToolCommand
 from spineboard.stage.base import Stage
 
 COPY, _ORDER, _REPORT = "copy.root", "order.json", "report.json"

@@ -22,7 +22,7 @@ from spineboard.policy import Plan
 from spineboard.policy.plans import Role
 from spineboard.process import runtime, threads
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.process.run import ToolCommand
+from spineboard.process.runtime import ToolCommand
 from spineboard.process.scrubber import Scrubber
 from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
 from spineboard.stage.config_hash import essence
@@ -41,8 +41,6 @@ RESOLVED_CONFIG = "resolved.yaml"
 GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
-# The folder of the real config, if SPINE is given a copy. `probe_boot` reads it too.
-_PARENT_VARIABLE = "SPINEBOARD_PARENT_PATH"
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # How a worker fails that was forked after an inference, where that is not safe.
 _OF_A_LATE_FORK = ("hang", "worker_crash", "worker_cuda_init")
@@ -68,7 +66,6 @@ class SpineStage(Stage):
         super().__init__(*args, **kwargs)
         self._server: ForkServer | None = None
         self._cache: NumbaCache | None = None
-        self._parent_path: str | None = None
         # The attempt's worker has run an earlier attempt.
         self._reused = False
         # Forking a loader worker after an inference is not safe with every OpenMP. This is the
@@ -104,7 +101,7 @@ class SpineStage(Stage):
     def ask_tool(self, scratch: Path, sample: Path | None) -> Probe:
         config = self._config_argument(scratch)
         command = self._command(config, "unused.root", scratch / "unused.h5", scratch)
-        command = replace(command, mounts=[scratch, probe.BOOT.parent], python_path=probe.BOOT)
+        command = replace(command, defaults={**command.defaults, protocol.DESCRIBE_VARIABLE: "1"})
         return probe.read_answer(self.settings, self.config_path, self.call(command))
 
     def limited_to(self, entries: int) -> Spine:
@@ -131,9 +128,11 @@ class SpineStage(Stage):
         }
         original = self.config_path
         if original and config != str(original):
-            defaults["SPINE_CONFIG_PATH"] = defaults[_PARENT_VARIABLE] = str(original.parent)
+            folder = str(original.parent)
+            defaults |= {"SPINE_CONFIG_PATH": folder, protocol.PARENT_VARIABLE: folder}
         paths = ["--config", config, "--source", source, "--output", str(output)]
-        return ToolCommand([*shlex.split(tool.command), *paths, *tool.args], defaults=defaults)
+        words = [*shlex.split(tool.command), *paths, *tool.args]
+        return ToolCommand(words, [SHIM, numba_cache], defaults, hook=SHIM / "boot")
 
     def _launch(self, task: Task, attempt: Attempt) -> ForkServer:
         self._cache = self._cache or NumbaCache(self.root)
@@ -143,13 +142,8 @@ class SpineStage(Stage):
         source = glob.escape(str(task.source)).replace("=", "?")
         unused = attempt.folder / f"{attempt.prefix}-unused.h5"
         folders = [self.root, *_folders(task)]
-        command = replace(
-            self._command(config, source, unused, self._cache.folder),
-            mounts=[SHIM, self._cache.folder, *folders],
-            python_path=SHIM / "boot",
-            takes_orders=True,
-        )
-        self._parent_path = command.defaults.get(_PARENT_VARIABLE)
+        command = self._command(config, source, unused, self._cache.folder)
+        command = replace(command, mounts=[*command.mounts, *folders], takes_orders=True)
         return ForkServer(self.start(attempt, command), request, loaded, folders)
 
     def _can_serve(self, server: ForkServer, task: Task) -> bool:
@@ -185,7 +179,6 @@ class SpineStage(Stage):
             "open",
             tell_includes=loaded.includes is None,
             fresh=not self._reused,
-            parent_path=self._parent_path,
             source=str(task.source),
             output=str(task.output),
             stem=str(attempt.folder / attempt.prefix),

@@ -100,9 +100,6 @@ def serve(cfg: dict[str, Any], gc_thresholds: tuple[int, int, int]) -> None:
         if not order.get("fresh"):
             # It was meant for a child that has died, and the news of that is its answer.
             continue
-        if order["parent_path"]:
-            # SPINE was given a copy of the config, but looks for other files beside the original.
-            cfg["base"]["parent_path"] = order["parent_path"]
         if _holds_gpu():
             _work(cfg, order)
         sys.stdout.flush()

@@ -24,6 +24,10 @@ STOP_SUFFIX = ".stop"
 # A file with this ending beside a sample has its `ana` rows.
 TABLES_SUFFIX = ".json"
 QUIT = "quit"
+# With this variable set, the shim only describes the config, for `check`.
+DESCRIBE_VARIABLE = "SPINEBOARD_DESCRIBE"
+# The folder of the real config, if SPINE is given a copy.
+PARENT_VARIABLE = "SPINEBOARD_PARENT_PATH"
 
 ROWS_FORMAT = 1
 ROWS_SUFFIX = ".rows"

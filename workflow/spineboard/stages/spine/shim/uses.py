@@ -100,9 +100,9 @@ def source_digest() -> str:
 
 @functools.lru_cache(maxsize=None)
 def installed_folders() -> tuple[str, ...]:
-    """Return the folders of Python itself, of what pip has installed, of SPINE and of the shim."""
+    """Return the folders of Python itself, of what pip has installed, of SPINE and of spineboard."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
-    folders += [_spine_folder(), os.path.dirname(__file__)]
+    folders += [_spine_folder(), os.path.join(os.path.dirname(__file__), "../../..")]
     for folder in sys.path:
         is_site = os.path.basename(folder) in ("site-packages", "dist-packages")
         if is_site or glob.glob(os.path.join(glob.escape(folder), "*.dist-info")):

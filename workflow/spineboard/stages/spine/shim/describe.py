@@ -1,8 +1,4 @@
-"""Makes SPINE's command line describe the config that it resolved, and run nothing.
-
-It runs inside SPINE's own Python, and borrows the shim's hook. No model is built, so no GPU is
-needed.
-"""
+"""Describe the config that SPINE has resolved, for `check`. It builds no model, so needs no GPU."""
 
 from __future__ import annotations
 
@@ -12,11 +8,10 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
-_BOOT = os.path.normpath(os.path.join(_HERE, "../shim/boot/sitecustomize.py"))
+from . import compat, settings
+
 _DATASET_MODULES = ("spine.io.dataset", "spine.io.torch.dataset")
 
 
@@ -71,14 +66,11 @@ def _needs(user: dict[str, Any], reader: str) -> dict[str, Any]:
     return {"with_root": with_root, "lacks": {what: why for what, why in lacks.items() if why}}
 
 
-def _describe(cfg: dict[str, Any]) -> None:
-    settings, compat = _boot.shim("settings"), _boot.shim("compat")
+def describe(cfg: dict[str, Any]) -> None:
+    """Print the answer that `spine/probe.py` reads, and exit."""
     facts: dict[str, Any] = {}
     try:
         settings.refuse_oversized(cfg)
-        if parent_path := os.environ.get("SPINEBOARD_PARENT_PATH"):
-            # SPINE was given a copy of the config, and a launch would look beside the original.
-            cfg["base"]["parent_path"] = parent_path
         user = compat.normalized(cfg)
         weights = [os.path.abspath(path) for path in settings.weight_paths(user.get("model"))]
         facts["no_weights"] = [path for path in weights if not os.access(path, os.R_OK)]
@@ -99,11 +91,3 @@ def _describe(cfg: dict[str, Any]) -> None:
         facts["untried"] = f"{type(error).__name__}: {error}"
     print(f"\nspineboard-check {json.dumps(facts)}", flush=True)
     os._exit(0)
-
-
-# Otherwise the shim would take this file for a site's own sitecustomize, and run it again.
-sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-_spec: Any = importlib.util.spec_from_file_location("spineboard_boot", _BOOT)
-_boot: Any = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(_boot)
-_boot.serve = _describe

@@ -1,6 +1,7 @@
-"""Python runs this at start-up. It makes SPINE's command line call the shim, not SPINE's loop.
+"""Make SPINE's command line call the shim, and not SPINE's loop.
 
 So SPINE itself parses the flags and resolves the config, under any launcher.
+`process/boot/sitecustomize.py` imports this as Python starts.
 """
 
 from __future__ import annotations
@@ -28,14 +29,16 @@ def shim(name: str) -> Any:
     return importlib.import_module(f"spineboard_shim.{name}")
 
 
-def serve(cfg: dict[str, Any]) -> None:
-    """Take SPINE's place. `check` puts its own function here."""
-    shim("fork_server").serve(cfg, _USUAL_THRESHOLDS)
-
-
 def _take_over(cfg: dict[str, Any]) -> None:
     shim("includes").stop()
-    serve(cfg)
+    protocol = shim("protocol")
+    if parent_path := os.environ.get(protocol.PARENT_VARIABLE):
+        # SPINE was given a copy of the config, but looks for other files beside the original.
+        cfg["base"]["parent_path"] = parent_path
+    if os.environ.get(protocol.DESCRIBE_VARIABLE):
+        shim("describe").describe(cfg)
+    else:
+        shim("fork_server").serve(cfg, _USUAL_THRESHOLDS)
 
 
 _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
@@ -65,12 +68,4 @@ class _Hook:
         return spec
 
 
-def _run_hidden_sitecustomize() -> None:
-    others = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if spec is not None and spec.loader is not None:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
-
-
 sys.meta_path.insert(0, _Hook())
-_run_hidden_sitecustomize()

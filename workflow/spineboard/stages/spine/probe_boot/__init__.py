@@ -1,1 +1,0 @@
-"""What `check` puts on the PYTHONPATH of SPINE, in place of the shim."""
