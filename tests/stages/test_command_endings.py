@@ -6,6 +6,8 @@ import pytest
 
 from kit import toy
 from kit.commands import PANDORA, Chain, write_hits
+from spineboard.core import isolated
+from spineboard.formats.events import HDF5_MAGIC
 
 RECO = PANDORA["command"]
 CRASH = "; kill -SEGV $$"
@@ -110,6 +112,15 @@ def test_an_hdf5_file_needs_a_check_that_knows_how_many_events_are_due(make, com
     if compares:
         keys["check"] += "; wc -l <{hits} | cmp - rows"
     assert make(WHOLE | keys, a="x y z").run().code == (0 if compares else 3)
+
+
+def test_a_crashed_writers_hdf5_is_first_read_in_another_process(make, monkeypatch):
+    monkeypatch.setattr(isolated, "call", lambda *_: isolated.Died("Segmentation fault", -11))
+    keys = {"command": "cp {hits} {output}" + CRASH, "check": "cmp {hits} {output}"}
+    chain = make(WHOLE | keys, a="x")
+    (chain.path / "hits/a.txt").write_bytes(HDF5_MAGIC)
+    assert chain.run().code == 3
+    assert "{output} cannot be read (Segmentation fault)" in chain.said
 
 
 @pytest.mark.parametrize("keys", [{}, {"check": "test -s {output}"}])

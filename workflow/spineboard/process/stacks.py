@@ -15,6 +15,7 @@ import psutil
 
 from spineboard.diagnosis.stall import MOST_BYTES, stall_report
 from spineboard.process.runtime import LAST_LOOK, LOOK
+from spineboard.process.tree import cpu_seconds
 
 _MOST_PROCESSES = 24
 # A process that moves is looked at this often, this far apart, to find the loop that it is in.
@@ -46,13 +47,6 @@ def _can_be_heard(process: psutil.Process) -> bool:
 
 def _is_running(process: psutil.Process) -> bool:
     return _status(process, "State") == "R"
-
-
-def _cpu_seconds(process: psutil.Process) -> float:
-    try:
-        return float(sum(process.cpu_times()[:2]))
-    except psutil.Error:
-        return 0.0
 
 
 class Stacks:
@@ -120,10 +114,10 @@ class Stacks:
         data, lines, cpu = b"", 0, 0.0
         until = time.monotonic() + _ANSWER_SECONDS
         while time.monotonic() < until:
-            has_gone_on = not _is_running(process) or _cpu_seconds(process) > cpu + 0.015
+            has_gone_on = not _is_running(process) or cpu_seconds(process) > cpu + 0.015
             data = data[-4 * MOST_BYTES :] + self._listen(_TICK)
             if (count := len(_STACK_LINE.findall(data))) != lines:
-                lines, cpu = count, _cpu_seconds(process)
+                lines, cpu = count, cpu_seconds(process)
             elif lines and has_gone_on:
                 break
         return data if lines else b""
@@ -137,7 +131,7 @@ class Stacks:
             with contextlib.suppress(psutil.Error):
                 parents.add(process.ppid())
         leaves = [process for process in heard if process.pid not in parents]
-        program = max(leaves, key=_cpu_seconds, default=None)
+        program = max(leaves, key=cpu_seconds, default=None)
         if program is None or _catches(program, LAST_LOOK):
             return []
         name, data = program.name(), b""

@@ -91,11 +91,7 @@ class Tree:
 
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes, and of the children that they have waited for."""
-        total = 0.0
-        for member in self.members():
-            with contextlib.suppress(psutil.Error):
-                total += sum(member.cpu_times()[:4])
-        return total
+        return sum(cpu_seconds(member, with_children=True) for member in self.members())
 
     def peak_kb(self) -> int:
         """Return the most memory that any one of the processes has held."""
@@ -119,6 +115,14 @@ class Tree:
                 time.sleep(0.005)
         Tree._launches.discard(self._session)
         self._session = None
+
+
+def cpu_seconds(process: psutil.Process, with_children: bool = False) -> float:
+    """Return the CPU time that a process has used, or 0 if it is gone."""
+    try:
+        return float(sum(process.cpu_times()[: 4 if with_children else 2]))
+    except psutil.Error:
+        return 0.0
 
 
 def _runs(process: psutil.Process) -> bool:

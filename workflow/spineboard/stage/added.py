@@ -14,7 +14,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.formats import closed
 from spineboard.policy import Batch
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.stage.base import BadPart, Piece, Stage
+from spineboard.stage.base import BadPart, JoinedParts, Piece, Stage
 from spineboard.stage.probe import Probe
 
 # The key of the product among a stage's outputs.
@@ -29,6 +29,14 @@ def outputs(task: Task) -> dict[str, Path]:
 def beside(part: Path, key: str, output: Path) -> Path:
     """Return where a part keeps its share of an output."""
     return part if key == PRODUCT else part.with_name(f"{part.name}.{key}{output.suffix}")
+
+
+def resolve_link(output: Path) -> None:
+    """Replace a link by a copy, since what it points to may go with the tool's folder."""
+    if output.is_symlink():
+        copy = durable.temporary_beside(output)
+        shutil.copyfile(output, copy)
+        os.replace(copy, output)
 
 
 def fault(files: Mapping[str, Path]) -> str | None:
@@ -117,10 +125,7 @@ class AddedStage(Stage):
             return Ending(over=True, status=0)
         part = attempt.folder / f"{attempt.prefix}{task.output.suffix}"
         for key, output in outputs(task).items():
-            if files[key].is_symlink():
-                copy = durable.temporary_beside(files[key])
-                shutil.copyfile(files[key], copy)
-                os.replace(copy, files[key])
+            resolve_link(files[key])
             durable.replace(files[key], beside(part, key, output))
         attempt.report_part(part, len(batch.keep))
         return Ending(over=True, status=0)
@@ -136,16 +141,8 @@ class AddedStage(Stage):
     def can_extend(self, task: Task, renumbered: bool) -> bool:
         return False
 
-    def companions(
-        self,
-        task: Task,
-        pieces: Sequence[Piece],
-        product: Path,
-        *,
-        renumbered: Sequence[int] | None,
-        may_grow: bool,
-    ) -> dict[str, Path]:
-        joined = {}
+    def companions(self, joined: JoinedParts) -> dict[str, Path]:
+        task, pieces, product, files = joined.task, joined.pieces, joined.product, {}
         for key, path in task.io.outputs:
             output = Path(path)
             # Never the part's own, which a publication that is cut short would need again.
@@ -157,8 +154,8 @@ class AddedStage(Stage):
                 self.merge(shares, target)
             else:
                 os.replace(beside(product, key, output), target)
-            joined[companion_name(task.output, output)] = target
-        return joined
+            files[companion_name(task.output, output)] = target
+        return files
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]

@@ -7,6 +7,7 @@ import shlex
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -26,12 +27,26 @@ from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process
 from spineboard.process.run import Ran, run_tool
 from spineboard.process.runtime import ToolCommand
-from spineboard.stage.config_hash import essence
+from spineboard.stage.config_hash import hash_config
 from spineboard.stage.probe import Probe, missing_around, missing_commands
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
 
 # A part and the rows to take from it, from the first up to but not including the second.
 Piece = tuple[Path, int, int]
+
+
+@dataclass(frozen=True)
+class JoinedParts:
+    """A product that is about to be published, and the pieces that it was joined from."""
+
+    task: Task
+    pieces: Sequence[Piece]
+    # Where it lies for now, with its final bytes.
+    product: Path
+    # The positions that `Stage.renumber` has given it, if any.
+    renumbered: Sequence[int] | None
+    # Whether a fold-back may yet add events.
+    may_grow: bool
 
 
 class BadPart(Exception):
@@ -156,7 +171,7 @@ class Stage(ABC):
 
     def digest(self, config: bytes) -> str:
         """Hash the text of a config file, so that only a change of its meaning shows."""
-        return essence(config)
+        return hash_config(config)
 
     def digest_of(self, path: Path) -> str:
         """Return a config file's `digest`. One that must be YAML is held to its limits."""
@@ -173,7 +188,7 @@ class Stage(ABC):
 
     def meaning(self, text: bytes) -> str:
         """Hash it again, leaving out only what is known not to change a result."""
-        return essence(text)
+        return hash_config(text)
 
     def request(self, verbatim: bool = False) -> str:
         """Hash the command and the config. Release 1.0.0 hashed the config's text `verbatim`."""
@@ -339,20 +354,11 @@ class Stage(ABC):
         """Say whether a fold-back can take the published product's events from it."""
         return True
 
-    def companions(
-        self,
-        task: Task,
-        pieces: Sequence[Piece],
-        product: Path,
-        *,
-        renumbered: Sequence[int] | None,
-        may_grow: bool,
-    ) -> dict[str, Path]:
+    def companions(self, joined: JoinedParts) -> dict[str, Path]:
         """Make the files that are published with the product. May raise BadPart.
 
-        Return each under its final path, from the product's folder. `product` has its final bytes.
-        `renumbered` is as for `renumber`, and `may_grow` says whether a fold-back may yet come.
-        A file whose name is a part's, a dot and anything is kept for as long as that part.
+        Return each under its final path, from the product's folder. A file whose name is a part's,
+        a dot and anything is kept for as long as that part.
         """
         return {}
 

@@ -1,5 +1,7 @@
 """What `quarantine export` and `quarantine reduce` need from a stage to reproduce a crash."""
 
+import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -56,6 +58,18 @@ class Recipe:
     notes: list[str] = field(default_factory=list)
     # What to run, if that is not the `command` of the settings.
     command: list[str] = field(default_factory=list)
+
+    def add(self, path: Path, bundle: Path, name: str, what: str, copy: bool = True) -> str:
+        """Copy a file into the bundle, or else note where to borrow it. Return its name there."""
+        (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+        if not copy:
+            self.borrowed[name] = path
+            return name
+        shutil.copyfile(path, bundle / name)
+        if os.access(path, os.X_OK):
+            shutil.copymode(path, bundle / name)
+        self.contents[name] = what
+        return name
 
 
 class Reducible(ABC):

@@ -15,7 +15,7 @@ from spineboard.core.fingerprint import Stamp, fingerprint, is_small, sample, si
 from spineboard.core.records import MadeWith, Used
 from spineboard.core.textfile import MEGABYTE
 from spineboard.stage.base import Stage
-from spineboard.stage.config_hash import essence
+from spineboard.stage.config_hash import hash_config
 from spineboard.stage.named_files import Named, NamedFiles
 from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
 from spineboard.stage.tables import pattern_of
@@ -157,7 +157,7 @@ class Uses:
             if is_config:
                 return stage.meaning(path.read_bytes())
             if path.suffix in _STRUCTURED:
-                return essence(path.read_bytes())
+                return hash_config(path.read_bytes())
             if is_shell(path) or path == stage.base / (stage.settings.setup or ""):
                 text = stage.settings.without_idle_variables(os.fsdecode(path.read_bytes()))
                 return _hash(os.fsencode(text.replace(self._base, "{base}")))

@@ -33,7 +33,7 @@ from spineboard.core.task import Task, companion_name, companion_path
 from spineboard.formats import record
 from spineboard.formats.open_files import Unreadable, files_kept_open
 from spineboard.process.attempt import PARTS
-from spineboard.stage.base import BadPart, Piece, UnlikeParts
+from spineboard.stage.base import BadPart, JoinedParts, Piece, UnlikeParts
 from spineboard.state import product
 from spineboard.supervisor import resume
 from spineboard.supervisor.file_state import FileState
@@ -177,13 +177,10 @@ def publish(state: FileState) -> None:
             checksum = record.add_seal(path)
         with files_kept_open():
             state.stage.validate(path, task.source, list(map(timeline.entry, positions)), positions)
-        companions = state.stage.companions(
-            task,
-            _pieces(state),
-            path,
-            renumbered=positions if timeline.renumbered else None,
-            may_grow=bool(ledger.quarantined or (state.upstream and state.upstream["quarantined"])),
-        )
+        renumbered = positions if timeline.renumbered else None
+        may_grow = bool(ledger.quarantined or (state.upstream and state.upstream["quarantined"]))
+        joined = JoinedParts(task, _pieces(state), path, renumbered, may_grow)
+        companions = state.stage.companions(joined)
     except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]

@@ -319,7 +319,7 @@ class BatchRun:
         total, log = stage.entries(task), task.state / "empty.log"
 
         def fails_alike() -> bool:
-            ran = self._run_no_events({"first": str(total)}, log)
+            ran = self._run_no_events(total, log)
             return (ran.status, ran.stalled) == (ending.status, ending.stalled)
 
         # The second time rules out chance.
@@ -346,12 +346,9 @@ class BatchRun:
             total = self._runner.count_by_command(task, self._runner.values(task, {}) | source)
         except FileError:
             return False
-        return self._run_no_events(source | {"first": str(total)}, log).status == 0
+        return self._run_no_events(total, log, **source).status == 0
 
-    def _run_no_events(self, fields: dict[str, str], log: Path) -> Ran:
+    def _run_no_events(self, total: int, log: Path, /, **fields: str) -> Ran:
         """Give it a `first` past the last entry, since some tools take a count of 0 for all."""
         with fresh_folder(self._attempt.folder) as folder:
-            values = self._runner.values(
-                self._task, folder.assign_outputs(outputs(self._task)), count=0
-            )
-            return self._runner.call("command", values | fields, folder, log, stalls=True)
+            return self._runner.call_on_range(self._task, folder, log, total, 0, **fields)

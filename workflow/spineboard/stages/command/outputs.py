@@ -13,11 +13,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from spineboard.core import durable
+from spineboard.core import durable, isolated
 from spineboard.core.errors import InputError
 from spineboard.core.task import Task
 from spineboard.diagnosis import Diagnosis
-from spineboard.formats import events, flow, larcv
+from spineboard.formats import closed, events, flow, larcv
 from spineboard.process.attempt import PARTS
 from spineboard.stage.added import beside, fault, outputs
 
@@ -208,13 +208,27 @@ def _notices_a_tear(path: Path, check: OutputCheck, counts: bool, is_only_output
         return shorter < size and check.rejects()
 
 
+def _open_and_count(path: Path) -> None:
+    if not closed.fault(path):
+        events_in(path)
+
+
+def _crashes_its_reader(files: Mapping[str, Path]) -> str | None:
+    """A torn file can crash or hang libhdf5, so another process is the first to read it."""
+    for key, path in files.items():
+        is_hdf5 = path.is_file() and _ends(path)[0].startswith(events.HDF5_MAGIC)
+        if is_hdf5 and (died := isolated.call(_open_and_count, path)):
+            return f"{{{key}}} cannot be read ({died.how})"
+    return None
+
+
 def why_not_whole(files: Mapping[str, Path], check: OutputCheck) -> str | None:
     """Say why the files are not shown to be whole, or None if they are. Kill the writers first.
 
     Only the stage's `check` can show that, and a weak one passes a torn output too. So it must pass
     the outputs, and reject what a slightly earlier crash would have left.
     """
-    if problem := fault(files):
+    if problem := _crashes_its_reader(files) or fault(files):
         return problem
     before = _stamps(files)
     if not check.verdict(check.events):

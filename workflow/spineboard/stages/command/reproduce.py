@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from pathlib import Path
 
 from spineboard.core.errors import SetupError
@@ -18,14 +17,8 @@ _SCRIPT, _COPIES, _WORK = "command.sh", "scripts", f"{reproducer.SCRATCH}/work"
 
 
 def _take(path: Path, name: str, bundle: Path, recipe: Recipe, what: str) -> str:
-    (bundle / name).parent.mkdir(parents=True, exist_ok=True)
     taken = sum((bundle / other).stat().st_size for other in recipe.contents)
-    if taken + path.stat().st_size > MOST_BYTES:
-        recipe.borrowed[name] = path
-    else:
-        shutil.copy(path, bundle / name)
-        recipe.contents[name] = what
-    return name
+    return recipe.add(path, bundle, name, what, copy=taken + path.stat().st_size <= MOST_BYTES)
 
 
 def _assignment(field: str, names: str | list[str]) -> str:

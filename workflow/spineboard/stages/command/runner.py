@@ -15,7 +15,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import STARTED, diagnose
 from spineboard.process.attempt import PARTS, Attempt, Ending
 from spineboard.process.run import Ran, blamed
-from spineboard.stage.added import AddedStage
+from spineboard.stage.added import AddedStage, outputs
 from spineboard.stages.command import script
 from spineboard.stages.command.folder import CommandFolder, fresh_folder
 from spineboard.stages.command.hidden import CHECK_ADVICE, HiddenFailure
@@ -78,16 +78,15 @@ class CommandRunner:
         folder: CommandFolder,
         log: Path,
         stdout: Path | None = None,
-        stalls: bool = False,
     ) -> Ran:
         """Run a command outside any attempt. Its log stays only if it fails.
 
-        It gets as long as a start-up. With `stalls`, `stall_seconds` holds once the set-up is over.
+        It gets as long as a start-up, but `command` and `join` then have `stall_seconds`.
         A failure that an exit with 0 hides counts as one, except in `check`, whose word is final.
         """
         launch = CommandLaunch(self.stage, key, values, folder, stdout)
         startup = self.stage.recovery.startup_seconds
-        seconds = (stalls and self.settings.stall_seconds) or startup
+        seconds = (key in ("command", "join") and self.settings.stall_seconds) or startup
         start_by = time.time() + startup
 
         def progress() -> float:
@@ -106,6 +105,13 @@ class CommandRunner:
             diagnosis = diagnose(log, ran.status, stalled=ran.stalled, started=True)
             ran = replace(ran, diagnosis=diagnosis)
         return ran
+
+    def call_on_range(
+        self, task: Task, folder: CommandFolder, log: Path, first: int, count: int, /, **fields: str
+    ) -> Ran:
+        """Run `command` outside any attempt, to write the folder's `outputs`."""
+        values = self.values(task, folder.assign_outputs(outputs(task)), first=first, count=count)
+        return self.call("command", values | fields, folder, log)
 
     def error(
         self, key: str, what: str, ran: Ran, log: Path, otherwise: type[SpineboardError]

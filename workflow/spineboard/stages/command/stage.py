@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from spineboard.core.task import Task, companion_name, joint_stamp
 from spineboard.core.vocabulary import Unit
 from spineboard.policy import Plan
 from spineboard.process.attempt import PARTS, Attempt, Ending
-from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, outputs
-from spineboard.stage.base import BadPart, Piece
+from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, outputs, resolve_link
+from spineboard.stage.base import BadPart, JoinedParts, Piece
 from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
 from spineboard.stages.command import reproduce, script
@@ -107,7 +106,7 @@ class CommandStage(AddedStage):
             files = folder.assign_outputs({PRODUCT: target})
             parts = [str(part) for part, _, _ in pieces]
             values = runner.own_values() | {PRODUCT: str(files[PRODUCT]), "parts": parts}
-            ran = runner.call("join", values, folder, log, stalls=True)
+            ran = runner.call("join", values, folder, log)
             problem = fault(files)
             if ran.status != 0 or problem:
                 runner.raise_shortage("join", folder)
@@ -122,14 +121,15 @@ class CommandStage(AddedStage):
                     f"`{self.block}.join` ended well, but {problem}{folder.describe_missing()}.",
                     detail="Finished work is kept. Fix it, then run the same command.",
                 )
-            _keep(files[PRODUCT], target)
+            resolve_link(files[PRODUCT])
+            os.replace(files[PRODUCT], target)
 
     def write_empty(self, task: Task, target: Path) -> None:
         """Only the tool knows its format, so it is run on no events. It may then write nothing."""
         with fresh_folder(target.parent) as folder:
             files, log = folder.assign_outputs(outputs(task)), task.state / "empty.log"
             values = self._runner.values(task, files, first=0, count=0)
-            ran = self._runner.call("command", values, folder, log, stalls=True)
+            ran = self._runner.call("command", values, folder, log)
             if ran.status != 0:
                 self._runner.raise_shortage("command", folder)
                 crashed = ran.hidden or is_crash(ran.diagnosis, ran.status)
@@ -138,7 +138,8 @@ class CommandStage(AddedStage):
                     raise self._runner.error("command", what, ran, log, FileError)
             for key, output in outputs(task).items():
                 files[key].touch()
-                _keep(files[key], beside(target, key, output))
+                resolve_link(files[key])
+                os.replace(files[key], beside(target, key, output))
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]
@@ -158,24 +159,16 @@ class CommandStage(AddedStage):
         count = events_in(product) if self.unit is Unit.RANGE else None
         return None if count in (None, events) else f"{{output}} holds {count} events, not {events}"
 
-    def companions(
-        self,
-        task: Task,
-        pieces: Sequence[Piece],
-        product: Path,
-        *,
-        renumbered: Sequence[int] | None,
-        may_grow: bool,
-    ) -> dict[str, Path]:
-        joined = super().companions(task, pieces, product, renumbered=renumbered, may_grow=may_grow)
+    def companions(self, joined: JoinedParts) -> dict[str, Path]:
+        task, further = joined.task, super().companions(joined)
         # Each part has been checked, so only what was joined needs it.
-        if len(pieces) > 1:
-            files = {PRODUCT: product}
+        if len(joined.pieces) > 1:
+            files = {PRODUCT: joined.product}
             for key, path in task.io.outputs:
-                files[key] = joined[companion_name(task.output, path)]
-            self._check_joined(task, files, sum(stop - start for _, start, stop in pieces))
+                files[key] = further[companion_name(task.output, path)]
+            self._check_joined(task, files, sum(stop - start for _, start, stop in joined.pieces))
             self._refuse_dependence(task, files)
-        return joined
+        return further
 
     def _check_joined(self, task: Task, files: Mapping[str, Path], events: int) -> None:
         runner = self._runner
@@ -205,10 +198,8 @@ class CommandStage(AddedStage):
 
             def run(first: int, count: int) -> dict[str, Path]:
                 folder = scratch.another()
-                written = folder.assign_outputs(outputs(example))
-                values = self._runner.values(example, written, first=first, count=count)
-                ran = self._runner.call("command", values, folder, folder.path / "log", stalls=True)
-                return written if ran.status == 0 else {}
+                ran = self._runner.call_on_range(example, folder, folder.path / "log", first, count)
+                return folder.outputs if ran.status == 0 else {}
 
             runs = [run(first, 2), run(first, 1), run(first + 1, 1), run(first, 2)]
             if not all(runs):
@@ -243,14 +234,6 @@ class CommandStage(AddedStage):
         self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
     ) -> Recipe:
         return reproduce.prepare(self._runner, crash, bundle)
-
-
-def _keep(output: Path, target: Path) -> None:
-    """Move an output out of its folder. What a link points to may go with the folder."""
-    if output.is_symlink():
-        shutil.copyfile(output, target)
-    else:
-        os.replace(output, target)
 
 
 def _is_text(path: Path) -> bool:

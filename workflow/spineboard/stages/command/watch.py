@@ -20,6 +20,7 @@ from spineboard.diagnosis import STARTED
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process
 from spineboard.process.log import LOG_LIMIT
+from spineboard.process.tree import cpu_seconds
 from spineboard.stages.command.folder import CommandFolder
 
 # How often the working folder is looked at. Hundreds of slots share the file system.
@@ -123,7 +124,7 @@ class Writers:
     def __init__(self, mark: Path, outputs: Collection[Path], stall_seconds: float | None) -> None:
         self._mark, self._outputs = os.fsencode(f"{VARIABLE}={mark}"), outputs
         self._real = set(map(os.path.realpath, outputs))
-        self._patience = min(DAEMON_SECONDS, (stall_seconds or float("inf")) / 2)
+        self._patience = min(DAEMON_SECONDS, (stall_seconds or math.inf) / 2)
         self._stamps: object = None
         self._active_at = self._measured_at = self._cpu_seconds = 0.0
 
@@ -153,9 +154,6 @@ class Writers:
     def _is_busy(self, processes: Sequence[psutil.Process], now: float) -> bool:
         if now < self._measured_at + _BUSY_SECONDS:
             return False
-        before, self._cpu_seconds = self._cpu_seconds, 0.0
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                self._cpu_seconds += sum(process.cpu_times()[:2])
+        before, self._cpu_seconds = self._cpu_seconds, sum(map(cpu_seconds, processes))
         seconds, self._measured_at = now - self._measured_at, now
         return self._cpu_seconds - before > _BUSY * seconds

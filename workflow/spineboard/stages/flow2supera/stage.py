@@ -294,20 +294,19 @@ class Flow2superaStage(Stage):
             raise SetupError("flow2supera was not on any one row when it failed. Pass on its log.")
         (row,) = crash.entries
         flow.extract_row(crash.source, row, bundle / _INPUT)
-        contents = {_INPUT: f"a flow file in which only row {row} has hits and truth"}
-        config = self.settings.config
-        if path := self.config_path:
-            shutil.copyfile(path, bundle / _CONFIG)
-            config, contents[_CONFIG] = _CONFIG, "flow2supera's config"
-        return Recipe(
+        config = _CONFIG if self.config_path else self.settings.config
+        recipe = Recipe(
             tool="flow2supera",
             usual_command=Flow2supera.model_fields["command"].default,
             variable="FLOW2SUPERA",
             arguments=_arguments(_OUTPUT, config, _INPUT, row, 1),
             # Some builds crash at exit on every file, after closing it. That is another bug.
             passed=f"[ -s {_OUTPUT} ] && grep -qF '{END}' {reproducer.LOG}",
-            contents=contents,
+            contents={_INPUT: f"a flow file in which only row {row} has hits and truth"},
         )
+        if self.config_path:
+            recipe.add(self.config_path, bundle, _CONFIG, "flow2supera's config")
+        return recipe
 
     def remake(self, source: Path, entries: Sequence[int], into: Path) -> list[Path]:
         outputs = {row: into / f"row-{row}.root" for row in entries}

@@ -16,7 +16,7 @@ from spineboard.core import durable
 from spineboard.core.fingerprint import sample
 from spineboard.core.task import Task
 from spineboard.process.attempt import PARTS
-from spineboard.stage.base import BadPart, Piece, UnlikeParts
+from spineboard.stage.base import BadPart, JoinedParts, UnlikeParts
 from spineboard.stages.spine.shim import protocol
 from spineboard.state.summary import within
 
@@ -84,10 +84,8 @@ class _Rows:
 
 def float_types(part: Path) -> dict[str, dict[str, str]]:
     """Return the float types that SPINE chose for a part and the shim widened, by key and field."""
-    with (
-        contextlib.suppress(FileNotFoundError),
-        open(f"{part}{protocol.ROWS_SUFFIX}", "rb") as stream,
-    ):
+    rows = Path(f"{part}{protocol.ROWS_SUFFIX}")
+    with contextlib.suppress(FileNotFoundError), rows.open("rb") as stream:
         if protocol.is_whole_row(heading := stream.readline()):
             return protocol.decode_row(heading).get("floats") or {}
     return {}
@@ -155,19 +153,17 @@ def _logged_before(log: Path | None) -> dict[str, _LogRow]:
 class Joiner:
     """The rows of one publication. Each event's come from the part that supplied the event."""
 
-    def __init__(self, task: Task, pieces: Sequence[Piece], base: Path) -> None:
+    def __init__(self, joined: JoinedParts, base: Path) -> None:
         """Raise `BadPart` or `UnlikeParts` if the `ana` files could not be right."""
-        self._task, self._pieces = task, pieces
+        task, pieces = joined.task, joined.pieces
+        self._joined, self._task = joined, task
         self._parts = {part: _Rows(task, part) for part in dict.fromkeys(p for p, *_ in pieces)}
         for part, _, stop in pieces:
             if self._parts[part].lacks_ana(stop):
                 raise BadPart(f"the `ana` rows of {part} do not read back")
         blocks = {rows.heading.get("ana") for rows in self._parts.values()}
         if len(blocks) > 1:
-            raise UnlikeParts(
-                "events of different `ana` blocks cannot share a file.",
-                remedy=f"{_UNDO}",
-            )
+            raise UnlikeParts("events of different `ana` blocks cannot share a file.", remedy=_UNDO)
         plain = self._plain_log(base)
         self._log = plain and log_path(task, plain)
         elsewhere = plain and plain.parent != task.state
@@ -195,7 +191,7 @@ class Joiner:
         from spineboard.formats import spine_hdf5
 
         logged: dict[str, _LogRow] | None = None
-        for part, start, stop in self._pieces:
+        for part, start, stop in self._joined.pieces:
             index = None
             for row, event in enumerate(self._parts[part].read(start, stop), start):
                 if event is None:
@@ -215,11 +211,10 @@ class Joiner:
                 batch.update(dict.fromkeys(moved, str(positions[at])))
             yield event
 
-    def write(
-        self, product: Path, renumbered: Sequence[int] | None, may_grow: bool
-    ) -> dict[str, Path]:
+    def write(self) -> dict[str, Path]:
         """Write the log. Return the `ana` files, each under the name that it is to be given."""
         stem = self._task.state / PARTS / f"joined-{secrets.token_hex(3)}"
+        may_grow = self._joined.may_grow
         files: dict[str, Path] = {}
         open_tables: dict[str, tuple[str, BinaryIO]] = {}
         batches = []
@@ -227,7 +222,7 @@ class Joiner:
             kept = streams.enter_context(stem.open("xb")) if may_grow else None
             if kept:
                 kept.write(protocol.encode_row(self._heading))
-            for event in self._events(renumbered):
+            for event in self._events(self._joined.renumbered):
                 if kept:
                     kept.write(protocol.encode_row(event))
                 if event["log"]:
@@ -244,11 +239,11 @@ class Joiner:
                             remedy=f"Fix the script. If the settings have changed: {_UNDO}",
                         )
                     open_tables[name][1].write(text.encode())
-        self._keep(stem if may_grow else None, product)
+        self._keep(stem if may_grow else None)
         self._write_log(batches)
         return files
 
-    def _keep(self, joined: Path | None, product: Path) -> None:
+    def _keep(self, rows: Path | None) -> None:
         """Keep the rows for a fold-back. The published output's stay, since a kill may leave it."""
         state, output = self._task.state, self._task.output
         old = list(state.glob(_KEPT.format("*")))
@@ -256,8 +251,8 @@ class Joiner:
         for path in old:
             if path.name != published:
                 path.unlink(missing_ok=True)
-        if joined:
-            durable.replace(joined, state / _KEPT.format(sample(product)))
+        if rows:
+            durable.replace(rows, state / _KEPT.format(sample(self._joined.product)))
 
     def _write_log(self, batches: list[_LogRow]) -> None:
         if not (self._log and batches):

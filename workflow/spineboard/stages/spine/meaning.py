@@ -5,26 +5,20 @@ import hashlib
 
 import yaml
 
+from spineboard.stage.config_hash import node_hasher
 from spineboard.stages.spine.shim import no_effect
 
+_DIGITS = 16
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
 def _hash(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:_DIGITS]
 
 
 def meaning(text: bytes) -> str:
     """Leave out comments, layout and the settings of no effect. Other text is hashed as it is."""
-
-    # Cached by node, so that nested aliases cost no more than their text.
-    @functools.cache
-    def whole(node: yaml.Node) -> str:
-        if isinstance(node, yaml.MappingNode):
-            return _hash(node.tag, [(whole(key), whole(value)) for key, value in node.value])
-        if isinstance(node, yaml.SequenceNode):
-            return _hash(node.tag, [whole(item) for item in node.value])
-        return _hash(node.tag, node.value)
+    whole = node_hasher(digits=_DIGITS)
 
     @functools.cache
     def what_counts(node: yaml.Node, block: str, overriding: bool) -> str | None:

@@ -97,23 +97,20 @@ class ReducibleSpineCrash(Reducible):
         return self._thin(np.split(mask, ends[:-1]), folder)
 
     def reproduce(self, keep: Sequence[int], bundle: Path) -> Recipe:
-        crash, suffix = self._crash, self._suffix
+        crash = self._crash
+        filling = reproduce.SpineBundle(self._stage, self._resolved, crash, bundle)
 
-        def put_inputs(recipe: Recipe) -> list[str]:
-            names = [f"{reproduce.INPUT}{suffix}"]
-            shutil.copyfile(self.cut(keep, self._folder()), bundle / names[0])
-            how = f"with {len(keep):,} of {sum(map(len, self.hits)):,} hits, cut from"
-            what = reproduce.describe(reproduce.INPUT, crash.entries, how, crash.source)
-            recipe.contents[names[0]] = what
-            if self.escort:
-                names.append(f"{reproduce.ESCORT}{suffix}")
-                shutil.copyfile(self.escort, bundle / names[1])
-                lender = crash.lender or crash.source
-                what = reproduce.describe(reproduce.ESCORT, crash.escort, "copied from", lender)
-                recipe.contents[names[1]] = what
-            return names
+        def add(path: Path, stem: str, entries: Sequence[int], how: str, source: Path) -> str:
+            what = reproduce.describe(stem, entries, how, source)
+            return filling.recipe.add(path, bundle, stem + self._suffix, what)
 
-        return reproduce.recipe_for(self._stage, self._resolved, crash, bundle, put_inputs)
+        thinned = self.cut(keep, self._folder())
+        how = f"with {len(keep):,} of {sum(map(len, self.hits)):,} hits, cut from"
+        names = [add(thinned, reproduce.INPUT, crash.entries, how, crash.source)]
+        if self.escort:
+            lender = crash.lender or crash.source
+            names.append(add(self.escort, reproduce.ESCORT, crash.escort, "copied from", lender))
+        return filling.finish(names)
 
 
 def _notes(labels: dict[str, bool], has_particles: bool) -> list[str]:

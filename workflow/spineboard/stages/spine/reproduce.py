@@ -1,10 +1,8 @@
 """A reproducer for SPINE: the events of one batch, and a config that needs no campaign."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,48 +38,98 @@ Renamer = Callable[[Path, Path], str]
 _Extractor = Callable[[Path, Sequence[int], Path], list[Path]]
 
 
-def prepare(
-    stage: Stage, resolved: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None = None
-) -> Recipe:
-    """Put the input, the config and the small files that it names into the bundle.
+class SpineBundle:
+    """A reproducer in the making. Add its inputs, by `extract` or `recipe.add`, then `finish`."""
 
-    `resolved` is the config that SPINE ran with on the day of the crash.
-    """
-    return recipe_for(
-        stage, resolved, crash, bundle, partial(_extract, stage, crash, bundle, remake)
-    )
+    def __init__(self, stage: Stage, resolved: Path, crash: CrashingBatch, folder: Path) -> None:
+        """`resolved` is the config that SPINE ran with on the day of the crash."""
+        self._stage, self._crash, self._folder = stage, crash, folder
+        self.recipe = Recipe(
+            tool="SPINE",
+            usual_command=Spine.model_fields["command"].default,
+            variable="SPINE",
+            arguments=[],
+            passed=f'[ "$status" = 0 ] && [ -s {_OUTPUT} ]',
+        )
+        self._config = one_batch_config(stage, resolved, crash, self._add_named_file)
 
+    def finish(self, inputs: list[str]) -> Recipe:
+        """Write the config that runs these files. Given none, copy the crash's input whole."""
+        crash, recipe, source = self._crash, self.recipe, settings.source_block(self._config)
+        source["file_keys"] = inputs or [self._add_whole(crash.source, INPUT)]
+        if not inputs:
+            before = 0
+            if crash.lender:
+                source["file_keys"].append(self._add_whole(crash.lender, ESCORT))
+                before = events.count(crash.source)
+            source["entry_list"] = [*crash.entries, *(before + entry for entry in crash.escort)]
+        compat.parameters(self._config["io"]["writer"])["file_name"] = _OUTPUT
+        text = yaml.safe_dump(self._config, sort_keys=False)
+        (self._folder / CONFIG).write_text(text, encoding="utf-8")
+        recipe.contents[CONFIG] = "SPINE's resolved config, set to run this input as one batch"
+        sources = source["file_keys"]
+        recipe.arguments = ["--config", CONFIG, "--source", *sources, "--output", _OUTPUT]
+        return recipe
 
-def recipe_for(
-    stage: Stage,
-    resolved: Path,
-    crash: CrashingBatch,
-    bundle: Path,
-    put_inputs: Callable[[Recipe], list[str]],
-) -> Recipe:
-    """Fill the bundle. If `put_inputs` names no files, it gets the crash's input whole."""
-    recipe = Recipe(
-        tool="SPINE",
-        usual_command=Spine.model_fields["command"].default,
-        variable="SPINE",
-        arguments=[],
-        passed=f'[ "$status" = 0 ] && [ -s {_OUTPUT} ]',
-    )
-    config = one_batch_config(stage, resolved, crash, partial(_into_bundle, stage, bundle, recipe))
-    source = settings.source_block(config)
-    source["file_keys"] = put_inputs(recipe)
-    if not source["file_keys"]:
-        source["file_keys"] = [_copy_whole(crash.source, INPUT, bundle, recipe)]
-        before = 0
-        if crash.lender:
-            source["file_keys"].append(_copy_whole(crash.lender, ESCORT, bundle, recipe))
-            before = events.count(crash.source)
-        source["entry_list"] = [*crash.entries, *(before + entry for entry in crash.escort)]
-    compat.parameters(config["io"]["writer"])["file_name"] = _OUTPUT
-    (bundle / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
-    recipe.contents[CONFIG] = "SPINE's resolved config, set to run this input as one batch"
-    recipe.arguments = ["--config", CONFIG, "--source", *source["file_keys"], "--output", _OUTPUT]
-    return recipe
+    def extract(self, remake: Remake | None) -> list[str]:
+        """Take out the crash's events, in the first way that works. Return their files, or none."""
+        crash = self._crash
+        if events.kind(crash.source) == "spine":
+            return self._extract(cut_hdf5, ".h5", "cut from")
+        names = self._extract(self._copy_trees, ".root", "copied by ROOT from")
+        if names or not remake or crash.lender:
+            return names
+        return self._extract(lambda _, *where: remake(*where), ".root", "converted again, as in")
+
+    def _extract(self, extract: _Extractor, suffix: str, how: str) -> list[str]:
+        """Add nothing unless every file holds just its events. The names sort as the events do."""
+        crash = self._crash
+        groups = {
+            INPUT: (crash.source, crash.entries),
+            ESCORT: (crash.lender or crash.source, crash.escort),
+        }
+        files = []
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            for stem, (source, entries) in groups.items():
+                if not entries:
+                    continue
+                paths = extract(source, entries, Path(tempfile.mkdtemp(dir=scratch)))
+                if not holds(paths, source, entries):
+                    return []
+                for number, path in enumerate(paths):
+                    if len(paths) == 1:
+                        name, own = stem + suffix, entries
+                    else:
+                        name, own = f"{stem}_{number:04}{suffix}", [entries[number]]
+                    files.append((path, name, describe(stem, own, how, source)))
+            return [self.recipe.add(path, self._folder, name, what) for path, name, what in files]
+
+    def _copy_trees(self, source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
+        ran = root_copy.copy(self._stage, source, entries, folder)
+        return [folder / root_copy.COPY] if ran.status == 0 else []
+
+    def _add_whole(self, source: Path, stem: str) -> str:
+        self.recipe.notes.append(
+            f"The bundle holds all of {source.name} ({source.stat().st_size / 1e6:,.1f} MB), "
+            "because the event could not be taken out of it. For a LArCV file that needs ROOT in "
+            "SPINE's environment, or else its flow file and an escort that is not borrowed."
+        )
+        what = f"all of {source.name}; the config picks the entries"
+        return self.recipe.add(source, self._folder, f"{stem}{source.suffix}", what)
+
+    def _add_named_file(self, named: Path, path: Path) -> str:
+        recipe, stage = self.recipe, self._stage
+        if named in recipe.renamed:
+            return recipe.renamed[named]
+        name = f"{_FILES}/{path.name}"
+        if name in recipe.renamed.values():
+            name = f"{_FILES}/{len(recipe.renamed)}-{path.name}"
+        recipe.renamed[named] = name
+        if path != named:
+            recipe.notes.append(f"{named} is gone, so the bundle has {path} in its place.")
+        may_be_secret = stage.settings.names_idle_file(path, stage.base)
+        copy = path.stat().st_size <= COPY_BYTES and not may_be_secret
+        return recipe.add(path, self._folder, name, "a file that the config names", copy)
 
 
 def one_batch_config(
@@ -138,76 +186,12 @@ def _with_files_renamed(value: Any, base: Path, folders: list[Path], rename: Ren
     return rename(named, path)
 
 
-def _into_bundle(stage: Stage, bundle: Path, recipe: Recipe, named: Path, path: Path) -> str:
-    if named not in recipe.renamed:
-        name = f"{_FILES}/{path.name}"
-        if name in recipe.renamed.values():
-            name = f"{_FILES}/{len(recipe.renamed)}-{path.name}"
-        recipe.renamed[named] = name
-        if path != named:
-            recipe.notes.append(f"{named} is gone, so the bundle has {path} in its place.")
-        (bundle / _FILES).mkdir(exist_ok=True)
-        may_be_secret = stage.settings.names_idle_file(path, stage.base)
-        if path.stat().st_size <= COPY_BYTES and not may_be_secret:
-            shutil.copyfile(path, bundle / name)
-            recipe.contents[name] = "a file that the config names"
-        else:
-            recipe.borrowed[name] = path
-    return recipe.renamed[named]
-
-
 def _after_a_move(path: Path, base: Path) -> Path | None:
     """The config names its files where the campaign was on the day of the crash."""
     if not path.is_absolute():
         return None
     ends = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
     return next(filter(os.path.isfile, [path, *(base / end for end in ends)]), None)
-
-
-def _extract(
-    stage: Stage, crash: CrashingBatch, bundle: Path, remake: Remake | None, recipe: Recipe
-) -> list[str]:
-    """Return the input files, named so that SPINE's sorting keeps their order, or none."""
-    ways: dict[str, _Extractor]
-    if events.kind(crash.source) == "spine":
-        suffix, ways = ".h5", {"cut from": cut_hdf5}
-    else:
-        suffix, ways = ".root", {"copied by ROOT from": partial(_copy_trees, stage)}
-        if remake and not crash.lender:
-            ways["converted again, as in"] = lambda _, entries, folder: remake(entries, folder)
-    groups = {INPUT: (crash.source, crash.entries)} if crash.entries else {}
-    if crash.escort:
-        groups[ESCORT] = crash.lender or crash.source, crash.escort
-    for how, extract in ways.items():
-        with tempfile.TemporaryDirectory(dir=bundle) as scratch:
-            files = _extract_groups(extract, groups, Path(scratch))
-            names = []
-            for stem, paths in files.items():
-                source, entries = groups[stem]
-                for number, path in enumerate(paths):
-                    if len(paths) == 1:
-                        name, own = stem + suffix, entries
-                    else:
-                        name, own = f"{stem}_{number:04}{suffix}", [entries[number]]
-                    path.rename(bundle / name)
-                    names.append(name)
-                    recipe.contents[name] = describe(stem, own, how, source)
-            if names:
-                return names
-    return []
-
-
-def _extract_groups(
-    extract: _Extractor, groups: dict[str, tuple[Path, Sequence[int]]], scratch: Path
-) -> dict[str, list[Path]]:
-    """Return each group's files, or nothing unless all of them hold just their events."""
-    files = {}
-    for stem, (source, entries) in groups.items():
-        (scratch / stem).mkdir()
-        files[stem] = extract(source, entries, scratch / stem)
-        if not holds(files[stem], source, entries):
-            return {}
-    return files
 
 
 def describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
@@ -249,20 +233,3 @@ def cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
     except spine_hdf5.DamagedOutput:
         return []
     return [target]
-
-
-def _copy_trees(stage: Stage, source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
-    ran = root_copy.copy(stage, source, entries, folder)
-    return [folder / root_copy.COPY] if ran.status == 0 else []
-
-
-def _copy_whole(source: Path, stem: str, bundle: Path, recipe: Recipe) -> str:
-    name = f"{stem}{source.suffix}"
-    shutil.copyfile(source, bundle / name)
-    recipe.contents[name] = f"all of {source.name}; the config picks the entries"
-    recipe.notes.append(
-        f"The bundle holds all of {source.name} ({source.stat().st_size / 1e6:,.1f} MB), "
-        "because the event could not be taken out of it. For a LArCV file that needs ROOT in "
-        "SPINE's environment, or else its flow file and an escort that is not borrowed."
-    )
-    return name

@@ -24,8 +24,8 @@ from spineboard.process import runtime, threads
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.runtime import ToolCommand
 from spineboard.process.scrubber import Scrubber
-from spineboard.stage.base import BadPart, Piece, Stage, UnlikeParts, compare
-from spineboard.stage.config_hash import essence
+from spineboard.stage.base import BadPart, JoinedParts, Piece, Stage, UnlikeParts, compare
+from spineboard.stage.config_hash import hash_config
 from spineboard.stage.probe import Probe
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Reducible, Remake
 from spineboard.stages.spine import csv_files, probe, reproduce
@@ -92,7 +92,7 @@ class SpineStage(Stage):
         return events.count(source)
 
     def digest(self, config: bytes) -> str:
-        return essence(config.replace(_PLACEHOLDER, b"tmp"), OPERATIONAL - {"weight_path"})
+        return hash_config(config.replace(_PLACEHOLDER, b"tmp"), OPERATIONAL - {"weight_path"})
 
     def meaning(self, text: bytes) -> str:
         """Hash one file of the config, less the few exact paths that cannot change a result."""
@@ -295,7 +295,8 @@ class SpineStage(Stage):
     def reproduce(
         self, state: Path, crash: CrashingBatch, bundle: Path, remake: Remake | None
     ) -> Recipe:
-        return reproduce.prepare(self, state / RESOLVED_CONFIG, crash, bundle, remake)
+        filling = reproduce.SpineBundle(self, state / RESOLVED_CONFIG, crash, bundle)
+        return filling.finish(filling.extract(remake))
 
     def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
         from spineboard.stages.spine.reduce import Hdf5Crash, LarcvCrash
@@ -350,17 +351,9 @@ class SpineStage(Stage):
         except (spine_hdf5.DamagedOutput, FileNotFoundError):
             return False
 
-    def companions(
-        self,
-        task: Task,
-        pieces: Sequence[Piece],
-        product: Path,
-        *,
-        renumbered: Sequence[int] | None,
-        may_grow: bool,
-    ) -> dict[str, Path]:
+    def companions(self, joined: JoinedParts) -> dict[str, Path]:
         with _damage_as_bad_part():
-            return csv_files.Joiner(task, pieces, self.base).write(product, renumbered, may_grow)
+            return csv_files.Joiner(joined, self.base).write()
 
     def validate(
         self, path: Path, source: Path, entries: Sequence[int], positions: Sequence[int]

@@ -128,16 +128,18 @@ def entries_allowed(user: dict[str, Any], selected: int, batch_size: int) -> int
     return int(min(selected, iterations * batch_size))
 
 
-def _essence(value: Any) -> Any:
+def _less_operational(value: Any) -> Any:
     if isinstance(value, dict):
         # A list of pairs, since order can matter and keys need not be text.
-        return [[str(k), _essence(v)] for k, v in value.items() if k not in OPERATIONAL]
-    return [_essence(item) for item in value] if isinstance(value, (list, tuple)) else value
+        return [[str(k), _less_operational(v)] for k, v in value.items() if k not in OPERATIONAL]
+    return (
+        [_less_operational(item) for item in value] if isinstance(value, (list, tuple)) else value
+    )
 
 
-def essence_hash(value: Any) -> str:
+def config_hash(value: Any) -> str:
     """Hash a config, or a block of it, without the keys that only say how it runs."""
-    return hashlib.sha256(json.dumps(_essence(value), default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(_less_operational(value), default=str).encode()).hexdigest()
 
 
 def weight_paths(value: Any) -> Iterator[str]:
@@ -168,7 +170,7 @@ def provenance(user: dict[str, Any]) -> dict[str, Any]:
     paths = [path for path in weight_paths(user.get("model")) if os.path.isfile(path)]
     return {
         "versions": versions,
-        "config_hash": essence_hash(user),
+        "config_hash": config_hash(user),
         "weights": {os.path.abspath(path): _hash_file(path) for path in paths},
         "uses": {
             "the resolved config": uses.ResolvedConfig(without_secrets(user)).digest,

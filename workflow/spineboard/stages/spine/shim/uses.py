@@ -100,7 +100,7 @@ def source_digest() -> str:
 
 @functools.lru_cache(maxsize=None)
 def installed_folders() -> tuple[str, ...]:
-    """Return the folders of Python itself, of what pip has installed, of SPINE and of spineboard."""
+    """Return the folders of Python, of what pip has installed, of SPINE and of spineboard."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     folders += [_spine_folder(), os.path.join(os.path.dirname(__file__), "../../..")]
     for folder in sys.path:

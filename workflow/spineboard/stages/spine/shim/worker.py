@@ -201,7 +201,7 @@ class Worker:
         self._driver.prefix_log = False
         self._driver.initialize_log()
         self._heading = {
-            "ana": self._scripts and settings.essence_hash(self._cfg["ana"]),
+            "ana": self._scripts and settings.config_hash(self._cfg["ana"]),
             "log": compat.divert_log(self._driver, self._logged.update),
         }
 
