@@ -153,7 +153,7 @@ def test_a_trial_in_a_container_sees_the_files_that_the_config_names(quick, weig
     context = bundle.locate(
         StandaloneState(quick.state), *listing.quarantined(StandaloneState(quick.state))
     )
-    settings = context.stage.specimen(Path(context.row.state), context.crash, tmp_path).settings
+    settings = context.stage.reducible(Path(context.row.state), context.crash, tmp_path).settings
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert config["model"]["weight_path"] == str(weights) and "n_skip" not in config["io"]["reader"]
     assert settings.container.mounts == [str(weights.parent)]

@@ -29,7 +29,7 @@ def can_retry(file: FileStatus, stage: StageStatus) -> bool:
 
 def can_reduce(kind: type[Stage]) -> bool:
     """Say whether a stage can cut an event down to some of its hits."""
-    return kind.specimen is not Stage.specimen
+    return kind.reducible is not Stage.reducible
 
 
 def source_problem(

@@ -230,7 +230,7 @@ def reduce(
     context = replace(context, crash=replace(context.crash, workers=_workers(row)))
     stage, crash, patterns = context.stage, context.crash, context.patterns
     with bundle.folder_beside(target) as scratch:
-        specimen = stage.specimen(Path(row.state), crash, scratch)
+        specimen = stage.reducible(Path(row.state), crash, scratch)
         groups = _clusters(specimen)
         size = formatting.count(sum(map(len, groups)), "hit")
         logger.info(f"{row.id} has {size} in {formatting.count(len(groups), 'cluster')}")

@@ -85,7 +85,7 @@ class Stage(ABC):
     2. Override it in the stages that differ: `AddedStage`, or `stages/*/stage.py`.
     3. To let a config block set it, add the key to `config.StageBlock`, and return the value from
        `AddedStage.traits`. Each block gets a subclass of its own with those values.
-    4. Planning reads `StagePaths`, and has no `Stage`. If it needs the trait, pass it in `place`.
+    4. Planning reads `StagePaths`, and has no `Stage`. If it needs the trait, pass it in `paths_for`.
     """
 
     name: ClassVar[str]
@@ -405,7 +405,7 @@ class Stage(ABC):
         """Put what the crash needs into the bundle, and say how to run it."""
         raise SetupError(f"a crash of {self.tool} cannot be exported. Pass on its log.")
 
-    def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
+    def reducible(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
         """Take the crash's entries out into the scratch folder, ready to be cut down."""
         raise SetupError(
             f"a crash of {self.tool} cannot be reduced. "

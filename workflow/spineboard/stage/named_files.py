@@ -74,7 +74,7 @@ class NamedFiles:
         # Each folder that is named with no whole file name, and how the names in it begin.
         self._name_starts: dict[tuple[Path, str], Named] = {}
         self._scratch: set[Path] = set()
-        self.found: dict[Path, Named] = {}
+        self.files: dict[Path, Named] = {}
         # Each `./` folder and Python package, with its files, which count as one.
         self.folders: dict[Path, list[Path]] = {}
         # Each other folder whose files were taken in, all of them or those that fit a glob.
@@ -94,7 +94,7 @@ class NamedFiles:
         public, private = Named(directly=True), Named(directly=True, privately=True)
         for name, value in tool.env.items():
             if tool.has_no_effect(name):
-                self.idle.update(self._files([value], self._homes))
+                self.idle.update(self._files_of([value], self._homes))
             else:
                 self._note_variable(name, value, self._homes)
                 line = f'{name}="{value}"'
@@ -109,7 +109,7 @@ class NamedFiles:
         if image := containers.image_path(tool.container, stage.base):
             self.add([image], public)
         # Activating a Python environment puts its programs on the PATH.
-        self._search.update(path.parent for path in self.found if path.name == "activate")
+        self._search.update(path.parent for path in self.files if path.name == "activate")
         if tool.container.runtime == "conda":
             self._search.add(stage.base / tool.container.image / "bin")
         for text in stage.deciding_texts():
@@ -117,11 +117,11 @@ class NamedFiles:
             self._add_folders(text)
             self._add_filled(text, fields)
         self._add_tables(fields.get("name", ""))
-        for path, how in list(self.found.items()):
+        for path, how in list(self.files.items()):
             if path in self._appended:
-                del self.found[path]
+                del self.files[path]
             elif any(len(value) > 1 and value in str(path) for value in tool.env.values()):
-                self.found[path] = how._replace(privately=True)
+                self.files[path] = how._replace(privately=True)
 
     def _add_filled(self, text: str, fields: Mapping[str, str]) -> None:
         """Take in the files whose paths a command makes from the fields of an input's name."""
@@ -133,7 +133,7 @@ class NamedFiles:
                 start = os.path.dirname(word[: field.start()])
                 self.roots.add(root := Path(os.path.normpath(self._stage.base / start)))
                 path = _FIELD.sub(lambda field: fields.get(field[1], "\0"), word)
-                files = sorted(self._files([path], [self._stage.base]) - self.found.keys())
+                files = sorted(self._files_of([path], [self._stage.base]) - self.files.keys())
                 self.of_the_input |= {file: root for file in files if file.is_relative_to(root)}
                 self.add(files, Named(directly=False))
 
@@ -152,15 +152,15 @@ class NamedFiles:
 
     def _add_tables(self, input_name: str) -> None:
         """Take in the tables of each named folder, unless the settings pick one by its name."""
-        picked = {path.parent for path in self.found if tables.is_table(path)}
+        picked = {path.parent for path in self.files if tables.is_table(path)}
         picked |= {*self.roots, *self.listings, *self.folders}
         for (folder, start), how in sorted(self._name_starts.items()):
             if not self._may_hold_tables(folder) or (folder in picked and not start):
                 continue
             paths = (folder / name for name in self._names_in(folder) if name.startswith(start))
             for path in filter(self._counts, tables.among(sorted(self._few(paths)), input_name)):
-                if path not in self.found:
-                    self.found[path] = how._replace(directly=False)
+                if path not in self.files:
+                    self.files[path] = how._replace(directly=False)
                     self.tables.add(path)
 
     def add(self, paths: Iterable[Path], how: Named, is_text: bool = False) -> None:
@@ -170,11 +170,11 @@ class NamedFiles:
         searched = len(self._search)
         while waiting:
             path, how = waiting.pop()
-            if old := self.found.get(path):
+            if old := self.files.get(path):
                 directly, privately = old.directly or how.directly, old.privately and how.privately
-                self.found[path] = Named(directly, privately)
+                self.files[path] = Named(directly, privately)
             elif self._counts(path):
-                self.found[path] = how
+                self.files[path] = how
                 if self._is_own(path):
                     pass
                 elif (is_text and how.directly) or script_text.is_script(path):
@@ -183,7 +183,7 @@ class NamedFiles:
                 elif self._may_be_a_list(path, how):
                     listed = sorted(self._few(self._named_in(path)))
                     waiting += ((member, how._replace(directly=False)) for member in listed)
-            if len(self.found) > MOST_FILES:
+            if len(self.files) > MOST_FILES:
                 raise self._too_many(path.parent)
             # A script may use a folder that only a file which it sources has named.
             if not waiting and len(scripts) > 1 and len(self._search) > searched:
@@ -230,7 +230,7 @@ class NamedFiles:
                 if first in (".", "..") or first in self._names_in(folder):
                     yield Path(os.path.normpath(folder / word))
 
-    def _files(self, words: Iterable[str], folders: Collection[Path]) -> set[Path]:
+    def _files_of(self, words: Iterable[str], folders: Collection[Path]) -> set[Path]:
         files = set()
         for path in self._paths(words, folders):
             if stamp(path):
@@ -275,7 +275,7 @@ class NamedFiles:
         for target, is_log in script_text.redirections(script):
             # A command's bare word is a file of its own fresh folder.
             if "/" in target or not self._stage.runs_shell_lines:
-                files = self._files(script_text.words(target, self._variables), folders)
+                files = self._files_of(script_text.words(target, self._variables), folders)
                 (self._appended if is_log else self.redirected).update(files)
 
     def _scan_line(self, text: str, how: Named) -> None:
@@ -285,10 +285,10 @@ class NamedFiles:
         words |= {text, *script_text.shell_words(text)}
         is_fresh = self._stage.runs_shell_lines and not how.privately
         local = {word for word in words if not is_fresh or word.startswith(("./", "../"))}
-        files = self._files(words, self._search) | self._files(local, self._homes)
+        files = self._files_of(words, self._search) | self._files_of(local, self._homes)
         tool = self._stage.settings
         if tool.container.runtime == "none" and "PATH" not in tool.env:
-            files |= self._files(filter(None, map(shutil.which, filter(_is_bare, words))), ())
+            files |= self._files_of(filter(None, map(shutil.which, filter(_is_bare, words))), ())
         self._environments.update(path.parents[1] for path in files if path.parent.name == "bin")
         self.add(sorted(files | self._modules(text, self._stage.base)), how)
 
@@ -299,7 +299,7 @@ class NamedFiles:
         files = set()
         for dots, name in set(script_text.imports(text)):
             roots = [beside, *beside.parents][dots - 1 : dots] or [beside, *more, *self._search]
-            files |= self._files([f"{name}.py"], roots)
+            files |= self._files_of([f"{name}.py"], roots)
             for package in filter(os.path.isdir, self._paths([name], roots)):
                 if not self._holds_results(package):
                     sources = sorted(filter(self._counts, package.rglob("*.py")))
@@ -330,9 +330,9 @@ class NamedFiles:
         below.update(filter(_is_own_folder, self._paths(words, ())))
         below = set(itertools.filterfalse(self._holds_results, below))
         paths = {word for word in words if "." in word or "/" in word}
-        files = self._files(paths, folders | below | self._search)
+        files = self._files_of(paths, folders | below | self._search)
         if is_shell:
-            files |= self._files(words, {beside, *self._search})
+            files |= self._files_of(words, {beside, *self._search})
         self._environments.update(
             folder.parent for folder in (beside, *self._search) if folder.name == "bin"
         )

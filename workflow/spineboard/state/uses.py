@@ -115,7 +115,7 @@ class Uses:
 
     def _key(self, path: Path) -> str:
         """Return the name that a file is recorded under."""
-        how = self.named.found.get(path)
+        how = self.named.files.get(path)
         if not (how and how.privately):
             return self._relative(path)
         # `status` knows no input's own files, so it must be able to work their paths out.
@@ -131,7 +131,7 @@ class Uses:
         if name.startswith("./"):
             paths = (root / name for root in self.named.roots if self._hidden(root) == folder)
             return next(paths, None)
-        alike = [path for path in self.named.found if token("f", path.name) == name]
+        alike = [path for path in self.named.files if token("f", path.name) == name]
         return next((path for path in alike if self._key(path) == key), None)
 
     def _digest(self, path: Path, is_config: bool = False) -> str | None:
@@ -180,7 +180,7 @@ class Uses:
             configs.add(stage.config_path)
         files = {
             self._key(path): UNSTEADY if self._own.has(path) else self._digest(path)
-            for path in sorted({*self.named.found, *self.named.folders} - configs)
+            for path in sorted({*self.named.files, *self.named.folders} - configs)
         }
         meanings = {self._key(path): self._digest(path, is_config=True) for path in sorted(configs)}
         return Used(
@@ -233,7 +233,7 @@ class Uses:
     def _new(self, recorded: dict[str, str], listed: Collection[str]) -> dict[str, str]:
         """Return the files that have appeared. One that has only moved is not new."""
         changes, names = {}, {os.path.basename(key) for key in recorded}
-        for path, how in self.named.found.items():
+        for path, how in self.named.files.items():
             if (key := self._key(path)) in recorded:
                 continue
             # Another build of a tool may have come first in the search path, as by `module load`.
@@ -260,7 +260,7 @@ class Uses:
                 is_near = key[0] not in "/." and key.endswith(TEXT_ENDINGS) and _SCRIPTS in listed
                 in_folder = not visible.isdisjoint(map(self._hidden, path.parents))
                 is_gone = (is_near or in_folder) and self._counts(path)
-            if is_gone and old not in map(self._digest, self.named.found):
+            if is_gone and old not in map(self._digest, self.named.files):
                 changes[f"{key} gone"] = f"{key if path else 'a file that `env` leads to'} is gone"
         return changes
 
@@ -273,7 +273,7 @@ class Uses:
             if path in members and self._hidden(folder) in listed:
                 return True
         # A script may read a file if it is there. Any host sees the campaign's folder.
-        is_near = path.is_relative_to(self._stage.base) and not named.found[path].directly
+        is_near = path.is_relative_to(self._stage.base) and not named.files[path].directly
         return _SCRIPTS in listed and is_near and path.name.endswith(TEXT_ENDINGS)
 
     def before_launch(self, name: str, fields: Mapping[str, str]) -> bool:
@@ -285,7 +285,7 @@ class Uses:
         return before is not None and bool(self.changes(_settings_of(self._stage, before)))
 
     def _note_starts(self) -> None:
-        for path in self.named.found.keys() - self._starts.keys():
+        for path in self.named.files.keys() - self._starts.keys():
             with contextlib.suppress(OSError):
                 if now := stamp(path):
                     self._starts[path] = _Start(now, sample(path) if is_small(now[0]) else "")
@@ -317,7 +317,7 @@ class Uses:
 
     def _learn(self, path: Path, succeeded: bool) -> None:
         """Take a file that has changed in this attempt for the tool's own, if it can be."""
-        if path not in self.named.found or self._own.has(path) or not self._may_be_own(path):
+        if path not in self.named.files or self._own.has(path) or not self._may_be_own(path):
             return
         # A person may be adding the tables for want of which the attempt has failed.
         if succeeded and (pattern := pattern_of(path, self._name)):
@@ -335,7 +335,7 @@ class Uses:
         self._own.reload()
         self._named = None
         named = self.named
-        stamps = {path: stamp(path) for path in named.found}
+        stamps = {path: stamp(path) for path in named.files}
         written = {p for p in stamps if p not in self._starts or self._starts[p].stamp != stamps[p]}
         # Only a whole run of the tool shows what it leaves alone. A warm process skips its start.
         if succeeded and (self._stage.runs_shell_lines or self._is_first):
@@ -352,7 +352,7 @@ class Uses:
         ]
         # Where the tool leaves files, those that change meanwhile are its other processes' logs.
         logs = {path.parent for path in named.tables - self._starts.keys()}
-        for path in sorted({*named.found, *named.folders}):
+        for path in sorted({*named.files, *named.folders}):
             key = self._key(path)
             if key not in recorded and path not in self._starts:
                 # It has appeared during the attempt.

@@ -130,7 +130,7 @@ class Holds:
         base = str(self._stage.base)
         named = NamedFiles(self._stage)
         members = (path for files in named.folders.values() for path in files)
-        paths = {*named.found, *named.idle, *members} - named.redirected
+        paths = {*named.files, *named.idle, *members} - named.redirected
         return {token("f", within(str(path), base)): path for path in paths}
 
     def _limit(self, raised: tuple[int, float]) -> tuple[int, float]:

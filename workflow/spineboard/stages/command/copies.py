@@ -207,9 +207,9 @@ class Copies:
                     stems[folder] = (*stems.get(folder, ()), *own)
         for folder, own in stems.items():
             self._fill(folder, _neighbours(folder, own), own)
-        self._before = self._look()
+        self._before = self._stamp_copies()
 
-    def _look(self) -> Stamps:
+    def _stamp_copies(self) -> Stamps:
         paths = []
         for folder, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if name != "__pycache__"]
@@ -246,7 +246,7 @@ class Copies:
 
         harmed = None
         written: dict[str, Path] = {}
-        changes = _differences(self._before, self._look())
+        changes = _differences(self._before, self._stamp_copies())
         for path, (name, before) in self._watched.items():
             for changed in filter(counts, _differences(before, _stamps(_files(path)))):
                 if changed in changes or not self._is_as_its_copy(changed):

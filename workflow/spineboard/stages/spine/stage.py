@@ -298,7 +298,7 @@ class SpineStage(Stage):
         filling = reproduce.SpineBundle(self, state / RESOLVED_CONFIG, crash, bundle)
         return filling.finish(filling.extract(remake))
 
-    def specimen(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
+    def reducible(self, state: Path, crash: CrashingBatch, scratch: Path) -> Reducible:
         from spineboard.stages.spine.reduce import Hdf5Crash, LarcvCrash
 
         kind = Hdf5Crash if events.kind(crash.source) == "spine" else LarcvCrash

@@ -13,7 +13,7 @@ from typing import Any
 _HOST_SECONDS, _GROWING_BATCHES = 60.0, 4
 
 
-class MemoryMeter:
+class UsageSampler:
     """Measures this process after each batch."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class MemoryMeter:
                     self._host += psutil.Process(pid).memory_full_info().pss
         return self._host
 
-    def usage(self, seconds: float) -> dict[str, float]:
+    def sample(self, seconds: float) -> dict[str, float]:
         """Return the fields of `core.journal_records.Usage`, for a batch that took this long."""
         share, self._model_seconds = min(1, self._model_seconds / max(seconds, 0.001)), 0.0
         own = free = total = 0

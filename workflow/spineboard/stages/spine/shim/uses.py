@@ -53,22 +53,22 @@ class ResolvedConfig:
         if isinstance(value, (set, frozenset)):
             return sorted(map(str, value))
         if isinstance(value, (str, os.PathLike)):
-            return self._without_place(os.fspath(value))
+            return self._without_location(os.fspath(value))
         return value if value is None or isinstance(value, (int, float)) else str(value)
 
-    def _without_place(self, text: str) -> Any:
+    def _without_location(self, text: str) -> Any:
         """Note what a text names. A file is then known by its content, and not by its place."""
         if not text or "\0" in text:
             return text
         is_path = "/" in text or "." in text
         spelt = os.path.expanduser(os.path.expandvars(text))
-        places = [os.path.join(anchor, spelt) for anchor in self._anchors]
+        paths = [os.path.join(anchor, spelt) for anchor in self._anchors]
         if is_path and glob.has_magic(spelt):
             for anchor in self._anchors:
-                places += glob.glob(os.path.join(glob.escape(anchor), spelt))
-        places = [os.path.abspath(place) for place in places]
-        self.files.update(p for p in places if os.path.isfile(p) and not p.startswith(_SYSTEM))
-        self.folders.update(filter(os.path.isdir, places))
+                paths += glob.glob(os.path.join(glob.escape(anchor), spelt))
+        paths = [os.path.abspath(path) for path in paths]
+        self.files.update(p for p in paths if os.path.isfile(p) and not p.startswith(_SYSTEM))
+        self.folders.update(filter(os.path.isdir, paths))
         # Whether it exists must not count, since SPINE may be about to write it.
         return {"names": _file_name(spelt)} if os.path.isabs(spelt) else text
 

@@ -60,7 +60,7 @@ class Worker:
         # Of its last order, the loading included.
         self._seconds_per_event = math.inf
         self._stopping = False
-        self._meter = gpu_usage.MemoryMeter()
+        self._usage = gpu_usage.UsageSampler()
         self._borrowed: dict[int, tuple[Any, int]] = {}
         self._scripts: ana.Scripts | None = None
         self._parts: PartWriter | None = None
@@ -264,7 +264,7 @@ class Worker:
         parts, batches = self._parts, order["batches"]
         assert parts is not None
         if order["usage"]:
-            self._meter.time_model(self._driver.model)
+            self._usage.time_model(self._driver.model)
         positions = [batch["keep"] + batch["escort"] for batch in batches]
         workers = self._workers_for(order["workers"], positions)
         began, events = time.monotonic(), 0
@@ -282,7 +282,7 @@ class Worker:
             events += len(positions[at])
             self._seconds_per_event = (time.monotonic() - began) / events
             name = os.path.basename(parts.path)
-            usage = {"usage": self._meter.usage(seconds)} if order["usage"] else {}
+            usage = {"usage": self._usage.sample(seconds)} if order["usage"] else {}
             protocol.report(order, "done", part=name, yields=yields, seconds=seconds, **usage)
             if time.monotonic() - parts.opened_at >= self._checkpoint_seconds:
                 parts.seal()
