@@ -15,10 +15,11 @@ from spineboard import config
 from spineboard.process import attempt as attempts
 from spineboard.process import runtime
 from spineboard.process.attempt import Attempt
-from spineboard.process.follow import BANNER_SECONDS, Process
+from spineboard.process.follow import Process
 from spineboard.process.runtime import ToolCommand
 from spineboard.process.tree import Tree
 
+BANNER_SECONDS = 0.3
 # A stand-in for podman, which starts one daemon for all of a user's containers.
 RUNTIME = """#!/bin/bash
 setsid sh -c 'echo $$ > "$0"; exec sleep 600' "$0.daemon" </dev/null >/dev/null 2>&1 &
@@ -49,7 +50,7 @@ def follow(tmp_path):
         attempt.touch()
         try:
             with closing(Process(argv)) as process:
-                return process.follow(attempt, on_line)
+                return process.follow(attempt, on_line, banner_seconds=BANNER_SECONDS)
         finally:
             attempt.close_log()
 
@@ -121,7 +122,7 @@ def test_a_banner_is_seen_among_much_output(follow):
 
 def test_a_debuggers_trace_is_waited_for(follow, tmp_path):
     gdb = tmp_path / "gdb"
-    gdb.write_text(f"#!/bin/bash\nsleep {BANNER_SECONDS + 1}; echo the trace; true\n")
+    gdb.write_text(f"#!/bin/bash\nsleep {BANNER_SECONDS + 0.5}; echo the trace; true\n")
     gdb.chmod(0o755)
     script = f"echo ' *** Break *** segmentation violation'; {gdb}; cat"
     assert follow("bash", "-c", script).failed

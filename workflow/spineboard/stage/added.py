@@ -34,9 +34,8 @@ def beside(part: Path, key: str, output: Path) -> Path:
 def resolve_link(output: Path) -> None:
     """Replace a link by a copy, since what it points to may go with the tool's folder."""
     if output.is_symlink():
-        copy = durable.temporary_beside(output)
-        shutil.copyfile(output, copy)
-        os.replace(copy, output)
+        with durable.replacing(output) as copy:
+            shutil.copyfile(output, copy)
 
 
 def fault(files: Mapping[str, Path]) -> str | None:
