@@ -102,7 +102,8 @@ def _shared_variables():
     """Return the server's environment. Of PYTHONPATH it needs only the boot hooks."""
     shared = {name: value for name, value in os.environ.items() if READ_AT_IMPORT.match(name)}
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    hooks = [folder for folder in folders if os.path.isfile(f"{folder}/sitecustomize.py")]
+    names = ("sitecustomize.py", "spineboard_hook.py")
+    hooks = [folder for folder in folders if any(os.path.isfile(f"{folder}/{n}") for n in names)]
     return shared | {"PYTHONPATH": os.pathsep.join(hooks)}
 
 

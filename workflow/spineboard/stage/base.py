@@ -85,7 +85,7 @@ class Stage(ABC):
     2. Override it in the stages that differ: `AddedStage`, or `stages/*/stage.py`.
     3. To let a config block set it, add the key to `config.StageBlock`, and return the value from
        `AddedStage.traits`. Each block gets a subclass of its own with those values.
-    4. Planning reads `StagePaths`, and has no `Stage`. If it needs the trait, pass it in `paths_for`.
+    4. Planning reads `StagePaths`, and has no `Stage`. For that, pass it in `paths_for`.
     """
 
     name: ClassVar[str]

@@ -36,14 +36,11 @@ class NumbaCache:
         files = self._files()
         if files.items() <= self._shared.items():
             return
-        temporary = durable.temporary_beside(self._archive)
         with contextlib.suppress(OSError):
-            with zipfile.ZipFile(temporary, "w") as archive:
+            with durable.replacing(self._archive) as new, zipfile.ZipFile(new, "w") as archive:
                 for path in files:
                     archive.write(path, path.relative_to(self.folder))
-            durable.replace(temporary, self._archive)
             self._shared = files
-        temporary.unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Delete the private folder."""
