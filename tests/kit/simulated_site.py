@@ -21,8 +21,8 @@ from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.runs import heartbeat
 from spineboard.runs.folder import Run
 from spineboard.scheduler import submission
+from spineboard.scheduler.advice import Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.scheduler.controller import Controller, Engine
-from spineboard.scheduler.hooks import Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.scheduler.plan import PlannedWork
 from spineboard.worker import claims
 

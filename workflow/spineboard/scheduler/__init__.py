@@ -8,6 +8,6 @@ plan         cuts each stage's files into packs
 submission   says when a pack's job is submitted, and why it is not
 sizing       the arithmetic of both: packs that fit a wall time, nodes that would be kept busy
 takeover     frees the files of lost nodes, and heeds the jobs of a controller that was killed
-hooks        what passes between the scheduler and the executor
+advice       what passes between the scheduler and the executor
 slurm        the one Slurm client
 """

@@ -25,7 +25,7 @@ _OUTAGE = re.compile(
     r"|presently disabled|inactive or drain|I/O error writing script",
     re.IGNORECASE,
 )
-# Slurm's text beside these is the same for a wall time that no waiting would mend.
+# Slurm's text beside these is the same for a wall time that no waiting would cure.
 _SUBMIT_LIMIT = re.compile(r"(Max|Grp)SubmitJob")
 
 

@@ -25,7 +25,7 @@ from spineboard.runs.brake import Brake
 from spineboard.runs.folder import BAD_NODES, CLOSE, PackedFile, Run, Ticket
 from spineboard.runs.queue import PackQueue, QueueState, WorkQueue
 from spineboard.scheduler import sizing
-from spineboard.scheduler.hooks import Advice, Done, PendingJob, Submit, Withdraw
+from spineboard.scheduler.advice import Advice, Done, PendingJob, Submit, Withdraw
 from spineboard.scheduler.new_inputs import NewInputs
 from spineboard.scheduler.sizing import ActiveJob, JobLimits, ReadyWork
 from spineboard.scheduler.takeover import Takeover
@@ -50,11 +50,12 @@ def _turn(job: PendingJob) -> int:
 class SubmissionPolicy:
     """Advises the executor on a run's packs. A pack is done when its files are, whoever did them.
 
-    Set `new_inputs` to have the run take the inputs that arrive while it goes on.
+    The executor calls it from its polling thread. Set `new_inputs` to have the run take the inputs
+    that arrive while it goes on.
     """
 
     def __init__(self, run: Run) -> None:
-        self._run, self._queue, self._takeover = run, WorkQueue(run), Takeover(run)
+        self._run, self._queue, self.takeover = run, WorkQueue(run), Takeover(run)
         self.new_inputs: NewInputs | None = None
         self._throughput: dict[str, Throughput] = {}
         # The files whose costs have been learnt, in each pack that has not ended.
@@ -66,6 +67,7 @@ class SubmissionPolicy:
         self._abandoned: dict[str, float] = {}
 
     def owns(self, output: str) -> bool:
+        """Say whether the job with this output is one of the run's packs."""
         return output == self._run.receipt(os.path.basename(output))
 
     def _pack(self, job: PendingJob) -> PackQueue:
@@ -79,10 +81,8 @@ class SubmissionPolicy:
         pack = queue.pack
         return self._queue.open_packs(pack.stage) if pack.shared else [pack.name]
 
-    def ran_out_of_time(self, slurm_id: str) -> bool:
-        return self._takeover.ran_out_of_time(slurm_id)
-
     def costs_a_retry(self, output: str, failed: bool) -> bool:
+        """Take in the end of a submission, which Slurm may call a failure, and judge it."""
         name = os.path.basename(output)
         try:
             packs = self._queue.refresh(self._within_reach(self._queue[name]))
@@ -98,6 +98,7 @@ class SubmissionPolicy:
         return failed or self._fruitless[name] >= MOST_FRUITLESS
 
     def advise(self, jobs: Sequence[PendingJob]) -> list[Advice]:
+        """Return what to do with each job."""
         with messages.shown():
             try:
                 advice = self._advise(jobs)
@@ -115,7 +116,7 @@ class SubmissionPolicy:
         names = {self._pack(job).pack.name for job in jobs}
         names.update(name for name in self._queue.open_packs() if not self._queue[name].is_settled)
         packs = self._queue.refresh(sorted(names))
-        self._takeover.update(packs)
+        self.takeover.update(packs)
         is_busy = False
         for stage, own in by_stage.items():
             of_stage = [queue for queue in packs if queue.pack.stage == stage]

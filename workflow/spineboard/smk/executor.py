@@ -15,16 +15,24 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import snakemake_executor_plugin_slurm as official
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from spineboard.scheduler import hooks
-from spineboard.scheduler.hooks import Done, PendingJob, Queued, SlurmJob, Submit, Withdraw
+from spineboard.scheduler.advice import Advice, Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.scheduler.slurm import COMPLETED, Submission, Submitter
 from spineboard.smk import internals, job_script
+
+if TYPE_CHECKING:
+    from spineboard.runs.record import Submitted
+    from spineboard.scheduler.submission import SubmissionPolicy
+    from spineboard.smk.run_monitor import RunMonitor
+
+# Snakemake makes the executor, so a run has no other way to reach it.
+POLICIES: list["SubmissionPolicy"] = []
+MONITORS: list["RunMonitor"] = []
 
 # While no job ends, the time between polls grows by this factor, up to this many first intervals.
 BACK_OFF, LONGEST_INTERVAL = 1.5, 6
@@ -51,8 +59,8 @@ class _Followed:
     """A job of Snakemake's, from its start to its end. In between it may have many submissions."""
 
     info: Any
-    # A job with no adviser is of a rule of the user's, and is submitted once.
-    adviser: hooks.Adviser | None
+    # A job with no policy is of a rule of the user's, and is submitted once.
+    policy: "SubmissionPolicy | None"
     submission: Submission | None = None
     # The folder of Slurm's logs, and the job's own log as it was before this submission.
     logs: Path = Path()
@@ -66,7 +74,7 @@ class _Followed:
         return self.info.job
 
     def pending(self) -> PendingJob:
-        """Describe it to its adviser."""
+        """Describe it to its policy."""
         queued = None
         if self.submission:
             began = self.submission.began
@@ -102,19 +110,25 @@ def _submissions(jobs: list[_Followed]) -> list[Submission]:
     return [followed.submission for followed in jobs if followed.submission]
 
 
-def _show_to_watchers(jobs: list[_Followed]) -> None:
-    in_slurm = []
-    for followed in jobs:
-        if (sent := followed.submission) and sent.id:
-            running = sent.began is not None
-            in_slurm.append(SlurmJob(sent.id, sent.name, followed.job.name, sent.nodes, running))
-    for watcher in hooks.WATCHERS:
-        watcher.note_jobs(in_slurm)
+def _show_to_monitors(jobs: list[_Followed]) -> None:
+    in_slurm: list[Submitted] = [
+        {
+            "id": sent.id,
+            "name": sent.name,
+            "stage": followed.job.name,
+            "nodes": sent.nodes,
+            "running": sent.began is not None,
+        }
+        for followed in jobs
+        if (sent := followed.submission) and sent.id
+    ]
+    for monitor in MONITORS:
+        monitor.note_jobs(in_slurm)
 
 
 def _note_failure(message: str, kind: str, turned_down: bool = False) -> None:
-    for watcher in hooks.WATCHERS:
-        watcher.note_failure(message, kind, turned_down)
+    for monitor in MONITORS:
+        monitor.note_failure(message, kind, turned_down)
 
 
 class Executor(official.Executor):  # type: ignore[misc]
@@ -124,7 +138,7 @@ class Executor(official.Executor):  # type: ignore[misc]
     thread, in `check_active_jobs`, so an outage of Slurm never holds up Snakemake:
 
     1. Ask Slurm about the submissions, if a poll is due, and report those that have ended.
-    2. Ask the advisers which jobs to submit, withdraw or end.
+    2. Ask the policies which jobs to submit, withdraw or end.
     3. Send the new submissions.
     """
 
@@ -160,10 +174,10 @@ class Executor(official.Executor):  # type: ignore[misc]
     def run_job(self, job: Any) -> None:
         """Hand the job to the polling thread, which submits it."""
         output = str(job.output[0]) if job.output else ""
-        adviser = next((adviser for adviser in hooks.ADVISERS if adviser.owns(output)), None)
+        policy = next((policy for policy in POLICIES if policy.owns(output)), None)
         info = SubmittedJobInfo(job, aux={})
-        followed = info.aux["followed"] = _Followed(info, adviser)
-        if adviser or self._prepare(followed, Submit(1, ())):
+        followed = info.aux["followed"] = _Followed(info, policy)
+        if policy or self._prepare(followed, Submit(1, ())):
             self.report_job_submission(info)
 
     def _name(self, job: Any) -> str:
@@ -219,7 +233,7 @@ class Executor(official.Executor):  # type: ignore[misc]
         jobs = list(filter(self._report, jobs))
         if is_due:
             self._plan_next_poll(is_quiet=bool(before) and before == _submissions(jobs))
-        _show_to_watchers(jobs)
+        _show_to_monitors(jobs)
         if jobs and (why := self._slurm.out_of_patience(submissions)):
             _note_failure(why, kind="out of patience")
             raise WorkflowError(f"{why}. Jobs in the queue go on, and the same command continues.")
@@ -235,15 +249,15 @@ class Executor(official.Executor):  # type: ignore[misc]
     def _follow_advice(self, jobs: list[_Followed]) -> list[_Followed]:
         """Return the jobs that are still going."""
         ended = set()
-        for adviser in hooks.ADVISERS:
-            if own := [followed for followed in jobs if followed.adviser is adviser]:
-                advice = adviser.advise([followed.pending() for followed in own])
+        for policy in POLICIES:
+            if own := [followed for followed in jobs if followed.policy is policy]:
+                advice = policy.advise([followed.pending() for followed in own])
                 pairs = zip(own, advice, strict=True)
                 ended |= {followed for followed, what in pairs if not self._follow(followed, what)}
         return [followed for followed in jobs if followed not in ended]
 
-    def _follow(self, followed: _Followed, advice: hooks.Advice) -> bool:
-        """Do as a job's adviser says, and return whether the job is still going."""
+    def _follow(self, followed: _Followed, advice: Advice) -> bool:
+        """Do as a job's policy says, and return whether the job is still going."""
         submission = followed.submission
         match advice:
             case Submit():
@@ -289,22 +303,24 @@ class Executor(official.Executor):  # type: ignore[misc]
 
     def _report_end(self, followed: _Followed, submission: Submission, log: Path) -> bool:
         assert submission.ended and submission.id
-        adviser, ended = followed.adviser, submission.ended
+        policy, ended = followed.policy, submission.ended
         failed = ended.state != COMPLETED
         # With no node to name, Slurm says "None assigned". Of several it does not say which.
         if ended.state == "NODE_FAIL" and re.fullmatch(r"[\w.-]+", ended.nodes):
             internals.excluded_nodes(self).add(ended.nodes)
         ending = "ended with none of its files finished"
         if failed:
-            ending = submission.ending(bool(adviser and adviser.ran_out_of_time(submission.id)))
+            ending = submission.ending(
+                bool(policy and policy.takeover.ran_out_of_time(submission.id))
+            )
         message = f"Slurm job {submission.id} ({submission.name}) {ending}. "
         if last_words := followed.last_words():
             message += f"Its log ends: {last_words}\n"
-        if adviser and not adviser.costs_a_retry(str(followed.job.output[0]), failed):
+        if policy and not policy.costs_a_retry(str(followed.job.output[0]), failed):
             if failed:
                 self.logger.warning(message.strip())
             return True
-        if failed or adviser:
+        if failed or policy:
             _note_failure(message, kind=ending)
             self.report_job_error(followed.info, msg=message, aux_logs=[str(log)])
         else:

@@ -21,9 +21,9 @@ from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import FILE_NAME
 from spineboard.runs import record
 from spineboard.runs.folder import CLOSE, Run, note_name, pack_name
-from spineboard.scheduler import hooks
 from spineboard.scheduler.submission import SubmissionPolicy
 from spineboard.smk import invocation
+from spineboard.smk.executor import POLICIES
 from spineboard.smk.internals import Workflow
 from spineboard.smk.product_targets import ByName, InBulk, Products
 from spineboard.smk.resources import share_out
@@ -117,7 +117,7 @@ class RetryRules(StageRules):
         # This keeps other runs from deleting the folder.
         with contextlib.suppress(OSError):
             self._lease.take()
-        hooks.ADVISERS.append(SubmissionPolicy(self.run))
+        POLICIES.append(SubmissionPolicy(self.run))
         with plain_errors():
             invocation.refuse_official_executor(None)
         execute()

@@ -16,12 +16,12 @@ from spineboard.core import formatting, messages
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError, TryAgain
 from spineboard.runs.folder import ADOPT, CLOSE, Run
 from spineboard.runs.queue import WorkQueue
-from spineboard.scheduler import hooks
 from spineboard.scheduler.controller import Controller, Engine
 from spineboard.scheduler.new_inputs import NewInputs
 from spineboard.scheduler.plan import PlannedWork, RunPlan
 from spineboard.scheduler.submission import SubmissionPolicy
 from spineboard.smk import internals, invocation, selection, settings
+from spineboard.smk.executor import MONITORS, POLICIES
 from spineboard.smk.internals import Workflow
 from spineboard.smk.invocation import OWN_EXECUTOR
 from spineboard.smk.run_monitor import RunMonitor, keeping_signal_handlers, refused_config
@@ -159,6 +159,8 @@ class SnakemakeRun:
         """Plan a real run, and put it on record."""
         monitor = self._monitor = RunMonitor(self._workflow, self.campaign, self._path, self.run)
         monitor.begin()
+        MONITORS.append(monitor)
+        self._restore.callback(MONITORS.remove, monitor)
         try:
             invocation.refuse_official_executor(self._workflow.executor)
             self._remember_command(began=False)
@@ -193,8 +195,8 @@ class SnakemakeRun:
         self._restore.callback(os.environ.pop, self._variable, None)
         if self._workflow.executor == OWN_EXECUTOR:
             self._policy = SubmissionPolicy(self.run)
-            hooks.ADVISERS.append(self._policy)
-            self._restore.callback(hooks.ADVISERS.remove, self._policy)
+            POLICIES.append(self._policy)
+            self._restore.callback(POLICIES.remove, self._policy)
 
     def _remember_command(self, began: bool, is_over: bool = False) -> None:
         """Keep the command line, to suggest it later. A `--config` that was refused is not kept."""

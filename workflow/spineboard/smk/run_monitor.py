@@ -5,7 +5,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,7 @@ from spineboard.node import health
 from spineboard.runs import heartbeat
 from spineboard.runs.brake import Brake
 from spineboard.runs.folder import BAD_NODES, Run
-from spineboard.runs.record import Outcome, Recorder, Retired
-from spineboard.scheduler.hooks import WATCHERS, SlurmJob
+from spineboard.runs.record import Outcome, Recorder, Retired, Submitted
 from spineboard.smk.internals import Workflow
 from spineboard.smk.notify import Notifier
 from spineboard.status.text import cause_line, describe_losses, describe_retired
@@ -48,7 +47,7 @@ def _key(kind: str, text: str) -> str:
 
 def _key_of(cause: status.Cause, braked: bool) -> str:
     """The cause that tripped the brake was announced with it."""
-    if braked and not cause["signature"] and "input" not in cause["cause"]:
+    if braked and not cause["signature"] and cause["cause"] != "input":
         return "brake"
     return f"cause {cause['signature'] or cause['id']}"
 
@@ -91,7 +90,7 @@ class RunMonitor:
     """Records a run for `status`, stops it on a pause, and sends notifications.
 
     It has two threads: one looks for the pause mark, and one reads the jobs' notes. The executor
-    shows it its jobs, as a `hooks.Watcher`.
+    calls `note_jobs` and `note_failure` from a third.
     """
 
     def __init__(self, workflow: Workflow, campaign: CampaignLayout, path: Path, run: Run) -> None:
@@ -114,8 +113,6 @@ class RunMonitor:
         """Start the threads. Call it from the thread that runs Snakemake."""
         self._recorder.begin()
         self._notifier.save_command()
-        WATCHERS.append(self)
-        self._restore.callback(WATCHERS.remove, self)
         if threading.current_thread() is threading.main_thread():
             # A shell has a background job ignore SIGINT, so a pause needs a signal of its own.
             signal.signal(signal.SIGUSR2, signal.default_int_handler)
@@ -141,10 +138,12 @@ class RunMonitor:
                     signal.pthread_kill(main.ident, signal.SIGUSR2)
                 return
 
-    def note_jobs(self, jobs: Sequence[SlurmJob]) -> None:
-        self._recorder.update(jobs=[job._asdict() for job in jobs])
+    def note_jobs(self, jobs: list[Submitted]) -> None:
+        """Take in all the jobs that Slurm now has."""
+        self._recorder.update(jobs=jobs)
 
     def note_failure(self, message: str, kind: str, turned_down: bool) -> None:
+        """Take in why a job failed or was turned down. Failures that are alike share a `kind`."""
         field = "turned_down" if turned_down else "why"
         self._kinds[field] = kind
         self._recorder.update(**{field: message.strip()})
