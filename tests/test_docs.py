@@ -13,7 +13,7 @@ from spineboard import cli, status
 from spineboard.campaign import templates
 from spineboard.config import Config
 from spineboard.diagnosis import Diagnosis
-from spineboard.quarantine import listing
+from spineboard.quarantine.rows import Crash, Event, columns
 from spineboard.status import file_detail, gather
 from spineboard.status.campaign_state import JobRow
 from spineboard.status.cost import Cost
@@ -83,7 +83,7 @@ def test_every_json_field_is_in_the_manual():
     parts += (file_detail.FileDetail, file_detail.StageDetail, file_detail.AttemptRow)
     assert missing(name for part in parts for name in part.__annotations__) == set()
     assert missing(field.name for field in dataclasses.fields(Diagnosis)) == set()
-    assert missing(listing.EVENT_COLUMNS + listing.CRASH_COLUMNS, "experts.md") == set()
+    assert missing(columns(Event) + columns(Crash), "experts.md") == set()
 
 
 def test_the_architecture_page_is_short_and_every_path_in_it_exists():

@@ -85,9 +85,10 @@ def agreed(folder):
     page = folder.parent / f".{folder.name}.agreed.html"
     report = build.write(page, campaign, pictures.Budget(seconds=0))
     page.unlink()
-    assert (report.overview.files, report.overview.events) == (files, counts)
+    shown = report.observation.status
+    assert (shown["files"], shown["events"]) == (files, counts)
     assert {event["id"] for event in report.evidence.events} == ids
-    assert report.overview.verdict().text.startswith("Finished") == (code == 0)
+    assert report.verdict.startswith("Finished") == (code == 0)
 
     _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, counts["dropped"])
     return Account(code, status, listed, veto, unfinished)

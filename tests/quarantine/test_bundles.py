@@ -17,9 +17,13 @@ from spineboard.stages.spine import reproduce
 WORKS = "sh -c 'echo done > out/output.h5'"
 
 
+def locate(state):
+    [row] = listing.quarantined(StandaloneState(state))
+    return bundle.locate(StandaloneState(state), row.id)
+
+
 def bundle_of(quick, folder, run=False):
-    [row] = listing.quarantined(StandaloneState(quick.state))
-    return bundle.export(bundle.locate(StandaloneState(quick.state), row), folder, run=run)
+    return bundle.export(locate(quick.state), folder, run=run)
 
 
 def use_command(quick, line, **settings):
@@ -71,8 +75,8 @@ def test_a_token_that_the_config_names_is_not_copied(quick, weights, tmp_path):
 
 
 def test_a_bundle_finds_its_files_after_the_folder_has_moved(quick, weights, tmp_path):
-    moved = StandaloneState(quick.folder.rename(tmp_path / "moved") / "state")
-    bundle.export(bundle.locate(moved, *listing.quarantined(moved)), tmp_path / "b", run=False)
+    moved = quick.folder.rename(tmp_path / "moved") / "state"
+    bundle.export(locate(moved), tmp_path / "b", run=False)
     assert {path.name for path in (tmp_path / "b/files").iterdir()} == {"gain.csv", weights.name}
     passed = run_script(tmp_path / "b", dict(os.environ), SPINE=WORKS)
     assert (passed.returncode, passed.stderr) == (0, "")
@@ -150,9 +154,7 @@ def test_a_trial_in_a_container_sees_the_files_that_the_config_names(quick, weig
     quick.edit(
         lambda found: found["tool"].update(container={"runtime": "podman-hpc", "image": "i"})
     )
-    context = bundle.locate(
-        StandaloneState(quick.state), *listing.quarantined(StandaloneState(quick.state))
-    )
+    context = locate(quick.state)
     settings = context.stage.reducible(Path(context.row.state), context.crash, tmp_path).settings
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert config["model"]["weight_path"] == str(weights) and "n_skip" not in config["io"]["reader"]

@@ -10,9 +10,10 @@ import pytest
 from kit import toy as toys
 from report.scenes import crashing_once
 from spineboard import open_campaign
-from spineboard.api.campaign import file_rows
+from spineboard.campaign.file_status import assessments
 from spineboard.core.errors import FileError
 from spineboard.quarantine import reduce, reductions
+from spineboard.quarantine.listing import file_rows
 from spineboard.quarantine.rows import failure_of
 from spineboard.report.evidence import ReportRows
 
@@ -36,12 +37,12 @@ def search(row, guilty=GUILTY, repeats=1, deadline=math.inf):
         return failure_of(row) if guilty in hits else None
 
     earlier, trials = reductions.latest(row), SimpleNamespace(run=run)
-    return reduce._search(row, [np.arange(HITS)], trials, earlier, repeats, deadline, False)
+    return reduce._Reducer(row, [np.arange(HITS)], trials, repeats, deadline).run(earlier, False)
 
 
 def reported(toy, kind="events"):
     evidence = ReportRows(subject := open_campaign(toy.path).subject())
-    evidence.add(next(file_rows(subject)))
+    evidence.add(next(file_rows(assessments(subject))))
     guilty = [hit for request in evidence.requests.values() for hit in request.guilty]
     return getattr(evidence, kind)[-1]["reduced"], guilty
 
@@ -63,7 +64,7 @@ def test_a_search_ends_on_the_crash_that_it_started_from(row, stored, other):
         return failure_of(crash_in(row, *(("s1", "embedder.py") if GUILTY in hits else other)))
 
     start, trials = crash_in(row, stored, "embedder.py"), SimpleNamespace(run=run)
-    found = reduce._search(start, [np.arange(HITS)], trials, None, 1, math.inf, False)
+    found = reduce._Reducer(start, [np.arange(HITS)], trials, 1, math.inf).run(None, False)
     assert (found["hits"], found["signature"]) == ([GUILTY], stored)
 
 

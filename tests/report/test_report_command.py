@@ -20,9 +20,9 @@ def of_state(made):
 
 
 def verdict(made):
-    tone, text = report(made).overview.verdict()
-    assert status.collect(made.campaign())["headline"].startswith(text)
-    return tone, text.partition(":")[0]
+    written = report(made)
+    assert status.collect(made.campaign())["headline"].startswith(written.verdict)
+    return written.tone, written.verdict.partition(":")[0]
 
 
 def test_the_verdict_is_the_state_line_in_the_colour_of_the_worst_news(made):
@@ -56,18 +56,18 @@ def test_a_state_folder_alone_gives_the_campaigns_counts(made):
     made.add("healthy")
     made.add("lossy", lost={1: failure("nan"), 2: failure("far")})
     made.add("broken", stopped=failure("no image", "setup_error", "setup"))
-    alone, whole = of_state(made).overview, report(made).overview
-    assert (alone.files, alone.events) == (whole.files, whole.events)
-    assert [cause["files"] for cause in alone.status["causes"]] == [["broken"]]
-    assert "snakemake" not in alone.status["causes"][0]["next"]
+    alone, whole = of_state(made).observation.status, report(made).observation.status
+    assert (alone["files"], alone["events"]) == (whole["files"], whole["events"])
+    assert [cause["files"] for cause in alone["causes"]] == [["broken"]]
+    assert "snakemake" not in alone["causes"][0]["next"]
 
 
 def test_a_standalone_file_that_went_through_both_stages_counts_once(made):
     infer = made.add("larcv")
     made.add("flow", lost={1: failure("row")}, stage="convert", output=infer["source"], dropped=[2])
-    counted = of_state(made).overview
-    assert (counted.status["total"], counted.files["with_losses"]) == (1, 1)
-    assert counted.events == {"written": 8, "dropped": 1, "quarantined": 1, "checkpointed": 0}
+    counted = of_state(made).observation.status
+    assert (counted["total"], counted["files"]["with_losses"]) == (1, 1)
+    assert counted["events"] == {"written": 8, "dropped": 1, "quarantined": 1, "checkpointed": 0}
 
 
 def test_the_rest_leaves_out_lost_and_dropped_entries_of_a_selection(made):

@@ -1,10 +1,10 @@
 """Read a campaign, or the state that single-file commands have left. Nothing here writes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from spineboard import status
 from spineboard.campaign import layout, lost_events
@@ -15,9 +15,8 @@ from spineboard.campaign.suggest import Commands
 from spineboard.config import FILE_NAME
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
-from spineboard.core.records import Summary
 from spineboard.formats import events
-from spineboard.quarantine import listing, rows
+from spineboard.quarantine import listing
 from spineboard.quarantine.advice import check_source
 from spineboard.quarantine.rows import Crash, Event, FoldedBack, Vetoed
 from spineboard.state.stage_status import StageStatus
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 _Id = str | Event | Crash | Vetoed
 _Name = str | os.PathLike[str] | None
+_Row = TypeVar("_Row", bound=Event | Crash)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Campaign:
 
     def files(self) -> list[File]:
         """Return a row for each file that `status` counts."""
-        return [own.file for own in file_rows(self.subject())]
+        return list(map(describe_file, listing.file_rows(assessments(self.subject()))))
 
     def quarantined(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
@@ -113,29 +113,29 @@ class Campaign:
 
         `file` is a name, part of one, a glob or a path, and `signature` may be the start of one.
         """
-        file_set = self.subject(inputs_may_be_gone=True)
-        chosen = listing.Filter(file_set, file, stage, signature)
-        return list(filter(chosen.takes, listing.quarantined(file_set)))
+        return self._list(listing.quarantined, file, stage, signature)
 
     def folded_back(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[FoldedBack]:
         """Return the events that were quarantined once, and passed a retry."""
-        file_set = self.subject(inputs_may_be_gone=True)
-        chosen = listing.Filter(file_set, file, stage, signature)
-        return list(filter(chosen.takes, listing.collect(assessments(file_set), rows.folded_back)))
+        return self._list(listing.folded_back, file, stage, signature)
 
     def recovered(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
     ) -> list[Crash]:
         """Return the crashes of finished files that cost no event."""
+        return self._list(listing.recovered, file, stage, signature)
+
+    def _list(self, read: Callable[[FileSet], list[_Row]], *filters: Any) -> list[_Row]:
         file_set = self.subject(inputs_may_be_gone=True)
-        chosen = listing.Filter(file_set, file, stage, signature)
-        return list(filter(chosen.takes, listing.collect(assessments(file_set), rows.recovered)))
+        chosen = listing.Filter(file_set, *filters)
+        groups = listing.by_signature(read(file_set)).values()
+        return [row for group in groups for row in group if chosen.takes(row)]
 
     def find(self, id: _Id) -> Event | Crash:
         """Return the event or the recovered crash that has this id, or the only one to start so."""
-        return listing.find(self.subject(inputs_may_be_gone=True), _text(id))
+        return listing.find(self.subject(inputs_may_be_gone=True), _text(id))[0]
 
     def veto(self) -> list[Vetoed]:
         """Return the triggers that the outputs lack. It warns while any file is unfinished."""
@@ -147,7 +147,7 @@ class Campaign:
         `entry` names another event of the same input, such as one of a recovered crash's batch.
         """
         file_set = self.subject(inputs_may_be_gone=True)
-        row = listing.find(file_set, _text(id))
+        row, file = listing.find(file_set, _text(id))
         # Even in a file that we can read, such a stage may count its entries in its own way.
         if not file_set.kinds[row.stage].reads:
             raise SetupError(
@@ -161,7 +161,6 @@ class Campaign:
                     f"were in flight ({formatting.spans(row.entries) or 'none'}) with `entry=`."
                 )
             entry = row.entry
-        file = listing.file_of(file_set, row)
         check_source(Commands(file_set), file, listing.stage_of(file, row))
         source = Path(row.source)
         count = events.count(source)
@@ -189,44 +188,26 @@ def _text(id: _Id) -> str:
     return id if isinstance(id, str) else id.id
 
 
-class FileRows(NamedTuple):
-    """A file and its rows, all as of one moment. `summaries` are keyed by their state folders."""
-
-    file: File
-    quarantined: list[Event]
-    folded_back: list[FoldedBack]
-    recovered: list[Crash]
-    summaries: dict[Path, Summary]
-    status: FileStatus
-
-
-def file_rows(file_set: FileSet) -> Iterator[FileRows]:
-    """Look at each file once. A state folder that several files share counts for the first."""
-    seen: set[str] = set()
-    for file in assessments(file_set):
-        missing = lost_events.at_stages([s for s in file.chain if s.paths.state not in seen])
-        summaries = listing.summaries(file, seen)
-        quarantined = listing.rows_of(summaries, rows.quarantined)
-        folded_back = listing.rows_of(summaries, rows.folded_back)
-        recovered = listing.rows_of(summaries, rows.recovered)
-        state, reached = file.progress()
-        row = File(
-            name=file.name,
-            state=state,
-            stage=reached.paths.stage,
-            stages={stage.paths.stage: stage.state.value for stage in file.chain},
-            why=_why(file, reached) if state in ("waiting", "failed") else None,
-            stale=bool(file.stale),
-            archived=file.archived,
-            written=file.written,
-            dropped=len(missing.dropped),
-            quarantined=len(missing.quarantined),
-            folded_back=len(folded_back),
-            recovered=len(recovered),
-            source=file.chain[0].paths.source,
-            output=file.last.paths.output,
-        )
-        yield FileRows(row, quarantined, folded_back, recovered, summaries, file)
+def describe_file(rows: listing.FileRows) -> File:
+    """Return the row of a file."""
+    file, missing = rows.status, lost_events.at_stages(rows.stages)
+    state, reached = file.progress()
+    return File(
+        name=file.name,
+        state=state,
+        stage=reached.paths.stage,
+        stages={stage.paths.stage: stage.state.value for stage in file.chain},
+        why=_why(file, reached) if state in ("waiting", "failed") else None,
+        stale=bool(file.stale),
+        archived=file.archived,
+        written=file.written,
+        dropped=len(missing.dropped),
+        quarantined=len(missing.quarantined),
+        folded_back=len(rows.folded_back),
+        recovered=len(rows.recovered),
+        source=file.chain[0].paths.source,
+        output=file.last.paths.output,
+    )
 
 
 def _why(file: FileStatus, reached: StageStatus) -> str | None:

@@ -23,10 +23,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.suggest import Commands, Step
 from spineboard.cli import _state
-from spineboard.cli._arguments import arguments
+from spineboard.cli._arguments import Command, arguments
 from spineboard.cli._progress import ticking
 from spineboard.core import formatting
 from spineboard.core.errors import SetupError
@@ -34,7 +33,7 @@ from spineboard.core.messages import printable
 from spineboard.node.stop_request import stop_on_signals
 from spineboard.quarantine import advice, listing, outcomes, reductions, retry, views
 from spineboard.quarantine.retry import RetryRequest
-from spineboard.quarantine.rows import Row, Vetoed, columns
+from spineboard.quarantine.rows import Crash, Event, Row, Vetoed, columns
 from spineboard.quarantine.script import anchored
 from spineboard.stages import STAGES
 
@@ -42,7 +41,6 @@ logger = logging.getLogger(__name__)
 
 _MOST_REFUSED = 10
 
-Action = Callable[[argparse.Namespace], int]
 # Each flag's stage, and its key in that stage's block of the config.
 _COMMANDS = {
     kind.block if key == "command" else key: (name, key)
@@ -55,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _state.add_argument(parser)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    def action(name: str, function: Action) -> argparse.ArgumentParser:
+    def action(name: str, function: Command, *formats: str) -> argparse.ArgumentParser:
         text = (function.__doc__ or "").replace("\n    ", "\n")
         child = actions.add_parser(
             name,
@@ -66,18 +64,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
         _state.add_argument(child, default=argparse.SUPPRESS)
         child.set_defaults(action=function)
+        if formats:
+            child.add_argument("--format", choices=formats, default=formats[0])
         return child
 
-    child = action("list", _list)
-    child.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    child = action("list", _list, "table", "csv", "json")
     _add_filters(child)
     add = child.add_mutually_exclusive_group().add_argument
     add("--recovered", action="store_true", help="list the crashes that cost no event instead")
     add("--folded-back", action="store_true", help="list the events that passed a retry instead")
 
-    child = action("show", _show)
+    child = action("show", _show, "text", "json")
     child.add_argument("id", metavar="ID", help="an id from `list`, or its start")
-    child.add_argument("--format", choices=("text", "json"), default="text")
     text = "also the frames of Python, torch, the system and spineboard's shim"
     child.add_argument("--all-frames", action="store_true", help=text)
 
@@ -86,22 +84,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     child.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     child.add_argument("--no-run", action="store_true", help="do not try run.sh here")
 
-    child = action("reduce", _reduce)
-    add = child.add_argument
+    add = action("reduce", _reduce, "text", "json").add_argument
     add("id", metavar="ID", help="an id from `list`, or its start")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     text = "start no trial after this long (default: %(default)s)"
     add("--budget", type=_at_least_one, default=1800, metavar="SECONDS", help=text)
     text = "how often hits must pass to be cleared (default: 1, or more if the crash proves flaky)"
     add("--repeats", type=_at_least_one, default=1, metavar="N", help=text)
-    add("--format", choices=("text", "json"), default="text")
 
-    child = action("retry", _retry)
+    child = action("retry", _retry, "text", "json")
     add = child.add_argument
     add("ids", nargs="*", metavar="ID", help="ids from `list`, or their starts")
     add("--all", action="store_true", help="every quarantined event")
     _add_filters(child)
-    add("--format", choices=("text", "json"), default="text")
     add("--profile", metavar="NAME", help="run as jobs under this Snakemake profile, such as nersc")
     add = child.add_argument_group("in place of the settings of the last run").add_argument
     for flag, (stage, key) in _COMMANDS.items():
@@ -109,8 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="CFG", help="the config, for the stage of the chosen events")
     add("--setup", type=Path, metavar="SCRIPT", help="a script to source, for that stage")
 
-    child = action("veto", _veto)
-    child.add_argument("--format", choices=("csv", "json"), default="csv")
+    action("veto", _veto, "csv", "json")
 
 
 def _add_filters(parser: argparse.ArgumentParser) -> None:
@@ -127,7 +121,7 @@ def _at_least_one(text: str) -> int:
 
 @arguments(add_arguments)
 def run(args: argparse.Namespace) -> int:
-    action: Action = args.action
+    action: Command = args.action
     return action(args)
 
 
@@ -145,9 +139,9 @@ def _list(args: argparse.Namespace) -> int:
     """
     campaign = _state.campaign(args)
     read: Callable[..., Sequence[Row]]
-    read, fields, what = campaign.quarantined, listing.EVENT_COLUMNS, "quarantined events"
+    read, fields, what = campaign.quarantined, columns(Event), "quarantined events"
     if args.recovered:
-        read, fields, what = campaign.recovered, listing.CRASH_COLUMNS, "recovered crashes"
+        read, fields, what = campaign.recovered, columns(Crash), "recovered crashes"
     elif args.folded_back:
         read, what = campaign.folded_back, "folded-back events"
     filters = {"file": args.file, "stage": args.stage, "signature": args.signature}
@@ -162,22 +156,18 @@ def _list(args: argparse.Namespace) -> int:
     return 0
 
 
-def _find(args: argparse.Namespace) -> tuple[FileSet, Row]:
-    file_set = _state.subject(args, inputs_may_be_gone=True)
-    return file_set, listing.find(file_set, args.id)
-
-
 def _show(args: argparse.Namespace) -> int:
     """Show one event or recovered crash: its cause, the evidence, and what to do next.
 
     spineboard quarantine show q3f2a
     """
-    file_set, row = _find(args)
+    file_set = _state.subject(args, inputs_may_be_gone=True)
+    row, file = listing.find(file_set, args.id)
     if args.format == "json":
         print(json.dumps(vars(row), indent=2))
         return 0
     commands, reduced = Commands(file_set), reductions.load(row)
-    steps = advice.next_steps(file_set, commands, row, listing.file_of(file_set, row), reduced)
+    steps = advice.next_steps(file_set, commands, row, file, reduced)
     if (row.python_stack or row.native_frames) and not args.all_frames:
         command = commands.spineboard("quarantine", "show", row.id, "--all-frames")
         steps.append(Step("See every frame", command))
@@ -219,7 +209,7 @@ def _export(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import bundle
 
-    context = bundle.locate(*_find(args))
+    context = bundle.locate(_state.subject(args, inputs_may_be_gone=True), args.id)
     with _clock("Exporting", context.seconds):
         check = bundle.export(context, args.folder, run=not args.no_run)
     _print_bundle(args, check.verdict)
@@ -237,17 +227,11 @@ def _reduce(args: argparse.Namespace) -> int:
 
     Exit status: 0 the bundle is written; 3 the crash does not happen here; 2 or 75 as for `infer`.
     """
-    from spineboard.quarantine import bundle, reduce
+    from spineboard.quarantine import reduce
 
-    file_set, row = _find(args)
-    context = bundle.locate(file_set, row)
-    if not advice.can_reduce(type(context.stage)):
-        whole = Commands(file_set).spineboard("quarantine", "export", row.id, str(args.folder))
-        raise SetupError(
-            f"a crash of {context.stage.tool} cannot be reduced. `{whole}` gives the whole event."
-        )
+    file_set = _state.subject(args, inputs_may_be_gone=True)
     with _clock("Reducing", args.budget):
-        result = reduce.reduce(context, args.folder, args.budget, args.repeats)
+        result = reduce.reduce(file_set, args.id, args.folder, args.budget, args.repeats)
     if args.format == "json":
         print(json.dumps(result.as_json(), indent=2))
     else:
@@ -279,27 +263,6 @@ def _changes(
         path = Path(value).absolute()
         changes[stages.pop()][key] = str(path) if key == "setup" or path.is_file() else value
     return dict(changes)
-
-
-def _print_result(result: outcomes.RetryResult) -> None:
-    if result.events:
-        print(*views.aligned(result.events, outcomes.RetriedEvent._fields), sep="\n")
-    if not result.changed:
-        print("No file changed.")
-        return
-    print(f"\n{formatting.count(len(result.changed), 'file')} changed:")
-    print(
-        *views.aligned(result.changed, ("old_adler32", "new_adler32", "events", "output")), sep="\n"
-    )
-    for change in result.changed:
-        if change.stale_copy:
-            print(
-                printable(f"{change.output} was a link. Its target is stale: {change.stale_copy}")
-            )
-    print(
-        "Any catalogue entry for them, and anything made from them outside this campaign, "
-        "is now stale."
-    )
 
 
 def _retry(args: argparse.Namespace) -> int:
@@ -338,7 +301,7 @@ def _retry(args: argparse.Namespace) -> int:
         changed = [output._asdict() for output in result.changed]
         print(json.dumps({"events": events, "changed": changed}, indent=2))
     else:
-        _print_result(result)
+        print(*views.retry_result(result), sep="\n")
     sys.stdout.flush()
     result.remove_requests(errors)
     for error in errors + refused[:_MOST_REFUSED]:

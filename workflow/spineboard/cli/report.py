@@ -45,9 +45,8 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
-    subject = _state.subject(args)
-    report = build.write(args.output, subject, Budget(args.picture_seconds))
-    print(printable(f"{report.overview.verdict().text}. The report is {args.output}"))
+    report = build.write(args.output, _state.subject(args), Budget(args.picture_seconds))
+    print(printable(f"{report.verdict}. The report is {args.output}"))
     if blank := [why for why in report.pictures if isinstance(why, str)]:
         print(f"No picture of {formatting.count(len(blank), 'event')}; the first: {blank[0]}.")
     return 0

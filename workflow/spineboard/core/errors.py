@@ -4,7 +4,7 @@ A message names the file, the cause and the next step. It is shown without a tra
 """
 
 import time
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from spineboard.core.host import node_name
 from spineboard.core.records import Failure, StopCode, Stopped
@@ -58,6 +58,10 @@ class SpineboardError(Exception):
             self.stopped |= {"cause": cause, "remedy": remedy}
         if code:
             self.stopped["code"] = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would call the class with the message, which is not what every subclass takes.
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
     @classmethod
     def next_step(cls) -> str:

@@ -21,8 +21,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
-from spineboard.core.errors import SpineboardError
-
 # Login nodes are shared.
 MOST_WORKERS = 8
 # By default there is no limit on the clock's time, which a large file on a slow disk would pass.
@@ -47,22 +45,10 @@ class Died(NamedTuple):
     status: int | None = None
 
 
-class _Raised:
+class _Raised(NamedTuple):
     """An error on its way from a worker to the parent."""
 
-    def __init__(self, error: Exception) -> None:
-        # Pickle would call the class with the message, which is not what all of ours take.
-        self._ours = (type(error), error.args, vars(error))
-        self._other = None if isinstance(error, SpineboardError) else error
-        self._traceback = "".join(traceback.format_exception(error))
-
-    def error(self) -> Exception:
-        if (error := self._other) is None:
-            kind, args, fields = self._ours
-            error = kind.__new__(kind, *args)
-            vars(error).update(fields)
-        error.add_note(f"In a worker:\n{self._traceback}")
-        return error
+    error: Exception
 
 
 class _Watchdog:
@@ -132,6 +118,7 @@ def _serve(work: Callable[[int], object], pipe: Connection, seconds: float | Non
             try:
                 result = work(index)
             except Exception as error:
+                error.add_note(f"In a worker:\n{traceback.format_exc()}")
                 result = _Raised(error)
             signal.alarm(0)
             pipe.send(result)
@@ -206,7 +193,7 @@ class _Pool:
             self._kill_hung_workers()
         result = self._results.pop(index)
         if isinstance(result, _Raised):
-            raise result.error()
+            raise result.error
         return result
 
     def close(self) -> None:

@@ -13,7 +13,6 @@ from typing import Any
 from spineboard import __version__
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.suggest import Commands
-from spineboard.config.tools import WITHHELD
 from spineboard.core import durable, stored
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
@@ -22,7 +21,6 @@ from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, as_hang, diagnose, former_signature, same_failure
 from spineboard.formats import events
-from spineboard.process import runtime
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS
 from spineboard.process.run import run_tool
 from spineboard.process.runtime import ToolCommand
@@ -83,9 +81,9 @@ def refuse_used(target: Path) -> None:
         raise SetupError(f"{target} exists already. Name a new folder, or an empty one.")
 
 
-def locate(file_set: FileSet, row: Row) -> CrashContext:
-    """Find what it takes to run a crash again, or say why that cannot be done."""
-    file = listing.file_of(file_set, row)
+def locate(file_set: FileSet, wanted: str) -> CrashContext:
+    """Find what it takes to run the crash with this id again, or say why that cannot be done."""
+    row, file = listing.find(file_set, wanted)
     status = listing.stage_of(file, row)
     record = relocated(status.facts)
     crash = replace(_batch(row, Path(record["base"])), task=file_set.task(file.file, row.stage))
@@ -126,10 +124,7 @@ def write(
         recipe = fill(bundle)
         scrubber = _scrubber(stage, run)
         _write_evidence(row, recipe, bundle, scrubber)
-        _leave_values(stage)
-        text = script.text(stage, recipe, bool(row.weights), context.seconds, repeats)
-        durable.write_text(bundle / script.NAME, text)
-        (bundle / script.NAME).chmod(0o755)
+        script.write(bundle, stage, recipe, bool(row.weights), context.seconds, repeats)
         for note in recipe.notes:
             logger.info(note)
         check = BundleCheck(None, "`run.sh` has not been run.")
@@ -219,14 +214,6 @@ def _time_limit(row: Row, record: Summary, stage: Stage) -> int:
     return round(stage.recovery.startup_seconds + DEFAULT_STALL_SECONDS)
 
 
-def _leave_values(stage: Stage) -> None:
-    """Let `run.sh` work as it is for whoever made the bundle. Others export the variables."""
-    if stage.settings.env and WITHHELD not in stage.settings.env.values():
-        text = "\n".join([*runtime.exports(stage.settings.env), ""])
-        with contextlib.suppress(OSError):
-            durable.write_text(script.values_file(stage), text, private=True)
-
-
 def _write_evidence(row: Row, recipe: Recipe, bundle: Path, scrubber: Scrubber) -> None:
     if Path(row.log).is_file():
         # Releases up to 1.1.0 kept a log as it was printed.
@@ -288,25 +275,21 @@ def _check(
 
 
 def _compare(row: Row, diagnosis: Diagnosis) -> BundleCheck:
-    if diagnosis.signature == row.signature:
-        return BundleCheck(
-            True, "The crash reproduced, with the same signature.", diagnosis.signature
-        )
-    other = f"{diagnosis.signature}, {diagnosis.kind}: {diagnosis.headline}"
-    is_same = same_failure(failure_of(row), asdict(diagnosis))
-    if is_same and former_signature(asdict(diagnosis)) == row.signature:
+    signature, failure = diagnosis.signature, asdict(diagnosis)
+    is_same = signature == row.signature or same_failure(failure_of(row), failure)
+    other = f"another signature ({signature}, {diagnosis.kind}: {diagnosis.headline})"
+    if not is_same:
+        verdict = f"`{script.NAME}` failed with {other}, so it may be another fault."
+    elif signature == row.signature:
+        verdict = "The crash reproduced, with the same signature."
+    elif former_signature(failure) == row.signature:
         verdict = (
             "The crash reproduced, with the same signature by the rules of the release that "
-            f"stored it. Today it is signed {diagnosis.signature}."
+            f"stored it. Today it is signed {signature}."
         )
-        return BundleCheck(True, verdict, diagnosis.signature)
-    if is_same:
-        verdict = f"The crash reproduced in the same place, with another signature ({other})."
-        return BundleCheck(True, verdict, diagnosis.signature)
-    verdict = (
-        f"`{script.NAME}` failed with another signature ({other}), so it may be another fault."
-    )
-    return BundleCheck(False, verdict, diagnosis.signature)
+    else:
+        verdict = f"The crash reproduced in the same place, with {other}."
+    return BundleCheck(is_same, verdict, signature)
 
 
 def fenced(lines: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ import fnmatch
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +14,17 @@ from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
-from spineboard.core.records import Summary
 from spineboard.diagnosis import former_signature, same_failure
 from spineboard.quarantine import rows
-from spineboard.quarantine.rows import Crash, Event, RequestedEvent, Row, Vetoed, failure_of
+from spineboard.quarantine.rows import (
+    Crash,
+    Event,
+    FoldedBack,
+    RequestedEvent,
+    Row,
+    Vetoed,
+    failure_of,
+)
 from spineboard.stages import STAGES
 from spineboard.state import product
 from spineboard.state.on_disk import Product, relocated
@@ -26,35 +33,32 @@ from spineboard.state.summary import blank_for
 
 logger = logging.getLogger(__name__)
 
-EVENT_COLUMNS, CRASH_COLUMNS = rows.columns(Event), rows.columns(Crash)
 # Fewer characters of a signature would match, by chance, one that the user never saw.
 _SHORTEST_FORMER_START = 5
 
 _Row = TypeVar("_Row", bound=Row)
-# Makes the rows of one kind from a state folder and its summary, as `rows.quarantined` does.
-_RowMaker = Callable[[Path, Summary], Sequence[_Row]]
 
 
-def summaries(file: FileStatus, seen: set[str]) -> dict[Path, Summary]:
-    """Return a file's summaries by their folders. Files may share a folder, so skip the `seen`."""
-    by_folder = {}
-    for stage in file.chain:
-        if stage.summary and stage.paths.state not in seen:
-            seen.add(stage.paths.state)
-            by_folder[Path(stage.paths.state)] = relocated(stage.facts)
-    return by_folder
+class FileRows:
+    """One file's rows, all as of one moment, less those of the state folders in `skip`."""
+
+    def __init__(self, status: FileStatus, skip: Container[str] = ()) -> None:
+        self.status = status
+        self.stages = [stage for stage in status.chain if stage.paths.state not in skip]
+        # By their state folders.
+        self.summaries = {Path(s.paths.state): relocated(s.facts) for s in self.stages if s.summary}
+        stored = self.summaries.items()
+        self.quarantined = [row for own in stored for row in rows.quarantined(*own)]
+        self.folded_back = [row for own in stored for row in rows.folded_back(*own)]
+        self.recovered = [row for own in stored for row in rows.recovered(*own)]
 
 
-def rows_of(by_folder: dict[Path, Summary], make: _RowMaker[_Row]) -> list[_Row]:
-    """Return the rows of one kind that some `summaries` hold."""
-    return [row for folder, own in by_folder.items() for row in make(folder, own)]
-
-
-def collect(files: Iterable[FileStatus], make: _RowMaker[_Row]) -> list[_Row]:
-    """Return the files' rows of one kind, with the largest group of one signature first."""
+def file_rows(files: Iterable[FileStatus]) -> Iterator[FileRows]:
+    """Yield each file's rows. A state folder that several files share counts for the first."""
     seen: set[str] = set()
-    unsorted = [row for file in files for row in rows_of(summaries(file, seen), make)]
-    return [row for group in by_signature(unsorted).values() for row in group]
+    for file in files:
+        yield FileRows(file, seen)
+        seen.update(stage.paths.state for stage in file.chain if stage.summary)
 
 
 def by_signature(listed: Sequence[_Row]) -> dict[str, list[_Row]]:
@@ -90,9 +94,19 @@ def quarantined(file_set: FileSet) -> list[Event]:
             f"The inputs lack {formatting.count(inherited, 'more event')}, which another campaign "
             "quarantined. `spineboard quarantine veto` names them too."
         )
-    events = collect(lossy, rows.quarantined)
+    events = [row for file in file_rows(lossy) for row in file.quarantined]
     _warn_of_untraced(events)
     return events
+
+
+def folded_back(file_set: FileSet) -> list[FoldedBack]:
+    """Return the events that passed a retry."""
+    return [row for file in file_rows(assessments(file_set)) for row in file.folded_back]
+
+
+def recovered(file_set: FileSet) -> list[Crash]:
+    """Return the crashes that cost no event."""
+    return [row for file in file_rows(assessments(file_set)) for row in file.recovered]
 
 
 def _warn_of_untraced(events: Iterable[Event]) -> None:
@@ -116,7 +130,7 @@ def veto(file_set: FileSet) -> list[Vetoed]:
         if not file.finished:
             unfinished += 1
             lost += _missing_from_outputs(file)
-        lost += rows_of(summaries(file, set()), rows.quarantined)
+        lost += FileRows(file).quarantined
         for old in file.inherited:
             state = Path(old["base"], old.get("state", ""))
             lost += rows.quarantined(state, old | {"name": file.name})
@@ -213,24 +227,18 @@ def with_id(listed: Iterable[_Row], wanted: str) -> list[_Row]:
     return matches
 
 
-def find(file_set: FileSet, wanted: str) -> Row:
-    """Return a quarantined event, or else a folded-back one or a recovered crash."""
+def find(file_set: FileSet, wanted: str) -> tuple[Row, FileStatus]:
+    """Return a quarantined event, or else a folded-back one or a recovered crash.
 
-    def every_kind(folder: Path, own: Summary) -> list[Row]:
-        kinds = rows.quarantined, rows.folded_back, rows.recovered
-        return [row for make in kinds for row in make(folder, own)]
-
-    matches = with_id(collect(assessments(file_set), every_kind), wanted)
-    return min(matches, key=lambda row: isinstance(row, rows.FoldedBack))
-
-
-def file_of(file_set: FileSet, row: Row) -> FileStatus:
-    """Return where a row's file stands, whatever today's settings."""
-    for files, archived in (file_set.files(), False), (file_set.archived(), True):
-        for file in files:
-            if any(paths.state == row.state for paths in file_set.stage_paths(file)):
-                return assess(file_set, file, {}, archived)
-    raise SetupError(f"{row.file} has just left the inputs. See `spineboard status`.")
+    With it comes where its file stands, whatever today's settings.
+    """
+    files: dict[Row, FileStatus] = {
+        row: file.status
+        for file in file_rows(assessments(file_set))
+        for row in (*file.quarantined, *file.folded_back, *file.recovered)
+    }
+    row = min(with_id(files, wanted), key=lambda match: isinstance(match, FoldedBack))
+    return row, assess(file_set, files[row].file, {}, files[row].archived)
 
 
 def stage_of(file: FileStatus, row: Row) -> StageStatus:

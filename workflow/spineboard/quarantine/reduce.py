@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spineboard.campaign.file_set import FileSet
+from spineboard.campaign.suggest import Commands
 from spineboard.core import durable, formatting, stored
-from spineboard.core.errors import FileError, Interrupted
+from spineboard.core.errors import FileError, Interrupted, SetupError
 from spineboard.core.records import Failure
 from spineboard.diagnosis import lines_of, same_failure
 from spineboard.quarantine import bundle, drawing, reductions, views
+from spineboard.quarantine.advice import can_reduce
 from spineboard.quarantine.delta_debug import Hits, HitSearch, NoCrash, clusters, digest
 from spineboard.quarantine.reductions import OtherFailure, Reduction
 from spineboard.quarantine.rows import Row, failure_of
@@ -66,39 +69,26 @@ class _OutOfTime(Exception):
     """The budget is spent."""
 
 
-class _Outdated(Exception):
-    """What an earlier run found to crash no longer does."""
-
-
 class _Reducer:
     """Gives the search its trials: first those that an earlier run has made, then new ones."""
 
     def __init__(
-        self,
-        row: Row,
-        groups: list[Hits],
-        trials: TrialRunner,
-        earlier: Reduction | None,
-        repeats: int,
+        self, row: Row, groups: list[Hits], trials: TrialRunner, repeats: int, deadline: float
     ) -> None:
-        self._row, self._trials = row, trials
+        self._row, self._trials, self._deadline = row, trials, deadline
         self._search = HitSearch(groups, self._trial, repeats)
-        self._total = sum(map(len, groups))
-        self._log = list(earlier["log"]) if earlier else []
-        self._others = {m["signature"]: m for m in earlier["other_signatures"]} if earlier else {}
+        self._total, self._origin = sum(map(len, groups)), reductions.origin(row)
+        self._count = 0
+        self._log: list[tuple[str, bool]] = []
+        self._others: dict[str, OtherFailure] = {}
         self._replay: defaultdict[str, deque[bool]] = defaultdict(deque)
-        for name, crashed in self._log:
-            self._replay[name].append(crashed)
-        self._count = earlier["trials"] if earlier else 0
-        self._earlier, self._origin = earlier, reductions.origin(row)
         self._has_run = self._cannot_save = False
         self._first: Failure | None = None
 
-    def run(self, deadline: float, has_escort: bool) -> Reduction:
+    def run(self, earlier: Reduction | None, has_escort: bool) -> Reduction:
         """Search until the deadline has passed, and for at least one new trial."""
-        self._deadline = deadline
-        if self._earlier:
-            self._check_still_crashes(self._earlier)
+        if earlier:
+            self._resume(earlier)
         try:
             self._search.run()
         except _OutOfTime:
@@ -151,12 +141,19 @@ class _Reducer:
         self._log.append((name, crashed))
         return crashed
 
-    def _check_still_crashes(self, earlier: Reduction) -> None:
-        """After a fix every trial would pass, and every hit that is left would seem needed."""
+    def _resume(self, earlier: Reduction) -> None:
+        self._count = earlier["trials"]
+        self._others = {other["signature"]: other for other in earlier["other_signatures"]}
         logger.info(f"resuming after {formatting.count(self._count, 'trial')}")
+        # After a fix every trial would pass, and every hit that is left would seem needed.
         hits, tries = np.array(earlier["hits"]), max(earlier["repeats"], self._search.repeats) + 2
         if earlier["hits_before"] != self._total or not any(self._run(hits) for _ in range(tries)):
-            raise _Outdated
+            logger.warning("what crashed in the earlier run no longer does, so it starts anew")
+            self._count, self._others = 0, {}
+            return
+        for name, crashed in earlier["log"]:
+            self._log.append((name, crashed))
+            self._replay[name].append(crashed)
 
     def _run(self, hits: Hits | None) -> bool:
         failure = self._trials.run(None if hits is None else hits.tolist())
@@ -218,25 +215,31 @@ class _Reducer:
 
 
 def reduce(
-    context: bundle.CrashContext, target: Path, seconds: float, repeats: int = 1
+    file_set: FileSet, wanted: str, target: Path, seconds: float, repeats: int
 ) -> ReducedBundle:
-    """Search, and write the bundle. No trial starts after so many seconds."""
-    row, deadline = context.row, time.monotonic() + seconds
+    """Reduce the crash with this id, and write the bundle. No trial starts after `seconds`."""
+    context = bundle.locate(file_set, wanted)
+    row, stage, deadline = context.row, context.stage, time.monotonic() + seconds
+    if not can_reduce(type(stage)):
+        whole = Commands(file_set).spineboard("quarantine", "export", row.id, str(target))
+        raise SetupError(
+            f"a crash of {stage.tool} cannot be reduced. `{whole}` gives the whole event."
+        )
     in_bundle = reductions.load(row, target / RECORD)
     if not in_bundle or in_bundle["finished"]:
         bundle.refuse_used(target)
     known = filter(None, [reductions.latest(row), in_bundle])
     earlier = max(known, key=lambda record: record["trials"], default=None)
     context = replace(context, crash=replace(context.crash, workers=_workers(row)))
-    stage, crash, patterns = context.stage, context.crash, context.patterns
     with bundle.folder_beside(target) as scratch:
-        specimen = stage.reducible(Path(row.state), crash, scratch)
+        specimen = stage.reducible(Path(row.state), context.crash, scratch)
         groups = _clusters(specimen)
         size = formatting.count(sum(map(len, groups)), "hit")
         logger.info(f"{row.id} has {size} in {formatting.count(len(groups), 'cluster')}")
-        with contextlib.closing(TrialRunner(stage, specimen, crash, scratch, patterns)) as trials:
-            record = _search(row, groups, trials, earlier, repeats, deadline, bool(specimen.escort))
-        guilty = _guilty(specimen, crash, record["hits"])
+        with contextlib.closing(TrialRunner(context, specimen, scratch)) as trials:
+            reducer = _Reducer(row, groups, trials, repeats, deadline)
+            record = reducer.run(earlier, has_escort=bool(specimen.escort))
+        guilty = _guilty(specimen, context.crash, record["hits"])
         picture = f"![The hits within the event]({PICTURE})"
         check = bundle.write(
             context,
@@ -247,22 +250,6 @@ def reduce(
             lead=[bundle.fenced(findings(record, guilty)), picture],
         )
     return ReducedBundle(record, guilty, specimen, check, target)
-
-
-def _search(
-    row: Row,
-    groups: list[Hits],
-    trials: TrialRunner,
-    earlier: Reduction | None,
-    repeats: int,
-    deadline: float,
-    has_escort: bool,
-) -> Reduction:
-    try:
-        return _Reducer(row, groups, trials, earlier, repeats).run(deadline, has_escort)
-    except _Outdated:
-        logger.warning("what crashed in the earlier run no longer does, so it starts anew")
-        return _Reducer(row, groups, trials, None, repeats).run(deadline, has_escort)
 
 
 def _workers(row: Row) -> int:

@@ -123,11 +123,9 @@ def choose(
     """
     files, failed = [], []
     for file in assessments(file_set):
-        summaries = listing.summaries(file, set())
-        lost = listing.rows_of(summaries, rows.quarantined)
-        folded = listing.rows_of(summaries, rows.folded_back)
-        if lost or folded:
-            files.append((file, lost, folded))
+        own = listing.FileRows(file)
+        if own.quarantined or own.folded_back:
+            files.append((file, own.quarantined, own.folded_back))
         failed += [(file, stage) for stage in file.chain if stage.state is State.FAILED]
     known = [event for _, lost, folded in files for event in (*lost, *folded)]
     ids = {listing.with_id(known, start)[0].id for start in wanted}

@@ -1,11 +1,16 @@
-"""Write a bundle's `run.sh`. It needs bash and the tool, and holds no value of `env`."""
+"""Write a bundle's `run.sh`. It needs bash and the tool, and holds no value of `env`.
 
+`runtime.wrap` cannot write it: the script must still run where the set-up and the paths are gone.
+"""
+
+import contextlib
 import os
 import shlex
-import sys
 from pathlib import Path
 
 from spineboard.campaign.suggest import OWN
+from spineboard.config.tools import WITHHELD
+from spineboard.core import durable
 from spineboard.process import runtime
 from spineboard.stage.base import Stage
 from spineboard.stage.reproducer import LOG, SCRATCH, Recipe
@@ -41,8 +46,7 @@ set +o errexit +o nounset
 cd -- "$here" || exit {cannot_run}
 command -v -- "${{tool[0]}}" >/dev/null || cannot_run "no ${{tool[0]}}. Set {variable}."
 {checks}
-export PYTHONUNBUFFERED=1 PYTHONFAULTHANDLER=1 HDF5_USE_FILE_LOCKING=FALSE
-unset RANK WORLD_SIZE
+{environment}
 ulimit -c 0
 
 repeats=${{REPEATS:-{repeats}}}
@@ -87,14 +91,14 @@ def _recorded(stage: Stage, recipe: Recipe) -> list[str]:
         lines += [f"cd -- {quote(str(folder))} || return 1"]
         lines += [f"source {quote(str(stage.base / tool.setup))}"]
     if tool.container.runtime == "none":
-        lines += [f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}']
+        lines += [runtime.ADD_OWN_PATH]
     if tool.env:
-        values = quote(str(values_file(stage)))
+        values = quote(str(_values_file(stage)))
         lines += ["{ set +x; } 2>/dev/null", f"[ ! -r {values} ] || source {values}"]
     return [*lines, f"tool=({shlex.join(words)})"]
 
 
-def values_file(stage: Stage) -> Path:
+def _values_file(stage: Stage) -> Path:
     """Return where a script finds the values of `env`, which stay with the campaign."""
     return stage.base / OWN / f"env-{stage.name}.sh"
 
@@ -122,9 +126,13 @@ def _files(recipe: Recipe, has_weights: bool) -> list[str]:
     return lines
 
 
-def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int, repeats: int) -> str:
-    """Return the script. `seconds` is how long the tool may take, in each of its repeats."""
-    return _TEMPLATE.format(
+def write(
+    bundle: Path, stage: Stage, recipe: Recipe, has_weights: bool, seconds: int, repeats: int
+) -> None:
+    """Write the script. `seconds` is how long the tool may take, in each of its repeats."""
+    variables = runtime.exports(runtime.ALWAYS | {"PYTHONFAULTHANDLER": "1"})
+    text = _TEMPLATE.format(
+        environment="\n".join([*variables, runtime.UNSET_RANK]),
         tool=recipe.tool,
         variable=recipe.variable,
         usual=recipe.usual_command,
@@ -139,3 +147,10 @@ def text(stage: Stage, recipe: Recipe, has_weights: bool, seconds: int, repeats:
         log=LOG,
         status=STATUS,
     )
+    durable.write_text(bundle / NAME, text)
+    (bundle / NAME).chmod(0o755)
+    # With these it works as it is for whoever made the bundle. Others export the variables.
+    if stage.settings.env and WITHHELD not in stage.settings.env.values():
+        values = "\n".join([*runtime.exports(stage.settings.env), ""])
+        with contextlib.suppress(OSError):
+            durable.write_text(_values_file(stage), values, private=True)

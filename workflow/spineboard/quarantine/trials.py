@@ -8,12 +8,11 @@ from pathlib import Path
 from spineboard.core.errors import BY_BLAME, SetupError
 from spineboard.core.records import Failure
 from spineboard.core.task import Borrowed, Task
-from spineboard.core.vocabulary import SitePattern
 from spineboard.policy import Plan, Role
 from spineboard.policy.plans import Batch
 from spineboard.process.attempt import Attempt, Ending
-from spineboard.stage.base import Stage
-from spineboard.stage.reproducer import CrashingBatch, Reducible
+from spineboard.quarantine.bundle import CrashContext
+from spineboard.stage.reproducer import Reducible
 from spineboard.supervisor.failure_report import describe_failure
 
 # These say nothing about the hits, whenever they strike.
@@ -23,16 +22,10 @@ _AROUND = ("storage", "node", "scheduler")
 class TrialRunner:
     """Runs a search's trials as attempts, so that a crash is signed as it was in the campaign."""
 
-    def __init__(
-        self,
-        like: Stage,
-        specimen: Reducible,
-        crash: CrashingBatch,
-        scratch: Path,
-        patterns: Sequence[SitePattern],
-    ) -> None:
+    def __init__(self, context: CrashContext, specimen: Reducible, scratch: Path) -> None:
+        like = context.stage
         self._stage = type(like)(specimen.settings, like.base, like.root, recovery=like.recovery)
-        self._specimen, self._crash, self._patterns = specimen, crash, patterns
+        self._specimen, self._crash, self._patterns = specimen, context.crash, context.patterns
         # A container sees only the folders of its first trial, so this one is the state of all.
         self._scratch = scratch
 

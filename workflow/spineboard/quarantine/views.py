@@ -17,22 +17,14 @@ from spineboard.core.messages import printable
 from spineboard.core.records import Opinion
 from spineboard.diagnosis import own_frames
 from spineboard.quarantine.listing import by_signature
+from spineboard.quarantine.outcomes import RetriedEvent, RetryResult
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.rows import UNTRACED, Crash, Event, FoldedBack, Row, SettingsTried
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SHOWN_FRAMES, _REPORT_FRAMES = 8, 20
 _WIDTH = 96
-_EVENT_TABLE: Sequence[str] = (
-    "id",
-    "file",
-    "stage",
-    "entry",
-    "flow_row",
-    "trigger_id",
-    "size",
-    "verdict",
-)
+_EVENT_TABLE = ("id", "file", "stage", "entry", "flow_row", "trigger_id", "size", "verdict")
 _CRASH_TABLE = ("id", "file", "stage", "attempt", "entries", "remedy")
 _COMPANY = {"batch": "in its batch", "escort": "beside a good event", "alone": "alone"}
 
@@ -65,9 +57,8 @@ def table(rows: Sequence[Row]) -> str:
     blocks = []
     for signature, group in by_signature(rows).items():
         first = group[0]
-        noun, columns = "event", _EVENT_TABLE
-        if isinstance(first, Crash):
-            noun, columns = "attempt", _CRASH_TABLE
+        noun = "attempt" if isinstance(first, Crash) else "event"
+        columns = _CRASH_TABLE if isinstance(first, Crash) else _EVENT_TABLE
         files = formatting.count(len({row.file for row in group}), "file")
         heading = f"{signature}: {formatting.count(len(group), noun)} in {files}"
         cause = f"{first.kind}: {first.headline}"
@@ -190,6 +181,24 @@ def reduction(record: Reduction) -> list[str]:
     ]
 
 
+def retry_result(result: RetryResult) -> Iterator[str]:
+    """Say what became of each event, and which files changed."""
+    if result.events:
+        yield from aligned(result.events, RetriedEvent._fields)
+    if not result.changed:
+        yield "No file changed."
+        return
+    yield f"\n{formatting.count(len(result.changed), 'file')} changed:"
+    yield from aligned(result.changed, ("old_adler32", "new_adler32", "events", "output"))
+    for change in result.changed:
+        if change.stale_copy:
+            yield printable(f"{change.output} was a link. Its target is stale: {change.stale_copy}")
+    yield (
+        "Any catalogue entry for them, and anything made from them outside this campaign, "
+        "is now stale."
+    )
+
+
 def _title(row: Row) -> str:
     where = f"of {row.file} [{row.stage}]"
     if isinstance(row, Crash):
@@ -243,11 +252,8 @@ def label(step: Step) -> str:
     return text[0].upper() + text[1:] + (":" if step.command else ".")
 
 
-def _steps(steps: Sequence[Step]) -> Iterator[str]:
-    for step in steps:
-        yield label(step)
-        if step.command:
-            yield f"  {step.command}"
+def _step(step: Step) -> list[str]:
+    return [label(step), f"  {step.command}"] if step.command else [label(step)]
 
 
 def details(
@@ -270,7 +276,7 @@ def details(
             *(line for text in why for line in textwrap.wrap(text, _WIDTH)),
             *map(_trial, row.settings_tried),
         ],
-        "Next": list(_steps(steps)),
+        "Next": [line for step in steps for line in _step(step)],
         "Details": _facts(row, brief),
         "Weights, by SHA-256": [
             f"{digest}  {path.rpartition('/')[2] if brief else path}"

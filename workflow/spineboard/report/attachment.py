@@ -15,7 +15,7 @@ def write_page(path: Path, campaign: CampaignLayout) -> dict[str, str]:
     from spineboard.report import build, pictures
 
     report = build.write(path, campaign, pictures.Budget(page_bytes=_LARGEST_EMBEDDED))
-    labels = {"verdict": report.overview.verdict().text}
+    labels = {"verdict": report.verdict}
     if path.stat().st_size > _LARGEST_EMBEDDED:
         labels["note"] = _TOO_LARGE
     return labels

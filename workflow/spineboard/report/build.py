@@ -20,11 +20,11 @@ from typing import Literal, NamedTuple
 import jinja2
 
 from spineboard import __version__, status
-from spineboard.api.campaign import file_rows
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.file_status import FileStatus
+from spineboard.campaign.file_status import FileStatus, assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.core import durable, formatting
+from spineboard.quarantine.listing import file_rows
 from spineboard.report import pictures, sizes
 from spineboard.report.evidence import ReportRows
 from spineboard.report.pictures import Picture
@@ -37,36 +37,28 @@ _FRAME_BYTES, _PICTURE_BYTES, _HIT_BYTES = 100_000, 100, 5.6
 _OWN_ENTRIES = "only its stage's own tool can read its entries"
 
 
-class Headline(NamedTuple):
-    """The state line of `status`, and the colour of its worst news."""
-
-    tone: Literal["good", "loss", "bad", "busy", "idle"]
-    text: str
-
-
-class Overview:
-    """The page's first screen, which is what `spineboard status` says."""
-
-    def __init__(self, observation: status.Observation) -> None:
-        self.status, self.state = observation.status, observation.state
-        self.files, self.events = self.status["files"], self.status["events"]
-
-    def verdict(self) -> Headline:
-        """Return the state line, without the next steps."""
-        text, state = self.state.summary.removesuffix("."), self.state.state
-        if self.files["failed"] or self.status["stale"]:
-            return Headline("bad", text)
-        if state == "finished":
-            return Headline("loss" if self.events["quarantined"] else "good", text)
-        return Headline("busy" if state in ("running", "queued") else "idle", text)
-
-
 class Report(NamedTuple):
-    """The contents of a page. `pictures` has one for each quarantined event, or why it has none."""
+    """The contents of a page. Its first screen is what `spineboard status` says."""
 
-    overview: Overview
+    observation: status.Observation
     evidence: ReportRows
+    # One for each quarantined event, or why it has none.
     pictures: list[Picture | str]
+
+    @property
+    def verdict(self) -> str:
+        """The state line of `status`, without the next steps."""
+        return self.observation.state.summary.removesuffix(".")
+
+    @property
+    def tone(self) -> Literal["good", "loss", "bad", "busy", "idle"]:
+        """The colour of the worst news."""
+        counts = self.observation.status
+        if counts["files"]["failed"] or counts["stale"]:
+            return "bad"
+        if counts["state"] == "finished":
+            return "loss" if counts["events"]["quarantined"] else "good"
+        return "busy" if counts["state"] in ("running", "queued") else "idle"
 
 
 def write(output: Path, file_set: FileSet, budget: pictures.Budget) -> Report:
@@ -74,7 +66,7 @@ def write(output: Path, file_set: FileSet, budget: pictures.Budget) -> Report:
     evidence, counted = ReportRows(file_set), set[str]()
 
     def each_file() -> Iterator[FileStatus]:
-        for rows in file_rows(file_set):
+        for rows in file_rows(assessments(file_set)):
             evidence.add(rows)
             counted.add(rows.status.file.path)
             yield rows.status
@@ -86,7 +78,7 @@ def write(output: Path, file_set: FileSet, budget: pictures.Budget) -> Report:
     lists = _pack(evidence.as_json(observation))
     room = budget.page_bytes - len(lists) - _FRAME_BYTES - _PICTURE_BYTES * len(evidence.events)
     drawn = _pictures(evidence, budget._replace(hits=min(budget.hits, int(room / _HIT_BYTES))))
-    report = Report(Overview(observation), evidence, drawn)
+    report = Report(observation, evidence, drawn)
     durable.write_text(output, _render(file_set, report, lists))
     return report
 
@@ -114,7 +106,7 @@ def _render(file_set: FileSet, report: Report, lists: str) -> str:
     """Return the whole page. `lists` is packed."""
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     text = _template().render(
-        **report._asdict(),
+        report=report,
         file_set=file_set,
         inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,
         waste=WASTE,

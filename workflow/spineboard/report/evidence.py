@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.api import Crash, Event
-from spineboard.api.campaign import FileRows
+from spineboard.api.campaign import describe_file
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.suggest import Commands, Step
@@ -20,8 +20,8 @@ from spineboard.core import formatting
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import own_frames
-from spineboard.process.attempt import last_sign_of_life
 from spineboard.quarantine import advice, reductions, views
+from spineboard.quarantine.listing import FileRows
 from spineboard.quarantine.rows import Identity, Row, columns, failure_of
 from spineboard.report.pictures import MOST_GUILTY, PictureRequest
 from spineboard.report.sizes import Sizes
@@ -32,6 +32,7 @@ from spineboard.state.summary import within
 from spineboard.status import Observation
 from spineboard.status.advice import advise
 from spineboard.status.causes import reason, stale_causes
+from spineboard.status.file_detail import attempt_outcome, attempt_row
 
 _NODE_COUNTS = ("attempts", "failed", "blamed", "killed", "lost")
 
@@ -63,7 +64,7 @@ class ReportRows:
 
     def add(self, rows: FileRows) -> None:
         """List one file, with its events and crashes."""
-        file, chain = rows.file, rows.status.chain
+        file, chain = describe_file(rows), rows.status.chain
         summaries = [stage.summary and caught_up(stage.paths, stage.summary) for stage in chain]
         # Stages that do not read each other may run at once, so each one's lease is asked.
         running = [file.state == "running" and is_held(stage.paths.state) for stage in chain]
@@ -155,12 +156,9 @@ class ReportRows:
             self.sizes[summary["stage"]].add(summary)
         for attempt in summary["attempts"]:
             node = self.nodes[attempt["node"]]
-            node["attempts"] += 1
+            node.update(["attempts", attempt_outcome(attempt, running)])
             if failure := attempt["failure"]:
-                node["failed"] += 1
                 node["blamed"] += failure["blame"] == "node"
-            elif _was_killed(attempt, running):
-                node["killed"] += 1
 
     def _stage(
         self, stage: StageStatus, summary: Summary | None, running: bool, with_attempts: bool
@@ -170,8 +168,7 @@ class ReportRows:
         item["output"] = within(paths.output, self._base)
         if not summary:
             return item
-        counts = stage.events is not None
-        if counts:
+        if stage.events is not None:
             item |= {"entries": summary["entries"], "written": summary["written"]}
             item["dropped"] = len(summary["dropped"])
         item["running"] = running
@@ -179,29 +176,22 @@ class ReportRows:
         item["gone"] = summary["status"] == "complete" and not stage.has_product
         item["node"] = summary["attempts"][-1]["node"] if summary["attempts"] else None
         if with_attempts:
-            item["folder"] = within(paths.state, self._base)
-            item["attempts"] = [
-                self._attempt(a, stage, running, counts) for a in summary["attempts"]
-            ]
+            item["attempts"] = [self._attempt(a, stage, running) for a in summary["attempts"]]
         return _known(item)
 
-    def _attempt(
-        self, attempt: AttemptSummary, stage: StageStatus, running: bool, counts: bool
-    ) -> Item:
-        folder, started = Path(stage.paths.state), attempt["started"]
-        ended = attempt["ended"] or last_sign_of_life(folder, attempt["number"], started)
-        failure, batch = attempt["failure"], attempt["in_flight"]
-        item = {key: attempt[key] for key in ("number", "node", "gpu", "why", "log")} | {
-            "started": int(started),
-            "seconds": round(max(0, ended - started), 1),
-            "written": attempt["written"] if counts else None,
-            "running": running and attempt["ended"] is None,
-            "killed": _was_killed(attempt, running),
-            "log_gone": not os.path.isfile(folder / attempt["log"]),
-            "failure": self._failure_index(failure) if failure else None,
+    def _attempt(self, attempt: AttemptSummary, stage: StageStatus, running: bool) -> Item:
+        row, batch = attempt_row(attempt, stage.paths, running), attempt["in_flight"]
+        item = {key: row[key] for key in ("number", "node", "gpu", "why", "outcome")} | {
+            "started": int(row["started"]),
+            "seconds": round(max(0, row["seconds"]), 1),
+            "written": None if stage.events is None else row["written"],
+            "failure": self._failure_index(attempt["failure"]),
             "batch": _describe_batch(batch, stage.paths.unit) if batch else None,
         }
-        return _known(item)
+        return _known(item | self._log(row["log"]))
+
+    def _log(self, path: str) -> Item:
+        return {"log": within(path, self._base), "log_gone": not os.path.isfile(path)}
 
     def _stop(self, stage: StageStatus, summary: Summary) -> Item:
         """Return this file's own share of the cause that `status` groups it under."""
@@ -214,9 +204,7 @@ class ReportRows:
             "headline": self._short(why.headline),
             "node": last["node"],
             "log": within(log, self._base) if last["log"] and os.path.isfile(log) else None,
-            "failure": self._failure_index(stopped["failure"])
-            if stopped and stopped["failure"]
-            else None,
+            "failure": self._failure_index(stopped["failure"] if stopped else None),
         }
 
     def _add_rows(self, rows: FileRows) -> None:
@@ -242,8 +230,7 @@ class ReportRows:
         item = _pick(row, "id", "stage", "node", "versions") | {
             "file": len(self.files),
             "failure": self._failure_index(failure_of(row)),
-            "log": within(row.log, row.state),
-            "log_gone": not os.path.isfile(row.log),
+            **self._log(row.log),
             "offers": _offers(steps),
         }
         if isinstance(row, Crash):
@@ -263,7 +250,9 @@ class ReportRows:
             }
         return _known(item), guilty
 
-    def _failure_index(self, failure: Failure) -> int:
+    def _failure_index(self, failure: Failure | None) -> int | None:
+        if not failure:
+            return None
         key = json.dumps(failure, sort_keys=True)
         if key not in self._failure_indexes:
             self._failure_indexes[key] = len(self.failures)
@@ -272,16 +261,10 @@ class ReportRows:
         return self._failure_indexes[key]
 
 
-def _was_killed(attempt: AttemptSummary, running: bool) -> bool:
-    return bool(attempt.get("killed")) or (attempt["ended"] is None and not running)
-
-
 def _had_trouble(summary: Summary, running: bool) -> bool:
     if summary["quarantined"] or summary["folded_back"] or summary["stopped"]:
         return True
-    return any(
-        attempt["failure"] or _was_killed(attempt, running) for attempt in summary["attempts"]
-    )
+    return any(attempt_outcome(a, running) in ("failed", "killed") for a in summary["attempts"])
 
 
 def _offers(steps: Iterable[Step]) -> list[Item]:

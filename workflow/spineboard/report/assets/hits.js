@@ -1,4 +1,4 @@
-// Draws the pictures that picture.py makes: four bytes a hit, for x, y, z and a shade.
+// Draws the pictures that pictures.py makes: four bytes a hit, for x, y, z and a shade.
 // They are SVG, so that they print sharp, and thousands of them fit in memory.
 
 const GUILTY = 253, BAD_CHARGE = 254, FAR = 255;

@@ -31,20 +31,20 @@ function fileTags(file) {
   ];
 }
 
-function ending({ failure, killed, running }) {
+function ending({ failure, outcome }) {
   if (failure) return ["bad", "×", `then ${describe(failure)}`];
-  if (killed) return ["loss", "!", "then its job was killed"];
-  return running ? ["busy", "…", "and still running"] : ["good", "✓", null];
+  if (outcome === "killed") return ["loss", "!", "then its job was killed"];
+  return outcome === "running" ? ["busy", "…", "and still running"] : ["good", "✓", null];
 }
 
-const outcome = (attempt) => listed(
+const attemptText = (attempt) => listed(
   known(attempt.written) ? `${count(attempt.written, "event")} written in ${duration(attempt.seconds)}` : `ran for ${duration(attempt.seconds)}`,
   ending(attempt)[2]);
 
 // Widths are shares of the stage's running time. Waits between attempts are left out.
 function timeline({ stage, attempts }) {
   return el("span.timeline", el("span.soft", stage), attempts.map((attempt) => {
-    const [tone, sign] = ending(attempt), title = `${attempt.number}. ${attempt.why}: ${outcome(attempt)}`;
+    const [tone, sign] = ending(attempt), title = `${attempt.number}. ${attempt.why}: ${attemptText(attempt)}`;
     const block = el(`i.${tone}`, { title }, sign, el("small", ` ${duration(attempt.seconds)}`));
     block.style.flexGrow = 1 + 100 * attempt.seconds;
     return block;

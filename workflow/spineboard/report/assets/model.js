@@ -25,7 +25,7 @@ function resolve(lists, pictures) {
       stage.attempts ??= NONE;
       for (const attempt of stage.attempts) {
         attempt.failure = failures[attempt.failure];
-        if (attempt.killed) file.kills++;
+        if (attempt.outcome === "killed") file.kills++;
         if (attempt.failure) traces.push({ file, failure: attempt.failure, node: attempt.node });
       }
     }

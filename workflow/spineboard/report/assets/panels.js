@@ -6,8 +6,8 @@ const named = (values) => listed(...Object.entries(values).map(([name, value]) =
 const offers = (title, items) => items?.length > 0 && part(title, el("div.stack", items.map(offer)));
 const pathFact = (path, gone) => [el("code", fullPath(path)), gone && [" ", tag("idle", "gone")]];
 
-function logFact(place, { log, log_gone }) {
-  return log_gone ? el("span.soft", `${log} is no longer on disk`) : el("code", fullPath(`${place.folder}/${log}`));
+function logFact({ log, log_gone }) {
+  return log_gone ? el("span.soft", `${log.split("/").pop()} is no longer on disk`) : el("code", fullPath(log));
 }
 
 function stacks({ own, python_stack, native_frames }) {
@@ -21,28 +21,28 @@ function stacks({ own, python_stack, native_frames }) {
   ];
 }
 
-function attemptItem(place, attempt) {
+function attemptItem(attempt) {
   const { failure, batch, node, gpu } = attempt;
   return el("div.item.stack.tight",
-    el("p.row", el("b", `${attempt.number}. ${attempt.why}`), tag(ending(attempt)[0], outcome(attempt))),
+    el("p.row", el("b", `${attempt.number}. ${attempt.why}`), tag(ending(attempt)[0], attemptText(attempt))),
     facts({
       Failure: failure && groupLink(failure, failure.headline),
       "In flight": batch,
       Started: [`${time(attempt.started)} on `, nodeLink(node), known(gpu) && `, GPU ${gpu}`],
-      Log: logFact(place, attempt),
+      Log: logFact(attempt),
     }));
 }
 
 function attemptsOf(title, { place }, numbers) {
   const attempts = place.attempts.filter((attempt) => numbers.includes(attempt.number));
-  return attempts.length > 0 && part(title, attempts.map((attempt) => attemptItem(place, attempt)));
+  return attempts.length > 0 && part(title, attempts.map(attemptItem));
 }
 
 const failureFacts = (row) => ({
   Failure: [`${describe(row.failure)}, on `, nodeLink(row.node)],
   Signature: groupLink(row.failure, row.failure.signature),
   Versions: named(row.versions),
-  Log: logFact(row.place, row),
+  Log: logFact(row),
 });
 
 const staleNote = (file) => file.stale && el("p.row", tag("bad", "stale"), `This is of an earlier input or other settings: ${file.why}.`);
@@ -131,7 +131,7 @@ function stagePart(file, place) {
       Product: ["current", "stale", "foreign"].includes(place.standing) ? pathFact(place.output) : el("code.soft", fullPath(place.output)),
       Node: !attempts.length && node && nodeLink(node),
     }),
-    attempts.length > 0 && [timeline(place), list("div.stack", attempts, (attempt) => attemptItem(place, attempt), 8)]);
+    attempts.length > 0 && [timeline(place), list("div.stack", attempts, attemptItem, 8)]);
 }
 
 function nextFor({ state, cause }) {
