@@ -66,7 +66,7 @@ def test_a_recovered_crash_gives_the_hits_of_its_batch(real):
 
 
 def test_the_manual_names_every_call_and_every_field_of_a_file():
-    calls = {name for name in vars(api.Campaign) if not name.startswith("_")} - {"subject"}
+    calls = {name for name in vars(api.Campaign) if not name.startswith("_")} - {"file_set"}
     fields = {field.name for field in dataclasses.fields(api.File)}
     assert calls | fields | set(spineboard.__all__) - {"Campaign", "Status"} <= set(
         re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL)))

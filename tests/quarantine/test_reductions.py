@@ -41,8 +41,8 @@ def search(row, guilty=GUILTY, repeats=1, deadline=math.inf):
 
 
 def reported(toy, kind="events"):
-    evidence = ReportRows(subject := open_campaign(toy.path).subject())
-    evidence.add(next(file_rows(assessments(subject))))
+    evidence = ReportRows(file_set := open_campaign(toy.path).file_set())
+    evidence.add(next(file_rows(assessments(file_set))))
     guilty = [hit for request in evidence.requests.values() for hit in request.guilty]
     return getattr(evidence, kind)[-1]["reduced"], guilty
 
@@ -118,9 +118,9 @@ def test_no_hit_is_called_guilty_before_the_search_ends(toy, row, tmp_path):
     assert (told["finished"], told["rows"], marked) == (False, [], [])
     hits = np.arange(4.0 * HITS).reshape(-1, 4)
     recipe = SimpleNamespace(contents={}, notes=[])
-    specimen = SimpleNamespace(hits=[hits], notes=[], reproduce=lambda *_: recipe)
-    left = reduce._guilty(specimen, SimpleNamespace(entries=[2]), found["hits"])
-    reduce._fill(tmp_path, specimen, found, left)
+    reducible = SimpleNamespace(hits=[hits], notes=[], reproduce=lambda *_: recipe)
+    left = reduce._guilty(reducible, SimpleNamespace(entries=[2]), found["hits"])
+    reduce._fill(tmp_path, reducible, found, left)
     picture = (tmp_path / reduce.PICTURE).read_text()
     assert "not finished" in picture and "<circle" not in picture
     assert "charge" not in str(reduce.findings(found, left))

@@ -17,7 +17,7 @@ FOLDER = "it's `a` <b>cämpaign, then"
 
 def write(folder, seconds=0):
     campaign = open_campaign(folder)
-    build.write(campaign.folder / "report.html", campaign.subject(), Budget(seconds, 600))
+    build.write(campaign.folder / "report.html", campaign.file_set(), Budget(seconds, 600))
     return campaign.folder / "report.html"
 
 

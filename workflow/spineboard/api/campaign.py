@@ -100,11 +100,11 @@ class Campaign:
 
     def status(self) -> status.Status:
         """Return what `spineboard status --format json` prints."""
-        return status.collect(self.subject())
+        return status.collect(self.file_set())
 
     def files(self) -> list[File]:
         """Return a row for each file that `status` counts."""
-        return list(map(describe_file, listing.file_rows(assessments(self.subject()))))
+        return list(map(describe_file, listing.file_rows(assessments(self.file_set()))))
 
     def quarantined(
         self, *, file: _Name = None, stage: str | None = None, signature: str | None = None
@@ -128,25 +128,25 @@ class Campaign:
         return self._list(listing.recovered, file, stage, signature)
 
     def _list(self, read: Callable[[FileSet], list[_Row]], *filters: Any) -> list[_Row]:
-        file_set = self.subject(inputs_may_be_gone=True)
+        file_set = self.file_set(inputs_may_be_gone=True)
         chosen = listing.Filter(file_set, *filters)
         groups = listing.by_signature(read(file_set)).values()
         return [row for group in groups for row in group if chosen.takes(row)]
 
     def find(self, id: _Id) -> Event | Crash:
         """Return the event or the recovered crash that has this id, or the only one to start so."""
-        return listing.find(self.subject(inputs_may_be_gone=True), _text(id))[0]
+        return listing.find(self.file_set(inputs_may_be_gone=True), _text(id))[0]
 
     def veto(self) -> list[Vetoed]:
         """Return the triggers that the outputs lack. It warns while any file is unfinished."""
-        return listing.veto(self.subject())
+        return listing.veto(self.file_set())
 
     def hits(self, id: _Id, entry: int | None = None) -> "NDArray[np.float64]":
         """Return an event's hits as its stage read them: a row of x, y, z and charge for each.
 
         `entry` names another event of the same input, such as one of a recovered crash's batch.
         """
-        file_set = self.subject(inputs_may_be_gone=True)
+        file_set = self.file_set(inputs_may_be_gone=True)
         row, file = listing.find(file_set, _text(id))
         # Even in a file that we can read, such a stage may count its entries in its own way.
         if not file_set.kinds[row.stage].reads:
@@ -175,7 +175,7 @@ class Campaign:
             )
         return hits
 
-    def subject(self, inputs_may_be_gone: bool = False) -> FileSet:
+    def file_set(self, inputs_may_be_gone: bool = False) -> FileSet:
         """Return the files and their stages as they are now. This is for spineboard's own use."""
         if self.bare:
             return StandaloneState(self.folder)

@@ -49,6 +49,6 @@ def campaign_here() -> Campaign:
     return Campaign(Path.cwd())
 
 
-def subject(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> FileSet:
+def file_set(args: argparse.Namespace, inputs_may_be_gone: bool = False) -> FileSet:
     """Return the files and stages of `campaign`, as they are now."""
-    return campaign(args).subject(inputs_may_be_gone)
+    return campaign(args).file_set(inputs_may_be_gone)

@@ -28,7 +28,7 @@ _MOST_JOBS, _MOST_CAUSES = 5, 3
 
 def _statuses(campaign: Campaign) -> Iterator[Status]:
     """Yield the status again and again. Between two counts, only the jobs' own records are read."""
-    observer, due, state = Observer(campaign.subject()), 0.0, None
+    observer, due, state = Observer(campaign.file_set()), 0.0, None
     while True:
         began = time.monotonic()
         status = None
@@ -37,7 +37,7 @@ def _statuses(campaign: Campaign) -> Iterator[Status]:
             status = observer.observe().status
         # Only a count can tell how it has ended.
         if status is None or (status["state"] != state and status["state"] not in _GOING):
-            file_set = campaign.subject()
+            file_set = campaign.file_set()
             observer.count(assessments(file_set), file_set)
             status = observer.observe().status
             due = began + (time.monotonic() - began) / _COUNTING_SHARE

@@ -37,7 +37,7 @@ def run_verify(args: argparse.Namespace) -> int:
 
     Exit status: 0 all is well; 3 something is wrong; 75 nothing is wrong, but files are unfinished.
     """
-    verdicts, unfinished, file_set = [], 0, _state.subject(args)
+    verdicts, unfinished, file_set = [], 0, _state.file_set(args)
     with (
         ProgressBar("Verifying", "files") as progress,
         contextlib.closing(verify.verdicts(file_set, progress.update)) as results,

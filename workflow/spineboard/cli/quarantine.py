@@ -161,7 +161,7 @@ def _show(args: argparse.Namespace) -> int:
 
     spineboard quarantine show q3f2a
     """
-    file_set = _state.subject(args, inputs_may_be_gone=True)
+    file_set = _state.file_set(args, inputs_may_be_gone=True)
     row, file = listing.find(file_set, args.id)
     if args.format == "json":
         print(json.dumps(vars(row), indent=2))
@@ -209,7 +209,7 @@ def _export(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import bundle
 
-    context = bundle.locate(_state.subject(args, inputs_may_be_gone=True), args.id)
+    context = bundle.locate(_state.file_set(args, inputs_may_be_gone=True), args.id)
     with _clock("Exporting", context.seconds):
         check = bundle.export(context, args.folder, run=not args.no_run)
     _print_bundle(args, check.verdict)
@@ -229,7 +229,7 @@ def _reduce(args: argparse.Namespace) -> int:
     """
     from spineboard.quarantine import reduce
 
-    file_set = _state.subject(args, inputs_may_be_gone=True)
+    file_set = _state.file_set(args, inputs_may_be_gone=True)
     with _clock("Reducing", args.budget):
         result = reduce.reduce(file_set, args.id, args.folder, args.budget, args.repeats)
     if args.format == "json":
@@ -283,7 +283,7 @@ def _retry(args: argparse.Namespace) -> int:
             "choose the events with one of: ids, `--signature S`, `--all`. "
             "`--file` and `--stage` only narrow that choice."
         )
-    file_set = _state.subject(args, inputs_may_be_gone=True)
+    file_set = _state.file_set(args, inputs_may_be_gone=True)
     chosen = listing.Filter(file_set, args.file, args.stage, args.signature)
     requests, already_folded, refused = retry.choose(file_set, args.ids, chosen)
     for id_ in already_folded:

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
-    report = build.write(args.output, _state.subject(args), Budget(args.picture_seconds))
+    report = build.write(args.output, _state.file_set(args), Budget(args.picture_seconds))
     print(printable(f"{report.verdict}. The report is {args.output}"))
     if blank := [why for why in report.pictures if isinstance(why, str)]:
         print(f"No picture of {formatting.count(len(blank), 'event')}; the first: {blank[0]}.")

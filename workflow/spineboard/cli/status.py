@@ -51,7 +51,7 @@ def run_status(args: argparse.Namespace) -> int:
         from spineboard.cli._watch import watch
 
         return status.exit_status(watch(campaign))
-    file_set, as_json = campaign.subject(), args.format == "json"
+    file_set, as_json = campaign.file_set(), args.format == "json"
     if args.name is not None:
         detail, exit_status = file_detail.collect(file_set, names.find(file_set, args.name))
         print(json.dumps(detail, indent=2) if as_json else file_detail.render(detail))
@@ -75,7 +75,7 @@ def run_log(args: argparse.Namespace) -> int:
         spineboard log run7/0001234
         spineboard log run7/0001234 --stage infer --follow
     """
-    file_set = _state.subject(args, inputs_may_be_gone=True)
+    file_set = _state.file_set(args, inputs_may_be_gone=True)
     if args.stage is not None and args.stage not in file_set.stages:
         raise SetupError(
             f"there is no stage '{args.stage}'. Choose {' or '.join(file_set.stages)}."

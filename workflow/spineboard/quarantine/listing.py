@@ -232,11 +232,10 @@ def find(file_set: FileSet, wanted: str) -> tuple[Row, FileStatus]:
 
     With it comes where its file stands, whatever today's settings.
     """
-    files: dict[Row, FileStatus] = {
-        row: file.status
-        for file in file_rows(assessments(file_set))
-        for row in (*file.quarantined, *file.folded_back, *file.recovered)
-    }
+    files: dict[Row, FileStatus] = {}
+    for file in file_rows(assessments(file_set)):
+        own: list[Row] = [*file.quarantined, *file.folded_back, *file.recovered]
+        files |= dict.fromkeys(own, file.status)
     row = min(with_id(files, wanted), key=lambda match: isinstance(match, FoldedBack))
     return row, assess(file_set, files[row].file, {}, files[row].archived)
 

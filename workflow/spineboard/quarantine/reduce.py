@@ -50,7 +50,7 @@ class ReducedBundle:
 
     record: Reduction
     hits: list[GuiltyHit]
-    specimen: Reducible
+    reducible: Reducible
     check: bundle.BundleCheck
     folder: Path
 
@@ -58,8 +58,8 @@ class ReducedBundle:
         """Return what `--format json` prints."""
         return {key: value for key, value in self.record.items() if key not in _INTERNAL} | {
             "hits": [hit._asdict() for hit in self.hits],
-            "labels_consistent": self.specimen.labels_consistent,
-            "notes": self.specimen.notes,
+            "labels_consistent": self.reducible.labels_consistent,
+            "notes": self.reducible.notes,
             "check": vars(self.check),
             "bundle": str(self.folder.absolute()),
         }
@@ -232,24 +232,24 @@ def reduce(
     earlier = max(known, key=lambda record: record["trials"], default=None)
     context = replace(context, crash=replace(context.crash, workers=_workers(row)))
     with bundle.folder_beside(target) as scratch:
-        specimen = stage.reducible(Path(row.state), context.crash, scratch)
-        groups = _clusters(specimen)
+        reducible = stage.reducible(Path(row.state), context.crash, scratch)
+        groups = _clusters(reducible)
         size = formatting.count(sum(map(len, groups)), "hit")
         logger.info(f"{row.id} has {size} in {formatting.count(len(groups), 'cluster')}")
-        with contextlib.closing(TrialRunner(context, specimen, scratch)) as trials:
+        with contextlib.closing(TrialRunner(context, reducible, scratch)) as trials:
             reducer = _Reducer(row, groups, trials, repeats, deadline)
-            record = reducer.run(earlier, has_escort=bool(specimen.escort))
-        guilty = _guilty(specimen, context.crash, record["hits"])
+            record = reducer.run(earlier, has_escort=bool(reducible.escort))
+        guilty = _guilty(reducible, context.crash, record["hits"])
         picture = f"![The hits within the event]({PICTURE})"
         check = bundle.write(
             context,
             target,
-            lambda folder: _fill(folder, specimen, record, guilty),
+            lambda folder: _fill(folder, reducible, record, guilty),
             repeats=record["repeats"],
             what=formatting.count(len(guilty), "hit") if guilty else "an event without its hits",
             lead=[bundle.fenced(findings(record, guilty)), picture],
         )
-    return ReducedBundle(record, guilty, specimen, check, target)
+    return ReducedBundle(record, guilty, reducible, check, target)
 
 
 def _workers(row: Row) -> int:
@@ -258,23 +258,23 @@ def _workers(row: Row) -> int:
     return alike[-1]["workers"] if alike else 0
 
 
-def _clusters(specimen: Reducible) -> list[Hits]:
+def _clusters(reducible: Reducible) -> list[Hits]:
     groups: list[Hits] = []
     before = 0
-    for own in specimen.hits:
+    for own in reducible.hits:
         groups += [before + cluster for cluster in clusters(own)]
         before += len(own)
     return groups
 
 
-def _guilty(specimen: Reducible, crash: CrashingBatch, numbers: list[int]) -> list[GuiltyHit]:
+def _guilty(reducible: Reducible, crash: CrashingBatch, numbers: list[int]) -> list[GuiltyHit]:
     """Look up hits by their numbers, which count on from entry to entry."""
     origins = [
         (entry, row)
-        for entry, own in zip(crash.entries, specimen.hits, strict=True)
+        for entry, own in zip(crash.entries, reducible.hits, strict=True)
         for row in range(len(own))
     ]
-    values = np.concatenate(specimen.hits)[numbers].tolist()
+    values = np.concatenate(reducible.hits)[numbers].tolist()
     return [
         GuiltyHit(*origins[number], *(x if np.isfinite(x) else str(x) for x in hit))
         for number, hit in zip(numbers, values, strict=True)
@@ -293,18 +293,18 @@ def findings(record: Reduction, guilty: list[GuiltyHit]) -> list[str]:
     return lines
 
 
-def _fill(folder: Path, specimen: Reducible, record: Reduction, guilty: list[GuiltyHit]) -> Recipe:
-    recipe = specimen.reproduce(record["hits"], folder)
+def _fill(folder: Path, reducible: Reducible, record: Reduction, guilty: list[GuiltyHit]) -> Recipe:
+    recipe = reducible.reproduce(record["hits"], folder)
     with (folder / TABLE).open("w", newline="") as stream:
         csv.writer(stream, lineterminator="\n").writerows([GuiltyHit._fields, *guilty])
     title = f"{record['id']}: the hits that give the crash {record['signature']}"
     if not record["finished"]:
         title = f"{record['id']}: the hits that are left to try. The search is not finished."
-    picture = drawing.svg(np.concatenate(specimen.hits), record["hits"], title, record["finished"])
+    picture = drawing.svg(np.concatenate(reducible.hits), record["hits"], title, record["finished"])
     durable.write_text(folder / PICTURE, picture)
     stored.save(folder / RECORD, record)
     recipe.contents[TABLE] = "the hits that are left; `hit` is a row of the original entry"
     recipe.contents[PICTURE] = "those hits within the whole event, from three sides"
     recipe.contents[RECORD] = "the search and its trials"
-    recipe.notes += specimen.notes
+    recipe.notes += reducible.notes
     return recipe

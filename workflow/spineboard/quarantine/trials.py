@@ -22,10 +22,10 @@ _AROUND = ("storage", "node", "scheduler")
 class TrialRunner:
     """Runs a search's trials as attempts, so that a crash is signed as it was in the campaign."""
 
-    def __init__(self, context: CrashContext, specimen: Reducible, scratch: Path) -> None:
+    def __init__(self, context: CrashContext, reducible: Reducible, scratch: Path) -> None:
         like = context.stage
-        self._stage = type(like)(specimen.settings, like.base, like.root, recovery=like.recovery)
-        self._specimen, self._crash, self._patterns = specimen, context.crash, context.patterns
+        self._stage = type(like)(reducible.settings, like.base, like.root, recovery=like.recovery)
+        self._reducible, self._crash, self._patterns = reducible, context.crash, context.patterns
         # A container sees only the folders of its first trial, so this one is the state of all.
         self._scratch = scratch
 
@@ -66,13 +66,13 @@ class TrialRunner:
         return failure
 
     def _task(self, keep: Sequence[int] | None, own: Path) -> tuple[Task, Batch]:
-        escort, escorts = self._specimen.escort, range(len(self._crash.escort))
+        escort, escorts = self._reducible.escort, range(len(self._crash.escort))
         borrowed = {}
         if keep is None:
             assert escort is not None
             source, batch = escort, Batch(Role.PROOF, tuple(escorts))
         else:
-            source = self._specimen.cut(keep, own)
+            source = self._reducible.cut(keep, own)
             if escort:
                 borrowed = {-1 - at: Borrowed(escort, at, at) for at in escorts}
             batch = Batch(Role.TRIAL, tuple(range(len(self._crash.entries))), tuple(borrowed))
