@@ -10,7 +10,7 @@ from spineboard.policy.decide import decide, wants_to_borrow
 from spineboard.policy.history import History
 from spineboard.policy.plans import (
     Finish,
-    HardwareContext,
+    JobContext,
     Need,
     Plan,
     Postpone,
@@ -184,7 +184,7 @@ class Simulation:
         others, other_gpus = self._other_gpus(), Tally()
         for place in others:
             other_gpus = other_gpus.plus(*self._records[place])
-        return HardwareContext(
+        return JobContext(
             other_files=self._records[self.place],
             other_gpus=other_gpus,
             other_gpu=bool(others),

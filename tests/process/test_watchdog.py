@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from spineboard.process.watchdog import BatchTimes, StallClock
-from spineboard.supervisor.findings import Timings
+from spineboard.supervisor.learnt import BatchTimeCache
 
 LEARNT = BatchTimes(first=400, later=100, largest=4, largest_later=4)
 
@@ -59,7 +59,7 @@ def test_a_first_batch_and_a_start_up_do_not_set_the_pace():
 
 def test_times_are_kept_for_the_same_request_and_never_trusted_blindly(tmp_path):
     def timings(request="request"):
-        return Timings(SimpleNamespace(root=tmp_path, name="stage", request=lambda: request))
+        return BatchTimeCache(SimpleNamespace(root=tmp_path, name="stage", request=lambda: request))
 
     timings().learn(LEARNT)
     timings().learn(BatchTimes(first=900, largest=1))

@@ -30,7 +30,7 @@ from spineboard.node import stop_request
 stop = stop_request.stop_on_signals()
 pathlib.Path("pid").write_text(str(os.getpid()))
 stop.wait()
-pathlib.Path("heard").write_text(stop_request.reason(stop))
+pathlib.Path("heard").write_text(stop.why)
 pathlib.Path("done").touch()
 """
 

@@ -13,8 +13,7 @@ from kit.spine import Faults, Rule, make_input, write_config
 from spineboard.config import Spine
 from spineboard.core.task import Borrowed, standalone
 from spineboard.formats import spine_hdf5
-from spineboard.policy import Plan
-from spineboard.policy.plans import Batch, Role
+from spineboard.policy.plans import Batch, Plan, Role
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.stages.spine.shim import protocol
 from spineboard.stages.spine.stage import SpineStage

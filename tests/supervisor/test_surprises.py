@@ -18,6 +18,7 @@ from kit.agreement import command
 from kit.spine import make_input
 from kit.wrapper import SPINEBOARD, Job, alive, wait_for
 from spineboard.config import Spine
+from spineboard.core import isolated
 from spineboard.core.errors import FileError, SetupError, TryAgain
 from spineboard.core.task import standalone
 from spineboard.formats import events, spine_hdf5
@@ -140,8 +141,7 @@ def test_paused_holder_does_not_cut_its_successors_journal(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGHUP, signal.SIGINT, signal.SIGXCPU])
 def test_signal_to_the_check_of_a_part_loses_no_work(stage, tmp_path, monkeypatch, number):
-    ended = subprocess.CompletedProcess([], -number, b"", b"")
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: ended)
+    monkeypatch.setattr(isolated, "call", lambda *_: isolated.Died("a signal", -number))
     with pytest.raises(TryAgain):
         stage.readable(tmp_path / "part.h5", 5)
 

@@ -12,6 +12,7 @@ from kit.state import summaries
 from spineboard.campaign.layout import InputFile
 from spineboard.node.health import GpuHealth
 from spineboard.node.memory_lock import MemoryLock, Slot
+from spineboard.policy.statistics import Tally
 from spineboard.runs.folder import BAD_NODES
 from spineboard.supervisor.errors import OtherGpuWanted, OtherNodeWanted, UnfitNode
 from spineboard.worker.gpu_assignment import GpuAssignment
@@ -132,14 +133,13 @@ def test_a_gpu_comes_back_if_the_file_that_accused_it_fails_on_the_next_too():
 def test_counts_follow_the_device_from_job_to_job(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_GPUS", "2,3")
     gpus = GpuHealth("01", tmp_path)
-    first, second = (Slot(MemoryLock(2, gpus), gpu=gpu) for gpu in "01")
-    for seat, name, passes in ((first, "a", 1), (first, "a", 7), (first, "b", 2), (second, "c", 5)):
-        seat.count(name, passes, 1)
-    assert (first.record("b"), first.rivals, first.other_gpu) == ((7, 1), (5, 1), True)
+    for gpu, name, passes in (("0", "a", 1), ("0", "a", 7), ("0", "b", 2), ("1", "c", 5)):
+        gpus.count(gpu, name, Tally(passes, 1))
+    assert (gpus.tally("0", "b"), gpus.rivals("0"), gpus.others("0")) == ((7, 1), (5, 1), ["1"])
     gpus.save(["1"])
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,2,3")
     later = GpuHealth("012", tmp_path)
-    assert [later.record(gpu) for gpu in "012"] == [(0, 0), (9, 2), (5, 1)]
+    assert [later.tally(gpu) for gpu in "012"] == [(0, 0), (9, 2), (5, 1)]
     assert later.in_use == ["0", "1"]
     monkeypatch.setenv("SLURMD_NODENAME", "another")
     assert GpuHealth("012", tmp_path).in_use == ["0", "1", "2"]

@@ -1,7 +1,6 @@
 """A pack's slots, the brake, and what a job tells the later ones of its run."""
 
 import os
-import threading
 import time
 from unittest import mock
 
@@ -11,6 +10,7 @@ from kit import campaign as kit
 from spineboard.campaign import backlog
 from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, SetupError, TryAgain
+from spineboard.node.stop_request import StopRequest
 from spineboard.process import gpu_driver
 from spineboard.runs import record
 from spineboard.runs.brake import Brake
@@ -101,7 +101,7 @@ def test_a_file_that_blames_two_nodes_is_held_and_its_pack_goes_on(tmp_path):
 
 
 def test_a_job_that_is_asked_to_stop_wants_to_be_submitted_again(tmp_path):
-    stop = threading.Event()
+    stop = StopRequest()
     stop.set()
     with pytest.raises(TryAgain, match="1 file left"):
         convert_job(kit.begin(kit.make(tmp_path, {"a": "TT"})), stop).work(1)

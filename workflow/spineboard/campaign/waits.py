@@ -18,8 +18,7 @@ from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, FileError, Interrupted
 from spineboard.core.records import Stopped
 from spineboard.state.stage_status import StageStatus, State
-from spineboard.state.tracked_files import stamp_of_outputs
-from spineboard.supervisor.holds import Holds, Wait
+from spineboard.supervisor.holds import HoldPolicy, Wait
 
 
 class Tripped(TypedDict):
@@ -79,26 +78,22 @@ class Waits:
     """Says what a file waits for, by the settings as they are when it first looks at them."""
 
     def __init__(self, file_set: FileSet, on_change: OnChange | None = None) -> None:
-        self._file_set, self._holds = file_set, dict[str, Holds]()
+        self._file_set, self._holds = file_set, dict[str, HoldPolicy]()
         self._options = file_set.options()
         if isinstance(file_set, CampaignLayout) and on_change:
             self._options = file_set.options(on_change=on_change)
 
-    def _of_stage(self, step: StageStatus) -> Holds:
+    def _of_stage(self, step: StageStatus) -> HoldPolicy:
         paths = step.paths
         if paths.stage not in self._holds:
-            self._holds[paths.stage] = Holds(self._file_set.stage_for(paths), self._options)
+            self._holds[paths.stage] = HoldPolicy(self._file_set.stage_for(paths), self._options)
         return self._holds[paths.stage]
 
     def _is_unchanged(self, file: InputFile, step: StageStatus, stopped: Stopped) -> bool:
-        paths, source_stamp = step.paths, step.facts.source_stamp
         # Only a config says what the next run's settings will be.
-        has_config, raised = (
-            isinstance(self._file_set, CampaignLayout),
-            self._file_set.raised_limit(file),
-        )
-        holds, outputs = self._of_stage(step), stamp_of_outputs(paths)
-        return not holds.news(stopped, paths.source, source_stamp, outputs, raised, has_config)
+        has_config = isinstance(self._file_set, CampaignLayout)
+        inputs, raised = step.facts.source_stamp, self._file_set.raised_limit(file)
+        return not self._of_stage(step).has_changed(stopped, step.paths, inputs, raised, has_config)
 
     def _own(self, file: InputFile, step: StageStatus) -> Wait | None:
         """Return what a file's own failure makes it wait for, at a stage that it needs."""

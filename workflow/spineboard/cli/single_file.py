@@ -68,13 +68,14 @@ def _supervise(
     options = Options(
         recovery=config.validate(config.Recovery, limits, "the command line"),
         on_change=args.on_change,
+        alone=True,
+        retry_failed=args.retry_failed,
         stop=stop_on_signals(),
         show_progress=progress.update if progress.on_terminal else None,
     )
     root = (args.state or task.default_state_root(args.output.parent)).absolute()
     stage = kind(settings, Path.cwd(), root)
-    supervisor = Supervisor(stage, options, alone=True, retry_failed=args.retry_failed)
-    with progress, supervisor:
+    with progress, Supervisor(stage, options) as supervisor:
         supervisor.run(task.standalone(stage.name, args.source, args.output, root, log_dir))
     return 0
 

@@ -180,7 +180,7 @@ def _try_supervised(
     campaign: CampaignLayout, stage: Stage, source: Path
 ) -> tuple[Path, list[str], TrialCost | None]:
     slot, output = TimedSlot(), stage.root / f"trial{stage.ending}"
-    with Supervisor(stage, campaign.options(campaign=False, seat=slot)) as supervisor:
+    with Supervisor(stage, campaign.options(campaign=False, slot=slot)) as supervisor:
         lost = _supervise(supervisor, stage, source, output)
         if not (lost or slot.has_enough) and stage.warm:
             # The first batches are mostly spent compiling.

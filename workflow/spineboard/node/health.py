@@ -86,7 +86,7 @@ class GpuHealth:
         """Replace what one file has seen of a GPU."""
         self._files.setdefault(gpu, {})[name] = counts
 
-    def record(self, gpu: str | None, without: str | None = None) -> Tally:
+    def tally(self, gpu: str | None, without: str | None = None) -> Tally:
         """Return a GPU's counts, less those of one file."""
         files = self._files.get(gpu, {}).copy()
         counts = [counts for name, counts in files.items() if name != without]
@@ -96,7 +96,7 @@ class GpuHealth:
 
     def rivals(self, gpu: str | None) -> Tally:
         """Return the counts of the other GPUs in use, together."""
-        return _total(map(self.record, self.others(gpu)))
+        return _total(map(self.tally, self.others(gpu)))
 
     def _note(self, gpu: str | None) -> stored.Cache[_GpuNote] | None:
         name = token("g", f"{node_name()} {self._names[gpu]}")

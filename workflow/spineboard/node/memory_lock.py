@@ -8,7 +8,6 @@ from itertools import takewhile
 from spineboard.core.journal_records import Usage
 from spineboard.node.health import GpuHealth
 from spineboard.node.per_gpu import Sharing
-from spineboard.policy.statistics import Tally
 from spineboard.process.watchdog import YOUNG_BATCHES
 
 _TICK = 0.2
@@ -61,6 +60,7 @@ class Slot:
         self, lock: MemoryLock | None = None, number: int = 0, gpu: str | None = None
     ) -> None:
         self._lock, self.number, self.gpu = lock or MemoryLock(), number, gpu
+        self.gpus = self._lock.gpus
         # Ends the slot's processes. It is set only while the slot rests.
         self._evict: Callable[[], None] | None = None
         self._room_before: int | None = None
@@ -69,24 +69,6 @@ class Slot:
         # Its process's batches, and the warm processes on its GPU when the latest began.
         self._batches = 0
         self._crowd: int | None = None
-
-    def count(self, name: str, passes: int, crashes: int) -> None:
-        """Note how many of a file's batches passed here, and how many crashes did not repeat."""
-        self._lock.gpus.count(self.gpu, name, Tally(passes, crashes))
-
-    def record(self, name: str) -> Tally:
-        """Return how this GPU or host has fared on all files but this one."""
-        return self._lock.gpus.record(self.gpu, without=name)
-
-    @property
-    def rivals(self) -> Tally:
-        """How the job's other GPUs have fared."""
-        return self._lock.gpus.rivals(self.gpu)
-
-    @property
-    def other_gpu(self) -> bool:
-        """Whether the job could take a file to another GPU."""
-        return bool(self._lock.gpus.others(self.gpu))
 
     def _same_gpu(self, other: "Slot") -> bool:
         return other is not self and self.gpu is not None and self.gpu == other.gpu

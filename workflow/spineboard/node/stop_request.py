@@ -33,16 +33,6 @@ class StopRequest(threading.Event):
             self.set()
 
 
-def reason(stop: threading.Event | None) -> str:
-    """Say why the work is to stop."""
-    return stop.why if isinstance(stop, StopRequest) else _ASKED
-
-
-def code(stop: threading.Event | None) -> StopCode | None:
-    """Return the reason's code, if it has one."""
-    return stop.code if isinstance(stop, StopRequest) else None
-
-
 def margin(length: float) -> float:
     """Return how long before its end a job of this many seconds begins to commit."""
     return min(max(_SHARE * length, _LEAST_SECONDS), _MOST_SECONDS, length / 2)

@@ -10,7 +10,3 @@ Start with `decide.decide`, which lists the steps. The modules, from the bottom 
 - `history`: folds the journal's records into the facts.
 - `loading`: checks that turning the loader's workers off has not changed any result.
 """
-
-from spineboard.policy.plans import Batch, Need, Plan, Role, Stop
-
-__all__ = ["Batch", "Need", "Plan", "Role", "Stop"]

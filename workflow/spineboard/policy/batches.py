@@ -8,7 +8,7 @@ from spineboard.core.journal_records import BatchStep
 from spineboard.core.vocabulary import Positions, chunks
 from spineboard.policy.evidence import FailedBatch, SuspectRecord, UnexplainedCrash, bug_of
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Postpone, Role
+from spineboard.policy.plans import REPEATS, Batch, JobContext, Plan, Postpone, Role
 from spineboard.policy.strategy import NextStep, Strategy
 from spineboard.policy.trials import TrialPlanner, alone, best_escorts, escorted, next_proof, prove
 from spineboard.policy.verdicts import AccusedInBatch, is_known
@@ -139,7 +139,7 @@ class Batches(Strategy):
         return self.pick(list(filter(None, chain(*zip_longest(others, singles, halves)))))
 
     def next_step(
-        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+        self, left: list[int], limits: Recovery, context: JobContext, sample: list[int] | None
     ) -> NextStep:
         """Let failures come early and real work late, since what passes after them is evidence.
 
@@ -195,7 +195,7 @@ class Batches(Strategy):
         return trials.conclude(events)
 
     def _prepare_escorts(
-        self, suspects: list[Positions], accused: list[int], context: HardwareContext
+        self, suspects: list[Positions], accused: list[int], context: JobContext
     ) -> Plan | None:
         """Return what must run before anything can be tried beside an escort."""
         facts = self.facts
@@ -245,9 +245,7 @@ class Batches(Strategy):
 
         return trials(unsolved), trials(others)
 
-    def _can_wait(
-        self, unsolved: list[Batch], accused: list[int], context: HardwareContext
-    ) -> bool:
+    def _can_wait(self, unsolved: list[Batch], accused: list[int], context: JobContext) -> bool:
         """A crash of a new kind is looked into at once, since it may call for a remedy."""
         facts, evidence = self.facts, self.facts.evidence
         crashes = [c for c in evidence.open_crashes if not c.uncleared <= evidence.on_trial.keys()]

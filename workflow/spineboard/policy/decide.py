@@ -16,7 +16,7 @@ from spineboard.policy.plans import (
     Batch,
     Decision,
     Finish,
-    HardwareContext,
+    JobContext,
     Need,
     Plan,
     Role,
@@ -34,7 +34,7 @@ FILE_TRIES = 2
 MANY = 6
 # A sample is this large at least. Nor is one drawn if as few more losses would settle the matter.
 SMALLEST_SAMPLE = 12
-NO_CONTEXT = HardwareContext()
+NO_CONTEXT = JobContext()
 
 
 def wants_to_borrow(history: History) -> bool:
@@ -49,7 +49,7 @@ def wants_to_borrow(history: History) -> bool:
     return bool(history.yields) or failed >= tries
 
 
-def decide(history: History, limits: Recovery, context: HardwareContext = NO_CONTEXT) -> Decision:
+def decide(history: History, limits: Recovery, context: JobContext = NO_CONTEXT) -> Decision:
     """Say what to do next. The first of these that applies is the answer.
 
     1. Stop, if the file is sure to lose more events than it may.
@@ -94,7 +94,7 @@ def _decide_whole_file(history: History, limits: Recovery) -> Decision:
     return Plan([Batch(Role.BULK, (0,))], why, exclusive=history.crowded)
 
 
-def _decide(history: History, limits: Recovery, context: HardwareContext) -> Decision:
+def _decide(history: History, limits: Recovery, context: JobContext) -> Decision:
     ledger, strategy, referred = history.ledger, history.strategy, history.referred
     allowed = loss_limit(history, limits)
     if stop := _past_the_limit(history, allowed, context):
@@ -132,7 +132,7 @@ def _decide(history: History, limits: Recovery, context: HardwareContext) -> Dec
     return strategy.next_step(left, limits, context, sample)
 
 
-def _finish(history: History, limits: Recovery, context: HardwareContext) -> Decision:
+def _finish(history: History, limits: Recovery, context: JobContext) -> Decision:
     assert not history.ledger.open_positions()
     if history.unit is not Unit.BATCH:
         return Finish()
@@ -182,7 +182,7 @@ def _nothing_passes(history: History, why: str) -> Stop:
     return Stop("file", why, Need.ESCORT)
 
 
-def _search(history: History, left: list[int], context: HardwareContext) -> Plan | Stop:
+def _search(history: History, left: list[int], context: JobContext) -> Plan | Stop:
     """Find a first good event: without one there is neither escort nor control."""
     strategy, failures = history.strategy, history.failures_in_a_row
     suspects = history.open_suspects()
@@ -219,7 +219,7 @@ def loss_limit(facts: Facts, limits: Recovery) -> int:
     return max(limits.max_lost_events, share)
 
 
-def _past_the_limit(facts: Facts, allowed: int, context: HardwareContext) -> Stop | None:
+def _past_the_limit(facts: Facts, allowed: int, context: JobContext) -> Stop | None:
     """Give the file up, if its convictions, its failing events or a sample show too many losses."""
     total, lost = facts.ledger.total or 0, facts.ledger.quarantined
     failing = lost

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from spineboard.core.records import Loading
 from spineboard.policy.facts import OUTPUT, Facts, Loaded
-from spineboard.policy.plans import REPEATS, Batch, Finish, HardwareContext, Plan, Redo, Role
+from spineboard.policy.plans import REPEATS, Batch, Finish, JobContext, Plan, Redo, Role
 
 # The most events in a witness, when their yields show which ones are worth comparing.
 WITNESSES = 16
@@ -17,13 +17,13 @@ WITNESSES = 16
 TRIES, TRIES_IF_FLAKY = 5, 16
 
 
-def _differences(facts: Facts, context: HardwareContext) -> tuple[str, ...] | None:
+def _differences(facts: Facts, context: JobContext) -> tuple[str, ...] | None:
     # A difference that one witness has shown is not undone by another that shows none.
     known = [fields for fields in (facts.differences, context.differences) if fields is not None]
     return max(known, key=len, default=None)
 
 
-def guard(facts: Facts, plan: Plan, context: HardwareContext) -> Plan:
+def guard(facts: Facts, plan: Plan, context: JobContext) -> Plan:
     """Put the witness before a first batch with no workers, while that costs no launch."""
     differences = _differences(facts, context)
     if plan.workers:
@@ -43,7 +43,7 @@ def _witness(facts: Facts) -> Plan:
     return Plan([Batch(Role.WITNESS, (), events)], why, workers=1, fresh=facts.has_loaded)
 
 
-def finish(facts: Facts, context: HardwareContext) -> Finish | Plan | Redo:
+def finish(facts: Facts, context: JobContext) -> Finish | Plan | Redo:
     """Let a file whose events are all accounted for be published, if they are of one kind."""
     ledger, sizing, differences = facts.ledger, facts.sizing, _differences(facts, context)
     configured = Loaded.BY_WORKERS if sizing.full_workers else Loaded.BY_MAIN_PROCESS

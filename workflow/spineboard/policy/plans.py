@@ -17,7 +17,7 @@ REPEATS = 3
 
 
 @dataclass(frozen=True)
-class HardwareContext:
+class JobContext:
     """What the job and the campaign know, beyond the file's journal. By default, nothing."""
 
     # How this GPU or host has fared on other files, and how the job's other GPUs have.

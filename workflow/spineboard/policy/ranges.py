@@ -7,7 +7,7 @@ from spineboard.core.journal_records import BatchStep
 from spineboard.core.vocabulary import Positions, chunks, ranges
 from spineboard.policy.evidence import FailedBatch, RunPlace, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
+from spineboard.policy.plans import REPEATS, Batch, JobContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, has_long_record, passes_wanted
 from spineboard.policy.strategy import NextStep, Strategy, control
 from spineboard.policy.verdicts import Accused
@@ -80,7 +80,7 @@ class Ranges(Strategy):
         return self.pick(sorted(self.singles(left), key=lambda single: single[0] in taken))
 
     def next_step(
-        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+        self, left: list[int], limits: Recovery, context: JobContext, sample: list[int] | None
     ) -> NextStep:
         """The rows around a suspect must be run anyway, so they take the place of controls."""
         facts = self.facts
@@ -104,12 +104,12 @@ class Ranges(Strategy):
             return _trial((sample[0],))
         return self.bulk(work or left)
 
-    def _counts_in_sample(self, row: int, context: HardwareContext) -> bool:
+    def _counts_in_sample(self, row: int, context: JobContext) -> bool:
         suspect = self.facts.evidence.on_trial[row]
         return suspect.bug in context.known_bugs and len(suspect.trials) > 1
 
     def _step_for(
-        self, row: int, limits: Recovery, context: HardwareContext, ahead: int
+        self, row: int, limits: Recovery, context: JobContext, ahead: int
     ) -> NextStep | None:
         """Return an accused row's next step, or None if it can wait for the `ahead` other rows."""
         facts, evidence = self.facts, self.facts.evidence

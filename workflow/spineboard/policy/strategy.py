@@ -11,7 +11,7 @@ from spineboard.policy.evidence import FailedBatch
 from spineboard.policy.facts import Facts
 from spineboard.policy.plans import (
     Batch,
-    HardwareContext,
+    JobContext,
     Plan,
     Postpone,
     Quarantine,
@@ -68,7 +68,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def next_step(
-        self, left: list[int], limits: Recovery, context: HardwareContext, sample: list[int] | None
+        self, left: list[int], limits: Recovery, context: JobContext, sample: list[int] | None
     ) -> NextStep:
         """Go on with the events that are `left`, once some event is known to be good.
 

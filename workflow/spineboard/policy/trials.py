@@ -6,7 +6,7 @@ from spineboard.config import Recovery
 from spineboard.core.vocabulary import Positions, chunks
 from spineboard.policy.evidence import weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import REPEATS, Batch, HardwareContext, Plan, Role
+from spineboard.policy.plans import REPEATS, Batch, JobContext, Plan, Role
 from spineboard.policy.statistics import ALLOWED, MOST_CONTROLS, passes_wanted
 from spineboard.policy.strategy import NextStep, Strategy
 from spineboard.policy.verdicts import FEWEST_PASSES, AccusedInBatch
@@ -86,7 +86,7 @@ class TrialPlanner:
     """Plans the cheapest way to the accused events' verdicts, for one decision of `Batches`."""
 
     def __init__(
-        self, strategy: Strategy, limits: Recovery, context: HardwareContext, real_work: list[Batch]
+        self, strategy: Strategy, limits: Recovery, context: JobContext, real_work: list[Batch]
     ) -> None:
         """`real_work` is a batch that must run anyway and should pass, if there is one."""
         self._strategy, self._facts = strategy, strategy.facts

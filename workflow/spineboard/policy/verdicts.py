@@ -7,7 +7,7 @@ from spineboard.core.records import FailedTrial, Failure, Opinion
 from spineboard.core.vocabulary import Positions
 from spineboard.policy.evidence import FailedBatch, bug_of, has_stack, signature_in, weight
 from spineboard.policy.facts import Facts
-from spineboard.policy.plans import HardwareContext, Need, Quarantine, Refer
+from spineboard.policy.plans import JobContext, Need, Quarantine, Refer
 from spineboard.policy.statistics import (
     ALLOWED,
     Tally,
@@ -22,12 +22,12 @@ from spineboard.policy.statistics import (
 FEWEST_PASSES = 16
 
 
-def is_known(failure: Failure, context: HardwareContext) -> bool:
+def is_known(failure: Failure, context: JobContext) -> bool:
     """Say whether a failure is surely of a bug that the campaign has convicted."""
     return has_stack(failure) and bug_of(failure) in context.known_bugs
 
 
-def confirmed_meanwhile(facts: Facts, context: HardwareContext) -> Quarantine | None:
+def confirmed_meanwhile(facts: Facts, context: JobContext) -> Quarantine | None:
     """Convict an event whose own evidence was complete before its bug was confirmed."""
     for position, opinion in facts.evidence.provisional.items():
         if signature_in(opinion) in context.known_bugs:
@@ -38,7 +38,7 @@ def confirmed_meanwhile(facts: Facts, context: HardwareContext) -> Quarantine | 
 class Accused:
     """An event that has failed a trial here, as its evidence stands for one decision."""
 
-    def __init__(self, facts: Facts, position: int, context: HardwareContext) -> None:
+    def __init__(self, facts: Facts, position: int, context: JobContext) -> None:
         self._facts, self._evidence, self._context = facts, facts.evidence, context
         self.position, self.suspect = position, facts.evidence.on_trial[position]
 
@@ -163,7 +163,7 @@ class AccusedInBatch(Accused):
     what fails, for want of memory or because it has never passed, failures alone must count too.
     """
 
-    def __init__(self, facts: Facts, position: int, context: HardwareContext) -> None:
+    def __init__(self, facts: Facts, position: int, context: JobContext) -> None:
         super().__init__(facts, position, context)
         self.escorted_trials = [trial for trial in self.suspect.trials if trial.escort]
         # The crash that raised suspicion counts if its batch would have passed without the event.

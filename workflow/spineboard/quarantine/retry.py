@@ -7,7 +7,6 @@
    the file again, even if its events have left the quarantine by then.
 """
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from spineboard.config.tools import lacks_secrets
 from spineboard.core import durable, stored
 from spineboard.core.errors import FileError, Interrupted, SetupError, SpineboardError
 from spineboard.core.fingerprint import stamp
+from spineboard.node.stop_request import StopRequest
 from spineboard.quarantine import listing, rows, submit
 from spineboard.quarantine.advice import can_retry, check_source
 from spineboard.quarantine.rows import RequestedEvent
@@ -207,7 +207,7 @@ def run(
     changes: Changes,
     requests: Sequence[RetryRequest],
     profile: str | None,
-    stop: threading.Event,
+    stop: StopRequest,
 ) -> list[SpineboardError]:
     """Take the requests through each stage in turn, and return what went wrong.
 

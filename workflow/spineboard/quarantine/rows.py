@@ -18,7 +18,7 @@ from spineboard.core.records import (
     Summary,
 )
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Role
+from spineboard.policy.plans import Role
 from spineboard.stages import STAGES
 
 UNTRACED = "untraced"

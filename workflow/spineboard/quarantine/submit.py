@@ -5,13 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 from spineboard import WORKFLOW_DIR
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError
+from spineboard.node.stop_request import StopRequest
 from spineboard.runs.folder import Convictions, Pack, PackedFile, Run, pack_name
 from spineboard.runs.queue import WorkQueue
 from spineboard.worker.job import Job, refusals
@@ -32,7 +32,7 @@ def _begin(
 
 
 def here(
-    file_set: FileSet, stage: str, files: list[InputFile], asked: Convictions, stop: threading.Event
+    file_set: FileSet, stage: str, files: list[InputFile], asked: Convictions, stop: StopRequest
 ) -> list[SpineboardError]:
     """Work on one file at a time, since this may be a login node. Return what went wrong."""
     with tempfile.TemporaryDirectory(prefix="spineboard-retry-") as folder:
@@ -52,7 +52,7 @@ def under(
     stage: str,
     files: list[InputFile],
     asked: Convictions,
-    stop: threading.Event,
+    stop: StopRequest,
 ) -> list[SpineboardError]:
     """Submit the packs, wait for them, and return what went wrong."""
     size = file_set.stage_of(files[0], stage).settings.files_per_job or FILES_PER_JOB
@@ -67,7 +67,7 @@ def under(
     return refusals(run) + ([Interrupted(unfinished)] if status else [])
 
 
-def _snakemake(run: Run, profile: str, stop: threading.Event) -> int:
+def _snakemake(run: Run, profile: str, stop: StopRequest) -> int:
     argv = [sys.executable, "-m", "snakemake", f"--snakefile={WORKFLOW_DIR / 'rules/retry.smk'}"]
     argv += [f"--profile={profile}", "--nolock", "--keep-going", "--config", f"run={run.folder}"]
     # In a session of its own it gets one interrupt, on which it cancels its jobs.

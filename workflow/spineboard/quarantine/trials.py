@@ -8,8 +8,7 @@ from pathlib import Path
 from spineboard.core.errors import BY_BLAME, SetupError
 from spineboard.core.records import Failure
 from spineboard.core.task import Borrowed, Task
-from spineboard.policy import Plan, Role
-from spineboard.policy.plans import Batch
+from spineboard.policy.plans import Batch, Plan, Role
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.quarantine.bundle import CrashContext
 from spineboard.stage.reproducer import Reducible

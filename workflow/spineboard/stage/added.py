@@ -12,7 +12,7 @@ from spineboard.core.records import Provenance
 from spineboard.core.task import Task, companion_name
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import closed
-from spineboard.policy import Batch
+from spineboard.policy.plans import Batch
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart, JoinedParts, Piece, Stage
 from spineboard.stage.probe import Probe

@@ -21,7 +21,7 @@ from spineboard.core.textfile import MOST_BYTES, read_bytes, refuse_oversized_ya
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import events
 from spineboard.formats.events import Kind
-from spineboard.policy import Batch, Plan
+from spineboard.policy.plans import Batch, Plan
 from spineboard.process import runtime
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import Process

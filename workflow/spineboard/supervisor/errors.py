@@ -1,6 +1,5 @@
 """Why a file was not finished: the error for the user and the facts for `status`."""
 
-import threading
 from collections.abc import Callable
 
 from spineboard.core import formatting
@@ -15,13 +14,10 @@ from spineboard.core.errors import (
     StorageFault,
 )
 from spineboard.core.fingerprint import token
-from spineboard.core.host import node_name
-from spineboard.core.records import Failure, StopCode, Stopped
-from spineboard.core.vocabulary import Unit
-from spineboard.node import stop_request
+from spineboard.core.records import AttemptSummary, StopCode, Stopped
 from spineboard.node.health import NodeHealth
-from spineboard.policy import Need, Stop
-from spineboard.policy.evidence import MEMORY_KINDS
+from spineboard.node.stop_request import StopRequest
+from spineboard.policy.plans import Need, Stop
 from spineboard.supervisor.file_state import FileState
 
 _KEPT = "Finished work is kept."
@@ -53,88 +49,59 @@ class EscortWanted(FileError):
     can_borrow: Callable[[], bool]
 
 
-def _weigh_set_up(state: FileState, nodes: NodeHealth, signature: str) -> Stop | None:
-    """Blame the node for what reads as a fault of the set-up, if the campaign knows better."""
-    general = nodes.failed(state.task.name, signature)
-    if general or not nodes.worked_elsewhere or nodes.may_be_the_file(state.task.name):
-        return None
-    # On a node that has worked, a failure that came along with the file is not the node's.
-    for attempt in state.timeline.current_attempts if nodes.worked_here else ():
-        failure = attempt["failure"]
-        if failure and failure["signature"] == signature and attempt["node"] != node_name():
-            return None
-    return Stop("node", f"the tool fails on {node_name()}, though it has worked on other nodes")
-
-
-def _weigh(state: FileState, stop: Stop, failure: Failure, nodes: NodeHealth) -> Stop:
-    """The policy knows one file. Where else the set-up has worked may change its verdict."""
-    if stop.blame == "setup" and failure["blame"] == "setup":
-        return _weigh_set_up(state, nodes, failure["signature"]) or stop
-    at_start = state.timeline.attempts[-1]["in_flight"] is None
-    if at_start and stop.blame == failure["blame"] == "node":
-        if not nodes.worked_here and nodes.failed(state.task.name, failure["signature"]):
-            return Stop("setup", "several nodes fail alike")
-    elif state.history.startup_failures and stop.blame in ("setup", "node", "file"):
-        if failure["kind"] in MEMORY_KINDS:
-            return stop
-        # A tool that takes ranges reads all of its input as it starts.
-        tool_ran = failure["signal"] or failure["python_stack"] or failure["kind"] == "hang"
-        if state.stage.unit is Unit.RANGE and tool_ran and nodes.worked_here:
-            return Stop("file", f"{stop.why}, though it starts on other files")
-        gone_bad = stop.blame == "node" and nodes.worked_here and not nodes.worked_elsewhere
-        otherwise = stop if gone_bad else Stop("setup", stop.why)
-        return _weigh_set_up(state, nodes, failure["signature"]) or otherwise
-    return stop
-
-
-def from_policy(state: FileState, stop: Stop, code: StopCode | None = None) -> SpineboardError:
+def from_policy(state: FileState, stop: Stop, code: StopCode | None) -> SpineboardError:
     """Turn the policy's verdict into an error. `code` is that of the stop request, if any."""
-    name = state.task.name
-    failed = [attempt for attempt in state.timeline.attempts if attempt["failure"]]
-    failure, log, evidence = None, None, ""
-    kind = BY_BLAME[stop.blame]
-    if stop.blame == "loss_limit":
-        last = state.timeline.convictions[max(state.history.ledger.quarantined)]
-        failed = [attempt for attempt in failed if attempt["log"] == last["log"]]
-    if failed and (state.history.failure or stop.blame == "loss_limit"):
-        failure, log = failed[-1]["failure"], failed[-1]["log"]
+    name, timeline = state.task.name, state.timeline
     if stop.need in (Need.GPU, Need.NODE):
         wanted = OtherGpuWanted if stop.need is Need.GPU else OtherNodeWanted
         next_step = f"Run the same command on another {'GPU' if stop.need is Need.GPU else 'node'}."
         return wanted(f"{stop.why}.", file=name, detail=f"{_KEPT} {next_step}")
-    if failure and log:
-        nodes = NodeHealth(state.stage)
-        stop = _weigh(state, stop, failure, nodes)
-        no_batch_failed = failed[-1]["in_flight"] is None or failure["blame"] == "setup"
+    attempt = _attempt_behind(state, stop)
+    failure, log = (attempt["failure"], attempt["log"]) if attempt else (None, None)
+    kind, evidence = BY_BLAME[stop.blame], ""
+    if attempt and failure:
+        nodes, fails_to_start = NodeHealth(state.stage), bool(state.history.startup_failures)
+        stop = nodes.weigh(stop, failure, name, timeline.current_attempts, fails_to_start)
+        no_batch_failed = attempt["in_flight"] is None or failure["blame"] == "setup"
         unfit = stop.blame == "node" and no_batch_failed and not nodes.worked_here
         kind = UnfitNode if unfit else BY_BLAME[stop.blame]
-        evidence = f"{failure['kind']}: {failure['headline']}; see {state.task.state / log}"
+        evidence = f"{failure['kind']}: {failure['headline']}; see {state.task.state}/{log}"
+        # A headline is a line of the tool's log.
         if "time limit" in failure["headline"]:
             code = "time_limit"
-    lenders = state.lenders if stop.need is Need.ESCORT else None
-    error = (EscortWanted if lenders else kind)(
+    store = state.escort_store if stop.need is Need.ESCORT else None
+    error = (EscortWanted if store else kind)(
         f"{stop.why}.",
         file=name,
         evidence=evidence,
-        detail=f"{_KEPT} {_NO_ESCORT if lenders else kind.next_step()}",
+        detail=f"{_KEPT} {_NO_ESCORT if store else kind.next_step()}",
         code=code if stop.blame == "scheduler" else None,
         failure=failure,
         log=log,
     )
-    if lenders and isinstance(error, EscortWanted):
+    if store and isinstance(error, EscortWanted):
         source = state.task.source
-        error.can_borrow = lambda: bool(lenders.loans(source, search=False))
+        error.can_borrow = lambda: bool(store.escorts_for(source, search=False))
         error.stopped["lacks_escort"] = True
     return error
 
 
+def _attempt_behind(state: FileState, stop: Stop) -> AttemptSummary | None:
+    """Return the failed attempt that shows why the file stops, if one does."""
+    failed = [attempt for attempt in state.timeline.attempts if attempt["failure"]]
+    if stop.blame == "loss_limit":
+        last = state.timeline.convictions[max(state.history.ledger.quarantined)]
+        return next((attempt for attempt in failed if attempt["log"] == last["log"]), None)
+    return failed[-1] if failed and state.history.failure else None
+
+
 def from_launch(state: FileState, error: SetupError) -> SpineboardError:
     """Return the error for a tool that ended before it could look at its config or its input."""
-    if stop := _weigh_set_up(state, NodeHealth(state.stage), token("s", "no launch")):
-        return UnfitNode(
-            f"{stop.why}.", file=state.task.name, evidence=str(error), detail=UnfitNode.next_step()
-        )
-    return error
+    name, attempts = state.task.name, state.timeline.current_attempts
+    stop = NodeHealth(state.stage).weigh_set_up(name, token("s", "no launch"), attempts)
+    if not stop:
+        return error
+    return UnfitNode(f"{stop.why}.", file=name, evidence=str(error), detail=UnfitNode.next_step())
 
 
 def as_before(name: str, stopped: Stopped) -> SpineboardError:
@@ -148,14 +115,9 @@ def as_before(name: str, stopped: Stopped) -> SpineboardError:
     return error
 
 
-def add_hold(error: SpineboardError, until: str) -> None:
-    """Tell the user of a single-file command how long the file is held, and how to end that."""
-    error.args = (f"{error} It is held {until}. To try it again as it is, add `--retry-failed`.",)
-
-
-def while_waiting(name: str, stop: threading.Event | None = None) -> SpineboardError:
+def while_waiting(name: str, stop: StopRequest) -> SpineboardError:
     """Return the error for a stop request that came while another process had the file."""
-    return Interrupted(f"{stop_request.reason(stop)}.", file=name, detail=Interrupted.next_step())
+    return Interrupted(f"{stop.why}.", file=name, detail=Interrupted.next_step())
 
 
 def from_exception(name: str, error: SpineboardError | OSError) -> SpineboardError:

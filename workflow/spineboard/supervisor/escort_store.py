@@ -87,7 +87,7 @@ class EscortStore:
             new["source"] = os.path.relpath(path, self._root)
             self._cache.save({"escorts": [*others, *usable, new][-MOST:]})
 
-    def loans(self, borrower: Path, search: bool = True) -> list[SharedEscort]:
+    def escorts_for(self, borrower: Path, search: bool) -> list[SharedEscort]:
         """Return a few escorts of other files. To `search` is to look through the whole state."""
         own = borrower.resolve()
         escorts: list[SharedEscort] = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from spineboard.core.fingerprint import Stamp, fingerprint
-from spineboard.core.journal_records import JournalRecord
+from spineboard.core.journal_records import JournalRecord, ProgressStep
 from spineboard.core.records import Summary
 from spineboard.core.task import Task, joint_stamp
 from spineboard.policy.facts import OUTPUT
@@ -47,9 +47,8 @@ class FileState:
         self.journal = Journal(task.state)
         self.timeline = Timeline(stage.unit, self.journal.records)
         self.history = self.timeline.history
-        # The input as this run found it, and how many events the file had lost by then.
+        # The input as this run found it.
         self.source_stamp: Stamp | None = None
-        self.lost_before = 0
         # The summary of the stage that made the input, if spineboard did.
         self.upstream = product.producer(task.source, task.upstream) if stage.reads else None
         self._reading: threading.Thread | None = None
@@ -78,7 +77,7 @@ class FileState:
         return bool(self._reading and self._reading.is_alive())
 
     @property
-    def lenders(self) -> EscortStore | None:
+    def escort_store(self) -> EscortStore | None:
         """Where this file finds and leaves escorts, once its tool's settings are known."""
         provenance = self.timeline.tool_provenance
         if not (provenance and self.stage.takes_escorts):
@@ -91,6 +90,12 @@ class FileState:
         timed = cast(JournalRecord, {"t": record["t"], "time": round(time.time(), 3), **record})
         self.journal.append(timed)
         self.timeline.apply(timed)
+
+    def record_parts(self, steps: list[ProgressStep]) -> bool:
+        """Journal what reading parts back has shown, and say whether any work was lost."""
+        if steps:
+            self.record({"t": "steps", "steps": steps})
+        return any(step["t"] == "lost" for step in steps)
 
     def part_path(self, name: str) -> Path:
         """Return where a part is."""

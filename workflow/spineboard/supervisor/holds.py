@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import time
-from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from spineboard.core.errors import FileError, Interrupted, LossLimit, NodeFault,
 from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.host import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
+from spineboard.core.task import StagePaths
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
 from spineboard.stage.script_text import is_script
@@ -45,16 +45,6 @@ _NO_SETTINGS = {"max_lost_events", "max_lost_fraction", "raised_limits", "first_
 _FINDS_THE_TOOL = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 # In place of the fingerprint of a file that changed during the run: by a person, or by the tool.
 _EDITED, _WRITTEN = "edited", "written"
-
-
-class HoldChange(Enum):
-    """What has changed since a stop, so that another try may end otherwise."""
-
-    INPUT = auto()
-    SETTINGS = auto()
-    LIMIT = auto()
-    ESCORT = auto()
-    PLACE = auto()
 
 
 class Wait(NamedTuple):
@@ -103,15 +93,16 @@ def _last_failure(state: FileState) -> Stopped | None:
     return None
 
 
-class Holds:
-    """Today's circumstances at one stage: it records them at a stop, and compares them later.
+class HoldPolicy:
+    """The rules for holding a stage's files: it records each stop's circumstances, to compare.
 
-    It looks at the settings once, so make a new one after they may have changed. `alone` is for a
-    single-file command, which runs its tool here and in the caller's environment.
+    It looks at the settings once, so make a new one after they may have changed.
     """
 
-    def __init__(self, stage: Stage, options: Options, alone: bool = False) -> None:
-        self._stage, self._options, self._alone = stage, options, alone
+    def __init__(self, stage: Stage, options: Options) -> None:
+        self._stage, self._options = stage, options
+        # Such a command runs its tool here, and in the caller's environment.
+        self._alone = options.alone
 
     @cached_property
     def _settings(self) -> str:
@@ -138,9 +129,8 @@ class Holds:
         return recovery.max_lost_events, recovery.max_lost_fraction
 
     def _lenders(self, source: Path | str) -> list[str]:
-        escorts = EscortStore(self._stage, UNKNOWN_PROVENANCE, any_settings=True).loans(
-            Path(source), False
-        )
+        store = EscortStore(self._stage, UNKNOWN_PROVENANCE, any_settings=True)
+        escorts = store.escorts_for(Path(source), search=False)
         return [within(escort["source"], str(self._stage.base)) for escort in escorts]
 
     def _node_and_gpu(self) -> str:
@@ -203,36 +193,40 @@ class Holds:
         seen_here = self._alone or hold["place"].partition(" ")[0] == node_name()
         return any(self._differs(path, then, seen_here) for path, then in files)
 
-    def news(
+    def _is_limit_raised(self, hold: Hold, raised_limit: tuple[int, float]) -> bool:
+        events, fraction = self._limit(raised_limit)
+        return events > hold["limit"][0] or fraction > hold["limit"][1]
+
+    def _other_files_or_node(self, stopped: Stopped, paths: StagePaths, now: Stamp | None) -> bool:
+        """`now` is the stamp of the file's inputs."""
+        hold = stopped["hold"]
+        then = [tuple(stopped.get("source_stamp") or ()), tuple(hold["output_stamp"] or ())]
+        if then != [now or (), stamp_of_outputs(paths) or ()]:
+            return True
+        if hold["until"] == "escort" and set(self._lenders(paths.source)) - set(hold["lenders"]):
+            return True
+        blames_node = self._alone and stopped["blame"] == NodeFault.blame
+        return blames_node and hold["place"] != self._node_and_gpu()
+
+    def has_changed(
         self,
         stopped: Stopped,
-        source: Path | str,
+        paths: StagePaths,
         source_stamp: Stamp | None,
-        output_stamp: Stamp | None,
         raised_limit: tuple[int, float],
         settings_known: bool = True,
-    ) -> set[HoldChange]:
-        """Return what has changed since a stop. Earlier releases recorded no circumstances."""
-        if not (hold := stopped.get("hold")):
-            return {HoldChange.SETTINGS}
-        then = [tuple(stopped.get("source_stamp") or ()), tuple(hold["output_stamp"] or ())]
-        events, fraction = self._limit(raised_limit)
-        raised = events > hold["limit"][0] or fraction > hold["limit"][1]
-        wants_escort = hold["until"] == "escort"
-        blames_place = self._alone and stopped["blame"] == NodeFault.blame
-        changed = {
-            HoldChange.INPUT: then != [source_stamp or (), output_stamp or ()],
-            HoldChange.SETTINGS: settings_known and self._other_settings(hold),
-            HoldChange.LIMIT: settings_known and raised,
-            HoldChange.ESCORT: wants_escort
-            and not set(self._lenders(source)) <= set(hold["lenders"]),
-            HoldChange.PLACE: blames_place and hold["place"] != self._node_and_gpu(),
-        }
-        return {kind for kind, is_new in changed.items() if is_new}
+    ) -> bool:
+        """Say whether another try may end otherwise. Earlier releases recorded no circumstances."""
+        hold = stopped.get("hold")
+        if not hold or self._other_files_or_node(stopped, paths, source_stamp):
+            return True
+        return settings_known and (
+            self._other_settings(hold) or self._is_limit_raised(hold, raised_limit)
+        )
 
-    def _changes_for(self, state: FileState, stopped: Stopped) -> set[HoldChange]:
-        inputs, outputs = state.stamp_of_inputs(), stamp_of_outputs(state.paths)
-        return self.news(stopped, state.task.source, inputs, outputs, state.task.raised_limit)
+    def _has_changed_for(self, state: FileState, stopped: Stopped) -> bool:
+        inputs = state.stamp_of_inputs()
+        return self.has_changed(stopped, state.paths, inputs, state.task.raised_limit)
 
     def refuse_if_held(self, state: FileState) -> None:
         """Raise the file's last error again, if nothing has changed since.
@@ -243,21 +237,29 @@ class Holds:
         wait = self.wait(stopped) if stopped else None
         if not (stopped and wait) or wait.is_over or not (self._alone or wait.until == "escort"):
             return
-        if self._changes_for(state, stopped):
+        if self._has_changed_for(state, stopped):
             return
         error = as_before(state.task.name, stopped)
         if isinstance(error, EscortWanted):
-            error.can_borrow = lambda: bool(self._changes_for(state, stopped))
+            error.can_borrow = lambda: self._has_changed_for(state, stopped)
             # This lets it wait for the job's other files.
             self._options.escort_may_come(state.task.name)
         raise error
 
-    def doubts_convictions(self, state: FileState, retry_failed: bool) -> bool:
-        """Say whether a file past its loss limit tries its convicted events again."""
+    def doubts_convictions(self, state: FileState) -> bool:
+        """Say whether a file past its loss limit tries its convicted events again.
+
+        It does, unless all that has changed is that the user has raised the limit.
+        """
         stopped = state.timeline.stopped
         if state.timeline.published or not stopped or stopped["blame"] != LossLimit.blame:
             return False
-        return retry_failed or self._changes_for(state, stopped) != {HoldChange.LIMIT}
+        hold = stopped.get("hold")
+        if self._options.retry_failed or not hold or self._other_settings(hold):
+            return True
+        if self._other_files_or_node(stopped, state.paths, state.stamp_of_inputs()):
+            return True
+        return not self._is_limit_raised(hold, state.task.raised_limit)
 
     def pause(self, first: float, last: float) -> Wait:
         """Return the pause after a fault that was first and last met at these times.
@@ -269,7 +271,7 @@ class Holds:
         return Wait("time", last + max(shortest, grown))
 
     def wait(self, stopped: Stopped) -> Wait | None:
-        """Return what a stop waits for, if there is no `news` of it."""
+        """Return what a stop waits for, unless something `has_changed`."""
         hold = stopped.get("hold")
         if not hold or not hold["until"]:
             return None

@@ -1,12 +1,12 @@
 """The options of a `Supervisor`, apart from it so that the planner need not import it."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from spineboard.config import OnChange, Recovery
 from spineboard.core.vocabulary import SitePattern
 from spineboard.node.memory_lock import Slot
+from spineboard.node.stop_request import StopRequest
 from spineboard.node.time_accounting import TimeAccount
 
 
@@ -19,10 +19,14 @@ class Options:
     on_change: OnChange = "stop"
     # Whether all files under the state root must be made alike.
     campaign: bool = False
-    stop: threading.Event = field(default_factory=threading.Event)
+    # A campaign's planner keeps held files away. A command that is `alone` refuses them itself,
+    # unless the user has asked to try them again.
+    alone: bool = False
+    retry_failed: bool = False
+    stop: StopRequest = field(default_factory=StopRequest)
     # Its slot in a job. By default it has no neighbour.
-    seat: Slot | None = None
-    meter: TimeAccount = field(default_factory=TimeAccount)
+    slot: Slot | None = None
+    account: TimeAccount = field(default_factory=TimeAccount)
     # Gets the entries that are done and their total, in place of the rare message that says so.
     show_progress: Callable[[int, int], None] | None = None
     # Whether the named file could be taken to another node, and could wait for an escort.

@@ -7,7 +7,7 @@ from spineboard.core.journal_records import BatchStep, DoneStep, ProgressStep
 from spineboard.core.vocabulary import Unit
 from spineboard.node.health import NodeHealth
 from spineboard.node.memory_lock import Slot
-from spineboard.policy.plans import Batch, HardwareContext, Role
+from spineboard.policy.plans import Batch, JobContext, Role
 from spineboard.policy.statistics import Tally
 from spineboard.supervisor.file_state import FileState
 from spineboard.supervisor.options import Options
@@ -24,11 +24,11 @@ class FileProgress:
 
     def __init__(self, state: FileState, options: Options, slot: Slot) -> None:
         self._state, self._name, self._slot = state, state.task.name, slot
-        self._show, self._meter = options.show_progress, options.meter
+        self._show, self._account = options.show_progress, options.account
         # How the file's batches have fared here, with those of the order in hand.
         self._tally = Tally()
         # From the start of a batch that fails until the next one ends, as last measured.
-        self.failure_seconds = HardwareContext.failure_seconds
+        self.failure_seconds = JobContext.failure_seconds
         self.failed_at = 0.0
         self.batch_began = self._logged_at = time.monotonic()
         self._is_new_process = False
@@ -39,7 +39,7 @@ class FileProgress:
         self._is_new_process = True
         self._slot.begin_process()
         if self._state.stage.unit is Unit.BATCH:
-            self._meter.process_starts(self._name)
+            self._account.process_starts(self._name)
 
     def begin_order(self, batches: Sequence[Batch]) -> None:
         """Note what is to be run. The journal has all that came before."""
@@ -54,7 +54,7 @@ class FileProgress:
     def count(self, tally: Tally) -> None:
         """Let the job's other slots know how the file's batches have fared here."""
         self._tally = tally
-        self._slot.count(self._name, *tally)
+        self._slot.gpus.count(self._slot.gpu, self._name, tally)
 
     def begin_row(self) -> None:
         """Note that a range has come to its next row."""
@@ -74,7 +74,7 @@ class FileProgress:
             self.batch, self._is_first_batch = step, self.batch is None
             self.batch_began, self._rows = time.monotonic(), 0
             self._slot.begin_batch()
-            self._meter.batch_begins(self._name)
+            self._account.batch_begins(self._name)
         elif step["t"] == "done" and self.batch:
             self._end_batch(self.batch, step)
 
@@ -89,7 +89,7 @@ class FileProgress:
         if self._state.stage.unit is Unit.BATCH:
             # Other slots must learn of it now, or they would take it to follow a later failure.
             self.count(self._tally.plus(passes=1))
-        self._meter.batch_done(self._name, bool(batch["keep"]))
+        self._account.batch_done(self._name, bool(batch["keep"]))
         self._unjournalled, self._rows = self._unjournalled + len(batch["keep"]), 0
         self._batches_done += 1
         # Controls settle no entry, so the count of entries would seem to be stuck.
@@ -108,7 +108,7 @@ class FileProgress:
         settled = len(ledger.written) + len(ledger.dropped) + len(ledger.quarantined)
         rows_begun = min(self._rows, len(self.batch["keep"])) if self.batch else 0
         done = min(ledger.total, settled + self._unjournalled + max(0, rows_begun - 1))
-        self._meter.progress(self._name, done, ledger.total)
+        self._account.progress(self._name, done, ledger.total)
         if self._show:
             self._show(done, ledger.total)
         elif done:

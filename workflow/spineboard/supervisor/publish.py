@@ -147,7 +147,7 @@ def publish(state: FileState) -> None:
     4. Rename the companions and then the product into place, and journal `published`.
     """
     ledger, timeline, task = state.history.ledger, state.timeline, state.task
-    if resume.settle(state, resume.inspect_closed_parts(state)):
+    if state.record_parts(resume.inspect_closed_parts(state)):
         raise PartsLost(task, "a part was damaged after it was written")
     resume.note_checksums(state, wait=True)
     require_same_input(state)
@@ -184,7 +184,7 @@ def publish(state: FileState) -> None:
     except (BadPart, UnlikeParts, Unreadable) as error:
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
-        resume.settle(state, [{"t": "lost", "part": name, "events": 0} for name in names])
+        state.record_parts([{"t": "lost", "part": name, "events": 0} for name in names])
         if isinstance(error, UnlikeParts):
             raise
         raise PartsLost(task, f"the output failed its check: {error}") from None

@@ -21,14 +21,13 @@ from spineboard.core.task import Borrowed
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import ExitMarker
 from spineboard.formats import events
-from spineboard.node import stop_request
 from spineboard.node.memory_lock import Exclusivity, Slot
 from spineboard.policy.decide import decide, wants_to_borrow
 from spineboard.policy.evidence import MEMORY_KINDS
 from spineboard.policy.plans import (
     Decision,
     Finish,
-    HardwareContext,
+    JobContext,
     Plan,
     Postpone,
     Quarantine,
@@ -37,6 +36,7 @@ from spineboard.policy.plans import (
     Role,
     Stop,
 )
+from spineboard.policy.statistics import Tally
 from spineboard.policy.verdicts import is_known
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.timing import Timing
@@ -46,7 +46,7 @@ from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, failure_report, resume
 from spineboard.supervisor.escort_store import SharedEscort
 from spineboard.supervisor.file_state import FileState
-from spineboard.supervisor.findings import Findings, Remedies, Timings
+from spineboard.supervisor.learnt import BatchTimeCache, RemedyCache, SharedVerdicts
 from spineboard.supervisor.options import Options
 from spineboard.supervisor.progress import FileProgress
 
@@ -70,10 +70,10 @@ class RecoveryLoop:
     def __init__(self, state: FileState, options: Options, uses: Uses) -> None:
         self.state, self._options, self._uses = state, options, uses
         self._stage, self._task = state.stage, state.task
-        self._slot = options.seat or Slot()
+        self._slot = options.slot or Slot()
         # What an exclusive plan must have to itself.
         self._scarce = Exclusivity.GPU
-        self._timings = Timings(self._stage)
+        self._timings = BatchTimeCache(self._stage)
         # Whether it has looked through the whole state for escorts, which is done once.
         self._searched = False
         self._attempts_before = len(state.timeline.attempts)
@@ -83,17 +83,20 @@ class RecoveryLoop:
         self._progress = FileProgress(state, options, self._slot)
         # Among how many the order in hand has divided the workers and threads.
         self._sharers = 1
-        self._findings: Findings | None = None
+        self._verdicts: SharedVerdicts | None = None
         failures = (attempt["failure"] for attempt in state.timeline.attempts)
         self._signatures = {failure["signature"] for failure in failures if failure}
         # How other files had fared here at the last look, and the count that it is postponed to.
-        self._other_files = self._awaited = self._slot.record(self._task.name)
+        self._other_files = self._awaited = self._others_now()
 
     @property
     def has_waited_enough(self) -> bool:
         """Whether other files have passed what a postponed verdict needs, or have met a crash."""
-        now = self._slot.record(self._task.name)
+        now = self._others_now()
         return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
+
+    def _others_now(self) -> Tally:
+        return self._slot.gpus.tally(self._slot.gpu, without=self._task.name)
 
     def run(self, may_wait: bool) -> Finish | Postpone | Stop:
         """Work until the file can be published, or say why not yet. After `Postpone`, run again."""
@@ -104,7 +107,7 @@ class RecoveryLoop:
                 context = self._context(may_wait)
                 decision = decide(self.state.history, self._options.recovery, context)
                 if isinstance(decision, Plan) and self._options.stop.is_set():
-                    decision = Stop("scheduler", stop_request.reason(self._options.stop))
+                    decision = Stop("scheduler", self._options.stop.why)
                 self._log_crash(decision)
                 if isinstance(decision, Plan):
                     self._run_plan(decision)
@@ -116,7 +119,7 @@ class RecoveryLoop:
                     self._redo(decision)
                 elif self._attempt:
                     self._close()
-                elif not resume.settle(self.state, resume.inspect_open_parts(self.state)):
+                elif not self.state.record_parts(resume.inspect_open_parts(self.state)):
                     self._wrap_up(decision, context)
                     return decision
         except BaseException:
@@ -127,7 +130,7 @@ class RecoveryLoop:
         finally:
             self._slot.rest(self._stage.shut_down)
 
-    def _wrap_up(self, decision: Finish | Postpone | Stop, context: HardwareContext) -> None:
+    def _wrap_up(self, decision: Finish | Postpone | Stop, context: JobContext) -> None:
         history = self.state.history
         self._share_escort()
         # A process that has loaded events itself may give the next file other results.
@@ -140,27 +143,28 @@ class RecoveryLoop:
             self.state.save()
         if isinstance(decision, Finish) and history.ledger.total:
             attempts = self.state.timeline.attempts[self._attempts_before :]
-            Remedies(self._stage).learn(history.sizing, attempts)
+            RemedyCache(self._stage).learn(history.sizing, attempts)
         if isinstance(decision, Finish) and decision.loading:
             self.state.record({"t": "loading", "loading": decision.loading})
             if not decision.loading["workers"] and history.sizing.full_workers:
                 self.state.log.warning(formatting.loading(decision.loading))
 
-    def _context(self, may_wait: bool) -> HardwareContext:
+    def _context(self, may_wait: bool) -> JobContext:
         history, slot, name = self.state.history, self._slot, self._task.name
         self._progress.count(history.evidence.tally)
         # These cost a look at the state or the queue, and matter only to a file in trouble.
         accusing = bool(history.accused())
         unlike = (history.has_loaded and history.sizing.full_workers) or self._signatures
         other_node = accusing and self._options.other_node(name)
+        other_gpu = bool(slot.gpus.others(slot.gpu))
         known_bugs, differences = frozenset[str](), None
-        if self._findings:
-            known_bugs = self._findings.known_bugs(self._signatures, slot.other_gpu or other_node)
-            differences = self._findings.differences if unlike else None
-        return HardwareContext(
+        if self._verdicts:
+            known_bugs = self._verdicts.known_bugs(self._signatures, other_gpu or other_node)
+            differences = self._verdicts.differences if unlike else None
+        return JobContext(
             other_files=self._other_files,
-            other_gpus=slot.rivals,
-            other_gpu=slot.other_gpu,
+            other_gpus=slot.gpus.rivals(slot.gpu),
+            other_gpu=other_gpu,
             other_node=other_node,
             escort_may_come=wants_to_borrow(history) and self._options.escort_may_come(name),
             more_work=accusing and may_wait and self._options.more_work(),
@@ -172,7 +176,7 @@ class RecoveryLoop:
     def _count_other_files(self) -> None:
         """Journal what other files have done here, while that is evidence for this one."""
         evidence, before = self.state.history.evidence, self._other_files
-        self._other_files = self._slot.record(self._task.name)
+        self._other_files = self._others_now()
         # A file that starts over takes its counts back.
         passes, crashes = (max(0, count) for count in self._other_files.since(before))
         # A range's rows are counted as it ends, so they may have passed before this file failed.
@@ -182,9 +186,10 @@ class RecoveryLoop:
 
     def _borrow(self) -> None:
         state = self.state
-        if not (wants_to_borrow(state.history) and (lenders := state.lenders)):
+        store = state.escort_store if wants_to_borrow(state.history) else None
+        if not store:
             return
-        for escort in lenders.loans(self._task.source, search=not self._searched):
+        for escort in store.escorts_for(self._task.source, search=not self._searched):
             if self._attempt:
                 # Its container may not see the other file.
                 self._close()
@@ -206,13 +211,11 @@ class RecoveryLoop:
 
     def _share_escort(self) -> None:
         state, good = self.state, list(self.state.history.known_good)
-        if good and min(good) >= 0 and (lenders := state.lenders):
+        if good and min(good) >= 0 and (store := state.escort_store):
             entries = list(map(state.timeline.entry, good))
             yields = list(map(state.history.yields.get, good))
             source = str(self._task.source)
-            lenders.offer(
-                SharedEscort(source=source, positions=good, entries=entries, yields=yields)
-            )
+            store.offer(SharedEscort(source=source, positions=good, entries=entries, yields=yields))
 
     def _log_crash(self, decision: Decision) -> None:
         if self._crash and isinstance(decision, Plan | Stop):
@@ -282,7 +285,7 @@ class RecoveryLoop:
                 ending = self._stage.open(self._task, attempt)
             except SetupError as error:
                 raise errors.from_launch(state, error) from None
-        resume.settle(state, inspection.result())
+        state.record_parts(inspection.result())
         for step in attempt.steps:
             if step["t"] == "refused":
                 raise SetupError(f"{self._stage.settings.config}: {step['why']}")
@@ -299,7 +302,7 @@ class RecoveryLoop:
             staleness.keep_campaign_alike(self._stage, provenance, on_change)
         ready["used"] = self._uses.at_ready(ready.pop("named", []), ready.get("includes", ()))
         resume.admit(self.state, ready, self._uses, on_change)
-        self._findings = Findings(self._stage, provenance, ready["used"])
+        self._verdicts = SharedVerdicts(self._stage, provenance, ready["used"])
         self._progress.report()
 
     def _timing(self) -> Timing | None:
@@ -359,7 +362,7 @@ class RecoveryLoop:
         if not ending.failed or self._options.stop.wait(0.05):
             self.state.record({"t": "end", "failure": None, "interrupted": ending.failed})
             return
-        self._options.meter.crashed(self._task.name)
+        self._options.account.crashed(self._task.name)
         failure = failure_report.describe_failure(attempt, ending, self._options.patterns)
         self._signatures.add(failure["signature"])
         self._progress.failed_at = self._progress.batch_began if attempt.started else 0
@@ -420,8 +423,8 @@ class RecoveryLoop:
         self.state.record(
             {"t": "quarantine", "position": position, "kind": event["kind"], "event": event}
         )
-        if verdict.bug and self._findings:
-            self._findings.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
+        if verdict.bug and self._verdicts:
+            self._verdicts.add_bug(verdict.bug, confirmed=len(verdict.opinions) > 1)
         self.state.log.info(
             f"quarantined entry {event['entry']} as {event['id']}: "
             "it fails every trial, and known good work passes."
@@ -437,5 +440,5 @@ class RecoveryLoop:
 
     def _on_step(self, step: ProgressStep) -> None:
         self._progress.on_step(step)
-        if step["t"] == "done" and "differences" in step and self._findings:
-            self._findings.add_witness(step["differences"])
+        if step["t"] == "done" and "differences" in step and self._verdicts:
+            self._verdicts.add_witness(step["differences"])

@@ -251,10 +251,3 @@ def inspect_closed_parts(state: FileState) -> list[ProgressStep]:
             raise altered(path)
         steps.append({"t": "lost", "part": name, "events": 0})
     return steps
-
-
-def settle(state: FileState, steps: list[ProgressStep]) -> bool:
-    """Journal such steps, and say whether any work was lost."""
-    if steps:
-        state.record({"t": "steps", "steps": steps})
-    return any(step["t"] == "lost" for step in steps)

@@ -1,7 +1,6 @@
 """The tests that every stage must pass. Subclass `StageContract` in a file that pytest collects."""
 
 import shutil
-import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,10 @@ from spineboard.core.errors import FileError, InputError, Interrupted
 from spineboard.core.records import Summary
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
+from spineboard.node.stop_request import StopRequest
 from spineboard.state.stage_status import StageStatus, State
-from spineboard.supervisor.supervisor import Retry, Supervisor
+from spineboard.supervisor.file_run import Retry
+from spineboard.supervisor.supervisor import Supervisor
 
 EVENTS, BAD = 6, 3
 
@@ -116,7 +117,8 @@ class StageContract(ABC):
 
     def test_nothing_is_published_after_a_stop_or_without_the_input(self, tmp_path: Path) -> None:
         bench = _Bench(self, tmp_path, None)
-        (stop := threading.Event()).set()
+        stop = StopRequest()
+        stop.set()
         with pytest.raises(Interrupted):
             bench.run(stop=stop)
         assert bench.has_no_output() and bench.state() is State.PARTIAL

@@ -14,7 +14,6 @@ from spineboard.campaign.file_status import assess
 from spineboard.core import formatting, messages
 from spineboard.core.errors import FileError, Interrupted, SpineboardError
 from spineboard.core.host import node_name
-from spineboard.node import stop_request
 from spineboard.node.stop_request import StopRequest
 from spineboard.runs.brake import Brake
 from spineboard.runs.folder import ADOPT, CLOSE, CONFIRM, HELD, Run, receipt_line
@@ -107,7 +106,7 @@ def _start_on_every_node(run: Run, pack: str, cpus: int, stop: StopRequest) -> N
             return
         if run.notes(_began_notes()) or stop.wait(pause):
             break
-    why = stop_request.reason(stop) if stop.is_set() else f"srun ended with status {status}"
+    why = stop.why if stop.is_set() else f"srun ended with status {status}"
     raise Interrupted(
         f"not every node finished its files: {why}. "
         "Finished work is kept, and the next submission continues."

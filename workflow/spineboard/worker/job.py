@@ -19,17 +19,18 @@ from spineboard.core import formatting, stored
 from spineboard.core.errors import BY_BLAME, Interrupted, SpineboardError, TryAgain
 from spineboard.core.fingerprint import size_of
 from spineboard.core.task import Task
-from spineboard.node import stop_request
 from spineboard.node.health import GpuHealth
 from spineboard.node.memory_lock import MemoryLock, Slot
 from spineboard.node.per_gpu import AutoSharing, Sharing
+from spineboard.node.stop_request import StopRequest
 from spineboard.node.time_accounting import TimeAccount
 from spineboard.process import gpu_driver
 from spineboard.runs.brake import Brake
 from spineboard.runs.folder import BAD_NODES, Run, note_name
 from spineboard.stage.base import Stage, UnlikeParts
 from spineboard.supervisor.errors import EscortWanted, OtherNodeWanted, UnfitNode
-from spineboard.supervisor.supervisor import Outcome, Supervisor
+from spineboard.supervisor.file_run import Outcome
+from spineboard.supervisor.supervisor import Supervisor
 from spineboard.worker import slots
 from spineboard.worker.claims import Claims
 from spineboard.worker.deferred import AwaitingEscort, AwaitingOtherNode
@@ -70,7 +71,7 @@ class Job:
     """
 
     def __init__(
-        self, run: Run, pack: str, stop: threading.Event, account: TimeAccount | None = None
+        self, run: Run, pack: str, stop: StopRequest, account: TimeAccount | None = None
     ) -> None:
         self._run, self._stop, self._account = run, stop, account or TimeAccount()
         self._claims = Claims(run, pack)
@@ -132,7 +133,7 @@ class Job:
 
     def _why_left(self, names: set[str]) -> str:
         if self._stop.is_set():
-            return f": {stop_request.reason(self._stop)}"
+            return f": {self._stop.why}"
         if self._ending:
             return ""
         return ", for another node" if names <= self._for_other_node.names else ", for an escort"
@@ -187,9 +188,10 @@ class Job:
         options = dataclasses.replace(
             self._file_set.options(),
             on_change=self._run.on_change,
+            retry_failed=self._run.retry_failed,
             stop=self._stop,
-            seat=slot,
-            meter=self._account,
+            slot=slot,
+            account=self._account,
             other_node=self._for_other_node.is_possible,
             escort_may_come=self._escort_may_come,
             more_work=lambda: bool(self._queued()) and not (self._ending or slot.spare),
@@ -199,7 +201,7 @@ class Job:
             options = dataclasses.replace(options, campaign=False)
         try:
             tool = self._make_tool(slot.gpu)
-            with Supervisor(tool, options, retry_failed=self._run.retry_failed) as supervisor:
+            with Supervisor(tool, options) as supervisor:
                 report = functools.partial(self._handle_outcome, slot.gpu)
                 try:
                     supervisor.run_all(self._tasks(slot), report, self._retry)

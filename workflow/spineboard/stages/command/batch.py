@@ -12,7 +12,7 @@ from spineboard.core.errors import FileError
 from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
-from spineboard.policy import Batch, Role
+from spineboard.policy.plans import Batch, Role
 from spineboard.process import storage
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.run import Ran

@@ -13,7 +13,7 @@ from spineboard.core.fingerprint import sample
 from spineboard.core.records import Provenance
 from spineboard.core.task import Task, companion_name, joint_stamp
 from spineboard.core.vocabulary import Unit
-from spineboard.policy import Plan
+from spineboard.policy.plans import Plan
 from spineboard.process.attempt import PARTS, Attempt, Ending
 from spineboard.stage.added import PRODUCT, AddedStage, beside, fault, outputs, resolve_link
 from spineboard.stage.base import BadPart, JoinedParts, Piece

@@ -20,7 +20,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events, flow, larcv
 from spineboard.formats.open_files import Unreadable
-from spineboard.policy import Batch, Plan, Role
+from spineboard.policy.plans import Batch, Plan, Role
 from spineboard.process import runtime, storage
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.follow import BANNER_SECONDS, STOP_SECONDS, TRACE_SECONDS

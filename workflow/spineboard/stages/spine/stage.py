@@ -18,8 +18,7 @@ from spineboard.core.task import Task
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import diagnose
 from spineboard.formats import events
-from spineboard.policy import Plan
-from spineboard.policy.plans import Role
+from spineboard.policy.plans import Plan, Role
 from spineboard.process import runtime, threads
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.runtime import ToolCommand

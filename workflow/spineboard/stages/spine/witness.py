@@ -19,7 +19,7 @@ import numpy as np
 from spineboard.formats import spine_hdf5
 from spineboard.formats.spine_hdf5 import Field
 from spineboard.formats.spine_hdf5.tables import Rows
-from spineboard.policy import Plan
+from spineboard.policy.plans import Plan
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.stage.base import BadPart
 from spineboard.stages.spine.shim.protocol import TABLES_SUFFIX

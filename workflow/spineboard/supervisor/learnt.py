@@ -31,7 +31,7 @@ class _Witness(TypedDict):
     differences: list[str]
 
 
-class Findings:
+class SharedVerdicts:
     """The convicted bugs, and whether results depend on loader workers, under today's settings.
 
     Each finding is a small file of its own, so that jobs can add theirs at the same time. Any
@@ -100,7 +100,7 @@ class _Remedies(TypedDict):
     needs: list[Remedy]
 
 
-class Remedies:
+class RemedyCache:
     """The remedies that two files in a row needed, which the rest get from their start."""
 
     def __init__(self, stage: Stage) -> None:
@@ -141,7 +141,7 @@ class _Timings(TypedDict):
     times: BatchTimes
 
 
-class Timings:
+class BatchTimeCache:
     """The slowest batches of the campaign, which set the limit for a stall."""
 
     # Smaller gains are not worth a write.
