@@ -11,8 +11,8 @@ import pytest
 
 from kit.startup import warm_start
 
-# Slurm must own every process of a job, and strace sees only descendants.
-COLD = ("cold_start", "needs_slurm", "needs_strace")
+# strace sees only descendants.
+COLD = ("cold_start", "needs_strace")
 WARM_FOLDER = pytest.StashKey[str]()
 # A test skips without the program that it needs, except in CI, which installs them all.
 NEEDS = {
@@ -51,6 +51,16 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="fork no tool from a warm server")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share a module's fixture on one worker, or each would build it."""
+    for item in items:
+        fixtures = item._fixtureinfo.name2fixturedefs.values()
+        is_sharing = any(fixture.scope == "module" for *_, fixture in fixtures)
+        if is_sharing and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 def pytest_collection_finish():

@@ -14,6 +14,12 @@ from kit.startup.warm_start import FORK_VARIABLE
 from kit.state import summaries
 
 SPINEBOARD = [sys.executable, "-m", "spineboard"]
+# The same, with leases that expire after three seconds and not sixty.
+WITH_SHORT_LEASES = [
+    sys.executable,
+    "-c",
+    "from spineboard.state import lease; lease.SECONDS = 3; import spineboard.__main__",
+]
 
 
 def wait_for(condition, what, seconds=240):
@@ -60,11 +66,11 @@ class Job:
         self.output, self.state = folder / "out.h5", folder / "state"
         self.faults = Faults(folder / "faults", rules=rules, fixed=fixed)
 
-    def start(self, *flags, prefix=(), env=None):
+    def start(self, *flags, prefix=(), env=None, program=SPINEBOARD):
         paths = {"config": self.config, "source": self.source, "output": self.output}
         named = [f"--{name}={path}" for name, path in (paths | {"state": self.state}).items()]
         return subprocess.Popen(
-            [*prefix, *SPINEBOARD, "infer", *named, *flags],
+            [*prefix, *program, "infer", *named, *flags],
             cwd=self.folder,
             env=self.faults.env | (env or {}),
             stdout=subprocess.PIPE,

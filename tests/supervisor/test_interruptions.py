@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from kit.spine import Rule
-from kit.wrapper import Job, alive, kill_tree, wait_for
+from kit.wrapper import WITH_SHORT_LEASES, Job, alive, kill_tree, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -58,12 +58,12 @@ def test_warning_signal_commits_the_work(tmp_path, clean, warning):
 def test_a_wrapper_that_wakes_after_a_takeover_changes_nothing(tmp_path, clean):
     rules = [Rule("wait", any_of=[20], until=tmp_path / "go"), Rule("segfault", any_of=[37])]
     job = Job(tmp_path, TRACKS, rules)
-    paused = job.start()
+    paused = job.start(program=WITH_SHORT_LEASES)
     wait_for(lambda: job.faults.fired, "the second batch")
     paused.send_signal(signal.SIGSTOP)
     try:
         (tmp_path / "go").touch()
-        assert "waiting for it" in job.run()
+        assert "waiting for it" in job.run(program=WITH_SHORT_LEASES)
         paths = [job.output, *job.state.rglob("summary.json"), *job.state.rglob("journal.jsonl")]
         before = [path.read_bytes() for path in paths]
     finally:

@@ -1,23 +1,24 @@
-"""Starts SPINE and the stand-in tools by forking a server that has imported their libraries.
+"""Starts the tests' programs by forking a server that has imported their libraries.
 
-Importing torch, SciPy and Numba takes two seconds, and the tests start SPINE hundreds of times.
-`start` runs while Python starts up, before the tool's first line:
+Importing takes SPINE three seconds and Snakemake one, and the tests start each hundreds of times.
+`start` runs while Python starts up, before the program's first line:
 
 1. Starts are of one kind if they agree in all that a fork takes from its server: the program, its
    boot hooks, namespaces, ignored signals, and the variables that are read as libraries load.
 2. The first of a kind starts a server, with its own command line and boot hooks. That imports
    `LIBRARIES`, and waits at this same point.
 3. The launched process hands its arguments, variables, limits, folder and open files to a fork of
-   the server. The fork returns from `start`, so Python runs the tool as it always does.
-4. The launched process stays as a proxy. It passes signals on, and ends as the tool ends. If the
-   proxy is killed, the server kills the tool.
+   the server. The fork returns from `start`, so Python runs the program as it always does.
+4. The launched process stays as a proxy. It passes signals on, and ends as the fork ends. If the
+   proxy is killed, the server kills the fork.
 
-Only third-party libraries are shared. SPINE, the shim and the stand-ins are imported anew, and
-spineboard and Snakemake never start this way. Crashes, hangs, signals and exit statuses are real.
+SPINE, the shim and the stand-ins are imported anew. Crashes, hangs, signals and exit statuses are
+real. The servers end with the test run, even if that is killed.
 
-What differs is the family. As under podman, the tool is no descendant of its launcher, and has a
-session of its own, so the supervisor must find it by its mark. And the forks of one server share a
-hash seed. A test about parents, sessions or start-up itself is marked `cold_start`.
+What differs is the family. As under podman, the fork is no descendant of its launcher, and has a
+session of its own, so the supervisor must find it by its mark. SIGSTOP stops only the proxy. And
+the forks of one server share a hash seed. A test about any of that, or about start-up itself, is
+marked `cold_start`. `pytest --cold` starts everything cold.
 """
 
 import os
@@ -38,6 +39,7 @@ _STOP = b"stop"
 _OF_FILES = ("h5py", "uproot", "yaml")
 _OF_SCIPY = ("integrate", "interpolate", "optimize", "sparse.csgraph", "spatial", "special")
 _OF_SPINE = (*_OF_FILES, "numba", "pandas", "torch", *(f"scipy.{name}" for name in _OF_SCIPY))
+_OF_SNAKEMAKE = ("snakemake.cli", "snakemake_executor_plugin_slurm", "jsonschema", "pydantic.main")
 # By the name of the script, or of the module after `-m`.
 LIBRARIES = {
     "spine": _OF_SPINE,
@@ -46,12 +48,10 @@ LIBRARIES = {
     "ana_scripts.py": _OF_SPINE,
     "converter.py": _OF_FILES,
     "hadd.py": _OF_FILES,
-    "snakemake": (
-        "snakemake.cli",
-        "snakemake_executor_plugin_slurm",
-        "jsonschema",
-        "pydantic.main",
-    ),
+    "snakemake": _OF_SNAKEMAKE,
+    "graph.py": _OF_SNAKEMAKE,
+    # Not h5py, which reads a variable that the command sets first.
+    "spineboard": ("spineboard.cli.job", "spineboard.cli.infer", "awkward", "uproot"),
 }
 # Python or a library reads these as it loads. Numba can be told to read its others again.
 READ_AT_IMPORT = re.compile(
@@ -71,8 +71,7 @@ def start():
     if PADDING_VARIABLE in os.environ:
         _serve(libraries)
         return
-    # A test that gives Snakemake a process group means to signal its jobs as well.
-    if libraries is LIBRARIES["snakemake"] and (os.getpgrp() == os.getpid() or os.isatty(2)):
+    if _must_be_cold(os.path.basename(command[-1]), libraries):
         return
     variables = _shared_variables()
     address = os.path.join(os.environ[FOLDER_VARIABLE], _kind(command, variables))
@@ -91,6 +90,21 @@ def stop_servers(folder):
             server.connect(os.path.join(folder, name))
             server.send(_STOP)
             server.recv(1)
+
+
+def _must_be_cold(program, libraries):
+    packages = {name.partition(".")[0] for name in libraries}
+    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+        # The server would have another copy.
+        if os.path.isdir(folder) and packages & {n.removesuffix(".py") for n in os.listdir(folder)}:
+            return True
+    # The other commands import only what they need, and tests should see them do so.
+    if program == "spineboard" and sys.argv[1:2] not in (["job"], ["infer"], ["convert"]):
+        return True
+    # Slurm signals a whole process group, and so does a test that gives one to its program.
+    # A fork's children are not in it. The tools' launcher looks for those by their mark.
+    is_signalled_as_group = "SLURM_JOB_ID" in os.environ or os.getpgrp() == os.getpid()
+    return program in ("snakemake", "spineboard") and is_signalled_as_group
 
 
 def _read(path):
