@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from kit.startup import warm_start
 
 # strace sees only descendants.
 COLD = ("cold_start", "needs_strace")
+REAL_FSYNC = os.fsync
 WARM_FOLDER = pytest.StashKey[str]()
 # A test skips without the program that it needs, except in CI, which installs them all.
 NEEDS = {
@@ -35,7 +37,9 @@ NEEDS = {
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cold_start: its tools are not forked from a warm server")
+    config.addinivalue_line("markers", "cold_start: its programs start afresh, and really sync")
+    # Tests use SPINE here only to read and write files. With torch, each fork takes twice as long.
+    sys.modules["torch"] = None
     # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # The workers of xdist inherit these variables, and so share the servers.
@@ -50,7 +54,7 @@ def pytest_configure(config):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cold", action="store_true", help="fork no tool from a warm server")
+    parser.addoption("--cold", action="store_true", help="treat every test as `cold_start`")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -72,11 +76,22 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     is_cold = item.config.getoption("cold") or any(map(item.get_closest_marker, COLD))
     os.environ[warm_start.FOLDER_VARIABLE] = "" if is_cold else item.config.stash[WARM_FOLDER]
+    # As in kit/startup/sitecustomize.py.
+    os.fsync = REAL_FSYNC if is_cold else os.fstat
     for marker, (present, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not present():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     if item.get_closest_marker("needs_root_stack") and not os.environ.get("SPINEBOARD_TEST_ROOT"):
         pytest.skip("opt-in: needs ROOT and LArCV; see docs/contributing.md")
+
+
+@pytest.fixture(autouse=True)
+def _restore_signals():
+    """A command that runs in this process takes them over, and Ctrl-C would not end the tests."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from kit.startup import built_schemas  # noqa: F401
 from spineboard.campaign import backlog
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli import main

@@ -20,7 +20,7 @@ from spine.io.write import HDF5Writer
 from torch.utils.data import get_worker_info
 
 from kit.faults import FOLDER_VARIABLE, Rule, SimulatedGpu, record, records
-from kit.guilty_hits import GuiltyNetwork
+from kit.guilty_network import GuiltyNetwork
 from kit.simulated_gpu import Device
 from spineboard_demo.bugs import FIXED_VARIABLE
 from spineboard_demo.network import Network

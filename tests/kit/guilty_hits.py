@@ -1,22 +1,18 @@
-"""Large events with guilty hits in known places, and a stand-in network that crashes on them.
+"""Large events with guilty hits in known places.
 
 Under `NETWORK`, an event segfaults if it holds both charges of `PAIR`, or `FLAKY` by a seeded
 chance. The stand-in's own bugs, such as a charge that is NaN, live on beside these.
 """
 
-import ctypes
-import os
-import random
 from pathlib import Path
 
 import numpy as np
 from spine.io.write import HDF5Writer
 
-from spineboard_demo import bugs, detector
-from spineboard_demo.network import NETWORK_VARIABLE, Network
+from spineboard_demo import detector
 from spineboard_demo.products import header
 
-NETWORK = {NETWORK_VARIABLE: "kit.guilty_hits:GuiltyNetwork"}
+NETWORK = {"SPINEBOARD_DEMO_NETWORK": "kit.guilty_network:GuiltyNetwork"}
 PAIR, FLAKY = (7001.0, 7002.0), 7003.0
 # A file that counts the flaky hit's visits.
 COUNT_VARIABLE = "SPINEBOARD_TEST_VISITS"
@@ -49,26 +45,3 @@ def write_input(path, events, **options):
     with HDF5Writer(str(path), **options) as writer:
         writer({key: [row[key] for row in rows] for key in rows[0]}, cfg={})
     return Path(path)
-
-
-def join_pair(charges):
-    if np.isin(PAIR, charges).all() and bugs.lives("2"):
-        ctypes.memset(0, 0, 1)
-
-
-def roll_dice(charges):
-    if FLAKY in charges and bugs.lives("3"):
-        with open(os.environ[COUNT_VARIABLE], "ab") as visits:
-            number = visits.tell()
-            visits.write(b".")
-        if random.Random(number).random() < float(os.environ.get("CHANCE", 1)):
-            ctypes.memset(0, 0, 1)
-
-
-class GuiltyNetwork(Network):
-    def forward(self, state):
-        data = state.get("data").to_numpy()
-        for position in range(data.batch_size):
-            join_pair(data[position][:, 4])
-            roll_dice(data[position][:, 4])
-        return super().forward(state)

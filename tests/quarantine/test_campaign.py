@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from quarantine.scenes import Scene, run_script
 from spineboard.commands import init
 from spineboard.core import durable
 from spineboard.formats import events, spine_hdf5
-from spineboard_demo import launcher
 from spineboard_demo.campaign import command
 from spineboard_demo.flow_file import write_flow
 
@@ -104,7 +104,7 @@ def test_a_converted_row_goes_on_through_spine(scene):
         scene.folder / "spine.yaml",
         scene.folder / LARCV,
         scene.folder / "clean.h5",
-        [sys.executable, launcher.__file__],
+        shlex.split(command("launcher")),
     )
     assert differences(scene.folder / OUTPUT, clean, without=[moved["entry"]]) == []
     scene.spineboard("verify")

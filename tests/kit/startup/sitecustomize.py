@@ -16,6 +16,8 @@ if hasattr(gc, "freeze"):
     atexit.register(gc.freeze)
 
 if os.environ.get("SPINEBOARD_TEST_WARM") and sys.version_info >= (3, 11):
+    # No test can cut the power, and waiting for the disk is half of a small run's time.
+    os.fsync = os.fstat
     # The shim would take a module that stays in the list for a source file of the user's.
     __import__("warm_start")
     sys.modules.pop("warm_start").start()

@@ -33,14 +33,14 @@ FORK_VARIABLE = "SPINEBOARD_TEST_FORK"
 # Only a server has this. Its value makes room for the variables of any launch.
 PADDING_VARIABLE, PADDING_BYTES = "SPINEBOARD_TEST_PADDING", 100_000
 # A server with torch holds half a gigabyte, so one of a rare kind does not stay.
-IDLE_SECONDS = 300
+IDLE_SECONDS = 150
 _STOP = b"stop"
 
 _OF_FILES = ("h5py", "uproot", "yaml")
 _OF_SCIPY = ("integrate", "interpolate", "optimize", "sparse.csgraph", "spatial", "special")
 _OF_SPINE = (*_OF_FILES, "numba", "pandas", "torch", *(f"scipy.{name}" for name in _OF_SCIPY))
-_OF_SNAKEMAKE = ("snakemake.cli", "snakemake_executor_plugin_slurm", "jsonschema", "pydantic.main")
-# By the name of the script, or of the module after `-m`.
+_OF_SNAKEMAKE = ("snakemake.cli", "spineboard.smk.rule_inputs", "built_schemas", "jsonschema")
+# By the name of the script, or by what follows `-m` or `-c`.
 LIBRARIES = {
     "spine": _OF_SPINE,
     "launcher.py": _OF_SPINE,
@@ -51,7 +51,8 @@ LIBRARIES = {
     "snakemake": _OF_SNAKEMAKE,
     "graph.py": _OF_SNAKEMAKE,
     # Not h5py, which reads a variable that the command sets first.
-    "spineboard": ("spineboard.cli.job", "spineboard.cli.infer", "awkward", "uproot"),
+    "spineboard": ("spineboard.cli.infer", "built_schemas", "awkward", "uproot"),
+    "import spineboard.core.isolated as m; m.serve_call()": ("spineboard.formats.spine_hdf5",),
 }
 # Python or a library reads these as it loads. Numba can be told to read its others again.
 READ_AT_IMPORT = re.compile(
@@ -66,7 +67,7 @@ def start():
     command = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     libraries = LIBRARIES.get(os.path.basename(command[-1]))
     # The server would run the script that a relative path names in its own first folder.
-    if libraries is None or not (os.path.isabs(command[-1]) or "-m" in command):
+    if libraries is None or not (os.path.isabs(command[-1]) or {"-m", "-c"} & {*command}):
         return
     if PADDING_VARIABLE in os.environ:
         _serve(libraries)
@@ -93,7 +94,7 @@ def stop_servers(folder):
 
 
 def _must_be_cold(program, libraries):
-    packages = {name.partition(".")[0] for name in libraries}
+    packages = {name.partition(".")[0] for name in libraries} - {"built_schemas"}
     for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep):
         # The server would have another copy.
         if os.path.isdir(folder) and packages & {n.removesuffix(".py") for n in os.listdir(folder)}:
