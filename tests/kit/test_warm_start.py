@@ -1,5 +1,6 @@
 """A tool that is forked from a server starts and ends as one that Python starts cold."""
 
+import importlib.util
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kit.startup.warm_start import FOLDER_VARIABLE, stop_servers
+from kit.startup.warm_start import FOLDER_VARIABLE, LIBRARIES, stop_servers
 from kit.wrapper import alive, wait_for
 
 TOOL = """
@@ -100,6 +101,12 @@ def test_a_signal_to_the_launched_process_reaches_the_tool(launch, number, statu
     process.send_signal(number)
     assert process.wait() == status
     wait_for(lambda: not alive(tool), "the tool's end", seconds=20)
+
+
+def test_the_servers_know_our_modules_by_their_present_names():
+    """A server that fails costs only time, so no other test would notice."""
+    ours = {name for names in LIBRARIES.values() for name in names if "spineboard." in name}
+    assert [name for name in ours if not importlib.util.find_spec(name)] == []
 
 
 @pytest.mark.parametrize("is_killed", [False, True])

@@ -38,7 +38,14 @@ _STOP = b"stop"
 
 _OF_FILES = ("h5py", "uproot", "yaml")
 _OF_SCIPY = ("integrate", "interpolate", "optimize", "sparse.csgraph", "spatial", "special")
-_OF_SPINE = (*_OF_FILES, "numba", "pandas", "torch", *(f"scipy.{name}" for name in _OF_SCIPY))
+_OF_SPINE = (
+    *_OF_FILES,
+    "numba",
+    "pandas",
+    "psutil",
+    "torch",
+    *(f"scipy.{name}" for name in _OF_SCIPY),
+)
 _OF_SNAKEMAKE = ("snakemake.cli", "spineboard.smk.rule_inputs", "built_schemas", "jsonschema")
 # By the name of the script, or by what follows `-m` or `-c`.
 LIBRARIES = {
@@ -51,7 +58,7 @@ LIBRARIES = {
     "snakemake": _OF_SNAKEMAKE,
     "graph.py": _OF_SNAKEMAKE,
     # Not h5py, which reads a variable that the command sets first.
-    "spineboard": ("spineboard.cli.infer", "built_schemas", "awkward", "uproot"),
+    "spineboard": ("spineboard.cli.single_file", "built_schemas", "awkward", "uproot"),
     "import spineboard.core.isolated as m; m.serve_call()": ("spineboard.formats.spine_hdf5",),
 }
 # Python or a library reads these as it loads. Numba can be told to read its others again.
@@ -228,11 +235,25 @@ def _be_proxy(address):
 # The server.
 
 
+def _import(libraries):
+    import gc
+    import importlib
+
+    gc.disable()
+    for name in libraries:
+        importlib.import_module(name)
+    if "numba" in sys.modules:
+        # Numba imports most of itself only when it first compiles.
+        # Each worker of SPINE's compiles this same call. A fork's generator starts afresh.
+        random = sys.modules["numpy.random"]
+        sys.modules["numba"].njit(lambda seed: random.seed(seed))(0)
+    gc.freeze()
+    gc.enable()
+
+
 def _serve(libraries):
     """Fork a tool for each request, and return only in such a fork."""
     import contextlib
-    import gc
-    import importlib
     import select
     import signal
     import socket
@@ -243,14 +264,12 @@ def _serve(libraries):
         os._exit(0)
     os.setsid()
     os.chdir("/")
-    gc.disable()
-    for name in libraries:
-        importlib.import_module(name)
-    if "numba" in sys.modules:
-        # Numba imports most of itself only when it first compiles.
-        importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
-    gc.freeze()
-    gc.enable()
+    try:
+        _import(libraries)
+    except Exception:
+        # Python would go on to run the program. This way its launches start cold.
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
 
     listener, proxies, last_used = socket.socket(fileno=0), {}, time.monotonic()
     address = listener.getsockname()
