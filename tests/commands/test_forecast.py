@@ -10,7 +10,7 @@ from kit.agreement import command
 from kit.faults import Faults, SimulatedGpu
 from kit.spine import make_input, write_config
 from spineboard.commands.trial import StageLoad, TrialCost
-from spineboard.node.per_gpu_search import MOST, Memory, expected
+from spineboard.node.per_gpu import MOST, Memory, expected
 from spineboard.site import Pace
 
 ROOMY = {"host": Memory(64, 2), "GPU": Memory(40, 0.6)}

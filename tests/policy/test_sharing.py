@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spineboard.node.per_gpu_search import MOST, REST_SECONDS, BatchTiming, Memory, PerGpuSearch
+from spineboard.node.per_gpu import MOST, REST_SECONDS, BatchTiming, Memory, PerGpuSearch
 
 
 class Node:

@@ -135,7 +135,8 @@ def test_counts_follow_the_device_from_job_to_job(tmp_path, monkeypatch):
     gpus = GpuHealth("01", tmp_path)
     for gpu, name, passes in (("0", "a", 1), ("0", "a", 7), ("0", "b", 2), ("1", "c", 5)):
         gpus.count(gpu, name, Tally(passes, 1))
-    assert (gpus.tally("0", "b"), gpus.rivals("0"), gpus.others("0")) == ((7, 1), (5, 1), ["1"])
+    assert (gpus.tally("0", without="b"), gpus.tally_of_others("0")) == ((7, 1), (5, 1))
+    assert gpus.others("0") == ["1"]
     gpus.save(["1"])
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,2,3")
     later = GpuHealth("012", tmp_path)

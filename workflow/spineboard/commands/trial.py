@@ -23,9 +23,8 @@ from spineboard.core import formatting, task
 from spineboard.core.errors import SpineboardError
 from spineboard.core.journal_records import Usage
 from spineboard.formats import events
-from spineboard.node import per_gpu_search
 from spineboard.node.memory_lock import Slot
-from spineboard.node.per_gpu import memories
+from spineboard.node.per_gpu import expected, memories, throughput
 from spineboard.process import gpu_driver
 from spineboard.process.watchdog import YOUNG_BATCHES
 from spineboard.site import Pace
@@ -92,7 +91,7 @@ class StageLoad(NamedTuple):
         else:
             files_per_gpu = self.files / (part * site.GPUS_PER_NODE)
             at_once = min(self.per_gpu, math.ceil(files_per_gpu))
-            in_turn = files_per_gpu / per_gpu_search.throughput(at_once, self.cost.model_share)
+            in_turn = files_per_gpu / throughput(at_once, self.cost.model_share)
         return self.cost.pace.seconds(1, self.events_per_file) * max(1, in_turn)
 
     def node_hours(self) -> dict[str, float]:
@@ -137,8 +136,8 @@ class TimedSlot(Slot):
         share = statistics.fmean([usage["model_share"] for usage in usages], times)
         fullest = max(usages, key=lambda usage: (usage["device"], usage["host"]))
         room = memories(fullest, crowd=1, gpus=gpus)
-        device = int(room["GPU"].each) if "GPU" in room else 0
-        chosen = per_gpu_search.expected(share, room) if device else (1, None)
+        device = int(room["GPU"].per_process) if "GPU" in room else 0
+        chosen = expected(share, room) if device else (1, None)
         host = max(usage["host"] for usage in usages)
         batches = YOUNG_BATCHES + ENOUGH_BATCHES
         wants = None if self.has_enough else f"{batches} batches of events, if the file has them"

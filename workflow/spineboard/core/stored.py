@@ -28,7 +28,8 @@ class Damaged(FileError):
     """A file of the state that is there, but does not read back."""
 
 
-def _refuse_newer(version: object, origin: object) -> None:
+def refuse_newer(version: object, origin: object) -> None:
+    """Raise unless this release writes that version of the formats."""
     if version != FORMAT:
         raise SetupError(
             f"{origin} has format {version}, from a newer spineboard. Upgrade this one."
@@ -47,7 +48,7 @@ def parse(data: bytes | str, model: type[_Model], origin: object) -> _Model:
                 values = _adapter(model).validate_python(values)
     except _UNREADABLE:
         raise Damaged(f"{origin} is damaged.") from None
-    _refuse_newer(values["format"], origin)
+    refuse_newer(values["format"], origin)
     result: _Model = values
     return result
 
@@ -95,7 +96,7 @@ class Cache(Generic[_Model]):
         """Return the values, if there are any for these settings."""
         try:
             saved = json.loads(self.path.read_bytes())
-            _refuse_newer(saved["format"], self.path)
+            refuse_newer(saved["format"], self.path)
             if any(saved[name] != value for name, value in self._settings.items()):
                 return None
             values: _Model = _adapter(self._model).validate_python(saved)

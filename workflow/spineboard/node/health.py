@@ -94,7 +94,7 @@ class GpuHealth:
             counts.append(self._earlier[gpu].counts)
         return _total(counts)
 
-    def rivals(self, gpu: str | None) -> Tally:
+    def tally_of_others(self, gpu: str | None) -> Tally:
         """Return the counts of the other GPUs in use, together."""
         return _total(map(self.tally, self.others(gpu)))
 

@@ -93,9 +93,6 @@ class Batches(Strategy):
             return chunks(crash.keep, (len(crash.keep) + 1) // 2)
         return chunks(crash.keep, GROUP if len(crash.keep) > 2 * GROUP else 1)
 
-    def blame_start(self, exception: bool) -> str:
-        return "setup" if exception else "node"
-
     def bulk(self, left: list[int]) -> Plan:
         sizing, escorts = self.facts.sizing, best_escorts(self.facts)
         escort: Positions = ()

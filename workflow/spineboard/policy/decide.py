@@ -159,7 +159,10 @@ def _reason_to_stop(history: History, limits: Recovery) -> Stop | None:
         return Stop(blame, "no event is at fault")
     exception = failure["kind"] == "python_exception"
     if history.startup_failures >= (REPEATS - 1 if exception else REPEATS):
-        return Stop(history.strategy.blame_start(exception), "the tool keeps failing as it starts")
+        blame = "setup" if exception else "node"
+        # Any other tool may read something of every row as it starts.
+        blame = blame if history.unit is Unit.BATCH else "file"
+        return Stop(blame, "the tool keeps failing as it starts")
     if history.crowded_trials >= REPEATS:
         return Stop("node", "its suspects never get the memory to themselves")
     if max(history.failed_trials.values(), default=0) >= MOST_TRIALS:

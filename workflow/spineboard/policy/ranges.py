@@ -54,10 +54,6 @@ class Ranges(Strategy):
     def split(self, crash: FailedBatch) -> list[Positions]:
         return chunks(crash.keep, (len(crash.keep) + 1) // 2)
 
-    def blame_start(self, exception: bool) -> str:
-        # Such a tool may read something of every row as it starts.
-        return "file"
-
     def bulk(self, left: list[int]) -> Plan:
         rows = ranges(left)[0][: self._longest]
         whole = len(rows) == self.facts.ledger.total
@@ -71,9 +67,9 @@ class Ranges(Strategy):
         return super().known_work() + self.guesses(self.facts.yields)
 
     def search(self, left: list[int], suspects: list[Positions]) -> Plan:
-        taken = {position for group in suspects for position in group}
+        taken = set().union(*suspects)
         if self.facts.failures_in_a_row < REPEATS:
-            if others := [position for position in left if position not in taken]:
+            if others := self.facts.unsuspected(left):
                 return self.bulk(others)
             if len(rows := ranges(suspects[0])[0]) > 1:
                 return _trial(rows)

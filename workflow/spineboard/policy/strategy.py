@@ -76,10 +76,6 @@ class Strategy(ABC):
         a first verdict, and for these events to be tried one by one.
         """
 
-    @abstractmethod
-    def blame_start(self, exception: bool) -> str:
-        """Say what is at fault when the tool keeps failing as it starts."""
-
     def known_work(self) -> list[Positions]:
         """Return batches that have passed, cheapest first."""
         return sorted(self.facts.proven, key=len) or [self.facts.known_good]

@@ -6,9 +6,9 @@ import zlib
 from pathlib import Path
 
 from spineboard.core import durable, journal_records
-from spineboard.core.errors import Interrupted, SetupError
+from spineboard.core.errors import Interrupted
 from spineboard.core.journal_records import HeaderRecord, JournalRecord, RunRecord
-from spineboard.core.stored import FORMAT
+from spineboard.core.stored import FORMAT, refuse_newer
 
 NAME = "journal.jsonl"
 
@@ -43,11 +43,8 @@ class Journal:
                         break
                     self.records.append(record)
                     self._length += len(line)
-        version = self.records[0].get("format") if self.records else FORMAT
-        if version != FORMAT:
-            raise SetupError(
-                f"{self._path} has format {version}, from a newer spineboard. Upgrade this one."
-            )
+        if self.records:
+            refuse_newer(self.records[0].get("format"), self._path)
 
     def append(self, record: JournalRecord) -> None:
         """Add a record and sync it. After a failure the journal is as it was."""

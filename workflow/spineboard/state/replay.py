@@ -133,11 +133,11 @@ class Timeline:
     @property
     def made_with(self) -> list[MadeWith]:
         """The settings behind the written events, oldest first."""
-        distinct: list[MadeWith] = []
+        unique: list[MadeWith] = []
         for _, settings in chain(*self._made_with.values()):
-            if settings and settings not in distinct:
-                distinct.append(settings)
-        return distinct
+            if settings and settings not in unique:
+                unique.append(settings)
+        return unique
 
     @property
     def extends(self) -> str | None:
@@ -207,11 +207,11 @@ class Timeline:
                 self._on_quarantine(record["position"], record["event"])
             case "publishing":
                 self.open_publication = record
-                self._note_companions(record)
+                self._note_checksums(record)
             case "published":
                 self._on_published(record)
 
-    def _note_companions(self, publication: Publication) -> None:
+    def _note_checksums(self, publication: Publication) -> None:
         self.products.add(publication["fingerprint"])
         for name, checksum in publication.get("companions", {}).items():
             self.companions.setdefault(name, set()).add(checksum)
@@ -274,7 +274,7 @@ class Timeline:
         """An attempt that was killed could not say what it had listed, so the next one does."""
         for part in self._made_with.keys() - {OUTPUT}:
             [(provenance, settings)] = self._made_with[part]
-            if settings and "files" in settings:
+            if settings and not upgrade.lacks_named_files(settings):
                 if part in self._parts_of_attempt:
                     settings = settings | {"files": settings["files"] | record["files"]}
                 listed = settings.get("listed", record["listed"])
@@ -299,7 +299,7 @@ class Timeline:
         self._start_over()
         self._first_attempt, self.open_order, self.open_publication = 0, None, None
         self.publications = list(saved["publications"])
-        self._note_companions(self.publications[-1])
+        self._note_checksums(self.publications[-1])
         self.source = NO_SOURCE | {
             "fingerprint": saved["source_fingerprint"],
             "rows": record["rows"],

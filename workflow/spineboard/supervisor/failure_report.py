@@ -135,7 +135,7 @@ def describe_event(
     return cast(QuarantinedEvent, event)
 
 
-def _holds(path: Path, count: int) -> bool:
+def _has_entries(path: Path, count: int) -> bool:
     with contextlib.suppress(FileError):
         return events.count(path) == count
     return False
@@ -160,16 +160,16 @@ def _trace(task: Task, entry: int, entries: int) -> dict[str, int | None]:
     }
     if not any(named.paths == (str(task.source),) for named in task.io.inputs):
         return identity
-    path, used, makers = task.source, quick_fingerprint(task.source), list(task.lineage)
+    path, used, producers = task.source, quick_fingerprint(task.source), list(task.lineage)
     while True:
-        if path.is_file() and same(quick_fingerprint(path), used) and _holds(path, entries):
+        if path.is_file() and same(quick_fingerprint(path), used) and _has_entries(path, entries):
             known = events.identify(path, entry)
             identity |= {key: value for key, value in known.items() if identity[key] is None}
             if events.kind(path) == "flow":
                 return identity | {"flow_row": entry}
-        if not makers:
+        if not producers:
             return identity
-        upstream = makers.pop(0)
+        upstream = producers.pop(0)
         earlier = _summary_of(upstream, used)
         if earlier is None or earlier["written"] != entries:
             return identity

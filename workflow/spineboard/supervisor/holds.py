@@ -141,7 +141,7 @@ class HoldPolicy:
         task, until, earlier = state.task, _until(error), _last_failure(state)
         before = earlier.get("hold") if earlier else None
 
-        def seen(path: Path, last_time: str | None) -> str:
+        def as_stored(path: Path, last_time: str | None) -> str:
             if not (now := stamp(path)) or now[2] / 1e9 < began:
                 return _fingerprint(path) or ""
             by_a_person = is_script(path) and last_time not in (_EDITED, _WRITTEN)
@@ -168,8 +168,8 @@ class HoldPolicy:
             since=since,
             settings=self._settings,
             on_change=self._options.on_change,
-            named={key: seen(path, known.get(key)) for key, path in self._named.items()},
-            read={name: seen(base / name, known.get(name)) for name in read},
+            named={key: as_stored(path, known.get(key)) for key, path in self._named.items()},
+            read={name: as_stored(base / name, known.get(name)) for name in read},
             limit=self._limit(task.raised_limit),
             output_stamp=stamp_of_outputs(state.paths),
             place=self._node_and_gpu(),

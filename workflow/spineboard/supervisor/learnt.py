@@ -34,7 +34,7 @@ class _Witness(TypedDict):
 class SharedVerdicts:
     """The convicted bugs, and whether results depend on loader workers, under today's settings.
 
-    Each finding is a small file of its own, so that jobs can add theirs at the same time. Any
+    Each is a small file of its own, so that jobs can add theirs at the same time. Any
     change of the tool, its config, its weights or its environment leaves them all behind.
     """
 
@@ -55,7 +55,7 @@ class SharedVerdicts:
         return frozenset(bug for bug in signatures if self._confirmed(bug) in enough)
 
     def _confirmed(self, signature: str) -> bool | None:
-        """Say whether a second place confirmed this bug, or return None if it is not convicted."""
+        """Say whether a second opinion confirmed a bug, or return None if it is not convicted."""
         if not self._bugs.get(signature) and (bug := self._bug(signature).load()):
             self._bugs[signature] = bug["confirmed"]
         return self._bugs.get(signature)

@@ -96,13 +96,9 @@ def _move(state: FileState, path: Path, output: Path) -> None:
             raise
         for leftover in output.parent.glob(f".{glob.escape(output.name)}.*.tmp"):
             leftover.unlink(missing_ok=True)
-        beside = durable.temporary_beside(output)
-        try:
+        with durable.replacing(output) as beside:
             shutil.copyfile(path, beside)
             _copy_permissions(beside, like=output)
-            durable.replace(beside, output)
-        finally:
-            beside.unlink(missing_ok=True)
     # The new name gives it a new stamp, which is no reason to read it again.
     if (now := stamp(output)) and is_whole(known, now[0]):
         remember(now, known)

@@ -87,15 +87,15 @@ class RecoveryLoop:
         failures = (attempt["failure"] for attempt in state.timeline.attempts)
         self._signatures = {failure["signature"] for failure in failures if failure}
         # How other files had fared here at the last look, and the count that it is postponed to.
-        self._other_files = self._awaited = self._others_now()
+        self._other_files = self._awaited = self._tally_of_other_files()
 
     @property
     def has_waited_enough(self) -> bool:
         """Whether other files have passed what a postponed verdict needs, or have met a crash."""
-        now = self._others_now()
+        now = self._tally_of_other_files()
         return now.passes >= self._awaited.passes or now.crashes != self._awaited.crashes
 
-    def _others_now(self) -> Tally:
+    def _tally_of_other_files(self) -> Tally:
         return self._slot.gpus.tally(self._slot.gpu, without=self._task.name)
 
     def run(self, may_wait: bool) -> Finish | Postpone | Stop:
@@ -163,7 +163,7 @@ class RecoveryLoop:
             differences = self._verdicts.differences if unlike else None
         return JobContext(
             other_files=self._other_files,
-            other_gpus=slot.gpus.rivals(slot.gpu),
+            other_gpus=slot.gpus.tally_of_others(slot.gpu),
             other_gpu=other_gpu,
             other_node=other_node,
             escort_may_come=wants_to_borrow(history) and self._options.escort_may_come(name),
@@ -176,7 +176,7 @@ class RecoveryLoop:
     def _count_other_files(self) -> None:
         """Journal what other files have done here, while that is evidence for this one."""
         evidence, before = self.state.history.evidence, self._other_files
-        self._other_files = self._others_now()
+        self._other_files = self._tally_of_other_files()
         # A file that starts over takes its counts back.
         passes, crashes = (max(0, count) for count in self._other_files.since(before))
         # A range's rows are counted as it ends, so they may have passed before this file failed.

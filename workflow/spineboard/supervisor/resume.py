@@ -21,7 +21,7 @@ from spineboard.core.records import Summary
 from spineboard.core.task import companion_path
 from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS, last_sign_of_life, read_steps
-from spineboard.state import product, tracked_files
+from spineboard.state import product, tracked_files, upgrade
 from spineboard.state.replay import NO_SOURCE
 from spineboard.state.staleness import differences
 from spineboard.state.summary import blank_for, lineage, within, written_entries
@@ -66,11 +66,9 @@ def restore(state: FileState, finished: Summary) -> None:
     output, rows = state.task.output, None
     if output.is_file() and same(fingerprint(output), last["fingerprint"]):
         last = last | {"adler32": last["adler32"] or durable.adler32(output)}
-        own_record = product.read(output) if state.stage.holds_record else None
-        if own_record and (
-            upstream := product.upstream_summary(own_record, blank_for(state.paths))
-        ):
-            rows = written_entries(upstream) if state.upstream else None
+        own_record = product.read(output) if state.stage.holds_record and state.upstream else None
+        upstream = own_record and product.upstream_summary(own_record, blank_for(state.paths))
+        rows = written_entries(upstream) if upstream else None
     selection = finished["selection"] or range(finished["entries"] or 0)
     positions = {entry: position for position, entry in enumerate(selection)}
     state.record(
@@ -106,12 +104,8 @@ def _read_inputs(state: FileState, read: Callable[[str], str]) -> ChecksumsRecor
 
 
 def _source_record(state: FileState) -> SourceRecord:
-    stamp, rows, sampled = (
-        state.stamp_of_inputs(),
-        _flow_rows(state),
-        _read_inputs(state, quick_fingerprint),
-    )
-    inputs, main = sampled["inputs"], sampled["fingerprint"]
+    stamp, sampled = state.stamp_of_inputs(), _read_inputs(state, quick_fingerprint)
+    inputs, main, rows = sampled["inputs"], sampled["fingerprint"], _flow_rows(state)
     return NO_SOURCE | {"fingerprint": main, "inputs": inputs, "rows": rows, "stamp": stamp}
 
 
@@ -184,9 +178,8 @@ def admit(state: FileState, ready: ReadyRecord, uses: Uses, on_change: OnChange)
     changes = []
     if timeline.provenance and ready["provenance"]:
         changes = differences(state.stage, timeline.provenance[-1], ready["provenance"])
-    # What an older release began has no record of the files to compare with.
-    if not changes and timeline.made_with and "files" in timeline.made_with[-1]:
-        before = timeline.made_with[-1]
+    before = timeline.made_with[-1] if timeline.made_with else None
+    if not changes and before and not upgrade.lacks_named_files(before):
         changes = list(uses.changes(before).values())
         if not changes and before["request"] != timeline.run["request"]:
             changes = ["its command or its config changed"]
