@@ -1,6 +1,7 @@
 """The wrapper itself is killed, stopped or doubled, with real SPINE under it."""
 
 import signal
+import sys
 from collections import Counter
 
 import pytest
@@ -11,6 +12,12 @@ from kit.wrapper import WITH_SHORT_LEASES, Job, alive, kill_tree, wait_for
 pytestmark = pytest.mark.slow
 
 TRACKS = "T" * 100
+WITH_A_SHORT_LEASE = """
+import runpy
+from spineboard.state import lease
+lease.SECONDS = 3.0
+runpy.run_module("spineboard", run_name="__main__")
+"""
 
 
 def start_and_reach_entry_50(tmp_path):
@@ -55,7 +62,8 @@ def test_warning_signal_commits_the_work(tmp_path, clean, warning):
     assert max(times_computed(job).values()) == 1
 
 
-def test_a_wrapper_that_wakes_after_a_takeover_changes_nothing(tmp_path, clean):
+def test_a_wrapper_that_wakes_after_a_takeover_changes_nothing(tmp_path, clean, monkeypatch):
+    monkeypatch.setattr("kit.wrapper.SPINEBOARD", [sys.executable, "-c", WITH_A_SHORT_LEASE])
     rules = [Rule("wait", any_of=[20], until=tmp_path / "go"), Rule("segfault", any_of=[37])]
     job = Job(tmp_path, TRACKS, rules)
     paused = job.start(program=WITH_SHORT_LEASES)

@@ -127,7 +127,7 @@ def test_a_gpu_comes_back_if_the_file_that_accused_it_fails_on_the_next_too():
     assert queue.hand_on(a, "0", UnfitNode("a")) and gpus.in_use == ["1", "2"]
     assert queue.take("0") is None and queue.take("1") == a
     assert not queue.hand_on(a, "1", OtherNodeWanted("a"))
-    assert gpus.in_use == ["0", "1", "2"] and not queue.bad
+    assert gpus.in_use == ["0", "1", "2"] and not gpus.bad
 
 
 def test_counts_follow_the_device_from_job_to_job(tmp_path, monkeypatch):
@@ -137,7 +137,9 @@ def test_counts_follow_the_device_from_job_to_job(tmp_path, monkeypatch):
         gpus.count(gpu, name, Tally(passes, 1))
     assert (gpus.tally("0", without="b"), gpus.tally_of_others("0")) == ((7, 1), (5, 1))
     assert gpus.others("0") == ["1"]
-    gpus.save(["1"])
+    gpus.retire("1", "c", "It fails.")
+    gpus.note_finished("c")
+    gpus.save()
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,2,3")
     later = GpuHealth("012", tmp_path)
     assert [later.tally(gpu) for gpu in "012"] == [(0, 0), (9, 2), (5, 1)]

@@ -18,6 +18,8 @@ from spineboard.core.fingerprint import Stamp
 
 
 class BatchStep(TypedDict):
+    """A batch that begins. The output of `keep` is written, and that of `escort` discarded."""
+
     t: Literal["batch"]
     role: str
     keep: list[int]
@@ -41,6 +43,8 @@ class Usage(TypedDict):
 
 
 class DoneStep(TypedDict):
+    """The end of a batch that passed, and the part that its events were added to."""
+
     t: Literal["done"]
     part: str | None
     events: NotRequired[int]
@@ -53,6 +57,8 @@ class DoneStep(TypedDict):
 
 
 class PartStep(TypedDict):
+    """The checksum of a closed part, or None if the part is about to change."""
+
     t: Literal["part"]
     part: str
     adler32: str | None
@@ -77,6 +83,8 @@ class PositionsRecord(TypedDict):
 
 
 class ReadyRecord(TypedDict):
+    """What the tool says of itself and of the input, once it has opened that."""
+
     t: Literal["ready"]
     total: int
     selection: list[int] | None
@@ -123,6 +131,8 @@ class HeaderRecord(TypedDict):
 
 
 class SourceRecord(TypedDict):
+    """The inputs. All work starts over, unless `moved` has each old entry's new number."""
+
     t: Literal["source"]
     fingerprint: str | None
     rows: list[int] | None
@@ -139,6 +149,8 @@ class ChecksumsRecord(TypedDict):
 
 
 class RestoredRecord(TypedDict):
+    """A published output that the journal did not know, with its losses as positions."""
+
     t: Literal["restored"]
     summary: records.Summary
     rows: list[int] | None
@@ -150,6 +162,8 @@ class RestoredRecord(TypedDict):
 
 
 class RunPaths(TypedDict):
+    """A file's name and paths at one stage."""
+
     name: str
     stage: str
     source: str
@@ -157,6 +171,8 @@ class RunPaths(TypedDict):
 
 
 class RunRecord(TypedDict):
+    """The start of one command's or job's work on the file: where, and with what settings."""
+
     t: Literal["run"]
     node: str
     boot: str
@@ -176,6 +192,8 @@ class RunRecord(TypedDict):
 
 
 class AttemptRecord(TypedDict):
+    """The start of an attempt. A `warm` one has a process that was already running."""
+
     t: Literal["attempt"]
     number: int
     warm: bool
@@ -189,6 +207,8 @@ class OrderRecord(TypedDict):
 
 
 class EndRecord(TypedDict):
+    """The end of an attempt, with the diagnosis if it failed."""
+
     t: Literal["end"]
     failure: records.Failure | None
     time: NotRequired[float]
@@ -219,6 +239,8 @@ class LoadingRecord(TypedDict):
 
 
 class BorrowedRecord(TypedDict):
+    """An escort from another file, whose events get negative `positions`."""
+
     t: Literal["borrowed"]
     source: str
     positions: list[int]
@@ -227,6 +249,8 @@ class BorrowedRecord(TypedDict):
 
 
 class ReferredRecord(TypedDict):
+    """An event that fails every trial here, and `need`s a second opinion elsewhere."""
+
     t: Literal["referred"]
     position: int
     kind: str
@@ -235,6 +259,8 @@ class ReferredRecord(TypedDict):
 
 
 class QuarantineRecord(TypedDict):
+    """The conviction of an event."""
+
     t: Literal["quarantine"]
     position: int
     kind: str
@@ -242,6 +268,8 @@ class QuarantineRecord(TypedDict):
 
 
 class PublicationRecord(records.Publication):
+    """A new output, journalled both before it is renamed into place and after."""
+
     t: Literal["publishing", "published"]
     quarantined: list[int]
     request: str | None

@@ -1,14 +1,15 @@
 """Is the hardware bad? What the campaign knows of that, beyond any one file's journal.
 
-- `GpuHealth` counts the passes and the random crashes of a job's GPUs. The policy weighs a
-  suspect's failures against those counts, and gives up a GPU that is far worse than the others.
+- `GpuHealth` counts the passes and the random crashes of a job's GPUs, and retires the bad ones.
+  The policy weighs a suspect's failures against those counts.
 - `NodeHealth` notes where the tool has started, and so knows a bad node from a bad set-up.
 """
 
 import json
+import logging
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from spineboard.policy.evidence import MEMORY_KINDS
 from spineboard.policy.plans import Stop
 from spineboard.policy.statistics import Tally
 from spineboard.stage.base import Stage
+
+logger = logging.getLogger(__name__)
 
 # So many nodes that fail alike, with no good start since, are not all bad.
 FEW_NODES = 3
@@ -58,7 +61,11 @@ def retired(folder: Path) -> list[tuple[str, str | None]]:
 class GpuHealth:
     """How each GPU of a job has fared in this run, and which are still used.
 
-    A stage with no GPU counts for its host, as GPU None. Any thread may count and read.
+    A GPU is retired as soon as one file fails on it in a way that blames the hardware. It is known
+    to be `bad` once that file has finished on another. If it fails there too, the GPU is back.
+
+    A stage with no GPU counts for its host, as GPU None. Any thread may count and read, but only
+    one at a time may change which are retired.
     """
 
     def __init__(self, visible: Sequence[str] = (), folder: Path | None = None) -> None:
@@ -68,6 +75,9 @@ class GpuHealth:
         self._earlier = {gpu: self._read(gpu) for gpu in self._names}
         # For each GPU, what each file of this job has seen of it.
         self._files: dict[str | None, dict[str, Tally]] = {}
+        # The GPUs that were retired because of each file.
+        self._retired_by: dict[str, set[str]] = {}
+        self.bad: set[str] = set()
         self.retired = {gpu for gpu in visible if self._earlier[gpu].retired}
         if not self.in_use:
             # With no other at hand, a bad GPU is a bad node, which the job must find for itself.
@@ -98,6 +108,29 @@ class GpuHealth:
         """Return the counts of the other GPUs in use, together."""
         return _total(map(self.tally, self.others(gpu)))
 
+    def retire(self, gpu: str, name: str, problem: str) -> None:
+        """Stop using a GPU on which this file has failed."""
+        self._retired_by.setdefault(name, set()).add(gpu)
+        if gpu not in self.retired:
+            self.retired.add(gpu)
+            logger.warning(
+                f"GPU {gpu} of {node_name()} is retired, and the others go on. {problem}"
+            )
+
+    def note_finished(self, name: str) -> None:
+        """Note that a file has finished, so it was not the cause of what failed before."""
+        self.bad |= self._retired_by.pop(name, set()) & self.retired
+
+    def bring_back(self, name: str | None = None) -> bool:
+        """Use the GPUs again that one file, or any, has had retired. Say whether there are any."""
+        gpus = self.retired if name is None else self._retired_by.pop(name, set())
+        if back := (gpus & self.retired) - self.bad:
+            self.retired -= back
+            logger.warning(
+                f"GPU {', '.join(sorted(back))} no longer counts as bad, since another fails too"
+            )
+        return bool(back)
+
     def _note(self, gpu: str | None) -> stored.Cache[_GpuNote] | None:
         name = token("g", f"{node_name()} {self._names[gpu]}")
         return stored.Cache(self._folder / f"{name}.json", _GpuNote) if self._folder else None
@@ -106,13 +139,13 @@ class GpuHealth:
         note = self._note(gpu)
         return (note and note.load()) or _GpuNote(node_name(), self._names[gpu], Tally(), False)
 
-    def save(self, bad: Collection[str]) -> None:
-        """Add this job's counts to the notes, and retire these GPUs for the run. Call it once."""
-        for gpu in {*self._files, *bad}:
+    def save(self) -> None:
+        """Add this job's counts to the notes, and retire the bad GPUs for the run. Call it once."""
+        for gpu in {*self._files, *self.bad}:
             if note := self._note(gpu):
                 before = self._read(gpu)
                 counts = _total([before.counts, *self._files.get(gpu, {}).values()])
-                note.save(replace(before, counts=counts, retired=before.retired or gpu in bad))
+                note.save(replace(before, counts=counts, retired=before.retired or gpu in self.bad))
 
 
 @dataclass

@@ -122,7 +122,7 @@ class Job:
                     self._give_up(self._file_set.task(file, self._stage), error)
         finally:
             left = self._claims.release()
-            self._gpus.save(self._assignment.bad)
+            self._gpus.save()
         if reason := self._brake.reason:
             logger.warning(reason)
         elif left:
