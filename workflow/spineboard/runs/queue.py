@@ -14,7 +14,6 @@ the campaign's state that says whether it is finished.
 """
 
 import contextlib
-import functools
 import os
 import secrets
 import shutil
@@ -56,7 +55,6 @@ class QueueEntry(NamedTuple):
         return f"{number}+{self.state}+{self.job}+{self.cpu_seconds or ''}+{self.node}"
 
     @classmethod
-    @functools.lru_cache(maxsize=1 << 16)
     def parse(cls, name: str) -> tuple[int, Self]:
         """Undo `file_name`."""
         number, state, job, cost, node = name.split("+", 4)
@@ -78,6 +76,7 @@ class PackQueue:
         self._run, self._folder = run, run.folder / "queue" / name
         self.pack = run.pack(name)
         self.entries: dict[int, QueueEntry] = {}
+        self._settled_names: set[str] = set()
         # The free files that can start, in the order to take them, and those that cannot yet.
         self.ready: list[int] = []
         self.waiting: list[int] = []
@@ -108,15 +107,17 @@ class PackQueue:
     def read(self) -> None:
         """List the folder. An entry that is renamed meanwhile may be missed, or seen twice."""
         try:
-            names = os.listdir(self._folder)
+            names = set(os.listdir(self._folder))
         except FileNotFoundError:
             return
-        for name in names:
+        for name in names - self._settled_names:
             # A file system may leave hidden files of its own.
             if not name.startswith("."):
                 number, entry = QueueEntry.parse(name)
                 if self.state(number) not in SETTLED:
                     self.entries[number] = entry
+                if entry.state in SETTLED:
+                    self._settled_names.add(name)
         if max(self.entries, default=-1) >= len(self.pack.files):
             self.pack = self._run.pack(self.pack.name)
 
@@ -126,7 +127,8 @@ class PackQueue:
 
     def numbers(self, *states: QueueState) -> list[int]:
         """Return the files that are in one of these states."""
-        return [number for number in range(len(self.pack.files)) if self.state(number) in states]
+        numbers = range(len(self.pack.files))
+        return [number for number in numbers if self.entries.get(number, FREE).state in states]
 
     @property
     def is_settled(self) -> bool:

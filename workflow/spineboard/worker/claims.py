@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import random
 import threading
 import time
 from collections import deque
@@ -18,6 +19,8 @@ from spineboard.runs.queue import FREE, SETTLED, PackQueue, QueueEntry, QueueSta
 PATIENCE_SECONDS = 30.0
 # An idle node lists the queue again after this long, and later for each pack that it lists.
 _LOOK_SECONDS, _SECONDS_PER_PACK = 1.0, 0.05
+# Listing this many files costs about as much as one rename that fails.
+_FILES_PER_MISS = 2000
 
 
 class Claim(NamedTuple):
@@ -46,7 +49,6 @@ class Claims:
         self._queue, self._lock = WorkQueue(run), threading.RLock()
         self.own = self._queue[pack]
         self._taken = QueueEntry(QueueState.TAKEN, pack, node=node_name())
-        # The nodes of one job begin on different files, so that they seldom collide.
         self._nodes, self._rank = nodes_of_job(), int(os.environ.get("SLURM_NODEID") or 0)
         # The files that could start, as each pack was last listed.
         self._ready: dict[PackQueue, deque[int]] = {}
@@ -60,10 +62,11 @@ class Claims:
 
     def _list(self, names: list[str]) -> None:
         for queue in self._queue.refresh(names):
-            ready = queue.ready
-            if queue is self.own:
-                ready = sorted(ready, key=lambda number: number % self._nodes != self._rank)
-            self._ready[queue] = deque(ready)
+            # Each node of a job has its own share. It then helps in an order of its own.
+            share = [number for number in queue.ready if number % self._nodes == self._rank]
+            rest = [number for number in queue.ready if number % self._nodes != self._rank]
+            random.Random(self._rank).shuffle(rest)
+            self._ready[queue] = deque(share + rest)
 
     def _look_if_due(self) -> None:
         """List the queue again, but only with no file in sight, since it is on the shared disk."""
@@ -105,7 +108,7 @@ class Claims:
         return max(others, key=lambda q: q.pack.files[self._ready[q][0]].size, default=None)
 
     def _take_from(self, queue: PackQueue) -> InputFile | None:
-        is_outdated = False
+        misses = 0
         while self._ready[queue]:
             number = self._ready[queue].popleft()
             state = queue.state(number)
@@ -115,8 +118,8 @@ class Claims:
                 self.open[claim.packed.file.name] = claim
                 return claim.packed.file
             # Another node was quicker, and may have taken many more.
-            if not is_outdated:
-                is_outdated = True
+            misses += 1
+            if misses == 1 + len(queue.pack.files) // _FILES_PER_MISS:
                 self._list([queue.pack.name])
         return None
 
