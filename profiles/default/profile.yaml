@@ -1,5 +1,5 @@
 # Snakemake applies this profile by itself, on top of any other.
-# Raise the cores with --cores. On a machine with GPUs, set `spine.files_per_job` in config.yaml.
+# Raise the cores with --cores.
 cores: 4
 # One failed file does not stop the others.
 keep-going: true

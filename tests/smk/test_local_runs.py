@@ -1,5 +1,6 @@
 """Whole campaigns through Snakemake on this machine, with real SPINE."""
 
+import itertools
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 from kit import campaign as kit
 from kit.faults import Faults, Rule
+from kit.hooked import Hooked
 from kit.wrapper import wait_for
 from spineboard import cli, status
 from spineboard.commands import verify
@@ -206,3 +208,23 @@ def test_a_killed_run_continues_and_a_changed_config_is_the_user_s_choice(tmp_pa
     kit.snakemake(folder, "--config", "on_change=redo", env=faults.env)
     assert [batch.events[0] for batch in faults.batches].count(0) == 2
     assert unsound(folder) == [] and stamps(folder, "*.root") == larcv
+
+
+NOTES_ITS_TIME = """
+began, gpu = time.time(), os.environ["CUDA_VISIBLE_DEVICES"]
+time.sleep(1)
+Path(f"ran-{name}").write_text(f"{gpu} {began} {time.time()}")
+"""
+
+
+@pytest.mark.parametrize(("files_per_job", "gpus"), [(None, {"0", "1"}), (1, {"0"})])
+def test_the_jobs_of_one_machine_never_share_a_gpu(tmp_path, files_per_job, gpus):
+    """A job cannot clear the GPU of another job's work, so a sound event could be convicted."""
+    spine = {"files_per_job": files_per_job} if files_per_job else {}
+    Hooked(tmp_path, dict.fromkeys("abc", "T"), each_event=NOTES_ITS_TIME, spine=spine)
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    kit.snakemake(tmp_path, "--cores", 64, env=env, agree=False)
+    ran = sorted(path.read_text().split() for path in tmp_path.glob("ran-*"))
+    assert len(ran) == 3 and {gpu for gpu, *_ in ran} == gpus
+    for (gpu, _, ended), (next_gpu, began, _) in itertools.pairwise(ran):
+        assert gpu != next_gpu or float(ended) < float(began)

@@ -7,6 +7,7 @@ from spineboard.campaign import backlog, on_change
 from spineboard.campaign.layout import CampaignLayout, InputFile
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
+from spineboard.process.gpu_driver import visible_gpus
 from spineboard.runs.folder import ADOPT, CLOSE, HELD, Run
 from spineboard.scheduler import sizing
 from spineboard.scheduler.plan import PlannedWork, RunPlan
@@ -14,6 +15,7 @@ from spineboard.scheduler.sizing import JobLimits
 from spineboard.scheduler.throughput import Throughput
 
 # Snakemake takes about 2 ms to plan a job, so a large campaign on one machine runs in packs.
+# So does one with GPUs, since only the slots of one job can share them.
 _MANY_FILES, _LOCAL_PACK = 1000, 100
 
 
@@ -92,8 +94,10 @@ class Controller:
                 )
         is_unset = not chosen and all(size is None for size in of_profile.values())
         # On a cluster, a job's wall time may be meant for one file.
-        if is_unset and engine.is_local and len(self.campaign.files()) > _MANY_FILES:
-            return dict.fromkeys(stages, _LOCAL_PACK)
+        if is_unset and engine.is_local:
+            has_gpu = any(self.campaign.kinds[s].wants_gpu for s in stages) and visible_gpus()
+            if has_gpu or len(self.campaign.files()) > _MANY_FILES:
+                return dict.fromkeys(stages, _LOCAL_PACK)
         return {stage: chosen.get(stage, 1) for stage in stages}
 
     def make_plan(self, work: PlannedWork, engine: Engine) -> RunPlan:

@@ -19,6 +19,7 @@ from spineboard import SNAKEFILE, WORKFLOW_DIR
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import FILE_NAME
+from spineboard.process.gpu_driver import visible_gpus
 from spineboard.runs import record
 from spineboard.runs.folder import CLOSE, Run, note_name, pack_name
 from spineboard.scheduler.submission import SubmissionPolicy
@@ -78,7 +79,12 @@ class StageRules:
         """A pack on the controller's own machine takes all of it, and shares it among its slots."""
 
         def threads(_: Any) -> int:
-            if self._is_local and self._workflow.is_controller and self._runs_in_packs(stage):
+            if not (self._is_local and self._workflow.is_controller):
+                return 1
+            # A job cannot clear a GPU of another job's work, so it must have no neighbour.
+            if self._kinds[stage].wants_gpu and visible_gpus():
+                return self._workflow.cores
+            if self._runs_in_packs(stage):
                 return min(self._workflow.cores, len(os.sched_getaffinity(0)))
             return 1
 
@@ -87,7 +93,7 @@ class StageRules:
     @staticmethod
     def pack_cpus(_: Any, threads: int, resources: Any) -> int:
         """Return the CPUs that a pack may fill."""
-        return int(resources.get("cpus_per_task") or threads)
+        return int(resources.get("cpus_per_task") or min(threads, len(os.sched_getaffinity(0))))
 
     def pack_priority(self, stage: str) -> Callable[[Any], int]:
         """Return a pack's place among those that could start."""
