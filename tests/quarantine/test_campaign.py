@@ -148,9 +148,7 @@ def test_a_larcv_entry_is_converted_again_or_else_the_file_is_copied(scene, tmp_
 
 @pytest.mark.needs_slurm
 def test_a_retry_runs_as_jobs_with_the_profiles_resources(scene):
-    quick_polls = (
-        "spineboard-init-seconds-before-status-checks: 1\n"
-    )
+    quick_polls = "spineboard-init-seconds-before-status-checks: 1\n"
     with (scene.folder / "profiles/default/profile.yaml").open("a") as stream:
         stream.write(quick_polls)
     faults = Faults(scene.folder / "faults", fixed="all")
