@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from spineboard.core.errors import FileError, InputError, Interrupted, LossLimit
-from spineboard.status.causes import reason
+from spineboard.state.stage_status import State
+from spineboard.status.causes import Causes, reason
 
 PATHS = SimpleNamespace(stage="infer", name="a", source="/in/a", output="/out/a", state="/state/a")
 CRASH = {"kind": "native_crash", "headline": "in stride", "signature": "s1"}
@@ -39,3 +40,17 @@ def test_a_stop_of_an_older_release_has_the_same_reason(cause):
     stopped = ERRORS[cause].stopped
     old = {key: value for key, value in stopped.items() if key not in ("code", "cause", "remedy")}
     assert reason_of(old) == reason_of(stopped)
+
+
+@pytest.mark.parametrize(
+    ("names", "rest"), [("a", ""), ("abc", ", and do likewise for the other files")]
+)
+def test_outputs_that_were_not_adopted_get_the_remedy_of_the_first(names, rest):
+    causes = Causes(SimpleNamespace(of=lambda *_: None))
+    for name in names:
+        paths = SimpleNamespace(**vars(PATHS) | {"name": f"run/{name}", "output": f"/out/{name}"})
+        error = FileError(f"{paths.output} is short.", file=paths.name, code="not_adopted")
+        summary = {"stopped": error.stopped, "adopted": True}
+        causes.add(None, SimpleNamespace(paths=paths, summary=summary, state=State.FAILED))
+    [group] = causes.groups()
+    assert (group["count"], group["next"]) == (len(names), f"move or delete /out/a{rest}")
