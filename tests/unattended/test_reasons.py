@@ -25,7 +25,7 @@ ERRORS = {
 
 def reason_of(stopped):
     summary = {"stopped": stopped, "adopted": False}
-    return reason(SimpleNamespace(place=PATHS, summary=summary))
+    return reason(SimpleNamespace(paths=PATHS, summary=summary))
 
 
 @pytest.mark.parametrize("cause", ERRORS)
