@@ -11,10 +11,15 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from spineboard.diagnosis import STARTED, crash_banner, named_signal, without_colour
-from spineboard.diagnosis.first_cause import first_hits
-from spineboard.diagnosis.logfile import LogFile, clean
-from spineboard.diagnosis.rules import RULES
+from spineboard.diagnosis import (
+    STARTED,
+    LogFile,
+    clean,
+    crash_banner,
+    lasting_errors,
+    named_signal,
+    without_colour,
+)
 
 CHECK_ADVICE = "If that is harmless, give the stage a `check` that shows the outputs to be whole"
 
@@ -45,7 +50,6 @@ _DEATH = re.compile(
 )
 # As `perror` and a shell say it, and as Python and ROOT do.
 _FAILED_WRITE = re.compile(rf"(?:^|: |\d |\] |\()(?:{_ERRORS})(?:[).!]*$|: | +\(|  )")
-_LASTING = [rule for rule in RULES if rule.lasting]
 
 
 class PythonExit(Enum):
@@ -133,6 +137,6 @@ def read(path: Path, python: PythonExit) -> LogReading:
             failures = [_PYTHON_DIED]
         if not failures:
             # ROOT and HDF5 go on after a read or a write that failed.
-            hits = first_hits(log, start, log.size, _LASTING, ())
+            hits = lasting_errors(log, start)
             failures = [HiddenFailure(hit.text, 1, hit.rule.blame == "storage") for hit in hits]
     return LogReading(next(iter(failures), None), continuations)
