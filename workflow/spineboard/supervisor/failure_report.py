@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
@@ -69,10 +68,9 @@ def _assigned_gpu(attempt: Attempt) -> str | None:
 def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern]) -> Failure:
     # Before its first batch a tool may already read ahead, so only a start is certain.
     started = attempt.started or None
-    diagnosis = asdict(
-        diagnose(attempt.log, ending.status, patterns, stalled=ending.stalled, started=started)
-    )
-    failure = cast(Failure, {key: diagnosis[key] for key in Failure.__annotations__})
+    failure = diagnose(
+        attempt.log, ending.status, patterns, stalled=ending.stalled, started=started
+    ).failure
     if failure["kind"] == "none":
         headline = ending.problem or "the tool ended before its work was done"
         signature = sign_problem(headline)
