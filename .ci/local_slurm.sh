@@ -117,7 +117,8 @@ PreemptMode=REQUEUE
 JobRequeue=0
 NodeName=gpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 1)) Sockets=1 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=229000 Gres=gpu:4 Features=gpu,a100,hbm40g
 NodeName=cpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 2)) Sockets=2 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=487000 Features=cpu,milan
-# For jobs of several nodes. They lack the feature "gpu", so other tests see one GPU node.
+# For jobs of several nodes, and tests that run beside the others.
+# They lack the feature "gpu", so other tests see one GPU node.
 NodeName=wide[1-3] NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 4))-$((PORT + 6)) Sockets=1 CoresPerSocket=64 ThreadsPerCore=2 RealMemory=229000 Gres=gpu:4 Features=wide
 PartitionName=all Nodes=ALL Default=YES DefaultTime=10 MaxTime=2-0
 CONF

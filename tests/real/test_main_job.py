@@ -31,7 +31,7 @@ BATCH_SIZE, ONE_BATCH, WORKERS = 4, ROWS, 2
 # The first batch of the real cosmics that crashes.
 SPARSE_BATCH = [8, 9, 10, 11]
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm_wide")]
 needs_samples = pytest.mark.skipif(
     not (SAMPLES / "real").is_dir(), reason=f"no detector data at {SAMPLES / 'real'}"
 )
@@ -48,6 +48,7 @@ def cluster(tmp_path):
 def run_campaign(cluster, quarantined, **config):
     """Run it with the default limits, and return the account that every command agrees on."""
     init.make(cluster.folder, config)
+    cluster.set(gpu_constraint="wide")
     cluster.start()
     account = cluster.finishes(quarantined)
     ask(cluster, "verify")

@@ -14,7 +14,7 @@ from kit import campaign as kit
 from kit.flaky_slurm import NO_CONTROLLER, NO_DATABASE, TIMED_OUT, FlakyClients, failure, served
 from kit.wrapper import wait_for
 
-pytestmark = [pytest.mark.needs_slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.needs_slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm_wide")]
 
 FLAGS = ("--executor=spineboard", "-j1", "--spineboard-init-seconds-before-status-checks=1")
 SNAKEFILE = """

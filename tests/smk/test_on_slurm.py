@@ -67,8 +67,10 @@ def test_the_unedited_demo_finishes_in_one_gpu_job_on_four_gpus(cluster):
     assert "Nothing to be done" in kit.snakemake(cluster.folder, *NERSC)
 
 
+# With the module's mark, this puts it in the group `slurm_wide`.
+@pytest.mark.xdist_group("wide")
 def test_a_pack_commits_ahead_of_its_deadline_with_no_signal(cluster):
-    cluster.set(gpu_qos="shared")
+    cluster.set(gpu_qos="shared", gpu_constraint="wide")
     profile = cluster.folder / "nersc/profile.yaml"
     text = profile.read_text().replace("    slurm_extra: ?extra(gpu_minutes)\n", "")
     profile.write_text(text.replace("?gpu_minutes", "1 if attempt == 1 else 60"))

@@ -26,7 +26,7 @@ from spineboard.scheduler.slurm import (
     Submitter,
 )
 
-pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.needs_slurm, pytest.mark.xdist_group("slurm_wide")]
 
 
 def output(*words):
