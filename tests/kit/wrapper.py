@@ -24,10 +24,13 @@ WITH_SHORT_LEASES = [
 
 def wait_for(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        before = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return found
+        # A costly condition is asked less often, to leave the cores to what it waits for.
+        time.sleep(min(max(20 * (time.thread_time() - before), 0.05), 1))
 
 
 def descendants(process):

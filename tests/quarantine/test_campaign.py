@@ -24,7 +24,7 @@ PATTERN = "TDTXTTPT"
 LARCV, OUTPUT = "results/night/run 7.LARCV.root", "results/night/run 7.MLRECO_SPINE.hdf5"
 FIXED = "SPINEBOARD_DEMO_FIXED"
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slow
 
 
 def snakemake(scene, *flags):
@@ -147,6 +147,7 @@ def test_a_larcv_entry_is_converted_again_or_else_the_file_is_copied(scene, tmp_
 
 
 @pytest.mark.needs_slurm
+@pytest.mark.xdist_group("slurm")
 def test_a_retry_runs_as_jobs_with_the_profiles_resources(scene):
     quick_polls = "spineboard-init-seconds-before-status-checks: 1\n"
     with (scene.folder / "profiles/default/profile.yaml").open("a") as stream:
