@@ -44,6 +44,7 @@ _OF_SPINE = (
     "pandas",
     "psutil",
     "torch",
+    "torch_geometric",
     *(f"scipy.{name}" for name in _OF_SCIPY),
 )
 _OF_SNAKEMAKE = ("snakemake.cli", "spineboard.smk.rule_inputs", "built_schemas", "jsonschema")
@@ -237,13 +238,16 @@ def _be_proxy(address):
 
 def _import(libraries):
     import gc
-    import importlib
+    import importlib.util
 
     gc.disable()
     for name in libraries:
-        importlib.import_module(name)
+        # SPINE's environments differ in what they have.
+        if importlib.util.find_spec(name.partition(".")[0]):
+            importlib.import_module(name)
     if "numba" in sys.modules:
         # Numba imports most of itself only when it first compiles.
+        importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
         # Each worker of SPINE's compiles this same call. A fork's generator starts afresh.
         random = sys.modules["numpy.random"]
         sys.modules["numba"].njit(lambda seed: random.seed(seed))(0)
