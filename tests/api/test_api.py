@@ -15,6 +15,7 @@ import spineboard
 from kit import campaign as kit
 from kit import toy as toys
 from kit.finished import finished_copy
+from quarantine.scenes import finished_toy
 from spineboard import SpineboardError, api, open_campaign
 from spineboard_demo import larcv_file
 
@@ -22,12 +23,9 @@ MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
+def toy(tmp_path_factory, monkeypatch):
     """Row 3 of `lossy` is lost at convert, and row 5, which is entry 3, at infer."""
-    toys.install(monkeypatch)
-    made = toys.ToyCampaign.make(tmp_path / "campaign", {"healthy": "TTDT", "lossy": "TDTXTPT"})
-    made.run()
-    return made
+    return finished_toy(tmp_path_factory, monkeypatch, {"healthy": "TTDT", "lossy": "TDTXTPT"})
 
 
 @pytest.fixture

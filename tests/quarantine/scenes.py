@@ -1,17 +1,20 @@
 """Finished files with quarantined events, made once and put back for each test."""
 
+import functools
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 import yaml
 
 import kit
+from kit import toy as toys
 from kit.agreement import command
 from kit.spine import make_input
 from kit.state import summaries
@@ -84,6 +87,22 @@ class QuickScene(Scene):
         [(folder, found)] = summaries(self.state)
         change(found)
         write_summary(folder, found)
+
+
+@functools.cache
+def _toy_scene(session_folder, patterns):
+    toy = toys.ToyCampaign.make(
+        Path(tempfile.mkdtemp(dir=session_folder), "campaign"), dict(patterns)
+    )
+    toy.run()
+    return Scene(toy.path).save()
+
+
+def finished_toy(tmp_path_factory, monkeypatch, patterns):
+    """Return a toy campaign as its first run left it. That run is shared among tests."""
+    toys.install(monkeypatch)
+    scene = _toy_scene(tmp_path_factory.getbasetemp(), tuple(patterns.items()))
+    return toys.ToyCampaign(scene.restore().folder)
 
 
 def run_script(bundle, env, **variables):

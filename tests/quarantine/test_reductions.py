@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from kit import toy as toys
+from quarantine.scenes import finished_toy
 from report.scenes import crashing_once
 from spineboard import open_campaign
 from spineboard.campaign.file_status import assessments
@@ -21,14 +22,12 @@ HITS, GUILTY = 16, 11
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
-    toys.install(monkeypatch)
-    return toys.ToyCampaign.make(tmp_path, {"a": "TXTPTT"})
+def toy(tmp_path_factory, monkeypatch):
+    return finished_toy(tmp_path_factory, monkeypatch, {"a": "TXTPTT"})
 
 
 @pytest.fixture
 def row(toy):
-    toy.run()
     return open_campaign(toy.path).quarantined(stage="infer")[0]
 
 
@@ -102,8 +101,9 @@ def test_a_result_is_not_taken_for_that_of_a_remade_input(toy, row):
     assert "Reduced" not in toy.command("quarantine", "show", row.id)
 
 
-def test_clean_keeps_the_result_of_a_recovered_crash(toy):
-    toy.fix("X")
+def test_clean_keeps_the_result_of_a_recovered_crash(tmp_path, monkeypatch):
+    toys.install(monkeypatch)
+    toy = toys.ToyCampaign.make(tmp_path, {"a": "TTTPTT"})
     with crashing_once():
         toy.run()
     search(row := open_campaign(toy.path).recovered()[0])

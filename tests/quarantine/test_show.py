@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kit import campaign as kit
-from kit import toy as toys
+from quarantine.scenes import finished_toy
 from spineboard import open_campaign
 from spineboard.campaign import suggest
 from spineboard.campaign.layout import CampaignLayout
@@ -57,11 +57,8 @@ def test_a_stack_keeps_only_the_tools_own_frames():
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
-    toys.install(monkeypatch)
-    made = toys.ToyCampaign.make(tmp_path, {"night/a": "TXTPT", "b": "TTPT"})
-    made.run()
-    return made
+def toy(tmp_path_factory, monkeypatch):
+    return finished_toy(tmp_path_factory, monkeypatch, {"night/a": "TXTPT", "b": "TTPT"})
 
 
 def listed(toy, *flags):

@@ -3,7 +3,6 @@
 import shlex
 import shutil
 import subprocess
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -11,10 +10,12 @@ from playwright.sync_api import expect
 from kit import campaign as kit
 from kit import toy as toys
 from kit.commands import BOTH, Chain, write_hits
+from kit.wrapper import wait_for
 from report import scenes
 from report.chromium import open_report
 from report.scenes import show
 from spineboard import SpineboardError, open_campaign
+from spineboard.campaign import pause
 from spineboard.runs import record
 from spineboard.status.text import hours
 
@@ -188,13 +189,11 @@ def test_a_running_campaign_shows_its_time_left_and_a_finished_one_its_cost(
 
     def report_from_the_second_file(task):
         if task.name == "b" and not (toy.path / "report.html").exists():
-            # The job says what it has done only every few seconds.
-            for _ in range(150):
-                if open_campaign(toy.path).status()["seconds_left"]:
-                    break
-                time.sleep(0.2)
+            wait_for(lambda: open_campaign(toy.path).status()["seconds_left"], "a forecast")
             scenes.write(toy.path)
 
+    # The job says what it has done only as often as it looks for a pause.
+    monkeypatch.setattr(pause, "LOOK_SECONDS", 0.1)
     monkeypatch.setattr(toys.ToyNetwork, "meddle", staticmethod(report_from_the_second_file))
     cost = toy.run().status["cost"]
     open_report(page, toy.path / "report.html")

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from spineboard.api import Crash, Event
+from spineboard.api import Crash, Event, File
 from spineboard.api.campaign import describe_file
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
@@ -58,7 +58,6 @@ class ReportRows:
         self.nodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.stages: dict[str, Counter[str]] = {stage: Counter() for stage in file_set.stages}
         self.sizes: defaultdict[str, Sizes] = defaultdict(Sizes)
-        # Events that a stage has passed on or saved, and that no finished output holds yet.
         self.on_the_way = 0
         self._failure_indexes: dict[str, int] = {}
 
@@ -70,10 +69,7 @@ class ReportRows:
         running = [file.state == "running" and is_held(stage.paths.state) for stage in chain]
         stages = list(zip(chain, summaries, running, strict=True))
         troubled = any(own and _had_trouble(own, is_running) for _, own, is_running in stages)
-        first, on_the_way = next(filter(None, summaries), None), 0
-        if first and file.state not in ("complete", "with_losses"):
-            read = first["written"] + len(first["dropped"]) + len(first["quarantined"])
-            on_the_way = max(0, read - file.written - file.dropped - file.quarantined)
+        on_the_way = _on_the_way(file, next(filter(None, summaries), None))
         self.on_the_way += on_the_way
         item = _pick(file, "name", "state", "stage", "stale", "archived", "written", "dropped")
         item |= {
@@ -164,7 +160,7 @@ class ReportRows:
         self, stage: StageStatus, summary: Summary | None, running: bool, with_attempts: bool
     ) -> Item:
         paths = stage.paths
-        item: Item = {"stage": paths.stage, "standing": stage.state.value}
+        item: Item = {"stage": paths.stage, "state": stage.state.value}
         item["output"] = within(paths.output, self._base)
         if not summary:
             return item
@@ -259,6 +255,14 @@ class ReportRows:
             own = own_frames(failure["python_stack"], failure["native_frames"])
             self.failures.append({**failure, "own": own})
         return self._failure_indexes[key]
+
+
+def _on_the_way(file: File, first: Summary | None) -> int:
+    """Count the events that the file's first stage has read, and that have no final fate yet."""
+    if not first or file.state in ("complete", "with_losses"):
+        return 0
+    read = first["written"] + len(first["dropped"]) + len(first["quarantined"])
+    return max(0, read - file.written - file.dropped - file.quarantined)
 
 
 def _had_trouble(summary: Summary, running: bool) -> bool:

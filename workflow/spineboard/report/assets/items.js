@@ -10,7 +10,7 @@ const frames = (lines, name = "ol") => el(`${name}.frames.mono`, lines.map((line
 const shortened = (frame) => frame.replace(/^\/\S*\/(?=[^/ ]+\/[^/ ]+:)/, "…/");
 
 // Where a file stands, as a tone and in words.
-function standing({ state, stage, stale, events, kills, cause }) {
+function fileState({ state, stage, stale, events, kills, cause }) {
   if (state === "excluded") return ["idle", "excluded"];
   if (state === "failed") return ["bad", `failed at ${stage}`];
   if (state === "running") return ["busy", `running ${stage}`];
@@ -22,7 +22,7 @@ function standing({ state, stage, stale, events, kills, cause }) {
 function fileTags(file) {
   const { quarantined = 0, crashes, folded, kills, archived } = file;
   return [
-    tag(...standing(file)),
+    tag(...fileState(file)),
     quarantined > 0 && tag("loss", `${number(quarantined)} quarantined`),
     folded.length > 0 && tag("good", `${number(folded.length)} folded back`),
     crashes.length > 0 && tag("idle", `${crashCount(crashes.length)} recovered`),
@@ -68,12 +68,12 @@ function eventTile(event) {
 }
 
 const OUTCOMES = { events: ["loss", "quarantined"], folded: ["good", "folded back"], crashes: ["good", "recovered without loss"] };
+const attemptOrEntry = (row) => (row.outcome === "crashes" ? `attempt ${row.attempt}` : `entry ${row.entry}`);
 
 // A folded-back event, or a recovered crash.
 function rowItem(row) {
-  const place = row.outcome === "crashes" ? `attempt ${row.attempt}` : `entry ${row.entry}`;
   return el("p.item.row.line", link(row.id, row.view), tag(...OUTCOMES[row.outcome]),
-    el("span", `${row.file.name}, ${row.stage}, ${place}`), el("span.soft", row.failure.headline));
+    el("span", `${row.file.name}, ${row.stage}, ${attemptOrEntry(row)}`), el("span.soft", row.failure.headline));
 }
 
 function groupTags({ events, crashes, folded, stopped, files, failure }) {

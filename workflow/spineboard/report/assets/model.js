@@ -38,7 +38,7 @@ function resolve(lists, pictures) {
   for (const [outcome, rows] of Object.entries({ events, folded, crashes })) {
     for (const row of rows) {
       Object.assign(row, { outcome, file: files[row.file], failure: failures[row.failure] });
-      row.place = row.file.stages.find((stage) => stage.stage === row.stage);
+      row.atStage = row.file.stages.find((stage) => stage.stage === row.stage);
       row.file[outcome] = [...row.file[outcome], row];
       traces.push(row);
     }

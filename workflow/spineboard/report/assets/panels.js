@@ -33,8 +33,8 @@ function attemptItem(attempt) {
     }));
 }
 
-function attemptsOf(title, { place }, numbers) {
-  const attempts = place.attempts.filter((attempt) => numbers.includes(attempt.number));
+function attemptsOf(title, { atStage }, numbers) {
+  const attempts = atStage.attempts.filter((attempt) => numbers.includes(attempt.number));
   return attempts.length > 0 && part(title, attempts.map(attemptItem));
 }
 
@@ -56,7 +56,7 @@ function eventPanel(event) {
     staleNote(file),
     !lost && el("p.row", tag("good", "folded back"), `It passed a retry, and the product of ${event.stage} holds it.`),
     facts({
-      File: el("span.row", fileLink(file), tag(...standing(file))),
+      File: el("span.row", fileLink(file), tag(...fileState(file))),
       Place: named({ stage: event.stage, entry: event.entry, "flow row": event.flow_row, size: event.size }),
     }),
     event.trace === "untraced" && el("p.row", tag("loss", "untraced"), `${event.stage} cannot tell which trigger this entry is.`),
@@ -80,7 +80,7 @@ function crashPanel(crash) {
     el("p.headline", crash.failure.headline),
     staleNote(crash.file),
     facts({
-      File: el("span.row", fileLink(crash.file), tag(...standing(crash.file))),
+      File: el("span.row", fileLink(crash.file), tag(...fileState(crash.file))),
       Outcome: `No event was lost to it, at ${crash.stage}.`,
       Remedy: crash.remedy,
     }),
@@ -110,7 +110,7 @@ function groupPanel(group) {
   ];
 }
 
-function stageStanding({ standing: state, running, gone }) {
+function stageState({ state, running, gone }) {
   if (running) return ["busy", "running"];
   if (state === "missing" && gone) return ["idle", "made, and since removed"];
   return {
@@ -119,19 +119,19 @@ function stageStanding({ standing: state, running, gone }) {
   }[state];
 }
 
-function stagePart(file, place) {
-  const { stage, attempts, entries, written, dropped, saved, node } = place;
+function stagePart(file, atStage) {
+  const { stage, attempts, entries, written, dropped, saved, node } = atStage;
   const lost = file.events.filter((event) => event.stage === stage).length;
   return el("section.stage.stack.tight",
-    el("p.row", el("b", stage), tag(...stageStanding(place))),
+    el("p.row", el("b", stage), tag(...stageState(atStage))),
     facts({
       Events: known(written) && listed(
         `${number(written)} ${saved ? "saved so far" : "written"}${known(entries) ? ` of ${number(entries)}` : ""}`,
         dropped > 0 && `${number(dropped)} dropped on purpose`, lost > 0 && `${number(lost)} quarantined`),
-      Product: ["current", "stale", "foreign"].includes(place.standing) ? pathFact(place.output) : el("code.soft", fullPath(place.output)),
+      Product: ["current", "stale", "foreign"].includes(atStage.state) ? pathFact(atStage.output) : el("code.soft", fullPath(atStage.output)),
       Node: !attempts.length && node && nodeLink(node),
     }),
-    attempts.length > 0 && [timeline(place), list("div.stack", attempts, attemptItem, 8)]);
+    attempts.length > 0 && [timeline(atStage), list("div.stack", attempts, attemptItem, 8)]);
 }
 
 function nextFor({ state, cause }) {
@@ -154,7 +154,7 @@ function filePanel(file) {
     offers("Next", nextFor(file)),
     rowParts(file),
     file.failure && stacks(file.failure),
-    file.stages.map((place) => stagePart(file, place)),
+    file.stages.map((atStage) => stagePart(file, atStage)),
   ];
 }
 
@@ -170,7 +170,7 @@ function causePanel(cause) {
 }
 
 function nodePanel(node) {
-  const ranHere = (place) => place.node === node.name || place.attempts.some((attempt) => attempt.node === node.name);
+  const ranHere = (atStage) => atStage.node === node.name || atStage.attempts.some((attempt) => attempt.node === node.name);
   const files = data.files.filter((file) => file.stages.some(ranHere));
   const groups = data.groups.map((group) => narrowed(group, (trace) => trace.node === node.name)).filter(known);
   return [

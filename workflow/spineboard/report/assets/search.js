@@ -1,14 +1,14 @@
 // Finds the items whose text holds every word of a query.
 
 const MOST_FOLDERS = 6;
-const pathsOf = (file) => [file.source, ...file.stages.map((place) => place.output)];
+const pathsOf = (file) => [file.source, ...file.stages.map((atStage) => atStage.output)];
 const idsOf = (file) => [file.events, file.folded, file.crashes].flat().map((row) => row.id);
 const failureText = (f) => f && [f.headline, f.signature, f.kind, spaced(f.kind), f.signal];
 const stackText = (f) => [f.python_stack, f.native_frames];
 
 const fileText = (file) => [
-  file.name, pathsOf(file), `state:${file.state}`, standing(file)[1], file.why, idsOf(file), file.kills > 0 && "killed",
-  file.stages.map((place) => [place.node, place.attempts.map((attempt) => [attempt.node, failureText(attempt.failure)])]),
+  file.name, pathsOf(file), `state:${file.state}`, fileState(file)[1], file.why, idsOf(file), file.kills > 0 && "killed",
+  file.stages.map((atStage) => [atStage.node, atStage.attempts.map((attempt) => [attempt.node, failureText(attempt.failure)])]),
 ];
 const traceText = (trace) => [
   trace.id, trace.trace === "untraced" && "untraced", trace.file.name, pathsOf(trace.file), trace.stage, trace.node, failureText(trace.failure),
@@ -99,6 +99,5 @@ function meant(text, found) {
 
 function answer(item) {
   if (!item.outcome) return [fileLink(item), fileTags(item)];
-  const what = item.outcome === "crashes" ? `attempt ${item.attempt}` : `entry ${item.entry}`;
-  return [link(item.id, item.view), tag(...OUTCOMES[item.outcome]), el("span", `${what} of ${item.file.name}, at ${item.stage}`)];
+  return [link(item.id, item.view), tag(...OUTCOMES[item.outcome]), el("span", `${attemptOrEntry(item)} of ${item.file.name}, at ${item.stage}`)];
 }
