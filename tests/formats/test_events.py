@@ -10,6 +10,7 @@ import pytest
 from kit.spine import make_input
 from spineboard.core.errors import FileError
 from spineboard.formats import events
+from spineboard.formats.spine_hdf5.files import blaming
 from spineboard_demo import detector, larcv_file
 from spineboard_demo.flow_file import write_flow
 
@@ -97,3 +98,9 @@ def test_importing_loads_no_heavy_library():
     code = "import sys, spineboard.formats.events; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "h5py", "uproot"} & set(loaded)
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.EREMOTEIO, errno.ENOMEM, errno.ENOLCK])
+def test_no_error_of_the_storage_makes_spine_s_output_count_as_damaged(tmp_path, number):
+    with pytest.raises(OSError, match="now"), blaming(tmp_path):
+        raise OSError(number, "not now")

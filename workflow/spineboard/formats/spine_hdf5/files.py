@@ -9,21 +9,14 @@ from typing import Any
 
 import h5py
 
-from spineboard.formats.open_files import kept_open
+from spineboard.formats.open_files import is_storage_error, kept_open
 
 CHUNK_CACHE_BYTES = 1 << 18
 METADATA_CACHE_BYTES = 1 << 21
 
-# These say nothing about a file's content, so it must not be thrown away for them.
-NOT_DAMAGE = {
-    errno.EACCES,
-    errno.EIO,
-    errno.EMFILE,
-    errno.ENOTCONN,
-    errno.ESHUTDOWN,
-    errno.ESTALE,
-    errno.ETIMEDOUT,
-}
+# A missing file gives one of these, as does a read at the offset that a damaged one names.
+# Any other error of the system says nothing about a file, which must not be thrown away for it.
+_OF_THE_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.EOVERFLOW}
 HDF5_ERRORS = (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError)
 
 
@@ -41,7 +34,7 @@ def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except HDF5_ERRORS as error:
-        if isinstance(error, OSError) and error.errno in NOT_DAMAGE:
+        if is_storage_error(error) and getattr(error, "errno", None) not in _OF_THE_FILE:
             raise
         raise DamagedOutput(f"{path} does not read back: {error}") from error
 
