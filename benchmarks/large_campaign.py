@@ -14,8 +14,9 @@ from pathlib import Path
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.commands import init
 from spineboard.core.fingerprint import stamp
+from spineboard.core.task import within
 from spineboard.state import summary
-from spineboard.state.summary import read_summary, within
+from spineboard.state.summary import read_summary
 from spineboard_demo import campaign as demo
 from spineboard_demo.flow_file import write_flow
 

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from spineboard import cli, status
-from spineboard.campaign import templates
 from spineboard.config import Config
+from spineboard.config.stages import FILE_FIELDS
 from spineboard.diagnosis import Diagnosis
 from spineboard.quarantine.rows import Crash, Event, columns
 from spineboard.status import file_detail, gather
@@ -48,7 +48,7 @@ def keys(kind):
 def test_every_config_key_is_in_the_reference():
     assert {"inputs", "hadd", "prelude", "blame"} < set(keys(Config))
     assert missing(keys(Config), "containers.md", "recovery.md", "stages.md") == set()
-    assert missing(f"{{{field}}}" for field in templates.FIELDS) == set()
+    assert missing(f"{{{field}}}" for field in FILE_FIELDS) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

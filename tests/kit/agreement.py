@@ -75,7 +75,7 @@ def agreed(folder):
     most_at_a_stage = Counter()
     for (file, _), rows in Counter((row["file"], row["stage"]) for row in listed).items():
         most_at_a_stage[file] = max(most_at_a_stage[file], rows)
-    is_branched = any(row["stage"] not in campaign.line for row in listed)
+    is_branched = any(row["stage"] not in campaign.main_stages for row in listed)
     fewest = most_at_a_stage.total() if is_branched else len(listed)
     assert fewest <= counts["quarantined"] <= len(listed)
     assert ("not final" in said) == bool(unfinished), said
@@ -97,12 +97,12 @@ def agreed(folder):
 
 def _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, dropped):
     """Ask the files themselves, since the commands could all be wrong alike."""
-    of_line = [row for row in veto if row["stage"] in campaign.line]
+    of_line = [row for row in veto if row["stage"] in campaign.main_stages]
     for file in campaign.files():
         if file.name in unfinished or not file.source.is_file():
             continue
         given = events.trigger_ids(file.source)
-        kept = events.trigger_ids(Path(campaign.output(file, campaign.line[-1]))) or []
+        kept = events.trigger_ids(Path(campaign.output(file, campaign.main_stages[-1]))) or []
         lost = {row["trigger_id"] for row in of_line if row["file"] == file.name}
         assert lost.isdisjoint(kept), file.name
         if given is not None and not campaign.config.spine.args:

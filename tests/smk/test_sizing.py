@@ -5,7 +5,7 @@ import random
 import pytest
 
 from kit.simulated_site import Site
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.scheduler import plan, sizing
 from spineboard.scheduler.sizing import ActiveJob, JobLimits, ReadyWork
 

@@ -9,7 +9,7 @@ from kit.faults import Faults, Rule
 from kit.hooked import Hooked
 from kit.spine import make_input, write_config
 from kit.state import summaries
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.node.health import GpuHealth
 from spineboard.node.memory_lock import MemoryLock, Slot
 from spineboard.policy.statistics import Tally

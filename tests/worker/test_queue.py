@@ -7,7 +7,7 @@ from subprocess import PIPE, Popen
 
 import pytest
 
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.runs.folder import Pack, PackedFile, Run, Ticket
 from spineboard.runs.queue import QueueEntry, QueueState, WorkQueue
 from spineboard.worker import claims

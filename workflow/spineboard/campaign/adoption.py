@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from spineboard.campaign.file_status import FileStatus, assess
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core import durable, formatting
 from spineboard.core.errors import FileError, InputError
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Publication, Summary, TrackedFile
-from spineboard.core.task import StagePaths, companion_name
+from spineboard.core.task import StagePaths, companion_name, within
 from spineboard.core.vocabulary import Unit
 from spineboard.formats import catalogue, events, flow
 from spineboard.stage import added
@@ -24,7 +25,7 @@ from spineboard.state import lease, product, staleness, tracked_files
 from spineboard.state.on_disk import Product
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.staleness import CurrentSettings
-from spineboard.state.summary import blank_for, within, write_summary, written_entries
+from spineboard.state.summary import blank_for, write_summary, written_entries
 
 
 def _adopted_summary(campaign: CampaignLayout, paths: StagePaths) -> Summary:
@@ -186,7 +187,7 @@ class _Adoption:
             rows = _rows_of(Path(paths.source), output, self.doubts)
             return [self._published(self._finished(paths, *rows))]
         # Go back to the campaign's input, past an intermediate that is gone or is not adopted.
-        first = self._status.line[0]
+        first = self._status.main_steps[0]
         source, known = Path(first.paths.source), first.summary
         known = known if known and known["status"] == "complete" else None
         if not source.is_file():

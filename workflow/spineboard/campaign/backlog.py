@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.file_status import FileStatus, assessments
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.waits import Fault, Waits, stopped_at
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Provenance
+from spineboard.state import upgrade
 from spineboard.state.stage_status import Change, StageStatus, State, Why
 from spineboard.state.staleness import CurrentSettings
 from spineboard.supervisor.holds import Wait
@@ -158,17 +160,11 @@ def needs_repair(step: StageStatus) -> bool:
     facts, summary = step.facts, step.summary
     if not summary or step.is_foreign or facts.shares_state:
         return False
-    if not facts.cached:
-        return True
-    # Older releases did not record the losses that came with an input from outside the campaign.
-    # A flow file cannot have any.
-    if "inherited" in summary or not step.has_product or step.stage == "convert":
-        return False
-    return not all(read.stage for read in step.paths.io.inputs)
+    return not facts.cached or (step.has_product and upgrade.lacks_inherited(summary, step.paths))
 
 
 def _lacks_sidecar(campaign: CampaignLayout, status: FileStatus) -> bool:
-    for step in status.chain[len(status.line) - 1 :]:
+    for step in status.chain[len(status.main_steps) - 1 :]:
         if sidecar.is_described(step):
             path = sidecar.path_for(step, campaign.config)
             if not os.access(path, os.F_OK, follow_symlinks=False):

@@ -27,9 +27,12 @@ class FileSet(ABC):
     # Each stage comes after those that it reads. Its class has its traits.
     stages: tuple[str, ...]
     kinds: Mapping[str, type[Stage]]
-    # The config of each added stage.
+    # The blocks under the config's `stages`, which may ask for resources of their own.
     blocks: Mapping[str, StageBlock]
-    # The campaign's folder, by which it knows its own products. Single-file commands have none.
+    # For each stage, the stages whose products it reads.
+    reads: Mapping[str, Sequence[str]]
+    # Single-file commands have no config, and no folder by which they know their own products.
+    config: Config | None = None
     owner: str | None = None
     brake_after: int = Config.model_fields["brake_after"].default
 
@@ -37,11 +40,6 @@ class FileSet(ABC):
     def records(self) -> Path:
         """The folder of what is known about runs and jobs. No stage can have its name."""
         return self.state_root / "campaign.d"
-
-    @property
-    @abstractmethod
-    def reads(self) -> Mapping[str, Sequence[str]]:
-        """For each stage, the stages whose products it reads."""
 
     @abstractmethod
     def files(self) -> list[InputFile]:
@@ -80,7 +78,7 @@ class FileSet(ABC):
 
     def write_sidecars(self, chain: Sequence[StageStatus]) -> None:
         """Make the sidecars of a file's products describe them as they are now."""
-        sidecar.write(chain, self.kinds, None)
+        sidecar.write(chain, self.kinds, self.config)
 
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, CurrentSettings]:
         """Return each stage's settings, where a config says what they should be."""

@@ -38,9 +38,9 @@ Progress = Literal["complete", "with_losses", "running", "waiting", "failed"]
 class FileStatus:
     """One file's status at each stage. An `archived` file is no longer among the inputs.
 
-    The `chain` has a step for each stage, after those that it reads. The `line` is the steps of
-    the built-in stages. It ends with the campaign's main output, and its earlier products are
-    intermediates, which need not be kept.
+    The `chain` has a step for each stage, after those that it reads. The `main_steps` are those
+    whose products hold their own record, and that of the product before. They end with the main
+    output. Since that answers for the earlier ones, those are intermediates, and need not be kept.
 
     `stale` says why the file is stale, and `needed` says whether there is work.
     """
@@ -48,10 +48,10 @@ class FileStatus:
     file: InputFile
     chain: list[StageStatus]
     archived: bool = False
-    line: list[StageStatus] = field(init=False)
+    main_steps: list[StageStatus] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.line = [step for step in self.chain if step.paths.holds_record]
+        self.main_steps = [step for step in self.chain if step.paths.holds_record]
 
     @property
     def name(self) -> str:
@@ -60,7 +60,7 @@ class FileStatus:
     @property
     def last(self) -> StageStatus:
         """The step that makes the main output."""
-        return self.line[-1]
+        return self.main_steps[-1]
 
     def at(self, stage: str) -> StageStatus | None:
         """Return the status at one stage."""
@@ -95,11 +95,6 @@ class FileStatus:
         return list({(old["stage"], old["output"]): old for old in inherited}.values())
 
     @property
-    def accounts(self) -> list[Summary]:
-        """Every summary of its events, inherited ones first."""
-        return self.inherited + self.summaries
-
-    @property
     def lost_events(self) -> bool:
         return any(own["quarantined"] or own.get("inherited") for own in self.summaries)
 
@@ -109,9 +104,11 @@ class FileStatus:
         summary = self.last.summary
         if not (summary and self.last.has_product):
             return 0
-        if not any(step.has_losses for step in self.chain[len(self.line) :]):
+        if not any(step.has_losses for step in self.chain[len(self.main_steps) :]):
             return summary["written"]
-        later = lost_events.at_stages(self.chain).total - lost_events.at_stages(self.line).total
+        later = (
+            lost_events.at_stages(self.chain).total - lost_events.at_stages(self.main_steps).total
+        )
         return max(0, summary["written"] - later)
 
     # Is it stale?
@@ -121,7 +118,8 @@ class FileStatus:
         if not self.is_intermediate(step):
             return step.has_product or step.is_foreign
         return any(
-            later.has_product or later.is_foreign for later in self.line[self.line.index(step) :]
+            later.has_product or later.is_foreign
+            for later in self.main_steps[self.main_steps.index(step) :]
         )
 
     def changes(self, *reasons: Why) -> list[tuple[str, Change]]:
@@ -207,7 +205,7 @@ class FileStatus:
         if redo:
             return True
         # That would make stale what came from the earlier one, and is to stay.
-        for reader in self.line:
+        for reader in self.main_steps:
             is_staying = reader.has_product and reader not in needed and step in self.reads(reader)
             if is_staying and reader.summary and reader.summary["source_fingerprint"]:
                 return False

@@ -1,19 +1,26 @@
-"""What each added stage reads, and so the order in which the stages run."""
+"""A campaign's stages: what each reads and writes, and so the order in which they run.
+
+`nodes` turns every stage's block of the config into a `Node`. From there on no stage is special:
+it has named inputs, its outputs, and the traits of its class.
+"""
 
 import difflib
 import fnmatch
 import glob
+import graphlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from spineboard import stages as registry
 from spineboard.campaign import templates
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.templates import MergedInput, Template
-from spineboard.config import StageBlock
+from spineboard.config import Config, StageBlock, Tool
 from spineboard.config.stages import SOURCE, InputBlock
 from spineboard.core.errors import SetupError
 from spineboard.core.task import Pattern, StageInput, StageIO, StagePaths
+from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 
 # It stands for a star of the template, so that one in a file's name stays text.
@@ -76,77 +83,104 @@ def _parse_input(
 
 
 class Node:
-    """One added stage. `outputs` has every stage of the campaign, with its further outputs."""
+    """One stage of a campaign: its class, its `settings`, and the templates of its paths.
+
+    `wiring` names its inputs and outputs. `outputs` has every stage, with its further outputs.
+    """
 
     def __init__(
         self,
-        name: str,
-        settings: StageBlock,
+        kind: type[Stage],
+        settings: Tool,
+        wiring: StageBlock,
         outputs: Mapping[str, Sequence[str]],
         folder: Path,
         output_dir: Path,
     ) -> None:
-        self.name, self._key, self._fields = name, f"stages.{name}", settings.file_fields
-        self.outputs = {
-            key: Template(text, output_dir, f"{self._key}.outputs.{key}")
-            for key, text in settings.outputs.items()
-        }
-        if len({settings.output, *settings.outputs.values()}) <= len(settings.outputs):
-            raise SetupError(f"{self._key}.outputs: two outputs have one path. Give each its own.")
-        self._reads = [
-            _parse_input(key, given, f"{self._key}.inputs.{key}", outputs, folder)
-            for key, given in settings.inputs.items()
-        ]
-        # The order of a mapping's keys must not matter.
-        plain = [r.input for r in self._reads if not (r.input.optional or r.input.is_list)]
-        plain.sort(key=lambda read: (read.key != settings.main_input, not read.stage, read.key))
-        counts_another = settings.main_input and settings.main_input not in (i.key for i in plain)
-        self._main = plain[0].key if plain and not counts_another else None
-        self.reads = StageIO(tuple(read.input for read in self._reads)).reads
+        self.kind, self.settings, self._fields = kind, settings, wiring.file_fields
 
-    def io(self, file: InputFile, earlier: Mapping[str, StagePaths]) -> tuple[str, StageIO]:
-        """Return the file's main input, and all that it reads and writes but its product."""
+        def template(text: str, key: str) -> Template:
+            return Template(text, output_dir, f"{kind.block}.{key}")
+
+        self.output = template(wiring.output, "output")
+        self.further = {k: template(text, f"outputs.{k}") for k, text in wiring.outputs.items()}
+        self.log = template(settings.log, "log") if settings.log else None
+        self.timing = template(settings.timing, "timing") if settings.timing else None
+        if len({wiring.output, *wiring.outputs.values()}) <= len(wiring.outputs):
+            raise SetupError(f"{kind.block}.outputs: two outputs have one path. Give each its own.")
+        self._inputs = [
+            _parse_input(key, given, f"{kind.block}.inputs.{key}", outputs, folder)
+            for key, given in wiring.inputs.items()
+        ]
+        self.reads = StageIO(tuple(read.input for read in self._inputs)).reads
+        self.reads_templates = any(read.templates for read in self._inputs)
+        # The order of a mapping's keys must not matter.
+        plain = [r.input for r in self._inputs if not (r.input.optional or r.input.is_list)]
+        plain.sort(key=lambda read: (read.key != wiring.main_input, not read.stage, read.key))
+        counts_another = wiring.main_input and wiring.main_input not in (i.key for i in plain)
+        self._main = plain[0].key if plain and not counts_another else None
+
+    def paths(self, file: InputFile, state: str, earlier: Mapping[str, StagePaths]) -> StagePaths:
+        """Return a file's paths at this stage, given those at the stages before."""
         inputs, source = [], file.path
-        for read, paths, merged in self._reads:
-            filled: tuple[str | Pattern, ...]
-            if read.stage:
-                filled = (earlier[read.stage].output_named(read.output),)
-            else:
-                texts = merged.fill(file) if merged else [path.fill(file) for path in paths]
-                filled = tuple(map(_split, texts)) or (file.path,)
-            inputs.append(read._replace(paths=filled))
-            if read.key == self._main:
+        for (key, _, stage, output, optional, is_list), patterns, merged in self._inputs:
+            filled: tuple[str | Pattern, ...] = (file.path,)
+            if stage:
+                before = earlier[stage]
+                filled = (dict(before.io.outputs)[output] if output else before.output,)
+            elif patterns:
+                texts = merged.fill(file) if merged else [path.fill(file) for path in patterns]
+                filled = tuple(map(_split, texts))
+            inputs.append(StageInput(key, filled, stage, output, optional, is_list))
+            if key == self._main:
                 source = str(filled[0])
-        outputs = tuple((key, path.fill(file)) for key, path in self.outputs.items())
-        words = templates.values(file, self._fields, self._key) if self._fields else {}
-        return source, StageIO(tuple(inputs), outputs, tuple(words.items()))
+        io = StageIO(tuple(inputs))
+        if self.further or self._fields:
+            further = tuple((key, path.fill(file)) for key, path in self.further.items())
+            words = templates.values(file, self._fields, self.kind.block) if self._fields else {}
+            io = StageIO(io.inputs, further, tuple(words.items()))
+        return self.kind.paths_for(file.name, source, self.output.fill(file), state, io)
 
 
 def _split(path: str) -> str | Pattern:
     return tuple(path.split(_STAR)) if _STAR in path else path
 
 
-def one_after_another(stages: Sequence[str]) -> dict[str, Sequence[str]]:
-    """Return what the built-in stages read: each reads the one before it, if there is one."""
-    return {stage: [stages[index - 1]] if index else [] for index, stage in enumerate(stages)}
+def nodes(config: Config, output_dir: Path) -> dict[str, Node]:
+    """Return the campaign's stages, each after those that it reads."""
+    stages: dict[str, tuple[type[Stage], Tool, StageBlock]] = {}
+    # The blocks at the top of the config name no inputs: each reads the one before it.
+    before = SOURCE
+    for name, kind in STAGES.items():
+        if tool := getattr(config, kind.block):
+            inputs, output = (
+                {SOURCE: InputBlock(path=before)},
+                tool.output or "{name}" + kind.ending,
+            )
+            stages[name] = kind, tool, StageBlock.model_construct(inputs=inputs, output=output)
+            before = name
+    for name, given in config.stages.items():
+        kind, block = registry.added(name, given.model_dump(exclude_unset=True))
+        stages[name] = kind, block, block
+    outputs = {name: list(wiring.outputs) for name, (_, _, wiring) in stages.items()}
+    every = {name: Node(*stages[name], outputs, config.folder, output_dir) for name in stages}
+    return {name: every[name] for name in in_order({n: every[n].reads for n in every})}
 
 
-def in_order(nodes: Mapping[str, Sequence[str]]) -> list[str]:
+def in_order(reads: Mapping[str, Sequence[str]]) -> list[str]:
     """Put each stage after those that it reads, and otherwise keep their order."""
-    order: dict[str, None] = {}
-
-    def visit(stage: str, path: list[str]) -> None:
-        if stage in path:
-            cycle = " reads ".join([*path[path.index(stage) :], stage])
-            raise SetupError(f"stages: there is a cycle: {cycle}. Change one of their `inputs`.")
-        if stage in nodes and stage not in order:
-            for earlier in nodes[stage]:
-                visit(earlier, [*path, stage])
-            order[stage] = None
-
-    for stage in nodes:
-        visit(stage, [])
-    return list(order)
+    try:
+        order = list(graphlib.TopologicalSorter(reads).static_order())
+    except graphlib.CycleError as error:
+        cycle = " reads ".join(reversed(error.args[1]))
+        problem = f"stages: there is a cycle: {cycle}. Change one of their `inputs`."
+        raise SetupError(problem) from None
+    # A stage moves up to the first one that needs it.
+    rank = {stage: index for index, stage in enumerate(reads)}
+    for stage in reversed(order):
+        for earlier in reads[stage]:
+            rank[earlier] = min(rank[earlier], rank[stage])
+    return sorted(order, key=lambda stage: rank[stage])
 
 
 def refuse_hidden_reads(chain: Sequence[StagePaths]) -> None:

@@ -3,36 +3,31 @@
 import dataclasses
 import os
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from spineboard import config as configuration
-from spineboard import stages as registry
 from spineboard.campaign import graph, inputs, sidecar, standalone
 from spineboard.campaign.file_set import Changes, FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.names import Patterns, paths_of
 from spineboard.campaign.standalone import recorded
 from spineboard.campaign.templates import Template
-from spineboard.config import FILE_NAME, Config, OnChange, StageBlock, Tool
+from spineboard.config import FILE_NAME, Config, OnChange, Tool
 from spineboard.config.tools import with_secrets
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import Stamp, stamp
 from spineboard.core.records import MadeWith
-from spineboard.core.task import SOURCE, StageIO, StagePaths, Task, default_state_root
+from spineboard.core.task import SOURCE, StagePaths, Task, default_state_root
 from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
-from spineboard.state.stage_status import StageStatus
 from spineboard.state.staleness import CurrentSettings, read_ledger
 from spineboard.state.summary import read_summary, state_folders
 from spineboard.state.uses import settings_now
 from spineboard.supervisor.options import Options
-
-__all__ = ["CampaignLayout", "InputFile"]
-
 
 # A file's state folder holds the folders of the files below it, beside its own parts and logs.
 _OWN = re.compile(r"(?<=/)(parts|lease[^/]*|attempt-\d+|[^/]*\.(csv|jsonl?|log|yaml))%*(?=/|$)")
@@ -49,6 +44,8 @@ class CampaignLayout(FileSet):
     4. A config under which one file would be written over another is refused.
     """
 
+    config: Config
+
     def __init__(self, config: Config) -> None:
         self.config, self.folder, self.brake_after = config, config.folder, config.brake_after
         self.owner = str(config.folder)
@@ -62,51 +59,21 @@ class CampaignLayout(FileSet):
         self.inputs_may_be_gone = False
         self._paths: dict[InputFile, list[StagePaths]] = {}
         self._as_adopted: dict[str, MadeWith] = {}
-        self.outputs: dict[str, Template] = {}
-        self.logs: dict[str, Template] = {}
-        self.timings: dict[str, Template] = {}
-        self.exclusions = Patterns(config.exclude, config.folder)
+        self._exclusions = Patterns(config.exclude, config.folder)
         self._excluded: list[InputFile] = []
         self._raised = [(Patterns(r.files, self.folder), r) for r in config.recovery.raised_limits]
-        self._lay_out_stages()
-        for stage, kind in self.kinds.items():
-            tool, block = self.tool(stage), kind.block
-            output = tool.output or "{name}" + kind.ending
-            self.outputs[stage] = Template(output, self.output_dir, f"{block}.output")
-            if tool.log:
-                self.logs[stage] = Template(tool.log, self.output_dir, f"{block}.log")
-            if tool.timing:
-                self.timings[stage] = Template(tool.timing, self.output_dir, f"{block}.timing")
-
-    def _lay_out_stages(self) -> None:
-        config = self.config
-        kinds = {name: kind for name, kind in STAGES.items() if getattr(config, kind.block)}
-        self._tools: dict[str, Tool] = {n: getattr(config, kind.block) for n, kind in kinds.items()}
-        # The built-in stages, each of which reads the one before.
-        self.line = tuple(kinds)
-        reads = graph.one_after_another(self.line)
-        outputs: dict[str, Sequence[str]] = dict.fromkeys(self.line, ())
-        outputs |= {name: list(block.outputs) for name, block in config.stages.items()}
-        self._nodes: dict[str, graph.Node] = {}
-        for name, block in config.stages.items():
-            kinds[name], settings = registry.added(name, block.model_dump(exclude_unset=True))
-            node = self._nodes[name] = graph.Node(
-                name, settings, outputs, self.folder, self.output_dir
-            )
-            self._tools[name], reads[name] = settings, node.reads
-        self.blocks = {n: tool for n, tool in self._tools.items() if isinstance(tool, StageBlock)}
-        self.stages, self._reads = tuple(graph.in_order(reads)), reads
-        self.kinds = {name: kinds[name] for name in self.stages}
-
-    @property
-    def reads(self) -> Mapping[str, Sequence[str]]:
-        return self._reads
+        self._nodes = graph.nodes(config, self.output_dir)
+        self.stages, self.blocks = tuple(self._nodes), config.stages
+        self.kinds = {name: node.kind for name, node in self._nodes.items()}
+        self.reads = {name: node.reads for name, node in self._nodes.items()}
+        # The stages that lead to the main output, as `FileStatus` explains.
+        self.main_stages = tuple(name for name in self.stages if self.kinds[name].holds_record)
 
     @property
     def templates(self) -> list[Template]:
         """The templates of every output of every stage."""
-        further = (path for node in self._nodes.values() for path in node.outputs.values())
-        return [*self.outputs.values(), *further]
+        nodes = self._nodes.values()
+        return [path for node in nodes for path in (node.output, *node.further.values())]
 
     @classmethod
     def load(cls, path: Path = Path(FILE_NAME)) -> Self:
@@ -115,12 +82,12 @@ class CampaignLayout(FileSet):
 
     def tool(self, stage: str) -> Tool:
         """Return a stage's block of the config."""
-        if stage not in self._tools:
+        if stage not in self._nodes:
             step = f"Its stages are {', '.join(self.stages)}."
             if stage in STAGES:
                 step = f"Add a `{STAGES[stage].block}` block."
             raise SetupError(f"this campaign has no {stage} stage. {step}")
-        return self._tools[stage]
+        return self._nodes[stage].settings
 
     def files(self) -> list[InputFile]:
         """Return the inputs in name order. They are listed once for each `CampaignLayout`."""
@@ -141,7 +108,7 @@ class CampaignLayout(FileSet):
             paths = [file.path]
             if self._fits(file):
                 paths += (step.output for step in self.stage_paths(file))
-            (self._excluded if self.exclusions.match(file.name, paths) else kept).append(file)
+            (self._excluded if self._exclusions.match(file.name, paths) else kept).append(file)
         return kept
 
     @cached_property
@@ -155,13 +122,11 @@ class CampaignLayout(FileSet):
             files = [file for file in files if file not in excluded]
             earlier |= {file.name: file.path for file in excluded}
         files.sort()
-        _refuse_sharing((file, key) for file in files for key in self._claims(file))
-        if self._nodes:
+        self._refuse_sharing(files)
+        if any(node.reads_templates for node in self._nodes.values()):
             for file in files:
                 graph.refuse_hidden_reads(self.stage_paths(file))
-                self._refuse_outputs_as_sidecars(file)
-        if self.logs or self.timings:
-            self._refuse_logs_into_data(files)
+        self._refuse_logs_into_data(files)
         return files, sorted(InputFile(name, path) for name, path in earlier.items())
 
     def _restore_names(self, files: list[InputFile], earlier: dict[str, str]) -> list[InputFile]:
@@ -179,7 +144,7 @@ class CampaignLayout(FileSet):
                 continue
             del earlier[name]
             has_run = os.path.isdir(self.state(file, self.stages[0]))
-            if not (has_run or os.path.exists(self.output(file, self.line[-1]))):
+            if not (has_run or os.path.exists(self.output(file, self.main_stages[-1]))):
                 files[index] = file._replace(name=name)
                 renamed.append(files[index])
         return renamed
@@ -191,33 +156,47 @@ class CampaignLayout(FileSet):
             file_stamp = summary["stamps"].get(SOURCE) if summary else None
         return _marks(path, file_stamp)
 
-    def _refuse_outputs_as_sidecars(self, file: InputFile) -> None:
-        outputs = [(paths, path) for paths in self.stage_paths(file) for path in paths.outputs]
-        for writer, path in outputs:
-            if not path.endswith(".json"):
-                continue
-            for paths, other in outputs:
-                if path == catalogue.path_beside(other, sidecar.extension(paths, self.config)):
+    def _refuse_sharing(self, files: list[InputFile]) -> None:
+        owners: dict[str, InputFile] = {}
+        for file in files:
+            for key in self._claims(file):
+                if (other := owners.get(key)) is file:
+                    raise SetupError(f"both stages would write {key}. Give each its own `output`.")
+                if other:
+                    what = "output" if os.path.isabs(key) else "name"
                     raise SetupError(
-                        f"stages.{writer.stage} would write {path}, where the catalogue keeps its "
-                        f"record of {other}. Give that output another name."
+                        f"{other.path} and {file.path} would share the {what} {key}. Leave one "
+                        "out, or set `input_root` to a folder above both, so that their "
+                        "sub-folders are kept."
                     )
+                owners[key] = file
+                if key.endswith(".json"):
+                    self._refuse_as_sidecar(file, key)
+
+    def _refuse_as_sidecar(self, file: InputFile, path: str) -> None:
+        writers = {output: paths for paths in self.stage_paths(file) for output in paths.outputs}
+        for other, paths in writers.items():
+            if path == catalogue.path_beside(other, sidecar.extension(paths, self.config)):
+                raise SetupError(
+                    f"{self.kinds[writers[path].stage].block} would write {path}, where the "
+                    f"catalogue keeps its record of {other}. Give that output another name."
+                )
 
     def _refuse_logs_into_data(self, files: list[InputFile]) -> None:
         """Logs are appended to. Stages may share one."""
-        logs = {f"{self.kinds[stage].block}.log": log for stage, log in self.logs.items()}
-        logs |= {f"{self.kinds[stage].block}.timing": log for stage, log in self.timings.items()}
+        logs = [log for node in self._nodes.values() for log in (node.log, node.timing) if log]
+        if not logs:
+            return
         # Filling every template would slow planning, and hardly any path ends as a log's does.
-        endings = tuple(template.fixed_ends()[1] for template in logs.values())
+        endings = tuple(log.fixed_ends()[1] for log in logs)
         at_risk = {path for file in files for path in self._data(file) if path.endswith(endings)}
         if not at_risk:
             return
-        for key, template in logs.items():
-            for path in map(template.fill, files):
-                if path in at_risk:
-                    raise SetupError(
-                        f"{key} gives {path}, which is an input or a product. Change it."
-                    )
+        for log in logs:
+            if path := min(at_risk.intersection(map(log.fill, files)), default=None):
+                raise SetupError(
+                    f"{log.key} gives {path}, which is an input or a product. Change it."
+                )
 
     def _data(self, file: InputFile) -> Iterator[str]:
         yield file.path
@@ -234,12 +213,12 @@ class CampaignLayout(FileSet):
         return [*claims, file.name]
 
     def _inputs(self) -> list[InputFile]:
-        reads_root = "larcv" in STAGES[self.stages[0]].reads
+        reads_root = "larcv" in self.kinds[self.stages[0]].reads
         files = inputs.find(self.config, self.state_root, reads_root, self.inputs_may_be_gone)
         # Inputs and outputs may share a folder, and a product is never an input. Its own input
         # may be gone, so a file that has a product's folder and ending has to say whose it is.
-        ends = [self.outputs[stage].fixed_ends() for stage in self.line]
-        ends += [(f"{self.output_dir}/", self.kinds[stage].ending) for stage in self.line]
+        ends = [self._nodes[stage].output.fixed_ends() for stage in self.main_stages]
+        ends += [(f"{self.output_dir}/", self.kinds[stage].ending) for stage in self.main_stages]
         doubtful = {
             file
             for top, ending in ends
@@ -268,18 +247,18 @@ class CampaignLayout(FileSet):
 
     @cached_property
     def _products_on_record(self) -> set[str]:
-        folders = (f for stage in self.line for f in state_folders(self.state_root / stage))
+        folders = (f for stage in self.main_stages for f in state_folders(self.state_root / stage))
         return {summary["output"] for summary in map(recorded, folders) if summary}
 
     def _earlier(self, files: list[InputFile]) -> dict[str, str]:
         """Return the input of each other file that the state or the products know, by its name."""
-        last, folder = self.line[-1], str(self.folder)
-        outputs = {self.stage_paths(file)[len(self.line) - 1].output for file in files}
+        last, folder = self.main_stages[-1], str(self.folder)
+        outputs = {self.stage_paths(file)[len(self.main_stages) - 1].output for file in files}
         purged = read_ledger(self.stage(last)) is None
-        ends, converts = self.outputs[last].fixed_ends(), len(self.line) > 1
+        ends, converts = self._nodes[last].output.fixed_ends(), len(self.main_stages) > 1
         earlier = dict(standalone.in_products(*ends, outputs, folder, purged, converts))
         # The first stage's state names the input itself, so it has the last word.
-        for index, stage in reversed(list(enumerate(self.line))):
+        for index, stage in reversed(list(enumerate(self.main_stages))):
             known = {self.stage_paths(file)[index].state for file in files}
             root = f"{self.state_root}/{stage}"
             others = standalone.in_state(root, known, folder, nested=stage == self.stages[0])
@@ -298,7 +277,7 @@ class CampaignLayout(FileSet):
 
     def output(self, file: InputFile, stage: str) -> str:
         """Return a product's absolute path as text, which is much cheaper than a `Task`."""
-        return self.outputs[stage].fill(file)
+        return self._nodes[stage].output.fill(file)
 
     def state(self, file: InputFile, stage: str) -> str:
         """Return the file's state folder for a stage, as text."""
@@ -306,17 +285,11 @@ class CampaignLayout(FileSet):
 
     def stage_paths(self, file: InputFile) -> list[StagePaths]:
         if file not in self._paths:
-            chain: list[StagePaths] = []
+            chain: dict[str, StagePaths] = {}
             root, folder = str(self.state_root), _folder_name(file)
-            for stage, kind in self.kinds.items():
-                if node := self._nodes.get(stage):
-                    source, io = node.io(file, {paths.stage: paths for paths in chain})
-                else:
-                    source = chain[-1].output if chain else file.path
-                    io = StageIO.of_one(source, chain[-1].stage if chain else None)
-                output, state = self.outputs[stage].fill(file), f"{root}/{stage}/{folder}"
-                chain.append(kind.paths_for(file.name, source, output, state, io))
-            self._paths[file] = chain
+            for stage, node in self._nodes.items():
+                chain[stage] = node.paths(file, f"{root}/{stage}/{folder}", chain)
+            self._paths[file] = list(chain.values())
         return self._paths[file]
 
     def forget(self, file: InputFile) -> None:
@@ -335,31 +308,28 @@ class CampaignLayout(FileSet):
             # Each match takes its pattern out of `unused`.
             for file in *self.files(), *self.excluded():
                 self.raised_limit(file)
-        unused = [("exclude", text) for text in self.exclusions.unused]
+        unused = [("exclude", text) for text in self._exclusions.unused]
         unused += [("raised_limits", text) for named, _ in self._raised for text in named.unused]
         return [f"`{key}` has '{text}', which matches no input" for key, text in sorted(unused)]
 
     def task(self, file: InputFile, stage: str) -> Task:
-        task = super().task(file, stage)
-        if stage in self.timings:
-            task = dataclasses.replace(task, timing=Path(self.timings[stage].fill(file)))
-        if stage not in self.logs:
-            return task
-        log = Path(self.logs[stage].fill(file))
-        return dataclasses.replace(task, log_dir=log.parent, log=log)
+        task, node = super().task(file, stage), self._nodes[stage]
+        timing = Path(node.timing.fill(file)) if node.timing else None
+        log = Path(node.log.fill(file)) if node.log else None
+        log_dir = log.parent if log else task.log_dir
+        return dataclasses.replace(task, timing=timing, log=log, log_dir=log_dir)
 
     def stage_for(self, paths: StagePaths) -> Stage:
         return self.stage(paths.stage)
 
     def changed(self, changes: Changes) -> "CampaignLayout":
         values = self.config.model_dump(mode="json", exclude_unset=True)
-        for stage in self.stages:
-            block = values["stages"][stage] if stage in self._nodes else values[STAGES[stage].block]
+        for stage, kind in self.kinds.items():
+            block = values
+            for key in kind.block.split("."):
+                block = block[key]
             block |= with_secrets(changes.get(stage, {}), self.tool(stage))
         return CampaignLayout(configuration.parse(values, self.folder / FILE_NAME))
-
-    def write_sidecars(self, chain: Sequence[StageStatus]) -> None:
-        sidecar.write(chain, self.kinds, self.config)
 
     def settings_today(self, on_change: OnChange | None = None) -> dict[str, CurrentSettings]:
         stages, choice = map(self.stage, self.stages), on_change or self.config.on_change
@@ -398,17 +368,3 @@ def _marks(path: str, file_stamp: Stamp | None) -> list[Hashable]:
 
 def _folder_name(file: InputFile) -> str:
     return _OWN.sub(lambda own: f"{own[0]}%", file.name)
-
-
-def _refuse_sharing(claims: Iterable[tuple[InputFile, str]]) -> None:
-    owners: dict[str, InputFile] = {}
-    for file, key in claims:
-        if (other := owners.get(key)) is file:
-            raise SetupError(f"both stages would write {key}. Give each its own `output`.")
-        if other:
-            what = "output" if os.path.isabs(key) else "name"
-            raise SetupError(
-                f"{other.path} and {file.path} would share the {what} {key}. Leave one out, or "
-                "set `input_root` to a folder above both, so that their sub-folders are kept."
-            )
-        owners[key] = file

@@ -9,12 +9,13 @@ from pathlib import Path
 from spineboard.campaign import adoption, names, sidecar
 from spineboard.campaign.backlog import needs_repair
 from spineboard.campaign.file_status import assess, assessments
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core import isolated
 from spineboard.core.errors import Interrupted
 from spineboard.core.fingerprint import size_of
 from spineboard.core.records import Summary
-from spineboard.state import lease, product, tracked_files, upgrade
+from spineboard.state import lease, product, upgrade
 from spineboard.state.on_disk import Product, relocated
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.staleness import CurrentSettings
@@ -65,7 +66,7 @@ def _repair(
                 if step.paths.state in folders and is_due(step):
                     summary = _repaired_summary(step, today[step.stage])
                     if replace_samples:
-                        summary = tracked_files.with_whole_fingerprints(summary)
+                        summary = upgrade.with_whole_fingerprints(summary)
                     leases[folders.index(step.paths.state)].check()
                     write_summary(Path(step.paths.state), summary)
         status = assess(campaign, file, {})

@@ -21,12 +21,12 @@ from spineboard.config import StageBlock
 from spineboard.config.tools import with_secrets
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.records import Summary
-from spineboard.core.task import StageInput, StageIO, StagePaths, companion_path
+from spineboard.core.task import StageInput, StageIO, StagePaths, companion_path, within
 from spineboard.formats import catalogue
 from spineboard.stage.base import Stage
 from spineboard.stages import STAGES
 from spineboard.state import journal, product, tracked_files, upgrade
-from spineboard.state.summary import blank_summary, located, read_summary, state_folders, within
+from spineboard.state.summary import blank_summary, located, read_summary, state_folders
 
 
 def recorded(folder: str) -> Summary | None:
@@ -62,6 +62,10 @@ def _recorded_io(
     return StageIO(tuple(inputs), further, tuple(words.items()))
 
 
+def _paths(kind: type[Stage], summary: Summary, folder: str, io: StageIO) -> StagePaths:
+    return kind.paths_for(summary["name"], summary["source"], summary["output"], folder, io)
+
+
 class StandaloneState(FileSet):
     """The files of a state folder with no config. A stage follows the one that made its input."""
 
@@ -84,54 +88,41 @@ class StandaloneState(FileSet):
             )
         # After a move, a second run on the same output starts a second folder.
         by_age = sorted(self._recorded.items(), key=lambda item: len(item[1]["attempts"]))
-        self._chain_built_in([pair for pair in by_age if pair[1]["stage"] in STAGES])
-        self._chain_added([pair for pair in by_age if pair[1]["stage"] not in STAGES])
+        self._chain(by_age)
 
-    def _chain_built_in(self, built_in: list[tuple[str, Summary]]) -> None:
-        """Make a chain for each output that no other stage has read."""
-        stages = {summary["output"]: summary["stage"] for _, summary in built_in}
+    def _chain(self, records: list[tuple[str, Summary]]) -> None:
+        """Make a chain for each main output, and add the same file's further stages to it."""
+        main = [(folder, summary) for folder, summary in records if summary["stage"] in STAGES]
+        producers = {summary["output"]: summary["stage"] for _, summary in main}
+        kinds = {name: kind for name, kind in STAGES.items() if name in producers.values()}
+        reads = {name: list(kinds)[:index][-1:] for index, name in enumerate(kinds)}
         by_output = {}
-        for folder, summary in built_in:
-            source, output = summary["source"], summary["output"]
-            io = StageIO.of_one(source, stages.get(source))
-            by_output[output] = STAGES[summary["stage"]].paths_for(
-                summary["name"], source, output, folder, io
-            )
-        self.stages = tuple(name for name in STAGES if name in stages.values())
-        self.kinds = {name: STAGES[name] for name in self.stages}
-        self._reads = graph.one_after_another(self.stages)
+        for folder, summary in main:
+            io = StageIO.of_one(summary["source"], producers.get(summary["source"]))
+            by_output[summary["output"]] = _paths(kinds[summary["stage"]], summary, folder, io)
+
+        further = [
+            (folder, summary) for folder, summary in records if summary["stage"] not in kinds
+        ]
+        blocks, by_name = {}, defaultdict(list)
+        for stage, tool in {summary["stage"]: summary["tool"] for _, summary in further}.items():
+            kinds[stage], blocks[stage] = registry.added(stage, tool)
+        outputs = {name: list(blocks[name].outputs if name in blocks else ()) for name in kinds}
+        for folder, summary in further:
+            stage = summary["stage"]
+            io = _recorded_io(summary, blocks[stage], outputs)
+            reads[stage] = io.reads
+            by_name[summary["name"]].append(_paths(kinds[stage], summary, folder, io))
+
+        self.blocks, self.reads, self.stages = blocks, reads, tuple(graph.in_order(reads))
+        self.kinds = {stage: kinds[stage] for stage in self.stages}
         self._chains: dict[str, list[StagePaths]] = {}
         for output in by_output.keys() - {paths.source for paths in by_output.values()}:
             chain = [by_output[output]]
             while (before := by_output.get(chain[0].source)) and before not in chain:
                 chain.insert(0, before)
-            self._chains[chain[-1].state] = chain
-
-    def _chain_added(self, added: list[tuple[str, Summary]]) -> None:
-        """Put a campaign's added stages after the built-in ones of the same file."""
-        kinds, by_name = dict(self.kinds), defaultdict(list)
-        blocks = {
-            summary["stage"]: registry.added(summary["stage"], summary["tool"])
-            for _, summary in added
-        }
-        outputs: dict[str, Sequence[str]] = dict.fromkeys(self.stages, ())
-        outputs |= {stage: list(block.outputs) for stage, (_, block) in blocks.items()}
-        for folder, summary in added:
-            stage, (kind, block) = summary["stage"], blocks[summary["stage"]]
-            io = _recorded_io(summary, block, outputs)
-            kinds[stage], self._reads[stage] = kind, io.reads
-            name, source, output = summary["name"], summary["source"], summary["output"]
-            by_name[name].append(kind.paths_for(name, source, output, folder, io))
-        self.blocks = {stage: block for stage, (_, block) in blocks.items()}
-        self.stages = tuple(graph.in_order(self._reads))
-        self.kinds = {stage: kinds[stage] for stage in self.stages}
-        for chain in self._chains.values():
-            own = by_name.pop(chain[-1].name, [])
-            chain += sorted(own, key=lambda paths: self.stages.index(paths.stage))
-
-    @property
-    def reads(self) -> Mapping[str, Sequence[str]]:
-        return self._reads
+            own = sorted(by_name.pop(chain[-1].name, []), key=lambda p: self.stages.index(p.stage))
+            self._chains[chain[-1].state] = chain + own
 
     def files(self) -> list[InputFile]:
         """One input may have gone to several outputs, so a file's path is its state folder."""

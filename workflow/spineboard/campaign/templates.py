@@ -10,7 +10,6 @@ from spineboard.campaign.inputs import InputFile, absolute
 from spineboard.config.stages import FILE_FIELDS, Indices
 from spineboard.core.errors import SetupError
 
-FIELDS = FILE_FIELDS
 _FILES_PER_FOLDER = 1000
 
 
@@ -37,20 +36,20 @@ def values(
 
 
 class Template:
-    """A path with fields. `key` is its place in the config, for errors.
+    """A path with fields. `key` is where the config has it, for errors.
 
     A `shared` one may give the same path for many files.
     """
 
     def __init__(self, text: str, output_dir: Path, key: str, shared: bool = False) -> None:
-        self._key = key
-        known = ", ".join(f"{{{field}}}" for field in FIELDS)
+        self.key = key
+        known = ", ".join(f"{{{field}}}" for field in FILE_FIELDS)
         try:
             parsed = list(string.Formatter().parse(text))
         except ValueError as error:
             raise SetupError(f"{key}: {error}. Write a brace as {{{{ or }}}}.") from None
         self.fields = {field for _, field, _, _ in parsed if field is not None}
-        if self.fields - set(FIELDS) or any(spec or flag for _, _, spec, flag in parsed):
+        if self.fields - set(FILE_FIELDS) or any(spec or flag for _, _, spec, flag in parsed):
             raise SetupError(f"{key}: '{text}' has an unknown field. The fields are {known}.")
         if not (shared or self.fields & {"name", "stem", "index"}):
             raise SetupError(
@@ -61,7 +60,7 @@ class Template:
 
     def fill(self, file: InputFile, number: int | None = None) -> str:
         """Return the file's absolute path. `number` stands in for its index."""
-        path = self.text.format_map(values(file, self.fields, self._key, number))
+        path = self.text.format_map(values(file, self.fields, self.key, number))
         return os.path.normpath(path) if "//" in path else path
 
     def fixed_ends(self) -> tuple[str, str]:
@@ -82,7 +81,7 @@ class MergedInput:
     def __init__(self, indices: Indices, paths: Sequence[Template], folder: Path, key: str) -> None:
         if any("index" not in path.fields for path in paths):
             raise SetupError(f"{key}: `indices` needs a `path` with {{index}} in it.")
-        self._indices, self._paths, self._key = indices, paths, key
+        self._indices, self._paths, self.key = indices, paths, key
         self._cycle = indices.cycle and absolute(indices.cycle, folder)
 
     @cached_property
@@ -91,7 +90,7 @@ class MergedInput:
 
     def fill(self, file: InputFile) -> list[str]:
         """Return a file's paths. If `cycle` is empty, that folder is what the file lacks."""
-        index = int(values(file, ["index"], self._key)["index"])
+        index = int(values(file, ["index"], self.key)["index"])
         count = self._indices.count
         if self._cycle:
             if not self._period:

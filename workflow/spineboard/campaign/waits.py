@@ -12,7 +12,8 @@ from typing_extensions import TypedDict
 
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assess
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import OnChange
 from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, FileError, Interrupted
@@ -91,7 +92,7 @@ class Waits:
 
     def _is_unchanged(self, file: InputFile, step: StageStatus, stopped: Stopped) -> bool:
         # Only a config says what the next run's settings will be.
-        has_config = isinstance(self._file_set, CampaignLayout)
+        has_config = self._file_set.config is not None
         inputs, raised = step.facts.source_stamp, self._file_set.raised_limit(file)
         return not self._of_stage(step).has_changed(stopped, step.paths, inputs, raised, has_config)
 

@@ -5,7 +5,8 @@ import contextlib
 
 from spineboard.campaign import names, repair
 from spineboard.campaign.file_status import assessments
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.cli import _state
 from spineboard.cli._arguments import argument, arguments
 from spineboard.cli._progress import ProgressBar

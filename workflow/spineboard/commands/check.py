@@ -108,7 +108,7 @@ def _input_problems(
     coming = {(stage, task.name) for stage, planned in tasks.items() for task in planned}
     absent: dict[str, list[Path]] = {}
     for stage in campaign.stages[1:]:
-        if stage in campaign.line:
+        if stage in campaign.main_stages:
             [earlier] = campaign.reads[stage]
             ready = [task.source for task in tasks[stage] if (earlier, task.name) not in coming]
             samples[stage] = _sample(campaign.stage(stage), ready)[0]
@@ -238,7 +238,7 @@ def _check_tools(campaign: CampaignLayout, probes: dict[str, Probe], findings: C
             blocks.setdefault(problem, []).append(campaign.kinds[name].block)
     findings.problems += (f"{' and '.join(names)}: {problem}" for problem, names in blocks.items())
     every = [path for paths in findings.samples.values() for path in paths]
-    earlier = dict(zip(campaign.line[1:], campaign.line, strict=False))
+    earlier = dict(zip(campaign.main_stages[1:], campaign.main_stages, strict=False))
     for name, probe in probes.items():
         stage = campaign.stage(name)
         gets = campaign.stage(earlier[name]).writes if name in earlier else None
@@ -287,7 +287,9 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Che
     _check_tools(campaign, probes, findings)
     if findings.files and "catalogue" in campaign.config.model_fields_set:
         source = campaign.files()[0].source
-        findings.notes += sidecar.objections(campaign.config.catalogue, campaign.line[-1], source)
+        findings.notes += sidecar.objections(
+            campaign.config.catalogue, campaign.main_stages[-1], source
+        )
     if left and campaign.state_root.is_dir():
         _check_changes(campaign, left, probes, findings)
     return findings

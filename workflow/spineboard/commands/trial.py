@@ -251,7 +251,7 @@ def try_events(
     number = min(number, length)
     yield "The trial's outputs, and any event that it quarantines, stay out of the campaign."
     yield f"Trying {number:,} of the {formatting.count(length, 'event')} in {source}"
-    names = campaign.line[campaign.line.index(start) :]
+    names = campaign.main_stages[campaign.main_stages.index(start) :]
     for done, name in enumerate(names):
         progress(done, len(names))
         stage = campaign.stage(name)
@@ -272,7 +272,7 @@ def try_events(
         # The next stage gets only the events that this one keeps.
         per_file, number = per_file * min(1, written / max(1, number)), written
     one_file = Commands(campaign).snakemake(only=campaign.files()[0].name)
-    if others := campaign.stages[len(campaign.line) :]:
+    if others := campaign.stages[len(campaign.main_stages) :]:
         yield f"A trial leaves out {', '.join(others)}. To run one file: {one_file}"
     if loads:
         yield from _forecast(loads)

@@ -145,7 +145,7 @@ def _check_chain(file_set: FileSet, file: FileStatus, caveats: list[str]) -> Ite
     else:
         caveats.append("its input is gone, so it was checked only against its own records")
     upstream = None
-    for step in file.line:
+    for step in file.main_steps:
         account = step.summary
         if account is None or account["status"] != "complete":
             caveats.append(f"it has no record of {step.paths.stage}, so dropped rows are unknown")

@@ -110,10 +110,6 @@ class StagePaths(NamedTuple):
     holds_record: bool
     follows_upstream: bool
 
-    def output_named(self, key: str | None) -> str:
-        """Return one of the further outputs, or else the product."""
-        return dict(self.io.outputs)[key] if key else self.output
-
     @property
     def outputs(self) -> list[str]:
         """The product and the further outputs."""
@@ -170,6 +166,11 @@ class Task:
     def sources(self) -> list[Path]:
         """The input, and the files that its escorts come from."""
         return list(dict.fromkeys([self.source, *(e.source for e in self.borrowed.values())]))
+
+
+def within(path: str, base: str) -> str:
+    """Return a path as it is stored: from the campaign's folder, if it lies inside."""
+    return path.removeprefix(f"{base}/")
 
 
 def companion_path(output: Path | str, name: str) -> Path:

@@ -43,8 +43,8 @@ def source_problem(
     if gone := stage.missing_input:
         use = f"{paths.stage} reads it" if paths.follows_upstream else "it holds the events"
         problem = f"{gone} is gone, and {use}."
-        is_intermediate = any(gone == earlier.paths.output for earlier in file.line[:-1])
-        if not is_intermediate or file.archived or not file.line[0].facts.source_stamp:
+        is_intermediate = any(gone == earlier.paths.output for earlier in file.main_steps[:-1])
+        if not is_intermediate or file.archived or not file.main_steps[0].facts.source_stamp:
             return [Step(f"{problem} Put it back")]
         # One that is made again is another input, so what came from the old one must go.
         delete = f"delete {paths.output} and " if os.path.lexists(paths.output) else ""

@@ -152,8 +152,8 @@ def _missing_from_outputs(file: FileStatus) -> list[Event]:
         if last.facts.product is Product.OURS and (record := product.read(last.paths.output)):
             own = product.own_summary(record, blank_for(last.paths))
             events += rows.quarantined(Path(last.paths.state), own | {"name": last.paths.name})
-            if len(file.line) > 1:
-                before = file.line[-2]
+            if len(file.main_steps) > 1:
+                before = file.main_steps[-2]
                 upstream = product.upstream_summary(record, blank_for(before.paths))
                 past = rows.quarantined(Path(before.paths.state), upstream) if upstream else []
                 dropped = before.summary["dropped"] if before.summary else []

@@ -101,7 +101,9 @@ def _fate(
         lost_later = later.summary["quarantined"] if later.summary else []
         for lost in lost_later:
             if _is_same_downstream(lost, event):
-                passed = "converted" if own is file.line[0] and own is not file.last else "passed"
+                passed = (
+                    "converted" if own is file.main_steps[0] and own is not file.last else "passed"
+                )
                 text = f"{passed}, then quarantined by {file_set.kinds[name].tool} as {lost['id']}"
                 return _Fate(text, lost["signature"])
 

@@ -18,6 +18,7 @@ from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.suggest import Commands, Step
 from spineboard.core import formatting
 from spineboard.core.records import AttemptSummary, Failure, InFlight, Summary
+from spineboard.core.task import within
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import own_frames
 from spineboard.quarantine import advice, reductions, views
@@ -28,7 +29,6 @@ from spineboard.report.sizes import Sizes
 from spineboard.state.lease import is_held
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus
-from spineboard.state.summary import within
 from spineboard.status import Observation
 from spineboard.status.advice import advise
 from spineboard.status.causes import reason, stale_causes

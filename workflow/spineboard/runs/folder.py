@@ -16,7 +16,8 @@ from typing_extensions import TypedDict
 
 from spineboard import config
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.standalone import StandaloneState
 from spineboard.config import FILE_NAME, OnChange
 from spineboard.core import durable, stored

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from spineboard.campaign import backlog, on_change
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import OnChange
 from spineboard.core.errors import SetupError
 from spineboard.process.gpu_driver import visible_gpus

@@ -4,7 +4,8 @@ import os
 import time
 
 from spineboard.campaign.file_status import assess
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.core.errors import SpineboardError
 from spineboard.core.fingerprint import stamp
 from spineboard.core.host import still_written

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from spineboard.campaign.file_status import assess
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.core import formatting
 from spineboard.core.errors import SpineboardError
 from spineboard.runs import heartbeat

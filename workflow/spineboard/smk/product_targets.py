@@ -13,7 +13,8 @@ from typing import Any
 from snakemake.ioflags import before_update
 
 from spineboard.campaign.file_status import assess
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import OnChange
 from spineboard.core import messages
 from spineboard.core.fingerprint import Reader

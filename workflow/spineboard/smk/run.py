@@ -11,7 +11,7 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 
 from spineboard.campaign import pause, repair, suggest
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.core import formatting, messages
 from spineboard.core.errors import Interrupted, SetupError, SpineboardError, TryAgain
 from spineboard.runs.folder import ADOPT, CLOSE, Run

@@ -10,7 +10,8 @@ from typing import Any
 
 from spineboard.campaign import names
 from spineboard.campaign.file_status import assess
-from spineboard.campaign.layout import CampaignLayout, InputFile
+from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import OnChange
 from spineboard.core import formatting
 from spineboard.core.errors import SetupError

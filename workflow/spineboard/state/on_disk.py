@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from spineboard.core import durable
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Match, Reader, Stamp, is_whole, remember, same, stamp
 from spineboard.core.records import Summary, TrackedFile
-from spineboard.core.task import StageInput, StagePaths, companion_name, joint_stamp
-from spineboard.formats import catalogue, events, record
-from spineboard.state import product, tracked_files
+from spineboard.core.task import StageInput, StagePaths, companion_name, joint_stamp, within
+from spineboard.formats import events, record
+from spineboard.state import product, tracked_files, upgrade
 from spineboard.state.journal import Journal
 from spineboard.state.ownership import other_owner, owner_in_state
 from spineboard.state.replay import Timeline
@@ -27,7 +26,6 @@ from spineboard.state.summary import (
     read_summary,
     renamed,
     with_last_publication,
-    within,
 )
 from spineboard.state.tracked_files import PRODUCT
 
@@ -48,7 +46,7 @@ class OnDisk:
     paths: StagePaths
     summary: Summary | None = None
     product: Product = Product.ABSENT
-    # Whether `summary.json` holds all this, so that the next look is quick.
+    # Whether `summary.json` holds all this, so that the next assessment is quick.
     cached: bool = True
     # The inputs as they are today, one stamp for all of them, and those that are lacking.
     files: dict[str, list[str]] = field(default_factory=dict)
@@ -275,10 +273,12 @@ class Gatherer:
             return None, if_damaged
         if not may_read:
             facts.unread = True
-        elif not is_intact and (own.get("sealed") or _has_changed(paths, summary, has_published)):
-            # What the file holds now was never published.
-            unknown = summary["publications"][-1] | {"fingerprint": ""}
-            return with_last_publication(summary, unknown), Product.ALTERED
+        elif not is_intact:
+            in_state = (_replayed(paths) or read_summary(paths.state)) if has_published else None
+            if own.get("sealed") or upgrade.unsealed_has_changed(paths.output, summary, in_state):
+                # What the file holds now was never published.
+                unknown = summary["publications"][-1] | {"fingerprint": ""}
+                return with_last_publication(summary, unknown), Product.ALTERED
         return summary, Product.OURS
 
     # Step 3: are the files as that summary says?
@@ -409,18 +409,6 @@ def _timeline(paths: StagePaths) -> Timeline | None:
 def _replayed(paths: StagePaths) -> Summary | None:
     timeline = _timeline(paths)
     return timeline.summarise(blank_for(paths)) if timeline else None
-
-
-def _has_changed(paths: StagePaths, own: Summary, has_published: bool) -> bool:
-    """Check a product of a release that sealed nothing, by the state and by its sidecar."""
-    *earlier, last = own["publications"]
-    in_state = (_replayed(paths) or read_summary(paths.state)) if has_published else None
-    # It claims to be the state's last publication, whose fingerprint it does not have.
-    if in_state and in_state["publications"]:  # noqa: SIM102
-        if last["time"] in (0, in_state["publications"][-1]["time"]):
-            return True
-    published = catalogue.checksum(paths.output, last["events"], len(earlier))
-    return published is not None and published != durable.adler32(Path(paths.output))
 
 
 def relocated(facts: OnDisk) -> Summary:

@@ -1,13 +1,14 @@
 """Tell the files that a tool writes for itself from those that its results depend on."""
 
+import copy
 import fnmatch
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spineboard.core import stored
 from spineboard.core.fingerprint import token
+from spineboard.core.task import within
 from spineboard.stage.base import Stage
-from spineboard.state.summary import within
 
 
 @dataclass
@@ -18,9 +19,6 @@ class _Lessons:
     always: set[str] = field(default_factory=set)
     steady: set[str] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)
-
-    def copy(self) -> "_Lessons":
-        return _Lessons({*self.written}, {*self.always}, {*self.steady}, {*self.patterns})
 
 
 class OwnFiles:
@@ -41,7 +39,7 @@ class OwnFiles:
     def reload(self) -> None:
         """Take in what other jobs have learnt."""
         self._saved = self._cache.load() or _Lessons()
-        self._known = self._saved.copy()
+        self._known = copy.deepcopy(self._saved)
 
     def save(self) -> None:
         """Share what is new. If that fails, the next attempt shows it again."""

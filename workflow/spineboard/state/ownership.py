@@ -7,8 +7,7 @@ from pathlib import Path
 from spineboard.config import FILE_NAME
 from spineboard.core import durable
 from spineboard.core.records import Summary
-from spineboard.core.task import StagePaths
-from spineboard.state.summary import within
+from spineboard.core.task import StagePaths, within
 
 # The owner of what `infer` or `convert` has made.
 BY_HAND = "a single-file command"

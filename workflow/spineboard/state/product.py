@@ -6,6 +6,7 @@ A LArCV or SPINE file holds the record itself. Any other product has it in a hid
 import contextlib
 import os
 from pathlib import Path
+from typing import cast
 
 from typing_extensions import TypedDict
 
@@ -26,19 +27,11 @@ def _public(summary: Summary) -> Summary:
 
 
 def _missing_events(summary: Summary) -> list[MissingEvent]:
+    rows = (
+        {**e, "stage": summary["stage"], "reason": "quarantined"} for e in summary["quarantined"]
+    )
     return [
-        MissingEvent(
-            stage=summary["stage"],
-            reason="quarantined",
-            id=event["id"],
-            entry=event["entry"],
-            flow_row=event["flow_row"],
-            trigger_id=event["trigger_id"],
-            kind=event["kind"],
-            signature=event["signature"],
-            headline=event["headline"],
-        )
-        for event in summary["quarantined"]
+        cast(MissingEvent, {key: row[key] for key in MissingEvent.__annotations__}) for row in rows
     ]
 
 
@@ -156,8 +149,9 @@ def _summaries_in(path: str) -> list[Summary]:
             return [summary]
         if embedded := read(path):
             name, source = os.path.basename(path), embedded["source"]
-            upstream = upstream_summary(embedded, blank_summary("convert", name, "", source))
-            own = own_summary(embedded, blank_summary("infer", name, source, path))
+            before, stage = upgrade.STAGES_OF_A_RECORD
+            upstream = upstream_summary(embedded, blank_summary(before, name, "", source))
+            own = own_summary(embedded, blank_summary(stage, name, source, path))
             return [upstream, own] if upstream else [own]
     return []
 

@@ -10,7 +10,6 @@ files help, one of each for every stage:
   so that it outlives one.
 """
 
-import functools
 import hashlib
 import json
 import os
@@ -22,12 +21,13 @@ from typing_extensions import TypedDict
 from spineboard.config import OnChange
 from spineboard.core import stored
 from spineboard.core.errors import SetupError
-from spineboard.core.fingerprint import stamp, token
+from spineboard.core.fingerprint import stamp, token, until_changed
 from spineboard.core.records import MadeWith, Provenance, Summary
+from spineboard.core.task import within
 from spineboard.stage.base import Stage
 from spineboard.state import upgrade
 from spineboard.state.stage_status import Change, Why
-from spineboard.state.summary import base_today, distinct, exact_config, within
+from spineboard.state.summary import base_today, distinct, exact_config
 from spineboard.state.uses import Uses, settings_now
 
 # The parts of `MadeWith` that hold a digest for each path.
@@ -82,7 +82,8 @@ class CurrentSettings:
     def _compare(self, summary: Summary) -> Change | None:
         # A product has several records if its events were made with different settings.
         records = summary["made_with"]
-        changes = [self._changes(self._filled_in(settings), summary) for settings in records]
+        filled_in = (upgrade.filled_in(old, self._baseline, self._request) for old in records)
+        changes = [self._changes(settings, summary) for settings in filled_in]
         if changes and all(changes):
             name = _name_of_change(records, changes)
             why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
@@ -101,17 +102,6 @@ class CurrentSettings:
                 return Change(Why.SETTINGS if is_stale else Why.KEPT, "; ".join(texts))
         return None
 
-    def _filled_in(self, settings: MadeWith) -> MadeWith:
-        """Take from the baseline what an older release did not record."""
-        if not upgrade.lacks_named_files(settings):
-            return settings
-        usual = self._baseline or MadeWith(request=self._request, includes={}, weights={})
-        return usual | {
-            "request": settings["request"] or usual["request"],
-            "includes": settings["includes"],
-            "weights": settings["weights"],
-        }
-
     def _changes(self, then: MadeWith, summary: Summary) -> dict[str, str]:
         """Return each change in words, under today's digest of what has changed."""
         changes, base = {}, self.stage.base
@@ -124,7 +114,7 @@ class CurrentSettings:
                 changes[now] = f"the included config {name} has been edited"
         for name, digest in then["weights"].items():
             path = base / name
-            if (file_stamp := stamp(path)) and (now := _sha256(path, file_stamp)) != digest:
+            if stamp(path) and (now := _sha256(path)) != digest:
                 changes[now] = f"the weights {name} have changed"
         # The finer record of a config adds something only where the coarser one sees no change.
         if changes:
@@ -150,8 +140,8 @@ def _name_of_change(records: list[MadeWith], changes: list[dict[str, str]]) -> s
     return token("d", json.dumps([before, [list(digests) for digests in changes]]))
 
 
-@functools.lru_cache(maxsize=16)
-def _sha256(path: Path, _stamp: object) -> str:
+@until_changed
+def _sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

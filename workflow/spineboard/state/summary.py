@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spineboard.core import stored
 from spineboard.core.records import Provenance, Publication, Summary
-from spineboard.core.task import StagePaths
+from spineboard.core.task import StagePaths, within
 from spineboard.state import journal, upgrade
 
 NAME = "summary.json"
@@ -74,11 +74,6 @@ def blank_for(paths: StagePaths) -> Summary:
 def with_last_publication(summary: Summary, last: Publication) -> Summary:
     """Return the summary with another record of its current output."""
     return summary | {"publications": [*summary["publications"][:-1], last]}
-
-
-def within(path: str, base: str) -> str:
-    """Return a path as it is stored: from the campaign's folder, if it lies inside."""
-    return path.removeprefix(f"{base}/")
 
 
 def stored_paths(digests: dict[str, str], base: str) -> dict[str, str]:

@@ -18,8 +18,7 @@ from spineboard.core.fingerprint import (
     stamp,
 )
 from spineboard.core.records import Summary, TrackedFile
-from spineboard.core.task import SOURCE, StagePaths, companion_path, joint_stamp
-from spineboard.state.summary import with_last_publication, within
+from spineboard.core.task import SOURCE, StagePaths, companion_path, joint_stamp, within
 
 Inputs = dict[str, list[TrackedFile]]
 # The key of the product among a summary's stamps.
@@ -72,7 +71,7 @@ def further_outputs(summary: Summary) -> dict[str, TrackedFile]:
     return summary["publications"][-1].get("outputs", {}) if summary["publications"] else {}
 
 
-def _listed(summary: Summary) -> Iterator[tuple[str, str, str]]:
+def listed(summary: Summary) -> Iterator[tuple[str, str, str]]:
     """Yield the key, the path and the recorded fingerprint of each input and output."""
     for key, files in summary["inputs"].items():
         for index, file in enumerate(files):
@@ -88,27 +87,11 @@ def _listed(summary: Summary) -> Iterator[tuple[str, str, str]]:
 def stamped(summary: Summary) -> Summary:
     """Add the stamp of each file that is known, with no long read, to be as the summary says."""
     stamps: dict[str, Stamp] = {}
-    for key, path, recorded in _listed(summary):
+    for key, path, recorded in listed(summary):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if recorded and (now := stamp(path)) and quick_fingerprint(path).startswith(recorded):
                 stamps[key] = now
     return summary | {"stamps": stamps}
-
-
-def with_whole_fingerprints(summary: Summary) -> Summary:
-    """Put fingerprints in place of an older release's samples, where the stamps still hold."""
-    whole, stamps = {}, summary["stamps"]
-    for key, path, recorded in _listed(summary):
-        is_sample = key in stamps and not is_whole(recorded, stamps[key][0])
-        whole[key] = fingerprint(path) if is_sample and stamps[key] == stamp(path) else recorded
-    inputs = {
-        key: [file | {"fingerprint": whole[input_key(key, n)]} for n, file in enumerate(files)]
-        for key, files in summary["inputs"].items()
-    }
-    if summary["publications"]:
-        last = summary["publications"][-1] | {"fingerprint": whole[PRODUCT]}
-        summary = with_last_publication(summary, last)
-    return summary | {"inputs": inputs}
 
 
 def stamp_of_outputs(paths: StagePaths) -> Stamp | None:

@@ -5,6 +5,7 @@ today's shape as it loads. What cannot be filled in then, because it takes today
 another record, is worked out by the functions after that.
 """
 
+import copy
 import functools
 import hashlib
 import json
@@ -16,6 +17,8 @@ from typing import cast
 from spineboard.config import Tool
 from spineboard.config.stages import COMMAND
 from spineboard.config.tools import without_secrets
+from spineboard.core import durable
+from spineboard.core.fingerprint import fingerprint, is_whole, stamp
 from spineboard.core.records import (
     UNKNOWN_PROVENANCE,
     MadeWith,
@@ -29,11 +32,11 @@ from spineboard.core.records import (
     Summary,
     TrackedFile,
 )
-from spineboard.core.task import SOURCE
+from spineboard.core.task import SOURCE, StagePaths, within
 from spineboard.core.textfile import read_bytes
-from spineboard.formats import events
+from spineboard.formats import catalogue, events
 from spineboard.stage.base import Stage
-from spineboard.state import variables
+from spineboard.state import tracked_files, variables
 
 # The key under which release 1.1.0 kept an added stage's `setup` among the versions.
 _SETUP = "the `setup` script"
@@ -51,9 +54,9 @@ def summary(old: Summary) -> Summary:
     new.setdefault("changed", {})
     if "inputs" not in old:
         new["inputs"] = {}
-        if fingerprint := old["source_fingerprint"]:
-            path = old["source"].removeprefix(f"{base}/")
-            new["inputs"][SOURCE] = [TrackedFile(path=path, fingerprint=fingerprint)]
+        if digest := old["source_fingerprint"]:
+            source = TrackedFile(path=within(old["source"], base), fingerprint=digest)
+            new["inputs"][SOURCE] = [source]
     if "made_with" not in old:
         new["made_with"] = _settings(old)
     if is_older(tool):
@@ -79,9 +82,9 @@ def _settings(old: Summary) -> list[MadeWith]:
         return [MadeWith(request="", includes={}, weights={})]
     if not (request := old["request"]):
         return []
-    records, prefix = [], f"{old['base']}/"
+    records = []
     for provenance in old["provenance"]:
-        weights = {path.removeprefix(prefix): sha for path, sha in provenance["weights"].items()}
+        weights = {within(path, old["base"]): sha for path, sha in provenance["weights"].items()}
         records.append(MadeWith(request=request, includes={}, weights=weights))
     return records
 
@@ -121,6 +124,8 @@ def _variables(block: str, base: str) -> dict[str, str]:
 
 
 # The record in a product of release 1.0.0 has no summaries, so they are made from its counts.
+# It is always of these stages.
+STAGES_OF_A_RECORD = "convert", "infer"
 
 
 def own_summary(record: ProductRecord, blank: Summary) -> Summary:
@@ -139,9 +144,9 @@ def upstream_summary(record: ProductRecord, blank: Summary) -> Summary:
 
 
 def _finished(
-    blank: Summary, written: int, missing: list[MissingEvent], dropped: list[int], fingerprint: str
+    blank: Summary, written: int, missing: list[MissingEvent], dropped: list[int], digest: str
 ) -> Summary:
-    publication = Publication(time=0, events=written, size=0, adler32=None, fingerprint=fingerprint)
+    publication = Publication(time=0, events=written, size=0, adler32=None, fingerprint=digest)
     return blank | {
         "status": "complete",
         "entries": written + len(missing) + len(dropped),
@@ -190,10 +195,55 @@ def lacks_named_files(settings: MadeWith) -> bool:
     return "files" not in settings
 
 
+def filled_in(settings: MadeWith, baseline: MadeWith | None, request: str) -> MadeWith:
+    """Take what a record lacks from the campaign's baseline, or else from today's `request`."""
+    if not lacks_named_files(settings):
+        return settings
+    usual = baseline or MadeWith(request=request, includes={}, weights={})
+    return usual | {
+        "request": settings["request"] or usual["request"],
+        "includes": settings["includes"],
+        "weights": settings["weights"],
+    }
+
+
+def lacks_inherited(old: Summary, paths: StagePaths) -> bool:
+    """Say whether losses may have come with an input from outside the campaign, unrecorded."""
+    # A flow file cannot have any.
+    if "inherited" in old or paths.stage == "convert":
+        return False
+    return not all(read.stage for read in paths.io.inputs)
+
+
+def unsealed_has_changed(output: str, own: Summary, in_state: Summary | None) -> bool:
+    """Check a product of a release that sealed nothing, by the state and by its sidecar."""
+    *earlier, last = own["publications"]
+    known = in_state["publications"] if in_state else []
+    # It claims to be the state's last publication, whose fingerprint it does not have.
+    if known and last["time"] in (0, known[-1]["time"]):
+        return True
+    published = catalogue.checksum(output, last["events"], len(earlier))
+    return published is not None and published != durable.adler32(Path(output))
+
+
+def with_whole_fingerprints(old: Summary) -> Summary:
+    """Put fingerprints in place of the samples of large files, where the stamps still hold."""
+    whole, stamps, new = {}, old["stamps"], copy.deepcopy(old)
+    for key, path, recorded in tracked_files.listed(old):
+        is_sample = key in stamps and not is_whole(recorded, stamps[key][0])
+        whole[key] = fingerprint(path) if is_sample and stamps[key] == stamp(path) else recorded
+    for key, files in new["inputs"].items():
+        for index, file in enumerate(files):
+            file["fingerprint"] = whole[tracked_files.input_key(key, index)]
+    if new["publications"]:
+        new["publications"][-1]["fingerprint"] = whole[tracked_files.PRODUCT]
+    return new
+
+
 def base_by_output(old: Summary, state: Path) -> str:
     """Release 1.0.0 did not record where the state lay, so the output must show if it has moved."""
     if not state.is_relative_to(old["base"]):
-        output = old["output"].removeprefix(f"{old['base']}/")
+        output = within(old["output"], old["base"])
         for folder in state.parents:
             if Path(f"{folder}/{output}").is_file():
                 return str(folder)

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from spineboard.core import stored
 from spineboard.core.fingerprint import Stamp, fingerprint, is_small, sample, size_of, stamp, token
 from spineboard.core.records import MadeWith, Used
+from spineboard.core.task import within
 from spineboard.core.textfile import MEGABYTE
 from spineboard.stage.base import Stage
 from spineboard.stage.config_hash import hash_config
@@ -21,7 +22,6 @@ from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
 from spineboard.stage.tables import pattern_of
 from spineboard.state import variables
 from spineboard.state.own_files import OwnFiles
-from spineboard.state.summary import within
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from spineboard.core.errors import (
 from spineboard.core.host import boot_id, node_name, still_written
 from spineboard.core.journal_records import ReadyRecord, RunPaths, RunRecord
 from spineboard.core.records import QuarantinedEvent, Summary
-from spineboard.core.task import Task
+from spineboard.core.task import Task, within
 from spineboard.core.vocabulary import Unit
 from spineboard.policy.facts import OUTPUT
 from spineboard.policy.plans import REPEATS, Postpone, Stop
@@ -27,7 +27,6 @@ from spineboard.state import ownership, staleness
 from spineboard.state.lease import Lease
 from spineboard.state.on_disk import Gatherer, Product, relocated
 from spineboard.state.stage_status import StageStatus, UpstreamStatus, Why, judge, why_read_only
-from spineboard.state.summary import within
 from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, publish, resume
 from spineboard.supervisor.file_state import FileLog, FileState

@@ -21,11 +21,10 @@ from spineboard.core.errors import FileError, Interrupted, LossLimit, NodeFault,
 from spineboard.core.fingerprint import Stamp, sample, stamp, token
 from spineboard.core.host import node_name
 from spineboard.core.records import UNKNOWN_PROVENANCE, Hold, Stopped, Until
-from spineboard.core.task import StagePaths
+from spineboard.core.task import StagePaths, within
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
 from spineboard.stage.script_text import is_script
-from spineboard.state.summary import within
 from spineboard.state.tracked_files import stamp_of_outputs
 from spineboard.supervisor.errors import (
     EscortWanted,

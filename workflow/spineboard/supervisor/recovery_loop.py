@@ -17,7 +17,7 @@ from spineboard.core.journal_records import (
     ReferredRecord,
 )
 from spineboard.core.records import Failure
-from spineboard.core.task import Borrowed
+from spineboard.core.task import Borrowed, within
 from spineboard.core.vocabulary import Unit
 from spineboard.diagnosis import ExitMarker
 from spineboard.formats import events
@@ -41,7 +41,6 @@ from spineboard.policy.verdicts import is_known
 from spineboard.process.attempt import Attempt, Ending
 from spineboard.process.timing import Timing
 from spineboard.state import staleness
-from spineboard.state.summary import within
 from spineboard.state.uses import Uses
 from spineboard.supervisor import errors, failure_report, resume
 from spineboard.supervisor.escort_store import SharedEscort

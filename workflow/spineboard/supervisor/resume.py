@@ -18,13 +18,13 @@ from spineboard.core.journal_records import (
     SourceRecord,
 )
 from spineboard.core.records import Summary
-from spineboard.core.task import companion_path
+from spineboard.core.task import companion_path, within
 from spineboard.policy.facts import OUTPUT
 from spineboard.process.attempt import PARTS, last_sign_of_life, read_steps
 from spineboard.state import product, tracked_files, upgrade
 from spineboard.state.replay import NO_SOURCE
 from spineboard.state.staleness import differences
-from spineboard.state.summary import blank_for, lineage, within, written_entries
+from spineboard.state.summary import blank_for, lineage, written_entries
 from spineboard.state.uses import Uses
 from spineboard.supervisor.file_state import FileState
 

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.core.host import node_name
 from spineboard.runs.folder import PackedFile, Run
 from spineboard.runs.heartbeat import nodes_of_job

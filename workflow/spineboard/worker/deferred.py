@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.core.fingerprint import size_of
 from spineboard.core.host import node_name
 from spineboard.runs.folder import ADOPT, BAD_NODES, Pack, Run, note_name

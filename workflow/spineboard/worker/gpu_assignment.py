@@ -5,7 +5,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import NodeFault, SetupError, SpineboardError
 from spineboard.node.health import GpuHealth
 from spineboard.supervisor.errors import OtherGpuWanted, OtherNodeWanted

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing_extensions import TypedDict
 
 from spineboard.campaign.file_status import assess
-from spineboard.campaign.layout import InputFile
+from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.suggest import Commands
 from spineboard.core import formatting, stored
 from spineboard.core.errors import BY_BLAME, Interrupted, SpineboardError, TryAgain

@@ -14,11 +14,10 @@ from typing import BinaryIO, TypedDict, cast
 
 from spineboard.core import durable
 from spineboard.core.fingerprint import sample
-from spineboard.core.task import Task
+from spineboard.core.task import Task, within
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import BadPart, JoinedParts, UnlikeParts
 from spineboard.stages.spine.shim import protocol
-from spineboard.state.summary import within
 
 # What holds an event's entry, in the output and in the log.
 ENTRY_KEYS = ("index", "file_entry_index", "source_file_entry_index")
