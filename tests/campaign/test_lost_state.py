@@ -6,7 +6,7 @@ import h5py
 import pytest
 
 from kit import campaign as kit
-from kit.toy import ToyCampaign
+from kit.toy import ToyCampaign, install
 from spineboard.campaign import backlog
 from spineboard_demo.flow_file import write_flow
 
@@ -18,10 +18,18 @@ DAMAGES = {
 }
 
 
-def essence(account):
+def key_facts(account):
     keys = ("id", "stage", "entry", "flow_row", "trigger_id", "signature", "settings_tried")
     rows = [[row[key] for key in keys] for row in account.quarantined]
     return account.code, account.status["files"], account.status["events"], account.veto, rows
+
+
+@pytest.fixture(scope="session")
+def before(finished_toy):
+    """The key facts of the campaign as it was finished."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        install(monkeypatch)
+        return key_facts(ToyCampaign(finished_toy).account())
 
 
 def assert_a_retry_makes_it_whole(toy):
@@ -33,12 +41,11 @@ def assert_a_retry_makes_it_whole(toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run_first", [False, True])
-def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, run_first):
-    before = essence(toy.account())
+def test_the_outputs_alone_give_the_account_and_allow_a_retry(toy, before, run_first):
     shutil.rmtree(toy.path / "results/tmp")
-    assert essence(toy.account()) == before
+    assert key_facts(toy.account()) == before
     if run_first:
-        assert essence(toy.run()) == before
+        assert key_facts(toy.run()) == before
         assert "adopted" not in toy.said
         assert "Checked in part" not in toy.command("verify")
     assert_a_retry_makes_it_whole(toy)
@@ -56,28 +63,26 @@ def test_an_output_altered_after_a_purge_is_stale(toy, grows):
     assert "has changed since it was published" in toy.run().stale["healthy"]
 
 
-def test_the_last_output_answers_for_a_deleted_intermediate(toy):
-    before = essence(toy.account())
+def test_the_last_output_answers_for_a_deleted_intermediate(toy, before):
     shutil.rmtree(toy.path / "results/tmp")
     toy.larcv(LOSSY).unlink()
-    assert essence(toy.account()) == essence(toy.run()) == before
+    assert key_facts(toy.account()) == key_facts(toy.run()) == before
     toy.set("gain", 100)
     assert LOSSY in toy.account().stale
 
 
-def test_a_purge_between_the_stages_loses_no_account_of_the_conversion(toy):
-    before = essence(toy.account())
+def test_a_purge_between_the_stages_loses_no_account_of_the_conversion(toy, before):
     shutil.rmtree(toy.path / "results/tmp")
     toy.output(LOSSY).unlink()
     converted = toy.larcv(LOSSY).read_bytes()
-    assert essence(toy.run()) == before
+    assert key_facts(toy.run()) == before
     assert toy.larcv(LOSSY).read_bytes() == converted
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damage_to_each_state_file_in_turn(toy, tmp_path, damage):
-    before = essence(toy.run())
+    before = key_facts(toy.run())
     files = [path.relative_to(toy.path) for path in toy.state.rglob("*") if path.is_file()]
     # One log of each folder stands for the others.
     files = [path for path in files if path.suffix != ".log" or path.name == "attempt-1.log"]
@@ -85,7 +90,7 @@ def test_damage_to_each_state_file_in_turn(toy, tmp_path, damage):
     for number, path in enumerate(files):
         copy = ToyCampaign(shutil.copytree(toy.path, tmp_path / str(number)))
         DAMAGES[damage](copy.path / path)
-        assert essence(copy.account()) == before, path
+        assert key_facts(copy.account()) == before, path
         if "lossy" in path.parts and path.suffix != ".log":
             assert_a_retry_makes_it_whole(copy)
         else:
@@ -107,8 +112,7 @@ def test_a_state_folder_with_no_config_heals_too(toy, damage):
 
 
 @pytest.mark.parametrize("also", ["nothing", "the state", "the outputs"])
-def test_an_archived_input_still_shows_its_losses(toy, also):
-    before = essence(toy.account())
+def test_an_archived_input_still_shows_its_losses(toy, before, also):
     toy.source(LOSSY).unlink()
     if also == "the state":
         shutil.rmtree(toy.path / "results/tmp")
@@ -116,15 +120,14 @@ def test_an_archived_input_still_shows_its_losses(toy, also):
         toy.output(LOSSY).unlink()
         toy.larcv(LOSSY).unlink()
     account = toy.run(on_change="redo")
-    assert (essence(account), account.status["of_which"]["archived"]) == (before, 1)
+    assert (key_facts(account), account.status["of_which"]["archived"]) == (before, 1)
 
 
-def test_files_keep_their_names_when_a_list_replaces_the_glob(toy):
-    before = essence(toy.account())
+def test_files_keep_their_names_when_a_list_replaces_the_glob(toy, before):
     (toy.path / "list.txt").write_text("flow/healthy.FLOW.hdf5\nflow/night/lossy.FLOW.hdf5\n")
     kit.edit(toy.path, inputs=["list.txt"])
     account = toy.run()
-    assert (essence(account), account.status["of_which"]["archived"]) == (before, 0)
+    assert (key_facts(account), account.status["of_which"]["archived"]) == (before, 0)
     assert not (toy.path / "results/flow").exists()
 
 
@@ -162,8 +165,7 @@ def test_a_bad_input_gets_no_job_until_it_changes_or_the_user_asks(toy):
 
 
 @pytest.mark.parametrize("failing", ["convert", "infer"])
-def test_an_input_archived_after_a_failed_redo_still_shows_its_losses(toy, failing):
-    before = essence(toy.account())
+def test_an_input_archived_after_a_failed_redo_still_shows_its_losses(toy, before, failing):
     if failing == "convert":
         toy.source(LOSSY).write_bytes(toy.source(LOSSY).read_bytes()[:3000])
     else:
@@ -174,15 +176,14 @@ def test_an_input_archived_after_a_failed_redo_still_shows_its_losses(toy, faili
         assert "truncated" in toy.command("status", status=3)
     (toy.path / "broken").unlink(missing_ok=True)
     toy.source(LOSSY).unlink()
-    assert essence(toy.run(retry_failed=True)) == before
+    assert key_facts(toy.run(retry_failed=True)) == before
 
 
-def test_an_output_with_no_state_no_sidecar_and_no_input_still_counts(toy):
-    before = essence(toy.account())
+def test_an_output_with_no_state_no_sidecar_and_no_input_still_counts(toy, before):
     shutil.rmtree(toy.path / "results/tmp")
     for path in [toy.source(LOSSY), *toy.path.glob("results/**/*.json")]:
         path.unlink()
-    assert essence(toy.account()) == essence(toy.run()) == before
+    assert key_facts(toy.account()) == key_facts(toy.run()) == before
 
 
 @pytest.mark.parametrize("stage", ["convert", "infer"])
@@ -204,9 +205,9 @@ def test_a_retry_after_a_move_mixes_no_settings(toy):
 
 
 @pytest.mark.slow
-def test_redo_mends_an_archived_file_from_its_intermediate(toy):
-    before = essence(toy.account())[:4]
+def test_redo_repairs_an_archived_file_from_its_intermediate(toy):
+    before = key_facts(toy.account())[:4]
     toy.source(LOSSY).unlink()
     toy.output(LOSSY).write_bytes(toy.output(LOSSY).read_bytes()[:3000])
     assert LOSSY in toy.account().stale
-    assert essence(toy.run(on_change="redo"))[:4] == before
+    assert key_facts(toy.run(on_change="redo"))[:4] == before

@@ -245,12 +245,16 @@ def test_an_edit_of_a_named_file_makes_the_product_stale(chain, tmp_path, way):
         write(chain.path / str(other).replace("@", outside), content.replace("@", outside) + "\n")
     env = {key: value.replace("@", outside) for key, value in keys.get("env", {}).items()}
     chain.change("s", **keys | {"command": keys["command"].replace("@", outside), "env": env})
+    # The stage reads no product, so SPINE would only take time.
+    kit.edit(chain.path, spine=None)
     kit.run_here(chain.path, agree=False)
     write(path, text.replace("1", "2") + "\n")
     with pytest.raises(SetupError, match=f"({path.name}|tables) has been edited"):
         kit.run_here(chain.path, agree=False)
     assert made(chain) == "1"
-    assert (chain.run(on_change="redo").code, made(chain)) == (0, "2")
+    kit.run_here(chain.path, on_change="redo", agree=False)
+    chain.command("status")
+    assert made(chain) == "2"
     # The path was the value of a variable.
     assert "TABLE" not in env or outside not in chain.result(".a.s.txt.spineboard").read_text()
 

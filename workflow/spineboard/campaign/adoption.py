@@ -103,7 +103,7 @@ class _Adoption:
         """Return its summary, after that of a stage before which has left nothing else."""
         self._check_sidecars()
         upstream = self._status.reads(self._step)
-        # Only a built-in stage's product is known to hold triggers.
+        # Only a product of a known format is sure to hold triggers.
         summaries = (
             self._by_triggers(upstream) if self._stage.writes else [self._by_check(upstream)]
         )

@@ -50,7 +50,7 @@ def at_stages(chain: Iterable[StageStatus]) -> LostEvents:
     for step in chain:
         if step.has_losses and (summary := step.summary):
             summaries.append(summary)
-            # Of the built-in stages, only the one that reads a flow file drops anything.
+            # Of the main stages, only the one that reads a flow file drops anything.
             if step.paths.holds_record and summary["dropped"]:
                 of_rows = summary
     return _merged(summaries, of_rows) if summaries else LostEvents(set(), set())

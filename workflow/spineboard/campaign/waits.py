@@ -4,6 +4,7 @@ A file is held by its own last failure, as `supervisor.holds` decides, or by its
 tripped brake leaves a record, at most one for each stage, so that later runs heed it.
 """
 
+import dataclasses
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from typing_extensions import TypedDict
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assess
 from spineboard.campaign.inputs import InputFile
-from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import OnChange
 from spineboard.core import stored
 from spineboard.core.errors import BY_BLAME, FileError, Interrupted
@@ -81,8 +81,8 @@ class Waits:
     def __init__(self, file_set: FileSet, on_change: OnChange | None = None) -> None:
         self._file_set, self._holds = file_set, dict[str, HoldPolicy]()
         self._options = file_set.options()
-        if isinstance(file_set, CampaignLayout) and on_change:
-            self._options = file_set.options(on_change=on_change)
+        if file_set.config and on_change:
+            self._options = dataclasses.replace(self._options, on_change=on_change)
 
     def _of_stage(self, step: StageStatus) -> HoldPolicy:
         paths = step.paths

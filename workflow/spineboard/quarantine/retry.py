@@ -195,7 +195,7 @@ def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
             remade = checksum(upstream) != request.before[upstream.paths.stage]["adler32"]
         onward = [later.paths.stage for later in file.main_steps[index:]]
         is_missed = not stage.has_product and any(event.stage in onward for event in request.events)
-        is_behind = bool(stage.has(Why.FOLD_BACK)) or (remade and lags(stage))
+        is_behind = stage.needs_fold_back or (remade and lags(stage))
         has_work = has_untried or is_missed or is_behind
     if has_work:
         check_source(Commands(file_set), file, stage, remade)

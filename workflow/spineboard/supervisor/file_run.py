@@ -106,8 +106,7 @@ class FileRun:
         resume.finish_interrupted_records(state)
         status = self._judge()
         facts, saved = status.facts, status.facts.summary
-        only_fold_back = status.changes == status.has(Why.FOLD_BACK)
-        remake = on_change == "redo" and not only_fold_back
+        remake = on_change == "redo" and status.needs_redo
         # A retry that had to make the input anew takes the whole file through this stage.
         remake |= self._retry is not None and bool(state.upstream and status.has(Why.INPUT))
         if saved and status.has_product and not remake and not self._has_work(status):
@@ -150,7 +149,7 @@ class FileRun:
             state.history.ledger.open_positions() or not publish.is_current(state)
         )
         lost = status.summary["quarantined"] if status.summary else []
-        pending = bool(any(map(self._is_retried, lost)) or begun or status.has(Why.FOLD_BACK))
+        pending = bool(any(map(self._is_retried, lost)) or begun or status.needs_fold_back)
         changes = status.has(Why.INPUT) if pending else status.has(Why.INPUT, Why.SETTINGS)
         if changes and self._options.on_change == "stop":
             raise SetupError(
