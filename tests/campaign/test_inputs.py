@@ -16,8 +16,10 @@ def names(tmp_path):
     (tmp_path / "in/night/a.h5").touch()
 
     def names(given):
-        found = config.parse({"inputs": given, "spine": {"config": "c"}}, tmp_path / "config.yaml")
-        return [file.name for file in inputs.find(found, tmp_path / "state", False)]
+        settings = config.parse(
+            {"inputs": given, "spine": {"config": "c"}}, tmp_path / "config.yaml"
+        )
+        return [file.name for file in inputs.find(settings, tmp_path / "state", False)]
 
     return names
 
@@ -109,5 +111,5 @@ def test_a_variable_does_not_become_the_name_of_the_output_folder(tmp_path):
 def test_a_key_whose_items_are_all_commented_out_is_empty(tmp_path):
     text = "inputs: a\nexclude:\n# - b\nspine:\n  config: c\n  env:\n  no_effect:\n"
     (tmp_path / "config.yaml").write_text(text)
-    found = config.load(tmp_path / "config.yaml")
-    assert (found.exclude, found.spine.env, found.spine.no_effect) == ([], {}, [])
+    settings = config.load(tmp_path / "config.yaml")
+    assert (settings.exclude, settings.spine.env, settings.spine.no_effect) == ([], {}, [])

@@ -30,16 +30,16 @@ def test_names_keep_sub_folders_and_hold_when_inputs_arrive(campaign, inputs):
 
 
 def test_a_task_chains_the_stages(campaign, tmp_path):
-    made = campaign("in/x/a.FLOW.hdf5", inputs="in")
-    convert, infer = (made.task(made.files()[0], stage) for stage in made.stages)
+    layout = campaign("in/x/a.FLOW.hdf5", inputs="in")
+    convert, infer = (layout.task(layout.files()[0], stage) for stage in layout.stages)
     assert convert.output == infer.source == tmp_path / "results/x/a.LARCV.root"
     assert infer.output == tmp_path / "results/x/a.MLRECO_SPINE.hdf5"
     assert infer.upstream == convert.state and "tmp" in convert.state.relative_to(tmp_path).parts
 
 
 def test_without_flow2supera_the_inputs_go_straight_to_spine(campaign, tmp_path):
-    made = campaign("in/a.LARCV.root", inputs="in", flow2supera=None)
-    task = made.task(made.files()[0], "infer")
+    layout = campaign("in/a.LARCV.root", inputs="in", flow2supera=None)
+    task = layout.task(layout.files()[0], "infer")
     assert (task.name, task.source, task.upstream) == ("a", tmp_path / "in/a.LARCV.root", None)
 
 
@@ -65,8 +65,8 @@ def test_inputs_that_would_share_an_output_are_refused(campaign):
 
 def test_templates_give_production_s_layout(campaign, tmp_path):
     paths = {"output": "{rel}/{sub}/reco.{index}.hdf5", "log": "/logs/{{x}}/{stem}.log"}
-    made = campaign("in/N4.flow.0006401.FLOW.hdf5", inputs="in", output_dir="{o}", spine=paths)
-    task = made.task(made.files()[0], "infer")
+    layout = campaign("in/N4.flow.0006401.FLOW.hdf5", inputs="in", output_dir="{o}", spine=paths)
+    task = layout.task(layout.files()[0], "infer")
     assert task.output == tmp_path / "{o}/0006000/reco.0006401.hdf5"
     assert str(task.log) == "/logs/{x}/N4.flow.0006401.log" and task.log_dir == task.log.parent
 

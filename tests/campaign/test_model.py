@@ -82,7 +82,7 @@ class Campaigns(RuleBasedStateMachine):
     def account(self):
         if self.large:
             campaign = kit.load(self.toy.path)
-            unread = [found.file for found in assessments(campaign) if found.unread]
+            unread = [status.file for status in assessments(campaign) if status.unread]
             repair.repair_and_adopt(campaign, unread)
         return self.toy.account()
 

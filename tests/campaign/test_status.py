@@ -16,10 +16,10 @@ def folder(tmp_path_factory, capsys):
 
 
 def status_of(folder, exit_status):
-    found = json.loads(folder.command("status", "--format", "json", status=exit_status))
+    status = json.loads(folder.command("status", "--format", "json", status=exit_status))
     files = folder.campaign.files() + folder.campaign.archived()
-    assert sum(found["files"].values()) == found["total"] == len(files)
-    return found
+    assert sum(status["files"].values()) == status["total"] == len(files)
+    return status
 
 
 def stop(folder, name, blame, node, kind="native_crash", signature="abc", state="failed"):
@@ -34,10 +34,10 @@ def stop(folder, name, blame, node, kind="native_crash", signature="abc", state=
 @pytest.mark.slow
 def test_a_finished_campaign_is_counted_and_left_untouched(folder):
     before = folder.listing()
-    found = status_of(folder, 0)
-    assert (found["format"], found["files"], found["events"]) == (1, FINISHED, EVENTS)
-    assert found["of_which"]["empty"] == 1
-    assert (found["causes"], found["mixed_provenance"]) == ([], False)
+    status = status_of(folder, 0)
+    assert (status["format"], status["files"], status["events"]) == (1, FINISHED, EVENTS)
+    assert status["of_which"]["empty"] == 1
+    assert (status["causes"], status["mixed_provenance"]) == ([], False)
     lines = [" ".join(line.split()) for line in folder.command("status").splitlines()]
     assert {"Files 4", "complete 3 (1 empty)", "with losses 1", "written 18"} <= set(lines)
     assert folder.listing() == before
@@ -55,9 +55,9 @@ def test_a_file_runs_only_while_its_lease_is_held(folder, stage):
         assert status_of(folder, 75)["files"] == FINISHED | {"complete": 2, "running": 1}
     finally:
         lease.release()
-    found = status_of(folder, 75)
-    assert found["files"] == FINISHED | {"complete": 2, "waiting": 1}
-    assert [(c["cause"], c["stage"]) for c in found["causes"]] == [("killed", stage)]
+    status = status_of(folder, 75)
+    assert status["files"] == FINISHED | {"complete": 2, "waiting": 1}
+    assert [(c["cause"], c["stage"]) for c in status["causes"]] == [("killed", stage)]
 
 
 @pytest.mark.parametrize("dangling_link", [False, True])
@@ -66,15 +66,15 @@ def test_a_file_whose_output_is_gone_waits(folder, dangling_link):
     output.unlink()
     if dangling_link:
         output.symlink_to("nowhere")
-    found = status_of(folder, 75)
-    assert (found["files"]["waiting"], found["events"]["written"]) == (1, 13)
-    assert found["unfinished"] == {"convert": 0, "infer": 1}
+    status = status_of(folder, 75)
+    assert (status["files"]["waiting"], status["events"]["written"]) == (1, 13)
+    assert status["unfinished"] == {"convert": 0, "infer": 1}
 
 
 def test_an_output_with_no_record_is_not_taken_for_complete(folder):
     disown(folder.path)
-    found = status_of(folder, 75)
-    assert found["files"]["waiting"] == found["of_which"]["unchecked"] == 4
+    status = status_of(folder, 75)
+    assert status["files"]["waiting"] == status["of_which"]["unchecked"] == 4
     assert "4 unchecked" in folder.command("status", status=75)
 
 
@@ -87,9 +87,9 @@ def test_only_an_input_that_is_still_needed_is_missing(folder):
     (folder.path / "list.txt").write_text("flow/night.FLOW.hdf5\nflow/absent.FLOW.hdf5\n")
     (folder.path / "flow/night.FLOW.hdf5").unlink()
     folder.configure(inputs=["list.txt"], input_root="flow")
-    found = status_of(folder, 3)
-    assert (found["files"]["complete"], found["of_which"]["missing_input"]) == (3, 1)
-    assert [(c["cause"], c["files"]) for c in found["causes"]] == [("missing input", ["absent"])]
+    status = status_of(folder, 3)
+    assert (status["files"]["complete"], status["of_which"]["missing_input"]) == (3, 1)
+    assert [(c["cause"], c["files"]) for c in status["causes"]] == [("missing input", ["absent"])]
 
 
 def test_failed_files_are_grouped_by_cause(folder):
@@ -97,14 +97,14 @@ def test_failed_files_are_grouped_by_cause(folder):
     stop(folder, "night", "file", "nid1")
     stop(folder, "sparse", "file", "nid2")
     stop(folder, "night/lossy", "node", "nid3", "node_fault", "ecc", "interrupted")
-    found = status_of(folder, 3)
-    assert (found["files"]["failed"], found["files"]["waiting"]) == (3, 1)
-    assert [(c["state"], c["cause"], c["count"], c["nodes"]) for c in found["causes"]] == [
+    status = status_of(folder, 3)
+    assert (status["files"]["failed"], status["files"]["waiting"]) == (3, 1)
+    assert [(c["state"], c["cause"], c["count"], c["nodes"]) for c in status["causes"]] == [
         ("failed", "crash", 2, {"nid1": 1, "nid2": 1}),
         ("failed", "memory", 1, {"nid1": 1}),
         ("waiting", "node", 1, {"nid3": 1}),
     ]
-    assert found["causes"][0]["log"] == str(folder.task("night").state / "attempt-1.log")
+    assert status["causes"][0]["log"] == str(folder.task("night").state / "attempt-1.log")
     text = folder.command("status", status=3)
     assert "2 files failed at infer: crash" in text
     assert "nid1 (1), nid2 (1)" in text and "spineboard diagnose" in text
@@ -118,11 +118,11 @@ def test_files_that_really_fail_alike_make_one_group(tmp_path, capsys):
         source.write_bytes(source.read_bytes()[:size])
     folder.supervise("convert")
     write_flow(tmp_path / "flow/late.FLOW.hdf5", "T")
-    found = status_of(folder, 3)
-    [group] = found["causes"]
+    status = status_of(folder, 3)
+    [group] = status["causes"]
     assert (group["stage"], group["cause"], group["files"]) == ("convert", "input", ["a", "b"])
     assert "truncated" in group["headline"]
-    assert found["files"]["waiting"] == 1
+    assert status["files"]["waiting"] == 1
 
 
 def test_mixed_provenance_is_shown_but_moved_weights_are_not(folder):
