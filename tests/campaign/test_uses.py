@@ -9,6 +9,7 @@ import pytest
 
 from kit import campaign as kit
 from kit.commands import Chain
+from spineboard.campaign import backlog
 from spineboard.core.errors import SetupError
 
 TEXT = {"inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.s.txt"}
@@ -25,7 +26,7 @@ def write(path, text):
     path.chmod(0o755)
 
 
-def made(chain):
+def result(chain):
     return chain.result("a.s.txt").read_text().strip()
 
 
@@ -245,16 +246,15 @@ def test_an_edit_of_a_named_file_makes_the_product_stale(chain, tmp_path, way):
         write(chain.path / str(other).replace("@", outside), content.replace("@", outside) + "\n")
     env = {key: value.replace("@", outside) for key, value in keys.get("env", {}).items()}
     chain.change("s", **keys | {"command": keys["command"].replace("@", outside), "env": env})
-    # The stage reads no product, so SPINE would only take time.
-    kit.edit(chain.path, spine=None)
-    kit.run_here(chain.path, agree=False)
+    # The stage reads no product, so the others would only take time.
+    kit.run_here(chain.path, stages=["s"], agree=False)
     write(path, text.replace("1", "2") + "\n")
     with pytest.raises(SetupError, match=f"({path.name}|tables) has been edited"):
         kit.run_here(chain.path, agree=False)
-    assert made(chain) == "1"
-    kit.run_here(chain.path, on_change="redo", agree=False)
-    chain.command("status")
-    assert made(chain) == "2"
+    assert result(chain) == "1"
+    kit.run_here(chain.path, stages=["s"], on_change="redo", agree=False)
+    left = backlog.find(kit.load(chain.path))
+    assert (left.stale, left.work["s"], result(chain)) == ({}, [], "2")
     # The path was the value of a variable.
     assert "TABLE" not in env or outside not in chain.result(".a.s.txt.spineboard").read_text()
 
@@ -277,7 +277,7 @@ def test_a_variable_counts_unless_it_has_no_effect_and_no_value_is_stored(chain)
     assert chain.account().code == 0
     configure("gain-three", "renewed")
     assert chain.account().stale == {"a": "stages.s.env.GAIN has changed"}
-    assert (chain.run(on_change="redo").code, made(chain)) == (0, "10")
+    assert (chain.run(on_change="redo").code, result(chain)) == (0, "10")
 
 
 @pytest.mark.parametrize("stage", ["flow2supera", "spine"])
@@ -315,7 +315,7 @@ def test_a_table_counts_when_it_comes_and_goes(chain, tmp_path, command, env):
     kit.run_here(chain.path, on_change="redo", agree=False)
     first.unlink()
     assert chain.account().stale["a"].endswith("is gone")
-    assert (chain.run(on_change="redo").code, made(chain)) == (0, "2")
+    assert (chain.run(on_change="redo").code, result(chain)) == (0, "2")
 
 
 def test_another_build_on_the_path_is_a_change_and_a_copy_is_none(chain, tmp_path, monkeypatch):
