@@ -22,6 +22,7 @@ ACTIONS = (
     "segfault",
     "abort",
     "raise",  # RuntimeError(text)
+    "raise-later",  # the same, but from a GPU, and only once something waits for it
     "hang",
     "print-then-hang",  # prints text
     "kill",  # SIGKILL to itself

@@ -92,6 +92,9 @@ def act(rule):
             os.abort()
         case "raise":
             raise RuntimeError(rule.text)
+        case "raise-later":
+            torch.cuda.is_initialized = lambda: True
+            torch.cuda.synchronize = lambda: act(Rule("raise", text=rule.text))
         case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "exit":

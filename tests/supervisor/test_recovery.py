@@ -15,6 +15,7 @@ SPARSE_END = "T" * 96 + "LELE"
 SPARSE_AROUND = "T" * 32 + "LELLETLLELLELLEL" + "T" * 52
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB"
 CUDA_INIT = "CUDA error: initialization error"
+ILLEGAL = "CUDA error: an illegal memory access was encountered"
 DEAD_WORKER = "ERROR: Unexpected segmentation fault encountered in worker."
 
 
@@ -46,6 +47,7 @@ CASES = [
         7,
     ),
     case("CUDA in workers", TRACKS, [Rule("raise", "worker", text=CUDA_INIT)], [], 3),
+    case("a late GPU fault", TRACKS, [Rule("raise-later", any_of=[99], text=ILLEGAL)], [99], 6),
     case("first and last", TRACKS, [Rule("segfault", any_of=[0, 99])], [0, 99], 10),
     case("a pair", TRACKS, [Rule("abort", all_of=[20, 21])], [], 2),
     case("memory", TRACKS, [Rule("raise", larger_than=1, text=OUT_OF_MEMORY)], [], 5),

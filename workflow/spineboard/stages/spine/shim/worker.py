@@ -338,6 +338,8 @@ class Worker:
             self._scripts.record()
         epoch = (self._iteration + 1) / self._iterations
         compat.iterate(self._driver, self._iteration, epoch, log, **where)
+        # A kernel that nothing waited for would else fail the next batch, or none.
+        crashes.ask_device()
         tables = self._scripts.take(size) if self._scripts else [{} for _ in range(size)]
         self._refuse_hidden_state(tables, in_order, replay)
         row = {key: str(value) for key, value in self._logged.items()}
