@@ -202,6 +202,12 @@ def test_no_event_is_blamed_when_the_caller_knows_that_none_had_started(read):
     assert read(TIME_LIMIT, 143, started=False).blame == "scheduler"
 
 
+def test_headline_of_a_full_gpu_ends_with_what_was_free(read):
+    cause = f"{OOM} GPU 0 has a total capacity of 139.80 GiB of which 165.19 MiB is free."
+    rest = " Process 1808 has 840.00 MiB memory in use." * 6
+    assert read(raised(cause + rest), 1).headline == cause
+
+
 def test_a_site_pattern_outranks_the_rules_or_silences_a_line(read):
     text = "dvs: server 12 lost\n" + raised(OOM)
     lost = [SitePattern(r"^dvs: server \d+ lost", "storage_fault", "node")]

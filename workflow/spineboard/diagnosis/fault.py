@@ -97,7 +97,11 @@ def headline(fault: Fault) -> str:
     location = ""
     if fault.kind in ("native_crash", "worker_crash", "hang", "python_exception"):
         location = shorten(_location(fault), _MOST_CHARACTERS * 2 // 3)
-    return shorten(fault.message, _MOST_CHARACTERS - len(location)) + location
+    message = fault.message
+    if fault.kind == "gpu_oom":
+        # torch goes on to list every process on the GPU, and ends with a link.
+        message = "".join(message.partition(" is free.")[:2])
+    return shorten(message, _MOST_CHARACTERS - len(location)) + location
 
 
 def shorten(text: str, limit: int = _MOST_CHARACTERS) -> str:
