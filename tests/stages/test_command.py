@@ -117,7 +117,7 @@ def test_a_failure_publishes_nothing_and_quarantines_nothing(make, before, keys,
 @pytest.mark.parametrize("work", ["echo working", "mkdir -p a/b; echo more >>a/b/scratch"])
 def test_a_tool_that_prints_or_writes_has_not_stalled(make, work):
     chain = make(CAF | {"stall_seconds": 1.5})
-    chain.before_caf(f"for _ in $(seq 25); do {work}; sleep 0.1; done")
+    chain.before_caf(f"for _ in $(seq 18); do {work}; sleep 0.1; done")
     assert chain.run().code == 0 and len(attempts(chain)) == 1
 
 

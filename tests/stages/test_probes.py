@@ -10,6 +10,7 @@ from kit.finished import Folder
 from kit.spine import make_input, write_config
 from spineboard.commands.check import CACHE_VARIABLE, cache_problem
 from spineboard.core.errors import SetupError
+from spineboard.process.run import run_tool
 from spineboard.stage import probe as layers
 from spineboard.supervisor.supervisor import Supervisor
 
@@ -150,7 +151,8 @@ finally:
 @pytest.mark.slow
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("work", ["converter.main()", "pass"])
-def test_a_tool_that_hangs_after_its_crash_banner_is_not_waited_for(folder, work):
+def test_a_tool_that_hangs_after_its_crash_banner_is_not_waited_for(folder, monkeypatch, work):
+    monkeypatch.setitem(run_tool.__kwdefaults__, "banner_seconds", 0.3)
     (folder.path / "hangs.py").write_text(HANGS_AT_EXIT.format(work=work))
     folder.configure(flow2supera={"command": shlex.join([sys.executable, "hangs.py"])})
     source = folder.task("a", "convert").source
