@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +58,7 @@ class Conversion:
         self.output, self.state = folder / "out.root", folder / "state"
         code = TOOL.format(before=textwrap.dedent(before), after=textwrap.dedent(after))
         (folder / "tool.py").write_text(code)
-        self.tool = shlex.join([sys.executable, str(folder / "tool.py")])
+        self.tool = shlex.join([sys.executable, str(Path(__file__).with_name("converter.py"))])
 
     def start(self, *flags):
         command = [*SPINEBOARD, "convert", "-c", self.config, "-s", self.source, "-o", self.output]
@@ -124,6 +125,7 @@ def test_a_bad_row_is_quarantined_and_folded_back_once_fixed(tmp_path, monkeypat
     assert job.ranges[6:] == ["-s 1 -n 1"]
 
 
+@pytest.mark.cold_start
 def test_splitting_drops_the_same_simulation_rows_even_across_a_kill(tmp_path):
     # Rows 1 and 3 crash once each. Alone, row 2 is written, since row 4 is what taints it.
     job = Conversion(tmp_path, "TXVXD", "2x2", before=KILLED_MIDWAY)
@@ -221,7 +223,7 @@ def test_a_row_that_hangs_is_named(tmp_path):
     converter.voxelize = voxelize
     """
     job = Conversion(tmp_path, "T", before=before)
-    assert "failed on entry 0 (hang" in job.run("--stall", "4")
+    assert "failed on entry 0 (hang" in job.run("--stall", "2")
     job.assert_holds([0])
 
 

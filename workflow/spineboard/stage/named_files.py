@@ -70,6 +70,8 @@ class NamedFiles:
         # The Python environments that hold a program which the settings name.
         self._environments: set[Path] = set()
         self._names_in = functools.cache(_names_in)
+        # Many scripts may import one package.
+        self._sources_of = functools.cache(self._list_sources)
         self._appended: set[Path] = set()
         # Each folder that is named with no whole file name, and how the names in it begin.
         self._name_starts: dict[tuple[Path, str], Named] = {}
@@ -302,7 +304,7 @@ class NamedFiles:
             files |= self._files_of([f"{name}.py"], roots)
             for package in filter(os.path.isdir, self._paths([name], roots)):
                 if not self._holds_results(package):
-                    sources = sorted(filter(self._counts, package.rglob("*.py")))
+                    sources = self._sources_of(package)
                     files.update(sources if len(sources) <= _FEW_FILES else self._as_one(package))
             # A tool that reports its files also reports on its own source.
             if name and not dots and not self._stage.reports_named_files:
@@ -310,6 +312,9 @@ class NamedFiles:
                     for package in _own_packages(prefix, name, script):
                         self._as_one(package)
         return files
+
+    def _list_sources(self, package: Path) -> list[Path]:
+        return sorted(filter(self._counts, package.rglob("*.py")))
 
     def _named_in(self, path: Path, as_script: Named | None = None) -> list[Path]:
         """Return the files that a file names. A script may also make names in a folder itself."""
