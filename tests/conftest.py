@@ -68,6 +68,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    # SPINE has decided by now to do without it, and `demo` looks for it.
+    del sys.modules["torch"]
     # Or else each collection walks torch and every test, and each fork copies what it walks.
     gc.freeze()
     gc.set_threshold(50_000)
