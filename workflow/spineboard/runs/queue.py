@@ -14,6 +14,7 @@ the campaign's state that says whether it is finished.
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -23,7 +24,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from spineboard.runs.folder import PackedFile, Run, Ticket, receipt_line
+from spineboard.runs.folder import Pack, PackedFile, Run, Ticket, receipt_line
 
 
 class QueueState(StrEnum):
@@ -55,6 +56,7 @@ class QueueEntry(NamedTuple):
         return f"{number}+{self.state}+{self.job}+{self.cpu_seconds or ''}+{self.node}"
 
     @classmethod
+    @functools.lru_cache(maxsize=1 << 16)
     def parse(cls, name: str) -> tuple[int, Self]:
         """Undo `file_name`."""
         number, state, job, cost, node = name.split("+", 4)
@@ -76,6 +78,8 @@ class PackQueue:
         self._run, self._folder = run, run.folder / "queue" / name
         self.pack = run.pack(name)
         self.entries: dict[int, QueueEntry] = {}
+        # A pack may have 50,000 files, so each look goes only through those that can still change.
+        self._unsettled = set(range(len(self.pack.files)))
         self._settled_names: set[str] = set()
         # The free files that can start, in the order to take them, and those that cannot yet.
         self.ready: list[int] = []
@@ -101,8 +105,21 @@ class PackQueue:
         before = len(self.pack.files)
         longer = replace(self.pack, files=self.pack.files + files)
         self._run.write_pack(longer)
-        self.pack = longer
+        self._grow(longer)
         _create_free(self._folder, range(before, len(longer.files)))
+
+    def _grow(self, longer: Pack) -> None:
+        self._unsettled.update(range(len(self.pack.files), len(longer.files)))
+        self.pack = longer
+
+    def note(self, number: int, entry: QueueEntry) -> None:
+        """Take in a file's state, without changing it for other processes."""
+        if number >= len(self.pack.files):
+            self._grow(self._run.pack(self.pack.name))
+        if number in self._unsettled:
+            self.entries[number] = entry
+        if entry.state in SETTLED:
+            self._unsettled.discard(number)
 
     def read(self) -> None:
         """List the folder. An entry that is renamed meanwhile may be missed, or seen twice."""
@@ -114,26 +131,23 @@ class PackQueue:
             # A file system may leave hidden files of its own.
             if not name.startswith("."):
                 number, entry = QueueEntry.parse(name)
-                if self.state(number) not in SETTLED:
-                    self.entries[number] = entry
+                self.note(number, entry)
                 if entry.state in SETTLED:
                     self._settled_names.add(name)
-        if max(self.entries, default=-1) >= len(self.pack.files):
-            self.pack = self._run.pack(self.pack.name)
 
     def state(self, number: int) -> QueueState:
         """Return a file's state."""
         return self.entries.get(number, FREE).state
 
-    def numbers(self, *states: QueueState) -> list[int]:
-        """Return the files that are in one of these states."""
-        numbers = range(len(self.pack.files))
-        return [number for number in numbers if self.entries.get(number, FREE).state in states]
+    def numbers(self, state: QueueState) -> list[int]:
+        """Return the files that are in this state."""
+        numbers = self.entries if state in SETTLED else self._unsettled
+        return sorted(number for number in numbers if self.state(number) is state)
 
     @property
     def is_settled(self) -> bool:
         """Whether no job of this run need look at any of its files again."""
-        return all(self.state(number) in SETTLED for number in range(len(self.pack.files)))
+        return not self._unsettled
 
     def move(self, number: int, new: QueueEntry) -> bool:
         """Change a file's state, and return False if another process has changed it first."""
@@ -142,7 +156,7 @@ class PackQueue:
             os.rename(self._folder / old.file_name(number), self._folder / new.file_name(number))
         except FileNotFoundError:
             return False
-        self.entries[number] = new
+        self.note(number, new)
         return True
 
     def hold(self, numbers: Iterable[int]) -> None:
@@ -151,7 +165,7 @@ class PackQueue:
         for number in numbers:
             # An entry that somebody has deleted must not keep the run waiting for ever.
             if not self.move(number, held) and number not in self.entries:
-                self.entries[number] = held
+                self.note(number, held)
 
     def release(self, job: str, node: str | None = None) -> int:
         """Free the files that a job, or one node of it, has taken. Return how many."""
@@ -216,7 +230,7 @@ class WorkQueue:
             before = {self._state(ticket, listed) for ticket in tickets if ticket}
             if QueueState.HELD in before:
                 # Every process comes to this by itself, so it needs no rename.
-                queue.entries[number] = QueueEntry(QueueState.HELD)
+                queue.note(number, QueueEntry(QueueState.HELD))
             elif before <= {QueueState.DONE} and number in queue.entries:
                 queue.ready.append(number)
             else:

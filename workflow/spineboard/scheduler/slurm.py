@@ -253,8 +253,9 @@ class Submitter:
         by_name: dict[str, dict[str, JobState]] = {submission.name: {} for submission in sent}
         outages: list[Outage] = []
         try:
-            for job in accounting(list(by_name)) if self._use_accounting else ():
-                by_name.get(job.name, {})[job.id] = job
+            if self._use_accounting:
+                for job in accounting(list(by_name)):
+                    by_name.get(job.name, {})[job.id] = job
         except Outage as reason:
             outages.append(reason)
         # NERSC prefers sacct. The queue is asked only where it may know better.
