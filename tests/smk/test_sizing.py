@@ -74,7 +74,7 @@ def test_a_job_asks_for_the_nodes_that_it_can_keep_busy(shape, left, others, nod
     ],
 )
 def test_a_queued_job_stays_while_it_would_earn_its_charge(shape, left, stays):
-    assert sizing.is_worth_its_place(shape, left, 4, [ActiveJob(1, 3 * HOUR, True)]) == stays
+    assert sizing.should_stay_queued(shape, left, 4, [ActiveJob(1, 3 * HOUR, True)]) == stays
 
 
 def test_the_first_packs_to_start_are_of_both_stages_and_none_is_ahead_of_its_inputs():

@@ -201,7 +201,7 @@ class Batches(Strategy):
             if new := [p for p in untried if p not in facts.failed_alone]:
                 return Plan([Batch(Role.BULK, (p,)) for p in new], "running events one at a time")
             if untried and facts.evidence.tally.crashes:
-                # Company has never passed, and crashes come by chance, so this may well clear it.
+                # No batch of several has passed, and crashes come by chance, so it may pass alone.
                 return alone(untried[0])
         crashes = [open_crash.batch for open_crash in facts.evidence.open_crashes]
         crashes += [facts.evidence.on_trial[position].trials[0] for position in accused]

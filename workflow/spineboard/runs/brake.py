@@ -89,7 +89,7 @@ class Brake:
             )
             waits.write(files, self._stage, tripped)
 
-    def _prolong(self) -> bool:
+    def _renew_earlier_brake(self) -> bool:
         """Note that the fault of an earlier brake is still there, and say whether there is one."""
         tripped = waits.read(self._run.file_set, self._stage) if self._outlasts_run else None
         if tripped:
@@ -101,7 +101,7 @@ class Brake:
 
         Otherwise each of them would meet the same fault on the next file.
         """
-        if not self._prolong() and left_others:
+        if not self._renew_earlier_brake() and left_others:
             why = f"a fault of the {stopped['blame']} ended a job at {self._stage}"
             self._record(why, stopped, {name}, None)
 
@@ -110,7 +110,7 @@ class Brake:
         # A few files that can never be finished must not stop every later run.
         if stopped["blame"] in _NOT_COUNTED:
             return
-        self._prolong()
+        self._renew_earlier_brake()
         if failed_before and stopped["blame"] != "setup":
             return
         failure = stopped["failure"]
@@ -121,7 +121,8 @@ class Brake:
         durable.write_text(alike / note_name(key), name)
         count = len(list(alike.glob("[!.]*")))
         if count >= self._run.file_set.brake_after and not self._read_note():
-            why = f"{formatting.count(count, 'file')} in a row failed alike at {self._stage}"
+            what = "node" if stopped["blame"] == "node" else "file"
+            why = f"{formatting.count(count, what)} in a row failed alike at {self._stage}"
             signature = failure["signature"] if failure else None
             stored.save(
                 self._path, {"why": why, "signature": signature, "last": stopped["message"]}

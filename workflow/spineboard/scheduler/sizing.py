@@ -125,7 +125,7 @@ def nodes_to_submit(limits: JobLimits, work: ReadyWork, others: Sequence[ActiveJ
     return nodes
 
 
-def is_worth_its_place(
+def should_stay_queued(
     limits: JobLimits, work: ReadyWork, nodes: int, others: Sequence[ActiveJob]
 ) -> bool:
     """Say whether a queued job should stay in the queue."""

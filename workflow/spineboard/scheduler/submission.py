@@ -5,13 +5,16 @@ Snakemake hands a pack's job to the executor once the jobs that it waits for hav
 `SubmissionPolicy.advise` at every poll. A job is not submitted because:
 
 - its files are settled: other jobs did them, the stage before lost them, the file that was tried
-  first failed, or the brake has stopped the stage. It ends, and says which: `_conclude`.
-- none of its files can start yet, since the stage before has not finished any.
-- the stage's other jobs will do the work that is ready, or there is too little of it to be worth an
-  allocation while more is coming: `sizing.nodes_to_submit`.
-- Slurm is down or full: `slurm.Submitter.send`.
+  first failed, or the brake has stopped the stage. It ends: `_why_settled`.
+- none of its files is ready, the stage's other jobs will do the work, or there is too little of it
+  to be worth an allocation while more is coming. It waits: `_explain_wait`, `sizing`.
+- the queue cannot be read: `advise`.
+- Slurm is down or full, or refuses it: `slurm.Submitter.send`.
+- its script or the folder of its logs cannot be written: `smk.executor.Executor._prepare`.
+- the campaign is paused, so the run is ending: `smk.run_monitor`.
 
-A file that has no pack at all is finished, or held from an earlier run: see `campaign.backlog`.
+The controller's log gives each of these. A file that has no pack at all is finished, or held from
+an earlier run: see `campaign.backlog`.
 """
 
 import logging
@@ -22,7 +25,7 @@ from collections.abc import Sequence
 
 from spineboard.core import formatting, messages
 from spineboard.runs.brake import Brake
-from spineboard.runs.folder import BAD_NODES, CLOSE, PackedFile, Run, Ticket
+from spineboard.runs.folder import BAD_NODES, CLOSE, Pack, PackedFile, Run, Ticket
 from spineboard.runs.queue import PackQueue, QueueState, WorkQueue
 from spineboard.scheduler import sizing
 from spineboard.scheduler.advice import Advice, Done, PendingJob, Submit, Withdraw
@@ -40,7 +43,7 @@ ABANDONED_SECONDS = 60.0
 MOST_FRUITLESS = 3
 
 
-def _turn(job: PendingJob) -> int:
+def _claim_on_work(job: PendingJob) -> int:
     """The running jobs have the first claim on the work, and then the queued ones."""
     if job.queued is None:
         return 2
@@ -65,6 +68,7 @@ class SubmissionPolicy:
         self._fruitless: Counter[str] = Counter()
         # Since when a stage's files have waited with no job before them.
         self._abandoned: dict[str, float] = {}
+        self._explained: set[tuple[str, str]] = set()
 
     def owns(self, output: str) -> bool:
         """Say whether the job with this output is one of the run's packs."""
@@ -209,14 +213,14 @@ class SubmissionPolicy:
             return {}
         advice: dict[str, Advice] = {}
         others: list[ActiveJob] = []
-        jobs = sorted(jobs, key=_turn)
+        jobs = sorted(jobs, key=_claim_on_work)
         work = self._ready_work(packs, JobLimits.of(jobs[0].resources))
         for job in jobs:
             limits, queued = JobLimits.of(job.resources), job.queued
             if queued and queued.seconds is not None:
                 seconds_left = max(0, limits.seconds - queued.seconds)
                 others.append(ActiveJob(queued.nodes, seconds_left, running=True))
-            elif queued and sizing.is_worth_its_place(limits, work, queued.nodes, others):
+            elif queued and sizing.should_stay_queued(limits, work, queued.nodes, others):
                 others.append(ActiveJob(queued.nodes, limits.seconds, running=False))
             elif queued:
                 why = "too little work is left for it" if work.files else "no work is left"
@@ -224,7 +228,21 @@ class SubmissionPolicy:
             elif self._is_busy(job) and (nodes := sizing.nodes_to_submit(limits, work, others)):
                 others.append(ActiveJob(nodes, limits.seconds, running=False))
                 advice[job.output] = Submit(nodes, self._nodes_to_avoid(job))
+            elif self._is_busy(job):
+                self._explain_wait(self._pack(job).pack, work, others)
         return advice
+
+    def _explain_wait(self, pack: Pack, work: ReadyWork, others: list[ActiveJob]) -> None:
+        """Give each reason once for a stage, since a hundred jobs may wait alike."""
+        if not work.files:
+            why = "none of its files is ready"
+        elif others:
+            why = "the stage's other jobs will do the work that is ready, or are measuring it"
+        else:
+            why = "too little work is ready to be worth an allocation, and more is coming"
+        if (pack.stage, why) not in self._explained:
+            self._explained.add((pack.stage, why))
+            logger.info(f"{pack.name} is not submitted yet: {why}.")
 
     def _nodes_to_avoid(self, job: PendingJob) -> list[str]:
         nodes = sorted(self._run.notes(BAD_NODES))
@@ -241,15 +259,21 @@ class SubmissionPolicy:
             idle = idle[:-1]
         advice: dict[str, Advice] = {}
         for job in idle:
-            queue = self._pack(job)
-            queue.write_receipt()
-            why = "other jobs have taken its files" if queue.pack.files else "it has no files"
-            if Brake(self._run, stage).reason:
-                why = f"the brake has stopped {stage}"
-            else:
-                why = self._queue.why_untried(queue.pack.name) or why
-            advice[job.output] = Done(why)
+            self._pack(job).write_receipt()
+            advice[job.output] = Done(self._why_settled(self._pack(job)))
         return advice
+
+    def _why_settled(self, queue: PackQueue) -> str:
+        pack = queue.pack
+        if Brake(self._run, pack.stage).reason:
+            return f"the brake has stopped {pack.stage}"
+        if not pack.files:
+            return "it has no files"
+        if why := self._queue.why_untried(pack.name):
+            return why
+        if any(entry.job or entry.state is QueueState.DONE for entry in queue.entries.values()):
+            return "other jobs have taken its files"
+        return "no job is left to make its inputs"
 
     def _is_awaited(self, stage: str, jobs: list[PendingJob]) -> bool:
         """Say whether Snakemake starts another pack of the stage only after one of these."""

@@ -89,7 +89,7 @@ class _Followed:
             return None
         return status.st_ino, status.st_mtime_ns
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         """Return the last line of the job's own log, unless an earlier submission left it."""
         if self.stamp_log() == self.log_stamp:
             return ""
@@ -264,7 +264,10 @@ class Executor(official.Executor):  # type: ignore[misc]
                 return self._prepare(followed, advice)
             case Done(why):
                 if not followed.has_run:
-                    self.logger.warning(f"Job {followed.job.jobid} is not submitted: {why}.")
+                    pack = os.path.basename(followed.job.output[0])
+                    self.logger.warning(
+                        f"Job {followed.job.jobid} ({pack}) is not submitted: {why}."
+                    )
                 self.report_job_success(followed.info)
                 return False
             case Withdraw(why) if submission and submission.id:
@@ -314,8 +317,8 @@ class Executor(official.Executor):  # type: ignore[misc]
                 bool(policy and policy.takeover.ran_out_of_time(submission.id))
             )
         message = f"Slurm job {submission.id} ({submission.name}) {ending}. "
-        if last_words := followed.last_words():
-            message += f"Its log ends: {last_words}\n"
+        if last_log_line := followed.last_log_line():
+            message += f"Its log ends: {last_log_line}\n"
         if policy and not policy.costs_a_retry(str(followed.job.output[0]), failed):
             if failed:
                 self.logger.warning(message.strip())

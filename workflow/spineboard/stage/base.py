@@ -84,7 +84,8 @@ class Stage(ABC):
     1. Declare it below, with a default and with the package that reads it.
     2. Override it in the stages that differ: `AddedStage`, or `stages/*/stage.py`.
     3. To let a config block set it, add the key to `config.StageBlock`, and return the value from
-       `AddedStage.traits`. Each block gets a subclass of its own with those values.
+       `AddedStage.traits`. Each block gets a subclass of its own with those values. Then run
+       `scripts/update-docs`.
     4. Planning reads `StagePaths`, and has no `Stage`. For that, pass it in `paths_for`.
     """
 

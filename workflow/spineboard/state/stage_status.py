@@ -35,6 +35,7 @@ class State(StrEnum):
     FOREIGN = auto()
     PARTIAL = auto()
     FAILED = auto()
+    # Out of date. Of these, `FileStatus.stale` has those that wait for the user's choice.
     STALE = auto()
     CURRENT = auto()
 
@@ -118,7 +119,7 @@ class StageStatus:
 
     @property
     def missing_input(self) -> str | None:
-        """The path of an input that it lacks, and for choice of one that no stage makes."""
+        """The path of an input that it lacks. One that no stage makes is named first."""
         missing = sorted(self.facts.missing, key=lambda pair: bool(pair[0].stage))
         return missing[0][1] if missing else None
 

@@ -88,7 +88,7 @@ class CurrentSettings:
             name = _name_of_change(records, changes)
             why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
             return Change(why, "; ".join(dict.fromkeys(changes[-1].values())), name)
-        # Only a retry or `mix` mixes settings, and only a launch shows versions: both were chosen.
+        # The user asked for any mixture of settings or versions, by a retry or with `mix`.
         if any(changes) or len(distinct(map(self.stage.comparable, summary["provenance"]))) > 1:
             return Change(Why.KEPT, "some of its events were made with other settings")
         # An older release let these changes pass, so they stop no run now.
@@ -191,7 +191,7 @@ class DriftLedger(TypedDict):
     format: int
     provenance: Provenance | None
     kept: NotRequired[list[str]]
-    # Whether files unlike `provenance` were asked to be made again, and so are stale until then.
+    # Whether a redo is in progress. Files that differ from `provenance` are stale until it ends.
     redo: NotRequired[bool]
 
 
@@ -220,7 +220,7 @@ def _campaign_provenance(stage: Stage) -> Provenance | None:
     return ledger["provenance"] if ledger else None
 
 
-def keep_campaign_alike(stage: Stage, now: Provenance, on_change: OnChange) -> None:
+def refuse_changed_tool(stage: Stage, now: Provenance, on_change: OnChange) -> None:
     """Refuse to make a file unlike the campaign's earlier ones, unless the user has agreed."""
     before = _campaign_provenance(stage)
     changes = differences(stage, before, now) if before else []

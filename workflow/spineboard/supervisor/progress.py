@@ -1,4 +1,4 @@
-"""Follows a tool's steps as they come, for all who cannot wait until they are journalled."""
+"""Passes on a tool's live progress, before its steps are journalled."""
 
 import time
 from collections.abc import Sequence

@@ -148,6 +148,7 @@ def publish(state: FileState) -> None:
     resume.note_checksums(state, wait=True)
     require_same_input(state)
     refuse_foreign_files(state)
+    # Unless this is set, `History` drops the parts from its ledger, and they are then deleted.
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
     published: PublicationRecord = {
         "t": "published",

@@ -217,6 +217,7 @@ class RecoveryLoop:
             store.offer(SharedEscort(source=source, positions=good, entries=entries, yields=yields))
 
     def _log_crash(self, decision: Decision) -> None:
+        """As in "attempt 1 failed on entries 32-36 (...). Next: proving an escort"."""
         if self._crash and isinstance(decision, Plan | Stop):
             lead = "Next" if isinstance(decision, Plan) else "Stopping"
             if isinstance(decision, Stop) and decision.need:
@@ -298,7 +299,7 @@ class RecoveryLoop:
         provenance, on_change = ready["provenance"], self._options.on_change
         assert provenance is not None
         if self._options.campaign:
-            staleness.keep_campaign_alike(self._stage, provenance, on_change)
+            staleness.refuse_changed_tool(self._stage, provenance, on_change)
         ready["used"] = self._uses.at_ready(ready.pop("named", []), ready.get("includes", ()))
         resume.admit(self.state, ready, self._uses, on_change)
         self._verdicts = SharedVerdicts(self._stage, provenance, ready["used"])
