@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from policy.simulation import Faults, Simulation, bug
 from spineboard.policy.plans import Finish, Role
 from spineboard.policy.statistics import Tally
-from spineboard.supervisor.supervisor import Postponed
+from spineboard.supervisor.supervisor import MOST_POSTPONED
 
 # The production log: 1,989 events in batches of 16, which take 0.436 s, 0.179 s of it on the GPU.
 FILES, EVENTS, BATCH, BATCH_SECONDS, MODEL_SECONDS = 24, 1989, 16, 0.436, 0.179
@@ -82,7 +82,7 @@ class Slot:
 
     def __init__(self, gpu: Gpu, crash: dict) -> None:
         self.gpu, self.crash, self.age, self.evictions = gpu, crash, None, 0
-        self.postponed = Postponed()
+        self.postponed: list[TimedFile] = []
 
     def work(self, turn: threading.Event) -> None:
         turn.wait()
@@ -102,16 +102,20 @@ class Slot:
         self.follow(file, file.run)
 
     def take_up(self, more_work: bool) -> None:
-        for file, may_wait in self.postponed.due(more_work):
-            file.may_wait = may_wait
-            self.follow(file, file.go_on)
+        """Go on with the postponed files that are due, as `Supervisor.run_all` does."""
+        for file in list(self.postponed):
+            may_wait = more_work and len(self.postponed) <= MOST_POSTPONED
+            if file.has_waited_enough or not may_wait:
+                self.postponed.remove(file)
+                file.may_wait = may_wait
+                self.follow(file, file.go_on)
 
     def follow(self, file: "TimedFile", run: Callable[[], object]) -> None:
         try:
             assert run() == Finish()
             assert file.history.ledger.quarantined == file.faults.guilty.keys()
         except Waits:
-            self.postponed.add(file)
+            self.postponed.append(file)
         self.claim(False)
 
     def claim(self, exclusive: bool) -> bool:

@@ -3,6 +3,8 @@
 import dataclasses
 import re
 import runpy
+import subprocess
+import sys
 import typing
 from pathlib import Path
 
@@ -108,3 +110,13 @@ def test_no_relative_link_is_broken(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+@pytest.mark.slow
+def test_every_benchmark_still_loads():
+    """They run seldom, so a rename could break the method behind a figure unseen."""
+    subprocess.run(
+        [sys.executable, "-c", "import run; [__import__(name) for name in run.NAMES]"],
+        cwd=ROOT / "benchmarks",
+        check=True,
+    )
