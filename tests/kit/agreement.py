@@ -1,6 +1,7 @@
 """Assert that every command gives one account of a campaign, and that the files bear it out."""
 
 import contextlib
+import functools
 import io
 import json
 from collections import Counter
@@ -8,18 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.startup import built_schemas  # noqa: F401
+from spineboard import cli
 from spineboard.campaign import backlog
 from spineboard.campaign.layout import CampaignLayout
-from spineboard.cli import main
 from spineboard.formats import events
 from spineboard.report import build, pictures
+
+# The tests run thousands of commands in one process.
+cli._parser = functools.cache(cli._parser)
 
 
 def command(folder, *words):
     """Run spineboard in this process, and return its exit status, its output and its messages."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.chdir(folder), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        code = main([str(word) for word in words])
+        code = cli.main([str(word) for word in words])
     return code, out.getvalue(), err.getvalue()
 
 

@@ -129,6 +129,12 @@ def test_a_profile_for_the_official_executor_is_refused_with_the_lines_to_change
     assert "`slurm-logdir` to `spineboard-logdir`" in said and "Traceback" not in said
 
 
+def test_the_line_to_change_is_found_in_a_profile_that_windows_saved(tmp_path):
+    folder = empty_inputs(kit.make(tmp_path, {}), 1)
+    (folder / "nersc/profile.yaml").write_bytes(b"\xef\xbb\xbfexecutor: slurm\r\njobs: 1\r\n")
+    assert "on line 1 of" in kit.snakemake(folder, "--profile", "nersc", "-n", status=2)
+
+
 def test_a_flag_of_the_official_executor_is_refused_and_not_ignored(tmp_path):
     folder = empty_inputs(kit.make(tmp_path, {}), 1)
     said = kit.snakemake(folder, "--profile", "nersc", "-n", "--slurm-logdir", "logs", status=2)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spineboard.core.errors import SetupError
+from spineboard.core.textfile import read_text
 from spineboard.smk import internals
 from spineboard.smk.settings import ONE_RUN_KEYS
 
@@ -115,7 +116,7 @@ def _renamed(setting: str) -> str:
 
 
 def _at(profile: Path, key: str) -> str:
-    lines = enumerate(profile.read_text(errors="replace").splitlines(), 1)
+    lines = enumerate(read_text(profile).splitlines(), 1)
     numbers = [number for number, line in lines if line.startswith(key)]
     return f"on line {numbers[0]} of {profile}" if numbers else f"in {profile}"
 
