@@ -50,6 +50,12 @@ def test_a_run_of_some_stages_fails_while_a_file_has_not_finished_them(folder, f
 
 
 @pytest.mark.slow
+def test_a_product_can_be_asked_for_in_a_run_of_some_stages(folder):
+    kit.snakemake(folder, "results/a.LARCV.root", "--omit-from", "infer", agree=False)
+    assert [path.name for path in folder.glob("results/*.root")] == ["a.LARCV.root"]
+
+
+@pytest.mark.slow
 @EXTENDED
 def test_a_run_of_some_stages_passes_once_they_are_finished_or_adopted(folder):
     kit.add_inputs(folder, dict.fromkeys("ab", "TT"))

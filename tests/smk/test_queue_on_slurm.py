@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from collections import Counter
 
@@ -152,5 +153,19 @@ def test_a_braked_stage_gets_no_job_then_one_for_one_file_and_then_the_rest(pace
     kit.edit(folder, recovery={"first_pause_seconds": 0})
     assert (campaign.start().wait(), len(campaign.jobs()), tried()) == (1, jobs + 1, 3)
     (folder / "broken").unlink()
+    campaign.start()
+    campaign.finishes()
+
+
+def test_a_run_whose_folder_is_deleted_ends_and_the_next_one_finishes(paced):
+    campaign = paced({"a": 2, "b": 2}, parallel=1)
+    (hold := campaign.folder / "hold-gpu1").touch()
+    controller = campaign.start()
+    campaign.wait_for(lambda: campaign.records("held"), "a job")
+    shutil.rmtree(campaign.folder / ".snakemake/spineboard")
+    assert controller.wait(60) == 1
+    said = campaign.log.read_text()
+    assert "has been deleted" in said and "Traceback" not in said
+    hold.unlink()
     campaign.start()
     campaign.finishes()

@@ -1,6 +1,7 @@
 """The queue through which nodes share out files."""
 
 import random
+import shutil
 import sys
 from collections import Counter
 from subprocess import PIPE, Popen
@@ -8,6 +9,7 @@ from subprocess import PIPE, Popen
 import pytest
 
 from spineboard.campaign.inputs import InputFile
+from spineboard.core.errors import SetupError
 from spineboard.runs.folder import Pack, PackedFile, Run, Ticket
 from spineboard.runs.queue import QueueEntry, QueueState, WorkQueue
 from spineboard.worker import claims
@@ -128,6 +130,7 @@ def test_every_file_is_settled_once_however_nodes_come_and_go(run, seed, monkeyp
 
 RACER = """
 import pathlib
+from spineboard.core.errors import SetupError
 from spineboard.runs.folder import Run
 from spineboard.worker.claims import Claims
 
@@ -146,3 +149,12 @@ def test_processes_that_race_never_get_the_same_file(run):
         racer.stdin.write(b"\n")
     taken = [int(file) for racer in racers for file in racer.communicate()[0].split()]
     assert sorted(taken) == list(range(1000))
+
+
+def test_a_queue_that_is_deleted_is_an_error_and_not_an_endless_wait(run):
+    add(run, "infer-1", range(3))
+    node = Claims(run, "infer-1")
+    node.take()
+    shutil.rmtree(run.folder)
+    with pytest.raises(SetupError, match="has been deleted"):
+        node.take()

@@ -24,6 +24,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from spineboard.core.errors import SetupError
 from spineboard.runs.folder import Pack, PackedFile, Run, Ticket, receipt_line
 
 
@@ -81,13 +82,14 @@ class PackQueue:
         # A pack may have 50,000 files, so each look goes only through those that can still change.
         self._unsettled = set(range(len(self.pack.files)))
         self._settled_names: set[str] = set()
+        self._was_listed = False
         # The free files that can start, in the order to take them, and those that cannot yet.
         self.ready: list[int] = []
         self.waiting: list[int] = []
 
     def open(self) -> None:
         """Offer the files to the jobs, unless that is done. The folder appears whole."""
-        if self.entries or self._folder.is_dir():
+        if self._was_listed or self._folder.is_dir():
             return
         draft = self._folder.with_name(f".{self.pack.name}.{secrets.token_hex(4)}")
         draft.mkdir(parents=True)
@@ -126,7 +128,14 @@ class PackQueue:
         try:
             names = set(os.listdir(self._folder))
         except FileNotFoundError:
+            # A pack that has never been seen may not be open yet.
+            if self._was_listed:
+                raise SetupError(
+                    f"{self._folder} has been deleted, so this run cannot go on. "
+                    "Finished work is kept. Start snakemake again."
+                ) from None
             return
+        self._was_listed = True
         for name in names - self._settled_names:
             # A file system may leave hidden files of its own.
             if not name.startswith("."):

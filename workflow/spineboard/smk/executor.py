@@ -21,6 +21,7 @@ import snakemake_executor_plugin_slurm as official
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
+from spineboard.core.errors import SpineboardError
 from spineboard.scheduler.advice import Advice, Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.scheduler.slurm import COMPLETED, Submission, Submitter
 from spineboard.smk import internals, job_script
@@ -216,7 +217,16 @@ class Executor(official.Executor):  # type: ignore[misc]
         self.report_job_error(followed.info, msg=message)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
-        jobs: list[_Followed] = [info.aux["followed"] for info in active_jobs]
+        try:
+            jobs = self._take_turn([info.aux["followed"] for info in active_jobs])
+        except SpineboardError as error:
+            _note_failure(str(error), kind=error.blame)
+            raise WorkflowError(str(error)) from None
+        for followed in jobs:
+            yield followed.info
+
+    def _take_turn(self, jobs: list[_Followed]) -> list[_Followed]:
+        """Do the three steps, and return the jobs that are still going."""
         is_due, before = time.monotonic() >= self._next_poll, _submissions(jobs)
         if is_due:
             self._slurm.poll(before)
@@ -237,8 +247,7 @@ class Executor(official.Executor):  # type: ignore[misc]
         if jobs and (why := self._slurm.out_of_patience(submissions)):
             _note_failure(why, kind="out of patience")
             raise WorkflowError(f"{why}. Jobs in the queue go on, and the same command continues.")
-        for followed in jobs:
-            yield followed.info
+        return jobs
 
     def _plan_next_poll(self, is_quiet: bool) -> None:
         first = self._settings.init_seconds_before_status_checks

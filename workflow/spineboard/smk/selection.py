@@ -83,7 +83,8 @@ def is_cut(graph: Any) -> bool:
 
 def names_a_stage(graph: Any, stages: Collection[str]) -> bool:
     """Say whether it is at one of these stages that the graph is cut."""
-    return not {*graph.until, *graph.omit_from, *graph.allowed_rules}.isdisjoint(stages)
+    # The command line leaves `allowed_rules` None.
+    return not {*graph.until, *graph.omit_from, *(graph.allowed_rules or ())}.isdisjoint(stages)
 
 
 def _upstream(name: str, reads: Reads) -> set[str]:

@@ -52,7 +52,7 @@ class Claims:
         self._nodes, self._rank = nodes_of_job(), int(os.environ.get("SLURM_NODEID") or 0)
         # The files that could start, as each pack was last listed.
         self._ready: dict[PackQueue, deque[int]] = {}
-        self._next_look = -math.inf
+        self._next_look, self._found_none = -math.inf, False
         # The files that it has taken and not settled, by name.
         self.open: dict[str, Claim] = {}
         self._troubled: set[str] = set()
@@ -69,16 +69,25 @@ class Claims:
             self._ready[queue] = deque(share + rest)
 
     def _look_if_due(self) -> None:
-        """List the queue again, but only with no file in sight, since it is on the shared disk."""
-        if any(self._ready.values()) or time.monotonic() < self._next_look:
+        """Look for files once its own are used up, but seldom, since that is on the shared disk."""
+        if self._ready.get(self.own) or time.monotonic() < self._next_look:
             return
-        names = [self.own.pack.name]
-        if self.own.pack.shared:
-            names = self._queue.open_packs(self.own.pack.stage)
-            # The last one may be given inputs that arrive during the run.
-            names = [n for n in names if n == names[-1] or not self._queue[n].is_settled]
+        names = self._worth_a_look() if self.own.pack.shared else [self.own.pack.name]
         self._list(names)
+        self._found_none = not any(self._ready.values())
         self._next_look = time.monotonic() + _LOOK_SECONDS + _SECONDS_PER_PACK * len(names)
+
+    def _worth_a_look(self) -> list[str]:
+        """Return the packs of the stage that may have files which it does not know of."""
+        packs = [self._queue[name] for name in self._queue.open_packs(self.own.pack.stage)]
+        chosen = [queue for queue in packs if queue not in self._ready]
+        if not any(self._ready.values()):
+            # The last pack may be given inputs that arrive during the run.
+            chosen += [self.own, *packs[-1:], *(queue for queue in packs if queue.waiting)]
+            # Other jobs may have given files back. Look as it runs out, and before it ends.
+            if not (self._found_none and self.open):
+                chosen += [queue for queue in packs if not queue.is_settled]
+        return sorted({queue.pack.name for queue in chosen})
 
     def available(self) -> int:
         """Return how many files it could take now, or thinks worth waiting for."""
@@ -121,6 +130,8 @@ class Claims:
             misses += 1
             if misses == 1 + len(queue.pack.files) // _FILES_PER_MISS:
                 self._list([queue.pack.name])
+                # Another pack may have the largest file after all.
+                break
         return None
 
     def put_largest_first(self) -> None:
