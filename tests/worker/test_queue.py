@@ -155,6 +155,19 @@ def test_a_queue_that_is_deleted_is_an_error_and_not_an_endless_wait(run):
     add(run, "infer-1", range(3))
     node = Claims(run, "infer-1")
     node.take()
+    (controller := WorkQueue(run)).refresh(["infer-1"])
     shutil.rmtree(run.folder)
+    # A node must not raise, or the file that it is working on would be blamed.
+    node.finish("0")
+    assert (node.take(), node.available()) == (None, 0)
     with pytest.raises(SetupError, match="has been deleted"):
-        node.take()
+        controller.refresh(["infer-1"])
+
+
+def test_a_large_file_that_another_job_gives_back_goes_before_smaller_ones(run):
+    add(run, "infer-1", [])
+    add(run, "infer-2", [9, 2, 1])
+    other, node = Claims(run, "infer-2"), Claims(run, "infer-1")
+    assert (other.take().name, node.take().name) == ("9", "2")
+    other.release()
+    assert take_all(node) == [9, 1]

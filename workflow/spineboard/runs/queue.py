@@ -8,6 +8,7 @@ An open pack is a folder with one empty file for each of its files, whose name i
 
 The only way to change a state is to rename its file. Of two nodes that try at once, one succeeds,
 on any shared file system, with no lock and no append. One listing shows a whole pack.
+Whoever frees or adds files leaves a notice beside the pack, so that nodes need not list them all.
 
 The queue only saves jobs from colliding. It is the leases that keep a file from running twice, and
 the campaign's state that says whether it is finished.
@@ -67,6 +68,13 @@ class QueueEntry(NamedTuple):
 FREE = QueueEntry(QueueState.FREE)
 
 
+class Notice(NamedTuple):
+    """A sign that a pack has gained free files: its folder, or an empty file `PACK+TOKEN`."""
+
+    pack: str
+    token: str
+
+
 def _create_free(folder: Path, numbers: Iterable[int]) -> None:
     for number in numbers:
         os.close(os.open(folder / FREE.file_name(number), os.O_CREAT | os.O_WRONLY, 0o666))
@@ -109,6 +117,11 @@ class PackQueue:
         self._run.write_pack(longer)
         self._grow(longer)
         _create_free(self._folder, range(before, len(longer.files)))
+        self.announce()
+
+    def announce(self) -> None:
+        """Leave a notice that the pack has gained free files."""
+        self._folder.with_name(f"{self.pack.name}+{secrets.token_hex(4)}").touch()
 
     def _grow(self, longer: Pack) -> None:
         self._unsettled.update(range(len(self.pack.files), len(longer.files)))
@@ -183,6 +196,8 @@ class PackQueue:
             entry = self.entries[number]
             if entry.job == job and node in (None, entry.node):
                 count += self.move(number, FREE)
+        if count:
+            self.announce()
         return count
 
     def write_receipt(self) -> None:
@@ -204,12 +219,17 @@ class WorkQueue:
             self._packs[name] = PackQueue(self.run, name)
         return self._packs[name]
 
-    def open_packs(self, stage: str | None = None) -> list[str]:
-        """Return the packs that are open, or those of one stage."""
+    def notices(self, stage: str | None = None) -> set[Notice]:
+        """Return the notices of all packs, or of one stage's."""
         names: list[str] = []
         with contextlib.suppress(FileNotFoundError):
             names = [name for name in os.listdir(self._folder) if not name.startswith(".")]
-        return sorted(name for name in names if stage in (None, name.rpartition("-")[0]))
+        notices = (Notice(pack, token) for pack, _, token in (n.partition("+") for n in names))
+        return {notice for notice in notices if stage in (None, notice.pack.rpartition("-")[0])}
+
+    def open_packs(self, stage: str | None = None) -> list[str]:
+        """Return the packs that are open, or those of one stage."""
+        return sorted(notice.pack for notice in self.notices(stage) if not notice.token)
 
     def refresh(self, names: Iterable[str]) -> list[PackQueue]:
         """Bring these packs up to date, with those that they wait for, and return them."""

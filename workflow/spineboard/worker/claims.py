@@ -10,10 +10,19 @@ from collections import deque
 from typing import NamedTuple
 
 from spineboard.campaign.inputs import InputFile
+from spineboard.core.errors import SetupError
 from spineboard.core.host import node_name
 from spineboard.runs.folder import PackedFile, Run
 from spineboard.runs.heartbeat import nodes_of_job
-from spineboard.runs.queue import FREE, SETTLED, PackQueue, QueueEntry, QueueState, WorkQueue
+from spineboard.runs.queue import (
+    FREE,
+    SETTLED,
+    Notice,
+    PackQueue,
+    QueueEntry,
+    QueueState,
+    WorkQueue,
+)
 
 # How long a node with nothing to do waits for the stage before to finish another file.
 PATIENCE_SECONDS = 30.0
@@ -52,7 +61,8 @@ class Claims:
         self._nodes, self._rank = nodes_of_job(), int(os.environ.get("SLURM_NODEID") or 0)
         # The files that could start, as each pack was last listed.
         self._ready: dict[PackQueue, deque[int]] = {}
-        self._next_look, self._found_none = -math.inf, False
+        self._next_look = -math.inf
+        self._notices: set[Notice] = set()
         # The files that it has taken and not settled, by name.
         self.open: dict[str, Claim] = {}
         self._troubled: set[str] = set()
@@ -61,7 +71,13 @@ class Claims:
         self._active_at = time.monotonic()
 
     def _list(self, names: list[str]) -> None:
-        for queue in self._queue.refresh(names):
+        try:
+            packs = self._queue.refresh(names)
+        except SetupError:
+            # The queue is deleted. That is no file's fault: they finish, and then the job says so.
+            self._ready.clear()
+            return
+        for queue in packs:
             # Each node of a job has its own share. It then helps in an order of its own.
             share = [number for number in queue.ready if number % self._nodes == self._rank]
             rest = [number for number in queue.ready if number % self._nodes != self._rank]
@@ -74,20 +90,16 @@ class Claims:
             return
         names = self._worth_a_look() if self.own.pack.shared else [self.own.pack.name]
         self._list(names)
-        self._found_none = not any(self._ready.values())
         self._next_look = time.monotonic() + _LOOK_SECONDS + _SECONDS_PER_PACK * len(names)
 
     def _worth_a_look(self) -> list[str]:
         """Return the packs of the stage that may have files which it does not know of."""
-        packs = [self._queue[name] for name in self._queue.open_packs(self.own.pack.stage)]
-        chosen = [queue for queue in packs if queue not in self._ready]
+        stage, before = self.own.pack.stage, self._notices
+        self._notices = self._queue.notices(stage)
+        names = {notice.pack for notice in self._notices - before}
         if not any(self._ready.values()):
-            # The last pack may be given inputs that arrive during the run.
-            chosen += [self.own, *packs[-1:], *(queue for queue in packs if queue.waiting)]
-            # Other jobs may have given files back. Look as it runs out, and before it ends.
-            if not (self._found_none and self.open):
-                chosen += [queue for queue in packs if not queue.is_settled]
-        return sorted({queue.pack.name for queue in chosen})
+            names.update(queue.pack.name for queue in self._ready if queue.waiting)
+        return sorted(names)
 
     def available(self) -> int:
         """Return how many files it could take now, or thinks worth waiting for."""
@@ -118,7 +130,7 @@ class Claims:
 
     def _take_from(self, queue: PackQueue) -> InputFile | None:
         misses = 0
-        while self._ready[queue]:
+        while self._ready.get(queue):
             number = self._ready[queue].popleft()
             state = queue.state(number)
             is_free = state in (QueueState.FREE, QueueState.AGAIN)
@@ -167,7 +179,7 @@ class Claims:
 
     def _settle(self, name: str, entry: QueueEntry) -> None:
         # If the storage fails, the file counts as left, and the next submission looks at it again.
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, contextlib.suppress(OSError, SetupError):
             queue, number = self.open[name].queue, self.open[name].number
             if queue.state(number) not in SETTLED and not queue.move(number, entry):
                 # The controller has taken this node for lost, and freed the file.
@@ -184,13 +196,15 @@ class Claims:
         """Free the files that are not settled, and return the names of all that this job leaves."""
         with self._lock:
             left = set(self.open)
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, SetupError):
                 for name, claim in self.open.items():
                     again = claim.is_second_try or name in self._troubled
                     if claim.queue.entries[claim.number] == self._taken:
                         claim.queue.move(
                             claim.number, QueueEntry(QueueState.AGAIN) if again else FREE
                         )
+                for queue in {claim.queue for claim in self.open.values()}:
+                    queue.announce()
                 if not self.own.pack.shared:
                     self._queue.refresh([self.own.pack.name])
                     left |= {self.own.pack.files[number].file.name for number in self.own.ready}
