@@ -171,3 +171,13 @@ def test_a_large_file_that_another_job_gives_back_goes_before_smaller_ones(run):
     assert (other.take().name, node.take().name) == ("9", "2")
     other.release()
     assert take_all(node) == [9, 1]
+
+
+def test_a_file_that_is_given_back_to_a_job_s_own_pack_does_not_wait_for_the_end(run, monkeypatch):
+    monkeypatch.setattr(claims, "_BUSY_LOOK_SECONDS", 0)
+    add(run, "infer-1", [])
+    add(run, "infer-2", [9, 2, 1])
+    other, owner = Claims(run, "infer-1"), Claims(run, "infer-2")
+    assert (other.take().name, owner.take().name) == ("9", "2")
+    other.release()
+    assert take_all(owner) == [9, 1]

@@ -28,6 +28,8 @@ from spineboard.runs.queue import (
 PATIENCE_SECONDS = 30.0
 # An idle node lists the queue again after this long, and later for each pack that it lists.
 _LOOK_SECONDS, _SECONDS_PER_PACK = 1.0, 0.05
+# A node with files of its own waits this much longer. A large one may be given back to its pack.
+_BUSY_LOOK_SECONDS = 120.0
 # Listing this many files costs about as much as one rename that fails.
 _FILES_PER_MISS = 2000
 
@@ -85,8 +87,9 @@ class Claims:
             self._ready[queue] = deque(share + rest)
 
     def _look_if_due(self) -> None:
-        """Look for files once its own are used up, but seldom, since that is on the shared disk."""
-        if self._ready.get(self.own) or time.monotonic() < self._next_look:
+        """Look for more files, but seldom, since that is on the shared disk."""
+        wait = _BUSY_LOOK_SECONDS if self._ready.get(self.own) else 0
+        if time.monotonic() < self._next_look + wait:
             return
         names = self._worth_a_look() if self.own.pack.shared else [self.own.pack.name]
         self._list(names)
@@ -94,9 +97,12 @@ class Claims:
 
     def _worth_a_look(self) -> list[str]:
         """Return the packs of the stage that may have files which it does not know of."""
-        stage, before = self.own.pack.stage, self._notices
-        self._notices = self._queue.notices(stage)
-        names = {notice.pack for notice in self._notices - before}
+        unread = self._queue.notices(self.own.pack.stage) - self._notices
+        # Other packs can wait until its own is used up.
+        if self._ready.get(self.own):
+            unread = {notice for notice in unread if notice.pack == self.own.pack.name}
+        self._notices |= unread
+        names = {notice.pack for notice in unread}
         if not any(self._ready.values()):
             names.update(queue.pack.name for queue in self._ready if queue.waiting)
         return sorted(names)
