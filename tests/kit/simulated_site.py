@@ -166,9 +166,9 @@ class Site:
         return counted
 
     def _heartbeats(self):
-        alive = {"run": self.run.folder.name, "stage": "infer", "host": "", "ended": False}
+        alive = {"run": self.run.folder.name, "host": "", "ended": False}
         return [
-            alive | {"node": f"{job.id}.{node}", "seen": time.time()}
+            alive | {"pack": job.pack, "node": f"{job.id}.{node}", "seen": time.time()}
             for job in self.jobs
             if job.began is not None and job.ended is None
             for node in range(job.nodes)

@@ -3,11 +3,15 @@
 import pytest
 
 from kit import campaign as kit
+from spineboard.node.stop_request import StopRequest
 from spineboard.runs.folder import Pack, Run
+from spineboard.runs.heartbeat import Heartbeat
 from spineboard.runs.queue import QueueEntry, QueueState, WorkQueue
 from spineboard.scheduler import submission
 from spineboard.scheduler.advice import Done, PendingJob, Queued, Submit
 from spineboard.scheduler.controller import Controller, Engine
+from spineboard.scheduler.takeover import Takeover
+from spineboard.worker.claims import Claims
 
 RESOURCES = {"files_per_job": "auto", "cpus_per_task": 2, "runtime": 60}
 
@@ -57,3 +61,13 @@ def test_a_job_whose_files_others_have_done_ends(run):
         queue.move(number, QueueEntry(QueueState.DONE, "convert-0002"))
     advice = submission.SubmissionPolicy(run).advise([pending(run, "convert-0001")])
     assert advice == [Done("other jobs have taken its files")]
+
+
+def test_a_lost_job_s_files_are_freed_though_another_job_now_has_its_node(run):
+    WorkQueue(run)["convert-0001"].open()
+    Claims(run, "convert-0001").take()
+    for pack, taken in ("convert-0001", [0]), ("convert-0002", []):
+        with Heartbeat(run, pack, 1, StopRequest()):
+            [queue] = WorkQueue(run).refresh(["convert-0001"])
+            Takeover(run).update([queue])
+        assert queue.numbers(QueueState.TAKEN) == taken

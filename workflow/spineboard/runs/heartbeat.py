@@ -38,6 +38,7 @@ class NodeRecord(TimeReading):
     format: int
     run: str
     stage: str
+    pack: NotRequired[str]
     # Slurm's id.
     job: str | None
     nodes: int
@@ -100,8 +101,9 @@ class Heartbeat:
     Use it in a `with` block. A write that fails costs the job nothing.
     """
 
-    def __init__(self, run: Run, stage: str, cpus: int, stop: stop_request.StopRequest) -> None:
-        self._run, self._stage, self._cpus, self._stop = run, stage, cpus, stop
+    def __init__(self, run: Run, pack: str, cpus: int, stop: stop_request.StopRequest) -> None:
+        self._run, self._pack, self._cpus, self._stop = run, pack, cpus, stop
+        self._stage = stage = pack.rpartition("-")[0]
         # Our job script sets this. Without it, any Slurm job around us is not ours to pay for.
         submitted = stop_request.epoch("SPINEBOARD_BEGAN")
         self._job = os.environ.get("SLURM_JOB_ID") if submitted else None
@@ -153,6 +155,7 @@ class Heartbeat:
             format=stored.FORMAT,
             run=self._run.folder.name,
             stage=self._stage,
+            pack=self._pack,
             job=self._job,
             nodes=nodes,
             node=node_name(),

@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 def _free_lost_files(run: Run, packs: Sequence[PackQueue], records: list[NodeRecord]) -> None:
     """Slurm lets a job go on without a node, whose files would stay taken."""
     own = (record for record in records if record["run"] == run.folder.name)
-    alive = {(record["stage"], record["node"]) for record in own if heartbeat.is_alive(record)}
+    alive = {(record.get("pack"), record["node"]) for record in own if heartbeat.is_alive(record)}
     freed: Counter[str] = Counter()
     for queue in packs:
         for entry in {queue.entries[number] for number in queue.numbers(QueueState.TAKEN)}:
-            if (queue.pack.stage, entry.node) not in alive:
+            if (entry.job, entry.node) not in alive:
                 freed[entry.node] += queue.release(entry.job, entry.node)
     for node, count in (+freed).items():
         files = formatting.count(count, "file")

@@ -78,7 +78,7 @@ def work_on_pack(run: Run, pack: str, cpus: int, stop: StopRequest) -> Job | Non
 
 
 def _work_here(run: Run, pack: str, cpus: int, stop: StopRequest) -> Job:
-    heartbeat = Heartbeat(run, pack.rpartition("-")[0], cpus, stop)
+    heartbeat = Heartbeat(run, pack, cpus, stop)
     job = Job(run, pack, stop, heartbeat.account)
     heartbeat.gpus = job.gpus
     with heartbeat:
