@@ -29,7 +29,7 @@ PATIENCE_SECONDS = 30.0
 # An idle node lists the queue again after this long, and later for each pack that it lists.
 _LOOK_SECONDS, _SECONDS_PER_PACK = 1.0, 0.05
 # A node with files of its own waits this much longer. A large one may be given back to its pack.
-_BUSY_LOOK_SECONDS = 120.0
+_BUSY_LOOK_SECONDS = 10.0
 # Listing this many files costs about as much as one rename that fails.
 _FILES_PER_MISS = 2000
 
