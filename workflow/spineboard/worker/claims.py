@@ -148,8 +148,6 @@ class Claims:
             misses += 1
             if misses == 1 + len(queue.pack.files) // _FILES_PER_MISS:
                 self._list([queue.pack.name])
-                # Another pack may have the largest file after all.
-                break
         return None
 
     def put_largest_first(self) -> None:
