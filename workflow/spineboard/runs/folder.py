@@ -100,6 +100,11 @@ def pack_name(stage: str, number: str) -> str:
     return f"{stage}-{number}"
 
 
+def stage_of_pack(pack: str) -> str:
+    """Return the stage in a pack's name."""
+    return pack.rpartition("-")[0]
+
+
 def receipt_line(stage: str, name: str) -> str:
     """Return the line by which a receipt says that a file has finished a stage."""
     return f"{stage}-{note_name(name)}"

@@ -22,7 +22,7 @@ from spineboard.core import stored
 from spineboard.core.host import node_name
 from spineboard.node import stop_request
 from spineboard.node.time_accounting import TimeAccount, TimeReading
-from spineboard.runs.folder import Run
+from spineboard.runs.folder import Run, stage_of_pack
 
 # A node that has been silent for this long was killed.
 SILENT_SECONDS = 90.0
@@ -103,7 +103,7 @@ class Heartbeat:
 
     def __init__(self, run: Run, pack: str, cpus: int, stop: stop_request.StopRequest) -> None:
         self._run, self._pack, self._cpus, self._stop = run, pack, cpus, stop
-        self._stage = stage = pack.rpartition("-")[0]
+        self._stage = stage = stage_of_pack(pack)
         # Our job script sets this. Without it, any Slurm job around us is not ours to pay for.
         submitted = stop_request.epoch("SPINEBOARD_BEGAN")
         self._job = os.environ.get("SLURM_JOB_ID") if submitted else None

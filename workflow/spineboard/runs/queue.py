@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from spineboard.core.errors import SetupError
-from spineboard.runs.folder import Pack, PackedFile, Run, Ticket, receipt_line
+from spineboard.runs.folder import Pack, PackedFile, Run, Ticket, receipt_line, stage_of_pack
 
 
 class QueueState(StrEnum):
@@ -225,7 +225,7 @@ class WorkQueue:
         with contextlib.suppress(FileNotFoundError):
             names = [name for name in os.listdir(self._folder) if not name.startswith(".")]
         notices = (Notice(pack, token) for pack, _, token in (n.partition("+") for n in names))
-        return {notice for notice in notices if stage in (None, notice.pack.rpartition("-")[0])}
+        return {notice for notice in notices if stage in (None, stage_of_pack(notice.pack))}
 
     def open_packs(self, stage: str | None = None) -> list[str]:
         """Return the packs that are open, or those of one stage."""
