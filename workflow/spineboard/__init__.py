@@ -1,6 +1,6 @@
 """Run flow2supera and SPINE over a campaign, and finish despite events that crash them.
 
-`open_campaign` reads a campaign from Python: see docs/python.md.
+From Python, `open_campaign` reads a campaign and `compare` compares two: see docs/python.md.
 """
 
 from importlib import import_module
@@ -16,6 +16,7 @@ SNAKEFILE = WORKFLOW_DIR / "Snakefile"
 # Every process imports this module, so the API loads on first use. `__init__.pyi` has its types.
 __all__ = [
     "Campaign",
+    "Comparison",
     "Crash",
     "Event",
     "File",
@@ -23,6 +24,7 @@ __all__ = [
     "SpineboardError",
     "Status",
     "Vetoed",
+    "compare",
     "open_campaign",
 ]
 
@@ -30,7 +32,9 @@ __all__ = [
 def __getattr__(name):
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("spineboard.api"), name)
+    # These two load NumPy and h5py, which the others do without.
+    module = "comparison.engine" if name in ("compare", "Comparison") else "api"
+    return getattr(import_module(f"spineboard.{module}"), name)
 
 
 def __dir__():

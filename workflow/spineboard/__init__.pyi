@@ -9,6 +9,8 @@ from spineboard.api import SpineboardError as SpineboardError
 from spineboard.api import Status as Status
 from spineboard.api import Vetoed as Vetoed
 from spineboard.api import open_campaign as open_campaign
+from spineboard.comparison.engine import compare as compare
+from spineboard.comparison.result import Comparison as Comparison
 
 __version__: str
 WORKFLOW_DIR: Path

@@ -121,6 +121,7 @@ class Quantity:
     | kind | `name`, for example | The means are |
     |---|---|---|
     | count | `reco_particles.count` | rows in an event |
+    | count | `reco_particles.index.size` | members of a list |
     | value | `reco_particles.ke`, `reco_interactions.vertex[0]` | over the values that are set |
     | category | `reco_particles.pid` | the share of `label`, the category that moved most |
     | unset | `reco_particles.length.unset` | the share of values that are unset |
@@ -149,10 +150,12 @@ class FieldChange:
     """A field, or a whole product, that came, went or changed type in so many pairs of files.
 
     It is `incomparable` if its values cannot be set side by side, as when their shape has changed.
+    It is `renumbered` if it differs, but only says where an event lay in its input, like `index`.
+    Neither that nor a change of `type` makes the verdict `different`.
     """
 
     name: str
-    change: Literal["came", "went", "type", "incomparable"]
+    change: Literal["came", "went", "type", "incomparable", "renumbered"]
     old_type: str | None
     new_type: str | None
     files: int

@@ -115,3 +115,8 @@ def is_sealed(path: Path | str) -> bool:
     """Say whether a file has a seal, and is as it was sealed."""
     length, stated = _split_seal(path)
     return stated is not None and stated == durable.adler32(path, length).encode()
+
+
+def has_broken_seal(path: Path) -> bool:
+    """Say whether a file has rotted. An edit through HDF5's library takes the seal off instead."""
+    return _split_seal(path)[1] is not None and not is_sealed(path)

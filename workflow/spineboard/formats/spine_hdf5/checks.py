@@ -39,15 +39,18 @@ def readable_events(path: Path, limit: int) -> int:
     return good
 
 
-def verify(path: Path, events: int) -> None:
-    """Raise `DamagedOutput` unless the file is complete and has just this many readable events."""
+def verify(path: Path, events: int, values: bool = True) -> None:
+    """Raise `DamagedOutput` unless the file is complete and has just this many readable events.
+
+    Without `values` it checks only where the events point, for a caller that reads them itself.
+    """
     with reading(path) as file:
         if not file["info"].attrs.get("complete", True):
             raise DamagedOutput(f"{path} is not marked complete")
         tables = roots(file)
         if tables[0].length != events:
             raise DamagedOutput(f"{path} holds {tables[0].length} events, not {events}")
-        reader = _Reader(tables)
+        reader = _Reader(tables, values)
         reader.read_events(0, events)
         for table in descend(tables):
             if reader.counts[table] != table.length and not _has_gaps(table):
@@ -64,8 +67,8 @@ def verify(path: Path, events: int) -> None:
 class _Reader:
     """Reads all that events point at, and notes how many rows of each table they use."""
 
-    def __init__(self, tables: list[Table]) -> None:
-        self._roots = tables
+    def __init__(self, tables: list[Table], values: bool = True) -> None:
+        self._roots, self._values = tables, values
         self._stored = {table: _stored_rows(table) for table in descend(tables)}
         self._single = {table for table in descend(tables) if _one_row_per_event(table)}
         self.counts: Counter[Table] = Counter()
@@ -84,6 +87,8 @@ class _Reader:
             if start != self.counts[table]:
                 self.disordered.append(table)
             self.counts[table] += stop - start
+            if not (self._values or table.children):
+                continue
             rows = table.read(start, stop)
             for number, child in enumerate(table.children):
                 self._read(child, table.spans(rows, number))

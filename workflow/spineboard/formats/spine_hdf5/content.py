@@ -31,7 +31,7 @@ RECORD = "spineboard"
 # Both formats keep one trigger row per event, in event order.
 _TRIGGERS = ("trigger", "products/trigger/fixed")
 # Each key of an identity, with the product and the field that hold it.
-_IDENTITY = {
+IDENTITY = {
     "run": ("run_info", "run"),
     "subrun": ("run_info", "subrun"),
     "event": ("run_info", "event"),
@@ -142,7 +142,7 @@ def read_event(path: Path, entry: int) -> dict[str, Rows]:
 def identify(path: Path, entry: int) -> dict[str, int]:
     event = read_event(path, entry)
     identity = {"size": max((len(rows) for rows in event.values() if rows.ndim == 2), default=0)}
-    for key, (product, field) in _IDENTITY.items():
+    for key, (product, field) in IDENTITY.items():
         with suppress(LookupError, ValueError):
             identity[key] = int(event[product][field][0])
     return identity

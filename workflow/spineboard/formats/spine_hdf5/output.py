@@ -20,6 +20,7 @@ from spineboard.formats.spine_hdf5.tables import (
     Spans,
     Table,
     column,
+    positions,
     select,
 )
 
@@ -244,15 +245,7 @@ def _repack(pool: Appender, cells: dict[str, tuple[Table, Spans]], offsets: Rows
             sizes = spans[:, 1] - spans[:, 0]
             if sizes.any():
                 low = int(spans.min())
-                cell_values = table.read(low, int(spans.max()))[
-                    _positions(spans[:, 0] - low, sizes)
-                ]
-                targets = _positions(offsets[objects, place] - origin, sizes)
+                cell_values = table.read(low, int(spans.max()))[positions(spans[:, 0] - low, sizes)]
+                targets = positions(offsets[objects, place] - origin, sizes)
                 values[targets] = cast(cell_values, pool.dtype, field)
         pool.append(values)
-
-
-def _positions(starts: Rows, sizes: Rows) -> Rows:
-    """Return range(start, start + size) for each pair, joined."""
-    positions: Rows = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-    return positions

@@ -230,6 +230,12 @@ def between(start: int, stop: int) -> Spans:
     return np.array([[start, stop]], np.int64)
 
 
+def positions(starts: Rows, sizes: Rows) -> Rows:
+    """Return range(start, start + size) for each pair, joined."""
+    joined: Rows = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    return joined
+
+
 def event_spans(root: Table, child: int, start: int, stop: int) -> Spans:
     """Return the rows of a root's child that each of the events `start` to `stop` has."""
     steps = [root.spans(root.read(*step), child) for step in root.steps(between(start, stop))]

@@ -1,0 +1,171 @@
+"""Say which quantities changed, and rank them. Every test counts events, never objects.
+
+A quantity must pass both a test and a floor on its size, in one of three ways:
+
+1. shift: more events' means move one way than chance allows, and the mean moves past the tolerance.
+2. scatter: more events have moved values than noise gives, and more values moved than may.
+3. outliers: some events changed grossly, or one file shows scatter by itself.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+from spineboard.comparison import histograms
+from spineboard.comparison.result import Change, Quantity
+from spineboard.comparison.tally import TOLERANCES, Noise, Sums, Tally
+
+# With no rerun, this share of the decisions about objects is taken to flip.
+_FLIPS = 1e-3
+_MOST_CHANCE, _MOST_MEASURED_CHANCE = 0.25, 0.4
+# The level of each test. There are hundreds of quantities, but a flip moves many of them together.
+_SHIFT_LEVEL, _SCATTER_LEVEL, _GROSS_LEVEL = 1e-5, 1e-3, 1e-2
+# One file of many must stand out by more.
+_FILE_FACTOR, _FILE_LEVEL = 4, 1e-9
+# A rerun's floor is this many times what it shows, at a tolerance that nearly all its values keep.
+_MARGIN, _MOST_MOVED = 2, 0.05
+_MOST_NOISE = 0.5
+
+
+def _at_least(count: float, trials: float, chance: float) -> float:
+    """Return the binomial chance of this many events or more."""
+    if count < 1:
+        return 1.0
+    from scipy.special import bdtrc
+
+    return float(bdtrc(count - 1, int(trials), chance))
+
+
+def _one_way(sums: Sums) -> float:
+    """Return the sign test's p-value."""
+    return 2 * _at_least(max(sums.up, sums.down), sums.up + sums.down, 0.5)
+
+
+def _scatter(sums: Sums, noise: Noise) -> float:
+    """Return the chance that noise makes so many events notable."""
+    chance = noise.chance or min(_FLIPS * sums.objects / sums.events, _MOST_CHANCE)
+    return _at_least(sums.notable, sums.events, chance)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _ratio(top: float, bottom: float) -> float | None:
+    return _finite(top / bottom) if bottom else None
+
+
+def _shift(sums: Sums) -> float | None:
+    if not (sums.old_count and sums.new_count):
+        return None
+    gap = sums.new_sum / sums.new_count - sums.old_sum / sums.old_count
+    return _ratio(gap, sums.old_magnitude / sums.old_count) if gap else 0.0
+
+
+def has_shifted(tally: Tally, tolerance: float) -> bool:
+    """Say whether the mean has moved, as no noise would move it."""
+    shift = _shift(tally.sums)
+    is_large = tally.kind in ("count", "value") and (shift is None or abs(shift) > tolerance)
+    return is_large and _one_way(tally.sums) < _SHIFT_LEVEL
+
+
+def stands_out(sums: Sums, noise: Noise) -> bool:
+    """Say whether one file shows a change that the many others would drown."""
+    floor = min(_FILE_FACTOR * sums.floor, _MOST_NOISE * sums.compared)
+    return sums.moved > floor and _scatter(sums, noise) < _FILE_LEVEL
+
+
+def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool) -> Change | None:
+    sums = tally.sums
+    if has_shifted(tally, noise.tolerance):
+        return "shift"
+    if sums.moved > sums.floor:
+        # Too few events for a test are no reason to pass a change in most of what there is.
+        is_most = sums.moved >= _MOST_NOISE * sums.compared and sums.notable >= min(3, paired / 2)
+        if is_most or _scatter(sums, noise) < _SCATTER_LEVEL:
+            is_one_way = abs(sums.up - sums.down) > 0.8 * sums.touched
+            return "shift" if is_one_way else "scatter"
+    if in_one_file or _at_least(sums.gross, paired, noise.gross) < _GROSS_LEVEL:
+        return "outliers"
+    return None
+
+
+def noise_of(tally: Tally, paired: int) -> Noise:
+    """Return the floors that a second run of the same settings sets."""
+    sums = tally.sums
+    # What is left at the widest tolerance is flipped decisions.
+    flipped = tally.ladder[-1][0]
+    tolerance, (values, events) = next(
+        (tolerance, counts)
+        for tolerance, counts in zip(TOLERANCES, tally.ladder.tolist(), strict=True)
+        if counts[0] - flipped <= _MOST_MOVED * sums.compared
+    )
+    # What was seen a few times, or never, may by chance be commoner than it seems.
+    likely = events + 1 + math.sqrt(events)
+    return Noise(
+        tolerance,
+        moved=min(_MARGIN * (values + 1) / sums.compared, _MOST_NOISE),
+        chance=min(_MARGIN * likely / sums.events, _MOST_MEASURED_CHANCE),
+        gross=min(max(Noise().gross, _MARGIN * sums.gross / paired), _MOST_NOISE),
+    )
+
+
+def _is_worth_listing(tally: Tally) -> bool:
+    """Leave out what is never there, and the count of what is always there once."""
+    sums = tally.sums
+    if tally.kind in ("unset", "count") and not sums.moved:
+        is_single = tally.kind == "count" and tally.sketches[0].values.tolist() == [1]
+        return bool(sums.old_sum or sums.new_sum) and not is_single
+    return bool(sums.old_count or sums.new_count)
+
+
+def _quantity(name: str, tally: Tally, noise: Noise, how: Change | None) -> Quantity:
+    sums, label, histogram = tally.sums, None, None
+    if tally.labels:
+        old, new = tally.labels
+        histogram = histograms.of_labels(old, new)
+        label = max(old, key=lambda label: (abs(new[label] - old[label]), old[label]))
+        sums = sums._replace(old_sum=old[label], new_sum=new[label], old_magnitude=old[label])
+    elif tally.sketches:
+        histogram = histograms.of_numbers(*tally.sketches)
+    return Quantity(
+        name=name,
+        kind=tally.kind,
+        label=label,
+        old_mean=_ratio(sums.old_sum, sums.old_count),
+        new_mean=_ratio(sums.new_sum, sums.new_count),
+        shift=_shift(sums),
+        changed=how is not None,
+        how=how,
+        moved=_ratio(sums.moved, sums.compared) or 0.0,
+        events=int(sums.touched),
+        shift_floor=noise.tolerance,
+        moved_floor=_ratio(sums.floor, sums.compared) or 0.0,
+        histogram=histogram,
+    )
+
+
+def judge(
+    tallies: Mapping[str, Tally],
+    noises: Mapping[str, Noise],
+    paired: int,
+    in_one_file: Collection[str],
+) -> list[Quantity]:
+    """Return the quantities, with the likeliest cause first.
+
+    A cause reaches about as many events as its effects do, and comes earlier in the reconstruction.
+    """
+    quantities = []
+    for name, tally in tallies.items():
+        if _is_worth_listing(tally):
+            noise = noises.get(name, Noise())
+            how = _how(tally, noise, paired, name in in_one_file)
+            quantities.append(_quantity(name, tally, noise, how))
+    widest = max((quantity.events for quantity in quantities if quantity.changed), default=0)
+
+    def rank(quantity: Quantity) -> tuple[object, ...]:
+        tally = tallies[quantity.name]
+        is_narrow = 3 * quantity.events < widest or not quantity.events
+        size = _ratio(tally.sums.distance, tally.sums.compared) or 0
+        return not quantity.changed, is_narrow, tally.depth, -size, quantity.name
+
+    return sorted(quantities, key=rank)
