@@ -4,6 +4,7 @@ from pathlib import Path
 
 from spineboard.campaign.standalone import StandaloneState, recorded
 from spineboard.commands import verify
+from spineboard.core.fingerprint import stamp
 from spineboard.state.summary import state_folders
 
 
@@ -19,3 +20,10 @@ def problems(root):
         for verdict in verify.verdicts(StandaloneState(root))
         for line in verify.describe(verdict)
     ]
+
+
+def snapshot(folder):
+    """Return every path below a folder, with each file's content and what a write would change."""
+    return {
+        str(path): path.is_file() and (path.read_bytes(), stamp(path)) for path in folder.rglob("*")
+    }

@@ -12,7 +12,6 @@ from typing import NamedTuple, NotRequired
 from typing_extensions import TypedDict
 
 from spineboard.campaign.file_set import FileSet
-from spineboard.campaign.layout import CampaignLayout
 from spineboard.config import Config
 from spineboard.config.tools import WITHHELD, is_secret
 from spineboard.core import stored
@@ -62,7 +61,7 @@ def _path(file_set: FileSet) -> Path:
 
 
 def _settings(file_set: FileSet) -> str:
-    return token("c", repr(file_set.config)) if isinstance(file_set, CampaignLayout) else ""
+    return token("c", repr(file_set.config)) if file_set.config else ""
 
 
 def _without_secret(word: str) -> str:
@@ -97,7 +96,7 @@ class Commands:
     def __init__(self, file_set: FileSet, anywhere: bool = False) -> None:
         self._file_set = file_set
         # Files that were run one by one have no campaign for Snakemake to run.
-        self.is_campaign = isinstance(file_set, CampaignLayout)
+        self.is_campaign = file_set.config is not None
         goes = anywhere and self.is_campaign
         self.lead = f"cd {shlex.quote(str(file_set.folder))} && " if goes else ""
 

@@ -23,15 +23,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.suggest import Commands, Step
 from spineboard.cli import _state
 from spineboard.cli._arguments import Command, arguments
 from spineboard.cli._progress import ticking
 from spineboard.core import formatting
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import SetupError, SpineboardError
 from spineboard.core.messages import printable
-from spineboard.node.stop_request import stop_on_signals
-from spineboard.quarantine import advice, listing, outcomes, reductions, retry, views
+from spineboard.node.stop_request import StopRequest, stop_on_signals
+from spineboard.quarantine import advice, dry_run, listing, outcomes, reductions, retry, views
 from spineboard.quarantine.retry import RetryRequest
 from spineboard.quarantine.rows import Crash, Event, Row, Vetoed, columns
 from spineboard.quarantine.script import anchored
@@ -97,6 +98,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("ids", nargs="*", metavar="ID", help="ids from `list`, or their starts")
     add("--all", action="store_true", help="every quarantined event")
     _add_filters(child)
+    add("--dry-run", action="store_true", help="say which would be cured, and change nothing")
     add("--profile", metavar="NAME", help="run as jobs under this Snakemake profile, such as nersc")
     add = child.add_argument_group("in place of the settings of the last run").add_argument
     for flag, (stage, key) in _COMMANDS.items():
@@ -265,6 +267,26 @@ def _changes(
     return dict(changes)
 
 
+def _run_requests(
+    args: argparse.Namespace, file_set: FileSet, requests: Sequence[RetryRequest], stop: StopRequest
+) -> list[SpineboardError]:
+    if not requests:
+        return []
+    with ticking("Retrying", "files", retry.progress(requests)):
+        return retry.run(file_set, _changes(args, requests), requests, args.profile, stop)
+
+
+def _try_on_a_copy(
+    args: argparse.Namespace, file_set: FileSet, requests: Sequence[RetryRequest]
+) -> tuple[outcomes.RetryResult, list[SpineboardError]]:
+    # From here on a signal lets the copy be deleted.
+    stop = stop_on_signals()
+    with dry_run.scratch_copy(file_set, for_jobs=bool(args.profile)) as copy:
+        requests = dry_run.fill(copy, requests)
+        errors = _run_requests(args, copy, requests, stop)
+        return outcomes.foretell(copy, requests), dry_run.outlasting(copy, errors)
+
+
 def _retry(args: argparse.Namespace) -> int:
     """Run quarantined events again after a fix, and fold back those that pass.
 
@@ -273,6 +295,7 @@ def _retry(args: argparse.Namespace) -> int:
 
       spineboard quarantine retry --all
       spineboard quarantine retry --signature s539f --profile nersc
+      spineboard quarantine retry --all --dry-run --config new_weights.yaml
       spineboard quarantine retry q3f2a --state tmp/spineboard --spine 'python3 fixed/run.py'
 
     Exit status: 0 every event was tried, even if some still fail; 3 if a chosen event's file is
@@ -290,18 +313,18 @@ def _retry(args: argparse.Namespace) -> int:
         logger.warning(f"{id_} was folded back already.")
     if not (requests or already_folded or refused):
         logger.warning("No quarantined event to retry.")
-    stop = stop_on_signals()
-    errors = []
-    if requests:
-        with ticking("Retrying", "files", retry.progress(requests)):
-            errors = retry.run(file_set, _changes(args, requests), requests, args.profile, stop)
-    result = outcomes.conclude(file_set, requests)
+    if args.dry_run and requests:
+        result, errors = _try_on_a_copy(args, file_set, requests)
+    else:
+        errors = _run_requests(args, file_set, requests, stop_on_signals())
+        result = outcomes.conclude(file_set, requests)
     if args.format == "json":
         events = [event._asdict() for event in result.events]
         changed = [output._asdict() for output in result.changed]
-        print(json.dumps({"events": events, "changed": changed}, indent=2))
+        print(json.dumps({"events": events, "changed": changed, "dry_run": args.dry_run}, indent=2))
     else:
-        print(*views.retry_result(result), sep="\n")
+        describe = views.dry_run_result if args.dry_run else views.retry_result
+        print(*describe(result), sep="\n")
     sys.stdout.flush()
     result.remove_requests(errors)
     for error in errors + refused[:_MOST_REFUSED]:

@@ -161,6 +161,8 @@ class Task:
     lineage: tuple[Upstream, ...] = ()
     # The events, and the share of them, that this file may lose even where others may not.
     raised_limit: tuple[int, float] = (0, 0)
+    # Without this, a retry settles the events' fates and leaves the output as it is.
+    publishes: bool = True
 
     @property
     def sources(self) -> list[Path]:

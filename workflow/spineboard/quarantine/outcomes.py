@@ -12,6 +12,10 @@ from spineboard.quarantine.retry import RetryRequest, checksum, lags
 from spineboard.quarantine.rows import RequestedEvent
 from spineboard.state.on_disk import Product
 
+_FOLDED_BACK = "folded back"
+# A dry run's words for that, and for any fate that is not final.
+CURED, NO_ANSWER = "cured", "no answer"
+
 
 class RetriedEvent(NamedTuple):
     """The fate of one event. `signature` is that of its crash, if it has one now."""
@@ -67,7 +71,9 @@ def _is_same_at_stage(lost: QuarantinedEvent, event: RequestedEvent) -> bool:
     """An id changes when its file runs again whole with other entries. Its trigger does not."""
     if lost["id"] == event.id:
         return True
-    if event.trigger_id is None or event.flow_row is not None:
+    if event.flow_row is not None and lost["flow_row"] is not None:
+        return lost["flow_row"] == event.flow_row
+    if event.trigger_id is None:
         return False
     now = lost["trigger_id"], lost["trigger_time_s"], lost["trigger_time_ns"], lost["size"]
     return now == (event.trigger_id, event.trigger_time_s, event.trigger_time_ns, event.size)
@@ -112,7 +118,22 @@ def _fate(
     if own.paths.follows_upstream and is_untraced and quarantined and not is_folded_back:
         text = "untraced: its file ran again whole, and lost events"
         return _Fate(text, quarantined[0]["signature"])
-    return _Fate("dropped on purpose" if event.entry in own.summary["dropped"] else "folded back")
+    return _Fate("dropped on purpose" if event.entry in own.summary["dropped"] else _FOLDED_BACK)
+
+
+def foretell(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:
+    """Read what became of a dry run's requests, and word it as what would happen."""
+    result = RetryResult()
+    for request in requests:
+        file = assess(file_set, request.file.file, {})
+        for event in request.events:
+            text, signature, is_final = _fate(file_set, request, file, event)
+            if not is_final:
+                text, signature, result.is_finished = NO_ANSWER, None, False
+            text = CURED if text == _FOLDED_BACK else text
+            row = RetriedEvent(event.id, event.file, event.stage, event.entry, text, signature)
+            result.events.append(row)
+    return result
 
 
 def conclude(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:

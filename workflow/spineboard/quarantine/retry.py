@@ -8,7 +8,7 @@
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -99,6 +99,22 @@ def _before(stage: StageStatus) -> OutputBefore:
     return OutputBefore(adler32=checksum(stage) if output.is_file() else None, archived=archived)
 
 
+def _stopped_followers(file: FileStatus, retried: Collection[str]) -> dict[str, StageStatus]:
+    """Return the added stages after these that have stopped, and those that wait for them.
+
+    A fold-back gives them a new input, so they run as the finished ones do.
+    """
+    stopped: dict[str, StageStatus] = {}
+    for step in file.chain:
+        if step.has_product or step.is_foreign or not step.paths.follows_upstream:
+            continue
+        earlier = {before.stage for before in file.with_upstream(step.stage)[:-1]}
+        has_stopped = step.state in (State.FAILED, State.PARTIAL)
+        if earlier.intersection(retried if has_stopped else stopped):
+            stopped[step.stage] = step
+    return stopped
+
+
 def _not_finished(commands: Commands, file: FileStatus, stage: StageStatus) -> SpineboardError:
     """Return the error for a file that has no output to fold events into."""
     paths = stage.paths
@@ -149,6 +165,7 @@ def choose(
             pending = {event.id for event in lost} | events.keys()
             already_folded += sorted({event.id for event in filter(is_chosen, folded)} - pending)
         if is_requested:
+            stages |= _stopped_followers(file, {event.stage for event in events.values()})
             before = {name: _before(stage) for name, stage in stages.items()} | earlier.before
             requests.append(RetryRequest(file, list(events.values()), before))
 
@@ -176,11 +193,12 @@ def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
     """Say whether a stage has anything to run for the request now. Refuse a wrong input."""
     file = assess(file_set, request.file.file, {})
     stage = file.at(name)
-    if stage is None or not stage.summary or name not in request.before:
+    if stage is None or name not in request.before:
         return False
     # An event that has failed its retry is quarantined anew, with a later time.
     asked = {(event.id, event.time) for event in request.events}
-    has_untried = any((lost["id"], lost["time"]) in asked for lost in stage.summary["quarantined"])
+    quarantined = stage.summary["quarantined"] if stage.summary else []
+    has_untried = any((lost["id"], lost["time"]) in asked for lost in quarantined)
 
     # Whether this retry has changed the stage's input.
     remade = False
@@ -215,7 +233,8 @@ def run(
     """
     if isinstance(file_set, CampaignLayout):
         repair.restore_lenders(file_set)
-    elif any(lacks_secrets(own["tool"]) for request in requests for own in request.file.summaries):
+    summaries = (own for request in requests for own in request.file.summaries)
+    if not file_set.config and any(lacks_secrets(own["tool"]) for own in summaries):
         raise SetupError(
             "these files ran with an `env` or a `prelude`, whose values the state does not keep. "
             "Retry them in their campaign's folder."
@@ -232,7 +251,7 @@ def run(
         for request in requests:
             try:
                 if _has_work(file_set, request, stage) and (own := request.file.at(stage)):
-                    tool = file_set.stage_for(own.paths)
+                    tool = file_set.stage_of(request.file.file, stage)
                     key = f"{tool.settings.model_dump_json()} {tool.base} {tool.root}"
                     file = request.file.file._replace(name=own.paths.name)
                     seen[file.name] += 1

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -17,7 +18,7 @@ from spineboard.core.messages import printable
 from spineboard.core.records import Opinion
 from spineboard.diagnosis import own_frames
 from spineboard.quarantine.listing import by_signature
-from spineboard.quarantine.outcomes import RetriedEvent, RetryResult
+from spineboard.quarantine.outcomes import CURED, NO_ANSWER, RetriedEvent, RetryResult
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.rows import UNTRACED, Crash, Event, FoldedBack, Row, SettingsTried
 
@@ -197,6 +198,17 @@ def retry_result(result: RetryResult) -> Iterator[str]:
         "Any catalogue entry for them, and anything made from them outside this campaign, "
         "is now stale."
     )
+
+
+def dry_run_result(result: RetryResult) -> Iterator[str]:
+    """Say what a retry would make of each event."""
+    if result.events:
+        yield from aligned(result.events, RetriedEvent._fields)
+        outcomes = Counter(event.outcome for event in result.events)
+        unknown = f", and {outcomes[NO_ANSWER]:,} got no answer" if outcomes[NO_ANSWER] else ""
+        events = formatting.count(len(result.events), "event")
+        yield f"\n{outcomes[CURED]:,} of {events} would be cured{unknown}."
+    yield "This was a dry run, so nothing has changed."
 
 
 def _title(row: Row) -> str:

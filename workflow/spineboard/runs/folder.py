@@ -24,6 +24,7 @@ from spineboard.core import durable, stored
 from spineboard.core.errors import SetupError
 from spineboard.core.records import Record
 from spineboard.runs import record
+from spineboard.runs.scratch_copy import ScratchCopy
 
 # Relative, so that no text of the user's is in a path that Snakemake reads as a pattern.
 ROOT = Path(".snakemake/spineboard")
@@ -111,6 +112,8 @@ def receipt_line(stage: str, name: str) -> str:
 
 
 def _to_json(files: FileSet) -> Record:
+    if isinstance(files, ScratchCopy):
+        return {"scratch": str(files.scratch), "original": _to_json(files.original)}
     if isinstance(files, StandaloneState):
         return {"folder": str(files.folder), "changes": files.changes}
     assert isinstance(files, CampaignLayout)
@@ -119,6 +122,8 @@ def _to_json(files: FileSet) -> Record:
 
 
 def _from_json(values: Record) -> FileSet:
+    if "scratch" in values:
+        return ScratchCopy(_from_json(values["original"]), Path(values["scratch"]))
     if "config" in values:
         return CampaignLayout(config.parse(values["config"], Path(values["folder"], FILE_NAME)))
     return StandaloneState(Path(values["folder"])).changed(values["changes"])

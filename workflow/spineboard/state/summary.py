@@ -13,6 +13,8 @@ from spineboard.core.task import StagePaths, within
 from spineboard.state import journal, upgrade
 
 NAME = "summary.json"
+# How the folder of a dry run begins, which is no part of the state around it.
+SCRATCH_PREFIX = ".dry-run-"
 
 
 def write_summary(folder: Path, summary: Summary) -> None:
@@ -31,7 +33,7 @@ def read_summary(folder: Path | str, for_paths: bool = False) -> Summary | None:
 def state_folders(root: Path | str) -> Iterator[str]:
     """Yield every state folder under `root`, in name order."""
     for folder, children, files in os.walk(root):
-        children.sort()
+        children[:] = sorted(name for name in children if not name.startswith(SCRATCH_PREFIX))
         if NAME in files or journal.NAME in files:
             yield folder
 

@@ -57,6 +57,18 @@ def may_lend(finished: Summary) -> bool:
     return ran_whole and finished["status"] == "complete" and finished["written"] > 0
 
 
+def _cache(root: Path, stage: str) -> stored.Cache[_Store]:
+    return stored.Cache(root / f"escorts-{stage}.json", _Store)
+
+
+def copy_escorts(stage: str, root: Path, other_root: Path) -> None:
+    """Give another state root the escorts that this one keeps. Their paths start at the root."""
+    if saved := _cache(root, stage).load():
+        for kept in saved["escorts"]:
+            kept["source"] = os.path.normpath(root.resolve() / kept["source"])
+        _cache(other_root, stage).save(saved)
+
+
 class EscortStore:
     """The escorts that were made as `provenance` says. Writers may race, and the last wins."""
 
@@ -64,7 +76,7 @@ class EscortStore:
         """A tool that has just been fixed has made no file yet, so it takes `any_settings`."""
         self._settings, self._any_settings = settings_token(provenance), any_settings
         self._root, self._stage = stage.root.resolve(), stage.name
-        self._cache = stored.Cache(self._root / f"escorts-{stage.name}.json", _Store)
+        self._cache = _cache(self._root, stage.name)
 
     def _source(self, kept: _Kept) -> Path:
         return Path(os.path.normpath(self._root / kept["source"]))

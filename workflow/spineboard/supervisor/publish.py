@@ -147,6 +147,10 @@ def publish(state: FileState) -> None:
         raise PartsLost(task, "a part was damaged after it was written")
     resume.note_checksums(state, wait=True)
     require_same_input(state)
+    if timeline.published and not task.publishes:
+        lost = sorted(ledger.quarantined)
+        state.record(timeline.published | {"events": len(ledger.written), "quarantined": lost})
+        return
     refuse_foreign_files(state)
     # Unless this is set, `History` drops the parts from its ledger, and they are then deleted.
     parts_kept = not state.stage.cuts_parts and bool(ledger.quarantined)
