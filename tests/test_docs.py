@@ -19,6 +19,7 @@ from spineboard.quarantine.rows import Crash, Event, columns
 from spineboard.status import file_detail, gather
 from spineboard.status.campaign_state import JobRow
 from spineboard.status.cost import Cost
+from spineboard.status.forecast import Forecast, StageForecast
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -82,6 +83,7 @@ def test_every_rule_is_in_the_reference():
 
 def test_every_json_field_is_in_the_manual():
     parts = (status.Status, status.Cause, gather.StageProgress, gather.Running, Cost, JobRow)
+    parts += (Forecast, StageForecast)
     parts += (file_detail.FileDetail, file_detail.StageDetail, file_detail.AttemptRow)
     assert missing(name for part in parts for name in part.__annotations__) == set()
     assert missing(field.name for field in dataclasses.fields(Diagnosis)) == set()

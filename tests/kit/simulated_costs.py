@@ -1,11 +1,15 @@
 """The SIMULATED cluster of `simulated_site`, whose nodes keep the real meter and price."""
 
+import copy
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 
 from kit.simulated_site import CPUS, MINUTES, SLOTS, Site
 from spineboard import site
 from spineboard.node.time_accounting import TimeAccount
-from spineboard.status import cost
+from spineboard.scheduler.sample import Sample
+from spineboard.status import cost, forecast
 from spineboard.status.counts import StageTally
 
 ENTRIES = 1000
@@ -38,6 +42,11 @@ class MeteredSite(Site):
         self.whole = {file: seconds + FIXED_SECONDS for file, seconds in self.whole.items()}
         self.left, self.qos, self.meters, self.result = dict(self.whole), qos, {}, None
         self._size_done, self._all_size = 0, sum(self.sizes.values())
+        # The seconds that a file spends on crashes, before its first good batch.
+        self.crashes = {}
+
+    def _before_batches(self, file):
+        return FIXED_SECONDS + self.crashes.get(file, 0)
 
     def _meter(self, job, slot):
         key = job, slot % job.nodes
@@ -49,7 +58,9 @@ class MeteredSite(Site):
     def _show(self, job, slot):
         """Tell the meter how far a slot's file is."""
         file, since = job.working[slot]
-        left = (self.left[file] - (self.now - since)) / (self.whole[file] - FIXED_SECONDS)
+        left = (self.left[file] - (self.now - since)) / (
+            self.whole[file] - self._before_batches(file)
+        )
         self._meter(job, slot).progress(file.name, round(ENTRIES * (1 - min(1, left))), ENTRIES)
         return file
 
@@ -65,7 +76,10 @@ class MeteredSite(Site):
             file, meter = job.working[slot][0], self._meter(job, slot)
             meter.begin(file.name, self.sizes[file])
             self._show(job, slot)
-            fixed = FIXED_SECONDS if self.left[file] == self.whole[file] else 0
+            fixed = self._before_batches(file) if self.left[file] == self.whole[file] else 0
+            if fixed > FIXED_SECONDS:
+                self._at(self.now + FIXED_SECONDS, meter.batch_begins, file.name)
+                self._at(self.now + FIXED_SECONDS, meter.crashed, file.name)
             self._at(self.now + fixed, meter.batch_begins, file.name)
 
     def _finish(self, job, slot):
@@ -97,6 +111,11 @@ class MeteredSite(Site):
             else:
                 tally.to_begin, tally.size_left = tally.to_begin + 1, tally.size_left + share * size
                 tally.largest_left = max(tally.largest_left, share * size)
+        spent, tallies = cost.spending(self._records()), {"infer": tally}
+        rest, seconds = forecast.of_the_rest(spent, tallies)
+        return cost.total(spent, tallies, rest["node_hours"] if rest else 0), seconds
+
+    def _records(self, pilot=False):
         records = []
         for job in (job for job in self.jobs if job.began is not None):
             for node in range(job.nodes):
@@ -110,8 +129,11 @@ class MeteredSite(Site):
                 }
                 record |= {"began": job.began, "seen": job.ended or self.now}
                 record["ended"] = job.ended is not None
+                if pilot:
+                    crashes = self._meter(job, node).crashes_by_file()
+                    record["pilot"] = {"files_per_job": None, "crashes": crashes}
                 records.append(record | {"deadline": job.began + 60 * MINUTES})
-        return cost.total(cost.spending(records), {"infer": tally})
+        return records
 
     def forecast_and_outcome(self, folder):
         """Return the forecast when 5% of the bytes were done, beside what came of it."""
@@ -122,3 +144,38 @@ class MeteredSite(Site):
         result.counted = self._ask()[0]["node_hours"]
         result.end = max(job.ended for job in jobs)
         return result
+
+    def _part(self, files):
+        """Return a cluster that has not begun, with only these of the files."""
+        part = copy.deepcopy(self)
+        part.sizes = {file: self.sizes[file] for file in files}
+        part.left = dict(part.whole)
+        part._all_size = sum(part.sizes.values())
+        return part
+
+    def errors_after_pilot(self, folder, size, lossy_share):
+        """Return how far out the rest's node-hours are: as forecast, and by simple proportion.
+
+        A share of the files lost events before. Their crashes take three times a file's mean time.
+        """
+        files, mean = list(self.sizes), sum(self.whole.values()) / len(self.whole)
+        lossy = self.chance.sample(files, round(lossy_share * len(files)))
+        for file in lossy:
+            self.crashes[file] = 3 * mean * self.chance.uniform(0.5, 1.5)
+            self.whole[file] += self.crashes[file]
+        sample = Sample(SimpleNamespace(files=lambda: files, folder=Path(folder)))
+        chosen = set(sample.choose(size, set(files), lossy))
+        pilot = self._part(file for file in files if file in chosen)
+        rest = self._part(file for file in files if file not in chosen)
+        paid = pilot.forecast_and_outcome(folder).charged
+        charged = rest.forecast_and_outcome(folder).charged
+
+        done = [self.sizes[file] for file in lossy if file in chosen]
+        left = [self.sizes[file] for file in lossy if file not in chosen]
+        tally = StageTally(to_begin=len(rest.sizes), size_left=rest._all_size)
+        tally.lossy_done, tally.lossy_size_done = len(done), sum(done)
+        tally.lossy_left, tally.lossy_size_left = len(left), sum(left)
+        spent = cost.spending(pilot._records(pilot=True))
+        foreseen, _ = forecast.of_the_rest(spent, {"infer": tally}, sample.lossy)
+        in_proportion = paid * rest._all_size / pilot._all_size
+        return foreseen["node_hours"] / charged - 1, in_proportion / charged - 1

@@ -109,7 +109,7 @@ def test_a_real_retry_runs_an_added_stage_that_had_failed(tmp_path, monkeypatch)
     chain.before_caf("exit 1")
     chain.run()
     chain.fix("P")
-    outcomes, said = retry(tmp_path, "--all", status=3)
+    outcomes, _ = retry(tmp_path, "--all", status=3)
     assert outcomes == {("a", "infer"): "folded back, but caf is unfinished"}
 
     chain.before_caf("")

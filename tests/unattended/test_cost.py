@@ -51,6 +51,13 @@ def test_every_second_of_a_slot_is_booked_once():
     assert (reading["seconds"], reading["events"], reading["size"]) == (spent, 2, 200)
 
 
+@pytest.mark.parametrize("qos", ["regular", "preempt"])
+def test_a_pilot_s_crashes_idle_slots_and_least_charge_are_not_scaled_up(tmp_path, qos):
+    site = MeteredSite(1000, 600, 1, qos, seed=1)
+    error, in_proportion = site.errors_after_pilot(tmp_path, size=20, lossy_share=0.05)
+    assert abs(error) < 0.2 and in_proportion > 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "nodes", "qos"), [(600, 1, "regular"), (2000, 4, "preempt")])
 def test_the_forecast_is_within_15_percent_once_5_percent_is_done(tmp_path, seconds, nodes, qos):

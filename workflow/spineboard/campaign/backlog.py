@@ -50,6 +50,8 @@ class Backlog:
     held: list[InputFile] = field(default_factory=list)
     # For each stage, groups of files whose pause is over. The rest of a group follow its first.
     one_first: dict[str, list[list[InputFile]]] = field(default_factory=dict)
+    # Files that have lost events at a stage that the run makes again.
+    lossy: set[InputFile] = field(default_factory=set)
     # The stages whose brakes are still on record, even if the user has asked for another try.
     braked: set[str] = field(default_factory=set)
     # The names of the stale files, under each stage and change.
@@ -108,6 +110,8 @@ class Backlog:
                 source_stamp = status.chain[0].facts.source_stamp
                 self.sizes[file] = source_stamp[0] if source_stamp else 0
                 self.work[stage].append(file)
+                if self.on_change == "redo" and step.summary and step.summary["quarantined"]:
+                    self.lossy.add(file)
                 if step.state is State.FAILED:
                     self.failed_before[stage].add(file.name)
 

@@ -21,7 +21,7 @@ _REFRESH_SECONDS = 2.0
 # Counting reads every file's state, so it gets no more than this share of the time.
 _COUNTING_SHARE = 0.02
 _GOING = ("running", "queued")
-_COLOURS = {"running": "cyan", "queued": "cyan", "paused": "yellow", "stopped": "red"}
+_COLOURS = {"paused": "yellow", "stopped": "red", "finished": "green"}
 _BAR = 24
 _MOST_JOBS, _MOST_CAUSES = 5, 3
 
@@ -65,7 +65,7 @@ def view(status: Status, height: int) -> RenderableType:
     counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in files.items() if n]
     lines = [f"{'Files':15}{', '.join(counts)}"]
     lines += [f"{'Events':15}{events['written']:,} written, {events['quarantined']:,} quarantined"]
-    lines += text.cost_lines(status)
+    lines += text.cost_lines(status) + text.forecast_lines(status)
     if lost := status["losses"]:
         lines += ["", *text.describe_losses(lost)]
     if jobs := status["jobs"]:
@@ -81,7 +81,7 @@ def view(status: Status, height: int) -> RenderableType:
         (f"{f['file']} [{f['stage']}]", f["done"], f["entries"], text.file_facts(f))
         for f in status["running"]
     ]
-    colour = _COLOURS.get(status["state"], "green")
+    colour = _COLOURS.get(status["state"], "cyan")
     parts: list[RenderableType] = [Text(printable(status["headline"]), f"bold {colour}"), ""]
     parts += [_bars(list(stages)), "", *map(_plain, lines)]
     if running:

@@ -33,6 +33,15 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def size(number: float) -> str:
+    """Return a number of bytes as `820 kB` or `1.35 TB`."""
+    for unit in "B", "kB", "MB", "GB", "TB":
+        if number < 999.5:
+            return f"{number:.3g} {unit}"
+        number /= 1000
+    return f"{number:,.2f} PB"
+
+
 def moment(when: float) -> str:
     """Return a date and a time of day, in the local zone."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

@@ -57,6 +57,7 @@ class TimeAccount:
         self._seconds: dict[Use, float] = dict.fromkeys(get_args(Use), 0.0)
         self._begun = self._finished = self._events = 0
         self._size = 0.0
+        self._crashes: dict[str, float] = {}
 
     def _share(self, file: _TimedFile) -> float:
         return (self._clock() - file.since) / max(self.slots, len(self._files))
@@ -66,7 +67,10 @@ class TimeAccount:
         with self._lock:
             if file := self._files.get(name):
                 use = "crashes" if file.shown["recovering"] and not spent_on else file.use
-                self._seconds[spent_on or use] += self._share(file)
+                use, seconds = spent_on or use, self._share(file)
+                self._seconds[use] += seconds
+                if use == "crashes":
+                    self._crashes[name] = self._crashes.get(name, 0) + seconds
                 file.since, file.use = self._clock(), to or file.use
 
     def begin(self, name: str, size: int, gpu: str | None = None) -> None:
@@ -125,6 +129,11 @@ class TimeAccount:
         """Count a published file."""
         with self._lock:
             self._finished += 1
+
+    def crashes_by_file(self) -> dict[str, float]:
+        """Return the seconds that have been booked to crashes, for each file that had any."""
+        with self._lock:
+            return {name: round(seconds, 3) for name, seconds in self._crashes.items()}
 
     def read(self) -> TimeReading:
         """Return everything up to now."""

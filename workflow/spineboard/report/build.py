@@ -54,7 +54,7 @@ class Report(NamedTuple):
     def tone(self) -> Literal["good", "loss", "bad", "busy", "idle"]:
         """The colour of the worst news."""
         counts = self.observation.status
-        if counts["files"]["failed"] or counts["stale"]:
+        if counts["files"]["failed"] or (counts["stale"] and counts["state"] != "pilot"):
             return "bad"
         if counts["state"] == "finished":
             return "loss" if counts["events"]["quarantined"] else "good"

@@ -38,6 +38,8 @@ BAD_NODES = "bad-nodes"
 
 # The id and the time of each conviction that a retry is for.
 Convictions = list[tuple[str, float]]
+# The most files of each stage's jobs, or None where packs are fitted to the wall time.
+FilesPerJob = dict[str, int | None]
 _Stored = TypeVar("_Stored")
 
 
@@ -79,6 +81,7 @@ class _Settings(TypedDict):
     retry: Convictions | None
     retries: int
     retry_failed: bool
+    pilot: FilesPerJob | None
 
 
 class _StoredPack(TypedDict):
@@ -171,6 +174,7 @@ class Run:
         retry: Convictions | None = None,
         retries: int = 0,
         retry_failed: bool = False,
+        pilot: FilesPerJob | None = None,
     ) -> None:
         """Fix the settings of the run, and delete the folders of runs that ended long ago."""
         for old in self.folder.parent.glob("*"):
@@ -188,6 +192,7 @@ class Run:
             retry=retry,
             retries=retries,
             retry_failed=retry_failed,
+            pilot=pilot,
         )
 
     @cached_property
@@ -220,6 +225,11 @@ class Run:
     def retry_failed(self) -> bool:
         """Whether the user has asked to try held files again."""
         return self._settings["retry_failed"]
+
+    @property
+    def pilot(self) -> FilesPerJob | None:
+        """If the run is for only some of the files, what jobs a run for the rest would have."""
+        return self._settings["pilot"]
 
     @property
     def retries(self) -> int:

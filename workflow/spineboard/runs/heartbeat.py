@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NotRequired, Self
 
 import psutil
+from typing_extensions import TypedDict
 
 from spineboard import site
 from spineboard.campaign import pause
@@ -30,6 +31,15 @@ SILENT_SECONDS = 90.0
 _SHARE, _MOST_SECONDS = 1 / 30, 10.0
 # The rate of events is taken over this many writes.
 _WINDOW = 12
+
+
+class PilotJob(TypedDict):
+    """What the forecast must know of a job whose run is for only some of the files."""
+
+    # Of the jobs that will do the rest. With None, their packs are fitted to the wall time.
+    files_per_job: int | None
+    # The node's seconds that each file's crashes took.
+    crashes: dict[str, float]
 
 
 class NodeRecord(TimeReading):
@@ -57,6 +67,9 @@ class NodeRecord(TimeReading):
     # Whether it stopped by itself, ahead of the job's time limit.
     out_of_time: NotRequired[bool]
     events_per_second: float
+    pilot: NotRequired[PilotJob]
+    # Whether it is of a `quarantine retry`.
+    retry: NotRequired[bool]
 
 
 def folder(files: FileSet) -> str:
@@ -171,6 +184,10 @@ class Heartbeat:
             ended=ended,
             out_of_time=self._stop.code == "time_limit",
             events_per_second=max(0, reading["events"] - before) / max(now - then, 1),
+            retry=self._run.retry is not None,
         )
+        if pilot := self._run.pilot:
+            crashes = self.account.crashes_by_file()
+            record["pilot"] = PilotJob(files_per_job=pilot[self._stage], crashes=crashes)
         with contextlib.suppress(OSError):
             stored.save(self._path, record)

@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -48,6 +48,8 @@ class ControllerRecord(TypedDict):
     node: str
     began: float
     whole: bool
+    # The names of a pilot's files.
+    sample: NotRequired[list[str]]
     outcome: Outcome | None
     why: str | None
     # Why Slurm would not take a job.

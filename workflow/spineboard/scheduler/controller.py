@@ -69,6 +69,7 @@ class Controller:
             held=left.held,
             failed_before=left.failed_before,
             one_first=left.one_first,
+            lossy=left.lossy,
         )
 
     @property
@@ -135,8 +136,13 @@ class Controller:
     def write_folder(self) -> None:
         """Write all that the jobs will read."""
         run, work, self._is_written = self.run, self.plan.work, True
-        retries = self._engine.retries
-        run.begin(self.campaign, self.on_change, retries=retries, retry_failed=self._retry_failed)
+        run.begin(
+            self.campaign,
+            self.on_change,
+            retries=self._engine.retries,
+            retry_failed=self._retry_failed,
+            pilot=self.files_per_job if work.left_out else None,
+        )
         for stage in work.files:
             for name in self.plan.packs_of(stage):
                 run.write_pack(self.plan.pack(stage, name))

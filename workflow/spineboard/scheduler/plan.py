@@ -30,6 +30,9 @@ class PlannedWork:
     # For each stage, groups of files of which the rest are run only if the first one passes.
     one_first: Mapping[str, Sequence[Sequence[InputFile]]] = field(default_factory=dict)
 
+    # Files that have lost events at a stage that is to be made again.
+    lossy: Collection[InputFile] = ()
+
     @property
     def unfinished(self) -> set[InputFile]:
         """Every file that the work is about."""

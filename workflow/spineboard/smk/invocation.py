@@ -37,6 +37,8 @@ class Invocation(NamedTuple):
 
     flags: list[str]
     config: list[str]
+    # Its words that choose files, and what to do with stale ones.
+    for_one_run: list[str]
 
 
 class _Option(NamedTuple):
@@ -140,7 +142,8 @@ def read() -> Invocation | None:
     if "profile" not in given and (profile := _implied_profile(given.get("workflow_profile"))):
         flags += ["--profile", profile]
     lasting = [word for word in config if word.partition("=")[0] not in ONE_RUN_KEYS]
-    return Invocation(flags, lasting)
+    choices = [word for word in config if word.startswith(("only=", "sample=", "on_change="))]
+    return Invocation(flags, lasting, choices)
 
 
 def _words(flag: str, values: list[str]) -> list[str]:

@@ -23,7 +23,7 @@ from spineboard.status import Status
 
 logger = logging.getLogger(__name__)
 
-Event = Literal["finished", "stopped", "refused", "brake", "retired", "losses"]
+Event = Literal["finished", "pilot", "stopped", "refused", "brake", "retired", "losses"]
 _SAID_BYTES = 300
 
 

@@ -19,6 +19,7 @@ from spineboard.runs.queue import WorkQueue
 from spineboard.scheduler.controller import Controller, Engine
 from spineboard.scheduler.new_inputs import NewInputs
 from spineboard.scheduler.plan import PlannedWork, RunPlan
+from spineboard.scheduler.sample import Sample
 from spineboard.scheduler.submission import SubmissionPolicy
 from spineboard.smk import internals, invocation, selection, settings
 from spineboard.smk.executor import MONITORS, POLICIES
@@ -82,10 +83,14 @@ class SnakemakeRun:
             if invocation.means_to_run():
                 refused_config(path, error)
             raise
+        self._sample_size = settings.sample_size(workflow.given_config)
         self._workflow, self._path, self._variable = workflow, path, variable
         self.campaign, self.run, self.on_change = chosen.campaign, Run.new(), chosen.on_change
         self._controller = Controller(self.campaign, self.run, self.on_change, chosen.retry_failed)
         self._plan: RunPlan | None = None
+        # A pilot's choice of files, once it is made.
+        self._sample: Sample | None = None
+        self._sampled: list[InputFile] = []
         self._monitor: RunMonitor | None = None
         self._policy: SubmissionPolicy | None = None
         # Whether `all` is asked for, and whether no flag then cuts its graph short.
@@ -106,6 +111,8 @@ class SnakemakeRun:
             WorkQueue(self.run).remove()
             if problem := self._shortfall_of_partial_run():
                 raise WorkflowError(problem)
+            if self._monitor and self._sample and self.is_whole:
+                self._remember_command(began=True, is_over=True)
         except Exception as error:
             if not (self._workflow.is_controller and invocation.is_command_line()):
                 raise
@@ -165,25 +172,49 @@ class SnakemakeRun:
             invocation.refuse_official_executor(self._workflow.executor)
             self._remember_command(began=False)
             plan = self._make_plan()
-            self._controller.begin()
+            with self._reminding_of_sample():
+                self._controller.begin()
             self._refuse_if_paused()
         except KeyboardInterrupt:
             monitor.discard()
             raise Interrupted("interrupted before any job was started.") from None
         except (SpineboardError, OSError) as error:
-            # Somebody who types `only` is there to read the answer.
-            if isinstance(error, Interrupted) or self._settings.only:
+            # Somebody who types `only` or `sample` is there to read the answer.
+            if isinstance(error, Interrupted) or self._is_for_some:
                 monitor.discard()
             else:
                 monitor.note_refusal(error)
             raise
         self._remember_command(began=True)
-        monitor.on_whole_run = lambda: self._remember_command(began=True, is_over=True)
+        monitor.on_whole_run = self._end_whole_run
+        if self._sample:
+            monitor.mark_pilot([file.name for file in self._sampled])
         if any(plan.work.files.values()):
             monitor.mark_unfinished()
+            if self._sample and plan.work.left_out:
+                self._sample.save()
         if self._controller.has_work:
             self._let_jobs_in()
         return plan
+
+    @property
+    def _is_for_some(self) -> bool:
+        return bool(self._settings.only or self._sample_size)
+
+    @contextlib.contextmanager
+    def _reminding_of_sample(self) -> Iterator[None]:
+        """The commands in a refusal are for the whole campaign, which a pilot must not start."""
+        try:
+            yield
+        except SetupError as error:
+            if size := self._sample_size:
+                error.args = (f"{error}\nFor a pilot, keep `sample={size}` after `--config`.",)
+            raise
+
+    def _end_whole_run(self) -> None:
+        self._remember_command(began=True, is_over=True)
+        with contextlib.suppress(OSError):
+            Sample(self.campaign).forget()
 
     def _let_jobs_in(self) -> None:
         """Call this once the run's folder is written."""
@@ -203,7 +234,10 @@ class SnakemakeRun:
         if now := invocation.read():
             # Partly done files are changed only as the run reaches them.
             pending = not is_over and "on_change" in self._workflow.given_config
-            if pending and self.on_change in ("keep", "mix"):
+            if self._sample_size and not is_over:
+                # No advice may turn an unfinished pilot into the whole campaign.
+                now.config.extend(now.for_one_run)
+            elif pending and self.on_change in ("keep", "mix"):
                 now.config.append(f"on_change={self.on_change}")
             suggest.remember(self.campaign, now.flags, now.config if began else None)
 
@@ -234,9 +268,16 @@ class SnakemakeRun:
     def _find_work(self) -> PlannedWork:
         campaign, graph = self.campaign, self._workflow.graph
         # Without an executor Snakemake only describes the graph, which nothing need refuse.
-        work = self._controller.find_work(may_refuse=bool(self._workflow.executor))
+        with self._reminding_of_sample():
+            work = self._controller.find_work(may_refuse=bool(self._workflow.executor))
         if self._settings.only:
             work = work.narrowed(selection.named(campaign, work, self._settings.only))
+        if size := self._sample_size:
+            self._sample, to_do = Sample(campaign), set().union(*work.files.values())
+            self._sampled = self._sample.choose(size, to_do, work.lossy, self._settings.only)
+            work = work.narrowed(set(self._sampled))
+            if self._sampled and self._workflow.executor:
+                _show(f"spineboard: {selection.describe_sample(self._sampled, self._sample.lossy)}")
         if asked := selection.of_targets(campaign, graph.targets):
             work = work.narrowed(asked)
         # What a rule of the user's will ask for is not known yet.
@@ -263,7 +304,7 @@ class SnakemakeRun:
         if selection.is_cut(self._workflow.graph):
             return
         self.is_whole = True
-        if self._settings.only:
+        if self._is_for_some:
             return
         if self._monitor:
             self._monitor.mark_whole_run()

@@ -24,7 +24,7 @@ from spineboard.runs.folder import BAD_NODES, Run
 from spineboard.runs.record import Outcome, Recorder, Retired, Submitted
 from spineboard.smk.internals import Workflow
 from spineboard.smk.notify import Notifier
-from spineboard.status.text import cause_line, describe_losses, describe_retired
+from spineboard.status.text import cause_line, describe_losses, describe_retired, forecast_lines
 
 logger = logging.getLogger(__name__)
 
@@ -162,6 +162,10 @@ class RunMonitor:
         """Note that the run is for every file."""
         self._recorder.update(whole=True)
 
+    def mark_pilot(self, names: list[str]) -> None:
+        """Note that the run is for a sample of the files."""
+        self._recorder.update(sample=names)
+
     def note_refusal(self, error: Exception) -> None:
         """Note why the run does not start."""
         self._recorder.update(outcome="refused", why=str(error))
@@ -244,8 +248,12 @@ class RunMonitor:
         if now["state"] == "finished":
             keys = {f"finished {now['total']} {now['events']['written']}"}
             notifier.send("finished", keys, now["headline"], lambda: now)
+        elif now["state"] == "pilot":
+            # As with the campaign's finish, any run that has work makes this news again.
+            text = "\n".join([now["headline"], *forecast_lines(now)])
+            notifier.send("pilot", ["finished pilot"], text, lambda: now)
         elif now["state"] == "stopped":
-            if record["whole"] and not (keys or braked):
+            if (record["whole"] or ("sample" in record and record["why"])) and not (keys or braked):
                 keys = {_key("unfinished", self._kinds.get("why", ""))}
             lines = [now["headline"]]
             # The headline has a single cause.

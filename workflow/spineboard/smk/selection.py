@@ -1,7 +1,8 @@
 """Runs for a part of the campaign: for some of its files, or for some of its stages.
 
-`--config only=...` and a product's path choose files. Snakemake's `--until`, `--omit-from` and the
-like choose stages. They also drop `close`, the job that would fail the run for an unfinished file.
+`--config only=...`, `sample=N` and a product's path choose files. Snakemake's `--until`,
+`--omit-from` and the like choose stages. They also drop `close`, the job that would fail the run
+for an unfinished file.
 """
 
 import os
@@ -20,6 +21,7 @@ from spineboard.status.causes import reason
 
 # For each stage, the stages whose products it reads.
 Reads = Mapping[str, Sequence[str]]
+_MOST_NAMED = 20
 
 
 def named(campaign: CampaignLayout, work: PlannedWork, texts: Sequence[str]) -> set[InputFile]:
@@ -74,6 +76,14 @@ def describe(work: PlannedWork, total: int, every_stage: bool) -> str:
     if held := len(set(work.held) - running):
         text += f" {formatting.count(held, 'file')} cannot run: see `spineboard status`."
     return text
+
+
+def describe_sample(chosen: Sequence[InputFile], lossy: Collection[str]) -> str:
+    """Say which files a pilot has."""
+    text = f"A pilot of {formatting.count(len(chosen), 'file')}"
+    if with_losses := sum(file.name in lossy for file in chosen):
+        text += f", of which {with_losses:,} had lost events"
+    return f"{text}: {formatting.some([file.name for file in chosen], _MOST_NAMED)}."
 
 
 def is_cut(graph: Any) -> bool:

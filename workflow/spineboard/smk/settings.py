@@ -15,9 +15,9 @@ from spineboard.core.errors import SetupError
 from spineboard.core.textfile import read_yaml
 
 # The keys that have no place in the config file, since they hold for one run.
-_RUN_KEYS = ("spineboard", "retry_failed", "only")
+_RUN_KEYS = ("spineboard", "retry_failed", "only", "sample")
 # Those that a suggested command does not repeat.
-ONE_RUN_KEYS = ("on_change", "retry_failed", "only")
+ONE_RUN_KEYS = ("on_change", "retry_failed", "only", "sample")
 _KEYS = (*Config.model_fields, *_RUN_KEYS)
 _ALIKE = 0.8
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -42,6 +42,19 @@ def _only(given: Mapping[str, Any], typed: Iterable[str]) -> list[str]:
     if "only" in given and not (only and all(only)):
         raise SetupError("--config only is empty. Give a name, a glob or a cause's signature.")
     return only
+
+
+def sample_size(given: Mapping[str, Any]) -> int | None:
+    """Read `--config` alone, since a config file of the user's rules may well have this key."""
+    if "sample" not in given:
+        return None
+    text = str(given["sample"]).strip()
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
+        raise SetupError(
+            f"--config sample is {given['sample']!r}. Give the number of files for a pilot, from "
+            "1 up. To name files, use `only`."
+        )
+    return int(text)
 
 
 def load(path: Path, given: Mapping[str, Any], typed: Iterable[str] = ()) -> Settings:

@@ -1,7 +1,7 @@
 """Whether a campaign is going, and if not why, and what to do next. It is pure."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from spineboard.campaign.pause import Mark
@@ -13,7 +13,7 @@ from spineboard.status.causes import Cause
 from spineboard.status.counts import BrakedStage, Counts, exit_status, has_no_inputs
 from spineboard.supervisor.holds import Wait
 
-State = Literal["running", "queued", "paused", "stopped", "finished"]
+State = Literal["running", "queued", "paused", "stopped", "pilot", "finished"]
 Controller = Literal["running", "paused", "none"]
 
 _LONGEST = 200
@@ -125,6 +125,25 @@ def going(
         return CampaignState(state, line)
     run = Step(command=commands.snakemake())
     return CampaignState(state, f"{line} No controller is left to submit more.", [run])
+
+
+def pilot(
+    counts: Counts, runs: Sequence[RecordedRun], unfinished: Collection[str], commands: Commands
+) -> CampaignState | None:
+    """Describe a campaign whose last run was a pilot, if that is finished and nothing is wrong."""
+    names = runs[-1].record.get("sample") if runs else None
+    if not names or any(name in unfinished for name in names):
+        return None
+    is_held = any(cause["held_until"] for cause in counts["causes"])
+    if counts["files"]["failed"] or counts["brakes"] or is_held:
+        return None
+    rest = commands.snakemake(on_change="redo") if counts["stale"] else commands.snakemake()
+    return CampaignState(
+        "pilot",
+        f"Pilot done: {formatting.count(len(names), 'file')}. "
+        f"The campaign has {len(unfinished):,} of {counts['total']:,} left.",
+        [Step("run the rest with ", rest)],
+    )
 
 
 def _how_the_run_ended(last: ControllerRecord | None, counts: Counts) -> StopReason | None:

@@ -1,13 +1,14 @@
 """Count a campaign's files and events."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypedDict, get_args
 
 from spineboard.campaign import lost_events
 from spineboard.campaign.file_status import FileStatus, Progress
 from spineboard.campaign.waits import Waits
+from spineboard.config import Config
 from spineboard.core.errors import FileError, TryAgain
 from spineboard.core.records import Provenance, QuarantinedEvent, Summary, Until
 from spineboard.core.task import StagePaths
@@ -16,6 +17,7 @@ from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus, State, Why
 from spineboard.state.summary import exact_config, provenance_key
 from spineboard.status.causes import Cause, Causes, Stale
+from spineboard.status.disk import DiskSample, Footprint, published_bytes
 
 FORMAT = 1
 # A loss of more than this share of the events is pointed out.
@@ -51,6 +53,16 @@ class StageTally:
     has_other_settings: bool = False
     # When its earliest attempt on record began.
     first_attempt: float = float("inf")
+    # When the first of the files that have today's settings was made.
+    current_since: float = float("inf")
+    # Of the files that a pilot prefers for their losses: those done and left, and their bytes.
+    lossy_done: int = 0
+    lossy_size_done: float = 0
+    lossy_left: int = 0
+    lossy_size_left: float = 0
+    # What its finished files take on disk, and the bytes of the stale products that are to go.
+    footprint: Footprint | None = None
+    replaced_bytes: int = 0
 
 
 class Origin(TypedDict):
@@ -195,14 +207,17 @@ class Census:
     `counts` is what `status` shows, and `tallies` is what the forecast of cost starts from.
     """
 
-    def __init__(self, stages: Iterable[str], waits: Waits) -> None:
-        self._waits = waits
-        self.tallies = {stage: StageTally() for stage in stages}
+    def __init__(self, stages: Iterable[str], waits: Waits, lossy: Collection[str] = ()) -> None:
+        """`lossy` names the files that a pilot prefers for their losses."""
+        self._waits, self._lossy = waits, lossy
+        self._tallies = {stage: StageTally() for stage in stages}
+        self._on_disk = {stage: DiskSample() for stage in self._tallies}
+        self.unfinished_names: set[str] = set()
         self._files: dict[Progress, int] = dict.fromkeys(get_args(Progress), 0)
         self._of_which = dict.fromkeys(_OF_WHICH, 0)
-        self._unfinished = dict.fromkeys(self.tallies, 0)
+        self._unfinished = dict.fromkeys(self._tallies, 0)
         self._events = dict.fromkeys(("written", "dropped", "quarantined", "checkpointed"), 0)
-        self._origins = {stage: _Origins() for stage in self.tallies}
+        self._origins = {stage: _Origins() for stage in self._tallies}
         self._stale: list[Stale] = []
         self._causes, self._losses = Causes(waits), _LossCount()
         self._inherited: set[Hashable] = set()
@@ -219,6 +234,7 @@ class Census:
             self._add_finished(file, file.last.summary, progress)
             return
         self._unfinished[reached.paths.stage] += 1
+        self.unfinished_names.add(file.name)
         if progress == "running":
             return
         if file.stale:
@@ -228,11 +244,14 @@ class Census:
 
     def _add_work(self, file: FileStatus, progress: Progress) -> None:
         finished = progress in _FINISHED
-        needed = () if finished else [step.paths.stage for step in file.needed()]
+        # Nothing is started until such files are made again, or are kept and so are finished.
+        redo = not finished and bool(file.changes(Why.SETTINGS))
+        needed = () if finished else [step.paths.stage for step in file.needed(redo)]
+        is_lossy = file.name in self._lossy
         size = (file.chain[0].facts.source_stamp or (0,))[0]
         for step in file.chain:
             stage, record = step.paths.stage, step.summary
-            tally = self.tallies[stage]
+            tally = self._tallies[stage]
             # A running file's job knows better how far it is.
             running = progress == "running" and stage in needed and lease.is_held(step.paths.state)
             if record and record["attempts"]:
@@ -244,15 +263,35 @@ class Census:
             if finished or file.is_done(stage):
                 tally.done += 1
                 tally.events += step.events or 0
+            if stage not in needed:
+                self._add_current(step, size, is_lossy)
             elif running and step.state is not State.FOREIGN:
                 tally.size_left += size
-            elif stage in needed and progress != "failed" and step.state is not State.FOREIGN:
+            elif progress != "failed" and step.state is not State.FOREIGN:
                 left = float(size)
                 if record and record["entries"] and step.state is State.PARTIAL:
                     left *= 1 - record["written"] / record["entries"]
                 tally.to_begin += 1
                 tally.size_left += left
                 tally.largest_left = max(tally.largest_left, left)
+                if is_lossy:
+                    tally.lossy_left += 1
+                    tally.lossy_size_left += left
+                if step.has_product:
+                    tally.replaced_bytes += published_bytes(step)
+
+    def _add_current(self, step: StageStatus, size: int, is_lossy: bool) -> None:
+        """Take in a product, if it is like those to come."""
+        record, tally = step.summary, self._tallies[step.stage]
+        if not record or record["status"] != "complete" or step.changes:
+            return
+        if size and record["publications"]:
+            self._on_disk[step.stage].add(step, size)
+        if record["attempts"]:
+            tally.current_since = min(tally.current_since, record["attempts"][-1]["started"])
+        if is_lossy:
+            tally.lossy_done += 1
+            tally.lossy_size_done += size
 
     def _add_events(self, file: FileStatus) -> None:
         if accounts := file.inherited:
@@ -282,7 +321,7 @@ class Census:
     def _add_stale(self, file: FileStatus) -> None:
         self._of_which["stale"] += 1
         for stage, _ in file.changes(Why.SETTINGS):
-            self.tallies[stage].has_other_settings = True
+            self._tallies[stage].has_other_settings = True
         for stage, change in file.stale:
             self._stale.append(Stale(file=file.name, stage=stage, why=change.text))
         for step in file.chain:
@@ -302,6 +341,13 @@ class Census:
         for step in (reached, *failed):
             if step not in lacking:
                 self._causes.add(file.file, step)
+
+    def tallies(self, config: Config | None) -> dict[str, StageTally]:
+        """Return each stage's work. Where any is left, look at what its files take on disk."""
+        for stage, tally in self._tallies.items():
+            if tally.to_begin or tally.size_left:
+                tally.footprint = self._on_disk[stage].measure(config)
+        return self._tallies
 
     def counts(self) -> Counts:
         """Return the sums so far."""

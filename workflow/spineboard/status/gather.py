@@ -10,17 +10,21 @@ from spineboard.campaign.file_status import FileStatus, assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.campaign.waits import Waits
+from spineboard.core.errors import TryAgain
 from spineboard.core.vocabulary import Unit
 from spineboard.runs import heartbeat
 from spineboard.runs import record as runs
 from spineboard.runs.heartbeat import Activity, NodeRecord
 from spineboard.runs.record import RecordedRun, Retired, Submitted
 from spineboard.scheduler import orphans
-from spineboard.status import advice, campaign_state, cost
+from spineboard.scheduler.sample import Sample
+from spineboard.status import advice, campaign_state, cost, forecast
+from spineboard.status import counts as counting
 from spineboard.status.advice import Advice
 from spineboard.status.campaign_state import CampaignState, Controller, JobRow, State
 from spineboard.status.cost import Cost
 from spineboard.status.counts import Census, Counts, StageTally
+from spineboard.status.forecast import Forecast
 
 # A view that stays open asks Slurm no more often than this.
 _ASK_SECONDS = 180
@@ -62,6 +66,7 @@ class Status(Counts):
     events_per_second: float | None
     seconds_left: float | None
     cost: Cost
+    forecast: Forecast | None
     jobs: list[JobRow]
     running: list[Running]
     retired: list[Retired]
@@ -142,12 +147,14 @@ class Observer:
         self._unmatched = (
             file_set.unmatched_patterns() if isinstance(file_set, CampaignLayout) else []
         )
-        census = Census(file_set.stages, Waits(file_set))
+        self._lossy = Sample(file_set).lossy
+        census = Census(file_set.stages, Waits(file_set), self._lossy)
         for file in files:
             # One that was finished before it was excluded stays in the account.
             self._excluded.discard(file.file.path)
             census.add(file)
-        self._counts, self._tallies = census.counts(), census.tallies
+        self._counts, self._tallies = census.counts(), census.tallies(file_set.config)
+        self._unfinished_names = census.unfinished_names
         self.refresh()
         self._spent_at_count = self._spent
 
@@ -214,7 +221,8 @@ class Observer:
             counts["losses"] = losses | {"command": show}
 
         live = [node for node in self._records if not node["ended"]]
-        costs, seconds_left = cost.total(self._spent, tallies)
+        rest, seconds_left = forecast.of_the_rest(self._spent, tallies, self._lossy)
+        costs = cost.total(self._spent, tallies, rest["node_hours"] if rest else 0)
         state = campaign_state.finished(counts)
         orphaned = [] if state else self._orphaned_jobs(recorded)
         submitted = [job for run in live_runs for job in run["jobs"]] + (orphaned or [])
@@ -224,6 +232,7 @@ class Observer:
         state = (
             state
             or campaign_state.going(counts, jobs, bool(live_runs), seconds_left, commands)
+            or campaign_state.pilot(counts, recorded, self._unfinished_names, commands)
             or campaign_state.stopped(counts, recorded, advised, commands)
         )
 
@@ -242,8 +251,9 @@ class Observer:
             stages=stages,
             # The furthest stage that is at work sets the pace of the campaign.
             events_per_second=next(filter(None, reversed(rates)), None),
-            seconds_left=None if state.state in ("paused", "stopped") else seconds_left,
+            seconds_left=None if state.state in ("paused", "stopped", "pilot") else seconds_left,
             cost=costs,
+            forecast=rest,
             jobs=jobs,
             running=_running(live),
             retired=list(retired.values()),
@@ -259,6 +269,11 @@ def observe(
     observer = Observer(file_set, anywhere)
     observer.count(assessments(file_set) if files is None else files)
     return observer.observe()
+
+
+def exit_status(status: Status) -> int:
+    """Return the exit status of `spineboard status`. A pilot leaves stale files on purpose."""
+    return TryAgain.exit_status if status["state"] == "pilot" else counting.exit_status(status)
 
 
 def collect(file_set: FileSet, files: Iterable[FileStatus] | None = None) -> Status:

@@ -9,11 +9,17 @@ from spineboard.status.campaign_state import JobRow, describe_hold, shortened
 from spineboard.status.causes import Cause
 from spineboard.status.cost import WASTE
 from spineboard.status.counts import NOTABLE_SHARE, Losses, Origin, has_no_inputs
+from spineboard.status.forecast import Caveat, Forecast, StageForecast
 from spineboard.status.gather import Running, StageProgress, Status
 
 _MOST_SHOWN = 8
 _MOST_STALE = 100
 _MOST_NODES = 5
+_CAVEATS: dict[Caveat, str] = {
+    "local": "these are hours of the machine that it ran on, and say nothing of a cluster's",
+    "few_files": "this is rough, since it comes from so few files",
+    "slots_unfilled": "a full node may be slower: the pilot had fewer files than a node has slots",
+}
 
 
 def hours(number: float) -> str:
@@ -47,6 +53,28 @@ def cost_lines(status: Status) -> list[str]:
         used += "; some earlier jobs left no record"
     parts = ", ".join(f"{hours(cost['wasted'][key])} {name}" for key, name in WASTE.items())
     return [f"{'Node-hours':15}{used}", f"{'  wasted':15}{hours(cost['wasted_hours'])} ({parts})"]
+
+
+def _estimate(rest: Forecast | StageForecast) -> str:
+    node_hours, disk = rest["node_hours"], rest["disk_bytes"]
+    known = [] if node_hours is None else [f"{hours(node_hours)} node-hours"]
+    if disk is not None:
+        known.append(f"{formatting.size(disk)} of disk")
+    return f"about {' and '.join(known)}" if known else "not measured yet"
+
+
+def forecast_lines(status: Status) -> list[str]:
+    """Describe the work that is left, once any of it has been measured."""
+    rest = status["forecast"]
+    if not rest or all(stage["node_hours"] is None for stage in rest["stages"].values()):
+        return []
+    total = _estimate(rest)
+    if rest["replaced_bytes"] and rest["disk_bytes"] is not None:
+        total += f", in place of {formatting.size(rest['replaced_bytes'])}"
+    lines = [f"{'The rest':15}{total}"]
+    for name, stage in rest["stages"].items():
+        lines.append(f"  {name:12} {formatting.count(stage['files'], 'file')}, {_estimate(stage)}")
+    return lines + [f"{'  note':15}{_CAVEATS[caveat]}" for caveat in rest["caveats"]]
 
 
 def _count_lines(status: Status) -> list[str]:
@@ -148,7 +176,8 @@ def _trouble_lines(status: Status) -> list[str]:
         if len(kinds) > 1:
             lines += ["", f"The {stage} stage's outputs were made in {len(kinds)} ways:"]
             lines += [_describe_origin(kind) for kind in kinds[:_MOST_SHOWN]]
-    if rows := status["stale"]:
+    # After a pilot, they are just the rest of the work.
+    if (rows := status["stale"]) and status["state"] != "pilot":
         lines += ["", f"{formatting.count(status['of_which']['stale'], 'file')} stale:"]
         lines += [f"  {row['file']} [{row['stage']}]: {row['why']}" for row in rows[:_MOST_STALE]]
         if len(rows) > _MOST_STALE:
@@ -176,7 +205,7 @@ def _trouble_lines(status: Status) -> list[str]:
 def render(status: Status) -> str:
     lines = [status["headline"], ""]
     lines += [f"{name:14} {stage_facts(stage)}" for name, stage in status["stages"].items()]
-    lines += [*cost_lines(status), "", *_count_lines(status)]
+    lines += [*cost_lines(status), *forecast_lines(status), "", *_count_lines(status)]
     lines += _section("Jobs", list(map(describe_job, status["jobs"])))
     running = [f"{f['file']} [{f['stage']}]: {file_facts(f)}" for f in status["running"]]
     lines += _section("Running files", running)
