@@ -12,6 +12,7 @@ import yaml
 
 from kit.compare import differences
 from kit.spine import Faults, clean_run, write_config
+from kit.state import snapshot
 from quarantine.scenes import Scene, run_script
 from spineboard.commands import init
 from spineboard.core import durable
@@ -153,6 +154,11 @@ def test_a_retry_runs_as_jobs_with_the_profiles_resources(scene):
     with (scene.folder / "profiles/default/profile.yaml").open("a") as stream:
         stream.write(quick_polls)
     faults = Faults(scene.folder / "faults", fixed="all")
+    before = snapshot(scene.folder / "results")
+    result = scene.data("retry", "--all", "--dry-run", "--profile", "nersc", env={FIXED: "all"})
+    assert [event["outcome"] for event in result["events"]] == ["cured"] * 2
+    assert snapshot(scene.folder / "results") == before
+
     earlier = faults.launches
     result = scene.data("retry", "--all", "--profile", "nersc", env={FIXED: "all"})
     assert [event["outcome"] for event in result["events"]] == ["folded back"] * 2

@@ -56,6 +56,7 @@ def test_what_could_not_be_tried_has_no_answer(toy, tmp_path, monkeypatch):
     (toy.path / "broken").touch()
     outcomes, said = dry_run(toy.path, status=2)
     assert set(outcomes.values()) == {"no answer"}
+    said = said[said.index("spineboard: ") :]
     assert ".dry-run" not in said
     assert "command not found" in Path(re.search(r"/[^ ]*attempt-\d+\.log", said)[0]).read_text()
 
