@@ -131,7 +131,7 @@ class MeteredSite(Site):
                 record["ended"] = job.ended is not None
                 if pilot:
                     crashes = self._meter(job, node).crashes_by_file()
-                    record["pilot"] = {"files_per_job": None, "crashes": crashes}
+                    record |= {"pilot": True, "files_per_job": None, "crashes": crashes}
                 records.append(record | {"deadline": job.began + 60 * MINUTES})
         return records
 

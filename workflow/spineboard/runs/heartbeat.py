@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NotRequired, Self
 
 import psutil
-from typing_extensions import TypedDict
 
 from spineboard import site
 from spineboard.campaign import pause
@@ -31,15 +30,6 @@ SILENT_SECONDS = 90.0
 _SHARE, _MOST_SECONDS = 1 / 30, 10.0
 # The rate of events is taken over this many writes.
 _WINDOW = 12
-
-
-class PilotJob(TypedDict):
-    """What the forecast must know of a job whose run is for only some of the files."""
-
-    # Of the jobs that will do the rest. With None, their packs are fitted to the wall time.
-    files_per_job: int | None
-    # The node's seconds that each file's crashes took.
-    crashes: dict[str, float]
 
 
 class NodeRecord(TimeReading):
@@ -67,9 +57,12 @@ class NodeRecord(TimeReading):
     # Whether it stopped by itself, ahead of the job's time limit.
     out_of_time: NotRequired[bool]
     events_per_second: float
-    pilot: NotRequired[PilotJob]
-    # Whether it is of a `quarantine retry`.
+    # Whether its run is a `quarantine retry`, or is for only some of the files.
     retry: NotRequired[bool]
+    pilot: NotRequired[bool]
+    # For a pilot: the size of the packs of the rest, and the seconds of each file's crashes.
+    files_per_job: NotRequired[int | None]
+    crashes: NotRequired[dict[str, float]]
 
 
 def folder(files: FileSet) -> str:
@@ -163,6 +156,7 @@ class Heartbeat:
         nodes = nodes_of_job() if self._job else 1
         qos = os.environ.get("SLURM_JOB_QOS") if self._job else None
         price = site.price(qos, nodes, self._cpus, self.gpus)
+        pilot = self._run.pilot
         record = NodeRecord(
             **reading,
             format=stored.FORMAT,
@@ -185,9 +179,9 @@ class Heartbeat:
             out_of_time=self._stop.code == "time_limit",
             events_per_second=max(0, reading["events"] - before) / max(now - then, 1),
             retry=self._run.retry is not None,
+            pilot=bool(pilot),
+            files_per_job=pilot[self._stage] if pilot else None,
+            crashes=self.account.crashes_by_file() if pilot else {},
         )
-        if pilot := self._run.pilot:
-            crashes = self.account.crashes_by_file()
-            record["pilot"] = PilotJob(files_per_job=pilot[self._stage], crashes=crashes)
         with contextlib.suppress(OSError):
             stored.save(self._path, record)

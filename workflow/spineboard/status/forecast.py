@@ -66,8 +66,8 @@ def _like_those_to_come(spent: Spending, tally: StageTally) -> Spending:
     on_slurm = any(nodes[0]["job"] for nodes in ([spent.live] if spent.live else jobs))
     jobs = [nodes for nodes in jobs if bool(nodes[0]["job"]) == on_slurm]
     # A pilot is biased, so it counts only until other jobs have done as much.
-    pilots = _added_up([nodes for nodes in jobs if "pilot" in nodes[0]])
-    others = _added_up([nodes for nodes in jobs if "pilot" not in nodes[0]])
+    pilots = _added_up([nodes for nodes in jobs if nodes[0].get("pilot")])
+    others = _added_up([nodes for nodes in jobs if not nodes[0].get("pilot")])
     return pilots if pilots.size > others.size else others
 
 
@@ -104,7 +104,7 @@ def _crashes_to_come(
     """A pilot has more than its share of the files that crash, so those are reckoned apart."""
     seconds, size, of_lossy = pilot.seconds["crashes"], pilot.size, 0.0
     if tally.lossy_done and size > tally.lossy_size_done:
-        booked = (node["pilot"]["crashes"].items() for nodes in pilot.jobs for node in nodes)
+        booked = (node["crashes"].items() for nodes in pilot.jobs for node in nodes)
         spent = sum(own for by_file in booked for name, own in by_file if name in lossy)
         of_lossy = spent / tally.lossy_done * tally.lossy_left
         seconds, size = max(0, seconds - spent), size - tally.lossy_size_done
@@ -120,7 +120,7 @@ def _after_pilot(
     start, idle = pilot.seconds["start"] / nodes, pilot.seconds["idle"] / nodes
     busy = _pace(pilot, 0).seconds(tally.to_begin, size_left)
     busy += _crashes_to_come(pilot, tally, size_left, lossy)
-    size = latest["pilot"]["files_per_job"]
+    size = latest["files_per_job"]
     packs = max(1, math.ceil(tally.to_begin / size)) if size else 1
     # A pack that outlasts the wall time starts again. Its slots fall idle only at its end.
     wall = (latest["deadline"] or math.inf) - latest["began"]
@@ -140,9 +140,9 @@ def _outlook(
     caveats: list[Caveat] = [] if latest["job"] else ["local"]
     if basis.finished < min(ENOUGH_FILES, tally.to_begin):
         caveats.append("few_files")
-    if "pilot" in latest:
+    if latest.get("pilot"):
         node_seconds, charge = _after_pilot(basis, tally, size_left, lossy)
-        at_once = min(latest["slots"], latest["pilot"]["files_per_job"] or math.inf, tally.to_begin)
+        at_once = min(latest["slots"], latest["files_per_job"] or math.inf, tally.to_begin)
         if max(node["begun"] for nodes in basis.jobs for node in nodes) < at_once:
             caveats.append("slots_unfilled")
     else:
