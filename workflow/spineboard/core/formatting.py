@@ -12,6 +12,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def share(part: float, whole: float) -> str:
+    """Return a percentage that shows 0% only for none, and 100% only for all."""
+    percent = 100 * part / whole if whole else 0
+    if 0 < percent < 0.001:
+        return "under 0.001%"
+    return f"{percent:.2g}%" if percent < 10 else f"{int(100 * part // whole)}%"
+
+
 def spans(numbers: Iterable[int], most: int = 6) -> str:
     """Return `3, 7-9`, cut short after `most` pieces."""
     pieces = [str(r[0]) if len(r) == 1 else f"{r[0]}-{r[-1]}" for r in ranges(sorted(set(numbers)))]

@@ -5,27 +5,21 @@
 3. assets/page.html shows the overview. The lists and pictures are data for the scripts beside it.
 """
 
-import base64
 import functools
-import gzip
-import hashlib
-import json
-import time
 from collections import Counter
 from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import jinja2
 
-from spineboard import __version__, status
+from spineboard import status
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assessments
 from spineboard.campaign.layout import CampaignLayout
-from spineboard.core import durable, formatting
+from spineboard.core import durable
 from spineboard.quarantine.listing import file_rows
-from spineboard.report import pictures, sizes
+from spineboard.report import page, pictures, sizes
 from spineboard.report.evidence import ReportRows
 from spineboard.report.pictures import Picture
 from spineboard.status import text as status_text
@@ -75,7 +69,7 @@ def write(output: Path, file_set: FileSet, budget: pictures.Budget) -> Report:
     for file in file_set.excluded():
         if file.path not in counted:
             evidence.add_excluded(file)
-    lists = _pack(evidence.as_json(observation))
+    lists = page.pack(evidence.as_json(observation))
     room = budget.page_bytes - len(lists) - _FRAME_BYTES - _PICTURE_BYTES * len(evidence.events)
     drawn = _pictures(evidence, budget._replace(hits=min(budget.hits, int(room / _HIT_BYTES))))
     report = Report(observation, evidence, drawn)
@@ -96,58 +90,25 @@ def _pictures(evidence: ReportRows, budget: pictures.Budget) -> list[Picture | s
     return [by_index.get(at, _OWN_ENTRIES) for at in range(len(turns))]
 
 
-def _pack(data: object) -> str:
-    """Return data as the page holds it."""
-    text = json.dumps(data, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(), 6)).decode()
-
-
 def _render(file_set: FileSet, report: Report, lists: str) -> str:
     """Return the whole page. `lists` is packed."""
-    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
-    text = _template().render(
+    return page.render(
+        _template(),
+        _SCRIPTS,
         report=report,
         file_set=file_set,
         inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,
         waste=WASTE,
-        as_of=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
-        version=__version__,
-        style=_asset("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        hours=status_text.hours,
         lists=lists,
-        drawn=_pack(report.pictures),
+        drawn=page.pack(report.pictures),
     )
-    # A folder's name need not be UTF-8.
-    return text.encode(errors="replace").decode()
 
 
 @functools.cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {
-        "number": "{:,}".format,
-        "count": formatting.count,
-        "duration": formatting.duration,
-        "hours": status_text.hours,
-        "job": status_text.describe_job,
-        "median": sizes.median,
-        "share": _share,
-        "short": _short,
-    }
-    return environment.from_string(_asset("page.html"))
-
-
-def _asset(name: str) -> str:
-    return (resources.files("spineboard.report") / "assets" / name).read_text(encoding="utf-8")
-
-
-def _share(part: float, whole: float) -> str:
-    """Return a percentage that shows 0% only for none, and 100% only for all."""
-    percent = 100 * part / whole if whole else 0
-    if 0 < percent < 0.001:
-        return "under 0.001%"
-    return f"{percent:.2g}%" if percent < 10 else f"{int(100 * part // whole)}%"
+    filters = {"hours": status_text.hours, "job": status_text.describe_job}
+    return page.template("page.html", {**filters, "median": sizes.median, "short": _short})
 
 
 def _short(size: int) -> str:

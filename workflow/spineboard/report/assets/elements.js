@@ -6,6 +6,21 @@ const spaced = (name) => name.replaceAll("_", " ");
 const known = (value) => value !== null && value !== undefined && value !== false && value !== "";
 const listed = (...pieces) => pieces.filter(known).join(", ");
 const distinct = (values) => [...new Set(values)];
+const byId = (id) => document.getElementById(id);
+
+// Reads what page.py packed.
+async function unpack(id) {
+  const text = atob(byId(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+function switchTheme() {
+  const { style } = document.documentElement;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = dark ? "light" : "dark";
+}
 
 // el("p.soft", {title: "..."}, "text", [more, children]). Unknown children are left out.
 function el(name, ...rest) {

@@ -3,7 +3,6 @@
 const box = document.querySelector("input");
 const main = document.querySelector("main");
 const panel = document.querySelector("dialog");
-const byId = (id) => document.getElementById(id);
 const PAGE_TITLE = document.title;
 
 // For each list: how an item is drawn, and how many come first.
@@ -144,11 +143,7 @@ function listen() {
       box.focus();
     }
   };
-  byId("theme").onclick = () => {
-    const { style } = document.documentElement;
-    const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    style.colorScheme = dark ? "light" : "dark";
-  };
+  byId("theme").onclick = switchTheme;
   onbeforeprint = () => addEventListener("afterprint", unfold(panel.open ? panel : main), { once: true });
 }
 

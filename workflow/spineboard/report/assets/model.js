@@ -1,13 +1,6 @@
-// Unpacks the report's data, and joins what it refers to by number.
+// Joins what the report's data refers to by number.
 
 const data = {};
-
-async function unpack(id) {
-  const text = atob(document.getElementById(id).textContent);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
 
 // Paths inside the campaign are kept from its folder.
 const fullPath = (path) => (path.startsWith("/") ? path : `${data.folder}/${path}`);
