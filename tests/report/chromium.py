@@ -1,10 +1,14 @@
 """The machine's own Chromium, kept off the network."""
 
+import io
+import re
 import shutil
 from contextlib import contextmanager
 
+import pypdf
 from playwright.sync_api import sync_playwright
 
+DARK_INK, DARK_CARD = (0xE7, 0xEA, 0xEF), (0x19, 0x1D, 0x24)
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -28,3 +32,18 @@ def open_report(page, path, view=""):
     """Load a report and wait until its lists are drawn."""
     page.goto(path.as_uri() + view)
     page.locator("main[aria-busy=false]").wait_for()
+
+
+def printed(page):
+    return pypdf.PdfReader(io.BytesIO(page.pdf(print_background=False))).pages
+
+
+def text(sheets):
+    return " ".join(" ".join(sheet.extract_text() for sheet in sheets).split())
+
+
+def colours(sheets):
+    """Return the colour of every fill and stroke."""
+    drawn = b" ".join(sheet.get_contents().get_data() for sheet in sheets)
+    found = re.findall(rb"([\d.]+) ([\d.]+) ([\d.]+) (?:rg|RG)\b", drawn)
+    return {tuple(round(255 * float(value)) for value in colour) for colour in found}

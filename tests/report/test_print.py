@@ -1,13 +1,11 @@
 """What Chromium really prints, from a dark screen and without background graphics."""
 
-import io
 import re
 
-import pypdf
 import pytest
 from playwright.sync_api import expect
 
-from report.chromium import open_report
+from report.chromium import DARK_CARD, DARK_INK, colours, open_report, printed, text
 from report.made_up import MadeUp, failure
 from spineboard.report import build
 from spineboard.report.pictures import Budget
@@ -16,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.needs_browser]
 
 NAMES = [f"lossy{number:02}" for number in range(20)]
 INK, GREEN, AMBER = (0x19, 0x1E, 0x26), (0x16, 0x79, 0x4F), (0xE8, 0xA0, 0x20)
-DARK_INK, DARK_CARD, RING = (0xE7, 0xEA, 0xEF), (0x19, 0x1D, 0x24), (0xF4, 0x55, 0x8C)
+RING = (0xF4, 0x55, 0x8C)
 
 
 @pytest.fixture(scope="module")
@@ -35,21 +33,6 @@ def dark(page, report):
     page.emulate_media(color_scheme="dark")
     open_report(page, report)
     return page
-
-
-def printed(page):
-    return pypdf.PdfReader(io.BytesIO(page.pdf(print_background=False))).pages
-
-
-def text(sheets):
-    return " ".join(" ".join(sheet.extract_text() for sheet in sheets).split())
-
-
-def colours(sheets):
-    """Return the colour of every fill and stroke."""
-    drawn = b" ".join(sheet.get_contents().get_data() for sheet in sheets)
-    found = re.findall(rb"([\d.]+) ([\d.]+) ([\d.]+) (?:rg|RG)\b", drawn)
-    return {tuple(round(255 * float(value)) for value in colour) for colour in found}
 
 
 def test_the_whole_of_every_list_is_printed_with_its_charts_and_the_screen_stays(dark):

@@ -37,6 +37,7 @@ COMMANDS = {
     "clean": ("outputs:run_clean", "free the state of finished files"),
     "quarantine": ("quarantine:run", "list, show, export, reduce and retry quarantined events"),
     "report": ("report:run", "write the campaign's report as one HTML file"),
+    "compare": ("compare:run", "say what changed between two sets of outputs, event by event"),
     "infer": ("single_file:run_infer", "run SPINE on one file, recovering from crashes"),
     "convert": ("single_file:run_convert", "run flow2supera on one file, recovering from crashes"),
     "diagnose": ("diagnose:run", "say what went wrong in a log"),

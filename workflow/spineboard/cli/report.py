@@ -38,11 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @arguments(add_arguments)
 def run(args: argparse.Namespace) -> int:
-    from spineboard.report import build
+    from spineboard.report import build, page
 
-    # The suffix also keeps a slip from replacing a config or an output.
-    if args.output.suffix.lower() not in (".html", ".htm") or args.output.is_dir():
-        raise SetupError(f"{args.output} is not an HTML file's name. Try `--output report.html`.")
+    page.check_name(args.output, "report.html")
     if not args.picture_seconds >= 0:
         raise SetupError(f"--picture-seconds is {args.picture_seconds}. Give 0 or more.")
     report = build.write(args.output, _state.file_set(args), Budget(args.picture_seconds))

@@ -95,6 +95,7 @@ def _render(file_set: FileSet, report: Report, lists: str) -> str:
     return page.render(
         _template(),
         _SCRIPTS,
+        generator="spineboard report",
         report=report,
         file_set=file_set,
         inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,

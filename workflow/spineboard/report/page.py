@@ -8,11 +8,21 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
+from pathlib import Path
 
 import jinja2
 
 from spineboard import __version__
 from spineboard.core import formatting
+from spineboard.core.errors import SetupError
+
+Filters = Mapping[str, Callable[..., object]]
+
+
+def check_name(output: Path, example: str) -> None:
+    """Refuse any name but an HTML file's, so that a slip cannot replace a config or an output."""
+    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
+        raise SetupError(f"{output} is not an HTML file's name. Try `--output {example}`.")
 
 
 def pack(data: object) -> str:
@@ -36,7 +46,7 @@ def render(template: jinja2.Template, scripts: Sequence[str], **values: object) 
     return text.encode(errors="replace").decode()
 
 
-def template(name: str, filters: Mapping[str, Callable[..., object]]) -> jinja2.Template:
+def template(name: str, filters: Filters) -> jinja2.Template:
     """Load a template that extends assets/frame.html, with more filters of its own."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset), autoescape=True, undefined=jinja2.StrictUndefined
@@ -46,6 +56,7 @@ def template(name: str, filters: Mapping[str, Callable[..., object]]) -> jinja2.
         "count": formatting.count,
         "duration": formatting.duration,
         "share": formatting.share,
+        "some": formatting.some,
         **filters,
     }
     return environment.get_template(name)

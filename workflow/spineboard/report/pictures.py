@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # A drawn hit is four bytes: x, y, z and a shade. The last three shades are marks.
 GUILTY, BAD_CHARGE, FAR = 253, 254, 255
-_STEPS = 255
+STEPS = 255
 MOST_GUILTY = 20
 _FEWEST_HITS, _MOST_HITS = 20, 20_000
 _MEMORY_BYTES = 4 << 30
@@ -137,8 +137,8 @@ def shrink(hits: "NDArray[np.float64]", most: int, guilty: Sequence[int] = ()) -
     low, span, places, far = frame(placed[:, :3])
     charges = placed[:, 3]
     odd = far | ~np.isfinite(charges)
-    marked = _spread(np.flatnonzero(odd), max(most // 2, most - int((~odd).sum())))
-    plain = _spread(np.flatnonzero(~odd), most - len(marked))
+    marked = spread(np.flatnonzero(odd), max(most // 2, most - int((~odd).sum())))
+    plain = spread(np.flatnonzero(~odd), most - len(marked))
     crossed = np.flatnonzero(np.isin(np.flatnonzero(has_position), guilty))
     # Shading by rank keeps one enormous charge from washing out the others.
     ranks = np.searchsorted(np.sort(charges[plain]), charges[plain], side="right")
@@ -147,7 +147,7 @@ def shrink(hits: "NDArray[np.float64]", most: int, guilty: Sequence[int] = ()) -
         np.where(far[marked], FAR, BAD_CHARGE),
         np.full(len(crossed), GUILTY),
     ]
-    cells = places[np.concatenate([plain, marked, crossed])] * _STEPS
+    cells = places[np.concatenate([plain, marked, crossed])] * STEPS
     points = np.column_stack([cells.round(), np.concatenate(shades)]).astype(np.uint8)
 
     picture["far"], picture["low"], picture["span"] = int(far.sum()), low, span
@@ -155,7 +155,8 @@ def shrink(hits: "NDArray[np.float64]", most: int, guilty: Sequence[int] = ()) -
     return picture
 
 
-def _spread(rows: "NDArray[np.intp]", most: int) -> "NDArray[np.intp]":
+def spread(rows: "NDArray[np.intp]", most: int) -> "NDArray[np.intp]":
+    """Return at most `most` of the rows, evenly spaced."""
     import numpy as np
 
     return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]

@@ -18,7 +18,9 @@ function svg(name, attributes) {
   return node;
 }
 
-function drawHits(picture, [across, up], dot) {
+const byCharge = (shade) => `--hue: ${215 - 0.72 * shade}`;
+
+function drawHits(picture, [across, up], dot, paint = byCharge) {
   const bytes = atob(picture.points), layers = [];
   for (let at = 0; at < bytes.length; at += 4) {
     const shade = bytes.charCodeAt(at + 3);
@@ -29,10 +31,15 @@ function drawHits(picture, [across, up], dot) {
   const label = `${count(picture.hits, "hit")}, ${AXES[up]} against ${AXES[across]}`;
   const image = svg("svg", { class: "picture", viewBox: "-12 -12 279 279", role: "img", "aria-label": label });
   layers.forEach((outlines, shade) => {
-    const style = `--hue: ${215 - 0.72 * shade}; stroke-width: ${bytes.length > 8000 ? dot / 2 : dot}`;
+    const style = `${paint(shade)}; stroke-width: ${bytes.length > 8000 ? dot / 2 : dot}`;
     image.append(svg("path", { d: [...outlines].join(""), ...(MARKS[shade] ? { class: MARKS[shade][0] } : { style }) }));
   });
   return image;
+}
+
+function axisRange({ low, span }, axis) {
+  const rounded = (value) => +value.toPrecision(4);
+  return `${AXES[axis]} ${rounded(low[axis])} to ${rounded(low[axis] + span)}`;
 }
 
 function thumbnail({ picture }) {
@@ -51,12 +58,9 @@ function oddities(picture) {
 function projections({ picture }) {
   if (typeof picture === "string") return el("p.soft", `No picture: ${picture}.`);
   if (picture.hits === 0) return el("p.soft", "This event has no hits.");
-  const rounded = (value) => +value.toPrecision(4);
-  const range = (axis) =>
-    `${AXES[axis]} ${rounded(picture.low[axis])} to ${rounded(picture.low[axis] + picture.span)}`;
   const view = ([across, up]) =>
     el("figure", drawHits(picture, [across, up], 2.8),
-      el("figcaption.soft", `→ ${range(across)}`, el("br"), `↑ ${range(up)}`));
+      el("figcaption.soft", `→ ${axisRange(picture, across)}`, el("br"), `↑ ${axisRange(picture, up)}`));
   const drawn = [...atob(picture.points)].filter((byte, at) => at % 4 === 3 && byte.charCodeAt() !== GUILTY).length;
   return [
     drawn > 0 && el("div.views", VIEWS.map(view)),
