@@ -72,7 +72,7 @@ def everything(size, text="name"):
             ),
             *(quantity(name, numbers, changed) for changed in (True, False) for name in names),
         ],
-        fields=[FieldChange(name, "type", text, name, 1) for name in names],
+        fields=[FieldChange(name, "incomparable", text, name, 1) for name in names],
         most_changed=[
             ChangedEvent(name, 0, 0, 1, 7, place, place, 1, [Difference(text, 1, None, 1)])
             for name in names[:20]

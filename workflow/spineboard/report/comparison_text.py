@@ -1,7 +1,7 @@
 """A comparison in words: the text of `spineboard compare`, whose sentences its page shows too."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -36,6 +36,13 @@ _WHY_LEFT_OUT = {
     "unmatched": "with no match on the other side",
     "no_identity": "with no way to pair the events",
     "unfinished": "not made yet",
+}
+_FIELD_CHANGES = {
+    "incomparable": "not compared",
+    "went": "went",
+    "came": "came",
+    "type": "changed type",
+    "renumbered": "renumbered",
 }
 
 
@@ -102,7 +109,12 @@ def _reason(result: Comparison, reason: Reason) -> str:
         case "only_new":
             return f"{formatting.count(unexplained(result)[1], 'event')} only in new"
         case "fields":
-            return f"{formatting.count(len(result.fields), 'field')} changed"
+            counts = Counter(field.change for field in worst_first(result.fields))
+            return ", ".join(
+                f"{formatting.count(number, 'field')} {_FIELD_CHANGES[change]}"
+                for change, number in counts.items()
+                if change not in ("type", "renumbered")
+            )
         case "quantities":
             first, *others = (quantity for quantity in result.quantities if quantity.changed)
             more = f" and {len(others):,} more" if others else ""
@@ -134,9 +146,11 @@ def scope(result: Comparison) -> str:
         outcome = "identical"
     elif result.paired_verdict == "equivalent":
         outcome = f"the same within noise ({events.changed:,} not exactly)"
+    elif result.paired_verdict == "different":
+        outcome = f"{events.beyond_noise:,} changed notably"
     else:
-        outcome = f"{events.beyond_noise:,} changed beyond noise"
-    if result.fields:
+        outcome = "nothing to compare"
+    if "fields" in result.reasons:
         outcome += " in the shared fields"
     return f"{compared}. {formatting.count(events.paired, 'paired event')}: {outcome}."
 
@@ -185,16 +199,14 @@ def crash_groups(events: Iterable[LoneEvent]) -> list[Group]:
 
 
 def worst_first(fields: Iterable[FieldChange]) -> list[FieldChange]:
-    order = ("incomparable", "went", "type", "came")
-    return sorted(fields, key=lambda field: order.index(field.change))
+    return sorted(fields, key=lambda field: list(_FIELD_CHANGES).index(field.change))
 
 
 def field_change(field: FieldChange) -> str:
     """Say what happened to a field."""
-    if field.change in ("came", "went"):
-        return field.change
-    types = f"{field.old_type} to {field.new_type}"
-    return types if field.change == "type" else f"not compared: {types}"
+    if field.old_type and field.new_type:
+        return f"{_FIELD_CHANGES[field.change]} ({field.old_type} to {field.new_type})"
+    return _FIELD_CHANGES[field.change]
 
 
 def costs(result: Comparison) -> list[list[str]]:
