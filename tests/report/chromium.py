@@ -3,6 +3,7 @@
 import io
 import re
 import shutil
+import unicodedata
 from contextlib import contextmanager
 
 import pypdf
@@ -39,7 +40,9 @@ def printed(page):
 
 
 def text(sheets):
-    return " ".join(" ".join(sheet.extract_text() for sheet in sheets).split())
+    words = " ".join(sheet.extract_text() for sheet in sheets).split()
+    # This takes ligatures apart.
+    return unicodedata.normalize("NFKC", " ".join(words))
 
 
 def colours(sheets):

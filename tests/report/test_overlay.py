@@ -48,3 +48,8 @@ def test_the_categories_that_moved_are_shown_and_none_is_dropped():
     rows = overlay.categories(Histogram([], list("abcdefghij"), [9] * 9 + [1], [9] * 9 + [0]))
     assert (rows[0], rows[-1]) == (Category("j", 1, 0), Category("3 others", 27, 27))
     assert sum(row.old for row in rows) == 82
+
+
+def test_few_entries_share_wider_bins():
+    chart = overlay.overlay(Histogram(list(range(61)), [], [1, 0] * 30, [0, 1] * 30))
+    assert [y for _, y in points(chart.ratios)] == [(overlay.RATIO_TOP + RATIO_BASE) / 2] * 10

@@ -214,7 +214,7 @@ def costs(result: Comparison) -> list[list[str]]:
     old, new = result.old, result.new
     rows = []
     for name, before, after, unit, scale in (
-        ("Time", old.seconds_per_event, new.seconds_per_event, "s", 1),
+        ("Time, with start-up and crashes", old.seconds_per_event, new.seconds_per_event, "s", 1),
         ("Size", old.bytes_per_event, new.bytes_per_event, "kB", 1000),
     ):
         cells = [

@@ -5,6 +5,7 @@ Places are in the units of the SVG that assets/comparison.html draws, with y dow
 
 import math
 import statistics
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ RATIO_TOP, RATIO_BASE = 132, 176
 _TOWERING = 30
 # How far from 1 the ratio's panel may reach.
 _RATIO_REACHES = (0.02, 0.1, 0.5, 1.0)
-_MOST_TICKS = 5
+_MOST_TICKS, _FEWEST_BINS = 5, 10
 _MOST_CATEGORIES = 8
 
 
@@ -52,6 +53,7 @@ class Category(NamedTuple):
 
 def overlay(histogram: Histogram) -> Overlay:
     """Lay out a histogram that has edges."""
+    histogram = _coarsened(histogram)
     edges = [_across(histogram, edge) for edge in histogram.edges]
     filled = [count for count in histogram.old + histogram.new if count] or [1]
     top = max(filled)
@@ -78,8 +80,8 @@ def overlay(histogram: Histogram) -> Overlay:
     def level(ratio: float) -> float:
         return round(RATIO_BASE - (ratio - 1 + reach) / (2 * reach) * (RATIO_BASE - RATIO_TOP), 1)
 
-    counts = [10**power for power in range(len(str(top)))] if log_counts else _round_numbers(0, top)
-    y_ticks = [Tick(height(int(n)), _brief(n)) for n in _thinned(counts) if n == int(n)]
+    counts = _powers_of_ten(1, top) if log_counts else _round_numbers(0, top)
+    y_ticks = [Tick(height(int(n)), _brief(n)) for n in counts if n == int(n)]
     y_ticks += [Tick(level(ratio), f"{ratio:g}") for ratio in (1 - reach, 1, 1 + reach)]
     return Overlay(
         old=steps(histogram.old),
@@ -105,6 +107,18 @@ def categories(histogram: Histogram) -> list[Category]:
     return [*shown, Category(f"{len(rest)} others", old, new)]
 
 
+def _coarsened(histogram: Histogram) -> Histogram:
+    """Join bins where there are few entries, whose ratios would be only 0, 1 and infinity."""
+    bins, entries = len(histogram.old), max(sum(histogram.old), sum(histogram.new))
+    step = max(bins // max(_FEWEST_BINS, math.isqrt(entries)), 1)
+    starts = range(0, bins, step)
+    old, new = (
+        [sum(side[at : at + step]) for at in starts] for side in (histogram.old, histogram.new)
+    )
+    edges = [*histogram.edges[:-1:step], histogram.edges[-1]]
+    return replace(histogram, edges=edges, old=old, new=new)
+
+
 def _across(histogram: Histogram, value: float) -> float:
     # Halves keep the differences of the largest floats finite.
     low, high, at = (
@@ -118,8 +132,7 @@ def _x_ticks(histogram: Histogram) -> list[Tick]:
     low, high = histogram.edges[0], histogram.edges[-1]
     values = _round_numbers(low, high)
     if histogram.log and high > 100 * low:
-        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
-        values = _thinned([10.0**power for power in powers])
+        values = _powers_of_ten(low, high)
     labels = [figure(value) for value in values]
     # Four figures do not tell the ticks apart where the values are close together, as times are.
     if len(set(labels)) < len(labels):
@@ -138,8 +151,9 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _thinned(values: list[float]) -> list[float]:
-    return values[:: math.ceil(len(values) / _MOST_TICKS)] if values else []
+def _powers_of_ten(low: float, high: float) -> list[float]:
+    powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+    return [10.0**power for power in powers[:: math.ceil(len(powers) / _MOST_TICKS)]]
 
 
 def _brief(count: float) -> str:
