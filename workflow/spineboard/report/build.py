@@ -108,8 +108,13 @@ def _render(file_set: FileSet, report: Report, lists: str) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    filters = {"hours": status_text.hours, "job": status_text.describe_job}
-    return page.template("page.html", {**filters, "median": sizes.median, "short": _short})
+    filters: page.Filters = {
+        "hours": status_text.hours,
+        "job": status_text.describe_job,
+        "median": sizes.median,
+        "short": _short,
+    }
+    return page.template("page.html", filters)
 
 
 def _short(size: int) -> str:
