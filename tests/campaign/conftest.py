@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from kit import toy as toys
+from kit.commands import one_text_stage
 
 # `lossy` has a dropped row (1), and a quarantined one at each stage (3 and 5).
 PATTERNS = {"healthy": "TTDT", "night/lossy": "TDTXTPT"}
@@ -26,3 +27,8 @@ def finished_toy(tmp_path_factory):
 def toy(finished_toy, tmp_path, toy_tools):
     """A finished campaign, which has been copied, and so has also moved."""
     return toys.ToyCampaign(shutil.copytree(finished_toy, tmp_path / "it's {a} cöpy"))
+
+
+@pytest.fixture
+def chain(tmp_path, toy_tools):
+    return one_text_stage(tmp_path / "campaign")

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from kit import campaign as kit
-from kit.toy import ToyNetwork
+from kit.toy import ToyConverter, ToyNetwork
 from spineboard.campaign import backlog
-from spineboard.core.errors import SetupError
+from spineboard.core.errors import FileError, SetupError
 from spineboard_demo import larcv_file
 from spineboard_demo.flow_file import write_flow
 
@@ -54,6 +54,33 @@ def test_a_redo_that_stops_between_the_stages_leaves_the_files_stale(toy):
     assert account.stale.keys() == BOTH and account.vetoed == LOST
     assert toy.run(on_change="redo").code == 0
     assert toy.factors("healthy") == {100}
+
+
+@pytest.mark.parametrize(("tool", "done"), [(ToyConverter, [1, 1]), (ToyNetwork, [2, 1])])
+def test_a_file_whose_redo_failed_is_not_done_at_that_stage(toy, monkeypatch, tool, done):
+    def fail_for_healthy(stage, task, *rest, run=tool.run):
+        if task.name == "healthy":
+            raise FileError("it broke.")
+        return run(stage, task, *rest)
+
+    monkeypatch.setattr(tool, "run", fail_for_healthy)
+    toy.set("gain", 100)
+    account = toy.run(on_change="redo")
+    assert account.status["files"]["failed"] == 1
+    assert [stage["done"] for stage in account.status["stages"].values()] == done
+    if tool is ToyConverter:
+        assert account.stale == {"healthy": "convert failed to make its input again"}
+
+
+def test_a_changed_input_refuses_only_a_request_that_needs_its_file(toy):
+    write_flow(toy.source("healthy"), "TT", seed=9)
+    other = f"results/{LOSSY}.MLRECO_SPINE.hdf5"
+    rule = f"rule mine:\n    input: {other!r}\n    default_target: True\n"
+    (toy.path / "Snakefile").write_text(f"import spineboard\ninclude: spineboard.SNAKEFILE\n{rule}")
+    for request in [other], ["all", "--config", f"only={LOSSY}"], []:
+        kit.snakemake(toy.path, "-n", *request)
+    for request in "all", "results/healthy.MLRECO_SPINE.hdf5":
+        assert "Nothing was started" in kit.snakemake(toy.path, "-n", request, status=2)
 
 
 def test_a_cleaned_intermediate_still_makes_its_output_stale(toy):

@@ -95,7 +95,9 @@ def run_here(folder, env=None, stages=None, on_change=None, retry_failed=False, 
     controller = Controller(campaign, run, on_change or campaign.config.on_change, retry_failed)
     with mock.patch.dict(os.environ, env or ONE_THREAD), messages.shown(log):
         engine = Engine(resources=dict.fromkeys(campaign.stages, one_pack))
-        plan = controller.make_plan(controller.find_work(), engine)
+        work = controller.find_work()
+        controller.refuse_if_only_stale(work)
+        plan = controller.make_plan(work, engine)
         controller.begin()
         if ADOPT in plan.jobs:
             entry_points.adopt(run)

@@ -46,6 +46,13 @@ BOTH = {
 }  # fmt: skip
 
 
+def write(path, text):
+    """Write a file that can also be run."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
 def write_scripts(folder):
     for name, text in SCRIPTS.items():
         (folder / name).write_text(f'#!/usr/bin/env bash\nHERE=$(dirname -- "$0"){text}')
@@ -86,3 +93,14 @@ class Chain(ToyCampaign):
 
     def result(self, name):
         return self.path / "results" / name
+
+
+def one_text_stage(path):
+    """Return a chain of one file, with a stage `s` whose command is for the test to set."""
+    stage = {"inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.s.txt", "command": "true"}
+    return Chain.of(path, {"a": "T"}, {"s": stage})
+
+
+def result(chain):
+    """Return what that stage wrote."""
+    return chain.result("a.s.txt").read_text().strip()

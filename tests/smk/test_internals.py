@@ -44,7 +44,7 @@ SETTINGS = """\
 def look(_):
     names = [name for name, value in vars(type(ours)).items() if isinstance(value, property)]
     note(**{name: getattr(ours, name) for name in names}, until=list(ours.graph.until))
-    note(targets=[ours.is_target("out"), ours.is_target("other")])
+    note(asked=sorted(ours.targets), targets=[ours.is_target("out"), ours.is_target("other")])
     return []
 
 ours.wrap_execution(lambda execute: (note(before=1), execute(), note(after=ours.has_started_jobs)))
@@ -63,6 +63,7 @@ def test_the_settings_of_a_real_run_are_read_and_its_end_is_seen(tmp_path):
     expected = {"is_controller": True, "executor": "local", "is_dry_run": False, "is_real": True}
     expected |= {"is_local": True, "cores": 2, "retries": 3, "runs_hooks": False}
     expected |= {"given_config": {"run": 7}, "typed_config": ["run=007"], "until": ["make"]}
+    expected |= {"asked": ["out"]}
     expected |= {"targets": [True, False], "before": 1, "has_started_jobs": False, "after": True}
     assert {name: facts[name] for name in expected} == expected
     assert [Path(path).name for path in facts["given_config_files"]] == ["more.yaml"]

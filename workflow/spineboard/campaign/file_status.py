@@ -226,6 +226,9 @@ class FileStatus:
         if not (self._has_result(own) or (own.summary and own.summary["status"] == "complete")):
             return False
         stale = dict(self.stale)
+        # A redo that stops at an intermediate shows only in the later product, which turns stale.
+        if stale and own.state in (State.PARTIAL, State.FAILED):
+            return False
         return not any(step.facts.unread or step.stage in stale for step in steps)
 
     def is_ready(self, stage: str, redo: bool = False) -> bool:

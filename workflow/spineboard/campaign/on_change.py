@@ -1,9 +1,10 @@
 """Plan a run as `on_change` allows, and refuse before anything is queued where it does not."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from spineboard.campaign import backlog, sidecar, waits
 from spineboard.campaign.backlog import Backlog
+from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.campaign.suggest import Commands
 from spineboard.config import OnChange
@@ -12,7 +13,7 @@ from spineboard.core.errors import SetupError
 from spineboard.core.messages import printable
 from spineboard.core.records import Provenance
 from spineboard.state import ownership, staleness
-from spineboard.state.stage_status import Why
+from spineboard.state.stage_status import Change, Why
 
 _CHOICES = {
     "keep": "leave finished files, and start partly done ones again",
@@ -22,12 +23,12 @@ _CHOICES = {
 _MOST_SHOWN = 10
 
 
-def stale_files(left: Backlog) -> list[str]:
+def stale_files(stale: Mapping[tuple[str, Change], list[str]]) -> list[str]:
     """Say which files are stale, and why."""
     lines = [
         f"{formatting.count(len(names), 'file')} finished {stage}, but {change.text}: "
         f"{formatting.some(names)}."
-        for (stage, change), names in left.stale.items()
+        for (stage, change), names in stale.items()
     ]
     if len(lines) > _MOST_SHOWN:
         lines[_MOST_SHOWN:] = ["`spineboard status` names the others."]
@@ -76,13 +77,27 @@ def plan(campaign: CampaignLayout, on_change: OnChange, retry_failed: bool = Fal
         # Only the tool knows its version, and configs that cannot be seen from outside its image.
         probed = {name: campaign.stage(name).provenance() for name in campaign.stages}
     left = backlog.find(campaign, on_change, retry_failed, probed)
-    # A changed input holds up only its own file, while there are others to do.
-    of_settings = any(change.why is Why.SETTINGS for _, change in left.stale)
-    if on_change == "stop" and (of_settings or not (left.to_adopt or any(left.work.values()))):
-        _refuse(campaign, stale_files(left), of_settings)
-    if on_change == "redo" and left.stale and not any(left.work.values()):
-        raise SetupError("\n".join([*stale_files(left), "Nothing can be made again."]))
+    if on_change == "stop" and any(change.why is Why.SETTINGS for _, change in left.stale):
+        _refuse(campaign, stale_files(left.stale))
     return left
+
+
+def refuse_if_only_stale(
+    campaign: CampaignLayout, left: Backlog, asked: Collection[InputFile]
+) -> None:
+    """Raise if some of the files that a run is for are stale, and none of them has work.
+
+    A changed input holds up only its own file, so the other files do not count.
+    """
+    names = {file.name for file in asked}
+    of_asked = {key: [name for name in own if name in names] for key, own in left.stale.items()}
+    lines = stale_files({key: own for key, own in of_asked.items() if own})
+    if not lines or any(file in asked for files in left.work.values() for file in files):
+        return
+    if left.on_change == "redo":
+        raise SetupError("\n".join([*lines, "Nothing can be made again."]))
+    if left.on_change == "stop" and not any(file in asked for file in left.to_adopt):
+        _refuse(campaign, lines, of_settings=False)
 
 
 def begin(campaign: CampaignLayout, left: Backlog) -> None:

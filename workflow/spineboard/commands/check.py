@@ -252,7 +252,8 @@ def _check_changes(
 ) -> None:
     """Say what a run would refuse, or what `on_change` lets pass."""
     probed = {stage: probe.provenance for stage, probe in probes.items()}
-    changes = on_change.stale_files(left) or list(on_change.unlike_launches(campaign, left, probed))
+    changes = on_change.stale_files(left.stale)
+    changes = changes or list(on_change.unlike_launches(campaign, left, probed))
     if left.on_change != "stop":
         findings.notes += [f"{text} `on_change: {left.on_change}` allows that." for text in changes]
     elif changes:

@@ -37,6 +37,7 @@ class Controller:
     """Plans one run of a campaign. Call these in order:
 
     1. `find_work` asks where each file stands, and refuses if `on_change` forbids a change.
+       Once it is known which of those files are asked for, `refuse_if_only_stale` may too.
     2. `make_plan` cuts that work, or a part of it, into packs. A dry run ends here.
     3. `begin` writes the run's folder, from which the jobs take everything.
 
@@ -71,6 +72,11 @@ class Controller:
             one_first=left.one_first,
             lossy=left.lossy,
         )
+
+    def refuse_if_only_stale(self, work: PlannedWork) -> None:
+        """Raise if all that is left of the work that was asked for waits for the user's choice."""
+        if self._backlog.stale:
+            on_change.refuse_if_only_stale(self.campaign, self._backlog, work.unfinished)
 
     @property
     def is_braked(self) -> bool:

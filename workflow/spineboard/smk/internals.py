@@ -86,6 +86,11 @@ class Workflow:
         return self._workflow.dag_settings
 
     @property
+    def targets(self) -> set[str]:
+        """The rules and files that are asked for: the command line's, or else the default rule."""
+        return set(self.graph.targets or [self._workflow.default_target])
+
+    @property
     def given_config(self) -> Mapping[str, Any]:
         """The values of `--config`."""
         return dict(self._workflow.config_settings.config)

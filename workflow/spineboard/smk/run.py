@@ -281,7 +281,8 @@ class SnakemakeRun:
         if asked := selection.of_targets(campaign, graph.targets):
             work = work.narrowed(asked)
         # What a rule of the user's will ask for is not known yet.
-        if self._workflow.executor and (asked or set(graph.targets) <= _WHOLE):
+        if self._workflow.executor and (asked or self._workflow.targets <= _WHOLE):
+            self._controller.refuse_if_only_stale(work)
             every_stage = not (asked or selection.is_cut(graph))
             _show(f"spineboard: {selection.describe(work, len(campaign.files()), every_stage)}")
         return work

@@ -236,7 +236,8 @@ def _input_change(
         is_extended = any(same(used, version) for version in versions)
         if before["status"] != "complete" and (follows or is_extended):
             why = Why.FOLD_BACK if follows else Why.INPUT
-            return Change(why, f"its input from {before['stage']} is being made again")
+            verb = "failed to make" if before["status"] == "failed" else "has yet to finish making"
+            return Change(why, f"{before['stage']} {verb} its input again")
         # An intermediate may have been cleaned away, after it was made again.
         further = tracked_files.further_outputs(before).get(stage_input.output or "")
         latest = further["fingerprint"] if further else versions[0]

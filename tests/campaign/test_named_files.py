@@ -1,4 +1,4 @@
-"""The variables and the files that a result depends on: a change shows, and nothing else does."""
+"""The files that a stage's settings name: a change shows, and nothing else does."""
 
 import json
 import os
@@ -8,27 +8,9 @@ import sys
 import pytest
 
 from kit import campaign as kit
-from kit.commands import Chain
+from kit.commands import Chain, result, write
 from spineboard.campaign import backlog
 from spineboard.core.errors import SetupError
-
-TEXT = {"inputs": {"hits": "hits/{name}.txt"}, "output": "{name}.s.txt"}
-
-
-@pytest.fixture
-def chain(tmp_path, toy_tools):
-    return Chain.of(tmp_path / "campaign", {"a": "T"}, {"s": TEXT | {"command": "true"}})
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-
-
-def result(chain):
-    return chain.result("a.s.txt").read_text().strip()
-
 
 # The file that holds the number, its text, other files, and the stage's keys. @ is another folder.
 WAYS = {
@@ -259,36 +241,6 @@ def test_an_edit_of_a_named_file_makes_the_product_stale(chain, tmp_path, way):
     assert "TABLE" not in env or outside not in chain.result(".a.s.txt.spineboard").read_text()
 
 
-def test_a_variable_counts_unless_it_has_no_effect_and_no_value_is_stored(chain):
-    def configure(gain, idle, **keys):
-        env = {"GAIN": gain, "BEARER_TOKEN": idle, "MKL_NUM_THREADS": "1", "SITE": idle}
-        prelude = [f"export DB_PASSWORD='{idle} x'", "export OFFSET=5"]
-        write(chain.path / "setup.sh", f"export OMP_NUM_THREADS={len(idle)}\nAPI_KEY={idle}\n")
-        container = {"runtime": "none", "prelude": prelude}
-        chain.change("s", env=env, container=container, setup="setup.sh", **keys)
-
-    configure("gain-one", "first-value", command="echo ${#GAIN} >{output}", no_effect=["SI*"])
-    chain.run()
-    for path in (path for path in (chain.path / "results").rglob("*") if path.is_file()):
-        assert not any(
-            value in path.read_bytes() for value in (b"gain-one", b"first-value", b"OFFSET")
-        )
-    configure("gain-one", "renewed")
-    assert chain.account().code == 0
-    configure("gain-three", "renewed")
-    assert chain.account().stale == {"a": "stages.s.env.GAIN has changed"}
-    assert (chain.run(on_change="redo").code, result(chain)) == (0, "10")
-
-
-@pytest.mark.parametrize("stage", ["flow2supera", "spine"])
-def test_a_built_in_stage_minds_its_variables_too(toy, stage):
-    kit.edit(toy.path, **{stage: {"env": {"GAIN": "2"}}})
-    assert set(toy.account().stale.values()) == {f"{stage}.env.GAIN has changed"}
-    kit.add_inputs(toy.path, {"late": "T"})
-    status = toy.run(on_change="keep").status
-    assert (status["of_which"]["kept"], status["mixed_provenance"]) == (2, True)
-
-
 def test_a_linked_folder_counts_with_the_folder_that_it_lies_in(chain):
     write(table := chain.path / "v3/gain", "1\n")
     write(chain.path / "tables/README", "")
@@ -465,17 +417,6 @@ def test_a_folder_for_scratch_files_or_logs_holds_no_tables(chain, tmp_path):
         write(path, "2")
     hint = "(if it cannot change a result, see `no_effect`)"
     assert chain.account().stale == {"a": f"{files[-1]} has been edited {hint}"}
-
-
-def test_a_password_in_a_sourced_file_may_be_renewed(chain):
-    write(chain.path / "setup.sh", "set -a; source .env\n")
-    write(chain.path / ".env", "GAIN=1\nDB_PASSWORD=first-value\n")
-    chain.change("s", command="echo $GAIN >{output}", setup="setup.sh")
-    kit.run_here(chain.path, agree=False)
-    write(chain.path / ".env", "GAIN=1\nDB_PASSWORD=renewed\n")
-    assert chain.account().code == 0
-    write(chain.path / ".env", "GAIN=2\nDB_PASSWORD=renewed\n")
-    assert list(chain.account().stale) == ["a"]
 
 
 def test_a_copy_of_a_campaign_may_go_on_naming_a_table_of_the_original(chain, tmp_path):
