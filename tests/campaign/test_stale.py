@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kit import campaign as kit
-from kit.toy import ToyConverter, ToyNetwork
+from kit.toy import ToyCampaign, ToyConverter, ToyNetwork
 from spineboard.campaign import backlog
 from spineboard.core.errors import FileError, SetupError
 from spineboard_demo import larcv_file
@@ -237,3 +237,11 @@ def test_no_choice_but_redo_lets_a_run_pass_with_a_changed_input(toy, on_change)
     with pytest.raises(SetupError, match="redo") as refusal:
         toy.run()
     assert on_change not in str(refusal.value).rpartition("Nothing was started")[2]
+
+
+def test_files_that_failed_alike_stay_one_group_when_the_campaign_moves(toy, tmp_path):
+    for name in "x", "y":
+        toy.source(name).write_text("no flow file")
+    [before] = toy.run().status["causes"]
+    [after] = ToyCampaign(toy.path.rename(tmp_path / "moved")).account().status["causes"]
+    assert (after["id"], after["files"]) == (before["id"], ["x", "y"])

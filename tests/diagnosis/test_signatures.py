@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from spineboard.diagnosis import diagnose, former_signature, same_failure
+from spineboard.diagnosis import diagnose, same_failure
 from spineboard.quarantine import listing
+from spineboard.state import upgrade
+from spineboard.state.upgrade import former_signature
 
 REAL = Path(__file__).parents[3] / "shared" / "real-logs"
 LIB = "/env/lib/python3.11/site-packages/"
@@ -204,20 +206,36 @@ def today(read):
     return {bug: asdict(read(STEP + logs[0], 1)) for bug, (_, logs) in BUGS.items()}
 
 
+def as_released(failure, **changes):
+    """Return a failure as 1.1.0 stored it, and as it then loads."""
+    old = {key: value for key, value in (failure | changes).items() if key != "wording"}
+    return old | {"wording": upgrade.wording(old)}
+
+
+def test_a_failure_is_recognised_whatever_its_headline_says(today):
+    for bug, failure in today.items():
+        stored = failure | {"signature": "s0", "headline": "Reworded."}
+        assert same_failure(stored, failure), bug
+        assert former_signature(stored) == former_signature(failure)
+
+
 def test_a_stored_failure_is_recognised_and_not_taken_for_its_neighbour(today):
     for bug, signature in FORMER.items():
         assert former_signature(today[bug]) == signature
         stored = today[bug] | {"signature": signature}
         same = [other for other, found in today.items() if same_failure(stored, found)]
         assert same == [bug]
+        if not stored["wording"]["reason"]:
+            old = as_released(stored)
+            assert [other for other, found in today.items() if same_failure(old, found)] == [bug]
 
 
 def test_a_stored_headline_may_lack_the_reason(today):
     found = today["PyROOT, after the reason"]
     headline = f"{' '.join(ONE_OVERLOAD.split())} in hits (parse.py:7)"
-    assert same_failure(found | {"signature": "s0", "headline": headline}, found)
+    assert same_failure(as_released(found, signature="s0", headline=headline), found)
     found = today["one abort"]
-    assert same_failure(found | {"signature": "s0", "headline": "Aborted"}, found)
+    assert same_failure(as_released(found, signature="s0", headline="Aborted"), found)
 
 
 def test_a_stored_signature_chooses_and_heads_later_events_of_its_bug(today):

@@ -38,7 +38,11 @@ def test_the_wording_of_the_message_does_not_matter(cause):
 @pytest.mark.parametrize("cause", ERRORS)
 def test_a_stop_of_an_older_release_has_the_same_reason(cause):
     stopped = ERRORS[cause].stopped
-    old = {key: value for key, value in stopped.items() if key not in ("code", "cause", "remedy")}
+    old = {
+        key: value
+        for key, value in stopped.items()
+        if key not in ("code", "cause", "remedy", "key")
+    }
     assert reason_of(old) == reason_of(stopped)
 
 

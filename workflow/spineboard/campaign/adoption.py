@@ -13,7 +13,7 @@ from spineboard.campaign.file_status import FileStatus, assess
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.core import durable, formatting
-from spineboard.core.errors import FileError, InputError
+from spineboard.core.errors import FileError, InputError, with_key
 from spineboard.core.fingerprint import fingerprint
 from spineboard.core.records import Publication, Summary, TrackedFile
 from spineboard.core.task import StagePaths, companion_name, within
@@ -282,9 +282,10 @@ def refusal(
     if unchecked:
         message += " If you know that it is right, run `spineboard accept NAME`."
     stopped = InputError(message, code="not_adopted").stopped
+    stopped |= {"cause": why, "remedy": "", "unchecked": unchecked}
     return _adopted_summary(campaign, paths) | {
         "status": "failed",
-        "stopped": stopped | {"cause": why, "remedy": "", "unchecked": unchecked},
+        "stopped": with_key(stopped, paths),
         "stamps": tracked_files.stamps_of(paths),
     }
 

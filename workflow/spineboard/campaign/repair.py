@@ -116,7 +116,7 @@ def repair_and_adopt(
 
     for file, result in zip(files, isolated.results(one_file, files), strict=True):
         if isinstance(result, isolated.Died):
-            if result.how == signal.strsignal(signal.SIGKILL):
+            if result.status == -signal.SIGKILL:
                 raise Interrupted(
                     f"{file.name}: its reader was killed. The same command continues."
                 )

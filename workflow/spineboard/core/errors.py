@@ -3,11 +3,13 @@
 A message names the file, the cause and the next step. It is shown without a traceback.
 """
 
+import re
 import time
 from typing import Any, ClassVar
 
 from spineboard.core.host import node_name
 from spineboard.core.records import Failure, StopCode, Stopped
+from spineboard.core.task import StagePaths
 
 
 class SpineboardError(Exception):
@@ -132,3 +134,17 @@ BY_BLAME: dict[str, type[SpineboardError]] = {
     kind.blame: kind
     for kind in (SetupError, FileError, InputError, LossLimit, NodeFault, StorageFault, Interrupted)
 }
+
+
+def with_key(stopped: Stopped, paths: StagePaths) -> Stopped:
+    """Add what a stop's cause has in common with other files', while its paths are still today's.
+
+    A cause may quote a library or the system, so no list of its varying parts could be complete.
+    """
+    key = stopped["cause"]
+    for own in (paths.source, paths.output, paths.state):
+        key = key.replace(own, "")
+    key = re.sub(r"\d+", "", key)
+    if stopped.get("code") == "not_adopted":
+        key = key.replace(paths.name, "")
+    return stopped | {"key": key}

@@ -26,6 +26,19 @@ class Provenance(TypedDict):
 UNKNOWN_PROVENANCE = Provenance(versions={}, config_hash="", weights={})
 
 
+class Wording(TypedDict):
+    """The parts of a failure's headline, but for its place, by which it is recognised later."""
+
+    # What the tool's own report said, if that was more than a signal or an exit status.
+    report: str
+    # Whether `report` is only the start of that.
+    is_cut: bool
+    # The constant words of a better reason, if the log gave one.
+    reason: str
+    # The exit status, if the tool exited and left no report.
+    status: int | None
+
+
 class Failure(TypedDict):
     """The diagnosis of an attempt that ended badly."""
 
@@ -36,6 +49,8 @@ class Failure(TypedDict):
     signal: str | None
     python_stack: list[str]
     native_frames: list[str]
+    # Releases up to 1.1.0 kept only the headline.
+    wording: NotRequired[Wording]
 
 
 class InFlight(TypedDict):
@@ -215,6 +230,8 @@ class Stopped(TypedDict):
     code: NotRequired[StopCode]
     cause: NotRequired[str]
     remedy: NotRequired[str]
+    # What the causes of files that stopped alike have in common.
+    key: NotRequired[str]
     source_stamp: NotRequired[Stamp | None]
     lacks_escort: NotRequired[bool]
     # An output that was there before is not wrong as far as can be seen, nor shown to be right.

@@ -32,7 +32,7 @@ def refuse_newer(version: object, origin: object) -> None:
     """Raise unless this release writes that version of the formats."""
     if version != FORMAT:
         raise SetupError(
-            f"{origin} has format {version}, from a newer spineboard. Upgrade this one."
+            f"{origin} has format {version}, from a newer spineboard.", remedy="Upgrade this one."
         )
 
 

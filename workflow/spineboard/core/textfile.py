@@ -45,17 +45,17 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
         with path.open("rb") as stream:
             yield stream
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise SetupError(f"{path}: {error.strerror}. Check the path.") from None
+        raise SetupError(f"{path}: {error.strerror}.", remedy="Check the path.") from None
     except UnicodeDecodeError:
         raise _not_text(path) from None
 
 
 def _not_text(path: Path) -> SetupError:
-    return SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return SetupError(f"{path} is not UTF-8 text.", remedy="Save it as UTF-8.")
 
 
 def _over(path: Path, limit: str) -> SetupError:
-    return SetupError(f"{path} is over the limit of {limit}. Check the path.")
+    return SetupError(f"{path} is over the limit of {limit}.", remedy="Check the path.")
 
 
 def _decoded(stream: IO[bytes], start: bytes) -> io.TextIOWrapper:
@@ -235,7 +235,7 @@ def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupEr
     if "undefined alias" in problem or "for the tag" in problem:
         problem = "a value starts with * or !, and is no known alias or tag. Put it in quotes"
     if (mark := error.problem_mark) is None:
-        return SetupError(f"{path}: {problem}. Fix the YAML.")
+        return SetupError(f"{path}: {problem}.", remedy="Fix the YAML.")
     # The parser often stumbles a line after the cause.
     first = max(mark.line - 1, 0)
     lines = itertools.islice(io.StringIO(text), first, mark.line + 1)
@@ -246,7 +246,7 @@ def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupEr
         if sign in line
     ]
     hint = hints[0] if hints else ""
-    return SetupError(f"{path}, line {mark.line + 1}: {problem}.{hint} Fix the YAML.")
+    return SetupError(f"{path}, line {mark.line + 1}: {problem}.{hint}", remedy="Fix the YAML.")
 
 
 def read_yaml(path: Path) -> Any:
@@ -258,7 +258,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         raise _explain(path, error, text) from None
     except (yaml.YAMLError, ValueError) as error:
-        raise SetupError(f"{path} is not YAML ({error}). Check the path.") from None
+        raise SetupError(f"{path} is not YAML ({error}).", remedy="Check the path.") from None
 
 
 def refuse_oversized_yaml(path: Path) -> None:

@@ -19,13 +19,12 @@ Signatures are stored, so a change to steps 4 to 7 makes a known bug look new.
 
 from spineboard.diagnosis.describe import Diagnosis, diagnose, next_step
 from spineboard.diagnosis.exit_status import STARTED, ExitMarker, named_signal
-from spineboard.diagnosis.fault import shorten, sign_problem
+from spineboard.diagnosis.fault import problem_fault, shorten, sign
 from spineboard.diagnosis.first_cause import lasting_errors
 from spineboard.diagnosis.logfile import LogFile, clean, without_colour
 from spineboard.diagnosis.rules import crash_banner
 from spineboard.diagnosis.stored_failures import (
     as_hang,
-    former_signature,
     lines_of,
     own_frames,
     same_failure,
@@ -40,14 +39,14 @@ __all__ = [
     "clean",
     "crash_banner",
     "diagnose",
-    "former_signature",
     "lasting_errors",
     "lines_of",
     "named_signal",
     "next_step",
     "own_frames",
+    "problem_fault",
     "same_failure",
     "shorten",
-    "sign_problem",
+    "sign",
     "without_colour",
 ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals, strsignal
 
-from spineboard.core.records import Failure
+from spineboard.core.records import Failure, Wording
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis.exit_status import (
     has_started,
@@ -17,7 +17,15 @@ from spineboard.diagnosis.exit_status import (
     status_signal,
     take_exit_marker,
 )
-from spineboard.diagnosis.fault import Fault, constant_part, headline, is_heap_damage, shorten, sign
+from spineboard.diagnosis.fault import (
+    Fault,
+    constant_part,
+    headline,
+    is_heap_damage,
+    problem_fault,
+    shorten,
+    sign,
+)
 from spineboard.diagnosis.first_cause import Hit, find_cause, first_hits
 from spineboard.diagnosis.logfile import LINE_LIMIT, WINDOW, Line, LogFile
 from spineboard.diagnosis.native_stack import is_exiting, native_site, read_native
@@ -66,6 +74,7 @@ class Diagnosis:
     native_frames: list[str]
     last_good_iteration: int | None
     entries_in_flight: list[int] | None
+    wording: Wording
 
     @property
     def failure(self) -> Failure:
@@ -78,6 +87,7 @@ class Diagnosis:
             signal=self.signal,
             python_stack=self.python_stack,
             native_frames=self.native_frames,
+            wording=self.wording,
         )
 
 
@@ -101,12 +111,12 @@ def _abort_message(lines: Sequence[Line]) -> str:
 
 def _read_crash_report(log: LogFile, start: int, status: int | None) -> Fault:
     lines = log.lines(start, start + WINDOW)
-    message = _abort_message(lines)
+    report = _abort_message(lines)
     named = (named_signal(text) for _, text in lines[:12])
     signal = next(filter(None, named), None) or status_signal(status)
-    identity = "heap" if is_heap_damage(message) else constant_part(message)
-    message = message or (signal and strsignal(Signals[signal])) or lines[0].text
-    fault = Fault("native_crash", "event", message, identity or signal or "", signal)
+    identity = "heap" if is_heap_damage(report) else constant_part(report)
+    message = report or (signal and strsignal(Signals[signal])) or lines[0].text
+    fault = Fault("native_crash", "event", message, identity or signal or "", signal, report=report)
     fault.python, fault.native = read_dump(lines), read_native(lines)
     fault.offset = start
     return fault
@@ -137,7 +147,8 @@ def _worker_death(log: LogFile, hit: Hit) -> Fault:
         return fault
     signal = named_signal(hit.text)
     message = f"{strsignal(Signals[signal])}: {hit.text}" if signal else hit.text
-    return Fault(hit.rule.kind, blame, message, signal or hit.phrase, signal)
+    report = "" if signal else hit.text
+    return Fault(hit.rule.kind, blame, message, signal or hit.phrase, signal, report=report)
 
 
 def _named_error(log: LogFile, hit: Hit, status: int | None) -> Fault:
@@ -165,6 +176,7 @@ def _named_error(log: LogFile, hit: Hit, status: int | None) -> Fault:
     )
     if hit.rule is TRACEBACK or (hit.rule.phrases and (fault.blame == "setup" or is_general)):
         fault.identity = constant_part(fault.message)
+    fault.report = fault.message
     return fault
 
 
@@ -194,7 +206,7 @@ def _from_status(log: LogFile, status: int | None, progress: LastProgress) -> Fa
         # SPINE and flow2supera are Python, in which an exit is an exception too.
         kind = "python_exception"
     message = f"Exit status {status}"
-    return Fault(kind, blame, message, str(status), offset=log.size, is_bare_status=True)
+    return Fault(kind, blame, message, str(status), offset=log.size, status=status)
 
 
 def _diagnose(
@@ -227,7 +239,7 @@ def _diagnose(
         fault = reassign_blame(log, fault, hit, progress.offset, exited=exited, started=started)
         fault = with_stated_reason(log, fault, progress.offset)
     if marker and marker.problem and fault.kind == "none":
-        fault = Fault("tool_error", "event", marker.problem, constant_part(marker.problem))
+        fault = problem_fault(marker.problem)
     elif marker and started and hit is None and fault.kind == "python_exception":
         fault.kind = "tool_error"
     return Diagnosis(
@@ -240,6 +252,7 @@ def _diagnose(
         native_frames=[shorten(str(frame)) for frame in fault.native[:_MOST_FRAMES]],
         last_good_iteration=progress.iteration,
         entries_in_flight=None if fault.blame in ("none", "setup") else progress.in_flight,
+        wording=fault.wording,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from spineboard.core.fingerprint import token
+from spineboard.core.records import Wording
 from spineboard.diagnosis.native_stack import NativeFrame, native_site, own_caller, site_name
 from spineboard.diagnosis.python_stack import Frame, call_path, crash_site
 
@@ -44,12 +45,27 @@ class Fault:
     importing: bool = False
     # The offset of the log at which its report begins. The tool's reason may stand before it.
     offset: int = 0
-    # Nothing is known but the exit status, which is all that the message says.
-    is_bare_status: bool = False
+    # As in `Wording`.
+    report: str = ""
+    reason: str = ""
+    status: int | None = None
 
     def reworded(self, message: str) -> "Fault":
         """The same failure in other words, by which it is then signed."""
-        return replace(self, message=message, identity=constant_part(message), is_bare_status=False)
+        words = constant_part(message)
+        return replace(self, message=message, identity=words, reason=words, status=None)
+
+    @property
+    def is_bare_status(self) -> bool:
+        """Whether nothing is known but the exit status."""
+        return self.status is not None and not self.reason
+
+    @property
+    def wording(self) -> Wording:
+        """Its words, as they are stored."""
+        report, is_cut = self.report[:_MOST_CHARACTERS], len(self.report) > _MOST_CHARACTERS
+        reason = self.reason[:_MOST_CHARACTERS]
+        return Wording(report=report, is_cut=is_cut, reason=reason, status=self.status)
 
 
 def constant_part(text: str, *, is_code: bool = False) -> str:
@@ -142,6 +158,6 @@ def sign(fault: Fault) -> str:
     return token("s", "\n".join(parts))
 
 
-def sign_problem(problem: str) -> str:
-    """The signature of something that we found wrong, when the tool itself saw nothing wrong."""
-    return sign(Fault("tool_error", "event", problem, constant_part(problem)))
+def problem_fault(problem: str) -> Fault:
+    """Something that we found wrong, when the tool itself saw nothing wrong."""
+    return Fault("tool_error", "event", problem, constant_part(problem), report=problem)

@@ -119,6 +119,7 @@ def _larcv_reason(log: LogFile, start: int, stop: int) -> str:
 def _explain_exit(log: LogFile, fault: Fault, start: int) -> Fault:
     if reason := complaint(log, start, fault.offset, _BEFORE_EXIT):
         message = f"{reason} ({fault.message.lower()})"
+        fault = replace(fault, reason=constant_part(reason))
     elif reason := _last_line(log, start, fault.offset):
         message = f"{fault.message} after: {reason}"
     else:

@@ -26,7 +26,7 @@ class Unreadable(InputError):
     """A file of events that is missing, damaged or of the wrong type."""
 
     def __init__(self, path: Path, cause: str, step: str = "Copy or produce it again.") -> None:
-        super().__init__(f"{path} {cause}. {step}")
+        super().__init__(f"{path} {cause}.", remedy=step)
         self.cause = cause
 
 

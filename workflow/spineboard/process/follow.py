@@ -106,7 +106,8 @@ class Process:
             )
         except (FileNotFoundError, PermissionError) as error:
             raise SetupError(
-                f"cannot run {argv[0]}: {error.strerror}. Install it, or put it on the PATH."
+                f"cannot run {argv[0]}: {error.strerror}.",
+                remedy="Install it, or put it on the PATH.",
             ) from None
         self._tree.set_session(self._child.pid)
         assert self._child.stdin is not None and self._child.stdout is not None

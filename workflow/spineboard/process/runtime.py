@@ -71,8 +71,8 @@ def _private_functions(tool: Tool) -> bytes:
     prelude = tool.container.prelude
     if WITHHELD in (*prelude, *tool.env.values()):
         raise SetupError(
-            "the stage has an `env` or a `prelude`, and only its config keeps their values. "
-            "Run this in the campaign's folder."
+            "the stage has an `env` or a `prelude`, and only its config keeps their values.",
+            remedy="Run this in the campaign's folder.",
         )
     if not (prelude or tool.env):
         return b""

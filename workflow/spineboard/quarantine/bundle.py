@@ -19,7 +19,7 @@ from spineboard.core.messages import printable
 from spineboard.core.records import Summary
 from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
-from spineboard.diagnosis import Diagnosis, as_hang, diagnose, former_signature, same_failure
+from spineboard.diagnosis import Diagnosis, as_hang, diagnose, same_failure
 from spineboard.formats import events
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS
 from spineboard.process.run import run_tool
@@ -31,10 +31,10 @@ from spineboard.quarantine.rows import Crash, FoldedBack, Row, failure_of
 from spineboard.stage import reproducer
 from spineboard.stage.base import Stage
 from spineboard.stage.reproducer import CrashingBatch, Recipe, Remake
-from spineboard.stages import STAGES
 from spineboard.state.on_disk import relocated
 from spineboard.state.stage_status import StageStatus, State
 from spineboard.state.summary import written_entries
+from spineboard.state.upgrade import former_signature
 
 logger = logging.getLogger(__name__)
 
@@ -89,10 +89,9 @@ def locate(file_set: FileSet, wanted: str) -> CrashContext:
     crash = replace(_batch(row, Path(record["base"])), task=file_set.task(file.file, row.stage))
     stage = _stage_that_ran(file_set, status)
     check_source(Commands(file_set), file, status)
-    index, remake = file.chain.index(status), None
-    # A stage that the config adds need not read the one before it.
-    if index > 0 and row.stage in STAGES:
-        remake = _remake(file_set, file.chain[index - 1])
+    # Only where spineboard knows the input's format are its entries those of the stage before.
+    producers = file.reads(status) if stage.reads else []
+    remake = _remake(file_set, producers[0]) if producers else None
     patterns = file_set.options().patterns
     return CrashContext(row, stage, crash, remake, patterns, _time_limit(row, record, stage))
 
@@ -275,7 +274,7 @@ def _check(
 
 
 def _compare(row: Row, diagnosis: Diagnosis) -> BundleCheck:
-    signature, failure = diagnosis.signature, asdict(diagnosis)
+    signature, failure = diagnosis.signature, diagnosis.failure
     is_same = signature == row.signature or same_failure(failure_of(row), failure)
     other = f"another signature ({signature}, {diagnosis.kind}: {diagnosis.headline})"
     if not is_same:

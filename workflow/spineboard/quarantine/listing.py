@@ -14,7 +14,10 @@ from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.core import formatting
 from spineboard.core.errors import FileError, SetupError
-from spineboard.diagnosis import former_signature, same_failure
+from spineboard.core.records import Summary
+from spineboard.core.task import StagePaths
+from spineboard.core.vocabulary import Unit
+from spineboard.diagnosis import same_failure
 from spineboard.quarantine import rows
 from spineboard.quarantine.rows import (
     Crash,
@@ -30,6 +33,7 @@ from spineboard.state import product
 from spineboard.state.on_disk import Product, relocated
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.summary import blank_for
+from spineboard.state.upgrade import former_signature
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +51,8 @@ class FileRows:
         self.stages = [stage for stage in status.chain if stage.paths.state not in skip]
         # By their state folders.
         self.summaries = {Path(s.paths.state): relocated(s.facts) for s in self.stages if s.summary}
-        stored = self.summaries.items()
+        units = {Path(stage.paths.state): stage.paths.unit for stage in self.stages}
+        stored = [(folder, summary, units[folder]) for folder, summary in self.summaries.items()]
         self.quarantined = [row for own in stored for row in rows.quarantined(*own)]
         self.folded_back = [row for own in stored for row in rows.folded_back(*own)]
         self.recovered = [row for own in stored for row in rows.recovered(*own)]
@@ -133,7 +138,8 @@ def veto(file_set: FileSet) -> list[Vetoed]:
         lost += FileRows(file).quarantined
         for old in file.inherited:
             state = Path(old["base"], old.get("state", ""))
-            lost += rows.quarantined(state, old | {"name": file.name})
+            # That campaign's unit is unknown, and shows only in fields that this list leaves out.
+            lost += rows.quarantined(state, old | {"name": file.name}, Unit.FILE)
     if not files:
         raise SetupError("no file matches `inputs`, and none has been run. Check the config.")
     events = list({(event.id, event.state): event for event in lost}.values())
@@ -145,22 +151,30 @@ def veto(file_set: FileSet) -> list[Vetoed]:
     return [rows.narrow(event, Vetoed) for event in events]
 
 
+def _quarantined_at(paths: StagePaths, summary: Summary) -> list[Event]:
+    return rows.quarantined(Path(paths.state), summary | {"name": paths.name}, paths.unit)
+
+
 def _missing_from_outputs(file: FileStatus) -> list[Event]:
     """Ask the published outputs what they lack, since the state may have moved on from them."""
     last, events = file.last, []
     with contextlib.suppress(FileError):
         if last.facts.product is Product.OURS and (record := product.read(last.paths.output)):
             own = product.own_summary(record, blank_for(last.paths))
-            events += rows.quarantined(Path(last.paths.state), own | {"name": last.paths.name})
+            events += _quarantined_at(last.paths, own)
             if len(file.main_steps) > 1:
                 before = file.main_steps[-2]
                 upstream = product.upstream_summary(record, blank_for(before.paths))
-                past = rows.quarantined(Path(before.paths.state), upstream) if upstream else []
+                past = (
+                    rows.quarantined(Path(before.paths.state), upstream, before.paths.unit)
+                    if upstream
+                    else []
+                )
                 dropped = before.summary["dropped"] if before.summary else []
                 events += [event for event in past if event.entry not in dropped]
     for paths in (stage.paths for stage in file.chain if not stage.paths.holds_record):
         if beside := product.summary_beside(paths.output, paths.stage):
-            events += rows.quarantined(Path(paths.state), beside | {"name": paths.name})
+            events += _quarantined_at(paths, beside)
     return events
 
 

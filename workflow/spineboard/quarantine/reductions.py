@@ -6,9 +6,9 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from spineboard.core import stored
-from spineboard.diagnosis import former_signature
 from spineboard.quarantine.rows import Row, failure_of
 from spineboard.state.summary import read_summary
+from spineboard.state.upgrade import former_signature
 
 PREFIX = "reduction-"
 

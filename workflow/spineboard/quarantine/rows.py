@@ -16,10 +16,11 @@ from spineboard.core.records import (
     Opinion,
     QuarantinedEvent,
     Summary,
+    Wording,
 )
 from spineboard.core.vocabulary import Unit
 from spineboard.policy.plans import Role
-from spineboard.stages import STAGES
+from spineboard.state import upgrade
 
 UNTRACED = "untraced"
 
@@ -94,6 +95,7 @@ class Event(Identity, _File, _Id):
     opinions: list[Opinion] = field(hash=False)
     # `untraced` if neither its flow row nor its trigger is known, and otherwise `traced`.
     trace: str
+    wording: Wording = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,7 @@ class Crash(_File, _Id):
     source: str
     output: str
     state: str
+    wording: Wording = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -177,23 +180,24 @@ def failure_of(row: Row) -> Failure:
         signal=row.signal,
         python_stack=row.python_stack,
         native_frames=row.native_frames,
+        wording=row.wording,
     )
 
 
-def quarantined(folder: Path, summary: Summary) -> list[Event]:
+def quarantined(folder: Path, summary: Summary, unit: Unit) -> list[Event]:
     """Return one file's quarantined events at one stage. `folder` holds the summary."""
-    return [_build(Event, _event(folder, summary, event)) for event in summary["quarantined"]]
+    return [_build(Event, _event(folder, summary, unit, event)) for event in summary["quarantined"]]
 
 
-def folded_back(folder: Path, summary: Summary) -> list[FoldedBack]:
+def folded_back(folder: Path, summary: Summary, unit: Unit) -> list[FoldedBack]:
     """Return its events that were quarantined once, and passed a retry."""
     return [
-        _build(FoldedBack, _event(folder, summary, event) | {"folded_back": True})
+        _build(FoldedBack, _event(folder, summary, unit, event) | {"folded_back": True})
         for event in summary["folded_back"]
     ]
 
 
-def recovered(folder: Path, summary: Summary) -> list[Crash]:
+def recovered(folder: Path, summary: Summary, unit: Unit) -> list[Crash]:
     """Return its failed attempts that no lost event explains, once the file is finished."""
     if summary["status"] != "complete":
         return []
@@ -212,18 +216,21 @@ def recovered(folder: Path, summary: Summary) -> list[Crash]:
             "attempt": number,
             "entries": batch["entries"] + batch["escort"] if batch else [],
             "remedy": next((later["why"] for later in attempts[index + 1 :]), None),
-            "settings_tried": [_settings(attempt, summary["stage"])] if batch else [],
+            "settings_tried": [_settings(attempt, unit)] if batch else [],
             "node": attempt["node"],
             "time": attempt["ended"],
+            "wording": upgrade.wording(failure),
         }
         crashes.append(_build(Crash, values))
     return crashes
 
 
-def _event(folder: Path, summary: Summary, event: QuarantinedEvent) -> dict[str, object]:
+def _event(
+    folder: Path, summary: Summary, unit: Unit, event: QuarantinedEvent
+) -> dict[str, object]:
     numbers, opinions = set(event["attempts"]), event.get("opinions", [])
     tried = [
-        _settings(attempt, summary["stage"])
+        _settings(attempt, unit)
         for attempt in summary["attempts"]
         if attempt["number"] in numbers and attempt["in_flight"]
     ]
@@ -237,6 +244,7 @@ def _event(folder: Path, summary: Summary, event: QuarantinedEvent) -> dict[str,
         "verdict": "confirmed" if len(opinions) > 1 else "unconfirmed",
         "opinions": opinions,
         "trace": "traced" if is_traced else UNTRACED,
+        "wording": upgrade.wording(event),
     }
 
 
@@ -252,15 +260,11 @@ def _file(folder: Path, summary: Summary, log: str) -> dict[str, str]:
     }
 
 
-def _settings(attempt: AttemptSummary, stage: str) -> SettingsTried:
+def _settings(attempt: AttemptSummary, unit: Unit) -> SettingsTried:
     batch, failure = attempt["in_flight"], attempt["failure"]
     assert batch is not None and failure is not None
     # A tool that runs ranges names only the row that it had reached, so their length is unknown.
-    in_range = (
-        (stage not in STAGES or STAGES[stage].unit is Unit.RANGE)
-        and batch["role"] != Role.TRIAL
-        and len(batch["entries"]) == 1
-    )
+    in_range = unit is not Unit.BATCH and batch["role"] != Role.TRIAL and len(batch["entries"]) == 1
     borrowed = batch.get("borrowed", {})
     size = sum(map(len, (batch["entries"], batch["escort"], *borrowed.values())))
     return {

@@ -202,8 +202,8 @@ class NamedFiles:
 
     def _too_many(self, folder: Path) -> SetupError:
         return SetupError(
-            f"{self._stage.block} names more than {MOST_FILES:,} files, such as those in {folder}. "
-            "Name the files that it needs, or put that folder under `no_effect`."
+            f"{self._stage.block} names more than {MOST_FILES:,} files, such as those in {folder}.",
+            remedy="Name the files that it needs, or put that folder under `no_effect`.",
         )
 
     def _counts(self, path: Path) -> bool:

@@ -56,7 +56,7 @@ class Journal:
             # A holder that wakes from a pause learns only later that its lease is gone.
             if self._size not in (None, os.fstat(stream.fileno()).st_size):
                 raise Interrupted(
-                    f"{self._path}: another process took it over. Nothing to do here."
+                    f"{self._path}: another process took it over.", remedy="Nothing to do here."
                 )
             self._size = None
             stream.truncate(self._length)

@@ -54,7 +54,9 @@ class Lease:
         """Raise unless the marker is still this holder's. Call it just before a write."""
         owner = self._lease.owner
         if owner is None or owner.token != self._lease.token:
-            raise Interrupted(f"{self._folder}: another process took it over. Nothing to do here.")
+            raise Interrupted(
+                f"{self._folder}: another process took it over.", remedy="Nothing to do here."
+            )
 
     def release(self) -> None:
         """Give the lease back."""

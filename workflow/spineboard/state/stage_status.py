@@ -18,7 +18,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from spineboard.core.errors import InputError
-from spineboard.core.fingerprint import Match, same
+from spineboard.core.fingerprint import Match, same, token
 from spineboard.core.records import Summary
 from spineboard.core.task import StageInput, StagePaths
 from spineboard.core.vocabulary import Unit
@@ -56,6 +56,13 @@ class Change(NamedTuple):
     why: Why
     text: str
     token: str = ""
+    # What has changed, if the text names paths that are this file's own.
+    subject: str = ""
+
+    @property
+    def group(self) -> str:
+        """A name that like changes of other files share."""
+        return token("g", self.subject or self.text)
 
 
 class UpstreamStatus(NamedTuple):
@@ -205,7 +212,8 @@ def _file_changes(
     paths = facts.paths
     if facts.product is Product.ALTERED:
         others = " or another output" if paths.io.outputs else ""
-        yield Change(Why.ALTERED, f"{paths.output}{others} has changed since it was published")
+        text = f"{paths.output}{others} has changed since it was published"
+        yield Change(Why.ALTERED, text, subject="output")
     for stage_input in paths.io.inputs:
         # An input that is new to the config is a change of settings.
         if stage_input.key not in summary["inputs"]:
@@ -258,13 +266,14 @@ def _input_change(
         what = f"its input {(facts.files[key] or stage_input.paths)[0]} has"
     if match is Match.UNSURE:
         return Change(Why.KEPT, f"{what} been written to, and an earlier release kept no checksum")
-    return Change(Why.INPUT, f"{what} changed")
+    return Change(Why.INPUT, f"{what} changed", subject=f"input {key}")
 
 
 def _left_to_the_user(change: Change, facts: OnDisk) -> Change:
     """No run may replace a read-only product, not even for a fold-back."""
     why = Why.INPUT if change.why is Why.FOLD_BACK else change.why
-    return Change(why, f"{change.text} ({why_read_only(facts)})", change.token)
+    subject = change.subject and f"read-only {change.subject} of {facts.owner}"
+    return Change(why, f"{change.text} ({why_read_only(facts)})", change.token, subject)
 
 
 def why_read_only(facts: OnDisk) -> str:

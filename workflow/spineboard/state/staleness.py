@@ -226,8 +226,9 @@ def refuse_changed_tool(stage: Stage, now: Provenance, on_change: OnChange) -> N
     changes = differences(stage, before, now) if before else []
     if changes and on_change == "stop":
         raise SetupError(
-            f"since this campaign's earlier files were made, {'; '.join(changes)}. Undo that, or "
-            "run with `--config on_change=keep` to leave those files, or `redo` to make them again."
+            f"since this campaign's earlier files were made, {'; '.join(changes)}.",
+            remedy="Undo that, or run with `--config on_change=keep` to leave those files, or "
+            "`redo` to make them again.",
         )
     if changes:
         write_ledger(stage, now, redo=on_change == "redo")

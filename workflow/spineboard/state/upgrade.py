@@ -18,9 +18,11 @@ from spineboard.config import Tool
 from spineboard.config.stages import COMMAND
 from spineboard.config.tools import without_secrets
 from spineboard.core import durable
-from spineboard.core.fingerprint import fingerprint, is_whole, stamp
+from spineboard.core.errors import with_key
+from spineboard.core.fingerprint import fingerprint, is_whole, stamp, token
 from spineboard.core.records import (
     UNKNOWN_PROVENANCE,
+    Failure,
     MadeWith,
     MissingEvent,
     ProductRecord,
@@ -31,9 +33,15 @@ from spineboard.core.records import (
     Stopped,
     Summary,
     TrackedFile,
+    Wording,
 )
 from spineboard.core.task import SOURCE, StagePaths, within
 from spineboard.core.textfile import read_bytes
+from spineboard.diagnosis import named_signal
+from spineboard.diagnosis.fault import is_heap_damage
+from spineboard.diagnosis.native_stack import native_site, site_name
+from spineboard.diagnosis.python_stack import crash_site
+from spineboard.diagnosis.stored_failures import native_frames_of, python_frames_of
 from spineboard.formats import catalogue, events
 from spineboard.stage.base import Stage
 from spineboard.state import tracked_files, variables
@@ -45,6 +53,13 @@ _PAUSED = "the campaign is paused"
 _OUT_OF_TIME = re.compile("time limit|SIGURG")
 _REFUSAL = re.compile(r"is left as it is\. (.*?)(?: If only .*\.)? Move or delete ", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
+# The wording of their headlines, and the parts of a message that their signatures left out.
+_PREFIX = re.compile(r"^(?:Loader worker|At exit): ")
+_PYTHON_PLACE = re.compile(r" in \S+ \(\S+:[\d?]+\)(?:, (?:calling|from) .*)?$")
+_BARE_STATUS = re.compile(r"Exit status (-?\d+)")
+_VARYING = re.compile(
+    r"(?<!\w)'[^']*'|\"[^\"]*\"|(?<!\S)\S*/\S*|(?<![\w.-])[\w.-]*\d[\w.-]*|\b(?:[KMGTP]i?B|bytes)\b"
+)
 
 
 def summary(old: Summary) -> Summary:
@@ -171,8 +186,53 @@ def _in_full(event: MissingEvent, source: str) -> QuarantinedEvent:
 # What cannot be filled in as a summary loads.
 
 
-def with_cause(stopped: Stopped, name: str, adopted: bool) -> Stopped:
+def wording(failure: Failure) -> Wording:
+    """Return a failure's wording, which those releases kept only as part of its headline."""
+    if "wording" in failure:
+        return failure["wording"]
+    text = _PREFIX.sub("", failure["headline"])
+    if site := native_site(native_frames_of(failure)):
+        text = text.partition(f" in {(site.function or site.library)[:40]}")[0]
+    text = _PYTHON_PLACE.sub("", text)
+    status = _BARE_STATUS.match(text)
+    # PyROOT lists other overloads each time, so those are no better than a signal's name.
+    if status or named_signal(text) or " => " in text or "overloaded methods" in text:
+        return Wording(
+            report="", is_cut=False, reason="", status=int(status[1]) if status else None
+        )
+    # A long message was cut in the middle, and torch's on memory after its first sentences.
+    start, cut, _ = text.partition(" ... ")
+    is_cut = bool(cut) or failure["kind"] == "gpu_oom"
+    return Wording(report=start, is_cut=is_cut, reason="", status=None)
+
+
+def former_signature(failure: Failure) -> str:
+    """Return the signature that they gave to a failure like this, if it is an event's."""
+    if failure["blame"] != "event":
+        return ""
+    kind, words = failure["kind"], wording(failure)
+    parts = [site_name(native_frames_of(failure))]
+    parts += [frame.name for frame in crash_site(python_frames_of(failure))]
+    if kind == "hang":
+        return token("s", "hang\n")
+    if kind == "worker_crash":
+        # torch's own handler left no stack.
+        return token("s", f"{kind}\n{failure['signal']}")
+    if words["status"] is not None:
+        identity = str(words["status"])
+    elif kind == "native_crash" and not words["report"]:
+        identity = failure["signal"] or ""
+    elif kind == "native_crash" and is_heap_damage(words["report"]):
+        identity = "heap"
+    else:
+        identity = " ".join(re.findall("[A-Za-z_]+", _VARYING.sub(" ", words["report"])))
+    return token("s", "\n".join([kind, identity, *filter(None, parts)]))
+
+
+def stop(stopped: Stopped, paths: StagePaths, adopted: bool) -> Stopped:
     """Fill in the parts of a stop that was stored as a whole message, as a plug-in's may be too."""
+    if "key" in stopped:
+        return stopped
     message = stopped["message"]
     if stopped["blame"] == "scheduler" and "code" not in stopped:
         if _PAUSED in message:
@@ -180,14 +240,15 @@ def with_cause(stopped: Stopped, name: str, adopted: bool) -> Stopped:
         elif _OUT_OF_TIME.search(message):
             stopped = stopped | {"code": "time_limit"}
     if "cause" in stopped:
-        return stopped
+        return with_key(stopped, paths)
     if adopted and (refusal := _REFUSAL.search(message)):
-        return stopped | {"code": "not_adopted", "cause": refusal[1], "remedy": ""}
+        return with_key(stopped | {"code": "not_adopted", "cause": refusal[1], "remedy": ""}, paths)
     # A message is the cause, and then the next step.
-    cause, *rest = _SENTENCE_END.split(message.removeprefix(f"{name}: "))
+    cause, *rest = _SENTENCE_END.split(message.removeprefix(f"{paths.name}: "))
     if stopped["failure"]:
         cause = cause.partition(" (")[0]
-    return stopped | {"cause": cause, "remedy": "" if "same command" in message else " ".join(rest)}
+    remedy = "" if "same command" in message else " ".join(rest)
+    return with_key(stopped | {"cause": cause, "remedy": remedy}, paths)
 
 
 def lacks_named_files(settings: MadeWith) -> bool:

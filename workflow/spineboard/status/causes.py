@@ -1,7 +1,6 @@
 """Group the files that stopped by why they stopped."""
 
 import os
-import re
 from collections import defaultdict
 from typing import Literal, NamedTuple, TypedDict
 
@@ -9,7 +8,6 @@ from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.waits import Fault, Waits
 from spineboard.core.fingerprint import token
 from spineboard.core.records import Stopped, Until
-from spineboard.core.task import StagePaths
 from spineboard.state import upgrade
 from spineboard.state.replay import caught_up
 from spineboard.state.stage_status import StageStatus, State
@@ -51,6 +49,8 @@ class Stale(TypedDict):
     file: str
     stage: str
     why: str
+    # What like changes of other files have too.
+    group: str
 
 
 class Reason(NamedTuple):
@@ -84,13 +84,6 @@ def _category(stopped: Stopped) -> str:
     return _BY_BLAME.get(stopped["blame"], "crash")
 
 
-def _gist(message: str, paths: StagePaths) -> str:
-    """Return a message without what differs from file to file."""
-    for own in (paths.source, paths.output, paths.state):
-        message = message.replace(own, "")
-    return re.sub(r"\d+", "", message)
-
-
 def reason(status: StageStatus) -> Reason | None:
     """Say why the last run left the file at this stage, even if that has been fixed since."""
     paths, summary = status.paths, status.summary
@@ -98,19 +91,17 @@ def reason(status: StageStatus) -> Reason | None:
         if status.state is not State.PARTIAL:
             return None
         return Reason(paths.stage, "killed", "The job ended without warning.")
-    stopped = upgrade.with_cause(summary["stopped"], paths.name, summary["adopted"])
-    category, cause = _category(stopped), stopped["cause"]
+    stopped = upgrade.stop(summary["stopped"], paths, summary["adopted"])
+    category, cause, key = _category(stopped), stopped["cause"], stopped["key"]
     if failure := stopped["failure"]:
         headline, signature = failure["headline"], failure["signature"]
         if category == "loss limit":
             headline = f"{cause.removesuffix('.')}: {headline}"
         return Reason(paths.stage, category, headline, signature, signature)
-    key = _gist(cause, paths)
     if stopped.get("code") == "not_adopted":
         remedy = f"move or delete {paths.output}"
         if stopped.get("unchecked"):
             remedy += " (or, if it is right, run `spineboard accept NAME`)"
-        key = key.replace(paths.name, "")
         headline = f"The existing output was not adopted. {cause}"
         return Reason(paths.stage, category, headline, key, remedy=remedy, names_file=True)
     return Reason(paths.stage, category, cause, key, remedy=stopped["remedy"])
@@ -139,7 +130,7 @@ def stale_causes(rows: list[Stale]) -> list[Cause]:
     """Group stale files by their stage and their reason. `advice.advise` completes them."""
     groups: dict[str, Cause] = {}
     for row in rows:
-        why = Reason(row["stage"], "stale", row["why"], row["why"].replace(row["file"], ""))
+        why = Reason(row["stage"], "stale", row["why"], row["group"])
         group = groups.setdefault(why.id, _group("waiting", why))
         group["count"] += 1
         group["files"].append(row["file"])

@@ -323,7 +323,9 @@ class Census:
         for stage, _ in file.changes(Why.SETTINGS):
             self._tallies[stage].has_other_settings = True
         for stage, change in file.stale:
-            self._stale.append(Stale(file=file.name, stage=stage, why=change.text))
+            self._stale.append(
+                Stale(file=file.name, stage=stage, why=change.text, group=change.group)
+            )
         for step in file.chain:
             if step.state is State.FAILED:
                 self._causes.add(file.file, step)

@@ -13,7 +13,7 @@ from spineboard.core.fingerprint import quick_fingerprint, same, token
 from spineboard.core.records import AttemptSummary, Failure, Opinion, QuarantinedEvent, Summary
 from spineboard.core.task import Task, Upstream
 from spineboard.core.vocabulary import SitePattern, Unit
-from spineboard.diagnosis import diagnose, shorten, sign_problem
+from spineboard.diagnosis import diagnose, problem_fault, shorten, sign
 from spineboard.formats import events
 from spineboard.process import gpu_driver, storage
 from spineboard.process.attempt import Attempt, Ending
@@ -72,9 +72,9 @@ def _read_log(attempt: Attempt, ending: Ending, patterns: Sequence[SitePattern])
         attempt.log, ending.status, patterns, stalled=ending.stalled, started=started
     ).failure
     if failure["kind"] == "none":
-        headline = ending.problem or "the tool ended before its work was done"
-        signature = sign_problem(headline)
-        failure |= {"kind": "native_crash", "headline": headline, "signature": signature}
+        fault = problem_fault(ending.problem or "the tool ended before its work was done")
+        failure |= {"kind": "native_crash", "headline": fault.message, "signature": sign(fault)}
+        failure["wording"] = fault.wording
     if failure["blame"] in ("none", "event"):
         # A start that fails for no known reason is tried again before anything is blamed.
         failure["blame"] = "event" if attempt.started else "none"

@@ -14,6 +14,7 @@ from spineboard.core.errors import (
     Interrupted,
     SetupError,
     SpineboardError,
+    with_key,
 )
 from spineboard.core.host import boot_id, node_name, still_written
 from spineboard.core.journal_records import ReadyRecord, RunPaths, RunRecord
@@ -248,6 +249,8 @@ class FileRun:
                 holds = HoldPolicy(self._stage, self._options)
                 error.stopped["hold"] = holds.record(state, error, self._began)
             stopped = error.stopped | {"source_stamp": state.source_stamp}
+            if "cause" in stopped:
+                stopped = with_key(stopped, state.paths)
             state.record({"t": "stopped", "stopped": stopped})
             state.save()
         return error
