@@ -106,6 +106,7 @@ class UsedRecord(TypedDict):
 class RefusalStep(TypedDict):
     t: Literal["refused", "unsupported"]
     why: str
+    remedy: NotRequired[str]
 
 
 class ClosedStep(TypedDict):

@@ -11,6 +11,7 @@ from typing import cast
 
 from spineboard.config import Tool
 from spineboard.core import durable
+from spineboard.core.errors import SetupError
 from spineboard.core.journal_records import ProgressStep
 from spineboard.process.log import ToolLog
 from spineboard.process.scrubber import Scrubber
@@ -186,6 +187,12 @@ class Attempt(ToolRun):
             self.steps.append(step)
             self._on_step(step)
         return steps
+
+    def raise_if_refused(self, config: str) -> None:
+        """Raise if the tool has answered this order by refusing its config."""
+        for step in self.steps:
+            if step["t"] == "refused":
+                raise SetupError(f"{config}: {step['why']}", remedy=step.get("remedy", ""))
 
     def touch(self, allowed: float | None = None) -> None:
         """Start the stall clock again: for a row that begins, or else for `allowed` seconds."""

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from spineboard.core.errors import BY_BLAME, SetupError
+from spineboard.core.errors import BY_BLAME
 from spineboard.core.records import Failure
 from spineboard.core.task import Borrowed, Task
 from spineboard.policy.plans import Batch, Plan, Role
@@ -19,7 +19,10 @@ _AROUND = ("storage", "node", "scheduler")
 
 
 class TrialRunner:
-    """Runs a search's trials as attempts, so that a crash is signed as it was in the campaign."""
+    """Runs a search's trials as attempts, so that a crash is signed as it was in the campaign.
+
+    It has no `Supervisor`, which would recover from the crash. A trial is one batch, run once.
+    """
 
     def __init__(self, context: CrashContext, reducible: Reducible, scratch: Path) -> None:
         like = context.stage
@@ -80,9 +83,7 @@ class TrialRunner:
 
     def _attempt(self, task: Task, batch: Batch, attempt: Attempt) -> Ending:
         ending = self._stage.open(task, attempt)
-        for step in attempt.steps:
-            if step["t"] == "refused":
-                raise SetupError(f"the config of the crash cannot be run: {step['why']}")
+        attempt.raise_if_refused("the config of the crash cannot be run")
         if not ending.over:
             attempt.begin_order()
             ending = self._stage.run(task, Plan([batch], "a trial", self._crash.workers), attempt)

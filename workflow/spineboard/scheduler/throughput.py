@@ -1,4 +1,8 @@
-"""What a stage's files cost, as the campaign has measured it."""
+"""How much of a job a stage's files take up, by which packs and allocations are sized.
+
+The forecast in `status.cost` asks another question: what the whole campaign will be charged, with
+its idle nodes and its restarts. Jobs that were sized by that would grow whenever one had idled.
+"""
 
 from collections import deque
 from dataclasses import dataclass

@@ -286,9 +286,7 @@ class RecoveryLoop:
             except SetupError as error:
                 raise errors.from_launch(state, error) from None
         state.record_parts(inspection.result())
-        for step in attempt.steps:
-            if step["t"] == "refused":
-                raise SetupError(f"{self._stage.settings.config}: {step['why']}")
+        attempt.raise_if_refused(self._stage.settings.config)
         if ending.over:
             self._end(attempt, ending)
         else:

@@ -199,7 +199,7 @@ class SpineStage(Stage):
             )
         for step in attempt.steps:
             if step["t"] == "unsupported":
-                raise SetupError(step["why"])
+                raise SetupError(step["why"], remedy=step.get("remedy", ""))
             if step["t"] == "ready":
                 assert step["provenance"] is not None
                 if loaded.includes is None:
@@ -235,9 +235,7 @@ class SpineStage(Stage):
                 usage=attempt.reports_usage,
                 threads=pools if attempt.reports_usage else None,
             )
-        for step in attempt.steps:
-            if step["t"] == "refused":
-                raise SetupError(f"{self.settings.config}: {step['why']}")
+        attempt.raise_if_refused(self.settings.config)
         if ending.failed:
             self._judge_late_fork(task, plan, attempt, ending)
         return ending

@@ -76,7 +76,7 @@ class Scripts:
         self._tables: dict[int, dict[str, list[str]]] = collections.defaultdict(dict)
         for label, script in self._scripts.items():
             if _acts_at_the_end(script):
-                raise Refused(f"the script `{label}` acts after the last event. {_INSTEAD}")
+                raise Refused(f"the script `{label}` acts after the last event.", _INSTEAD)
         self._check_files(written=False)
         self._memories = {label: memory.own(script) for label, script in self._scripts.items()}
         self._watched = []
@@ -108,15 +108,15 @@ class Scripts:
             for writer in script.writers.values():
                 folder, name = os.path.split(writer.file_name)
                 if folder != self._folder:
-                    raise Refused(f"the script `{label}` writes to {writer.file_name}. {_INSTEAD}")
+                    raise Refused(f"the script `{label}` writes to {writer.file_name}.", _INSTEAD)
                 if owners.setdefault(name, label) != label:
                     raise Refused(
-                        f"the scripts `{owners[name]}` and `{label}` both write {name}. "
-                        "Keep one of them in the `ana` block."
+                        f"the scripts `{owners[name]}` and `{label}` both write {name}.",
+                        "Keep one of them in the `ana` block.",
                     )
         for name in os.listdir(self._folder):
             if not (written and name in owners):
-                raise Refused(f"a script writes {name}, and not as an event's rows. {_INSTEAD}")
+                raise Refused(f"a script writes {name}, and not as an event's rows.", _INSTEAD)
 
     def _read_new_rows(self, script: Any, event: int) -> None:
         for writer in script.writers.values():
@@ -142,7 +142,8 @@ class Scripts:
             if name := memory.first_change(self._memories[label], memory.own(script)):
                 raise Refused(
                     f"the script `{label}` carries `{name}` from event to event, so a crash "
-                    f"or an escort would change its rows. {_INSTEAD}"
+                    "or an escort would change its rows.",
+                    _INSTEAD,
                 )
         tables = [self._tables[event] for event in range(events)]
         self._tables.clear()

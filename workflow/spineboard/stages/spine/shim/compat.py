@@ -125,8 +125,7 @@ def ana_refusal(driver: Any) -> str | None:
         return None
     return (
         f"its `ana` block cannot be run with SPINE {version()}, which lacks `Driver.ana.modules` "
-        "or their `process` and `writers`. Remove the block, and run it with plain SPINE on the "
-        "finished output."
+        "or their `process` and `writers`."
     )
 
 
@@ -257,11 +256,11 @@ def lacking(rehearse: bool = True) -> list[str]:
     return []
 
 
+IF_UNSUPPORTED = "Use one of the releases in spineboard's docs/releases.md."
+
+
 def refusal(rehearse: bool = True) -> str | None:
     """Say why this release cannot be used, if it cannot."""
     if missing := lacking(rehearse):
-        return (
-            f"SPINE {version()} is not supported: it lacks {'; '.join(missing)}. "
-            "Use one of the releases in spineboard's docs/releases.md."
-        )
+        return f"SPINE {version()} is not supported: it lacks {'; '.join(missing)}."
     return None

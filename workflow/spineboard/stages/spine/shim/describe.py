@@ -86,7 +86,7 @@ def describe(cfg: dict[str, Any]) -> None:
         facts["refused"] = str(refusal)
     try:
         if refusal_of_release := compat.refusal():
-            facts["unsupported"] = refusal_of_release
+            facts["unsupported"] = f"{refusal_of_release} {compat.IF_UNSUPPORTED}"
     except Exception as error:
         facts["untried"] = f"{type(error).__name__}: {error}"
     print(f"\nspineboard-check {json.dumps(facts)}", flush=True)

@@ -34,6 +34,13 @@ _SHORTEST_SECRET = 4
 class Refused(Exception):
     """A config that cannot be run safely in pieces."""
 
+    def __init__(self, why: str, remedy: str) -> None:
+        super().__init__(why, remedy)
+        self.why, self.remedy = why, remedy
+
+    def __str__(self) -> str:
+        return f"{self.why} {self.remedy}"
+
 
 def source_block(cfg: dict[str, Any]) -> dict[str, Any]:
     """Return the parameters that name the input."""
@@ -53,7 +60,8 @@ def refuse_oversized(cfg: dict[str, Any]) -> None:
         if count > _MOST_VALUES:
             raise Refused(
                 f"with its includes and aliases written out, it is over the limit of "
-                f"{_MOST_VALUES:,} values. Fix the YAML."
+                f"{_MOST_VALUES:,} values.",
+                "Fix the YAML.",
             )
 
 
@@ -70,30 +78,32 @@ def _refuse_what_cannot_be_split(cfg: dict[str, Any]) -> None:
     weights = (cfg.get("model") or {}).get("weight_path")
     if _sets("append", cfg.get("ana")):
         raise Refused(
-            "a script of its `ana` block has `append`, but each output gets CSV files of its own. "
-            "Remove `append`."
+            "a script of its `ana` block has `append`, but each output gets CSV files of its own.",
+            "Remove `append`.",
         )
     if cfg.get("train") or base.get("train"):
-        raise Refused("it trains. Remove the `train` block, or use plain SPINE.")
+        raise Refused("it trains.", "Remove the `train` block, or use plain SPINE.")
     if not isinstance(writer, dict) or writer.get("provider", writer.get("name")) != "hdf5":
-        raise Refused("it has no HDF5 writer. Add `io.writer: {name: hdf5}`.")
+        raise Refused("it has no HDF5 writer.", "Add `io.writer: {name: hdf5}`.")
     if not io.get("loader") and not io.get("reader"):
-        raise Refused("it has no input. Add `io.loader` or `io.reader`.")
+        raise Refused("it has no input.", "Add `io.loader` or `io.reader`.")
     if _sets("entry_filter", io):
         raise Refused(
-            "its `entry_filter` skips events that would then be in no veto list. Remove it, and "
-            "`--entry-filter`: an event that is too large to run is quarantined."
+            "its `entry_filter` skips events that would then be in no veto list.",
+            "Remove it, and `--entry-filter`: an event that is too large to run is quarantined.",
         )
     collate = (io.get("loader") or {}).get("collate_fn")
     if isinstance(collate, dict) and parameters(collate).get("overlay"):
         raise Refused(
-            "its `overlay` merges the events of a batch, so they cannot be accounted for. "
-            "Remove it from `io.loader.collate_fn`, or use plain SPINE."
+            "its `overlay` merges the events of a batch, so they cannot be accounted for.",
+            "Remove it from `io.loader.collate_fn`, or use plain SPINE.",
         )
     if base.get("distributed") or max(base.get("world_size") or 0, len(base.get("gpus") or ())) > 1:
-        raise Refused("it uses several GPUs. Set `base.world_size: 1`; packs fill the other GPUs.")
+        raise Refused(
+            "it uses several GPUs.", "Set `base.world_size: 1`; packs fill the other GPUs."
+        )
     if weights and not (isinstance(weights, str) and os.path.isfile(weights)):
-        raise Refused(f"`model.weight_path` is {weights}, which is not one file. Name one.")
+        raise Refused(f"`model.weight_path` is {weights}, which is not one file.", "Name one.")
 
 
 def prepare(user: dict[str, Any], source: str, output: str) -> dict[str, Any]:

@@ -87,12 +87,12 @@ class Worker:
         try:
             getattr(self, order["do"])(order)
         except settings.Refused as refusal:
-            protocol.report(order, "refused", why=str(refusal))
+            protocol.report(order, "refused", why=refusal.why, remedy=refusal.remedy)
 
     def open(self, order: Order) -> None:
         """Get ready for a file, and report what is to be done in it."""
         if self._driver is None and (why := compat.refusal(rehearse=False)):
-            protocol.report(order, "unsupported", why=why)
+            protocol.report(order, "unsupported", why=why, remedy=compat.IF_UNSUPPORTED)
             return
         cfg = settings.prepare(self._user, order["source"], order["output"])
         self._cfg, self._stem, self._source = cfg, order["stem"], order["source"]
@@ -157,7 +157,8 @@ class Worker:
     def _watch_scripts(self) -> None:
         if self._cfg.get("ana"):
             if why := compat.ana_refusal(self._driver):
-                raise settings.Refused(why)
+                remedy = "Remove the block, and run it with plain SPINE on the finished output."
+                raise settings.Refused(why, remedy)
             self._scripts = ana.Scripts(self._driver.ana, self._ana_folder)
 
     def _start(self) -> None:
@@ -371,8 +372,8 @@ class Worker:
             raise RuntimeError(f"{problem}, so this file needs a process of its own")
         if problem:
             raise settings.Refused(
-                f"{problem}, so after a crash or a stop the results would not be a clean run's. "
-                "Make it depend on each event alone, and fill any cache in `__init__`."
+                f"{problem}, so after a crash or a stop the results would not be a clean run's.",
+                "Make it depend on each event alone, and fill any cache in `__init__`.",
             )
 
     def sample(self, order: Order) -> None:
