@@ -115,6 +115,15 @@ def test_a_call_runs_in_a_new_interpreter():
         isolated.call(os.stat, "no such file")
 
 
+def test_calls_share_an_interpreter_until_it_dies_but_not_with_a_forked_child():
+    first = isolated.call(os.getpid)
+    assert isolated.call(os.getpid) == first
+    [of_child] = isolated.results(lambda _: isolated.call(os.getpid), "a")
+    assert of_child != first == isolated.call(os.getpid)
+    os.kill(first, signal.SIGKILL)
+    assert isolated.call(abs, -3) == 3
+
+
 def test_a_death_costs_only_its_own_item():
     ends = {0: segfault, 11: segfault, 12: lambda: os._exit(4)}
     found = list(isolated.results(lambda item: ends[item]() if item in ends else item, MANY))

@@ -60,7 +60,11 @@ LIBRARIES = {
     "graph.py": _OF_SNAKEMAKE,
     # Not h5py, which reads a variable that the command sets first.
     "spineboard": ("spineboard.cli.single_file", "built_schemas", "awkward", "uproot"),
-    "import spineboard.core.isolated as m; m.serve_call()": ("spineboard.formats.spine_hdf5",),
+    "import spineboard.core.isolated as m; m.serve_call()": (
+        "spineboard.formats.spine_hdf5",
+        "awkward",
+        "uproot",
+    ),
 }
 # Python or a library reads these as it loads. Numba can be told to read its others again.
 READ_AT_IMPORT = re.compile(

@@ -163,7 +163,7 @@ class Campaign:
             entry = row.entry
         check_source(Commands(file_set), file, listing.stage_of(file, row))
         source = Path(row.source)
-        count = events.count(source)
+        count = events.guarded(events.count, source)
         if not 0 <= entry < count:
             raise SetupError(
                 f"{source} has {count:,} entries, so no entry {entry}. Choose another."

@@ -1,6 +1,6 @@
 """Read files in other processes, any of which a damaged file may crash or hang.
 
-`results` maps a function over many files in forked workers. `call` runs one function in a new
+`results` maps a function over many files in forked workers. `call` runs one function in another
 interpreter, which is safe whatever other threads are doing. The standard library's pools would
 hang, or fail every task, when one of their processes dies.
 """
@@ -12,6 +12,7 @@ import pickle
 import resource
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections import deque
@@ -31,6 +32,10 @@ CPU_SECONDS, _BYTES_PER_CPU_SECOND = 30.0, 1e6
 _LOOK_SECONDS = 1.0
 _DEATH_SECONDS = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+
+# Whether this process is a worker, in which a crash or a hang does no harm.
+is_worker = False
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -43,6 +48,13 @@ class Died(NamedTuple):
     how: str
     # The worker's exit status, which is negative for a signal. None if it hung.
     status: int | None = None
+    # Whether it hung with nothing to do, as it does when the storage is away.
+    is_idle: bool = False
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended by a fault of its own, and was not killed."""
+        return self.status is not None and -self.status in _CRASHES
 
 
 class _Raised(NamedTuple):
@@ -88,7 +100,7 @@ class _Watchdog:
         if self._first_cpu is None:
             self._first_cpu = cpu
         if self._idle_looks * _LOOK_SECONDS > IDLE_SECONDS:
-            return Died(f"it hung, and did nothing for {IDLE_SECONDS:.0f} s")
+            return Died(f"it hung, and did nothing for {IDLE_SECONDS:.0f} s", is_idle=True)
         allowed = CPU_SECONDS + sum(self._sizes.values()) / _BYTES_PER_CPU_SECOND
         if cpu - self._first_cpu > allowed:
             return Died(f"it hung, and was still computing after {allowed:.0f} s")
@@ -102,8 +114,10 @@ def _family(process: psutil.Process) -> list[psutil.Process]:
         return []
 
 
-def _serve(work: Callable[[int], object], pipe: Connection, seconds: float | None) -> None:
-    """Answer each item's number with its result, until the parent closes the pipe or dies."""
+def _serve(work: Callable[[Any], object], pipe: Connection, seconds: float | None) -> None:
+    """Answer each request with its result, until the parent closes the pipe or dies."""
+    global is_worker
+    is_worker = True
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # uproot makes thousands of objects for each file, which the collector would walk too often.
@@ -111,12 +125,12 @@ def _serve(work: Callable[[int], object], pipe: Connection, seconds: float | Non
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            index = pipe.recv()
+            request = pipe.recv()
             if seconds:
                 # This ends a hung worker even if its parent has been killed.
                 signal.alarm(2 * int(seconds) + 10)
             try:
-                result = work(index)
+                result = work(request)
             except Exception as error:
                 error.add_note(f"In a worker:\n{traceback.format_exc()}")
                 result = _Raised(error)
@@ -126,14 +140,12 @@ def _serve(work: Callable[[int], object], pipe: Connection, seconds: float | Non
 
 def serve_call() -> None:
     """Be the worker of `call`, whose pipe is the standard input."""
-    pipe = Connection(0)
-    request = pipe.recv()
 
-    def work(_: int) -> object:
+    def work(request: bytes) -> object:
         function, args = pickle.loads(request)
         return function(*args)
 
-    _serve(work, pipe, None)
+    _serve(work, Connection(0), None)
 
 
 class _Worker:
@@ -143,12 +155,12 @@ class _Worker:
         self._process, self.pipe, self._seconds = psutil.Process(pid), pipe, seconds
         self.items_given = 0
 
-    def give(self, index: int) -> None:
+    def give(self, index: int, request: object) -> None:
         self.items_given += 1
         self.index, self.watchdog = index, _Watchdog(self._process, self._seconds)
         # If it is dead, reading says so.
         with contextlib.suppress(ConnectionError):
-            self.pipe.send(index)
+            self.pipe.send(request)
 
     def kill(self) -> None:
         for process in _family(self._process):
@@ -163,23 +175,33 @@ class _Worker:
         except psutil.TimeoutExpired:
             # Not even SIGKILL ends a process that waits for a dead mount, so do not wait again.
             self.kill()
-            return Died("it hung, and would not end")
+            return Died("it hung, and would not end", is_idle=True)
         name = signal.strsignal(-status) if status < 0 else None
         return Died(name or f"exit status {status}", status)
 
 
+def _most_workers() -> int:
+    return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+
+
 class _Pool:
-    """Workers that share some numbered items. Each has an item at all times.
+    """Workers that share some items. Each has an item at all times.
 
     1. `start` makes a worker, which is given the next item whenever it answers.
     2. A worker that dies, or that its watchdog finds hung, is replaced.
     3. Its item is blamed if it was the worker's first. Otherwise an earlier item may have done the
-       harm, so it is given to a new worker.
+       harm, so it is given to another worker.
+    4. A worker for which no item is left goes to `release`.
     """
 
-    def __init__(self, start: Callable[[list[Connection]], _Worker], items: int) -> None:
-        self._start_worker, self._waiting = start, deque(range(items))
-        self._size = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+    def __init__(
+        self,
+        start: Callable[[list[Connection]], _Worker],
+        requests: Sequence[object],
+        release: Callable[[_Worker], object] = _Worker.close,
+    ) -> None:
+        self._start_worker, self._requests, self._release = start, requests, release
+        self._waiting, self._size = deque(range(len(requests))), _most_workers()
         self._workers: dict[Any, _Worker] = {}
         self._results: dict[int, object] = {}
         self._looked = time.monotonic()
@@ -210,7 +232,7 @@ class _Pool:
             self._workers[worker.pipe] = worker
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        worker.give(index)
+        worker.give(index, self._requests[index])
 
     def _receive(self, worker: _Worker) -> None:
         try:
@@ -219,9 +241,10 @@ class _Pool:
             self._blame_or_repeat(worker, self._dismiss(worker))
             return
         if self._waiting:
-            worker.give(self._waiting.popleft())
+            index = self._waiting.popleft()
+            worker.give(index, self._requests[index])
         else:
-            self._dismiss(worker)
+            self._release(self._workers.pop(worker.pipe))
 
     def _kill_hung_workers(self) -> None:
         if time.monotonic() - self._looked < _LOOK_SECONDS:
@@ -270,27 +293,44 @@ def results(
             finally:
                 os._exit(1)
 
-    with contextlib.closing(_Pool(fork, len(items))) as pool:
+    with contextlib.closing(_Pool(fork, range(len(items)))) as pool:
         yield from map(pool.result, range(len(items)))
 
 
-def call(function: Callable[..., _Result], *args: object) -> _Result | Died:
-    """Return the result of a module's function, or raise its error.
+class _Interpreters:
+    """The workers of `call`. One stays for later calls, since its start costs more than most."""
 
-    A forked worker would inherit the locks that other threads hold, and their pipes to the tools.
-    """
+    def __init__(self) -> None:
+        self.forget()
+        # A forked child must not talk to its parent's workers.
+        os.register_at_fork(after_in_child=self.forget)
 
-    def spawn(_: list[Connection]) -> _Worker:
+    def forget(self) -> None:
+        self.idle: list[_Worker] = []
+        self.seats = threading.Semaphore(_most_workers())
+
+    def take(self, _: list[Connection]) -> _Worker:
+        with contextlib.suppress(IndexError):
+            return self.idle.pop()
         argv = [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve_call()"]
         ours, theirs = Pipe()
         with theirs:
             as_input = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
             # In a group of its own, it is spared the signals that ask a job to commit and end.
             pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=as_input, setpgroup=0)
-        with contextlib.suppress(ConnectionError):
-            ours.send(pickle.dumps((function, args)))
         return _Worker(pid, ours, None)
 
-    with contextlib.closing(_Pool(spawn, 1)) as pool:
+
+_interpreters = _Interpreters()
+
+
+def call(function: Callable[..., _Result], *args: object) -> _Result | Died:
+    """Return the result of a module's function, or raise its error. Give it absolute paths.
+
+    A forked worker would inherit the locks that other threads hold, and their pipes to the tools.
+    As in `results`, the function may be called twice.
+    """
+    pool = _Pool(_interpreters.take, [pickle.dumps((function, args))], _interpreters.idle.append)
+    with _interpreters.seats, contextlib.closing(pool):
         result: _Result | Died = pool.result(0)
         return result

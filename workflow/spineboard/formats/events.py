@@ -2,23 +2,29 @@
 
 `identify` and `hits` gather evidence, so they never raise. The others raise `FileError` for a
 file that is at fault, and let an `OSError` of the storage through.
+
+`hits` reads in another process, since its event has crashed a program already. Call the others
+through `guarded` for a file that may be damaged.
 """
 
+import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from spineboard.formats import flow, larcv
-from spineboard.formats.open_files import Unreadable, reading, remembered
+from spineboard.formats.open_files import Unreadable, read_isolated, reading, remembered
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 Kind = Literal["larcv", "flow", "spine"]
+_Value = TypeVar("_Value")
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_IDENTITY = (
+IDENTITY = (
     *("run", "subrun", "event"),
     *("trigger_id", "trigger_time_s", "trigger_time_ns", "trigger_type", "size"),
 )
@@ -66,6 +72,19 @@ def kind(path: Path) -> Kind:
                     return "spine"
     cause = "is of the wrong type: not a flow, LArCV or SPINE HDF5 file"
     raise Unreadable(path, cause, "Check the path.")
+
+
+def is_hdf5(path: Path) -> bool:
+    """Say whether libhdf5 would read it, which damage can crash or hang. uproot only raises."""
+    if not os.path.isfile(path):
+        return False
+    with reading(path), open(path, "rb") as stream:
+        return stream.read(len(HDF5_MAGIC)) == HDF5_MAGIC
+
+
+def guarded(read: Callable[..., _Value], path: Path, *args: object) -> _Value:
+    """Return `read(path, *args)`, from another process if the file is HDF5."""
+    return read_isolated(read, path, *args) if is_hdf5(path) else read(path, *args)
 
 
 def _format(path: Path) -> _Format:
@@ -139,7 +158,7 @@ def same_trigger(one: Trigger, other: Trigger) -> bool:
 
 def identify(path: Path, entry: int) -> dict[str, int | None]:
     """One entry's run, subrun, event, trigger and size, with None for whatever is unknown."""
-    identity: dict[str, int | None] = dict.fromkeys(_IDENTITY)
+    identity: dict[str, int | None] = dict.fromkeys(IDENTITY)
     with suppress(Exception):
         identity |= _format(path).identify(path, entry)
     return identity
@@ -148,5 +167,9 @@ def identify(path: Path, entry: int) -> dict[str, int | None]:
 def hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
     """One entry's hits as (N, 4) rows of x, y, z and charge, or None. Values may be NaN."""
     with suppress(Exception):
-        return _format(path).hits(path, entry)
+        return read_isolated(_hits, path, entry)
     return None
+
+
+def _hits(path: Path, entry: int) -> "NDArray[np.float64] | None":
+    return _format(path).hits(path, entry)

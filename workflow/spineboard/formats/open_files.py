@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from spineboard.core.errors import FileError, InputError
+from spineboard.core.errors import FileError, InputError, StorageFault
 from spineboard.core.fingerprint import stamp
 
 _Source = TypeVar("_Source", bound=Hashable)
@@ -50,6 +50,22 @@ def reading(path: Path) -> Iterator[None]:
         detail = str(error).strip().partition("\n")[0] or type(error).__name__
         fault = "truncated" if "truncated file" in detail else "damaged"
         raise Unreadable(path, f"is {fault} ({detail})") from error
+
+
+def read_isolated(read: Callable[..., _Value], path: Path, *args: object) -> _Value:
+    """Return `read(path, *args)` from another process, which a damaged file may crash or hang."""
+    # It loads psutil, which most commands never need.
+    from spineboard.core import isolated
+
+    if isolated.is_worker:
+        return read(path, *args)
+    result = isolated.call(read, Path(path).absolute(), *args)
+    if not isinstance(result, isolated.Died):
+        return result
+    if result.crashed or (result.status is None and not result.is_idle):
+        raise Unreadable(path, f"is damaged (reading it ended the process: {result.how})")
+    # The storage or the scheduler stopped the reader, which says nothing about the file.
+    raise StorageFault(f"could not read {path}: {result.how}.", detail=StorageFault.next_step())
 
 
 class _Shared(NamedTuple):

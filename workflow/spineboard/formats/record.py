@@ -7,6 +7,7 @@ The seal is a checksum at the very end, which shows the product to be unaltered.
 both state their own length, so their libraries never read that far.
 """
 
+import contextlib
 import json
 import os
 import struct
@@ -16,8 +17,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from spineboard.core import durable
-from spineboard.formats import events, larcv
-from spineboard.formats.open_files import reading
+from spineboard.core.fingerprint import until_changed
+from spineboard.formats import events
+from spineboard.formats.open_files import files_kept_open, read_isolated, reading
 
 _RECORD_MARK = b"\nspineboard record\n"
 _SEAL_MARK = b"\nspineboard seal "
@@ -49,24 +51,18 @@ def read(path: Path) -> str | None:
         return json.dumps(record) if record else None
 
 
-def opens(path: Path) -> bool:
-    """Say whether a doubtful file's record and length can be read, by trying in another process."""
-    with path.open("rb") as stream:
-        if stream.read(len(larcv.MAGIC)) == larcv.MAGIC:
-            # uproot is plain Python, and raises.
-            return True
-    from spineboard.core import isolated
-
-    return isolated.call(_reads_back, path) is True
+@until_changed
+def try_reading(path: Path) -> None:
+    """Raise if it would crash or hang this process to read a file's record, length and triggers."""
+    if events.is_hdf5(path):
+        read_isolated(_skim, path)
 
 
-def _reads_back(path: Path) -> bool:
-    try:
+def _skim(path: Path) -> None:
+    """An error is no matter here: whoever needs these will meet it too."""
+    with contextlib.suppress(Exception), files_kept_open():
         read(path)
-        events.count(path)
-    except Exception:
-        return False
-    return True
+        events.triggers(path)
 
 
 def write(path: Path, record: Mapping[str, Any]) -> None:

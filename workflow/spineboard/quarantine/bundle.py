@@ -21,6 +21,7 @@ from spineboard.core.textfile import MEGABYTE
 from spineboard.core.vocabulary import SitePattern
 from spineboard.diagnosis import Diagnosis, as_hang, diagnose, same_failure
 from spineboard.formats import events
+from spineboard.formats.record import try_reading
 from spineboard.process.attempt import DEFAULT_STALL_SECONDS
 from spineboard.process.run import run_tool
 from spineboard.process.runtime import ToolCommand
@@ -89,6 +90,8 @@ def locate(file_set: FileSet, wanted: str) -> CrashContext:
     crash = replace(_batch(row, Path(record["base"])), task=file_set.task(file.file, row.stage))
     stage = _stage_that_ran(file_set, status)
     check_source(Commands(file_set), file, status)
+    if stage.reads:
+        try_reading(crash.source)
     # Only where spineboard knows the input's format are its entries those of the stage before.
     producers = file.reads(status) if stage.reads else []
     remake = _remake(file_set, producers[0]) if producers else None
@@ -177,7 +180,7 @@ def _batch(row: Row, base: Path) -> CrashingBatch:
     borrowed = [pair for trial in tried for pair in trial["borrowed"].items()]
     for other, escort in reversed(borrowed):
         with contextlib.suppress(FileError):
-            if max(escort) < events.count(base / other):
+            if max(escort) < events.guarded(events.count, base / other):
                 return CrashingBatch(source, [row.entry], escort, lender=base / other)
     if borrowed:
         logger.warning(

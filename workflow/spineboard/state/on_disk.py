@@ -262,8 +262,8 @@ class Gatherer:
         is_intact = may_read and record.is_sealed(paths.output)
         try:
             # A damaged file can crash or hang the library that reads it.
-            if has_published and not is_intact and not record.opens(path):
-                return None, if_damaged
+            if has_published and not is_intact:
+                record.try_reading(path)
             if (own := product.read(path)) is None:
                 # This raises if the record is lacking only because the file is damaged.
                 events.count(path)

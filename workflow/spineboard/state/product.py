@@ -136,6 +136,7 @@ def producer(source: Path, state: Path | None) -> Summary | None:
         if not publications or same(publications[-1]["fingerprint"], quick_fingerprint(source)):
             return summary
     with contextlib.suppress(FileError):
+        record.try_reading(source)
         embedded = read(source)
         if embedded and "summary" in embedded:
             return own_summary(embedded, blank_summary("", "", "", str(source)))
@@ -147,6 +148,7 @@ def _summaries_in(path: str) -> list[Summary]:
     with contextlib.suppress(FileError):
         if summary := summary_beside(path) or summary_beside(os.path.realpath(path)):
             return [summary]
+        record.try_reading(path)
         if embedded := read(path):
             name, source = os.path.basename(path), embedded["source"]
             before, stage = upgrade.STAGES_OF_A_RECORD

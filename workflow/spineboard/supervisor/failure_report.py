@@ -113,7 +113,7 @@ def describe_event(
     decisive = (escorted or failed)[-1]
     rows = timeline.source["rows"]
     flow_row = entry if "flow" in stage.reads else rows[entry] if rows else None
-    known = {"flow_row": flow_row, **events.identify(task.source, entry)}
+    known = {"flow_row": flow_row, **_identify(task.source, entry)}
     if not stage.reads:
         known = _trace(task, entry, state.history.ledger.total or 0)
         flow_row = known["flow_row"]
@@ -133,9 +133,16 @@ def describe_event(
     return cast(QuarantinedEvent, event)
 
 
+def _identify(path: Path, entry: int) -> dict[str, int | None]:
+    """The event has crashed one program already."""
+    with contextlib.suppress(FileError):
+        return events.guarded(events.identify, path, entry)
+    return dict.fromkeys(events.IDENTITY)
+
+
 def _has_entries(path: Path, count: int) -> bool:
     with contextlib.suppress(FileError):
-        return events.count(path) == count
+        return events.guarded(events.count, path) == count
     return False
 
 
@@ -154,14 +161,14 @@ def _trace(task: Task, entry: int, entries: int) -> dict[str, int | None]:
     """
     identity: dict[str, int | None] = {
         "flow_row": None,
-        **dict.fromkeys(events.identify(task.source, entry)),
+        **dict.fromkeys(events.IDENTITY),
     }
     if not any(named.paths == (str(task.source),) for named in task.io.inputs):
         return identity
     path, used, producers = task.source, quick_fingerprint(task.source), list(task.lineage)
     while True:
         if path.is_file() and same(quick_fingerprint(path), used) and _has_entries(path, entries):
-            known = events.identify(path, entry)
+            known = _identify(path, entry)
             identity |= {key: value for key, value in known.items() if identity[key] is None}
             if events.kind(path) == "flow":
                 return identity | {"flow_row": entry}

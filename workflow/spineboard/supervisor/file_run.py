@@ -21,6 +21,7 @@ from spineboard.core.journal_records import ReadyRecord, RunPaths, RunRecord
 from spineboard.core.records import QuarantinedEvent, Summary
 from spineboard.core.task import Task, within
 from spineboard.core.vocabulary import Unit
+from spineboard.formats import record
 from spineboard.policy.facts import OUTPUT
 from spineboard.policy.plans import REPEATS, Postpone, Stop
 from spineboard.stage.base import Stage
@@ -170,6 +171,8 @@ class FileRun:
         timeline = state.timeline
         _require_whole_inputs(task)
         publish.refuse_foreign_files(state)
+        if stage.reads:
+            record.try_reading(task.source)
         entries = stage.entries(task)
         resume.follow_source(state)
         doubted = HoldPolicy(stage, self._options).doubts_convictions(state)

@@ -324,7 +324,7 @@ class RecoveryLoop:
             sizes = None
             # They only help to choose escorts, and a bad event may be what makes them unreadable.
             with contextlib.suppress(Exception):
-                sizes = events.sizes(self._task.source)
+                sizes = events.guarded(events.sizes, self._task.source)
             entries = [timeline.entry(position) for position in range(history.ledger.total)]
             known = [sizes[e] for e in entries] if sizes and max(entries) < len(sizes) else []
             steps.append({"t": "sizes", "sizes": known})

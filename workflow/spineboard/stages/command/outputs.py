@@ -112,6 +112,12 @@ def events_in(path: Path) -> int | None:
     return None
 
 
+def _has_events(source: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(events.guarded(events_in, source))
+    return False
+
+
 def _due(path: Path) -> int | None:
     """Return the fewest events that a stage which selects none would write for an input."""
     count = events_in(path)
@@ -126,7 +132,7 @@ def miscount(files: Mapping[str, Path], inputs: Sequence[Path]) -> str | None:
     for key, path in files.items():
         if (count := events_in(path)) is None:
             continue
-        counted = [source for source in inputs if events_in(source)]
+        counted = [source for source in inputs if _has_events(source)]
         alike = [source for source in counted if events.kind(source) == events.kind(path)]
         due = [events_in(source) for source in alike] or list(map(_due, counted))
         if count < (fewest := min(filter(None, due), default=0)):
@@ -216,8 +222,7 @@ def _open_and_count(path: Path) -> None:
 def _crashes_its_reader(files: Mapping[str, Path]) -> str | None:
     """A torn file can crash or hang libhdf5, so another process is the first to read it."""
     for key, path in files.items():
-        is_hdf5 = path.is_file() and _ends(path)[0].startswith(events.HDF5_MAGIC)
-        if is_hdf5 and (died := isolated.call(_open_and_count, path)):
+        if events.is_hdf5(path) and (died := isolated.call(_open_and_count, path)):
             return f"{{{key}}} cannot be read ({died.how})"
     return None
 

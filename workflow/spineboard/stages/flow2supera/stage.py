@@ -293,7 +293,7 @@ class Flow2superaStage(Stage):
         if len(crash.entries) != 1:
             raise SetupError("flow2supera was not on any one row when it failed. Pass on its log.")
         (row,) = crash.entries
-        flow.extract_row(crash.source, row, bundle / _INPUT)
+        events.guarded(flow.extract_row, crash.source, row, bundle / _INPUT)
         config = _CONFIG if self.config_path else self.settings.config
         recipe = Recipe(
             tool="flow2supera",

@@ -227,9 +227,15 @@ def cut_hdf5(source: Path, entries: Sequence[int], folder: Path) -> list[Path]:
     """Copy entries of SPINE's HDF5 into one file, or into none if they do not read back."""
     from spineboard.formats import spine_hdf5
 
-    target = folder / "cut.h5"
+    target = folder.absolute() / "cut.h5"
     try:
-        spine_hdf5.merge([spine_hdf5.Slice(source, at, at + 1) for at in entries], target)
-    except spine_hdf5.DamagedOutput:
+        events.guarded(_copy_entries, source, entries, target)
+    except (spine_hdf5.DamagedOutput, FileError):
         return []
     return [target]
+
+
+def _copy_entries(source: Path, entries: Sequence[int], target: Path) -> None:
+    from spineboard.formats import spine_hdf5
+
+    spine_hdf5.merge([spine_hdf5.Slice(source, at, at + 1) for at in entries], target)

@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import shlex
-import signal
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -40,7 +39,6 @@ RESOLVED_CONFIG = "resolved.yaml"
 GROWTH_SHARE, GROWTH_BYTES = 0.5, 256 << 20
 # ND_Production's configs are not YAML until this is replaced. It only says where logs go.
 _PLACEHOLDER = b"%TMPDIR%"
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # How a worker fails that was forked after an inference, where that is not safe.
 _OF_A_LATE_FORK = ("hang", "worker_crash", "worker_cuda_init")
 
@@ -315,7 +313,7 @@ class SpineStage(Stage):
         else:
             if not isinstance(result, isolated.Died):
                 return result
-            if result.status is None or -result.status in _CRASHES:
+            if result.status is None or result.crashed:
                 return 0
             why = result.how
         # The storage or the scheduler stopped the check, which says nothing about the part.
