@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from spineboard.core.records import Summary
+from spineboard.state import upgrade
 from spineboard.state.stage_status import StageStatus
 
 
@@ -60,9 +61,7 @@ def inherited(summaries: Iterable[Summary]) -> LostEvents:
     """Return the events that inputs lacked already. Those may be of many files and campaigns."""
     by_file: defaultdict[Hashable, list[Summary]] = defaultdict(list)
     for summary in summaries:
-        # Release 1.0.0 did not record in a product which campaign had made it.
-        name = (summary["base"], summary["name"]) if summary["base"] else summary["output"]
-        by_file[name].append(summary)
+        by_file[upgrade.file_key(summary)].append(summary)
     total = LostEvents(set(), set())
     for file, own in by_file.items():
         lost = _merged(own)

@@ -85,8 +85,7 @@ def _check_record(output: Path, account: Summary, upstream: Summary | None) -> I
             f"{record['entries']}, not [{formatting.spans(lost)}] of {account['entries']}"
         )
     rows = [*record["dropped_upstream"], *(e["entry"] for e in record["missing_upstream"])]
-    # In release 1.0.0, two single-file commands might know nothing of each other.
-    if not upstream or (not rows and upstream["name"] != account["name"]):
+    if not upstream or (not rows and upgrade.may_be_unlinked(account, upstream)):
         return
     if sorted(rows) != sorted(_missing(upstream)):
         yield (

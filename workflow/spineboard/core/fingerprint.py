@@ -14,8 +14,6 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TypeVar
 
-from spineboard.core import durable
-
 _BLOCK = 1 << 18
 _BLOCKS = 64
 _SAMPLE_DIGITS = 32
@@ -161,9 +159,3 @@ class Reader:
             return Match.SAME if same(recorded, fingerprint(path)) else Match.OTHER
         except (FileNotFoundError, PermissionError):
             return Match.GONE
-
-    def match_adler32(self, path: str, now: Stamp, recorded: str) -> Match:
-        """Compare a file with its checksum."""
-        if not self.may_read(now[0]):
-            return Match.UNREAD
-        return Match.SAME if durable.adler32(Path(path)) == recorded else Match.OTHER

@@ -191,8 +191,7 @@ class Gatherer:
             if summary["publications"]:
                 fits = self._match_product(facts, summary, output) is not Match.OTHER
             else:
-                # Release 1.0.0 took no fingerprint of what it adopted.
-                fits = summary["status"] == "complete"
+                fits = upgrade.is_adopted_unseen(summary)
             if fits:
                 facts.product = Product.OURS
                 return
@@ -379,10 +378,10 @@ class Gatherer:
             match = Match.SAME if same(self._confirmed[path], recorded) else Match.OTHER
         else:
             match = self._reader.match(path, now, recorded, last_good)
-            # An older release kept only a sample of a large product, but also its whole adler32.
-            if last_good and adler32 and match is not Match.OTHER:  # noqa: SIM102
-                if not is_whole(recorded, now[0]):
-                    match = self._reader.match_adler32(path, now, adler32)
+            if last_good and match is not Match.OTHER:
+                match = (
+                    upgrade.match_by_adler32(self._reader, path, now, recorded, adler32) or match
+                )
 
         if match is Match.SAME:
             facts.stamps[key] = now

@@ -63,7 +63,7 @@ def read(path: Path | str) -> ProductRecord | None:
 def own_summary(embedded: ProductRecord, blank: Summary, whole: bool = False) -> Summary:
     """Rebuild the summary of the product at `blank["output"]`, reading it `whole` or in part."""
     output = Path(blank["output"])
-    summary = embedded.get("summary") or upgrade.own_summary(embedded, blank)
+    summary = upgrade.own_summary(embedded, blank)
     if events.count(output) != summary["written"]:
         raise FileError(f"{output} does not hold the events that its own record counts.")
     # A file cannot hold its own size and fingerprint.
@@ -76,11 +76,7 @@ def own_summary(embedded: ProductRecord, blank: Summary, whole: bool = False) ->
 
 def upstream_summary(embedded: ProductRecord, blank: Summary) -> Summary | None:
     """Rebuild the summary of the stage before, as it was when the product was made."""
-    summary = (
-        embedded["upstream"]
-        if "upstream" in embedded
-        else upgrade.upstream_summary(embedded, blank)
-    )
+    summary = upgrade.upstream_summary(embedded, blank)
     return upgrade.summary(summary) if summary else None
 
 

@@ -11,6 +11,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Hashable
 from pathlib import Path
 from typing import cast
 
@@ -19,7 +20,17 @@ from spineboard.config.stages import COMMAND
 from spineboard.config.tools import without_secrets
 from spineboard.core import durable
 from spineboard.core.errors import with_key
-from spineboard.core.fingerprint import fingerprint, is_whole, stamp, token
+from spineboard.core.fingerprint import (
+    Match,
+    Reader,
+    Stamp,
+    fingerprint,
+    is_whole,
+    sample,
+    stamp,
+    token,
+)
+from spineboard.core.journal_records import SourceRecord
 from spineboard.core.records import (
     UNKNOWN_PROVENANCE,
     Failure,
@@ -124,8 +135,8 @@ def made_with(
     if provenance and "inputs" in tool:
         # Release 1.1.0 counted these files among an added stage's versions.
         samples = {
-            tool["setup"] if name == _SETUP else name: sample
-            for name, sample in provenance["versions"].items()
+            tool["setup"] if name == _SETUP else name: digest
+            for name, digest in provenance["versions"].items()
             if name == _SETUP or tool["type"] == COMMAND
         }
         if samples:
@@ -145,6 +156,8 @@ STAGES_OF_A_RECORD = "convert", "infer"
 
 def own_summary(record: ProductRecord, blank: Summary) -> Summary:
     """Return the summary of the product itself."""
+    if "summary" in record:
+        return record["summary"]
     written = record["entries"] - len(record["missing"])
     return _finished(blank, written, record["missing"], [], "") | {
         "provenance": record["provenance"],
@@ -152,8 +165,10 @@ def own_summary(record: ProductRecord, blank: Summary) -> Summary:
     }
 
 
-def upstream_summary(record: ProductRecord, blank: Summary) -> Summary:
-    """Return the summary of the stage that made its input."""
+def upstream_summary(record: ProductRecord, blank: Summary) -> Summary | None:
+    """Return the summary of the stage that made its input, if spineboard did."""
+    if "upstream" in record:
+        return record["upstream"]
     missing, dropped = record["missing_upstream"], record["dropped_upstream"]
     return _finished(blank, record["entries"], missing, dropped, record["source_fingerprint"] or "")
 
@@ -266,6 +281,46 @@ def filled_in(settings: MadeWith, baseline: MadeWith | None, request: str) -> Ma
         "includes": settings["includes"],
         "weights": settings["weights"],
     }
+
+
+def edited_samples(settings: MadeWith, base: Path) -> dict[str, str]:
+    """Return the changes to the few files that release 1.1.0 sampled, as `Uses.changes` does."""
+    changes = {}
+    for name, old in settings.get("samples", {}).items():
+        if stamp(base / name) and not (now := sample(base / name)).startswith(old):
+            changes[f"{name} {old} {now}"] = f"{name} has been edited"
+    return changes
+
+
+def has_only_a_sample(source: SourceRecord) -> bool:
+    """Those releases took only a sample of a built-in stage's input, and gave it no name."""
+    return "inputs" not in source
+
+
+def is_adopted_unseen(old: Summary) -> bool:
+    """Release 1.0.0 took no fingerprint of what it adopted, so any file there passes for it."""
+    return old["status"] == "complete" and not old["publications"]
+
+
+def match_by_adler32(
+    reader: Reader, path: str, now: Stamp, recorded: str, adler32: str | None
+) -> Match | None:
+    """They kept only a sample of a large product, but also its adler32, which says more."""
+    if not adler32 or is_whole(recorded, now[0]):
+        return None
+    if not reader.may_read(now[0]):
+        return Match.UNREAD
+    return Match.SAME if durable.adler32(Path(path)) == adler32 else Match.OTHER
+
+
+def may_be_unlinked(old: Summary, upstream: Summary) -> bool:
+    """In release 1.0.0, two single-file commands might know nothing of each other."""
+    return upstream["name"] != old["name"]
+
+
+def file_key(old: Summary) -> Hashable:
+    """Name a summary's file among all campaigns'. Release 1.0.0's products name no campaign."""
+    return (old["base"], old["name"]) if old["base"] else old["output"]
 
 
 def lacks_inherited(old: Summary, paths: StagePaths) -> bool:

@@ -20,7 +20,7 @@ from spineboard.stage.config_hash import hash_config
 from spineboard.stage.named_files import Named, NamedFiles
 from spineboard.stage.script_text import TEXT_ENDINGS, is_script, is_shell
 from spineboard.stage.tables import pattern_of
-from spineboard.state import variables
+from spineboard.state import upgrade, variables
 from spineboard.state.own_files import OwnFiles
 
 logger = logging.getLogger(__name__)
@@ -208,11 +208,7 @@ class Uses:
         if "files" in then:
             recorded, listed = then["files"] | then["configs"], then.get("listed", ())
             changes |= self._new(recorded, listed) | self._gone(recorded, listed)
-        for name, old_sample in then.get("samples", {}).items():
-            path = self._stage.base / name
-            if stamp(path) and not sample(path).startswith(old_sample):
-                changes[f"{name} {old_sample} {sample(path)}"] = f"{name} has been edited"
-        return changes
+        return changes | upgrade.edited_samples(then, self._stage.base)
 
     def _edited(self, recorded: dict[str, str], is_config: bool) -> dict[str, str]:
         changes = {}

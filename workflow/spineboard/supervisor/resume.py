@@ -136,8 +136,7 @@ def _is_as_recorded(state: FileState) -> bool:
     unchecked = state.timeline.unchecked
     if source == NO_SOURCE or (unchecked and tuple(unchecked[:2]) != (now or ())[:2]):
         return False
-    # An older release took only samples, and knew a built-in stage's input by no name.
-    if "inputs" not in source:
+    if upgrade.has_only_a_sample(source):
         return same(source["fingerprint"], _read_inputs(state, quick_fingerprint)["fingerprint"])
     if "stamp" in source and _lacks_checksums(state):
         return False
