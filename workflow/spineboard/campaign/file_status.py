@@ -13,7 +13,6 @@ from typing import Literal
 from spineboard.campaign import lost_events
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
-from spineboard.config import OnChange
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Reader, same
 from spineboard.core.records import Summary
@@ -252,9 +251,9 @@ class FileStatus:
         needed = self.needed(redo) if needed is None else needed
         return [step for step in needed if step.facts.missing and _lacks_input(step, needed)]
 
-    def lacks_input(self, redo: bool = False) -> bool:
+    def lacks_input(self) -> bool:
         """Say whether there is such a step."""
-        return bool(self.without_input(redo))
+        return bool(self.without_input())
 
     def could_start(self, redo: bool = False) -> list[StageStatus]:
         """Return the needed steps that wait for no other."""
@@ -377,13 +376,11 @@ def assess_archived(
 
 
 def assessments(
-    file_set: FileSet,
-    on_change: OnChange | None = None,
-    today: Mapping[str, CurrentSettings] | None = None,
+    file_set: FileSet, today: Mapping[str, CurrentSettings] | None = None
 ) -> Iterator[FileStatus]:
     """Assess every input, and every archived file that counts. No input is read for it."""
     reader = Reader(quick=True)
-    today = file_set.settings_today(on_change) if today is None else today
+    today = file_set.settings_today() if today is None else today
     for file in file_set.files():
         yield assess(file_set, file, today, reader=reader)
         file_set.forget(file)

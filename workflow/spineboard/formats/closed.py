@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spineboard.formats import larcv
-from spineboard.formats.events import HDF5_MAGIC
+from spineboard.formats.events import HDF5_MAGIC, is_hdf5
 from spineboard.formats.open_files import Unreadable, is_storage_error
 
 _ROOT = b"root\0"
@@ -57,11 +57,8 @@ def _linked_files(group: Any, seen: set[object]) -> list[str]:
 
 def refers_to(path: Path, folder: Path, but: Collection[Path]) -> bool:
     """Say whether a sound HDF5 file keeps some of its data in another file below this folder."""
-    if not path.is_file():
+    if not is_hdf5(path) or fault(path):
         return False
-    with path.open("rb") as stream:
-        if stream.read(len(HDF5_MAGIC)) != HDF5_MAGIC or fault(path):
-            return False
     import h5py
 
     with h5py.File(path, locking=False) as file:

@@ -249,11 +249,12 @@ class ReportRows:
     def _failure_index(self, failure: Failure | None) -> int | None:
         if not failure:
             return None
-        key = json.dumps(failure, sort_keys=True)
+        shown = {name: value for name, value in failure.items() if name != "wording"}
+        key = json.dumps(shown, sort_keys=True)
         if key not in self._failure_indexes:
             self._failure_indexes[key] = len(self.failures)
             own = own_frames(failure["python_stack"], failure["native_frames"])
-            self.failures.append({**failure, "own": own})
+            self.failures.append({**shown, "own": own})
         return self._failure_indexes[key]
 
 

@@ -196,8 +196,7 @@ def _after_a_move(path: Path, base: Path) -> Path | None:
 
 def describe(stem: str, entries: Sequence[int], how: str, source: Path) -> str:
     """Say what one of the bundle's inputs holds."""
-    what = f"{'entry' if len(entries) == 1 else 'entries'} {formatting.spans(entries)}"
-    text = f"{what}, {how} {source.name}"
+    text = f"{formatting.entries(entries)}, {how} {source.name}"
     if stem == ESCORT:
         text += ": known to pass, and here because sparse events crash some versions "
         text += "without company"
