@@ -30,7 +30,8 @@ def crashing(monkeypatch):
     """A stand-in for a bug in libhdf5: a reader that waits for such a pipe gets a real SIGSEGV."""
 
     def look(watchdog, look=isolated._Watchdog.look):
-        if watchdog._idle_looks == 10:
+        # On a busy machine a process may also be idle for want of a CPU.
+        if watchdog._idle_looks >= 10 and watchdog._process.status() == "sleeping":
             watchdog._process.send_signal(signal.SIGSEGV)
         return look(watchdog)
 
