@@ -133,8 +133,8 @@ def test_a_hang_is_reproduced_only_in_its_own_place(quick, tmp_path, function, r
 
 @pytest.mark.parametrize(("function", "reproduced"), [("me::stride", True), ("me::other", False)])
 def test_roots_trace_is_matched_by_its_innermost_frame(quick, tmp_path, function, reproduced):
-    headline = "Segmentation fault in me::stride"
-    quick.edit(lambda found: found["quarantined"][0].update(headline=headline))
+    stack = ["me::stride in _C.so"]
+    quick.edit(lambda found: found["quarantined"][0].update(native_frames=stack))
     frame = f"#5  0x00007f2c3355f305 in void {function}<float, int>(int) () from /lib/_C.so"
     use_command(quick, f"echo ' *** Break *** segmentation violation'; echo '{frame}'; exit 129")
     check = bundle_of(quick, tmp_path, run=True)

@@ -11,6 +11,7 @@ from spineboard.campaign.standalone import StandaloneState
 from spineboard.cli import main
 from spineboard.core.errors import SetupError
 from spineboard.quarantine import listing, views
+from spineboard.state import upgrade
 
 HOSTILE = '=HYPERLINK("x")\x1b]0;title\x07\r\n\x9b2J\u202e;@SUM(1)'
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
@@ -66,6 +67,7 @@ def test_a_crash_that_cost_nothing_is_listed_apart(quick):
 def row(id_, file, stage, signature):
     paths = {"source": f"/night/{file}.h5", "output": f"/out/{file}.root"}
     failed = failure("site") | {"signature": signature}
+    failed["wording"] = upgrade.wording(failed)
     return SimpleNamespace(id=id_, file=file, stage=stage, **paths, **failed)
 
 
