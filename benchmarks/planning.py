@@ -2,7 +2,8 @@
 
     python benchmarks/planning.py
 
-The campaign is large_campaign.py's. In the resumed case every second file is finished.
+The campaign is large_campaign.py's. In the resumed case every second file is finished. The reusing
+one is made from that by `init --from`.
 A real run also writes one small manifest per job. Needs 4 GB and 3 million inodes in TMPDIR.
 """
 
@@ -14,6 +15,8 @@ from pathlib import Path
 import large_campaign
 from figures import REPEATS, combined, cost_of
 
+from spineboard.commands import init_from
+
 SIZES = (50_000, 500_000)
 
 
@@ -24,7 +27,7 @@ def plan(folder: Path) -> dict:
 
 
 def run(sizes: tuple[int, ...] = SIZES) -> list[dict]:
-    """Return one row of figures for each size, new and resumed."""
+    """Return one row of figures for each size, new, resumed and reusing."""
     rows = []
     for files in sizes:
         with tempfile.TemporaryDirectory() as scratch:
@@ -34,6 +37,8 @@ def run(sizes: tuple[int, ...] = SIZES) -> list[dict]:
                 large_campaign.finish_one(folder)
                 large_campaign.add_inputs(folder, range(1, files))
             large_campaign.finish_every(folders[1], 2)
+            folders.append(Path(scratch, "reusing"))
+            init_from.make(folders[-1], folders[1])
             rounds = [list(map(plan, folders)) for _ in range(REPEATS)]
         for folder, runs in zip(folders, zip(*rounds, strict=True), strict=True):
             rows.append({"files": files, "campaign": folder.name, **combined(runs)})

@@ -220,7 +220,7 @@ class ToyCampaign:
 
     def command(self, *words, status=0):
         code, out, err = command(self.path, *words)
-        assert code == status, out + err
+        assert status in (code, None), out + err
         return out + err
 
     def account(self):

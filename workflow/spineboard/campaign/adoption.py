@@ -4,6 +4,7 @@ A product is only read, never changed. What adoption writes is its summary: comp
 the reason for the refusal.
 """
 
+import dataclasses
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -30,7 +31,10 @@ from spineboard.state.summary import blank_for, write_summary, written_entries
 
 def _adopted_summary(campaign: CampaignLayout, paths: StagePaths) -> Summary:
     base = str(campaign.folder)
-    return blank_for(paths) | {
+    summary = blank_for(paths)
+    if paths.reused:
+        summary["reused"] = paths.reused.campaign
+    return summary | {
         "adopted": True,
         "tool": campaign.tool(paths.stage).recorded(),
         "base": base,
@@ -112,6 +116,10 @@ class _Adoption:
 
     def _doubt_settings(self, summary: Summary) -> None:
         """It may have been adopted under earlier settings, before a purge took that record."""
+        if self._paths.reused:
+            if not self._paths.reused.settings():
+                self.doubts.append("Neither a record nor a config says what it was made with.")
+            return
         if not self._today.differs_from_baseline(summary):
             return
         if self._output.stat().st_mtime <= staleness.baseline_time(self._stage):
@@ -142,6 +150,8 @@ class _Adoption:
     def _finished(self, paths: StagePaths, entries: int, dropped: list[int]) -> Summary:
         """Describe a stage's work as done under today's settings, so that a later change shows."""
         base, today = str(self._campaign.folder), self._campaign.settings_as_adopted(paths.stage)
+        # A reused product is taken to have the settings of the campaign that holds it.
+        today = (paths.reused and paths.reused.settings()) or today
         inputs = tracked_files.fingerprinted(paths.io.files(), base)
         for read in paths.io.inputs:
             if not (inputs[read.key] or read.optional):
@@ -237,6 +247,8 @@ class _Adoption:
                 raise FileError(f"It should come from {step.paths.output}, which is not finished.")
         # With an input gone there is nothing to count, and nothing to give its check.
         missing = self._step.missing_input
+        # It is examined where it lies, which for a reused one is not where a job would put it.
+        task = dataclasses.replace(task, output=output, io=self._paths.io)
         count = 0 if missing else stage.entries(task)
         try:
             if missing and (problem := added.fault(added.outputs(task))):
@@ -275,9 +287,11 @@ def refusal(
     campaign: CampaignLayout, paths: StagePaths, why: str, unchecked: bool = False
 ) -> Summary:
     """Return the summary of a foreign product that is wrong, or is not shown to be right."""
+    step = f"Move or delete {paths.output}, and the same command makes it again."
+    if paths.reused:
+        step = f"To make one here in place of {paths.output}, run with `--config on_change=redo`."
     message = (
-        f"{paths.name}: the existing output was not adopted, and is left as it is. {why} "
-        f"Move or delete {paths.output}, and the same command makes it again."
+        f"{paths.name}: the existing output was not adopted, and is left as it is. {why} {step}"
     )
     if unchecked:
         message += " If you know that it is right, run `spineboard accept NAME`."
@@ -320,9 +334,9 @@ def adopt(
     At the stages in `accept`, the user's word stands for what cannot be shown. Pass `today` to
     read the settings once for many files.
     """
-    today, results = today or campaign.settings_today(), []
+    today, results, old = today or campaign.settings_today(), [], campaign.reuse
     for index, paths in enumerate(campaign.stage_paths(file)):
-        if not os.path.isfile(paths.output):
+        if not (os.path.isfile(paths.output) or (old and old.taken(file, paths))):
             continue
         # Whoever holds the lease is making the product or adopting it.
         with lease.holding([paths.state]) as leases:

@@ -1,7 +1,7 @@
 """What a run has to do: each file's `FileStatus.needed`, less what is stale or held."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -58,6 +58,18 @@ class Backlog:
     stale: dict[tuple[str, Change], list[str]] = field(default_factory=dict)
     # The changes of settings that this run leaves as they are, by stage.
     kept: dict[str, set[str]] = field(default_factory=dict)
+    # For each stage, how many files have a product in the campaign that is reused.
+    reused: Counter[str] = field(default_factory=Counter)
+
+    def describe_reuse(self, campaign: CampaignLayout) -> list[str]:
+        """Say for each reused stage how many files are taken, and how many have to be made."""
+        if not (old := campaign.reuse):
+            return []
+        return [
+            f"{stage}: {self.reused[stage]:,} reused from {old.folder}, and "
+            f"{len(self.work[stage]):,} to make here."
+            for stage in old.stages
+        ]
 
     def note_settings(self, status: FileStatus, today: Mapping[str, CurrentSettings]) -> None:
         """Note what a file's events were made with, for the checks of `on_change`."""
@@ -103,7 +115,7 @@ class Backlog:
             stage = step.stage
             if blocked and any(other.stage in blocked for other in [step, *status.reads(step)]):
                 blocked.add(stage)
-            elif step.is_foreign and (step is needed[0] or not step.paths.holds_record):
+            elif self._is_to_adopt(step, is_first=step is needed[0]):
                 if self.to_adopt[-1:] != [file]:
                     self.to_adopt.append(file)
             else:
@@ -114,6 +126,11 @@ class Backlog:
                     self.lossy.add(file)
                 if step.state is State.FAILED:
                     self.failed_before[stage].add(file.name)
+
+    def _is_to_adopt(self, step: StageStatus, is_first: bool) -> bool:
+        if self.on_change == "redo" and step.is_refused_reuse:
+            return False
+        return step.is_foreign and (is_first or not step.paths.holds_record)
 
     def add_waiting(self, files: list[tuple[FileStatus, dict[str, Wait]]], waits: Waits) -> None:
         """Sort the files that are held at some stage. That depends on the others, so do it last."""
@@ -195,6 +212,8 @@ def find(
     for status in assessments(campaign, today=today):
         file = status.file
         backlog.note_settings(status, today)
+        if campaign.reuse:
+            backlog.reused.update(step.stage for step in status.chain if step.paths.reused)
         if not retry_failed and (by_stage := waits.at_each_stage(status, on_change == "redo")):
             waiting.append((status, by_stage))
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from spineboard.campaign import sidecar
 from spineboard.campaign.inputs import InputFile
+from spineboard.campaign.reuse import OldCampaign
 from spineboard.config import Config, OnChange, StageBlock
 from spineboard.core.task import StagePaths, Task, Upstream
 from spineboard.core.vocabulary import Unit
@@ -41,6 +42,11 @@ class FileSet(ABC):
         """The folder of what is known about runs and jobs. No stage can have its name."""
         return self.state_root / "campaign.d"
 
+    @property
+    def reuse(self) -> OldCampaign | None:
+        """The campaign whose products are taken at some stages, if there is one."""
+        return None
+
     @abstractmethod
     def files(self) -> list[InputFile]:
         """Return the files in name order."""
@@ -55,7 +61,10 @@ class FileSet(ABC):
 
     @abstractmethod
     def stage_paths(self, file: InputFile) -> list[StagePaths]:
-        """Return the file's paths at each of its stages, in order."""
+        """Return the file's own paths at each of its stages, in order.
+
+        Where a product is reused, its `FileStatus` has the paths that it is read from.
+        """
 
     def forget(self, file: InputFile) -> None:  # noqa: B027
         """Let go of what was worked out about a file, which in a large campaign adds up."""
@@ -94,7 +103,9 @@ class FileSet(ABC):
 
     def task(self, file: InputFile, stage: str) -> Task:
         """Describe one file at one stage."""
-        chain = self.stage_paths(file)
+        chain, reused = self.stage_paths(file), None
+        if self.reuse:
+            chain, reused = self.reuse.for_task(file, chain, stage)
         paths = next(paths for paths in chain if paths.stage == stage)
         upstream = tuple(_upstream(chain[: chain.index(paths)], paths.source))
         return Task(
@@ -108,6 +119,7 @@ class FileSet(ABC):
             campaign=Path(self.owner) if self.owner else None,
             lineage=upstream,
             raised_limit=self.raised_limit(file),
+            reused=reused,
         )
 
 

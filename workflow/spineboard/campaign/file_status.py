@@ -16,7 +16,7 @@ from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import FileError
 from spineboard.core.fingerprint import Reader, same
 from spineboard.core.records import Summary
-from spineboard.state import lease, product
+from spineboard.state import lease, product, reused
 from spineboard.state.on_disk import Gatherer, OnDisk, Product
 from spineboard.state.stage_status import (
     Change,
@@ -305,10 +305,12 @@ def assess(
 ) -> FileStatus:
     """Read one file's records, and assess it. By default that reads whatever has been touched.
 
-    `today` has the settings to compare with. Those of a stage that it lacks are not compared.
+    `today` has the settings to compare with. Those of a stage that it lacks are not compared,
+    unless its product is reused.
     """
     gatherer = Gatherer(file_set.owner, reader)
-    gathered = [gatherer.gather(paths) for paths in file_set.stage_paths(file)]
+    own, old = file_set.stage_paths(file), file_set.reuse
+    gathered = old.gather(file, own, gatherer) if old else list(map(gatherer.gather, own))
     if archived:
         gathered = [gatherer.as_published(facts) for facts in gathered]
     for index in reversed(range(1, len(gathered))):
@@ -319,6 +321,8 @@ def assess(
     upstream: dict[str, UpstreamStatus] = {}
     for facts in gathered:
         summary, settings = facts.summary, today.get(facts.paths.stage)
+        if old and facts.paths.reused:
+            settings = settings or old.settings_today(facts.paths.stage)
         step = judge(facts, settings.change(summary) if settings and summary else None, upstream)
         # A stage that follows its producers can be made again for as long as it has its inputs.
         if archived and (facts.missing or not facts.paths.follows_upstream):
@@ -353,6 +357,10 @@ def _recall_upstream(before: OnDisk, after: OnDisk, gatherer: Gatherer) -> OnDis
         record = product.read(after.paths.output)
         if record and (summary := product.upstream_summary(record, blank_for(before.paths))):
             recalled = gatherer.gather_with(before.paths, summary)
+            if after.paths.reused:
+                # Nothing says where the stage before kept its state, or what its settings were.
+                origin = before.paths.reused or after.paths.reused._replace(settings=lambda: None)
+                recalled = reused.taken(recalled, origin, after.summary["base"])
             return before if recalled.product is Product.FOREIGN and known else recalled
     return before
 

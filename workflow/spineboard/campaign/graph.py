@@ -43,7 +43,8 @@ def producer(text: str, outputs: Mapping[str, Sequence[str]]) -> tuple[str | Non
     return None, None
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
+    """Say whether an input of an added stage is a path, and not a stage's name."""
     return any(sign in text for sign in "/{*")
 
 
@@ -71,7 +72,7 @@ def _parse_input(
     if not is_list and (stage or texts == [SOURCE]):
         return _Read(StageInput(key, (), stage, output, optional=given.optional and not stage))
     for text in texts:
-        if _is_path(text):
+        if is_path(text):
             continue
         if is_list:
             raise SetupError(f"{where}: a list holds only paths. Give '{text}' its own name.")

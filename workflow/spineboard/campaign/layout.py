@@ -13,6 +13,7 @@ from spineboard.campaign import graph, inputs, sidecar, standalone
 from spineboard.campaign.file_set import Changes, FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.names import Patterns, paths_of
+from spineboard.campaign.reuse import OldCampaign
 from spineboard.campaign.standalone import recorded
 from spineboard.campaign.templates import Template
 from spineboard.config import FILE_NAME, Config, OnChange, Tool
@@ -75,6 +76,20 @@ class CampaignLayout(FileSet):
         nodes = self._nodes.values()
         return [path for node in nodes for path in (node.output, *node.further.values())]
 
+    @property
+    def logs(self) -> list[Template]:
+        """The templates of every stage's log and timing file."""
+        return [log for node in self._nodes.values() for log in (node.log, node.timing) if log]
+
+    def written_paths(self) -> dict[str, str]:
+        """Return the state's folder and each template of a path to write, with its config key."""
+        paths = {os.path.realpath(path.text): path.key for path in self.templates + self.logs}
+        return paths | {os.path.realpath(self.state_root): "state_dir"}
+
+    @cached_property
+    def reuse(self) -> OldCampaign | None:
+        return OldCampaign(self) if self.config.reuse else None
+
     @classmethod
     def load(cls, path: Path = Path(FILE_NAME)) -> Self:
         """Read the campaign's config."""
@@ -127,6 +142,8 @@ class CampaignLayout(FileSet):
             for file in files:
                 graph.refuse_hidden_reads(self.stage_paths(file))
         self._refuse_logs_into_data(files)
+        if self.reuse:
+            self.reuse.refuse_if_unrelated(files)
         return files, sorted(InputFile(name, path) for name, path in earlier.items())
 
     def _restore_names(self, files: list[InputFile], earlier: dict[str, str]) -> list[InputFile]:
@@ -184,8 +201,7 @@ class CampaignLayout(FileSet):
 
     def _refuse_logs_into_data(self, files: list[InputFile]) -> None:
         """Logs are appended to. Stages may share one."""
-        logs = [log for node in self._nodes.values() for log in (node.log, node.timing) if log]
-        if not logs:
+        if not (logs := self.logs):
             return
         # Filling every template would slow planning, and hardly any path ends as a log's does.
         endings = tuple(log.fixed_ends()[1] for log in logs)
@@ -278,6 +294,10 @@ class CampaignLayout(FileSet):
     def output(self, file: InputFile, stage: str) -> str:
         """Return a product's absolute path as text, which is much cheaper than a `Task`."""
         return self._nodes[stage].output.fill(file)
+
+    def further_outputs(self, file: InputFile, stage: str) -> dict[str, str]:
+        """Return the paths of a stage's other outputs, by their names."""
+        return {key: path.fill(file) for key, path in self._nodes[stage].further.items()}
 
     def state(self, file: InputFile, stage: str) -> str:
         """Return the file's state folder for a stage, as text."""

@@ -70,13 +70,26 @@ def _refuse(campaign: CampaignLayout, lines: list[str], of_settings: bool = True
         raise SetupError("\n".join([*lines, f"Nothing was started. {ways}"]))
 
 
+def ask_tools(campaign: CampaignLayout, on_change: OnChange) -> dict[str, Provenance | None]:
+    """Start the tools whose answers planning needs, and return what each would record.
+
+    Only the tool knows its version, and configs that cannot be seen from outside its image. A
+    reused stage may never run here, so its tool is asked until the ledger has the answer.
+    """
+    names = campaign.stages
+    if on_change != "redo":
+        names = campaign.reuse.stages if campaign.reuse else ()
+    probed = {}
+    for stage in map(campaign.stage, names):
+        ledger = staleness.read_ledger(stage)
+        if on_change != "stop" or not (ledger and ledger["provenance"]):
+            probed[stage.name] = stage.provenance()
+    return probed
+
+
 def plan(campaign: CampaignLayout, on_change: OnChange, retry_failed: bool = False) -> Backlog:
     """Return the run's work. It writes nothing."""
-    probed = {}
-    if on_change == "redo":
-        # Only the tool knows its version, and configs that cannot be seen from outside its image.
-        probed = {name: campaign.stage(name).provenance() for name in campaign.stages}
-    left = backlog.find(campaign, on_change, retry_failed, probed)
+    left = backlog.find(campaign, on_change, retry_failed, ask_tools(campaign, on_change))
     if on_change == "stop" and any(change.why is Why.SETTINGS for _, change in left.stale):
         _refuse(campaign, stale_files(left.stale))
     return left
@@ -115,12 +128,13 @@ def begin(campaign: CampaignLayout, left: Backlog) -> None:
         staleness.note_baseline(stage)
         ledger = staleness.read_ledger(stage)
         provenance, redone = (ledger["provenance"], ledger.get("redo")) if ledger else (None, False)
+        provenance = left.probed.get(name) or provenance
         if left.on_change == "redo":
             staleness.write_ledger(stage, left.probed.get(name), redo=True)
         elif left.on_change != "stop":
             # The next file will say what today's settings are, unless a redo has asked the tool.
             kept = left.kept.get(name, set()) - {""}
-            staleness.write_ledger(stage, provenance if redone else None, kept)
+            staleness.write_ledger(stage, provenance if redone else left.probed.get(name), kept)
         elif provenance:
             # No file is stale by its settings, so any redo is over.
             in_use = name in left.finished_with or name in left.kept

@@ -3,11 +3,13 @@
 import itertools
 import logging
 import signal
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from spineboard.campaign import adoption, names, sidecar
 from spineboard.campaign.backlog import needs_repair
+from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import assess, assessments
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.layout import CampaignLayout
@@ -15,7 +17,7 @@ from spineboard.core import isolated
 from spineboard.core.errors import Interrupted
 from spineboard.core.fingerprint import size_of
 from spineboard.core.records import Summary
-from spineboard.state import lease, product, upgrade
+from spineboard.state import lease, product, reused, upgrade
 from spineboard.state.on_disk import Product, relocated
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.staleness import CurrentSettings
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # An older release's samples are replaced by fingerprints if that takes no more reading than this.
 _MOST_BYTES_TO_UPGRADE = 200 * 10**9
+_WAIT_SECONDS = 0.2
 
 
 def _repaired_summary(step: StageStatus, today: CurrentSettings) -> Summary:
@@ -73,6 +76,26 @@ def _repair(
     campaign.write_sidecars(status.chain)
 
 
+def copy_reused_summaries(file_set: FileSet, file: InputFile) -> None:
+    """Keep the summary of each of a file's reused products, before a job works on the file.
+
+    Its tool's input is then traced as any other, and the old campaign's state is no longer needed.
+    """
+    for step in assess(file_set, file, {}).chain:
+        if not (step.paths.reused and step.has_product):
+            continue
+        summary, held = relocated(step.facts), lease.Lease(Path(step.paths.state))
+        # Another job may be writing the same, or be making the campaign's own product.
+        while read_summary(step.paths.state) != summary and not reused.has_journal(step.paths):
+            if held.take():
+                try:
+                    write_summary(Path(step.paths.state), summary)
+                finally:
+                    held.release()
+                break
+            time.sleep(_WAIT_SECONDS)
+
+
 def restore_lenders(campaign: CampaignLayout) -> None:
     """Escorts are looked for in the state, so after a purge put a few healthy files back."""
     healthy = (
@@ -91,6 +114,7 @@ def _refuse_foreign(campaign: CampaignLayout, file: InputFile, why: str) -> list
     """Nothing here opens the products, since one of them has just crashed its reader."""
     refusals = []
     for paths in campaign.stage_paths(file):
+        paths = (campaign.reuse and campaign.reuse.taken(file, paths)) or paths
         with lease.holding([paths.state]) as leases:
             known = read_summary(paths.state)
             if leases and Path(paths.output).is_file() and not (known and known["publications"]):

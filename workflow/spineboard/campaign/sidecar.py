@@ -76,7 +76,8 @@ def write(
 
 def is_described(step: StageStatus) -> bool:
     """Say whether a product's sidecar is this campaign's to write. Others bring their own."""
-    return step.has_product and step.facts.product is Product.OURS and not step.facts.read_only
+    is_ours = step.facts.product is Product.OURS and not step.paths.reused
+    return step.has_product and is_ours and not step.facts.read_only
 
 
 def _replace(path: Path, record: Record, is_ours: bool) -> None:

@@ -98,6 +98,8 @@ class Waits:
 
     def _own(self, file: InputFile, step: StageStatus) -> Wait | None:
         """Return what a file's own failure makes it wait for, at a stage that it needs."""
+        if step.is_refused_reuse and self._options.on_change == "redo":
+            return None
         if step.is_foreign:
             return Wait("change") if step.state is State.FAILED else None
         stopped = _stopped(step)

@@ -14,6 +14,7 @@ from spineboard.commands import init
 from spineboard.config import FILE_NAME, presets
 from spineboard.config.tools import is_thread_count
 from spineboard.core.errors import SetupError
+from spineboard.core.messages import printable
 
 DEMO_FILES, MOST_DEMO_FILES = 4, 10_000
 STAND_INS = """\
@@ -59,6 +60,27 @@ def _make_from_spec(target: Path, spec: Path) -> None:
         print(f"Only you can read the config, since it has variables of {spec}, which is private.")
 
 
+def _make_from_campaign(target: Path, old: Path) -> int:
+    from spineboard.commands import init_from
+
+    made = init_from.make(target, old)
+    for note in made.notes:
+        print(printable(f"note: {note}"))
+    reused = ", ".join(made.reused) or "no stage"
+    print(printable(f"Made {target}, which reuses {reused} of {old} and never changes it. Next:"))
+    steps = {
+        f"cd {shlex.quote(str(target))}": "",
+        f"$EDITOR {shlex.join(made.to_edit)}": "such as new weights, or another release",
+        "spineboard check": "",
+        "snakemake --config sample=20": "a pilot; on Perlmutter, add --profile nersc",
+        f"spineboard compare {shlex.quote(made.old)} .": "",
+        "snakemake": "the rest",
+    }
+    for command, about in steps.items():
+        print(printable(f"  {command:32}  # {about}" if about else f"  {command}"))
+    return 0
+
+
 def _python(folder: Path, *words: str) -> int:
     sys.stdout.flush()
     return subprocess.run([sys.executable, "-m", *words], cwd=folder).returncode
@@ -68,6 +90,7 @@ def _add_starting_points(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--demo", action="store_true", help="write the demo's inputs, and use its stand-ins")
     add("--preset", choices=presets.NAMES, help="use a layout of ND_Production")
+    add("--from", dest="old", type=Path, metavar="OLD", help="reprocess an earlier campaign")
     add("--from-fireworks", type=Path, metavar="SPEC", help="start from a FireWorks spec")
 
 
@@ -82,10 +105,13 @@ def run_init(args: argparse.Namespace) -> int:
       spineboard init run7 --preset nd_data     ND_Production's layout for data
       spineboard init run7 --preset nd_data_caf   the same, on through Pandora and CAF making
       spineboard init run7 --from-fireworks spec.yaml
+      spineboard init v2 --from v1              v1's settings, reusing its LArCV files
       spineboard init try --demo --files 12     made-up inputs, with stand-ins for the tools
     """
     if args.files is not None and not args.demo:
         raise SetupError("`--files` counts the demo's inputs. Add `--demo`, or leave it out.")
+    if args.old:
+        return _make_from_campaign(args.folder, args.old)
     if args.demo:
         _make_demo(args.folder, DEMO_FILES if args.files is None else args.files)
         print(STAND_INS)

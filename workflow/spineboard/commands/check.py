@@ -271,11 +271,13 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Che
     """
     findings, left = CheckResult(), None
     try:
-        left = backlog.find(campaign, retry_failed=True)
+        probed = on_change.ask_tools(campaign, campaign.config.on_change)
+        left = backlog.find(campaign, retry_failed=True, probed=probed)
     except SetupError as error:
         findings.problems.append(str(error))
     else:
         _check_config(campaign, findings)
+        findings.notes += left.describe_reuse(campaign)
     tasks = _tasks(campaign, left)
     findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
 
@@ -291,7 +293,7 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Che
         findings.notes += sidecar.objections(
             campaign.config.catalogue, campaign.main_stages[-1], source
         )
-    if left and campaign.state_root.is_dir():
+    if left and (campaign.state_root.is_dir() or campaign.reuse):
         _check_changes(campaign, left, probes, findings)
     return findings
 

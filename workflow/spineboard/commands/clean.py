@@ -61,6 +61,7 @@ def _spare(file: FileStatus, intermediates: bool) -> Iterator[Path]:
             yield from _spare_state(Path(step.paths.state), record)
             # Without the campaign's input, an intermediate could not be made again.
             ours = step.facts.product is Product.OURS and not record["adopted"]
+            ours &= not step.paths.reused
             if (
                 intermediates
                 and ours

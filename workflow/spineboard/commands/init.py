@@ -115,6 +115,12 @@ def commented(values: Mapping[str, Any]) -> str:
     return _HEADER + "".join(f"{line}\n" for line in _lines(Config, values))
 
 
+def commented_key(name: str, values: Mapping[str, Any]) -> str:
+    """Return one block of a config, as `commented` would write it."""
+    lines = "\n".join(_lines(Config, {name: values})).strip().split("\n\n")[0]
+    return f"{lines}\n"
+
+
 def refuse_existing(folder: Path) -> None:
     """Raise unless a campaign can be made in the folder."""
     if folder.exists() and not folder.is_dir():
@@ -130,6 +136,11 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "", private: bool 
     """
     refuse_existing(folder)
     config.parse(dict(values), folder / FILE_NAME)
+    write(folder, note + commented(values), private)
+
+
+def write(folder: Path, config_text: str, private: bool = False) -> None:
+    """Write the config, and the Snakefile and the profiles where the folder lacks them."""
     texts = {folder / "Snakefile": _SNAKEFILE}
     for name, target in _PROFILES.items():
         for path in (WORKFLOW_DIR / "profiles" / name).iterdir():
@@ -137,16 +148,21 @@ def make(folder: Path, values: Mapping[str, Any], note: str = "", private: bool 
     crontab = folder / site.PROFILE / "scrontab"
     texts[crontab] = _fill_in_scrontab(texts[crontab], folder)
     # The config comes last, so that an interrupted `init` can be repeated.
-    texts[folder / FILE_NAME] = note + commented(values)
+    texts[folder / FILE_NAME] = config_text
     for path, text in texts.items():
         if not path.exists():
             durable.write_text(path, text, private and path == folder / FILE_NAME)
+
+
+def suits_cron(path: str) -> bool:
+    """Say whether a line of cron's can hold a path."""
+    return path.isprintable() and not set(path) & set("%\\")
 
 
 def _fill_in_scrontab(text: str, folder: Path) -> str:
     """Replace the placeholders, unless a path is one that a line of cron's cannot hold."""
     paths = {"/path/to/venv": sys.prefix, "/path/to/campaign": str(folder.absolute())}
     for placeholder, path in paths.items():
-        if path.isprintable() and not set(path) & set("%\\"):
+        if suits_cron(path):
             text = text.replace(placeholder, shlex.quote(path))
     return text

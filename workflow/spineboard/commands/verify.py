@@ -37,6 +37,7 @@ class Verification:
     caveats: list[str] = field(default_factory=list)
     # Whether a product of it belongs to another campaign, so that nobody is told to delete it.
     is_shared: bool = False
+    reuses: bool = False
     written: int = 0
     dropped: int = 0
     quarantined: int = 0
@@ -209,7 +210,7 @@ def _check_finished(
         or is_sealed(file.last.paths.output)
     ):
         verdict.caveats.append("its checksum was lost with the state")
-    if any("accepted" in step for step in file.summaries):
+    if any("accepted" in step or "unshown" in step for step in file.summaries):
         verdict.caveats.append("an output of it was accepted on a user's word")
     try:
         verdict.problems += _check_chain(file_set, file, verdict.caveats)
@@ -224,6 +225,7 @@ def _check_finished(
 def _verdict(file_set: FileSet, file: FileStatus) -> Verification:
     account, verdict = file.last.summary, Verification(file.name)
     verdict.is_shared = any(step.facts.owner not in (None, BY_HAND) for step in file.chain)
+    verdict.reuses = any(step.paths.reused for step in file.chain)
     if stale := file.stale:
         verdict.problems = [f"stale at {stage}: {change.text}" for stage, change in stale]
     elif account and file.finished:
@@ -305,4 +307,5 @@ def _next_step(wrong: list[Verification], file_set: FileSet) -> str:
             "Some products belong to another campaign, so leave them as they are. Make them "
             "again there, or give this campaign its own output paths."
         )
-    return f"Delete a wrong output. For stale ones, {Commands(file_set).for_stale()}"
+    own = ", unless it is reused" if any(verdict.reuses for verdict in wrong) else ""
+    return f"Delete a wrong output{own}. For stale ones, {Commands(file_set).for_stale()}"

@@ -66,6 +66,20 @@ class Catalogue(Block):
     )
 
 
+class Reuse(Block):
+    """An earlier campaign, which is only read."""
+
+    campaign: LocalPath = Field(
+        description="Its folder, or a folder that holds its products under their own names.",
+        examples=["../v1"],
+    )
+    stages: Texts = Field(
+        description="The stages whose products are taken from it, with their losses. The stages "
+        "that these read are taken too.",
+        examples=[["convert"]],
+    )
+
+
 class Config(Block):
     """A campaign. Relative paths start at the folder of the config file."""
 
@@ -112,6 +126,11 @@ class Config(Block):
                 }
             }
         ],
+    )
+    reuse: Reuse | None = Field(
+        default=None,
+        description="Take some stages' products from an earlier campaign, and make only what it "
+        "lacks. `spineboard init --from` writes this.",
     )
     notify: Notify | None = Field(
         default=None, description="Tell somebody when the campaign finishes or needs a person."

@@ -162,6 +162,16 @@ class RestoredRecord(TypedDict):
     known_good: list[int]
 
 
+class ImportedRecord(TypedDict):
+    """A part from a reused campaign. Its events have no `made_with` if the output has them."""
+
+    t: Literal["imported"]
+    part: str
+    positions: list[int]
+    adler32: str | None
+    made_with: list[tuple[records.Provenance | None, records.MadeWith | None]]
+
+
 class RunPaths(TypedDict):
     """A file's name and paths at one stage."""
 
@@ -287,7 +297,7 @@ JournalRecord = Annotated[
     ProgressStep | StepsRecord | HeaderRecord | SourceRecord | ChecksumsRecord | RestoredRecord
     | RunRecord | AttemptRecord | OrderRecord | UsedRecord | EndRecord | OtherFilesRecord
     | BorrowedRecord | ReferredRecord | QuarantineRecord | RedoRecord | LoadingRecord
-    | PublicationRecord | StoppedRecord,
+    | PublicationRecord | StoppedRecord | ImportedRecord,
     Discriminator("t"),
 ]  # fmt: skip
 

@@ -296,6 +296,10 @@ class Summary(TypedDict):
     campaign: NotRequired[str]
     # The folder of the campaign that made it, if that is another.
     owner: NotRequired[str]
+    # The same, if this campaign reuses the product. Its logs then have their whole paths.
+    reused: NotRequired[str]
+    # Why it cannot be shown to be right, so that it is reused only on the user's word.
+    unshown: NotRequired[str]
 
 
 class MissingEvent(TypedDict):

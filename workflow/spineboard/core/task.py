@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spineboard.core.fingerprint import Stamp, stamp
+from spineboard.core.records import MadeWith, Summary
 from spineboard.core.vocabulary import Unit
 
 # The texts between the stars of a pattern.
@@ -94,10 +95,20 @@ def joint_stamp(
     return sum(s[0] for _, s in stamps), written, sum(s[2] + s[3] for _, s in stamps) % 2**62, 0
 
 
+class Reused(NamedTuple):
+    """Where a reused product comes from: the old campaign, and the file's state folder there."""
+
+    campaign: str
+    state: str
+    # Returns the stage's settings there, if it has a config. They stand in for what a record lacks.
+    settings: Callable[[], MadeWith | None]
+
+
 class StagePaths(NamedTuple):
     """One file at one stage, as text, which is much cheaper than a `Task`.
 
-    `source` is the main one of its inputs. The last two fields are traits of its `Stage`.
+    `source` is the main one of its inputs. `holds_record` and `follows_upstream` are traits of its
+    `Stage`. If it is `reused`, the outputs are another campaign's, and the state is still its own.
     """
 
     name: str
@@ -109,11 +120,35 @@ class StagePaths(NamedTuple):
     io: StageIO
     holds_record: bool
     follows_upstream: bool
+    reused: Reused | None = None
 
     @property
     def outputs(self) -> list[str]:
         """The product and the further outputs."""
         return [self.output, *(path for _, path in self.io.outputs)]
+
+    @property
+    def evidence(self) -> str:
+        """The state folder in which the product was made."""
+        return self.reused.state if self.reused else self.state
+
+    def reading(self, moved: Mapping[str, str]) -> "StagePaths":
+        """Return these paths for when some products of the stages before lie elsewhere."""
+        inputs = tuple(
+            read._replace(paths=(moved[path],))
+            if read.stage and (path := str(read.paths[0])) in moved
+            else read
+            for read in self.io.inputs
+        )
+        source = moved.get(self.source, self.source)
+        return self._replace(source=source, io=self.io._replace(inputs=inputs))
+
+
+class ReusedProduct(NamedTuple):
+    """Another campaign's product, with its summary."""
+
+    paths: StagePaths
+    summary: Summary
 
 
 class Borrowed(NamedTuple):
@@ -163,6 +198,8 @@ class Task:
     raised_limit: tuple[int, float] = (0, 0)
     # Without this, a retry settles the events' fates and leaves the output as it is.
     publishes: bool = True
+    # The product to take events from, so that only those which it lacks have to be run.
+    reused: ReusedProduct | None = field(default=None, compare=False)
 
     @property
     def sources(self) -> list[Path]:

@@ -251,7 +251,12 @@ def _explain(path: Path, error: yaml.MarkedYAMLError, text: str = "") -> SetupEr
 
 def read_yaml(path: Path) -> Any:
     """Parse a YAML file that is within the limits."""
-    text = _TRAILING_SPACE.sub("", read_text(path))
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path) -> Any:
+    """Parse the text of a YAML file, which errors name by its `path`."""
+    text = _TRAILING_SPACE.sub("", text)
     try:
         _refuse_oversized(text)
         return yaml.load(text, _StrictLoader)

@@ -54,6 +54,14 @@ class Ledger:
             self.written[position] = (part, row)
         self.parts[part] += len(positions)
 
+    def take_in(self, positions: Sequence[int], part: str, adler32: str | None) -> None:
+        """Note a whole part that was made elsewhere, of events that are published or lost."""
+        self.quarantined.difference_update(positions)
+        self.write(positions, part)
+        self.seal(part, adler32)
+        if all(name != OUTPUT for name, _ in self.written.values()):
+            self.lose(OUTPUT, 0)
+
     def seal(self, part: str, adler32: str | None) -> None:
         """Note a part's checksum, or that it has none because it is being changed."""
         if adler32 is None:

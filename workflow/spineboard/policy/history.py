@@ -71,6 +71,8 @@ class History(Facts):
                 self._on_source(record)
             case "restored":
                 self._on_restored(record)
+            case "imported":
+                ledger.take_in(record["positions"], record["part"], record["adler32"])
             case "run":
                 self._on_run(record)
             case "attempt":

@@ -47,6 +47,8 @@ def source_problem(
         if not is_intermediate or file.archived or not file.main_steps[0].facts.source_stamp:
             return [Step(f"{problem} Put it back")]
         # One that is made again is another input, so what came from the old one must go.
+        if paths.reused:
+            return [Step(f"{problem} Put it back, or take {paths.stage} out of `reuse.stages`")]
         delete = f"delete {paths.output} and " if os.path.lexists(paths.output) else ""
         text = f"{problem} If no copy is left to put back, {delete}run "
         redo = {"on_change": "redo"} if paths.follows_upstream else {}
@@ -63,6 +65,9 @@ def source_problem(
     )
     if paths.follows_upstream:
         problem = f"{paths.output} is stale: {'; '.join(change.text for change in changes)}"
+    if paths.reused:
+        redo = commands.snakemake(only=file.name, on_change="redo")
+        return [Step(f"{problem}. Put the old input back, or make it here with ", redo)]
     return [Step(f"{problem}. Put the old input back, or delete the output to make it again")]
 
 

@@ -61,6 +61,8 @@ class CrashContext:
     remake: Remake | None
     patterns: Sequence[SitePattern]
     seconds: int
+    # The state folder that the tool left its files in, which may be a reused campaign's.
+    evidence: Path
 
 
 def export(context: CrashContext, target: Path, run: bool = True) -> BundleCheck:
@@ -68,9 +70,7 @@ def export(context: CrashContext, target: Path, run: bool = True) -> BundleCheck
     refuse_used(target)
 
     def fill(bundle: Path) -> Recipe:
-        return context.stage.reproduce(
-            Path(context.row.state), context.crash, bundle, context.remake
-        )
+        return context.stage.reproduce(context.evidence, context.crash, bundle, context.remake)
 
     what = "one batch" if isinstance(context.row, Crash) else "one event"
     return write(context, target, fill, run, what=what)
@@ -96,7 +96,8 @@ def locate(file_set: FileSet, wanted: str) -> CrashContext:
     producers = file.reads(status) if stage.reads else []
     remake = _remake(file_set, producers[0]) if producers else None
     patterns = file_set.options().patterns
-    return CrashContext(row, stage, crash, remake, patterns, _time_limit(row, record, stage))
+    seconds, evidence = _time_limit(row, record, stage), Path(status.paths.evidence)
+    return CrashContext(row, stage, crash, remake, patterns, seconds, evidence)
 
 
 @contextlib.contextmanager
@@ -211,7 +212,11 @@ def _remake(file_set: FileSet, maker: StageStatus) -> Remake | None:
 def _time_limit(row: Row, record: Summary, stage: Stage) -> int:
     """A hang is given twice the time that it took to be called one."""
     for attempt in record["attempts"]:
-        if row.kind == "hang" and Path(row.log).name == attempt["log"] and attempt["ended"]:
+        if (
+            row.kind == "hang"
+            and Path(row.state, attempt["log"]) == Path(row.log)
+            and attempt["ended"]
+        ):
             return round(2 * (attempt["ended"] - attempt["started"])) + 30
     return round(stage.recovery.startup_seconds + DEFAULT_STALL_SECONDS)
 

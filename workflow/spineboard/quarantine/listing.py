@@ -202,6 +202,8 @@ class Filter:
             with contextlib.suppress(SetupError):
                 named = names.find(file_set, self._file)
                 self._outputs = {paths.output for paths in file_set.stage_paths(named)}
+                if file_set.reuse:
+                    self._outputs |= {s.paths.output for s in assess(file_set, named, {}).chain}
 
     def takes(self, row: Row | RequestedEvent) -> bool:
         """Say whether a row is chosen."""

@@ -232,7 +232,7 @@ def reduce(
     earlier = max(known, key=lambda record: record["trials"], default=None)
     context = replace(context, crash=replace(context.crash, workers=_workers(row)))
     with bundle.folder_beside(target) as scratch:
-        reducible = stage.reducible(Path(row.state), context.crash, scratch)
+        reducible = stage.reducible(context.evidence, context.crash, scratch)
         groups = _clusters(reducible)
         size = formatting.count(sum(map(len, groups)), "hit")
         logger.info(f"{row.id} has {size} in {formatting.count(len(groups), 'cluster')}")

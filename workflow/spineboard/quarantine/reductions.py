@@ -78,7 +78,8 @@ def origin(row: Row) -> list[str]:
 
     A row that is folded back changes the next stage's input, but only extends its output.
     """
-    current = read_summary(row.state)
+    # The summary of a reused product may lie only beside its logs.
+    current = read_summary(row.state) or read_summary(Path(row.log).parent)
     events = current["quarantined"] + current["folded_back"] if current else []
     if not current or not any(event["time"] == row.time for event in events):
         return []

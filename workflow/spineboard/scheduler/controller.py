@@ -78,6 +78,10 @@ class Controller:
         if self._backlog.stale:
             on_change.refuse_if_only_stale(self.campaign, self._backlog, work.unfinished)
 
+    def describe_reuse(self) -> list[str]:
+        """Say what is taken from another campaign, and what it lacks."""
+        return self._backlog.describe_reuse(self.campaign)
+
     @property
     def is_braked(self) -> bool:
         """Whether an earlier run's brake still holds a stage."""

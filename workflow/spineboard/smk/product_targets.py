@@ -6,7 +6,7 @@ a stage's products waits for one checkpoint, and then takes them as plain files:
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -190,10 +190,24 @@ class InBulk:
 class Products(list[str]):
     """A list of paths, which a rule's `input` takes for a function."""
 
-    def __init__(self, paths: Iterable[str], stage: str, in_bulk: InBulk) -> None:
-        super().__init__(paths)
-        self._stage, self._in_bulk = stage, in_bulk
+    def __init__(
+        self, campaign: CampaignLayout, stage: str, by_name: ByName, in_bulk: InBulk
+    ) -> None:
+        self._campaign, self._stage = campaign, stage
+        self._by_name, self._in_bulk = by_name, in_bulk
+        self._is_reused = bool(campaign.reuse and stage in campaign.reuse.stages)
+        super().__init__(self._paths())
+
+    def _paths(self) -> Iterator[str]:
+        campaign, reader = self._campaign, Reader(quick=True)
+        for file in campaign.files():
+            step = self._is_reused and assess(campaign, file, {}, reader=reader).at(self._stage)
+            path = step.paths.output if step else campaign.output(file, self._stage)
+            yield self._by_name.as_typed(path)
 
     def __call__(self, wildcards: Any, input: Any = None) -> list[str]:
         """Snakemake gives `input` to the functions of `params`, which have no need to wait."""
+        if self._is_reused:
+            # The run may have made its own in place of a reused one.
+            self[:] = self._paths()
         return list(self) if input is not None else self._in_bulk.inputs(self._stage, self)

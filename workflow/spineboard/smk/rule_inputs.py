@@ -164,8 +164,7 @@ class Wiring(StageRules):
         with plain_errors():
             # This refuses a stage that the campaign does not have.
             campaign.tool(stage)
-            paths = (self.by_name.as_typed(campaign.output(f, stage)) for f in campaign.files())
-            return Products(paths, stage, self.in_bulk)
+            return Products(campaign, stage, self.by_name, self.in_bulk)
 
     def targets(self, _: Any) -> list[str]:
         """Return the inputs of `all`."""

@@ -283,6 +283,8 @@ class SnakemakeRun:
         # What a rule of the user's will ask for is not known yet.
         if self._workflow.executor and (asked or self._workflow.targets <= _WHOLE):
             self._controller.refuse_if_only_stale(work)
+            for line in self._controller.describe_reuse():
+                _show(f"spineboard: {line}")
             every_stage = not (asked or selection.is_cut(graph))
             _show(f"spineboard: {selection.describe(work, len(campaign.files()), every_stage)}")
         return work

@@ -69,11 +69,14 @@ class OnDisk:
     partly_deleted: bool = False
     # The folder of the campaign that the product or the state belongs to, if that is another.
     owner: str | None = None
+    # The reused campaign's version of this one's own product, if that has events to add to it.
+    with_more_events: "OnDisk | None" = None
 
     @property
     def read_only(self) -> bool:
         """Whether making the product would replace what this campaign has not made."""
-        adopted = bool(self.summary and self.summary["adopted"])
+        # In place of a reused product the campaign makes one at its own path.
+        adopted = bool(self.summary and self.summary["adopted"]) and not self.paths.reused
         return bool(self.owner) or (adopted and stamp(self.paths.output) is not None)
 
     @property
@@ -116,6 +119,7 @@ class Gatherer:
 
         if saved := read_summary(paths.state):
             facts.summary = renamed(saved, paths.stage)
+        if facts.summary and not paths.reused:
             facts.owner = owner_in_state(facts.summary, paths, output is not None, self._campaign)
         if output:
             self._identify_product(facts, output)
@@ -168,7 +172,7 @@ class Gatherer:
     def _summary_of_further_outputs(self, facts: OnDisk) -> Summary | None:
         """With the product and the state gone, the hidden record still covers the outputs left."""
         paths = facts.paths
-        if not self._has_further_output(paths):
+        if paths.reused or not self._has_further_output(paths):
             return None
         if not (summaries := product.records_beside(paths.output, paths.stage)):
             return None
@@ -215,7 +219,9 @@ class Gatherer:
             facts.changed[PRODUCT] = output
         elif own and not facts.unread:
             facts.stamps[PRODUCT] = output
-        if own and (owner := other_owner(own, own["output"], paths.output, self._campaign)):
+        if not own or paths.reused:
+            return
+        if owner := other_owner(own, own["output"], paths.output, self._campaign):
             facts.summary, facts.owner = own | {"owner": owner}, owner
 
     def _summaries_in_state(
@@ -378,7 +384,7 @@ class Gatherer:
             match = Match.SAME if same(self._confirmed[path], recorded) else Match.OTHER
         else:
             match = self._reader.match(path, now, recorded, last_good)
-            if last_good and match is not Match.OTHER:
+            if (last_good or facts.paths.reused) and match is not Match.OTHER:
                 match = (
                     upgrade.match_by_adler32(self._reader, path, now, recorded, adler32) or match
                 )

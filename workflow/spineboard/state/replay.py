@@ -139,6 +139,10 @@ class Timeline:
                 unique.append(settings)
         return unique
 
+    def made_with_of(self, part: str) -> list[tuple[Provenance | None, MadeWith | None]]:
+        """Return what made the events of one part."""
+        return self._made_with.get(part, [])
+
     @property
     def extends(self) -> str | None:
         """The fingerprint of the standing output, if all its events are still the same ones."""
@@ -167,6 +171,10 @@ class Timeline:
                 self.stopped, self.unchecked = record["stopped"], None
             case "restored":
                 self._on_restored(record)
+            case "imported":
+                self._made_with[record["part"]] = list(record["made_with"])
+                if not record["made_with"]:
+                    self._published_parts.add(record["part"])
             case "source":
                 self._on_source(record)
             case "attempt":
@@ -272,8 +280,10 @@ class Timeline:
 
     def _on_used(self, record: UsedRecord) -> None:
         """An attempt that was killed could not say what it had listed, so the next one does."""
-        for part in self._made_with.keys() - {OUTPUT}:
-            [(provenance, settings)] = self._made_with[part]
+        for part, pairs in self._made_with.items():
+            if part == OUTPUT or not pairs:
+                continue
+            [(provenance, settings)] = pairs
             if settings and not upgrade.lacks_named_files(settings):
                 if part in self._parts_of_attempt:
                     settings = settings | {"files": settings["files"] | record["files"]}

@@ -25,7 +25,7 @@ from spineboard.core.vocabulary import Unit
 from spineboard.state import tracked_files, upgrade
 from spineboard.state.on_disk import OnDisk, Product
 from spineboard.state.ownership import BY_HAND, ID_FILE
-from spineboard.state.summary import lineage
+from spineboard.state.summary import has_gained_events, lineage
 
 
 class State(StrEnum):
@@ -112,6 +112,11 @@ class StageStatus:
         return self.is_foreign and (stopped is None or stopped.get("unchecked", False))
 
     @property
+    def is_refused_reuse(self) -> bool:
+        """Whether a reused product was not adopted, so that `redo` makes one in its place."""
+        return bool(self.paths.reused) and self.is_foreign and self.state is State.FAILED
+
+    @property
     def events(self) -> int | None:
         """The events written so far, or None at a stage that does not count any."""
         if self.paths.unit is Unit.FILE:
@@ -178,6 +183,9 @@ def judge(
     changes = list(_file_changes(facts, summary, upstream))
     if settings_change:
         changes.append(settings_change)
+    if facts.paths.reused:
+        origin = f" (it is reused from {facts.paths.reused.campaign}, which no run changes)"
+        changes = [change._replace(text=change.text + origin) for change in changes]
     if (changes or is_absent) and facts.read_only:
         if is_absent:
             changes.append(Change(Why.INPUT, "one of its outputs is gone"))
@@ -222,6 +230,10 @@ def _file_changes(
         may_differ = stage_input.key in facts.inputs or (producer and _has_run_again(producer))
         if may_differ and (change := _input_change(facts, summary, stage_input, producer)):
             yield change
+    if facts.with_more_events:
+        yield Change(
+            Why.FOLD_BACK, "the campaign that it reuses has recovered events that it lacks"
+        )
     if facts.torn:
         yield Change(Why.FOLD_BACK, "the publication of its outputs was cut short")
 
@@ -251,7 +263,11 @@ def _input_change(
         latest = further["fingerprint"] if further else versions[0]
         if match is Match.GONE and not same(used, latest):
             match = Match.OTHER
-        if match is Match.OTHER and is_extended and producer.describes_file and not follows:
+        # A retry that had no parts to extend has made the whole input anew.
+        has_gained = is_extended or (
+            before["status"] == "complete" and has_gained_events(before, used)
+        )
+        if match is Match.OTHER and has_gained and producer.describes_file and not follows:
             return Change(Why.FOLD_BACK, "its input has recovered rows that it lacks")
         if match is not Match.OTHER and upgrade.kept_old_events(summary, before, len(versions)):
             return Change(Why.INPUT, "release 1.0.0 left events of an earlier input in it")

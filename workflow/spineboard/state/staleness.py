@@ -66,14 +66,22 @@ class CurrentSettings:
         if summary["adopted"] and summary["status"] == "failed":
             is_same = summary["tool"] == self.stage.settings.recorded()
             return None if is_same else Change(Why.SETTINGS, "its block has changed")
-        settings = summary["made_with"], summary["provenance"]
+        settings = summary["made_with"], summary["provenance"], "reused" in summary
         # Neighbours are mostly alike, and comparing is much cheaper than making a key.
-        if settings != self._last[0]:
+        last, change = self._last
+        if settings != last:
             key = repr(settings)
             if key not in self._answers:
                 self._answers[key] = self._compare(summary)
-            self._last = settings, self._answers[key]
-        return self._last[1]
+            change = self._answers[key]
+            self._last = settings, change
+        if "unshown" in summary and not (change and change.token):
+            return self._unless_kept(summary["unshown"], token("d", summary["unshown"]))
+        return change
+
+    def _unless_kept(self, text: str, name: str) -> Change:
+        why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
+        return Change(why, text, name)
 
     def differs_from_baseline(self, summary: Summary) -> bool:
         """Say whether the settings have changed since the campaign's first run."""
@@ -85,9 +93,8 @@ class CurrentSettings:
         filled_in = (upgrade.filled_in(old, self._baseline, self._request) for old in records)
         changes = [self._changes(settings, summary) for settings in filled_in]
         if changes and all(changes):
-            name = _name_of_change(records, changes)
-            why = Why.KEPT if self._keeps_all or name in self._kept else Why.SETTINGS
-            return Change(why, "; ".join(dict.fromkeys(changes[-1].values())), name)
+            text = "; ".join(dict.fromkeys(changes[-1].values()))
+            return self._unless_kept(text, _name_of_change(records, changes))
         # The user asked for any mixture of settings or versions, by a retry or with `mix`.
         if any(changes) or len(distinct(map(self.stage.comparable, summary["provenance"]))) > 1:
             return Change(Why.KEPT, "some of its events were made with other settings")
@@ -97,6 +104,9 @@ class CurrentSettings:
                 return Change(Why.KEPT, "; ".join(passed.values()))
         if self.provenance and summary["provenance"]:
             texts = differences(self.stage, summary["provenance"][0], self.provenance)
+            # Of a campaign's own files, the user was asked when the tool changed.
+            if texts and "reused" in summary:
+                return self._unless_kept("; ".join(texts), token("d", repr(texts)))
             if texts:
                 is_stale = self._redo_begun and not self._keeps_all
                 return Change(Why.SETTINGS if is_stale else Why.KEPT, "; ".join(texts))
@@ -254,6 +264,11 @@ def _baseline_path(stage: Stage) -> Path:
 def _read_baseline(stage: Stage) -> MadeWith | None:
     baseline = stored.load_cache(_baseline_path(stage), _Baseline)
     return baseline["settings"] if baseline else None
+
+
+def usual_settings(stage: Stage) -> MadeWith:
+    """Return the baseline, or today's settings if there is none. This writes nothing."""
+    return _read_baseline(stage) or settings_now(stage, quiet=True)
 
 
 def baseline_time(stage: Stage) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from spineboard.core import stored
+from spineboard.core.fingerprint import same
 from spineboard.core.records import Provenance, Publication, Summary
 from spineboard.core.task import StagePaths, within
 from spineboard.state import journal, upgrade
@@ -130,6 +131,13 @@ def lineage(summary: Summary) -> list[str]:
         if not upgrade.is_fold_back(summary, index):
             break
     return fingerprints
+
+
+def has_gained_events(summary: Summary, version: str) -> bool:
+    """Say whether a retry has added events since a product had this fingerprint."""
+    versions = summary["publications"]
+    then = [old["events"] for old in versions if same(old["fingerprint"], version)]
+    return bool(summary["folded_back"] and then) and then[-1] < versions[-1]["events"]
 
 
 def provenance_key(provenance: Provenance) -> Hashable:

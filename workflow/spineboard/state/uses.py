@@ -63,9 +63,9 @@ def _settings_of(stage: Stage, used: Used) -> MadeWith:
     return cast(MadeWith, {"request": stage.request(), "includes": {}, "weights": {}, **used})
 
 
-def settings_now(stage: Stage) -> MadeWith:
+def settings_now(stage: Stage, quiet: bool = False) -> MadeWith:
     """Return a record of all of a campaign's settings that can be seen without a launch."""
-    used = Uses(stage, of_campaign=True, quiet=False).now()
+    used = Uses(stage, of_campaign=True, quiet=quiet).now()
     return _settings_of(stage, used) | {"listed": [_SCRIPTS]}
 
 

@@ -100,6 +100,8 @@ def reason(status: StageStatus) -> Reason | None:
         return Reason(paths.stage, category, headline, signature, signature)
     if stopped.get("code") == "not_adopted":
         remedy = f"move or delete {paths.output}"
+        if paths.reused:
+            remedy = "have it made here, by a run with `--config on_change=redo`"
         if stopped.get("unchecked"):
             remedy += " (or, if it is right, run `spineboard accept NAME`)"
         headline = f"The existing output was not adopted. {cause}"

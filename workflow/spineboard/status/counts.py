@@ -43,6 +43,7 @@ class StageTally:
 
     done: int = 0
     events: int = 0
+    reused: int = 0
     # The entries that are written, dropped or quarantined, in all but running files.
     settled: int = 0
     # The files that are yet to be taken up, and the bytes of the campaign's inputs that are to do.
@@ -254,9 +255,13 @@ class Census:
             tally = self._tallies[stage]
             # A running file's job knows better how far it is.
             running = progress == "running" and stage in needed and lease.is_held(step.paths.state)
-            if record and record["attempts"]:
-                tally.first_attempt = min(tally.first_attempt, record["attempts"][0]["started"])
-            if record and not running:
+            tally.reused += bool(step.paths.reused) and step.state is State.CURRENT
+            # The logs of attempts that another campaign paid for have whole paths.
+            for attempt in record["attempts"] if record else ():
+                if not attempt["log"].startswith("/"):
+                    tally.first_attempt = min(tally.first_attempt, attempt["started"])
+                    break
+            if record and not running and "reused" not in record:
                 record = caught_up(step.paths, record)
                 lost = len(record["dropped"]) + len(record["quarantined"])
                 tally.settled += record["written"] + lost

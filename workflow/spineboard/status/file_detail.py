@@ -73,6 +73,8 @@ class StageDetail(TypedDict):
     quarantined: list[Lost]
     folded_back: list[Lost]
     adopted: bool
+    # The folder of the campaign that the product is reused from.
+    reused: str | None
     # Given where loader workers may change the results.
     loading: Loading | None
     attempts: list[AttemptRow]
@@ -116,7 +118,7 @@ def attempt_row(attempt: AttemptSummary, paths: StagePaths, is_held: bool) -> At
         outcome=attempt_outcome(attempt, is_held),
         headline=failure["headline"] if failure else None,
         entries=in_flight["entries"] if in_flight and paths.unit is not Unit.FILE else [],
-        log=f"{paths.state}/{attempt['log']}",
+        log=str(Path(paths.state, attempt["log"])),
     )
 
 
@@ -149,6 +151,7 @@ def _stage_detail(status: StageStatus, running: list[gather.Running]) -> StageDe
         quarantined=_lost(summary["quarantined"]),
         folded_back=_lost(summary["folded_back"]),
         adopted=summary["adopted"],
+        reused=paths.reused.campaign if paths.reused else None,
         loading=summary.get("loading"),
         attempts=attempts(status),
         running=next(slots, None),
@@ -204,6 +207,8 @@ def _lines(stage: StageDetail) -> Iterator[str]:
     state = _STATE_WORDS.get(stage["standing"], stage["standing"])
     if running := stage["running"]:
         state = f"running, {text.file_facts(running)}"
+    if stage["reused"]:
+        state += f", reused from {stage['reused']}"
     yield f"{stage['stage']}: {state}{' (adopted)' if stage['adopted'] else ''}"
     yield from (f"  but {change}" for change in stage["changes"])
     yield f"  output   {stage['output']}"

@@ -35,6 +35,8 @@ class StageProgress(TypedDict):
 
     done: int
     total: int
+    # Those whose products are another campaign's.
+    reused: int
     events: int
     events_per_second: float | None
 
@@ -182,6 +184,7 @@ class Observer:
             stages[stage] = StageProgress(
                 done=min(tally.done, self._counts["total"]),
                 total=self._counts["total"],
+                reused=tally.reused,
                 events=tally.events if has_events else 0,
                 events_per_second=round(sum(rates), 2) if rates and has_events else None,
             )

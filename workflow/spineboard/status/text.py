@@ -30,6 +30,8 @@ def hours(number: float) -> str:
 
 def stage_facts(stage: StageProgress) -> str:
     facts = [f"{stage['done']:,} of {formatting.count(stage['total'], 'file')}"]
+    if stage["reused"]:
+        facts[0] += f" ({stage['reused']:,} reused)"
     if stage["events"]:
         facts.append(formatting.count(stage["events"], "event"))
     if rate := stage["events_per_second"]:

@@ -30,7 +30,7 @@ from spineboard.state.lease import Lease
 from spineboard.state.on_disk import Gatherer, Product, relocated
 from spineboard.state.stage_status import StageStatus, UpstreamStatus, Why, judge, why_read_only
 from spineboard.state.uses import Uses
-from spineboard.supervisor import errors, publish, resume
+from spineboard.supervisor import errors, own_copy, publish, resume
 from spineboard.supervisor.file_state import FileLog, FileState
 from spineboard.supervisor.holds import HoldPolicy
 from spineboard.supervisor.learnt import RemedyCache
@@ -72,6 +72,8 @@ class FileRun:
         self._retry, self._tried = retry, tried
         self.lease, self.log = Lease(task.state), FileLog(task, stage)
         self._began = 0.0
+        # The lost entries that a reused campaign has recovered.
+        self._recovered_there: set[int] = set()
         # The events that it had lost before this run, and how often its work has been lost since.
         self._lost_before = self._times_redone = 0
 
@@ -107,6 +109,11 @@ class FileRun:
         state, on_change = self._state, self._options.on_change
         resume.finish_interrupted_records(state)
         status = self._judge()
+        # `redo` is asked for when the reused product will not do.
+        if self.task.reused and (status.has_product or on_change != "redo"):
+            own = status.summary if status.has_product else None
+            self._recovered_there = own_copy.bring_in(state, self.task.reused, own)
+            status = self._judge()
         facts, saved = status.facts, status.facts.summary
         remake = on_change == "redo" and status.needs_redo
         # A retry that had to make the input anew takes the whole file through this stage.
@@ -163,7 +170,8 @@ class FileRun:
 
     def _is_retried(self, event: QuarantinedEvent) -> bool:
         """Say whether a retry names this very conviction, and not an earlier one of the event."""
-        return (event["id"], event["time"]) in (self._retry or ())
+        is_named = (event["id"], event["time"]) in (self._retry or ())
+        return is_named or event["entry"] in self._recovered_there
 
     def _begin(self) -> RecoveryLoop:
         """Journal the start of a run on the file, and return the loop that does its work."""

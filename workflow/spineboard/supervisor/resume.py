@@ -54,7 +54,7 @@ def _was_kept(promised: PublicationRecord, output: Path) -> bool:
 
 def restore(state: FileState, finished: Summary) -> None:
     """Journal a finished output that the journal does not know, since that was cleaned or lost."""
-    if finished["adopted"]:
+    if finished["adopted"] or "reused" in finished:
         return
     state.timeline.products.update(version["fingerprint"] for version in finished["publications"])
     if finished["status"] != "complete":

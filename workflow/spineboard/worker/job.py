@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from typing_extensions import TypedDict
 
+from spineboard.campaign import repair
 from spineboard.campaign.file_status import assess
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.suggest import Commands
@@ -235,6 +236,8 @@ class Job:
                 )
                 self._hold(file.name)
                 continue
+            if self._file_set.reuse:
+                repair.copy_reused_summaries(self._file_set, file)
             self._account.slots = self._capacity()
             self._account.begin(file.name, size_of(file.path), slot.gpu)
             try:

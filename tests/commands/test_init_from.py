@@ -1,0 +1,168 @@
+"""`init --from` gives the same inputs and settings, and shares nothing to write or edit."""
+
+import os
+import stat
+
+import pytest
+import yaml
+
+from kit import campaign as kit
+from kit.agreement import command
+from kit.commands import BOTH, Chain
+from kit.reuse import init_from, untouched
+from kit.toy import install
+from spineboard.config import editing
+
+
+@pytest.fixture
+def v1(tmp_path, monkeypatch):
+    install(monkeypatch)
+    old = Chain.of(tmp_path / "v1", {"a": "TT", "night/b": "TT", "bad": "TT"}, BOTH)
+    assert old.run().code == 0
+    return old
+
+
+def test_the_new_campaign_finds_the_same_inputs_from_anywhere(v1, tmp_path):
+    (v1.path / "lists").mkdir()
+    (v1.path / "lists/all.txt").write_text("../flow/a.FLOW.hdf5\n../flow/bad.FLOW.hdf5\n")
+    inputs = ["lists/all.txt", "flow/night"]
+    kit.edit(v1.path, inputs=inputs, input_root="flow", exclude=["flow/bad.FLOW.hdf5"])
+    folder, said = init_from(v1.path, "deep/er {x}/v2")
+    assert kit.load(folder).files() == kit.load(v1.path).files()
+    assert "same names" not in said and "sample=20" in said
+    with untouched(v1.path):
+        assert Chain(folder).run().status["stages"]["pandora"]["reused"] == 2
+    assert not {"flow", "hits", "lists"} & set(os.listdir(folder))
+
+
+def test_comments_stay_and_the_results_do_not_come_along(tmp_path):
+    old = kit.make(tmp_path / "v1", {"a": "T"})
+    text = (
+        (old / "config.yaml").read_text().replace("output_dir: results", "output_dir: out # mine")
+    )
+    (old / "config.yaml").write_text(f"# Ask Ada first.\n{text}")
+    (old / "out/tmp/spineboard/convert/a").mkdir(parents=True)
+    (old / ".spineboard").mkdir()
+    (old / ".spineboard/id").write_text("one")
+    (old / "report.html").touch()
+    profile, crontab = old / "nersc/profile.yaml", old / "nersc/scrontab"
+    profile.write_text(profile.read_text() + "# our account\n")
+    crontab.write_text(crontab.read_text().replace("account=dune", "account=ours"))
+    folder, _ = init_from(old)
+    before, after = ((path / "config.yaml").read_text().splitlines() for path in (old, folder))
+    assert [line for line in before if line not in after] == ["- flow/**/*.FLOW.hdf5"]
+    assert set(os.listdir(folder)) == {
+        "config.yaml",
+        "Snakefile",
+        "nersc",
+        "profiles",
+        "spine.yaml",
+    }
+    assert (folder / "nersc/profile.yaml").read_text() == profile.read_text()
+    assert (folder / "nersc/scrontab").read_text() == crontab.read_text().replace("/v1", "/v2")
+
+
+def test_absolute_paths_of_results_and_the_catalogue_are_not_shared(tmp_path, monkeypatch):
+    install(monkeypatch)
+    old, store = Chain.make(tmp_path / "v1", {"a": "TT"}), tmp_path / "store"
+    kit.edit(
+        old.path,
+        output_dir=str(store / "out"),
+        state_dir=str(store / "state"),
+        on_change="keep",
+        catalogue={"namespace": "run7"},
+        flow2supera={"output": f"{store}/larcv/{{name}}.root", "log": f"{old.path}/{{name}}.log"},
+        spine={"output": "../spine/{name}.h5", "config": f"{old.path}/spine.yaml"},
+    )
+    old.run()
+    folder, said = init_from(old.path)
+    Chain(folder).set("spine", 2)
+    with untouched(old.path), untouched(store / "out"), untouched(store / "spine"):
+        assert Chain(folder).run().code == 0
+    new = kit.load(folder)
+    assert (new.output_dir, new.state_root) == (store / "out-v2", store / "state-v2")
+    assert (new.config.catalogue.namespace, new.config.catalogue.parent_namespace) == (None, "run7")
+    assert new.config.on_change == "stop" and "`catalogue.namespace` is unset" in said
+    assert (folder / ".spineboard/id").read_text() != (old.path / ".spineboard/id").read_text()
+    assert old.account().code == 0
+
+
+@pytest.mark.parametrize("where", ["v1/configs", "shared", "linked"])
+def test_spines_config_and_its_includes_are_copies(v1, tmp_path, where):
+    home = tmp_path / where
+    (home / "nd").mkdir(parents=True)
+    (home / "nd/chain.yaml").write_text("include: ../base.yaml\nvalue: 1\n")
+    (home / "base.yaml").write_text("weight_path: w.ckpt\n")
+    (home / "w.ckpt").write_bytes(b"\0")
+    if where == "linked":
+        (v1.path / "configs").symlink_to(home)
+    kit.edit(
+        v1.path,
+        spine={"config": f"{'../shared' if where == 'shared' else 'configs'}/nd/chain.yaml"},
+    )
+    folder, said = init_from(v1.path)
+    config = kit.load(folder).stage("infer").config_path
+    assert "shares" not in said and str(config.relative_to(folder)) in said
+    with untouched(home), untouched(v1.path):
+        for path in config, config.parent / "../base.yaml", config.parent / "../w.ckpt":
+            assert path.read_bytes()
+            path.write_text("edited")
+
+
+def test_a_file_that_is_still_shared_is_named(v1):
+    v1.change("caf", command=f"{v1.path}/caf.sh {{reco}} {{tracks}} {{output}}")
+    assert f"stages.caf shares {v1.path}/caf.sh" in init_from(v1.path)[1]
+
+
+@pytest.mark.parametrize(
+    ("folder_mode", "mode", "left"), [(0o755, 0o640, 0o640), (0o700, 0o644, 0o600)]
+)
+def test_no_copy_is_more_open_than_its_source(v1, folder_mode, mode, left):
+    for name in "config.yaml", "spine.yaml":
+        (v1.path / name).chmod(mode)
+    v1.path.chmod(folder_mode)
+    folder, _ = init_from(v1.path)
+    for name in "config.yaml", "spine.yaml":
+        assert stat.S_IMODE((folder / name).stat().st_mode) == left
+
+
+def test_aliases_do_not_spread_a_change(v1):
+    text = (v1.path / "config.yaml").read_text()
+    text += "input_root: &top flow\ncatalogue: {creator: *top}  # as agreed\n"
+    (v1.path / "config.yaml").write_text(text)
+    folder, _ = init_from(v1.path)
+    config = kit.load(folder).config
+    assert (str(config.input_root), config.catalogue.creator) == ("../v1/flow", "flow")
+    assert "as agreed" in (folder / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "words"),
+    [("v2", "v7", "not a folder"), ("v1/v2", "v1", "lies in"), ("v1", "v1", "exists")],
+)
+def test_a_wrong_folder_is_refused_and_nothing_is_made(v1, tmp_path, new, old, words):
+    with untouched(tmp_path):
+        code, _, said = command(tmp_path, "init", new, "--from", old)
+    assert code == 2 and words in said
+
+
+def test_a_folder_of_products_gives_a_config_to_fill_in(v1):
+    folder, said = init_from(v1.path / "results", "../v2")
+    assert "folder of products" in said
+    assert kit.load(folder).config.reuse.stages == ["convert"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a:\n  b:\n  - 1  # one\n  - 2\n# last\nc: 3\n",
+        "a: {b: [1,\n  2]}  # one\n# last\nc: 3",
+        "a:  # one\n  d: |\n    text\n# last\nc: 3\n",
+        "{c: 3,  # one\n}  # last\n",
+    ],
+)
+def test_a_value_is_set_in_any_style_of_yaml(text):
+    before, value = yaml.safe_load(text), ["x: y", "{name}", "1.10"]
+    changed = editing.with_value(text, ("a", "b"), value)
+    assert yaml.safe_load(changed) == before | {"a": before.get("a", {}) | {"b": value}}
+    assert "# last" in changed
