@@ -12,7 +12,7 @@ import pytest
 from kit import campaign as kit
 from kit.commands import BOTH, Chain, write_hits
 from kit.reuse import init_from, untouched
-from kit.toy import ToyNetwork
+from kit.toy import ToyNetwork, install
 from spineboard import open_campaign
 from spineboard.campaign import backlog
 from spineboard.core.errors import SetupError
@@ -45,12 +45,26 @@ def second(old, name="v2", stages=None):
     return new
 
 
-@pytest.fixture
-def v1(finished_toy, tmp_path, toy_tools):
-    toy = Chain(shutil.copytree(finished_toy, tmp_path / "v1"))
+@pytest.fixture(scope="module")
+def first(finished_toy, tmp_path_factory):
+    toy = Chain(shutil.copytree(finished_toy, tmp_path_factory.mktemp("reuse") / "v1"))
     write_flow(toy.source(TWO), "TXTXT", seed=9)
-    toy.run()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        install(monkeypatch)
+        toy.run()
+    return toy.path
+
+
+@pytest.fixture
+def v1(first, tmp_path, toy_tools):
+    toy = Chain(shutil.copytree(first, tmp_path / "v1"))
+    quickly(toy)
     return toy
+
+
+def quickly(toy, **choices):
+    """Do a run whose account the test has no need of."""
+    kit.run_here(toy.path, agree=False, **choices)
 
 
 @pytest.fixture
@@ -132,7 +146,7 @@ def test_what_the_old_campaign_lacks_is_made_here(v1, v2):
         assert "2 reused from" in v2.command("check", status=None)
         assert v2.run().code == 0 and v2.own() == ["healthy", "later"]
     # Its own stay its own, whatever the old campaign goes on to make.
-    v1.run()
+    quickly(v1)
     assert v2.account().code == 0 and not v2.work()
 
 
@@ -140,7 +154,7 @@ def test_a_product_that_arrives_after_the_plan_is_not_made_twice(v1, v2):
     write_flow(v1.source("later"), "TT", seed=5)
     run = kit.begin(v2.path)
     job = kit.job(run, "convert", ["later"])
-    v1.run()
+    quickly(v1)
     job.work(1)
     assert v2.larcv("later").read_bytes() == v1.larcv("later").read_bytes()
     assert v2.run().code == 0
@@ -192,7 +206,7 @@ def test_a_finished_campaign_outlives_what_happens_to_the_old_one(v1, v2, fate, 
         kit.edit(v2.path, reuse={"campaign": "../shelf/v1"}, inputs="../shelf/v1/flow/**/*.hdf5")
     else:
         v1.set("gain", 5)
-        v1.run(on_change="redo", stages=["convert"] if fate == "half redone" else None)
+        quickly(v1, on_change="redo", stages=["convert"] if fate == "half redone" else None)
     monkeypatch.setattr(Reader, "_TINY", 0)
     after = v2.account()
     assert (after.code, after.vetoed) == (0, done.vetoed) and not v2.work()
@@ -201,7 +215,7 @@ def test_a_finished_campaign_outlives_what_happens_to_the_old_one(v1, v2, fate, 
 
 def test_products_that_were_redone_with_other_settings_are_not_taken(v1, v2):
     v1.set("gain", 5)
-    v1.run(on_change="redo")
+    quickly(v1, on_change="redo", stages=["convert"])
     with pytest.raises(SetupError, match=r"gain\.yaml"):
         v2.run()
 
@@ -260,7 +274,7 @@ def spine_batches(monkeypatch):
 
 
 def test_a_lost_row_is_retried_in_the_new_campaign_alone(v1, v2, large_files, monkeypatch):
-    v2.run()
+    quickly(v2)
     batches = spine_batches(monkeypatch)
     with untouched(v1.path):
         retry(v2, TWO, 3)
@@ -287,7 +301,7 @@ ORDERS = {
 @pytest.mark.parametrize("run_between", [True, False], ids=["runs between", "one run"])
 @pytest.mark.parametrize("order", ORDERS)
 def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, run_between):
-    v2.run()
+    quickly(v2)
     rows = {0, 2, 4}
     for step in ORDERS[order]:
         who, _, row = step.partition(":")
@@ -311,7 +325,7 @@ def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, r
 
 
 def test_a_retry_that_is_killed_at_any_write_is_finished_by_the_next(v1, v2, tmp_path):
-    v2.run()
+    quickly(v2)
     v2.fix("X")
     saved, words = tmp_path / "saved", ("quarantine", "retry", "--file", TWO)
     shutil.copytree(v2.path, saved)
@@ -326,7 +340,7 @@ def test_a_retry_that_is_killed_at_any_write_is_finished_by_the_next(v1, v2, tmp
 
 
 def test_a_third_campaign_takes_each_file_from_where_the_second_has_it(v1, v2):
-    v2.run()
+    quickly(v2)
     retry(v2, TWO, 1)
     v3 = second(v2, "v3")
     with untouched(v1.path), untouched(v2.path):

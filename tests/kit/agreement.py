@@ -11,6 +11,7 @@ from pathlib import Path
 from kit.startup import built_schemas  # noqa: F401
 from spineboard import cli
 from spineboard.campaign import backlog
+from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.formats import events
 from spineboard.report import build, pictures
@@ -106,7 +107,10 @@ def _assert_outputs_lack_the_vetoed(campaign, veto, unfinished, dropped):
         if file.name in unfinished or not file.source.is_file():
             continue
         given = events.trigger_ids(file.source)
-        kept = events.trigger_ids(Path(campaign.output(file, campaign.main_stages[-1]))) or []
+        output = campaign.output(file, campaign.main_stages[-1])
+        if campaign.reuse:
+            output = assess(campaign, file, {}).last.paths.output
+        kept = events.trigger_ids(Path(output)) or []
         lost = {row["trigger_id"] for row in of_line if row["file"] == file.name}
         assert lost.isdisjoint(kept), file.name
         if given is not None and not campaign.config.spine.args:
