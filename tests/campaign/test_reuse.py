@@ -24,6 +24,10 @@ LOSSY = "night/lossy"
 TWO = "two"
 
 
+def extended(value):
+    return pytest.param(value, marks=pytest.mark.extended)
+
+
 class Reusing(Chain):
     """A toy campaign whose inputs lie in the first one's folder."""
 
@@ -192,7 +196,7 @@ def test_a_tool_of_another_version_is_seen_though_it_never_runs_here(v1):
     assert new.run().code == 0 and not new.output(TWO).exists()
 
 
-@pytest.mark.parametrize("fate", ["cleaned", "purged", "moved", "redone", "half redone"])
+@pytest.mark.parametrize("fate", ["cleaned", "purged", "moved", "redone", extended("half redone")])
 def test_a_finished_campaign_outlives_what_happens_to_the_old_one(v1, v2, fate, monkeypatch):
     done = v2.run()
     if fate == "cleaned":
@@ -220,7 +224,7 @@ def test_products_that_were_redone_with_other_settings_are_not_taken(v1, v2):
         v2.run()
 
 
-@pytest.mark.parametrize("source", ["purged", "delivery"])
+@pytest.mark.parametrize("source", [extended("purged"), "delivery"])
 def test_products_alone_are_enough(v1, v2, source, tmp_path, large_files):
     folder, old = v1.path, v1.account()
     if source == "delivery":
@@ -288,18 +292,18 @@ def test_a_lost_row_is_retried_in_the_new_campaign_alone(v1, v2, large_files, mo
 
 
 ORDERS = {
-    "there": ["v1:1"],
     "there, then here": ["v1:1", "v2:3"],
     "here, then there": ["v2:1", "v1:3"],
-    "here, then the same there": ["v2:1", "v1:1"],
     "here, then all there": ["v2:1", "v1:3", "v1:1"],
+    "there": ["v1:1"],
+    "here, then the same there": ["v2:1", "v1:1"],
     "here in vain, then there": ["v2:fails", "v1:3"],
     "there after a purge": ["purge", "v1:1"],
 }
 
 
-@pytest.mark.parametrize("run_between", [True, False], ids=["runs between", "one run"])
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("run_between", [False, extended(True)])
+@pytest.mark.parametrize("order", [*list(ORDERS)[:3], *map(extended, list(ORDERS)[3:])])
 def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, run_between):
     quickly(v2)
     rows = {0, 2, 4}
@@ -308,7 +312,7 @@ def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, r
         if who == "purge":
             shutil.rmtree(v1.state)
         elif row == "fails":
-            assert "still fails" in v2.command("quarantine", "retry", "--file", TWO)
+            assert "still fails" in v2.command("quarantine", "retry", "--all", "--file", TWO)
         else:
             with untouched(v1.path if who == "v2" else v2.path):
                 retry(v2 if who == "v2" else v1, TWO, int(row))
@@ -324,14 +328,15 @@ def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, r
     assert v1.account().code == 0 and not v2.work()
 
 
+@pytest.mark.extended
 def test_a_retry_that_is_killed_at_any_write_is_finished_by_the_next(v1, v2, tmp_path):
     quickly(v2)
     v2.fix("X")
-    saved, words = tmp_path / "saved", ("quarantine", "retry", "--file", TWO)
+    saved, words = tmp_path / "saved", ("quarantine", "retry", "--all", "--file", TWO)
     shutil.copytree(v2.path, saved)
     with untouched(v1.path):
         # These are the writes by which it takes its own copy.
-        for nth in range(1, 40, 3):
+        for nth in range(1, 24):
             assert v2.killed_at(nth, lambda: v2.command(*words))
             v2.command(*words)
             assert list(v2.held(TWO)) == [0, 1, 2, 3, 4] and v2.command("verify")

@@ -77,7 +77,7 @@ def test_absolute_paths_of_results_and_the_catalogue_are_not_shared(tmp_path, mo
     old.run()
     folder, said = init_from(old.path)
     Chain(folder).set("spine", 2)
-    with untouched(old.path), untouched(store / "out"), untouched(store / "spine"):
+    with untouched(old.path), untouched(store / "larcv"), untouched(store / "spine"):
         assert Chain(folder).run().code == 0
     new = kit.load(folder)
     assert (new.output_dir, new.state_root) == (store / "out-v2", store / "state-v2")

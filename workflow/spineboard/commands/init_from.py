@@ -8,6 +8,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -249,7 +250,7 @@ def _changed_text(text: str, changes: _ConfigChanges, made: NewCampaign) -> str:
     except (yaml.YAMLError, SetupError):
         pass
     made.notes.append("the config is written anew, with the old one's comments at its end.")
-    comments = [line.strip() for line in text.splitlines() if line.lstrip().startswith("#")]
+    comments = re.findall(r"(?m)(?<!\S)#.*", text)
     return "\n".join([yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True), *comments, ""])
 
 
