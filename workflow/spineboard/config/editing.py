@@ -26,7 +26,7 @@ def _written(value: Any) -> str:
 
 def with_value(text: str, place: Place, value: Any) -> str:
     """Return the text with one value set. An alias may make that wrong, so read the result back."""
-    node: yaml.Node = yaml.compose(text, yaml.SafeLoader)
+    node = yaml.compose(text, yaml.SafeLoader)
     start = 0
     for depth, step in enumerate(place):
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
@@ -42,6 +42,7 @@ def with_value(text: str, place: Place, value: Any) -> str:
                 return _with_key(text, node, f"{step}: {_written(value)}")
             key_node, node = pairs[step]
             start, lead = key_node.end_mark.index, ": "
+    assert node
     return f"{text[:start]}{lead}{_written(value)}{text[max(start, _end(node)) :]}"
 
 

@@ -66,8 +66,8 @@ def source_problem(
     if paths.follows_upstream:
         problem = f"{paths.output} is stale: {'; '.join(change.text for change in changes)}"
     if paths.reused:
-        redo = commands.snakemake(only=file.name, on_change="redo")
-        return [Step(f"{problem}. Put the old input back, or make it here with ", redo)]
+        command = commands.snakemake(only=file.name, on_change="redo")
+        return [Step(f"{problem}. Put the old input back, or make it here with ", command)]
     return [Step(f"{problem}. Put the old input back, or delete the output to make it again")]
 
 

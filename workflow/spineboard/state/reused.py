@@ -104,7 +104,7 @@ def _as_ours(summary: Summary, paths: StagePaths, reused: Reused, base: str) -> 
         name = item["log"].rpartition("/")[2]
         return item | {"log": f"{reused.state}/{name}"} if name else item
 
-    summary = summary | {
+    ours: Summary = summary | {
         "reused": reused.campaign,
         "base": base,
         "state": within(paths.state, base),
@@ -114,8 +114,8 @@ def _as_ours(summary: Summary, paths: StagePaths, reused: Reused, base: str) -> 
     }
     # What stopped a retry there holds nothing up here.
     if summary["status"] == "complete":
-        summary["stopped"] = None
-    return summary
+        ours["stopped"] = None
+    return ours
 
 
 def is_begun(paths: StagePaths) -> bool:
