@@ -291,6 +291,14 @@ def test_a_lost_row_is_retried_in_the_new_campaign_alone(v1, v2, large_files, mo
     assert (TWO, "convert", 3) in v1.account().vetoed
 
 
+def test_a_dry_run_of_that_retry_changes_neither_campaign(v1, v2):
+    quickly(v2)
+    v2.fix("X")
+    with untouched(v1.path), untouched(v2.path / "results"):
+        said = v2.command("quarantine", "retry", "--all", "--file", TWO, "--dry-run")
+    assert "still fails" not in said and "unfinished" not in said and TWO in said, said
+
+
 ORDERS = {
     "there, then here": ["v1:1", "v2:3"],
     "here, then there": ["v2:1", "v1:3"],

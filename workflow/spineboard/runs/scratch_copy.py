@@ -114,7 +114,7 @@ class ScratchCopy(FileSet):
             return
         state.mkdir(parents=True)
         # Any other folder in there is the state of another file.
-        for path in Path(real.state).glob("*"):
+        for path in Path(real.evidence).glob("*"):
             if path.name == PARTS:
                 shutil.copytree(path, state / PARTS, symlinks=True)
             elif path.is_file() and path.suffix != ".log" and not path.name.startswith(lease.NAME):
@@ -135,4 +135,5 @@ class ScratchCopy(FileSet):
             # By its own record, the product behind the link would count as another campaign's.
             summary = relocated(step.facts)
             summary.pop("owner", None)
+            summary.pop("reused", None)
             write_summary(state, summary | {"state": within(paths.state, summary["base"])})
