@@ -12,7 +12,7 @@ import sys
 from tabulate import tabulate
 
 NAMES = ["sharing", "slots", "scale", "recovery", "common_bug", "planning", "status", "verify"]
-NAMES += ["merge", "report", "diagnosis", "verdicts", "forecast", "own_rule"]
+NAMES += ["merge", "report", "diagnosis", "verdicts", "forecast", "own_rule", "compare"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

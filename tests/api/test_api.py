@@ -69,7 +69,7 @@ def test_the_manual_names_every_call_and_every_field_of_a_file():
     assert calls | fields | set(spineboard.__all__) - {"Campaign", "Status"} <= set(
         re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL)))
     )
-    assert spineboard.__all__ == api.__all__
+    assert set(spineboard.__all__) == {*api.__all__, "Comparison", "compare"}
 
 
 def test_rows_are_those_of_the_commands_and_load_into_pandas(toy):

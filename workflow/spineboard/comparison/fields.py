@@ -17,6 +17,8 @@ BOOKKEEPING = frozenset(
 ADDITIVE = frozenset({"depositions", "size", "depositions_sum", "calo_ke", "ke"})
 # One flipped decision, the choice of a vertex, moves these for every particle of an event.
 FOLLOW_THE_VERTEX = frozenset({"vertex_distance", "is_primary", "primary_scores"})
+# Within a product, the fields that the others follow from. "" is the number of rows.
+_FIRST = {"": 0, "module_ids": 1, "size": 2, "units": 3, "shape": 4, "pid": 4, "is_primary": 4}
 
 
 def is_category(field: str) -> bool:
@@ -53,9 +55,6 @@ def depth(key: str, field: str, has_objects: bool) -> tuple[int, int]:
         level = 0 if key == "points" else 1
     else:
         level = {"fragments": 2, "particles": 3, "interactions": 4}.get(key.split("_")[-1], 2)
-    if field == "module_ids":
-        return level, 1
-    if is_number_of_object(field):
+    if is_number_of_object(field) and field != "module_ids":
         return 5, level
-    first = ("", "module_ids", "size", "units", "shape", "pid", "is_primary")
-    return level, first.index(field) if field in first else len(first)
+    return level, _FIRST.get(field, len(_FIRST))

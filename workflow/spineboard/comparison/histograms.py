@@ -85,10 +85,9 @@ def of_numbers(old: Sketch, new: Sketch) -> Histogram:
     edges = _log_edges(low, high, is_whole) if is_log else _even_edges(low, high, is_whole)
     counts = []
     for side in (old, new):
-        # The bin of a negative value lies below its edge.
-        inside = (
-            side.values if is_whole else np.where(side.values < 0, side.values * 1.001, side.values)
-        )
+        # The bin of a negative value lies below its edge, unless that is the value itself.
+        is_below = side.values < (-_FINE if is_whole else 0)
+        inside = np.where(is_below, side.values * 1.001, side.values)
         places = np.searchsorted(edges, inside, side="right")
         counts.append(np.bincount(places, side.counts, len(edges) + 1).astype(int).tolist())
     ours, theirs = counts
@@ -99,7 +98,7 @@ def of_numbers(old: Sketch, new: Sketch) -> Histogram:
 def _even_edges(low: float, high: float, is_whole: bool) -> Rows:
     finest = max(max(abs(low), abs(high)) / _FINE, 1 if is_whole else 1e-30)
     width = 2.0 ** math.ceil(math.log2(max((high - low) / _BINS, finest)))
-    first = math.floor(low / width) - int(low < 0 and not is_whole)
+    first = math.floor(low / width) - int(low < (-_FINE if is_whole else 0))
     edges: Rows = np.arange(first, math.floor(high / width) + 2) * width
     return edges
 

@@ -209,7 +209,8 @@ def _digest(products: dict[str, Product]) -> bytes:
         for _, column in sorted(product.columns.items()):
             values = column.values
             # A field's type follows the file's first event.
-            digest.update(values.astype(np.float64) if values.dtype.kind in "biuf" else values)
+            values = values.astype(np.float64) if values.dtype.kind in "biuf" else values
+            digest.update(values.tobytes())
     return digest.digest()
 
 

@@ -212,15 +212,17 @@ class _Measurer:
             ids = self._renumbered(field, new.values, new_events) if differs.any() else None
             if ids is not None:
                 differs &= hashes != matching.set_hashes(ids, new.lengths)[match.new]
-        changes = self._changes(field, match.events, differs)
+        compared, changes, gross = self._changes(field, match.events, differs)
         if field == "module_ids":
             # As a category it names the module that moved most.
             sides = Values(old_events, old.values), Values(new_events, new.values)
-            yield Measurement(name, "category", self._depth(field), *sides, *changes)
+            yield Measurement(
+                name, "category", self._depth(field), *sides, compared, changes, gross
+            )
         else:
             sides = Values(self.old_events, old.lengths), Values(self.new_events, new.lengths)
             depth = self._depth(field or "value", 1)
-            yield Measurement(f"{name}.size", "count", depth, *sides, *changes)
+            yield Measurement(f"{name}.size", "count", depth, *sides, compared, changes, gross)
 
     def _columns(self, field: str, old: Rows, new: Rows) -> Iterator[Measurement]:
         name, width = self._name(field), int(np.prod(old.shape[1:]))
