@@ -56,3 +56,8 @@ def test_no_name_can_steer_the_terminal():
 )
 def test_a_shift_reads_as_a_percentage_or_a_factor(fraction, text):
     assert words.shift(fraction) == text
+
+
+@pytest.mark.parametrize("facts", [{"shift": 0.0}, {"kind": "unset"}, {"how": "scatter"}])
+def test_a_mean_that_would_mislead_gives_way_to_the_share_that_differs(facts):
+    assert words.change(quantity("ke", moved=0.047, **facts)) == "4.7% differ"

@@ -1,5 +1,6 @@
 """A comparison in words: the text of `spineboard compare`, whose sentences its page shows too."""
 
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,8 @@ from spineboard.core import formatting
 from spineboard.core.messages import printable
 
 WIDTH = 80
+# The name of a category that has none, such as the topology of no particles.
+EMPTY = "(empty)"
 _MOST_LINES, _MOST_QUANTITIES, _MOST_EVENTS = 5, 8, 3
 
 _VERDICTS = {
@@ -68,7 +71,9 @@ def shift(fraction: float) -> str:
 
 
 def quantity_name(quantity: Quantity) -> str:
-    return quantity.name if quantity.label is None else f"{quantity.name} = {quantity.label}"
+    if quantity.label is None:
+        return quantity.name
+    return f"{quantity.name} = {quantity.label or EMPTY}"
 
 
 def means(quantity: Quantity) -> list[str]:
@@ -83,7 +88,9 @@ def change(quantity: Quantity) -> str:
     """Say in a few words how a quantity changed."""
     if quantity.how == "outliers":
         return f"in {formatting.count(quantity.events, 'event')}"
-    if quantity.how == "shift" and quantity.shift is not None and quantity.kind != "category":
+    # A percentage of a share misleads, and one enormous value can hold a mean still.
+    is_telling = quantity.kind in ("count", "value") and quantity.how == "shift"
+    if is_telling and quantity.shift and abs(quantity.shift) > quantity.shift_floor:
         return shift(quantity.shift)
     return f"{formatting.share(quantity.moved, 1)} differ"
 
@@ -109,7 +116,7 @@ def _reason(result: Comparison, reason: Reason) -> str:
         case "only_new":
             return f"{formatting.count(unexplained(result)[1], 'event')} only in new"
         case "fields":
-            counts = Counter(field.change for field in worst_first(result.fields))
+            counts = Counter(field.change for field in _worst_first(result.fields))
             return ", ".join(
                 f"{formatting.count(number, 'field')} {_FIELD_CHANGES[change]}"
                 for change, number in counts.items()
@@ -198,15 +205,21 @@ def crash_groups(events: Iterable[LoneEvent]) -> list[Group]:
     ]
 
 
-def worst_first(fields: Iterable[FieldChange]) -> list[FieldChange]:
+def _worst_first(fields: Iterable[FieldChange]) -> list[FieldChange]:
     return sorted(fields, key=lambda field: list(_FIELD_CHANGES).index(field.change))
 
 
-def field_change(field: FieldChange) -> str:
-    """Say what happened to a field."""
-    if field.old_type and field.new_type:
-        return f"{_FIELD_CHANGES[field.change]} ({field.old_type} to {field.new_type})"
-    return _FIELD_CHANGES[field.change]
+def field_groups(result: Comparison) -> list[Group]:
+    """Group the fields by what happened to them."""
+    groups = defaultdict(list)
+    for field in _worst_first(result.fields):
+        title = _FIELD_CHANGES[field.change]
+        if field.old_type and field.new_type:
+            title += f" ({field.old_type} to {field.new_type})"
+        if field.files < result.files.compared:
+            title += f" in {formatting.count(field.files, 'file')}"
+        groups[title].append(field.name)
+    return [Group(title, names) for title, names in groups.items()]
 
 
 def costs(result: Comparison) -> list[list[str]]:
@@ -292,16 +305,28 @@ def _lone(side: str, events: list[LoneEvent], total: int) -> list[str]:
     return _section(f"Only in {side}, with no record of a crash", lines)
 
 
-def _fields(fields: list[FieldChange]) -> list[str]:
-    names = defaultdict(list)
-    for field in worst_first(fields):
-        names[field_change(field)].append(field.name)
-    return _first([f"{what}: {formatting.some(own)}" for what, own in names.items()], 2)
+def _most_changed(event: ChangedEvent) -> str:
+    for each in event.differences:
+        if each.old != each.new:
+            return f"{event_name(event)}: {each.name} {figure(each.old)} to {figure(each.new)}"
+    return event_name(event)
+
+
+def _by_clauses(sentence: str) -> list[str]:
+    """Fit a sentence to the width, and break it between its clauses where that will do."""
+    first, *clauses = re.split("(?<=[;.]) ", printable(sentence))
+    lines = [first]
+    for clause in clauses:
+        if len(f"{lines[-1]} {clause}") <= WIDTH:
+            lines[-1] += f" {clause}"
+        else:
+            lines.append(f"  {clause}")
+    return [piece for line in lines for piece in _wrapped(line)]
 
 
 def render(result: Comparison) -> str:
     """Return the text, whose length does not grow with the campaigns."""
-    lines = [*_wrapped(f"{headline(result)}."), *_wrapped(scope(result))]
+    lines = [*_by_clauses(f"{headline(result)}."), *_by_clauses(scope(result))]
     for name, side in ("old", result.old), ("new", result.new):
         versions = f" (SPINE {formatting.some(side.versions)})" if side.versions else ""
         lines += _wrapped(f"{name}: {side.path}{versions}", 2)
@@ -312,11 +337,12 @@ def render(result: Comparison) -> str:
     lines += _section("New crashes", _groups(crash_groups(result.broken), _MOST_EVENTS))
     lines += _lone("old", result.only_old, only_old)
     lines += _quantities(result)
-    lines += _section("Fields", _fields(result.fields))
+    fields = [f"{title}: {formatting.some(names)}" for title, names in field_groups(result)]
+    lines += _section("Fields", _first(fields, 2))
     lines += _section("Fixed crashes", _groups(crash_groups(result.fixed), _MOST_EVENTS))
     lines += _lone("new", result.only_new, only_new)
     if result.paired_verdict == "different":
-        events = [event_name(event) for event in result.most_changed[:_MOST_EVENTS]]
+        events = [_most_changed(event) for event in result.most_changed[:_MOST_EVENTS]]
         lines += _section("Most changed events", _first(events, 2))
     if result.files.compared:
         lines += _table("For each event", costs(result))

@@ -133,6 +133,8 @@ def _x_ticks(histogram: Histogram) -> list[Tick]:
     values = _round_numbers(low, high)
     if histogram.log and high > 100 * low:
         values = _powers_of_ten(low, high)
+    elif all(edge == round(edge) for edge in histogram.edges):
+        values = [value for value in values if value == round(value)]
     labels = [figure(value) for value in values]
     # Four figures do not tell the ticks apart where the values are close together, as times are.
     if len(set(labels)) < len(labels):
