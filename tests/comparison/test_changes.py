@@ -157,6 +157,21 @@ def test_a_noisy_rerun_raises_the_floor_and_one_of_other_settings_is_refused(
         compare(old, new, rerun=edited(old, rerun, scale))
 
 
+def test_a_shift_is_seen_through_a_wild_value_and_a_noisy_rerun(compare, old, new, tmp_path):
+    def wild(rows, _):
+        rows["start_dedx"][5] = 1e30
+
+    def scale(rows, _):
+        rows["start_dedx"] *= 1.01
+
+    before = edited(old, tmp_path / "old.h5", wild)
+    rerun = jitter(shutil.copy(before, tmp_path / "rerun.h5"), _rng(1), 1e-2)
+    result = compare(before, jitter(edited(before, new, scale), _rng(2), 1e-2), rerun=rerun)
+    quantity = changed(result)["reco_particles.start_dedx"]
+    assert (quantity.how, quantity.typical_shift) == ("shift", pytest.approx(0.01, rel=0.1))
+    assert quantity.tolerance > 0.01 and quantity.histogram.edges[-1] < 100
+
+
 def test_the_share_left_unset_is_a_quantity(compare, old, new):
     def unset(rows, _):
         rows["calo_ke"][::10] = np.nan

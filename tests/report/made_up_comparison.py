@@ -40,7 +40,9 @@ IDENTICAL = Comparison(
 
 def quantity(name, histogram=None, changed=True, **facts):
     how = "shift" if changed else None
-    usual = Quantity(name, "value", None, 50, 51, 0.02, changed, how, 1, 200, 0.01, 0.01, histogram)
+    usual = Quantity(
+        name, "value", None, 50, 51, 0.02, 0.02, changed, how, 1, 200, 0.01, 0.01, 0.01, histogram
+    )
     return replace(usual, **facts)
 
 

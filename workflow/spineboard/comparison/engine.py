@@ -28,7 +28,7 @@ from spineboard.comparison.result import (
     Verdict,
 )
 from spineboard.comparison.sides import Listing, Output
-from spineboard.comparison.tally import DEFAULT_TOLERANCE, Noise, add_all
+from spineboard.comparison.tally import Noise, add_all
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import SetupError
 
@@ -126,7 +126,7 @@ class _Pass:
         self.run({}, step)
         tallies, paired = self.found.tallies, self.found.paired
         weights = [(ours.origin.weights, theirs.origin.weights) for ours, theirs in self.pairs]
-        shifted = [n for n, own in tallies.items() if judging.has_shifted(own, DEFAULT_TOLERANCE)]
+        shifted = [n for n, own in tallies.items() if judging.has_shifted(own, Noise())]
         if not paired:
             cause = "no event of the two could be paired"
         elif any(ours.version != theirs.version for ours, theirs in self.stored):

@@ -166,7 +166,7 @@ class _FilePair:
             noise = self.noises.get(measured.name, Noise())
             tallies[measured.name], own = tally(measured, noise, objects)
             if own.score.any():
-                per_event.append((measured.depth, own))
+                per_event.append(((*measured.depth, measured.kind == "category"), own))
         add_all(found.tallies, tallies)
         scores = sum((own.score for _, own in per_event), np.zeros(size))
         found.paired += size

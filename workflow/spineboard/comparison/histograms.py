@@ -15,8 +15,8 @@ from spineboard.formats.spine_hdf5.tables import Rows
 
 _BINS, _MOST_LABELS, _SHOWN_LABELS = 60, 1000, 24
 _FINE = 128
-# This share of the values may lie outside the bins, at each end.
-_TAIL = 0.002
+# The bins span the outer two, but reach at most so many times the span of the inner two past those.
+_QUANTILES, _REACH = (0.002, 0.05, 0.5, 0.95, 0.998), 30
 _LARGEST = 1e38
 OTHER = "(other)"
 
@@ -79,8 +79,14 @@ def of_numbers(old: Sketch, new: Sketch) -> Histogram:
     both = old.joined(new)
     order = np.argsort(both.values)
     values, shares = both.values[order], both.counts[order].cumsum() / both.counts.sum()
-    low, middle, high = values[np.searchsorted(shares, [_TAIL, 0.5, 1 - _TAIL])].tolist()
-    is_log = low > 0 and high > 50 * low and high > 8 * middle
+    low, lower, middle, upper, high = values[np.searchsorted(shares, _QUANTILES)].tolist()
+    # A few wild values would squeeze all the others into one bin.
+    reach = _REACH * ((upper - lower) or abs(middle) or 1)
+    near = values[(values >= max(low, lower - reach)) & (values <= min(high, upper + reach))]
+    low, high = float(near[0]), float(near[-1])
+    is_log = lower > 0 and high > 50 * lower and high > 8 * middle
+    if is_log:
+        low = float(near[near > 0][0])
     is_whole = bool((values == values.round()).all())
     edges = _log_edges(low, high, is_whole) if is_log else _even_edges(low, high, is_whole)
     counts = []

@@ -2,7 +2,7 @@
 
 A quantity must pass both a test and a floor on its size, in one of three ways:
 
-1. shift: more events' means move one way than chance allows, and the mean moves past the tolerance.
+1. shift: more events' means move one way than chance allows, and they move past a floor.
 2. scatter: more events have moved values than noise gives, and more values moved than may.
 3. outliers: some events changed grossly, or one file shows scatter by itself.
 """
@@ -23,6 +23,7 @@ _SHIFT_LEVEL, _SCATTER_LEVEL, _GROSS_LEVEL = 1e-5, 1e-3, 1e-2
 _FILE_FACTOR, _FILE_LEVEL = 4, 1e-9
 # A rerun's floor is this many times what it shows, at a tolerance that nearly all its values keep.
 _MARGIN, _MOST_MOVED = 2, 0.05
+# No noise moves more than this share of the values.
 _MOST_NOISE = 0.5
 
 
@@ -61,11 +62,17 @@ def _shift(sums: Sums) -> float | None:
     return _ratio(gap, sums.old_magnitude / sums.old_count) if gap else 0.0
 
 
-def has_shifted(tally: Tally, tolerance: float) -> bool:
-    """Say whether the mean has moved, as no noise would move it."""
-    shift = _shift(tally.sums)
-    is_large = tally.kind in ("count", "value") and (shift is None or abs(shift) > tolerance)
-    return is_large and _one_way(tally.sums) < _SHIFT_LEVEL
+def _typical_shift(sums: Sums) -> float | None:
+    """Give each event one weight, so that a wild value neither hides a shift nor makes one."""
+    drift = _ratio(sums.drift, sums.with_means)
+    return None if drift is None else _ratio(2 * drift, 1 - drift)
+
+
+def has_shifted(tally: Tally, noise: Noise) -> bool:
+    """Say whether the events' means have moved, as no noise would move them."""
+    shift = _typical_shift(tally.sums)
+    is_large = shift is None or abs(shift) > noise.shift_floor
+    return tally.kind in ("count", "value") and is_large and _one_way(tally.sums) < _SHIFT_LEVEL
 
 
 def stands_out(sums: Sums, noise: Noise) -> bool:
@@ -76,13 +83,13 @@ def stands_out(sums: Sums, noise: Noise) -> bool:
 
 def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool) -> Change | None:
     sums = tally.sums
-    if has_shifted(tally, noise.tolerance):
+    if has_shifted(tally, noise):
         return "shift"
     if sums.moved > sums.floor:
         # Too few events for a test are no reason to pass a change in most of what there is.
         is_most = sums.moved >= _MOST_NOISE * sums.compared and sums.notable >= min(3, paired / 2)
         if is_most or _scatter(sums, noise) < _SCATTER_LEVEL:
-            is_one_way = abs(sums.up - sums.down) > 0.8 * sums.touched
+            is_one_way = abs(sums.up - sums.down) > 0.8 * max(sums.touched, sums.up + sums.down)
             return "shift" if is_one_way else "scatter"
     if in_one_file or _at_least(sums.gross, paired, noise.gross) < _GROSS_LEVEL:
         return "outliers"
@@ -92,13 +99,13 @@ def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool) -> Change |
 def noise_of(tally: Tally, paired: int) -> Noise:
     """Return the floors that a second run of the same settings sets."""
     sums = tally.sums
-    # What is left at the widest tolerance is flipped decisions.
-    flipped = tally.ladder[-1][0]
-    tolerance, (values, events) = next(
-        (tolerance, counts)
-        for tolerance, counts in zip(TOLERANCES, tally.ladder.tolist(), strict=True)
-        if counts[0] - flipped <= _MOST_MOVED * sums.compared
-    )
+    # What is left at the widest tolerance is flipped decisions. The rest is rounding.
+    rounding = (tally.ladder[:, 0] - tally.ladder[-1, 0]) / sums.compared
+    step = int((rounding > _MOST_MOVED).sum())
+    if rounding[step] > _FLIPS:
+        # The next one holds its tail too.
+        step += 1
+    tolerance, (values, events) = TOLERANCES[step], tally.ladder[step].tolist()
     # What was seen a few times, or never, may by chance be commoner than it seems.
     likely = events + 1 + math.sqrt(events)
     return Noise(
@@ -134,11 +141,13 @@ def _quantity(name: str, tally: Tally, noise: Noise, how: Change | None) -> Quan
         old_mean=_ratio(sums.old_sum, sums.old_count),
         new_mean=_ratio(sums.new_sum, sums.new_count),
         shift=_shift(sums),
+        typical_shift=_typical_shift(sums) if tally.kind in ("count", "value") else None,
         changed=how is not None,
         how=how,
         moved=_ratio(sums.moved, sums.compared) or 0.0,
         events=int(sums.touched),
-        shift_floor=noise.tolerance,
+        shift_floor=noise.shift_floor,
+        tolerance=noise.tolerance,
         moved_floor=_ratio(sums.floor, sums.compared) or 0.0,
         histogram=histogram,
     )

@@ -134,13 +134,16 @@ class Quantity:
     new_mean: float | None
     # (new - old) / old. For values of both signs, `old` is their mean magnitude.
     shift: float | None
+    # The same with one weight for each event, which a wild value cannot sway. Only for numbers.
+    typical_shift: float | None
     changed: bool
     how: Change | None
     # The share of matched values that moved beyond noise, and the events that have such a value.
     moved: float
     events: int
-    # What `shift` and `moved` had to pass.
+    # What `typical_shift`, a value's relative change, and `moved` had to pass.
     shift_floor: float
+    tolerance: float
     moved_floor: float
     histogram: Histogram | None
 

@@ -13,7 +13,7 @@ from spineboard.comparison.result import Kind
 from spineboard.formats.spine_hdf5.tables import Rows
 
 # A value has moved if it changed by more than its quantity's tolerance, which is one of these.
-TOLERANCES = (1e-4, 5e-4, 5e-3, 5e-2)
+TOLERANCES = (1e-4, 5e-4, 2e-3, 5e-3, 2e-2, 5e-2)
 DEFAULT_TOLERANCE = 5e-3
 # With no rerun, as many values may move as this share of the objects, but never most of them.
 _SHARE_OF_OBJECTS, _MOST_SHARE = 5e-3, 0.25
@@ -31,6 +31,11 @@ class Noise(NamedTuple):
     chance: float | None = None
     # The chance of a gross change in an event.
     gross: float = 1e-5
+
+    @property
+    def shift_floor(self) -> float:
+        """Noise that scatters the values widely still leaves their mean in place."""
+        return min(self.tolerance, DEFAULT_TOLERANCE)
 
     def floor(self, compared: Rows, objects: Rows) -> Rows:
         """Return how many of the compared values may move."""
@@ -64,6 +69,9 @@ class Sums(NamedTuple):
     # Of the events that changed, those whose mean rose and fell.
     up: float
     down: float
+    # The events that have a mean on both sides, and the sum of its change: from -1 to 1 for each.
+    with_means: float
+    drift: float
 
 
 class PerEvent(NamedTuple):
@@ -110,12 +118,19 @@ def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, Pe
     size, compared, changes = len(objects), measured.compared, measured.changes
     is_number = measured.kind != "category"
 
-    def totals(side: Values) -> tuple[Rows, Rows]:
-        sums = np.bincount(side.events, side.values, size) if is_number else np.full(size, np.nan)
-        return np.bincount(side.events, minlength=size), sums
+    def totals(side: Values) -> tuple[Rows, Rows, Rows]:
+        """Return each event's number of values, their sum, and that of their magnitudes."""
+        counts = np.bincount(side.events, minlength=size)
+        if not is_number:
+            return counts, np.full(size, np.nan), np.full(size, np.nan)
+        values = side.values.astype(float)
+        sums, sizes = (np.bincount(side.events, own, size) for own in (values, np.abs(values)))
+        return counts, sums, sizes
 
-    (old_count, old_sum), (new_count, new_sum) = totals(measured.old), totals(measured.new)
+    old_count, old_sum, old_size = totals(measured.old)
+    new_count, new_sum, new_size = totals(measured.new)
     old_mean, new_mean = old_sum / old_count, new_sum / new_count
+    drift = np.nan_to_num((new_mean - old_mean) / (old_size / old_count + new_size / new_count))
     by_tolerance = np.array(
         [np.bincount(changes.events[changes.values > t], minlength=size) for t in TOLERANCES]
     )
@@ -123,14 +138,14 @@ def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, Pe
     beyond = changes.values > noise.tolerance
     distance = np.bincount(changes.events[beyond], changes.values[beyond], size)
     floor = noise.floor(compared, objects)
-    has_changed = (moved > 0) | (old_count != new_count)
+    has_changed = (moved > 0) | (2 * np.abs(drift) > noise.shift_floor)
     sums = (
-        *(old_count, new_count, old_sum, new_sum),
-        np.abs(measured.old.values, dtype=float) if is_number else np.zeros(0),
+        *(old_count, new_count, old_sum, new_sum, old_size),
         *(compared, compared > 0, objects[compared > 0]),
         *(moved, floor, distance),
         *(moved > 0, moved > floor, measured.gross),
-        *(has_changed & (new_mean > old_mean), has_changed & (new_mean < old_mean)),
+        *(has_changed & (drift > 0), has_changed & (drift < 0)),
+        *((old_count > 0) & (new_count > 0), drift),
     )
     ladder = np.column_stack([by_tolerance.sum(axis=1), (by_tolerance > 0).sum(axis=1)])
     sketches, labels = [], []
