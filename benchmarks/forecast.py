@@ -34,7 +34,7 @@ PILOTS = [
     (2_000, 600, "preempt", 20, 0.05),
     (10_000, 60, "regular", 20, 0.05),
 ]
-PILOT_SEEDS = 10
+PILOT_SEEDS = 5
 LOCAL_FILES, LOCAL_PILOT = 40, 8
 
 

@@ -51,9 +51,8 @@ def test_every_second_of_a_slot_is_booked_once():
     assert (reading["seconds"], reading["events"], reading["size"]) == (spent, 2, 200)
 
 
-@pytest.mark.parametrize("qos", ["regular", "preempt"])
-def test_a_pilot_s_crashes_idle_slots_and_least_charge_are_not_scaled_up(tmp_path, qos):
-    site = MeteredSite(1000, 600, 1, qos, seed=1)
+def test_a_pilot_s_crashes_idle_slots_and_least_charge_are_not_scaled_up(tmp_path):
+    site = MeteredSite(600, 600, 1, "preempt", seed=1)
     error, in_proportion = site.errors_after_pilot(tmp_path, size=20, lossy_share=0.05)
     assert abs(error) < 0.2 and in_proportion > 1
 

@@ -117,15 +117,14 @@ def _after_pilot(
 ) -> tuple[float, float]:
     """Return the same from a pilot, much of whose cost is paid once for each job, however long."""
     latest, nodes = pilot.jobs[-1][0], sum(map(len, pilot.jobs))
-    start, idle = pilot.seconds["start"] / nodes, pilot.seconds["idle"] / nodes
+    overhead = (pilot.seconds["start"] + pilot.seconds["idle"]) / nodes
     busy = _pace(pilot, 0).seconds(tally.to_begin, size_left)
     busy += _crashes_to_come(pilot, tally, size_left, lossy)
     size = latest["files_per_job"]
     packs = max(1, math.ceil(tally.to_begin / size)) if size else 1
-    # A pack that outlasts the wall time starts again. Its slots fall idle only at its end.
+    # Work that outlasts the wall time takes more jobs.
     wall = (latest["deadline"] or math.inf) - latest["began"]
-    starts = max(1, busy / packs / max(wall - start, start, 1))
-    each = busy / packs + starts * start + idle
+    each = busy / packs + overhead * max(1, busy / packs / wall)
     return packs * each, packs * Price(latest["rate"], latest["least_seconds"]).node_hours(each)
 
 
