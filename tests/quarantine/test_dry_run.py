@@ -8,10 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from kit import campaign as kit
 from kit import toy as toys
 from kit.commands import BOTH, CAF, Chain, write_hits
+from kit.reuse import init_from, untouched
 from kit.state import snapshot
 from quarantine.scenes import finished_toy
+from spineboard.scheduler.controller import Controller
+from spineboard.scheduler.sample import lost_in_old_campaign
 
 # In `a` the converter loses row 1, and the network row 3.
 PATTERNS = {"a": "TXTPTT", "night/b": "TTPT", "c": "TTT"}
@@ -67,7 +71,9 @@ def test_what_could_not_be_tried_has_no_answer(toy, tmp_path, monkeypatch):
     assert f" {toy.larcv('night/b')} " in said
 
 
-def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy):
+def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monkeypatch):
+    # A small copy would not even lie in the campaign.
+    monkeypatch.setattr("spineboard.quarantine.dry_run._MOST_TEMPORARY_BYTES", 0)
     toy.fix("X")
     before, account = snapshot(toy.path), toy.account()
     words = "quarantine", "retry", "--all", "--dry-run", "--file=a"
@@ -81,6 +87,41 @@ def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy):
             assert "a" in toy.command("quarantine", "list", "--state", toy.state)
     assert nth > 24
     assert snapshot(toy.path) == before
+
+
+@pytest.fixture
+def v2(toy):
+    shutil.rmtree(toy.path.with_name("v2"), ignore_errors=True)
+    new = toys.ToyCampaign(init_from(toy.path)[0])
+    new.set("spine", 2)
+    with untouched(toy.path):
+        yield new
+
+
+def test_new_settings_are_tried_on_just_the_events_that_the_old_campaign_lost(v2, monkeypatch):
+    tried = [("a", "convert"), ("a", "infer"), ("night/b", "infer")]
+    assert dry_run(v2.path)[0] == dict.fromkeys(tried, "still fails")
+    v2.fix("XP")
+    batches = []
+    monkeypatch.setattr(toys.ToyNetwork, "meddle", staticmethod(batches.append))
+    # A new release's events may not fit into the old file.
+    monkeypatch.setattr(toys.ToyNetwork, "merge", None)
+    assert dry_run(v2.path)[0] == dict.fromkeys(tried, "cured")
+    assert 0 < len(batches) <= 4
+    assert retry(v2.path, "--all", "--stage=infer")[0] == {}
+
+    campaign = kit.load(v2.path)
+    work = Controller(campaign, None, "stop").find_work()
+    assert {file.name for file in lost_in_old_campaign(campaign, work)} == {"a", "night/b"}
+
+
+def test_a_file_is_converted_anew_if_the_converter_is_not_reused(v2):
+    kit.edit(v2.path, reuse={"stages": []})
+    v2.fix("X")
+    outcomes, _ = dry_run(v2.path, "--all", "--file=a")
+    assert outcomes == {("a", "convert"): "cured", ("a", "infer"): "still fails"}
+    v2.fix("P")
+    assert dry_run(v2.path, "--all", "--file=b")[0] == {("night/b", "infer"): "cured"}
 
 
 def test_files_run_one_by_one_take_other_settings(quick):

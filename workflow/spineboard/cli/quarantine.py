@@ -12,6 +12,7 @@ Run it in a campaign's folder, or give the state folder of `infer` or `convert` 
 
 import argparse
 import contextlib
+import functools
 import json
 import logging
 import shlex
@@ -281,7 +282,7 @@ def _try_on_a_copy(
 ) -> tuple[outcomes.RetryResult, list[SpineboardError]]:
     # From here on a signal lets the copy be deleted.
     stop = stop_on_signals()
-    with dry_run.scratch_copy(file_set, for_jobs=bool(args.profile)) as copy:
+    with dry_run.scratch_copy(file_set, requests, for_jobs=bool(args.profile)) as copy:
         requests = dry_run.fill(copy, requests)
         errors = _run_requests(args, copy, requests, stop)
         return outcomes.foretell(copy, requests), dry_run.outlasting(copy, errors)
@@ -298,6 +299,9 @@ def _retry(args: argparse.Namespace) -> int:
       spineboard quarantine retry --all --dry-run --config new_weights.yaml
       spineboard quarantine retry q3f2a --state tmp/spineboard --spine 'python3 fixed/run.py'
 
+    In a campaign that reuses another, --dry-run also tries the events that the old one lost at
+    stages which have yet to run here.
+
     Exit status: 0 every event was tried, even if some still fail; 3 if a chosen event's file is
     held, and so has no output to fold it into; otherwise as for `infer`.
     """
@@ -308,7 +312,8 @@ def _retry(args: argparse.Namespace) -> int:
         )
     file_set = _state.file_set(args, inputs_may_be_gone=True)
     chosen = listing.Filter(file_set, args.file, args.stage, args.signature)
-    requests, already_folded, refused = retry.choose(file_set, args.ids, chosen)
+    lost_before = functools.partial(dry_run.lost_before, file_set) if args.dry_run else None
+    requests, already_folded, refused = retry.choose(file_set, args.ids, chosen, lost_before)
     for id_ in already_folded:
         logger.warning(f"{id_} was folded back already.")
     if not (requests or already_folded or refused):

@@ -6,38 +6,53 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.campaign.inputs import InputFile
 from spineboard.core.errors import BY_BLAME, SpineboardError
-from spineboard.core.fingerprint import token
+from spineboard.core.fingerprint import size_of, token
 from spineboard.core.vocabulary import Unit
-from spineboard.quarantine.retry import RetryRequest
+from spineboard.quarantine.listing import FileRows
+from spineboard.quarantine.retry import OutputBefore, RetryRequest
+from spineboard.quarantine.rows import Event
 from spineboard.runs.scratch_copy import ScratchCopy
 from spineboard.state import lease
-from spineboard.state.stage_status import StageStatus
+from spineboard.state.on_disk import Gatherer, Product
+from spineboard.state.stage_status import StageStatus, State
 from spineboard.state.summary import SCRATCH_PREFIX
 from spineboard.supervisor import escort_store
 
+# The system's temporary folder may be memory, so it gets no more than this.
+_MOST_TEMPORARY_BYTES = 10**9
+
+
+def _is_small(requests: Sequence[RetryRequest], temporary: Path) -> bool:
+    """Each product may be written twice, as parts and joined. Its input stands for a new one."""
+    steps = (step.paths for request in requests for step in request.file.chain)
+    size = 2 * sum(size_of(path) for paths in steps for path in (paths.source, *paths.outputs))
+    return size < min(_MOST_TEMPORARY_BYTES, shutil.disk_usage(temporary).free // 2)
+
 
 @contextlib.contextmanager
-def scratch_copy(file_set: FileSet, for_jobs: bool) -> Iterator[ScratchCopy]:
+def scratch_copy(
+    file_set: FileSet, requests: Sequence[RetryRequest], for_jobs: bool
+) -> Iterator[ScratchCopy]:
     """Lend an empty copy, and delete it afterwards, as well as any that a kill has left.
 
-    It lies with the state, where there is room, and where jobs and containers can see it.
+    If it is large, or jobs must see it, it lies with the state.
     """
-    root = file_set.state_root
-    prefix = f"{SCRATCH_PREFIX}{token('c', str(file_set.folder))}-"
+    root, temporary = file_set.state_root, Path(tempfile.gettempdir())
+    prefix = f"{SCRATCH_PREFIX}{token('c', f'{os.getuid()} {file_set.folder}')}-"
+    # The state's folder is not made for this.
     places = [folder for folder in (root, *root.parents) if folder.is_dir()]
-    if not (for_jobs or os.access(places[0], os.W_OK)):
-        places = [Path(tempfile.gettempdir())]
-    for old in (old for place in places for old in place.glob(f"{prefix}*")):
+    for old in (old for place in (*places, temporary) for old in place.glob(f"{prefix}*")):
         if not lease.is_held(old):
             shutil.rmtree(old, ignore_errors=True)
-    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=places[0]))
+    fits_here = _is_small(requests, temporary) or not os.access(places[0], os.W_OK)
+    place = temporary if fits_here and not for_jobs else places[0]
+    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=place))
     try:
         with lease.holding([str(scratch)]):
             yield ScratchCopy(file_set, scratch)
@@ -66,23 +81,70 @@ def _copy_lenders(copy: ScratchCopy, steps: Iterable[tuple[InputFile, StageStatu
         copy.copy_step(file, step)
 
 
+def _old_steps(file_set: FileSet, file: FileStatus) -> dict[str, StageStatus]:
+    """Return the reused campaign's finished steps at the stages that this one has yet to run."""
+
+    def is_made(step: StageStatus | None) -> bool:
+        return bool(step and step.summary and step.summary["status"] == "complete")
+
+    if not file_set.reuse or file.archived or all(map(is_made, file.chain)):
+        return {}
+    steps = file_set.reuse.steps_made_again(file.file).items()
+    return {name: step for name, step in steps if is_made(step) and not is_made(file.at(name))}
+
+
+def lost_before(file_set: FileSet, file: FileStatus) -> list[Event]:
+    """Return the events that the reused campaign lost at those stages."""
+    return FileRows(FileStatus(file.file, list(_old_steps(file_set, file).values()))).quarantined
+
+
+def _counts_like_entries(old: StageStatus, own: StageStatus) -> bool:
+    """Say whether an old product was made from the very inputs that its stage has here."""
+    if not (old.summary and old.facts.product is Product.OURS):
+        return False
+    paths = old.paths._replace(io=own.paths.io._replace(outputs=old.paths.io.outputs))
+    facts = Gatherer(None).gather_with(paths, old.summary)
+    has_same_keys = old.summary["inputs"].keys() == facts.files.keys()
+    return has_same_keys and not (facts.missing or facts.inputs)
+
+
+def _copy_request(copy: ScratchCopy, request: RetryRequest) -> RetryRequest:
+    """Copy a file's steps, or in place of one that has yet to run, that of the reused campaign.
+
+    Where that one had another input, only a run of the whole file can give the answer.
+    """
+    file, old = request.file, _old_steps(copy.original, request.file)
+    borrowed, whole = old.keys() & {event.stage for event in request.events}, set[str]()
+    for name in borrowed:
+        *earlier, own = file.with_upstream(name)
+        lacking = {step.stage for step in earlier if step.state is not State.CURRENT}
+        if lacking or not _counts_like_entries(old[name], own):
+            whole |= {name, *lacking}
+    for step in file.chain:
+        if step.stage in borrowed - whole:
+            copy.copy_step(file.file, old[step.stage], borrowed=True)
+        elif step.stage not in whole:
+            copy.copy_step(file.file, step)
+
+    stages = _stages_with_events(file)
+    before = {stage: output for stage, output in request.before.items() if stage in stages}
+    before |= dict.fromkeys(borrowed | whole, OutputBefore(adler32=None, archived=None))
+    # An interrupted retry may have left an event that it has tried, and that is not chosen now.
+    times = {lost["id"]: lost["time"] for own in file.summaries for lost in own["quarantined"]}
+    events = [e for e in request.events if e.stage in old or times.get(e.id) in (None, e.time)]
+    return RetryRequest(assess(copy, file.file, {}), events, before, whole)
+
+
 def fill(copy: ScratchCopy, requests: Sequence[RetryRequest]) -> list[RetryRequest]:
     """Copy all that the requests need, and return the same requests for the copy."""
     copy.copy_caches()
-    copied = []
-    for request in requests:
-        file, stages = request.file.file, _stages_with_events(request.file)
-        for step in request.file.chain:
-            copy.copy_step(file, step)
-        before = {stage: output for stage, output in request.before.items() if stage in stages}
-        # An interrupted retry may have left an event that it has tried, and that is not chosen now.
-        times = {e["id"]: e["time"] for own in request.file.summaries for e in own["quarantined"]}
-        events = [event for event in request.events if times.get(event.id) in (None, event.time)]
-        copied.append(replace(request, file=assess(copy, file, {}), events=events, before=before))
+    copied = [_copy_request(copy, request) for request in requests]
+    asked, original = {request.file.file for request in requests}, copy.original
     for stage in {stage for request in copied for stage in request.before}:
         if copy.kinds[stage].takes_escorts:
-            files = assessments(copy.original, today={})
-            _copy_lenders(copy, ((file.file, file.at(stage)) for file in files))
+            others = (file for file in assessments(original, today={}) if file.file not in asked)
+            steps = ((f.file, _old_steps(original, f).get(stage) or f.at(stage)) for f in others)
+            _copy_lenders(copy, steps)
     return copied
 
 

@@ -12,8 +12,8 @@ from spineboard.quarantine.retry import RetryRequest, checksum, lags
 from spineboard.quarantine.rows import RequestedEvent
 from spineboard.state.on_disk import Product
 
-_FOLDED_BACK = "folded back"
-# A dry run's words for that, and for any fate that is not final.
+_FOLDED_BACK, _DROPPED = "folded back", "dropped on purpose"
+# A dry run's words for a fold-back, and for any fate that is not final.
 CURED, NO_ANSWER = "cured", "no answer"
 
 
@@ -91,6 +91,14 @@ def _fate(
     own = file.at(event.stage)
     if own is None or own.summary is None or not own.has_product:
         return _Fate("unfinished", is_final=False)
+    # In a dry run the input may have been made anew, and may now lack the event.
+    for earlier in file.with_upstream(event.stage)[:-1]:
+        before = earlier.summary
+        for lost in before["quarantined"] if before else []:
+            if _is_same_downstream(lost, event):
+                return _Fate(f"lost by {file_set.kinds[earlier.stage].tool}", lost["signature"])
+        if before and earlier.paths.holds_record and event.flow_row in before["dropped"]:
+            return _Fate(_DROPPED)
     quarantined = own.summary["quarantined"]
     for lost in quarantined:
         if _is_same_at_stage(lost, event):
@@ -118,7 +126,9 @@ def _fate(
     if own.paths.follows_upstream and is_untraced and quarantined and not is_folded_back:
         text = "untraced: its file ran again whole, and lost events"
         return _Fate(text, quarantined[0]["signature"])
-    return _Fate("dropped on purpose" if event.entry in own.summary["dropped"] else _FOLDED_BACK)
+    selection = own.summary["selection"]
+    is_left_out = selection is not None and event.entry not in selection
+    return _Fate(_DROPPED if is_left_out or event.entry in own.summary["dropped"] else _FOLDED_BACK)
 
 
 def foretell(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:

@@ -56,6 +56,8 @@ class RetryRequest:
     events: list[RequestedEvent] = field(default_factory=list)
     # Its keys are the stages that the retry may run.
     before: dict[str, OutputBefore] = field(default_factory=dict)
+    # The stages that a dry run takes the whole file through.
+    whole: Collection[str] = ()
 
     @classmethod
     def load(cls, file: FileStatus) -> "RetryRequest":
@@ -70,7 +72,9 @@ class RetryRequest:
 
     def save(self) -> None:
         events = [vars(event) for event in self.events]
-        stored.save(_request_paths(self.file)[-1], {"events": events, "before": self.before})
+        # A dry run may have a file that has not been through any stage.
+        for path in _request_paths(self.file)[-1:]:
+            stored.save(path, {"events": events, "before": self.before})
 
     def remove(self) -> None:
         for path in _request_paths(self.file):
@@ -131,17 +135,23 @@ def _not_finished(commands: Commands, file: FileStatus, stage: StageStatus) -> S
 
 
 def choose(
-    file_set: FileSet, wanted: Sequence[str], chosen: listing.Filter
+    file_set: FileSet,
+    wanted: Sequence[str],
+    chosen: listing.Filter,
+    lost_before: Callable[[FileStatus], list[rows.Event]] | None = None,
 ) -> tuple[list[RetryRequest], list[str], list[SpineboardError]]:
     """Return the requests, the wanted ids that are folded back already, and the files' refusals.
 
     `wanted` are ids or their starts. With none, every event that passes the filter is taken.
+    `lost_before` gives more events to choose from, which have no output to be folded into.
     """
-    files, failed = [], []
+    files, failed, of_old_campaign = [], [], set[str]()
     for file in assessments(file_set):
         own = listing.FileRows(file)
-        if own.quarantined or own.folded_back:
-            files.append((file, own.quarantined, own.folded_back))
+        old = lost_before(file) if lost_before else []
+        of_old_campaign.update(event.id for event in old)
+        if old or own.quarantined or own.folded_back:
+            files.append((file, old + own.quarantined, own.folded_back))
         failed += [(file, stage) for stage in file.chain if stage.state is State.FAILED]
     known = [event for _, lost, folded in files for event in (*lost, *folded)]
     ids = {listing.with_id(known, start)[0].id for start in wanted}
@@ -157,7 +167,7 @@ def choose(
         is_requested = any(map(is_chosen, earlier.events))
         stages = {stage.paths.stage: stage for stage in file.chain if can_retry(file, stage)}
         for event in filter(is_chosen, lost):
-            if event.stage in stages:
+            if event.stage in stages or event.id in of_old_campaign:
                 events[event.id], is_requested = rows.narrow(event, RequestedEvent), True
             elif event.id not in events:
                 refused[event.output] = _not_finished(commands, file, listing.stage_of(file, event))
@@ -195,6 +205,8 @@ def _has_work(file_set: FileSet, request: RetryRequest, name: str) -> bool:
     stage = file.at(name)
     if stage is None or name not in request.before:
         return False
+    if name in request.whole:
+        return file.is_ready(name)
     # An event that has failed its retry is quarantined anew, with a later time.
     asked = {(event.id, event.time) for event in request.events}
     quarantined = stage.summary["quarantined"] if stage.summary else []

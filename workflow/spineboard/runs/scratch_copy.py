@@ -12,6 +12,7 @@ from spineboard.core.task import StagePaths, Task, within
 from spineboard.process.attempt import PARTS
 from spineboard.stage.base import Stage
 from spineboard.state import lease, product
+from spineboard.state.journal import Journal
 from spineboard.state.on_disk import relocated
 from spineboard.state.stage_status import StageStatus
 from spineboard.state.summary import write_summary
@@ -20,6 +21,21 @@ from spineboard.supervisor.options import Options
 
 # A state folder with this file has another campaign's product, which no event is to be added to.
 _BORROWED = "borrowed"
+
+
+def _is_at_rest(state: Path) -> bool:
+    """Another campaign's unfinished work would pass for that of this one's settings."""
+    records = Journal(state).records
+    return bool(records) and records[-1]["t"] == "published"
+
+
+def _copy_state(real: Path, copy: Path) -> None:
+    """Copy no permissions, since it may be read-only. Any other folder in it is another file's."""
+    for path in *real.glob("*"), *real.glob(f"{PARTS}/*"):
+        if path.is_file() and path.suffix != ".log" and not path.name.startswith(lease.NAME):
+            target = copy / path.relative_to(real)
+            target.parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, target)
 
 
 class ScratchCopy(FileSet):
@@ -92,7 +108,8 @@ class ScratchCopy(FileSet):
         task = super().task(file, stage)
         # With no folder of its own, SPINE's CSV log would go where the published one lies.
         log_dir, publishes = task.state / "logs", not (task.state / _BORROWED).exists()
-        return dataclasses.replace(task, log_dir=log_dir, publishes=publishes)
+        reused = self.original.task(file, stage).reused if task.output.is_symlink() else None
+        return dataclasses.replace(task, log_dir=log_dir, publishes=publishes, reused=reused)
 
     def copy_caches(self) -> None:
         """Copy what the campaign has learnt, so that events are tried as a retry would try them."""
@@ -113,12 +130,8 @@ class ScratchCopy(FileSet):
         if state.exists():
             return
         state.mkdir(parents=True)
-        # Any other folder in there is the state of another file.
-        for path in Path(real.evidence).glob("*"):
-            if path.name == PARTS:
-                shutil.copytree(path, state / PARTS, symlinks=True)
-            elif path.is_file() and path.suffix != ".log" and not path.name.startswith(lease.NAME):
-                shutil.copyfile(path, state / path.name)
+        if not real.reused or _is_at_rest(Path(real.evidence)):
+            _copy_state(Path(real.evidence), state)
         if borrowed:
             (state / _BORROWED).touch()
 

@@ -8,6 +8,7 @@ from spineboard.campaign.file_set import FileSet
 from spineboard.campaign.inputs import InputFile
 from spineboard.campaign.suggest import OWN
 from spineboard.core import stored
+from spineboard.scheduler.plan import PlannedWork
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -23,6 +24,19 @@ def _spread(files: Sequence[InputFile]) -> list[InputFile]:
     """Order the files so that any first few lie evenly along the list, and in no fixed stride."""
     order = sorted(range(len(files)), key=lambda index: (index + 1) * _GOLDEN_RATIO % 1)
     return [files[index] for index in order]
+
+
+def lost_in_old_campaign(campaign: FileSet, work: PlannedWork) -> set[InputFile]:
+    """Return the files that lost events in the reused campaign, at a stage that they are to run."""
+    if not (old := campaign.reuse):
+        return set()
+    to_run = {stage: set(files) for stage, files in work.files.items()}
+    return {
+        file
+        for file in set().union(*to_run.values())
+        for stage, step in old.steps_made_again(file).items()
+        if file in to_run[stage] and step.summary and step.summary["quarantined"]
+    }
 
 
 class Sample:

@@ -19,7 +19,7 @@ from spineboard.runs.queue import WorkQueue
 from spineboard.scheduler.controller import Controller, Engine
 from spineboard.scheduler.new_inputs import NewInputs
 from spineboard.scheduler.plan import PlannedWork, RunPlan
-from spineboard.scheduler.sample import Sample
+from spineboard.scheduler.sample import Sample, lost_in_old_campaign
 from spineboard.scheduler.submission import SubmissionPolicy
 from spineboard.smk import internals, invocation, selection, settings
 from spineboard.smk.executor import MONITORS, POLICIES
@@ -265,6 +265,17 @@ class SnakemakeRun:
         )
         return self._controller.make_plan(self._find_work(), engine)
 
+    def _narrow_to_sample(self, work: PlannedWork, size: int) -> PlannedWork:
+        sample, to_do = Sample(self.campaign), set().union(*work.files.values())
+        lossy = lost_in_old_campaign(self.campaign, work).union(work.lossy)
+        self._sample, self._sampled = sample, sample.choose(size, to_do, lossy, self._settings.only)
+        if not self._sampled:
+            # No file can run, and the run says why.
+            return work
+        if self._workflow.executor:
+            _show(f"spineboard: {selection.describe_sample(self._sampled, sample.lossy)}")
+        return work.narrowed(set(self._sampled))
+
     def _find_work(self) -> PlannedWork:
         campaign, graph = self.campaign, self._workflow.graph
         # Without an executor Snakemake only describes the graph, which nothing need refuse.
@@ -272,12 +283,8 @@ class SnakemakeRun:
             work = self._controller.find_work(may_refuse=bool(self._workflow.executor))
         if self._settings.only:
             work = work.narrowed(selection.named(campaign, work, self._settings.only))
-        if size := self._sample_size:
-            self._sample, to_do = Sample(campaign), set().union(*work.files.values())
-            self._sampled = self._sample.choose(size, to_do, work.lossy, self._settings.only)
-            work = work.narrowed(set(self._sampled))
-            if self._sampled and self._workflow.executor:
-                _show(f"spineboard: {selection.describe_sample(self._sampled, self._sample.lossy)}")
+        if self._sample_size:
+            work = self._narrow_to_sample(work, self._sample_size)
         if asked := selection.of_targets(campaign, graph.targets):
             work = work.narrowed(asked)
         # What a rule of the user's will ask for is not known yet.

@@ -282,7 +282,7 @@ class Census:
                 if is_lossy:
                     tally.lossy_left += 1
                     tally.lossy_size_left += left
-                if step.has_product:
+                if step.has_product and not step.paths.reused:
                     tally.replaced_bytes += published_bytes(step)
 
     def _add_current(self, step: StageStatus, size: int, is_lossy: bool) -> None:
