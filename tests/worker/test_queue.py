@@ -56,6 +56,18 @@ def test_a_job_takes_its_own_pack_first_and_then_the_largest_of_any(run, shared,
     assert take_all(node) == order
 
 
+@pytest.mark.parametrize(("left", "order"), [(10, [80, 10]), (75, [75, 80])])
+def test_a_node_that_is_too_late_for_a_file_changes_pack_only_for_a_much_larger_one(
+    run, left, order
+):
+    for name, sizes in {"infer-1": [], "infer-2": [90, left], "infer-3": [80]}.items():
+        add(run, name, sizes)
+    node = Claims(run, "infer-1")
+    assert node.available() == 3
+    settle(run, "infer-2", 0, QueueState.DONE)
+    assert take_all(node) == order
+
+
 def test_a_file_is_ready_only_when_every_stage_that_it_reads_has_done_it(run):
     add(run, "infer-1", range(4))
     add(run, "pandora-1", range(4))

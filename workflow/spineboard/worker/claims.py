@@ -32,6 +32,9 @@ _LOOK_SECONDS, _SECONDS_PER_PACK = 1.0, 0.05
 _BUSY_LOOK_SECONDS = 10.0
 # Listing this many files costs about as much as one rename that fails.
 _FILES_PER_MISS = 2000
+# Large files must go first, or the last jobs wait for one with their other slots idle. But to find
+# the very largest, a node would list every busy pack for each file. This share of it will do.
+_LARGE_ENOUGH = 0.8
 
 
 class Claim(NamedTuple):
@@ -132,7 +135,11 @@ class Claims:
         if self._ready.get(self.own):
             return self.own
         others = [queue for queue, ready in self._ready.items() if ready]
-        return max(others, key=lambda q: q.pack.files[self._ready[q][0]].size, default=None)
+        return max(others, key=self._next_size, default=None)
+
+    def _next_size(self, queue: PackQueue) -> int:
+        ready = self._ready.get(queue)
+        return queue.pack.files[ready[0]].size if ready else 0
 
     def _take_from(self, queue: PackQueue) -> InputFile | None:
         misses = 0
@@ -148,6 +155,9 @@ class Claims:
             misses += 1
             if misses == 1 + len(queue.pack.files) // _FILES_PER_MISS:
                 self._list([queue.pack.name])
+                best = self._next_pack() or queue
+                if self._next_size(queue) < _LARGE_ENOUGH * self._next_size(best):
+                    break
         return None
 
     def put_largest_first(self) -> None:
