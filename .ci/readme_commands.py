@@ -18,7 +18,7 @@ from pathlib import Path
 import yaml
 
 # What sets spineboard up, or goes to the campaign. .ci/run has done the like.
-DONE_BY_CI = re.compile(r"scripts/(demo|test)|pip install \.|\. \.venv/bin/activate|cd \S+")
+DONE_BY_CI = re.compile(r"scripts/(demo|test)|pip install \.|\. \.venv/bin/activate|cd my-campaign")
 # A block of shell, or a span that holds a command or a call.
 SHOWN = re.compile(
     r"^```(?:sh|bash|shell|console)\n(?P<block>.*?)^```|^```.*?^```|`(?P<span>[^`]+)`", re.M | re.S
@@ -56,28 +56,29 @@ def prepare(demo: Path, scratch: Path) -> dict[str, str]:
         "NAME": event["file"],
         "DIR": str(scratch / "bundle"),
         "my-campaign": str(scratch / "my-campaign"),
+        "../my-campaign": str(demo),
         "full_chain.yaml": "spine.yaml",
         "in.root": "results/night/healthy.LARCV.root",
         "out.hdf5": str(scratch / "out.hdf5"),
     }
 
 
-def run(command: str, demo: Path, values: dict[str, str]) -> None:
+def run(command: str, folder: Path, values: dict[str, str]) -> None:
     """Run one command, and exit if it fails."""
     words = [values.get(word, word) for word in shlex.split(command)]
-    env = dict(os.environ)
     if command.startswith("spineboard."):
         words = [sys.executable, "-c", f"import spineboard; {command}"]
     elif words[0] == "snakemake" and "--profile" in words:
-        if "SLURM_CONF" not in env:
+        if "SLURM_CONF" not in os.environ:
             sys.exit("Source the local Slurm's env file first.")
         # So that there is a job to submit.
-        (demo / "results/night/healthy.STAND_IN_CAF.csv").unlink()
+        (folder / "results/night/healthy.STAND_IN_CAF.csv").unlink(missing_ok=True)
     elif "retry" in words:
-        env["SPINEBOARD_DEMO_FIXED"] = "all"
+        # From here on, the demo's bugs are fixed.
+        os.environ["SPINEBOARD_DEMO_FIXED"] = "all"
     began = time.monotonic()
     done = subprocess.run(
-        words, cwd=demo, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS
+        words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS
     )
     print(f"{time.monotonic() - began:5.1f} s  {command}", flush=True)
     if done.returncode:
@@ -86,12 +87,16 @@ def run(command: str, demo: Path, values: dict[str, str]) -> None:
 
 
 def main(readme: str, folder: str) -> None:
-    demo = Path(folder).absolute()
+    here = demo = Path(folder).absolute()
     with tempfile.TemporaryDirectory() as scratch:
         values = prepare(demo, Path(scratch))
         for command in commands(Path(readme).read_text()):
-            if not DONE_BY_CI.fullmatch(command):
-                run(command, demo, values)
+            if DONE_BY_CI.fullmatch(command):
+                continue
+            if command.startswith("cd "):
+                here = here / command.removeprefix("cd ")
+            else:
+                run(command, here, values)
 
 
 if __name__ == "__main__":
