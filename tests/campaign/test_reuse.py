@@ -175,6 +175,11 @@ def test_other_settings_stop_the_run_until_the_user_chooses(v1, v2, choice):
         assert v2.run().status["of_which"]["kept"] == (3 if choice == "keep" else 0)
     assert v2.factors(TWO) == ({2} if choice == "keep" else {6})
     assert len(v2.own()) == (0 if choice == "keep" else 3)
+    if choice == "redo":
+        # What it has made once stays its own to make.
+        v2.command("clean", "--intermediates")
+        v2.output("healthy").unlink()
+        assert v2.work() == {"convert": ["healthy"], "infer": ["healthy"]}
 
 
 def test_a_changed_input_or_an_altered_product_holds_only_its_own_file(v1, v2):
@@ -194,6 +199,10 @@ def test_a_tool_of_another_version_is_seen_though_it_never_runs_here(v1):
         new.run()
     assert new.run(on_change="keep").status["of_which"]["kept"] == 3
     assert new.run().code == 0 and not new.output(TWO).exists()
+    new.set("version", 3)
+    write_flow(v1.source("later"), "TT", seed=5)
+    with pytest.raises(SetupError, match="became 3"):
+        new.run()
 
 
 @pytest.mark.parametrize("fate", ["cleaned", "purged", "moved", "redone", extended("half redone")])
@@ -294,9 +303,10 @@ def test_a_lost_row_is_retried_in_the_new_campaign_alone(v1, v2, large_files, mo
 def test_a_dry_run_of_that_retry_changes_neither_campaign(v1, v2):
     quickly(v2)
     v2.fix("X")
-    with untouched(v1.path), untouched(v2.path / "results"):
+    with untouched(v1.path):
         said = v2.command("quarantine", "retry", "--all", "--file", TWO, "--dry-run")
     assert "still fails" not in said and "unfinished" not in said and TWO in said, said
+    assert v2.own() == [] and list(v2.held(TWO)) == [0, 2, 4]
 
 
 ORDERS = {

@@ -109,6 +109,19 @@ def test_spines_config_and_its_includes_are_copies(v1, tmp_path, where):
             path.write_text("edited")
 
 
+def test_a_file_that_a_tool_writes_for_itself_makes_nothing_stale(tmp_path, monkeypatch):
+    install(monkeypatch)
+    stage = {"inputs": {"flow": "source"}, "command": "./count.sh {output}", "output": "{name}.txt"}
+    old = Chain.of(tmp_path / "v1", {"a": "T"}, {"count": stage})
+    (old.path / "count.sh").write_text('#!/bin/sh\ndate +%N | tee "$(dirname "$0")/last.txt" >"$1"')
+    (old.path / "count.sh").chmod(0o755)
+    assert old.run().code == 0
+    old.command("clean", "--intermediates")
+    folder, said = init_from(old.path)
+    assert "convert is not there for 1 of 1 file" in said
+    assert Chain(folder).run().status["stages"]["count"]["reused"] == 1
+
+
 def test_a_file_that_is_still_shared_is_named(v1):
     v1.change("caf", command=f"{v1.path}/caf.sh {{reco}} {{tracks}} {{output}}")
     assert f"stages.caf shares {v1.path}/caf.sh" in init_from(v1.path)[1]

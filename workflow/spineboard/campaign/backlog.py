@@ -58,8 +58,19 @@ class Backlog:
     stale: dict[tuple[str, Change], list[str]] = field(default_factory=dict)
     # The changes of settings that this run leaves as they are, by stage.
     kept: dict[str, set[str]] = field(default_factory=dict)
-    # For each stage, how many files have a product in the campaign that is reused.
+    # For each stage, how many products are taken from another campaign.
     reused: Counter[str] = field(default_factory=Counter)
+
+    def count_reused(self, status: FileStatus) -> None:
+        """Count the products of a file that this run takes from another campaign."""
+        for step in status.chain:
+            is_replaced = self.on_change == "redo" and step.changes
+            if (
+                step.paths.reused
+                and step.state in (State.CURRENT, State.FOREIGN)
+                and not is_replaced
+            ):
+                self.reused[step.stage] += 1
 
     def describe_reuse(self, campaign: CampaignLayout) -> list[str]:
         """Say for each reused stage how many files are taken, and how many have to be made."""
@@ -213,7 +224,7 @@ def find(
         file = status.file
         backlog.note_settings(status, today)
         if campaign.reuse:
-            backlog.reused.update(step.stage for step in status.chain if step.paths.reused)
+            backlog.count_reused(status)
         if not retry_failed and (by_stage := waits.at_each_stage(status, on_change == "redo")):
             waiting.append((status, by_stage))
         else:

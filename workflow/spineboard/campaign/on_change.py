@@ -116,7 +116,10 @@ def refuse_if_only_stale(
 def begin(campaign: CampaignLayout, left: Backlog) -> None:
     """Start each tool that has earlier work to be like, and record what the user has chosen."""
     if left.on_change == "stop":
-        stages = [s for s in {**left.finished_with, **left.begun_with} if left.work[s]]
+        in_use = {stage for stage, files in left.work.items() if files}
+        if in_use:
+            in_use.update(left.reused.keys() - left.probed.keys())
+        stages = [s for s in {**left.finished_with, **left.begun_with} if s in in_use]
         probed = {name: campaign.stage(name).provenance() for name in stages}
         _refuse(campaign, list(unlike_launches(campaign, left, probed)))
     ownership.name_campaign(campaign.folder)
@@ -137,5 +140,5 @@ def begin(campaign: CampaignLayout, left: Backlog) -> None:
             staleness.write_ledger(stage, provenance if redone else left.probed.get(name), kept)
         elif provenance:
             # No file is stale by its settings, so any redo is over.
-            in_use = name in left.finished_with or name in left.kept
-            staleness.write_ledger(stage, provenance if in_use else None)
+            has_files = name in left.finished_with or name in left.kept
+            staleness.write_ledger(stage, provenance if has_files else None)

@@ -81,12 +81,13 @@ def copy_reused_summaries(file_set: FileSet, file: InputFile) -> None:
 
     Its tool's input is then traced as any other, and the old campaign's state is no longer needed.
     """
-    for step in assess(file_set, file, {}).chain:
+    chain = assess(file_set, file, {}).chain
+    for own, step in zip(file_set.stage_paths(file), chain, strict=True):
         if not (step.paths.reused and step.has_product):
             continue
         summary, held = relocated(step.facts), lease.Lease(Path(step.paths.state))
         # Another job may be writing the same, or be making the campaign's own product.
-        while read_summary(step.paths.state) != summary and not reused.has_journal(step.paths):
+        while read_summary(step.paths.state) != summary and not reused.is_begun(own):
             if held.take():
                 try:
                     write_summary(Path(step.paths.state), summary)

@@ -162,7 +162,7 @@ class OldCampaign:
         return next((p for p in self._places(file, own) if all(map(stamp, p.outputs))), None)
 
     def taken(self, file: InputFile, own: StagePaths) -> StagePaths | None:
-        """Return the paths of the product to reuse, if there is one. This opens no file."""
+        """Return the paths of the product to reuse, if there is one. This opens no product."""
         is_wanted = own.stage in self.stages and not reused.is_begun(own)
         return self._find(file, own) if is_wanted else None
 

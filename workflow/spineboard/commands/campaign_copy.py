@@ -19,6 +19,7 @@ from spineboard.core.textfile import MEGABYTE, read_text
 from spineboard.stage import script_text
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
+from spineboard.state import own_files
 
 # A larger folder is an installation or a store. Only the files in it that are named are copied.
 _MOST_FILES, _MOST_BYTES = 2_000, 256 * MEGABYTE
@@ -128,6 +129,9 @@ class SettingsCopy:
 
     def copy(self) -> None:
         """Copy it all."""
+        # Without these, a file that a tool writes for itself would make every product stale.
+        for path in self._old.glob(f".spineboard/{own_files.PREFIX}*"):
+            copy_file(path, self._new(path))
         for path in self._members(self._old):
             if path.is_dir():
                 is_profile = any((path / name).is_file() for name in _PROFILE_NAMES)

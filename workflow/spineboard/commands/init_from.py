@@ -263,7 +263,12 @@ def _differences(old: CampaignLayout, new: CampaignLayout) -> Iterator[str]:
         )
     if archived := old.archived():
         yield f"{formatting.count(len(archived), 'file')} of {old.folder} no longer has an input."
-    for stage in new.stages:
+    for index, stage in enumerate(new.stages):
+        if new.reuse and stage in new.reuse.stages:
+            taken = (new.reuse.taken(file, new.stage_paths(file)[index]) for file in new.files())
+            if lacking := sum(paths is None for paths in taken):
+                count = f"{lacking:,} of {formatting.count(len(new.files()), 'file')}"
+                yield f"the product of {stage} is not there for {count}. A run makes those here."
         then, now = named_files(old.stage(stage)), named_files(new.stage(stage))
         block, found = new.kinds[stage].block, {path.name for path in now}
         if lost := sorted(str(path) for path in then if path.name not in found):

@@ -10,6 +10,8 @@ from spineboard.core.fingerprint import token
 from spineboard.core.task import within
 from spineboard.stage.base import Stage
 
+PREFIX = "own-files-"
+
 
 @dataclass
 class _Lessons:
@@ -32,7 +34,7 @@ class OwnFiles:
     def __init__(self, stage: Stage, of_campaign: bool) -> None:
         # In the campaign's folder it outlives a purge.
         folder = stage.base / ".spineboard" if of_campaign else stage.root
-        self._cache = stored.Cache(folder / f"own-files-{stage.name}.json", _Lessons)
+        self._cache = stored.Cache(folder / f"{PREFIX}{stage.name}.json", _Lessons)
         self._base = str(stage.base)
         self.reload()
 

@@ -26,11 +26,10 @@ def gather(gatherer: Gatherer, paths: StagePaths, base: str) -> OnDisk:
     """
     assert paths.reused
     copy = read_summary(paths.state)
-    has_copy = bool(copy and "reused" in copy)
-    if not (copy and has_copy and _is_of_this_file(copy, paths)):
+    if not (copy and _is_of_this_file(copy, paths)):
         facts = gather_afresh(gatherer, paths, base)
         # Only the copy says that a product with no record has been adopted.
-        if facts.product is not Product.FOREIGN or not has_copy:
+        if facts.product is not Product.FOREIGN or not copy:
             return facts
     facts = gatherer.gather(paths)
     if facts.summary:
@@ -120,12 +119,14 @@ def _as_ours(summary: Summary, paths: StagePaths, reused: Reused, base: str) -> 
 
 def is_begun(paths: StagePaths) -> bool:
     """Say whether the campaign has a product of its own at these paths, or has worked on one."""
-    has_product = os.access(paths.output, os.F_OK, follow_symlinks=False)
-    return has_product or has_journal(paths)
+    if os.access(paths.output, os.F_OK, follow_symlinks=False) or _has_journal(paths):
+        return True
+    # `clean` leaves nothing but this of an intermediate.
+    summary = read_summary(paths.state)
+    return bool(summary and "reused" not in summary)
 
 
-def has_journal(paths: StagePaths) -> bool:
-    """Say whether a job of the campaign has worked on the file at this stage."""
+def _has_journal(paths: StagePaths) -> bool:
     return os.access(f"{paths.state}/{journal.NAME}", os.F_OK)
 
 
@@ -149,4 +150,4 @@ def can_gain(own: Summary, paths: StagePaths, old: Summary) -> bool:
     if old["adopted"] or not tracked_files.are_same(old["inputs"], own["inputs"]):
         return False
     # With no journal the whole file would run again, and might fail where it once passed.
-    return has_all_and_more(old, own) or bool(recovered_since(old, own) and has_journal(paths))
+    return has_all_and_more(old, own) or bool(recovered_since(old, own) and _has_journal(paths))

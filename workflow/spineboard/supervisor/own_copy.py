@@ -54,7 +54,6 @@ def _copy_product(state: FileState, old: ReusedProduct, own: Summary | None) -> 
     state.log.info(f"copying {old.paths.output}, which is left as it is")
     if own is None:
         publish.refuse_foreign_files(state)
-    del summary["reused"]
     last = summary["publications"][-1]
     further = {file["path"] for file in tracked_files.further_outputs(summary).values()}
     copies = dict(zip(old.paths.outputs, map(Path, state.paths.outputs), strict=True))

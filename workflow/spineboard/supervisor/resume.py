@@ -54,7 +54,8 @@ def _was_kept(promised: PublicationRecord, output: Path) -> bool:
 
 def restore(state: FileState, finished: Summary) -> None:
     """Journal a finished output that the journal does not know, since that was cleaned or lost."""
-    if finished["adopted"] or "reused" in finished:
+    # The history of a reused product belongs only to a copy of it.
+    if finished["adopted"] or ("reused" in finished and not state.task.output.is_file()):
         return
     state.timeline.products.update(version["fingerprint"] for version in finished["publications"])
     if finished["status"] != "complete":
