@@ -154,6 +154,7 @@ def test_what_the_old_campaign_lacks_is_made_here(v1, v2):
     assert v2.account().code == 0 and not v2.work()
 
 
+@pytest.mark.extended
 def test_a_product_that_arrives_after_the_plan_is_not_made_twice(v1, v2):
     write_flow(v1.source("later"), "TT", seed=5)
     run = kit.begin(v2.path)
@@ -182,6 +183,7 @@ def test_other_settings_stop_the_run_until_the_user_chooses(v1, v2, choice):
         assert v2.work() == {"convert": ["healthy"], "infer": ["healthy"]}
 
 
+@pytest.mark.extended
 def test_a_changed_input_or_an_altered_product_holds_only_its_own_file(v1, v2):
     write_flow(v1.source("healthy"), "TTDT", seed=77)
     data = bytearray(v1.larcv(TWO).read_bytes())
@@ -199,13 +201,20 @@ def test_a_tool_of_another_version_is_seen_though_it_never_runs_here(v1):
         new.run()
     assert new.run(on_change="keep").status["of_which"]["kept"] == 3
     assert new.run().code == 0 and not new.output(TWO).exists()
-    new.set("version", 3)
+
+
+def test_that_tool_is_asked_again_by_a_later_run_that_has_work(v1):
+    new = second(v1, stages=["infer"])
+    quickly(new)
+    new.set("version", 2)
     write_flow(v1.source("later"), "TT", seed=5)
-    with pytest.raises(SetupError, match="became 3"):
-        new.run()
+    with pytest.raises(SetupError, match="spine 1 became 2"):
+        quickly(new, stages=["convert"])
 
 
-@pytest.mark.parametrize("fate", ["cleaned", "purged", "moved", "redone", extended("half redone")])
+@pytest.mark.parametrize(
+    "fate", ["cleaned", "redone", *map(extended, ["purged", "moved", "half redone"])]
+)
 def test_a_finished_campaign_outlives_what_happens_to_the_old_one(v1, v2, fate, monkeypatch):
     done = v2.run()
     if fate == "cleaned":
@@ -300,6 +309,7 @@ def test_a_lost_row_is_retried_in_the_new_campaign_alone(v1, v2, large_files, mo
     assert (TWO, "convert", 3) in v1.account().vetoed
 
 
+@pytest.mark.extended
 def test_a_dry_run_of_that_retry_changes_neither_campaign(v1, v2):
     quickly(v2)
     v2.fix("X")
@@ -310,9 +320,9 @@ def test_a_dry_run_of_that_retry_changes_neither_campaign(v1, v2):
 
 
 ORDERS = {
-    "there, then here": ["v1:1", "v2:3"],
     "here, then there": ["v2:1", "v1:3"],
     "here, then all there": ["v2:1", "v1:3", "v1:1"],
+    "there, then here": ["v1:1", "v2:3"],
     "there": ["v1:1"],
     "here, then the same there": ["v2:1", "v1:1"],
     "here in vain, then there": ["v2:fails", "v1:3"],
@@ -321,7 +331,7 @@ ORDERS = {
 
 
 @pytest.mark.parametrize("run_between", [False, extended(True)])
-@pytest.mark.parametrize("order", [*list(ORDERS)[:3], *map(extended, list(ORDERS)[3:])])
+@pytest.mark.parametrize("order", [*list(ORDERS)[:2], *map(extended, list(ORDERS)[2:])])
 def test_an_event_that_either_campaign_recovers_is_written_once(v1, v2, order, run_between):
     quickly(v2)
     rows = {0, 2, 4}
@@ -399,6 +409,7 @@ def test_a_product_with_no_record_is_adopted_or_else_made_here(v1, v2, tmp_path)
         assert v2.run(on_change="redo").code == 0 and v2.own() == ["lossy", TWO]
 
 
+@pytest.mark.extended
 def test_with_no_record_and_no_config_it_takes_the_users_word(v1, v2, tmp_path):
     kit.disown(v1.path)
     kit.edit(v2.path, reuse={"campaign": "../v1/results"}, exclude=[LOSSY, TWO])

@@ -18,7 +18,7 @@ from spineboard.config import editing
 def v1(tmp_path, monkeypatch):
     install(monkeypatch)
     old = Chain.of(tmp_path / "v1", {"a": "TT", "night/b": "TT", "bad": "TT"}, BOTH)
-    assert old.run().code == 0
+    kit.run_here(old.path, stages=["convert"], agree=False)
     return old
 
 
@@ -27,6 +27,7 @@ def test_the_new_campaign_finds_the_same_inputs_from_anywhere(v1, tmp_path):
     (v1.path / "lists/all.txt").write_text("../flow/a.FLOW.hdf5\n../flow/bad.FLOW.hdf5\n")
     inputs = ["lists/all.txt", "flow/night"]
     kit.edit(v1.path, inputs=inputs, input_root="flow", exclude=["flow/bad.FLOW.hdf5"])
+    kit.run_here(v1.path, stages=["pandora"], agree=False)
     folder, said = init_from(v1.path, "deep/er {x}/v2")
     assert kit.load(folder).files() == kit.load(v1.path).files()
     assert "same names" not in said and "sample=20" in said

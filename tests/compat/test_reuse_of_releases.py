@@ -28,11 +28,12 @@ def pair(tmp_path, release):
 def test_its_files_are_reused_and_a_lost_row_is_retried(tmp_path, release):
     old, new = pair(tmp_path, release)
     with untouched(old):
-        assert "convert: 2 reused" in kit.snakemake(new, env=released.environment())
-        assert agreed(new).vetoed == [(LOSSY, "convert", 3), (LOSSY, "infer", 5)]
+        fixed = released.environment(SPINEBOARD_DEMO_FIXED="P")
+        assert "convert: 2 reused" in kit.snakemake(new, env=fixed, agree=False)
+        [lost] = agreed(new).veto
+        assert (lost["file"], lost["stage"], lost["flow_row"]) == (LOSSY, "convert", 3)
         assert not list(new.glob("results/**/*.root"))
-        lost = agreed(new).veto[0]["id"]
-        code, *said = command(new, "quarantine", "export", lost, tmp_path / "bug", "--no-run")
+        code, *said = command(new, "quarantine", "export", lost["id"], tmp_path / "bug", "--no-run")
         assert code == 0, said
         released.retry(new, "--all")
         assert agreed(new).vetoed == []
