@@ -84,7 +84,8 @@ def faults(folder: Path, trials: int = 20) -> list[dict]:
 
 def noise_trial(pool: Pool, size: float, flips: int, has_rerun: bool, seed: int):
     """Compare two runs of the same settings. Each has a Poisson number of flips."""
-    rng = np.random.default_rng(seed)
+    # The floors were chosen with the seeds below these in view.
+    rng = np.random.default_rng(1000 + seed)
     first = int(rng.integers(POOL - EVENTS))
     old, new, *rerun = (
         pool.sample(name, first, rng, flips=rng.poisson(flips / 2), size=size)

@@ -46,6 +46,11 @@ def points_at(key: str, field: str) -> str | None:
     return None
 
 
+def moved_by_a_flip(quantity: str) -> int:
+    """Count the values that one flip moves. A particle leaves one interaction for another."""
+    return 2 if quantity.partition(".")[0].endswith("_interactions") else 1
+
+
 def depth(key: str, field: str, has_objects: bool) -> tuple[int, int]:
     """Say how late in the reconstruction a quantity is made. A cause comes before its effects.
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from spineboard.comparison import identity, matching, measuring, sides
-from spineboard.comparison.fields import BOOKKEEPING
+from spineboard.comparison.fields import BOOKKEEPING, moved_by_a_flip
 from spineboard.comparison.identity import Events
 from spineboard.comparison.measuring import PairedProduct
 from spineboard.comparison.result import (
@@ -164,7 +164,8 @@ class _FilePair:
         tallies, per_event = {}, []
         for measured in measuring.measure(products):
             noise = self.noises.get(measured.name, Noise())
-            tallies[measured.name], own = tally(measured, noise, objects)
+            could_flip = objects * moved_by_a_flip(measured.name)
+            tallies[measured.name], own = tally(measured, noise, could_flip)
             if own.score.any():
                 per_event.append(((*measured.depth, measured.kind == "category"), own))
         add_all(found.tallies, tallies)
