@@ -71,6 +71,14 @@ def test_what_could_not_be_tried_has_no_answer(toy, tmp_path, monkeypatch):
     assert f" {toy.larcv('night/b')} " in said
 
 
+def test_settings_that_store_other_fields_cure_but_cannot_be_folded_back(toy, monkeypatch):
+    toy.fix("XP")
+    write = toys._write_part
+    monkeypatch.setattr(toys, "_write_part", lambda path, **to: write(path, **to, new=to["value"]))
+    assert set(dry_run(toy.path)[0].values()) == {"cured, if its file is made again"}
+    assert "cannot be folded back" in retry(toy.path, "--all", "--file=b", status=3)[1]
+
+
 def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monkeypatch):
     # A small copy would not even lie in the campaign.
     monkeypatch.setattr("spineboard.quarantine.dry_run._MOST_TEMPORARY_BYTES", 0)

@@ -1,6 +1,7 @@
 """Commands to suggest. Each can be pasted, and starts Snakemake as the operator last did."""
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
@@ -139,6 +140,12 @@ class Commands:
         elif words[:2] == ("quarantine", "retry") and self.profile and "--profile" not in words:
             words += ("--profile", self.profile)
         return self.lead + shlex.join(["spineboard", *words])
+
+    def compare_with_reused(self) -> str | None:
+        """Return the command that compares the campaign with the one that it reuses, if any."""
+        if not (old := self._file_set.reuse):
+            return None
+        return self.spineboard("compare", os.path.relpath(old.folder, self._file_set.folder), ".")
 
     def for_stale(self, **config: str) -> Step:
         """Return what to do about stale files. `config` may choose some of them."""

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from spineboard.core.fingerprint import Stamp, stamp
 from spineboard.core.records import MadeWith, Summary
@@ -196,8 +196,8 @@ class Task:
     lineage: tuple[Upstream, ...] = ()
     # The events, and the share of them, that this file may lose even where others may not.
     raised_limit: tuple[int, float] = (0, 0)
-    # Without this, a retry settles the events' fates and leaves the output as it is.
-    publishes: bool = True
+    # When a retry merges events into the output. Otherwise it only settles their fates.
+    merges: Literal["always", "if_alike", "never"] = "always"
     # The product to take events from, so that only those which it lacks have to be run.
     reused: ReusedProduct | None = field(default=None, compare=False)
 

@@ -15,6 +15,7 @@ from spineboard.state.on_disk import Product
 _FOLDED_BACK, _DROPPED = "folded back", "dropped on purpose"
 # A dry run's words for a fold-back, and for any fate that is not final.
 CURED, NO_ANSWER = "cured", "no answer"
+CURED_ANEW = "cured, if its file is made again"
 
 
 class RetriedEvent(NamedTuple):
@@ -131,6 +132,18 @@ def _fate(
     return _Fate(_DROPPED if is_left_out or event.entry in own.summary["dropped"] else _FOLDED_BACK)
 
 
+def _was_merged(request: RetryRequest, file: FileStatus, event: RequestedEvent) -> bool:
+    """An output that stayed as it was, though the event passed, holds events of another kind."""
+    own = file.at(event.stage)
+    assert own is not None
+    onward = [step for step in file.main_steps if own in file.with_upstream(step.stage)]
+    return not any(
+        checksum(step) == request.before[step.stage]["adler32"]
+        for step in (own, *onward)
+        if step.stage in request.before
+    )
+
+
 def foretell(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult:
     """Read what became of a dry run's requests, and word it as what would happen."""
     result = RetryResult()
@@ -140,7 +153,8 @@ def foretell(file_set: FileSet, requests: Sequence[RetryRequest]) -> RetryResult
             text, signature, is_final = _fate(file_set, request, file, event)
             if not is_final:
                 text, signature, result.is_finished = NO_ANSWER, None, False
-            text = CURED if text == _FOLDED_BACK else text
+            elif text == _FOLDED_BACK:
+                text = CURED if _was_merged(request, file, event) else CURED_ANEW
             row = RetriedEvent(event.id, event.file, event.stage, event.entry, text, signature)
             result.events.append(row)
     return result

@@ -18,7 +18,7 @@ from spineboard.core.messages import printable
 from spineboard.core.records import Opinion
 from spineboard.diagnosis import own_frames
 from spineboard.quarantine.listing import by_signature
-from spineboard.quarantine.outcomes import CURED, NO_ANSWER, RetriedEvent, RetryResult
+from spineboard.quarantine.outcomes import CURED, CURED_ANEW, NO_ANSWER, RetriedEvent, RetryResult
 from spineboard.quarantine.reductions import Reduction
 from spineboard.quarantine.rows import UNTRACED, Crash, Event, FoldedBack, Row, SettingsTried
 
@@ -207,7 +207,12 @@ def dry_run_result(result: RetryResult) -> Iterator[str]:
         outcomes = Counter(event.outcome for event in result.events)
         unknown = f", and {outcomes[NO_ANSWER]:,} got no answer" if outcomes[NO_ANSWER] else ""
         events = formatting.count(len(result.events), "event")
-        yield f"\n{outcomes[CURED]:,} of {events} would be cured{unknown}."
+        yield f"\n{outcomes[CURED] + outcomes[CURED_ANEW]:,} of {events} would be cured{unknown}."
+        if outcomes[CURED_ANEW]:
+            yield (
+                f"A retry cannot fold {outcomes[CURED_ANEW]:,} of them back, since these settings "
+                "store other things. To reprocess, see `spineboard init --from`."
+            )
     yield "This was a dry run, so nothing has changed."
 
 

@@ -106,10 +106,14 @@ class ScratchCopy(FileSet):
 
     def task(self, file: InputFile, stage: str) -> Task:
         task = super().task(file, stage)
-        # With no folder of its own, SPINE's CSV log would go where the published one lies.
-        log_dir, publishes = task.state / "logs", not (task.state / _BORROWED).exists()
         reused = self.original.task(file, stage).reused if task.output.is_symlink() else None
-        return dataclasses.replace(task, log_dir=log_dir, publishes=publishes, reused=reused)
+        return dataclasses.replace(
+            task,
+            # With no folder of its own, SPINE's CSV log would go where the published one lies.
+            log_dir=task.state / "logs",
+            merges="never" if (task.state / _BORROWED).exists() else "if_alike",
+            reused=reused,
+        )
 
     def copy_caches(self) -> None:
         """Copy what the campaign has learnt, so that events are tried as a retry would try them."""

@@ -138,11 +138,13 @@ def pilot(
     if counts["files"]["failed"] or counts["brakes"] or is_held:
         return None
     rest = commands.snakemake(on_change="redo") if counts["stale"] else commands.snakemake()
+    compare = commands.compare_with_reused()
+    steps = [Step("see what changed with ", compare)] if compare else []
     return CampaignState(
         "pilot",
         f"Pilot done: {formatting.count(len(names), 'file')}. "
         f"The campaign has {len(unfinished):,} of {counts['total']:,} left.",
-        [Step("run the rest with ", rest)],
+        [*steps, Step("run the rest with ", rest)],
     )
 
 

@@ -137,7 +137,7 @@ def _outlook(
         return None
     latest = basis.jobs[-1][0]
     caveats: list[Caveat] = [] if latest["job"] else ["local"]
-    if basis.finished < min(ENOUGH_FILES, tally.to_begin):
+    if basis.finished < ENOUGH_FILES:
         caveats.append("few_files")
     if latest.get("pilot"):
         node_seconds, charge = _after_pilot(basis, tally, size_left, lossy)

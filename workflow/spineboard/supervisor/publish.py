@@ -134,6 +134,13 @@ def _remove_outdated_companions(state: FileState, coming: Collection[str]) -> No
             path.unlink()
 
 
+def _settle_fates(state: FileState, standing: PublicationRecord) -> None:
+    """Journal a dry run's events as if they had been merged into the output."""
+    ledger = state.history.ledger
+    lost = sorted(ledger.quarantined)
+    state.record(standing | {"events": len(ledger.written), "quarantined": lost})
+
+
 def publish(state: FileState) -> None:
     """Publish a file whose events are all accounted for.
 
@@ -147,9 +154,8 @@ def publish(state: FileState) -> None:
         raise PartsLost(task, "a part was damaged after it was written")
     resume.note_checksums(state, wait=True)
     require_same_input(state)
-    if timeline.published and not task.publishes:
-        lost = sorted(ledger.quarantined)
-        state.record(timeline.published | {"events": len(ledger.written), "quarantined": lost})
+    if timeline.published and task.merges == "never":
+        _settle_fates(state, timeline.published)
         return
     refuse_foreign_files(state)
     # Unless this is set, `History` drops the parts from its ledger, and they are then deleted.
@@ -183,6 +189,10 @@ def publish(state: FileState) -> None:
         joined = JoinedParts(task, _pieces(state), path, renumbered, may_grow)
         companions = state.stage.companions(joined)
     except (BadPart, UnlikeParts, Unreadable) as error:
+        if isinstance(error, UnlikeParts) and timeline.published and task.merges == "if_alike":
+            state.log.info(error.problem)
+            _settle_fates(state, timeline.published)
+            return
         # No checksum failed, so some part was wrong from the start, and none can be trusted.
         names = [name for name in ledger.parts if state.part_path(name) != task.output]
         state.record_parts([{"t": "lost", "part": name, "events": 0} for name in names])

@@ -195,7 +195,8 @@ def admit(state: FileState, ready: ReadyRecord, uses: Uses, on_change: OnChange)
                 "finished events too.",
             )
         if on_change == "mix" and not reselected:
-            state.log.info(f"{what}; the output will record both")
+            is_dry_run = state.task.merges != "always"
+            state.log.info(what if is_dry_run else f"{what}; the output will record both")
             changes = []
         else:
             state.log.info(f"{what}, so the file starts again")
