@@ -52,5 +52,5 @@ def test_the_repeated_voxel_shows_as_the_crash_that_was_fixed(tmp_path, capsys):
     assert result["broken"] == result["left_out"] == []
     assert result["events"]["paired"] == len(PATTERN) - 1
     quantities = {quantity["name"]: quantity for quantity in result["quantities"]}
-    assert quantities["reco_particles.count"]["old_mean"] > 0
+    assert quantities["reco_particles.size"]["old_mean"] > 0
     assert quantities["depositions.total"]["shift"] == 0
