@@ -58,6 +58,15 @@ def test_a_shift_reads_as_a_percentage_or_a_factor(fraction, text):
     assert words.shift(fraction) == text
 
 
-@pytest.mark.parametrize("facts", [{"shift": 0.0}, {"kind": "unset"}, {"how": "scatter"}])
-def test_a_mean_that_would_mislead_gives_way_to_the_share_that_differs(facts):
-    assert words.change(quantity("ke", moved=0.047, **facts)) == "4.7% differ"
+@pytest.mark.parametrize(
+    ("facts", "text"),
+    [
+        ({"shift": 0.0}, "+2% by event"),
+        ({"shift": 1e20}, "+2% by event"),
+        ({"kind": "unset", "typical_shift": None}, "4.7% differ"),
+        ({"how": "scatter"}, "4.7% differ"),
+        ({"how": "outliers", "events": 2}, "in 2 events"),
+    ],
+)
+def test_a_mean_that_would_mislead_is_not_given_as_the_change(facts, text):
+    assert words.change(quantity("ke", moved=0.047, **facts)) == text

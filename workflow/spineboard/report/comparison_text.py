@@ -88,10 +88,12 @@ def change(quantity: Quantity) -> str:
     """Say in a few words how a quantity changed."""
     if quantity.how == "outliers":
         return f"in {formatting.count(quantity.events, 'event')}"
-    # A percentage of a share misleads, and one enormous value can hold a mean still.
-    is_telling = quantity.kind in ("count", "value") and quantity.how == "shift"
-    if is_telling and quantity.shift and abs(quantity.shift) > quantity.shift_floor:
-        return shift(quantity.shift)
+    typical = quantity.typical_shift
+    if quantity.how == "shift" and typical and abs(typical) > quantity.shift_floor:
+        # One wild value can hold the mean still, or carry it away.
+        if quantity.shift and 0.25 < quantity.shift / typical < 4:
+            return shift(quantity.shift)
+        return f"{shift(typical)} by event"
     return f"{formatting.share(quantity.moved, 1)} differ"
 
 
@@ -274,7 +276,7 @@ def _table(title: str, rows: list[list[str]]) -> list[str]:
     room = WIDTH - sum(2 + max(map(len, column)) for column in list(zip(*rows, strict=True))[1:])
     lines = []
     for name, *cells in rows:
-        first, *more = textwrap.wrap(printable(name), room, subsequent_indent="    ")
+        first, *more = textwrap.wrap(printable(name), room, subsequent_indent="    ", max_lines=3)
         lines += [[first, *cells], *([piece] for piece in more)]
     table = tabulate(
         lines,
@@ -306,10 +308,13 @@ def _lone(side: str, events: list[LoneEvent], total: int) -> list[str]:
 
 
 def _most_changed(event: ChangedEvent) -> str:
-    for each in event.differences:
-        if each.old != each.new:
-            return f"{event_name(event)}: {each.name} {figure(each.old)} to {figure(each.new)}"
-    return event_name(event)
+    if not event.differences:
+        return event_name(event)
+    first = event.differences[0]
+    how = f"{figure(first.old)} to {figure(first.new)}"
+    if figure(first.old) == figure(first.new):
+        how = f"({formatting.share(first.moved, 1)} differ)"
+    return f"{event_name(event)}: {first.name} {how}"
 
 
 def _by_clauses(sentence: str) -> list[str]:

@@ -19,6 +19,8 @@ from spineboard.report.pictures import FAR, GUILTY, STEPS, Budget, spread
 MOST_HITS, MOST_PARTICLES = 4000, 100
 # assets/hits.js tells eight shades apart. The first is for hits of no particle.
 _SHADE_STEP, _MOST_TYPES = 32, 7
+# These have the same colour in every event.
+_USUAL_TYPES = ("muon", "photon", "proton", "electron", "pion", "kaon")
 
 # A particle's type, and the cells of its start and its end.
 _Line = tuple[str, tuple[int, ...], tuple[int, ...]]
@@ -87,7 +89,7 @@ def shrink(old: Display, new: Display) -> Pair | str:
     split = np.split(cells, np.cumsum([len(piece) for piece in pieces[:-1]]))
     old_cells, new_cells = _Cells(*split[:4]), _Cells(*split[4:])
 
-    types = sorted({*old.types, *new.types})[:_MOST_TYPES]
+    types = [*_USUAL_TYPES, *sorted({*old.types, *new.types} - {*_USUAL_TYPES})][:_MOST_TYPES]
     sides = [
         _drawing(old, old_cells, types, set(_lines(new, new_cells))),
         _drawing(new, new_cells, types, set(_lines(old, old_cells))),
