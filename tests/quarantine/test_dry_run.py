@@ -16,6 +16,7 @@ from kit.state import snapshot
 from quarantine.scenes import finished_toy
 from spineboard.scheduler.controller import Controller
 from spineboard.scheduler.sample import lost_in_old_campaign
+from spineboard_demo.flow_file import write_flow
 
 # In `a` the converter loses row 1, and the network row 3.
 PATTERNS = {"a": "TXTPTT", "night/b": "TTPT", "c": "TTT"}
@@ -130,6 +131,13 @@ def test_a_file_is_converted_anew_if_the_converter_is_not_reused(v2):
     assert outcomes == {("a", "convert"): "cured", ("a", "infer"): "still fails"}
     v2.fix("P")
     assert dry_run(v2.path, "--all", "--file=b")[0] == {("night/b", "infer"): "cured"}
+
+    # An event that never reaches the network does not crash it, and is not cured either.
+    source = v2.path / "other/night/b.FLOW.hdf5"
+    kit.edit(v2.path, inputs=[str(source)], input_root="other")
+    for pattern, outcome in ("TTXT", "lost by flow2supera"), ("TTDT", "dropped on purpose"):
+        write_flow(source, pattern)
+        assert dry_run(v2.path)[0] == {("night/b", "infer"): outcome}
 
 
 def test_files_run_one_by_one_take_other_settings(quick):

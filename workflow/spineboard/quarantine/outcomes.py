@@ -86,20 +86,29 @@ def _is_same_downstream(lost: QuarantinedEvent, event: RequestedEvent) -> bool:
     return event.trigger_id is not None and lost["trigger_id"] == event.trigger_id
 
 
+def _never_arrived(file_set: FileSet, file: FileStatus, event: RequestedEvent) -> _Fate | None:
+    """A whole file's run under another campaign's settings may not even come to the event."""
+    *earlier, own = file.with_upstream(event.stage)
+    for step in earlier:
+        if not step.summary:
+            continue
+        for lost in step.summary["quarantined"]:
+            if _is_same_downstream(lost, event):
+                return _Fate(f"lost by {file_set.kinds[step.stage].tool}", lost["signature"])
+        if step.paths.holds_record and event.flow_row in step.summary["dropped"]:
+            return _Fate(_DROPPED)
+    selection = own.summary["selection"] if own.summary else None
+    return None if selection is None or event.entry in selection else _Fate(_DROPPED)
+
+
 def _fate(
     file_set: FileSet, request: RetryRequest, file: FileStatus, event: RequestedEvent
 ) -> _Fate:
     own = file.at(event.stage)
     if own is None or own.summary is None or not own.has_product:
         return _Fate("unfinished", is_final=False)
-    # In a dry run the input may have been made anew, and may now lack the event.
-    for earlier in file.with_upstream(event.stage)[:-1]:
-        before = earlier.summary
-        for lost in before["quarantined"] if before else []:
-            if _is_same_downstream(lost, event):
-                return _Fate(f"lost by {file_set.kinds[earlier.stage].tool}", lost["signature"])
-        if before and earlier.paths.holds_record and event.flow_row in before["dropped"]:
-            return _Fate(_DROPPED)
+    if event.stage in request.whole and (missed := _never_arrived(file_set, file, event)):
+        return missed
     quarantined = own.summary["quarantined"]
     for lost in quarantined:
         if _is_same_at_stage(lost, event):
@@ -127,9 +136,7 @@ def _fate(
     if own.paths.follows_upstream and is_untraced and quarantined and not is_folded_back:
         text = "untraced: its file ran again whole, and lost events"
         return _Fate(text, quarantined[0]["signature"])
-    selection = own.summary["selection"]
-    is_left_out = selection is not None and event.entry not in selection
-    return _Fate(_DROPPED if is_left_out or event.entry in own.summary["dropped"] else _FOLDED_BACK)
+    return _Fate(_DROPPED if event.entry in own.summary["dropped"] else _FOLDED_BACK)
 
 
 def _was_merged(request: RetryRequest, file: FileStatus, event: RequestedEvent) -> bool:
