@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+import spineboard
 from kit.compare import differences, unlike_types
 from kit.csv_files import ana_files, clean_ana_files, logged_entries
 from kit.faults import ONE_THREAD
@@ -144,6 +145,9 @@ def recover(release, folder):
     assert [event["entry"] for event in result["quarantined"]] == BAD_ENTRIES
     unlike = differences(task.output, clean, BAD_ENTRIES) + unlike_types(task.output, clean)
     assert not unlike, unlike
+    compared = spineboard.compare(clean, task.output)
+    assert [event.entry for event in compared.broken] == BAD_ENTRIES, compared.left_out
+    assert (compared.paired_verdict, compared.reasons) == ("identical", ["broken"])
     assert ana_files(task.output) == clean_ana_files(folder / "logs", without=BAD_ENTRIES)
     kept = [entry for entry in range(len(PATTERN)) if entry not in BAD_ENTRIES]
     logged = logged_entries(folder / "logs/in_spine_log.csv")
