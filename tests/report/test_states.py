@@ -200,6 +200,7 @@ def test_a_running_campaign_shows_its_time_left_and_a_finished_one_its_cost(
     expect(page.locator("h1")).to_contain_text("Running: 1 of 2 files finished, 1 job, about")
     for text in (" left", "a local job: infer, 1 node, running"):
         expect(page.locator("#stages")).to_contain_text(text)
+    expect(page.locator("#forecast")).to_contain_text("infer 1 file, about")
     expect(page.locator("#files .tag.busy")).to_have_text("running infer")
     expect(page.locator("#files .timeline i").last).to_have_class("busy")
     expect(page.locator("#nodes")).to_be_hidden()

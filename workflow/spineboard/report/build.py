@@ -101,6 +101,7 @@ def _render(file_set: FileSet, report: Report, lists: str) -> str:
         inputs=file_set.config.inputs if isinstance(file_set, CampaignLayout) else None,
         waste=WASTE,
         hours=status_text.hours,
+        forecast=status_text.forecast_rows(report.observation.status),
         lists=lists,
         drawn=page.pack(report.pictures),
     )

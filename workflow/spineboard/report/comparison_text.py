@@ -224,18 +224,20 @@ def field_groups(result: Comparison) -> list[Group]:
     return [Group(title, names) for title, names in groups.items()]
 
 
+def _seconds(number: float) -> str:
+    return f"{number:.3g} s" if number < 100 else formatting.duration(number)
+
+
 def costs(result: Comparison) -> list[list[str]]:
     """Return rows of what, old, new and the change, for each event."""
     old, new = result.old, result.new
+    seconds = old.seconds_per_event, new.seconds_per_event
     rows = []
-    for name, before, after, unit, scale in (
-        ("Time, with start-up and crashes", old.seconds_per_event, new.seconds_per_event, "s", 1),
-        ("Size", old.bytes_per_event, new.bytes_per_event, "kB", 1000),
+    for name, (before, after), show in (
+        ("Time, with start-up and crashes", seconds, _seconds),
+        ("Size", (old.bytes_per_event, new.bytes_per_event), formatting.size),
     ):
-        cells = [
-            "not known" if value is None else f"{figure(float(f'{value / scale:.3g}'))} {unit}"
-            for value in (before, after)
-        ]
+        cells = ["not known" if value is None else show(value) for value in (before, after)]
         rows.append([name, *cells, shift(after / before - 1) if before and after else ""])
     return rows
 

@@ -65,18 +65,24 @@ def _estimate(rest: Forecast | StageForecast) -> str:
     return f"about {' and '.join(known)}" if known else "not measured yet"
 
 
-def forecast_lines(status: Status) -> list[str]:
-    """Describe the work that is left, once any of it has been measured."""
+def forecast_rows(status: Status) -> list[tuple[str, str]]:
+    """Describe the work that is left, with a label for each row, once any has been measured."""
     rest = status["forecast"]
     if not rest or all(stage["node_hours"] is None for stage in rest["stages"].values()):
         return []
     total = _estimate(rest)
     if rest["replaced_bytes"] and rest["disk_bytes"] is not None:
         total += f", in place of {formatting.size(rest['replaced_bytes'])}"
-    lines = [f"{'The rest':15}{total}"]
+    rows = [("The rest", total)]
     for name, stage in rest["stages"].items():
-        lines.append(f"  {name:12} {formatting.count(stage['files'], 'file')}, {_estimate(stage)}")
-    return lines + [f"{'  note':15}{_CAVEATS[caveat]}" for caveat in rest["caveats"]]
+        rows.append(
+            (f"  {name}", f"{formatting.count(stage['files'], 'file')}, {_estimate(stage)}")
+        )
+    return rows + [("  note", _CAVEATS[caveat]) for caveat in rest["caveats"]]
+
+
+def forecast_lines(status: Status) -> list[str]:
+    return [f"{label:14} {text}" for label, text in forecast_rows(status)]
 
 
 def _count_lines(status: Status) -> list[str]:
