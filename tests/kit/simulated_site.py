@@ -25,7 +25,7 @@ from spineboard.scheduler import submission
 from spineboard.scheduler.advice import Done, PendingJob, Queued, Submit, Withdraw
 from spineboard.scheduler.controller import Controller, Engine
 from spineboard.scheduler.plan import PlannedWork
-from spineboard.worker import claims
+from spineboard.worker import claims, slots
 
 NODES, SLOTS, CPUS, MINUTES, MARGIN = 128, 12, 128, 240, 180
 QUEUED_AT_ONCE, RETRIES = 100, 8
@@ -131,6 +131,15 @@ class Site:
             self._take(job, slot)
         if not job.working:
             job.ended = self.now
+        self._at(self.now + slots._REFILL_SECONDS, self._refill, job)
+
+    def _refill(self, job):
+        if job.ended is None:
+            if len(job.working) < job.nodes * SLOTS:
+                for slot in range(job.nodes * SLOTS):
+                    if slot not in job.working and job.claims[slot % job.nodes].available():
+                        self._take(job, slot)
+            self._at(self.now + slots._REFILL_SECONDS, self._refill, job)
 
     def _take(self, job, slot):
         if file := job.claims[slot % job.nodes].take():

@@ -1,6 +1,7 @@
 """A pack's slots, the brake, and what a job tells the later ones of its run."""
 
 import os
+import threading
 import time
 from unittest import mock
 
@@ -14,10 +15,11 @@ from spineboard.node.stop_request import StopRequest
 from spineboard.process import gpu_driver
 from spineboard.runs import record
 from spineboard.runs.brake import Brake
-from spineboard.runs.folder import BAD_NODES, Run
+from spineboard.runs.folder import BAD_NODES, Pack, PackedFile, Run
+from spineboard.runs.queue import WorkQueue
 from spineboard.supervisor.supervisor import Supervisor
 from spineboard.worker import slots
-from spineboard.worker.job import refusals
+from spineboard.worker.job import Job, refusals
 from spineboard_demo.campaign import command
 
 
@@ -120,6 +122,33 @@ def test_a_retry_tells_why_it_gave_up_whatever_is_to_blame(tmp_path, monkeypatch
             convert_job(run).work(1)
     convert_job(run).work(1)
     assert [(type(error), str(error)) for error in refusals(run)] == [(kind, "it broke")]
+
+
+def test_a_slot_that_ran_out_of_files_comes_back_for_those_that_arrive_later(tmp_path, monkeypatch):
+    kit.edit(kit.make(tmp_path, dict.fromkeys("abc", "T")), flow2supera={"parallel": 2})
+    run = kit.begin(tmp_path)
+    a, b, c = map(PackedFile, run.campaign.files())
+    for name, files in {"convert-1": [a, b], "convert-2": [c]}.items():
+        run.write_pack(Pack(name, "convert", files, shared=True))
+    began = {name: threading.Event() for name in "abc"}
+
+    def stand_in(self, tasks, report, retry):
+        for task in tasks:
+            began[task.name].set()
+            if task.name == "a":
+                assert began["c"].wait(30), "one slot was left to do all the work"
+            elif task.name == "b":
+                began["a"].wait(30)
+            report(task, SetupError("it broke"))
+        WorkQueue(run)["convert-2"].open()
+
+    monkeypatch.setattr(Supervisor, "run_all", stand_in)
+    monkeypatch.setattr(Job, "_handle_outcome", lambda job, gpu, task, _: job._hold(task.name))
+    monkeypatch.setattr(slots, "_REFILL_SECONDS", 0.05)
+    WorkQueue(run)["convert-1"].open()
+    job = Job(run, "convert-1", StopRequest())
+    job.work(2)
+    assert job.held == set("abc")
 
 
 def test_only_a_run_that_ended_long_ago_loses_its_folder(tmp_path):

@@ -249,8 +249,14 @@ class Slot:
             if self._lock.holders.pop(self, None) is not None:
                 self._lock.changed.notify_all()
 
+    def begin(self) -> None:
+        """Take this slot's place back, if it had ended."""
+        with self._lock.changed:
+            if self.number in self._lock.ended:
+                self._lock.ended.remove(self.number)
+
     def end(self) -> None:
-        """Leave for good, so that a spare slot takes this one's place."""
+        """Leave, so that a spare slot takes this one's place."""
         with self._lock.changed:
             self._lock.ended.append(self.number)
             self.leave()

@@ -64,7 +64,8 @@ class Job:
     2. A slot claims a file from the queue, and its supervisor runs it to an outcome.
     3. A finished file is marked done. A failed one goes on with another GPU, waits for an escort or
        for another node, or is held: see `_handle_outcome`.
-    4. When the slots have ended, a new round begins if files still wait.
+    4. A slot with no file ends, and starts again if more come. When all have ended, a new round
+       begins if files still wait.
     5. It ends when nothing is left, on a signal, at the brake, or when the node looks bad. Files
        that it leaves are freed, and it asks to be submitted again.
 
@@ -117,7 +118,7 @@ class Job:
                 layout = self._lay_out(most_slots or max(1, self._queued()))
                 if memory is None or not memory.short_of_memory:
                     memory = MemoryLock(len(layout), self._gpus, self._sharing)
-                slots.fill(layout, cpus, self._fill_slot, memory)
+                slots.fill(layout, cpus, self._fill_slot, memory, self._has_new_work)
             if self._brake.reason:
                 for file, error in self._for_escort.release().items():
                     self._give_up(self._file_set.task(file, self._stage), error)
@@ -131,6 +132,9 @@ class Job:
                 f"this job ends with {formatting.count(len(left), 'file')} left"
                 f"{self._why_left(left)}. Finished work is kept, and the next submission continues."
             )
+
+    def _has_new_work(self, gpu: str | None) -> bool:
+        return not (self._ending or self._assignment.is_over(gpu)) and self._claims.available() > 0
 
     def _why_left(self, names: set[str]) -> str:
         if self._stop.is_set():

@@ -5,7 +5,7 @@ import re
 import resource
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,8 @@ CPUS_PER_SLOT = 2
 _DESCRIPTORS_PER_SLOT, _DESCRIPTORS_BESIDES = 16, 256
 # Python's own switch interval, which suits this many slots.
 _SWITCH_SECONDS, _SWITCH_SLOTS = 0.005, 4
+# How often a job with ended slots looks for new files, which is on the shared disk.
+_REFILL_SECONDS = 10.0
 
 T = TypeVar("T")
 
@@ -50,9 +52,17 @@ def _allow_descriptors(needed: int) -> None:
 
 
 def fill(
-    gpus: Sequence[str | None], cpus: int, work: Callable[[Slot], T], memory: MemoryLock
+    gpus: Sequence[str | None],
+    cpus: int,
+    work: Callable[[Slot], T],
+    memory: MemoryLock,
+    has_new_work: Callable[[str | None], bool] = lambda gpu: False,
 ) -> list[T]:
-    """Run `work` in a thread for each slot. The tools that it starts get the slot's CPUs."""
+    """Run `work` in a thread for each slot. The tools that it starts get the slot's CPUs.
+
+    While any slot works, one that has ended starts again if its GPU `has_new_work`. Otherwise the
+    last slot would take all the files that come later, with the rest of the node idle.
+    """
     _allow_descriptors(_DESCRIPTORS_BESIDES + _DESCRIPTORS_PER_SLOT * len(gpus))
     # Every thread that waits for the interpreter wakes this often, which can leave no time to work.
     sys.setswitchinterval(_SWITCH_SECONDS * max(1, len(gpus) / _SWITCH_SLOTS))
@@ -64,6 +74,7 @@ def fill(
 
     def fill_one(number: int) -> T:
         slot = Slot(memory, number, gpus[number])
+        slot.begin()
         try:
             with threads.share(shares[number % groups], lambda: cpus // groups // slot.sharers):
                 return work(slot)
@@ -71,4 +82,9 @@ def fill(
             slot.end()
 
     with ThreadPoolExecutor(len(gpus)) as pool:
-        return list(pool.map(fill_one, range(len(gpus))))
+        futures = [pool.submit(fill_one, number) for number in range(len(gpus))]
+        while wait(futures, _REFILL_SECONDS).not_done:
+            for number, future in enumerate(futures):
+                if future.done() and not future.exception() and has_new_work(gpus[number]):
+                    futures[number] = pool.submit(fill_one, number)
+        return [future.result() for future in futures]
