@@ -35,6 +35,7 @@ IDENTICAL = Comparison(
     quantities=[],
     fields=[],
     most_changed=[],
+    same_files=0,
 )
 
 

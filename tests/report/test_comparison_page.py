@@ -59,7 +59,8 @@ def test_the_text_names_the_shift_and_the_fixed_crashes_and_touches_nothing(side
     assert first.startswith("Different: ") and "ke (+2%)" in first and "2 fixed crashes" in first
     assert "1 event at convert" in said and "night/lossy trigger 7" in said
     assert "2 new crashes" in compare(new.path, old.path, status=1).out
-    assert compare(old.path, old.path, status=0).out.startswith("Identical: 18 paired events.")
+    itself = compare(old.path, old.path / "results", status=0).out
+    assert itself.startswith("Identical: 18 paired events; 4 files compared with themselves.")
     assert (old.listing(), new.listing()) == before
 
 
@@ -97,7 +98,8 @@ def test_the_page_gives_the_verdict_first_and_then_the_evidence(page, written):
     open_report(page, written)
     expect(page.locator("h1")).to_be_in_viewport()
     expect(page.locator("h1")).to_contain_text("ke (+2%)")
-    expect(page.locator("#count-only_new b")).to_have_text("2")
+    expect(page.locator("#count-fixed b")).to_have_text("2")
+    expect(page.locator("#count-only_new")).to_have_count(0)
     chart = page.locator("#changed .chart").first
     expect(chart).to_be_in_viewport()
     old, new = (chart.locator(f"path.{side}").get_attribute("d") for side in ("old", "new"))

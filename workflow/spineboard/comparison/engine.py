@@ -196,6 +196,10 @@ class _Pass:
             quantities=quantities,
             fields=fields,
             most_changed=found.most_changed,
+            same_files=sum(
+                os.path.realpath(ours.path) == os.path.realpath(theirs.path)
+                for ours, theirs in self.pairs
+            ),
         )
 
 

@@ -229,6 +229,8 @@ class Comparison:
     quantities: list[Quantity]
     fields: list[FieldChange]
     most_changed: list[ChangedEvent]
+    # The pairs in which old and new are one file, so that they could not differ.
+    same_files: int
 
     @property
     def exit_status(self) -> int:

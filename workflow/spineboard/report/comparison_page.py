@@ -9,7 +9,7 @@ from pathlib import Path
 from spineboard.comparison.result import Comparison, Quantity
 from spineboard.core import durable
 from spineboard.core.errors import SetupError
-from spineboard.report import comparison_text, event_pairs, overlay, page
+from spineboard.report import comparison_text, event_pairs, overlay, page, quantity_text
 
 _SCRIPTS = ("elements", "hits", "comparison")
 _TONES = {"identical": "good", "equivalent": "good", "different": "loss", "not_comparable": "bad"}
@@ -59,6 +59,7 @@ def write(output: Path, result: Comparison) -> None:
         result=result,
         tone=_TONES[result.verdict],
         words=comparison_text,
+        amounts=quantity_text,
         axes=overlay,
         changed=[quantity for quantity in result.quantities if quantity.changed],
         steady=sorted((each for each in result.quantities if not each.changed), key=_interest),

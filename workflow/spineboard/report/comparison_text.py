@@ -14,15 +14,13 @@ from spineboard.comparison.result import (
     FieldChange,
     LeftOut,
     LoneEvent,
-    Quantity,
     Reason,
 )
 from spineboard.core import formatting
 from spineboard.core.messages import printable
+from spineboard.report.quantity_text import change, event_means, means, quantity_name, shift
 
 WIDTH = 80
-# The name of a category that has none, such as the topology of no particles.
-EMPTY = "(empty)"
 _MOST_LINES, _MOST_QUANTITIES, _MOST_EVENTS = 5, 8, 3
 
 _VERDICTS = {
@@ -56,47 +54,6 @@ class Group(NamedTuple):
     members: list[str]
 
 
-def figure(value: float | None) -> str:
-    """Give four significant figures, or a dash for none."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
-
-
-def shift(fraction: float) -> str:
-    """Return `+2.1%`, or `x10` for a change that is too large for a percentage."""
-    if fraction >= 1 or -1 < fraction <= -0.8:
-        return f"x{1 + fraction:.3g}"
-    return f"{100 * fraction:+.{2 if abs(fraction) < 0.1 else 3}g}%" if fraction else "0%"
-
-
-def quantity_name(quantity: Quantity) -> str:
-    if quantity.label is None:
-        return quantity.name
-    return f"{quantity.name} = {quantity.label or EMPTY}"
-
-
-def means(quantity: Quantity) -> list[str]:
-    """Return the old mean and the new."""
-    values = (quantity.old_mean, quantity.new_mean)
-    if quantity.kind in ("category", "unset"):
-        return ["-" if value is None else f"{100 * value:.3g}%" for value in values]
-    return [figure(value) for value in values]
-
-
-def change(quantity: Quantity) -> str:
-    """Say in a few words how a quantity changed."""
-    if quantity.how == "outliers":
-        return f"in {formatting.count(quantity.events, 'event')}"
-    typical = quantity.typical_shift
-    if quantity.how == "shift" and typical and abs(typical) > quantity.shift_floor:
-        # One wild value can hold the mean still, or carry it away.
-        if quantity.shift and 0.25 < quantity.shift / typical < 4:
-            return shift(quantity.shift)
-        return f"{shift(typical)} by event"
-    return f"{formatting.share(quantity.moved, 1)} differ"
-
-
 def _crashes(number: int, kind: str) -> str:
     return f"{number:,} {kind} {'crash' if number == 1 else 'crashes'}"
 
@@ -120,9 +77,9 @@ def _reason(result: Comparison, reason: Reason) -> str:
         case "fields":
             counts = Counter(field.change for field in _worst_first(result.fields))
             return ", ".join(
-                f"{formatting.count(number, 'field')} {_FIELD_CHANGES[change]}"
-                for change, number in counts.items()
-                if change not in ("type", "renumbered")
+                f"{formatting.count(number, 'field')} {_FIELD_CHANGES[kind]}"
+                for kind, number in counts.items()
+                if kind not in ("type", "renumbered")
             )
         case "quantities":
             first, *others = (quantity for quantity in result.quantities if quantity.changed)
@@ -140,6 +97,9 @@ def headline(result: Comparison) -> str:
         facts.append(f"{formatting.count(len(files), 'file')} left out")
     if not facts:
         facts.append(formatting.count(events.paired, "paired event"))
+    if same := result.same_files:
+        whom = "itself" if same == 1 else "themselves"
+        facts.append(f"{formatting.count(same, 'file')} compared with {whom}")
     if not files and result.files.compared < result.files.total:
         facts.append(f"only {result.files.compared:,} of {result.files.total:,} files so far")
     return f"{verdict}: {'; '.join(facts)}"
@@ -309,12 +269,13 @@ def _lone(side: str, events: list[LoneEvent], total: int) -> list[str]:
     return _section(f"Only in {side}, with no record of a crash", lines)
 
 
-def _most_changed(event: ChangedEvent) -> str:
+def _most_changed(result: Comparison, event: ChangedEvent) -> str:
     if not event.differences:
         return event_name(event)
     first = event.differences[0]
-    how = f"{figure(first.old)} to {figure(first.new)}"
-    if figure(first.old) == figure(first.new):
+    old, new = event_means(result, first)
+    how = f"{old} to {new}"
+    if old == new:
         how = f"({formatting.share(first.moved, 1)} differ)"
     return f"{event_name(event)}: {first.name} {how}"
 
@@ -349,7 +310,7 @@ def render(result: Comparison) -> str:
     lines += _section("Fixed crashes", _groups(crash_groups(result.fixed), _MOST_EVENTS))
     lines += _lone("new", result.only_new, only_new)
     if result.paired_verdict == "different":
-        events = [_most_changed(event) for event in result.most_changed[:_MOST_EVENTS]]
+        events = [_most_changed(result, event) for event in result.most_changed[:_MOST_EVENTS]]
         lines += _section("Most changed events", _first(events, 2))
     if result.files.compared:
         lines += _table("For each event", costs(result))

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from spineboard.comparison.result import Histogram
-from spineboard.report.comparison_text import figure
+from spineboard.report.quantity_text import figure
 
 LEFT, RIGHT = 44, 308
 TOP, BASE = 8, 118
