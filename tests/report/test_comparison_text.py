@@ -59,7 +59,7 @@ def test_a_shift_reads_as_a_percentage_or_a_factor(fraction, text):
     assert quantity_text.shift(fraction) == text
 
 
-BINS = Histogram([0, 2000], [], [1], [1])
+BINS = Histogram([-10, 2000], [], [1], [1])
 CODES = Histogram([], ["13", "22", "-22"], [953, 47, 0], [953, 0, 47])
 SWAPS = Histogram([], ["13", "22"], [500, 500], [501, 499])
 
@@ -81,7 +81,8 @@ SWAPS = Histogram([], ["13", "22"], [500, 500], [501, 499])
             "mean +0.15",
         ),
         (
-            {"old_mean": 1.764e9, "new_mean": 1.764e9 + 37, "shift": 2e-8, "histogram": None},
+            {"old_mean": 1.764e9, "new_mean": 1.764e9 + 37, "histogram": None}
+            | dict.fromkeys(["shift", "typical_shift"], 37 / 1.764e9),
             "1.764e+09 1.76400004e+09",
             "mean +37",
         ),

@@ -9,6 +9,8 @@ from spineboard.core.messages import printable
 # The name of a category that has none, such as the topology of no particles.
 EMPTY = "(empty)"
 _LONGEST_LABEL = 8
+# A smaller shift, as of a time since 1970, reads better in its own units.
+_LEAST_SHIFT = 0.001
 
 
 def figure(value: float | None) -> str:
@@ -73,7 +75,7 @@ def _size_of_shift(quantity: Quantity) -> str | None:
         return f"{shift(typical)} by event" if abs(typical) > quantity.shift_floor else None
     # A percentage means nothing for values of both signs, or for those with an arbitrary zero.
     is_ratio = old > 0 and math.isclose(mean_shift, new / old - 1, rel_tol=0.01)
-    if is_ratio and typical and 0.25 < mean_shift / typical < 4:
+    if is_ratio and abs(mean_shift) >= _LEAST_SHIFT and typical and 0.25 < mean_shift / typical < 4:
         return shift(mean_shift)
     return f"mean {new - old:+.3g}" if new != old else None
 
