@@ -11,6 +11,7 @@ from kit.agreement import command
 from kit.commands import BOTH, Chain
 from kit.reuse import init_from, untouched
 from kit.toy import install
+from spineboard.commands import campaign_copy
 from spineboard.config import editing
 
 
@@ -123,9 +124,57 @@ def test_a_file_that_a_tool_writes_for_itself_makes_nothing_stale(tmp_path, monk
     assert Chain(folder).run().status["stages"]["count"]["reused"] == 1
 
 
-def test_a_file_that_is_still_shared_is_named(v1):
-    v1.change("caf", command=f"{v1.path}/caf.sh {{reco}} {{tracks}} {{output}}")
-    assert f"stages.caf shares {v1.path}/caf.sh" in init_from(v1.path)[1]
+@pytest.mark.parametrize("is_large", [False, True])
+def test_what_commands_and_scripts_write_in_the_old_folder_goes_to_the_new(
+    tmp_path, monkeypatch, is_large
+):
+    install(monkeypatch)
+    home, flow = tmp_path / "v1", {"inputs": {"flow": "source"}}
+    lines = {
+        "typed": f"date +%N >{{output}} && date +%N > {home}/plots/{{name}}.txt",
+        "scripted": f"{home}/plot.sh {{output}}",
+        "near": "./near.sh {output}",
+    }
+    stages = {
+        key: flow | {"command": line, "output": f"{{name}}.{key}"} for key, line in lines.items()
+    }
+    Chain.of(home, {"a": "T"}, stages)
+    (home / "plot.sh").write_text(f'#!/bin/sh\ndate +%N >"$1"; date +%N >{home}/results/last\n')
+    (home / "near.sh").write_text('#!/bin/sh\ndate +%N | tee "$1" >"$(dirname "$0")/near/$$"\n')
+    for script, name in ("plot.sh", "plots"), ("near.sh", "near"):
+        (home / script).chmod(0o755)
+        (home / name).mkdir()
+    kit.run_here(home, agree=False)
+    if is_large:
+        monkeypatch.setattr(campaign_copy, "_MOST_FILES", 0)
+    folder, _ = init_from(home)
+    kit.edit(folder, reuse={"stages": ["convert"]})
+    with untouched(home):
+        assert Chain(folder).run().code == 0
+    assert all(list(folder.glob(path)) for path in ("plots/a.txt", "near/*", "results/last"))
+
+
+def test_an_include_by_its_whole_path_leads_to_the_copy(v1):
+    (v1.path / "spine.yaml").write_text(f"include: {v1.path}/include.yaml\nvalue: 1\n")
+    folder, said = init_from(v1.path)
+    assert f"{folder}/include.yaml" in (folder / "spine.yaml").read_text()
+    assert "shares" not in said and "names a path" not in said
+
+
+def test_a_path_into_the_old_folder_that_has_to_stay_is_named(v1):
+    """Another command would make the reused products stale."""
+    line = f"{v1.path}/reco.sh {{hits}} {{output}} {{first}} {{count}}"
+    v1.change("pandora", command=line, env={"KEY_FILE": f"{v1.path}/hush"})
+    folder, said = init_from(v1.path)
+    for text in said, command(folder, "check")[1]:
+        assert f"stages.pandora names a path in {v1.path}, in `command`, `env`" in text
+        assert "hush" not in text
+
+
+def test_a_campaign_that_has_not_run_has_nothing_to_reuse(tmp_path):
+    kit.make(tmp_path / "v1", {"a": "T"})
+    code, _, said = command(tmp_path, "init", "v2", "--from", "v1")
+    assert code == 2 and "has made nothing yet" in said and not (tmp_path / "v2").exists()
 
 
 @pytest.mark.parametrize(

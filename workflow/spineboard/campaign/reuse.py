@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from spineboard.campaign.layout import CampaignLayout
 
 
+class Unrelated(SetupError):
+    """The campaign to reuse has nothing of any of the inputs."""
+
+
 class OldCampaign:
     """The campaign that `new` reuses. `later` has the folders of those that reuse `new` in turn.
 
@@ -121,9 +125,8 @@ class OldCampaign:
                         return
         first = self._new.stage_paths(files[0])[self._new.stages.index(self.stages[0])]
         example = next((there.output for there in self._places(files[0], first)), files[0].name)
-        raise self._refusal(
-            f"has nothing of any input, such as {example}", "Check the path and `input_root`"
-        )
+        problem = f"has nothing of any input, such as {example}"
+        raise Unrelated(str(self._refusal(problem, "Check the path and `input_root`")))
 
     # Where its products are.
 

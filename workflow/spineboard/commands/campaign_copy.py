@@ -19,6 +19,7 @@ from spineboard.core.textfile import MEGABYTE, read_text
 from spineboard.stage import script_text
 from spineboard.stage.base import Stage
 from spineboard.stage.named_files import NamedFiles
+from spineboard.stage.tables import is_for_scratch
 from spineboard.state import own_files
 
 # A larger folder is an installation or a store. Only the files in it that are named are copied.
@@ -26,7 +27,8 @@ _MOST_FILES, _MOST_BYTES = 2_000, 256 * MEGABYTE
 # A larger file, such as an image, is linked even if it is named.
 _LARGEST_COPY = 2_000 * MEGABYTE
 _OF_ONE_CAMPAIGN = {FILE_NAME, ".spineboard", ".snakemake", ".git", "__pycache__"}
-_RESULTS = (".log", ".out", ".html", ".hdf5", ".h5", ".root", ".spineboard")
+_LOGS = (".log", ".out")
+_RESULTS = (*_LOGS, ".html", ".hdf5", ".h5", ".root", ".spineboard")
 _PROFILE_NAMES = ("profile.yaml", "config.yaml", "config.v8+.yaml")
 
 
@@ -84,7 +86,8 @@ def _link(source: Path, target: Path) -> None:
         target.symlink_to(source)
 
 
-def _is_small(folder: Path) -> bool:
+def is_small(folder: Path) -> bool:
+    """Say whether a folder is copied whole."""
     walk = os.walk(folder, followlinks=True)
     paths = (f"{parent}/{name}" for parent, folders, names in walk for name in folders + names)
     sizes = list(map(size_of, itertools.islice(paths, _MOST_FILES + 1)))
@@ -101,12 +104,17 @@ class SettingsCopy:
     def __init__(self, old: CampaignLayout, target: Path) -> None:
         self._old, self._target = old.folder, target
         self.named: set[Path] = set().union(*map(named_files, map(old.stage, old.stages)))
+        # The new campaign's folders that tools write to, and the old one's that are too large.
+        self.empty_folders: set[Path] = set()
+        self.left_out: list[Path] = []
         self._data = set(self._data_of(old))
         self._with_data = {old.output_dir, old.state_root}
         self._with_data.update(map(Path, {os.path.dirname(path) for path in self._data}))
         self._with_data.update(*[folder.parents for folder in self._with_data])
         self._with_named = {folder for path in self.named for folder in path.parents}
         texts = [read_text(old.folder / FILE_NAME), script_text.text_of(old.folder / "Snakefile")]
+        own = (path for path in self.named if path.is_relative_to(old.folder))
+        texts += map(script_text.text_of, filter(script_text.is_script, own))
         words = script_text.words("\n".join(filter(None, map(_uncommented, texts))), {})
         paths = (Path(os.path.normpath(old.folder / word)) for word in words)
         self._mentioned = {folder for path in paths for folder in (path, *path.parents)}
@@ -127,11 +135,24 @@ class SettingsCopy:
                     yield from (path if isinstance(path, str) else path[0] for path in read.paths)
             old.forget(file)
 
+    def is_data(self, path: Path) -> bool:
+        """Say whether a path is that of an input or a result, or of a folder that holds some."""
+        return str(path) in self._data or (path in self._with_data and path != self._old)
+
+    def mention(self, path: Path) -> None:
+        """Have a file or a small folder copied too."""
+        self._mentioned.update((path, *path.parents))
+        if path.is_file():
+            self.named.add(path)
+            self._with_named.update(path.parents)
+
     def copy(self) -> None:
         """Copy it all."""
         # Without these, a file that a tool writes for itself would make every product stale.
         for path in self._old.glob(f".spineboard/{own_files.PREFIX}*"):
             copy_file(path, self._new(path))
+        for folder in self.empty_folders:
+            folder.mkdir(parents=True, exist_ok=True)
         for path in self._members(self._old):
             if path.is_dir():
                 is_profile = any((path / name).is_file() for name in _PROFILE_NAMES)
@@ -158,7 +179,7 @@ class SettingsCopy:
     def _copy_folder(self, folder: Path) -> None:
         if folder in self._with_data:
             self._copy_named(folder)
-        elif _is_small(folder):
+        elif is_small(folder):
             self._new(folder).mkdir(parents=True, exist_ok=True)
             for path in self._members(folder):
                 if path.is_dir():
@@ -171,12 +192,16 @@ class SettingsCopy:
             for path in self._members(folder):
                 if path in self._with_named:
                     self._copy_folder(path)
-                elif path in self.named:
+                elif path in self.named or (path.is_file() and _may_be_a_setting(path)):
                     copy_file(path, self._new(path))
-                else:
+                elif path.is_dir() and (path in self._mentioned or is_for_scratch(path.name)):
+                    self._copy_folder(path)
+                elif not path.name.endswith(_LOGS):
                     _link(path, self._new(path))
         else:
-            _link(folder, self._new(folder))
+            # Through a link, a tool that writes there would change the old campaign.
+            self._new(folder).mkdir(parents=True, exist_ok=True)
+            self.left_out.append(folder)
 
     def _copy_scrontab(self, path: Path) -> None:
         """It must start the new campaign. If that cannot be had, `init` writes the usual one."""

@@ -14,6 +14,7 @@ from spineboard.campaign import backlog, on_change, sidecar
 from spineboard.campaign.backlog import Backlog
 from spineboard.campaign.file_status import assess
 from spineboard.campaign.layout import CampaignLayout
+from spineboard.commands import old_paths
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import FileError, SetupError
 from spineboard.core.messages import printable
@@ -277,7 +278,7 @@ def check(campaign: CampaignLayout, progress: Callable[[int, int], None]) -> Che
         findings.problems.append(str(error))
     else:
         _check_config(campaign, findings)
-        findings.notes += left.describe_reuse(campaign)
+        findings.notes += [*left.describe_reuse(campaign), *old_paths.left_in(campaign)]
     tasks = _tasks(campaign, left)
     findings.to_do = {stage: len(planned) for stage, planned in tasks.items()}
 

@@ -20,8 +20,9 @@ from spineboard import config
 from spineboard.campaign import graph, names
 from spineboard.campaign.inputs import absolute
 from spineboard.campaign.layout import CampaignLayout
+from spineboard.campaign.reuse import Unrelated
 from spineboard.campaign.templates import Template
-from spineboard.commands import init
+from spineboard.commands import init, old_paths
 from spineboard.commands.campaign_copy import (
     SettingsCopy,
     copy_file,
@@ -31,10 +32,10 @@ from spineboard.commands.campaign_copy import (
 )
 from spineboard.config import FILE_NAME, editing
 from spineboard.config.editing import Place
-from spineboard.core import formatting
+from spineboard.core import durable, formatting
 from spineboard.core.errors import SetupError
 from spineboard.core.task import default_state_root
-from spineboard.core.textfile import parse_yaml, read_text, read_yaml
+from spineboard.core.textfile import parse_yaml, read_bytes, read_text, read_yaml
 from spineboard.stage import script_text
 from spineboard.stages import STAGES
 
@@ -75,11 +76,15 @@ class _ConfigChanges:
         self.changes: dict[Place, Any] = {}
         # Each tool's config that lies elsewhere, and its includes, with where their copies go.
         self.copies: dict[Path, Path] = {}
+        self.files = SettingsCopy(old, target)
+        # The new text of each copied script that has one.
+        self.scripts: dict[Path, str] = {}
         self._keep_inputs()
         self._keep_patterns()
         self._move_results()
         for stage in old.stages:
             self._use_copies(stage)
+        self._repoint()
         self._leave_the_catalogue()
         if old.config.on_change != "stop":
             # It would let reused products of other settings pass unasked.
@@ -157,10 +162,10 @@ class _ConfigChanges:
                 state_dir = self._own_folder(old.state_root, state_dir)
             if state_dir != str(old.config.state_dir):
                 self.changes["state_dir",] = state_dir
-        new_dir = Path(absolute(output_dir, self._target))
+        self._output_dir = Path(absolute(output_dir, self._target))
         for template in old.templates + old.logs:
             for place, text in self._each(*template.key.split(".")):
-                if (own := self._own_template(template, new_dir)) != text:
+                if (own := self._own_template(template, self._output_dir)) != text:
                     self.changes[place] = own
 
     def _own_template(self, template: Template, output_dir: Path) -> str:
@@ -174,6 +179,23 @@ class _ConfigChanges:
         else:
             own = output_dir / folder.name
         return os.path.normpath(os.path.join(_escaped(os.path.relpath(own, output_dir)), rest))
+
+    def _repoint(self) -> None:
+        """A reused stage's commands and scripts must stay as they are, or it would be stale."""
+        old, reused = self._old, self._made.reused
+        own = {old.output_dir: self._output_dir, old.folder: self._target}
+        repointed = old_paths.Repointer(old, own, self.files)
+        scripts = {name: old_paths.scripts(old.stage(name)) for name in old.stages}
+        fixed = set().union(*(scripts[name] for name in reused))
+        for name in set(old.stages).difference(reused):
+            for key, _ in old_paths.texts_of_block(old.stage(name)):
+                for place, text in self._each(*self._block(name), *key):
+                    if (new := repointed(text)) != text:
+                        self.changes[place] = new
+            for path in scripts[name] - fixed:
+                text = os.fsdecode(read_bytes(path))
+                if (new := repointed(text)) != text:
+                    self.scripts[path.relative_to(old.folder)] = new
 
     def _leave_the_catalogue(self) -> None:
         """A file is known there by its namespace and its name, and the names stay the same."""
@@ -309,7 +331,8 @@ def make(target: Path, source: Path) -> NewCampaign:
     old = CampaignLayout.load(there / FILE_NAME)
     anew = {old.main_stages[-1]}
     for stage in old.stages:
-        if stage in anew or anew.intersection(old.reads[stage]):
+        writes_there = stage in old.blocks and old_paths.writes_into_own_folder(old, stage)
+        if stage in anew or anew.intersection(old.reads[stage]) or writes_there:
             anew.add(stage)
         else:
             made.reused.append(stage)
@@ -317,12 +340,20 @@ def make(target: Path, source: Path) -> NewCampaign:
     text = _changed_text(read_text(there / FILE_NAME), changes, made)
     new = CampaignLayout(config.parse(parse_yaml(text, here / FILE_NAME), here / FILE_NAME))
     # This refuses, before anything is written, what would stop every command there.
-    new.files()
+    try:
+        new.files()
+    except Unrelated:
+        raise SetupError(f"{source} has made nothing yet of its inputs. Run it first.") from None
 
-    SettingsCopy(old, here).copy()
+    changes.files.copy()
+    for name, script in changes.scripts.items():
+        durable.write_text(here / name, script)
     for path, name in changes.copies.items():
         copy_file(path, here / name)
     init.write(here, text, private=True)
     (here / FILE_NAME).chmod(mode_of_copy(there / FILE_NAME, here / FILE_NAME))
-    made.notes += _differences(old, new)
+    if large := changes.files.left_out:
+        some = formatting.some(list(map(str, large)))
+        made.notes.append(f"{some} is too large to copy. If the tools only read it, link to it.")
+    made.notes += [*_differences(old, new), *old_paths.left_in(new)]
     return made

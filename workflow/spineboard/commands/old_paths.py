@@ -1,0 +1,115 @@
+"""Paths in a stage's commands, variables and scripts that lead into the campaign that is reused.
+
+A tool may write to such a path, which spineboard cannot prevent. So `init --from` points those that
+it can at the new campaign, and it and `check` name the rest.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from spineboard.campaign.layout import CampaignLayout
+from spineboard.commands.campaign_copy import SettingsCopy, is_small, named_files
+from spineboard.stage import script_text, tables
+from spineboard.stage.base import Stage
+
+# It ends before a field or a variable.
+_PATH = re.compile(r"(?<![\w./}])(?:\.\./|/)[\w./+@-]+")
+
+
+def scripts(stage: Stage) -> set[Path]:
+    """Return the scripts and configs that lie in the stage's own campaign."""
+    own = (path for path in named_files(stage) if path.is_relative_to(stage.base))
+    return set(filter(script_text.is_script, own))
+
+
+def texts_of_block(stage: Stage) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the text of each key that the tool or a shell is given, with its place in the block."""
+    tool = stage.settings
+    for key in sorted(set(stage.deciding_keys) - {"type", "inputs", "outputs"}):
+        value = getattr(tool, key)
+        yield (key,), "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+    yield from ((("env", name), value) for name, value in tool.env.items())
+    yield ("container", "prelude"), "\n".join(tool.container.prelude)
+
+
+def _texts(stage: Stage) -> Iterator[tuple[str, str]]:
+    yield from ((f"`{place[0]}`", text) for place, text in texts_of_block(stage))
+    for path in sorted(scripts(stage)):
+        yield str(path.relative_to(stage.base)), script_text.text_of(path)
+
+
+def _leads_into(word: str, base: Path, folders: list[Path]) -> bool:
+    path = Path(os.path.realpath(base / word))
+    return not path.is_relative_to(base.resolve()) and any(map(path.is_relative_to, folders))
+
+
+def _folders(campaign: CampaignLayout) -> list[Path]:
+    """Return its folder, and that of its results unless that holds the campaign itself."""
+    folder, results = campaign.folder.resolve(), campaign.output_dir.resolve()
+    return [folder] if folder.is_relative_to(results) else [results, folder]
+
+
+def writes_into_own_folder(campaign: CampaignLayout, name: str) -> bool:
+    """Say whether a shell line of the stage sends its output there, by a whole path."""
+    texts = (text for _, text in _texts(campaign.stage(name)))
+    targets = (target for text in texts for target, _ in script_text.redirections(text))
+    paths = (Path(os.path.realpath(word)) for target in targets for word in _PATH.findall(target))
+    return any(path.is_relative_to(folder) for path in paths for folder in _folders(campaign))
+
+
+def left_in(campaign: CampaignLayout) -> Iterator[str]:
+    """Say which stages name a path in the reused campaign. The path itself may be a secret."""
+    if not (old := campaign.reuse):
+        return
+    folders = _folders(old.layout) if old.layout else [old.folder.resolve()]
+    for stage in map(campaign.stage, campaign.stages):
+        places = [
+            place
+            for place, text in _texts(stage)
+            if any(_leads_into(word, stage.base, folders) for word in _PATH.findall(text))
+        ]
+        if places:
+            yield (
+                f"{stage.block} names a path in {old.folder}, in {', '.join(dict.fromkeys(places))}"
+                ". If the tool writes there, or you edit that file, give it one here."
+            )
+
+
+class Repointer:
+    """Makes the whole paths in a text lead to the new campaign, and has `copy` bring what is there.
+
+    A path is left if it leads to an input, or to a large folder that may be one to read.
+    """
+
+    def __init__(self, old: CampaignLayout, new: Mapping[Path, Path], copy: SettingsCopy) -> None:
+        """`new` has the new campaign's own for the old one's folder, and for its `output_dir`."""
+        self._old, self._copy = old, copy
+        self._new = {folder.resolve(): own for folder, own in new.items()}
+
+    def __call__(self, text: str) -> str:
+        written = " ".join(target for target, _ in script_text.redirections(text))
+        return _PATH.sub(lambda word: self._path(word[0], word[0] in written), text)
+
+    def _path(self, word: str, is_written: bool) -> str:
+        path = Path(os.path.realpath(word))
+        top = next(filter(path.is_relative_to, _folders(self._old)), None)
+        if top is None or not word.startswith("/"):
+            return word
+        own = self._new[top] / path.relative_to(top)
+        # Any other character would need quotes, of a kind that depends on the text around it.
+        if not _PATH.fullmatch(str(own)):
+            return word
+        there = next(step for step in (path, *path.parents) if step.exists())
+        folder = there if there.is_dir() else there.parent
+        is_written = is_written or tables.is_for_scratch(folder.name)
+        if is_written or top != self._old.folder.resolve():
+            if not is_written and self._copy.is_data(path):
+                return word
+            self._copy.empty_folders.add(self._new[top] / folder.relative_to(top))
+        elif self._copy.is_data(there) or (there.is_dir() and there != top and not is_small(there)):
+            return word
+        else:
+            self._copy.mention(there)
+        return f"{own}/" if word.endswith("/") else str(own)
