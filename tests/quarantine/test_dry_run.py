@@ -14,6 +14,7 @@ from kit.commands import BOTH, CAF, Chain, write_hits
 from kit.reuse import init_from, untouched
 from kit.state import snapshot
 from quarantine.scenes import finished_toy
+from spineboard.node.stop_request import StopRequest
 from spineboard.scheduler.controller import Controller
 from spineboard.scheduler.sample import lost_in_old_campaign
 from spineboard_demo.flow_file import write_flow
@@ -78,6 +79,15 @@ def test_settings_that_store_other_fields_cure_but_cannot_be_folded_back(toy, mo
     monkeypatch.setattr(toys, "_write_part", lambda path, **to: write(path, **to, new=to["value"]))
     assert set(dry_run(toy.path)[0].values()) == {"cured, if its file is made again"}
     assert "cannot be folded back" in retry(toy.path, "--all", "--file=b", status=3)[1]
+
+
+def test_an_interrupted_one_does_not_say_that_work_is_kept(toy, monkeypatch):
+    stop = StopRequest()
+    monkeypatch.setattr("spineboard.cli.quarantine.stop_on_signals", lambda: stop)
+    monkeypatch.setattr(toys.ToyNetwork, "meddle", staticmethod(lambda _: stop.ask("of SIGINT")))
+    outcomes, said = dry_run(toy.path, "--all", "--stage=infer", status=75)
+    assert set(outcomes.values()) == {"no answer"}
+    assert "keeps nothing" in said and "is kept" not in said
 
 
 def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monkeypatch):

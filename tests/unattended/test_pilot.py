@@ -72,6 +72,11 @@ def test_a_pilot_is_neither_the_campaign_nor_a_failure(make):
     assert [message["event"] for message in campaign.told()] == ["stopped", "pilot"]
     assert "of disk" in campaign.told()[-1]["text"]
 
+    # If its settings prove wrong, it is the pilot that is to be made again.
+    kit.edit(campaign.folder, spine={"args": ["-n", "1"]})
+    assert campaign.status()["next"] == "snakemake --config sample=2 on_change=redo"
+    kit.edit(campaign.folder, spine={"args": []})
+
     before = sum(path.stat().st_size for path in campaign.folder.glob("results/*.hdf5*"))
     campaign.run()
     after = sum(path.stat().st_size for path in campaign.folder.glob("results/*.hdf5*"))

@@ -126,10 +126,11 @@ class Commands:
         ours = {"spineboard", *Config.model_fields} - {"on_change"}
         return [word for word in self._launch["config"] if word.partition("=")[0] in ours]
 
-    def snakemake(self, **config: str) -> str:
-        """Return the command that runs the campaign, with these keys set for the one run."""
+    def snakemake(self, **config: str | None) -> str:
+        """Return the command that runs the campaign, with these keys set or unset for one run."""
         before = (word.split("=", 1) for word in self._launch["config"] if word not in self.unseen)
-        given = [f"{key}={value}" for key, value in (dict(before) | config).items()]
+        values = dict(before) | config
+        given = [f"{key}={value}" for key, value in values.items() if value is not None]
         settings = ["--config", *given] if given else []
         return self.lead + shlex.join(["snakemake", *self._launch["flags"], *settings])
 

@@ -30,7 +30,7 @@ from spineboard.cli import _state
 from spineboard.cli._arguments import Command, arguments
 from spineboard.cli._progress import ticking
 from spineboard.core import formatting
-from spineboard.core.errors import SetupError, SpineboardError
+from spineboard.core.errors import Interrupted, SetupError, SpineboardError
 from spineboard.core.messages import printable
 from spineboard.node.stop_request import StopRequest, stop_on_signals
 from spineboard.quarantine import advice, dry_run, listing, outcomes, reductions, retry, views
@@ -285,6 +285,8 @@ def _try_on_a_copy(
     with dry_run.scratch_copy(file_set, requests, for_jobs=bool(args.profile)) as copy:
         requests = dry_run.fill(copy, requests)
         errors = _run_requests(args, copy, requests, stop)
+        if stop.is_set():
+            errors = [Interrupted("the dry run was stopped, and keeps nothing. Start it again.")]
         return outcomes.foretell(copy, requests), dry_run.outlasting(copy, errors)
 
 

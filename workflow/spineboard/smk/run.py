@@ -111,7 +111,7 @@ class SnakemakeRun:
             WorkQueue(self.run).remove()
             if problem := self._shortfall_of_partial_run():
                 raise WorkflowError(problem)
-            if self._monitor and self._sample and self.is_whole:
+            if self._monitor and self._sample and self.is_whole and not self.plan().work.left_out:
                 self._remember_command(began=True, is_over=True)
         except Exception as error:
             if not (self._workflow.is_controller and invocation.is_command_line()):
@@ -235,7 +235,7 @@ class SnakemakeRun:
             # Partly done files are changed only as the run reaches them.
             pending = not is_over and "on_change" in self._workflow.given_config
             if self._sample_size and not is_over:
-                # No advice may turn an unfinished pilot into the whole campaign.
+                # Until somebody starts the whole campaign, advice is for the pilot.
                 now.config.extend(now.for_one_run)
             elif pending and self.on_change in ("keep", "mix"):
                 now.config.append(f"on_change={self.on_change}")

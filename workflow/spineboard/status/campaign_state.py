@@ -130,20 +130,19 @@ def going(
 def pilot(
     counts: Counts, runs: Sequence[RecordedRun], unfinished: Collection[str], commands: Commands
 ) -> CampaignState | None:
-    """Describe a campaign whose last run was a pilot, if that is finished and nothing is wrong."""
+    """Describe a campaign whose last run was a pilot, if its files are finished."""
     names = runs[-1].record.get("sample") if runs else None
     if not names or any(name in unfinished for name in names):
         return None
-    is_held = any(cause["held_until"] for cause in counts["causes"])
-    if counts["files"]["failed"] or counts["brakes"] or is_held:
-        return None
-    rest = commands.snakemake(on_change="redo") if counts["stale"] else commands.snakemake()
+    redo = {"on_change": "redo"} if counts["stale"] else {}
+    rest, failed = commands.snakemake(sample=None, only=None, **redo), counts["files"]["failed"]
     compare = commands.compare_with_reused()
     steps = [Step("see what changed with ", compare)] if compare else []
     return CampaignState(
         "pilot",
         f"Pilot done: {formatting.count(len(names), 'file')}. "
-        f"The campaign has {len(unfinished):,} of {counts['total']:,} left.",
+        f"The campaign has {len(unfinished):,} of {counts['total']:,} left"
+        + (f", of which {failed:,} failed in other runs." if failed else "."),
         [*steps, Step("run the rest with ", rest)],
     )
 

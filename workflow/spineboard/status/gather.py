@@ -276,7 +276,9 @@ def observe(
 
 def exit_status(status: Status) -> int:
     """Return the exit status of `spineboard status`. A pilot leaves stale files on purpose."""
-    return TryAgain.exit_status if status["state"] == "pilot" else counting.exit_status(status)
+    if status["state"] == "pilot" and not status["files"]["failed"]:
+        return TryAgain.exit_status
+    return counting.exit_status(status)
 
 
 def collect(file_set: FileSet, files: Iterable[FileStatus] | None = None) -> Status:

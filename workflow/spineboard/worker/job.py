@@ -299,7 +299,8 @@ class Job:
     def _give_up(self, task: Task, error: SpineboardError) -> None:
         """Hold a file, or end the job so that the file gets a second try, perhaps elsewhere."""
         name, may_pass = task.name, isinstance(error, TryAgain)
-        if self._retry is None or may_pass:
+        # A retry's command reports refusals, and its own interruption.
+        if self._retry is None or (may_pass and not self._stop.is_set()):
             logger.warning(str(error))
         if self._stop.is_set() and may_pass:
             return
