@@ -90,11 +90,18 @@ def test_stale_and_altered_outputs_are_not_the_campaigns(compare, campaigns, mad
     with h5py.File(buggy.output("healthy"), "r+") as file:
         file["value"][0] += 1
     result = compare(made / "buggy", buggy.path)
-    assert (result.verdict, left_out(result)) == ("not_comparable", [("healthy", "new", "stale")])
+    assert (result.verdict, left_out(result)) == ("not_comparable", [("healthy", "new", "damaged")])
     buggy.set("weights", 2)
     result = compare(made / "buggy", buggy.path)
     assert (result.verdict, result.events.paired) == ("not_comparable", 0)
     assert "weights" in result.left_out[1].detail
+
+
+def test_a_published_output_that_is_gone_is_not_merely_unfinished(compare, campaigns, made):
+    buggy, _ = campaigns
+    buggy.output("healthy").unlink()
+    result = compare(made / "buggy", buggy.path)
+    assert (result.verdict, left_out(result)) == ("not_comparable", [("healthy", "new", "damaged")])
 
 
 def test_a_pilot_passes_for_just_the_files_that_it_has_made(compare, campaigns, tmp_path):
@@ -133,7 +140,7 @@ def test_a_rerun_with_other_weights_is_refused(compare, campaigns):
     fixed.set("weights", 1.001)
     fixed.run(on_change="redo")
     with pytest.raises(SpineboardError, match="other weights"):
-        compare(buggy.path, fixed.path, rerun=fixed.path)
+        compare(buggy.path, buggy.path, rerun=fixed.path)
 
 
 @pytest.mark.parametrize(("release", "finished"), [("1.0.0", 5), ("1.1.0", 7)])

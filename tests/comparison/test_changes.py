@@ -172,6 +172,87 @@ def test_a_shift_is_seen_through_a_wild_value_and_a_noisy_rerun(compare, old, ne
     assert quantity.tolerance > 0.01 and quantity.histogram.edges[-1] < 100
 
 
+def test_with_no_rounding_at_all_a_few_events_are_enough(compare, few, new):
+    def retype(rows, owners):
+        rows["pid"][np.flatnonzero(owners == 2)[:2]] = 5
+        rows["pid"][np.flatnonzero(owners == 7)[:3]] = 5
+
+    assert list(changed(compare(few, edited(few, new, retype)))) == ["reco_particles.pid"]
+    assert compare(few, jitter(new, _rng())).verdict == "equivalent"
+
+
+def test_a_rerun_that_is_a_side_or_flips_too_much_is_refused(compare, old, new, tmp_path):
+    def shuffle(rows, _):
+        rows["pid"] = _rng().permutation(rows["pid"])
+
+    edited(old, new, shuffle)
+    copy = shutil.copy(new, tmp_path / "copy.h5")
+    for rerun, cause in (old, "same files"), (new, "same files"), (copy, "pid differs"):
+        with pytest.raises(SpineboardError, match=cause):
+            compare(old, new, rerun=rerun)
+
+
+def test_rounding_passes_beside_a_rerun_that_shows_none(compare, few, new, tmp_path):
+    rerun = shutil.copy(few, tmp_path / "rerun.h5")
+    assert compare(few, jitter(shutil.copy(few, new), _rng()), rerun=rerun).verdict == "equivalent"
+
+
+def test_a_time_is_judged_by_the_spread_of_times(compare, few, new, tmp_path):
+    def at(start):
+        def stamp(rows, owners):
+            rows["time_abs"] = start + 1.2 * owners
+
+        return stamp
+
+    before = edited(few, tmp_path / "old.h5", at(1.7e9), "flashes")
+    result = compare(before, edited(few, new, at(1.7e9 + 1), "flashes"))
+    assert list(changed(result)) == ["flashes.time_abs"]
+
+
+@pytest.mark.parametrize("harm", ["scaled", "unset"])
+def test_one_large_event_may_not_change_throughout(compare, tmp_path, new, harm):
+    products = [made_up.event(99, particles=40), *events(range(7))]
+    old = write(tmp_path / "old.h5", products, 2)
+
+    def edit(rows, owners):
+        own = np.flatnonzero(owners == 0)
+        if harm == "scaled":
+            rows["calo_ke"][own] *= 1.2
+        else:
+            rows["calo_ke"][own[np.argsort(rows["calo_ke"][own])[-12:]]] = np.nan
+
+    first = compare(old, jitter(edited(old, new, edit), _rng())).quantities[0]
+    assert first.name.startswith("reco_particles.calo_ke") and first.how == "outliers"
+
+
+def test_a_directions_part_is_judged_by_its_length_and_a_score_by_one(compare, few, new, tmp_path):
+    def near_zero(noise):
+        def edit(rows, _):
+            rows["start_dir"] = [1, 0, 0] + 1e-5 * noise * _rng().normal(size=(len(rows), 3))
+            rows["pid_scores"][:, 5] = 1e-4 * (1 + 0.1 * noise * _rng().normal(size=len(rows)))
+
+        return edit
+
+    before = edited(few, tmp_path / "old.h5", near_zero(0))
+    assert compare(before, edited(few, new, near_zero(1))).verdict == "equivalent"
+
+
+def test_what_no_network_makes_is_held_to_rounding(compare, few, new):
+    def brighter(rows, _):
+        rows["total_pe"][3] *= 1.002
+
+    result = compare(few, jitter(edited(few, new, brighter, "flashes"), _rng()))
+    assert list(changed(result)) == ["flashes.total_pe"]
+
+
+def test_the_typical_shift_is_the_mean_of_the_events_changes(compare, few, new):
+    def quarter(rows, owners):
+        rows["start_dedx"][owners < 3] *= 0.01
+
+    (quantity,) = changed(compare(few, edited(few, new, quarter))).values()
+    assert quantity.typical_shift == pytest.approx(-0.99 * 3 / len(FEW))
+
+
 def test_the_share_left_unset_is_a_quantity(compare, old, new):
     def unset(rows, _):
         rows["calo_ke"][::10] = np.nan

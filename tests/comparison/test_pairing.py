@@ -126,7 +126,7 @@ def test_files_are_paired_by_name_and_else_by_their_events(compare, original, co
     assert (result.verdict, result.files) == ("identical", FileCounts(3, 3))
     assert steps == [(0, 3), (1, 3), (2, 3), (3, 3)]
     single = compare(original, copy / "renamed.h5")
-    assert (single.verdict, single.files) == ("identical", FileCounts(1, 1))
+    assert (single.verdict, single.files) == ("identical", FileCounts(1, 3))
     (copy / "a.h5").unlink()
     result = compare(original, copy)
     assert (result.verdict, left_out(result)) == ("not_comparable", [("a.h5", "old", "unmatched")])

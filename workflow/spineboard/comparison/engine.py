@@ -31,6 +31,7 @@ from spineboard.comparison.sides import Listing, Output
 from spineboard.comparison.tally import Noise, add_all
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import SetupError
+from spineboard.core.fingerprint import Stamp, stamp
 
 FORMAT = 1
 _MOST_LONE_EVENTS = 100
@@ -65,7 +66,7 @@ def compare(
             progress(done, total)
 
     step()
-    noises = control.as_noise(step) if control else {}
+    noises = control.as_noise(after, step) if control else {}
     main.run(noises, step)
     return main.result(noises, control)
 
@@ -80,7 +81,7 @@ class _Pass:
         self.in_one_file: set[str] = set()
         self.pairs: list[_Pair] = []
         candidates = sides.pair_outputs(old, new)
-        self.total = len(candidates)
+        self.total = max(len(candidates), len(old.outputs), len(new.outputs))
         for ours, theirs in candidates:
             if ours and theirs and not (ours.problem or theirs.problem):
                 self.pairs.append((ours, theirs))
@@ -121,13 +122,16 @@ class _Pass:
         if more.stored:
             self.stored.append(more.stored)
 
-    def as_noise(self, step: Callable[[], None]) -> dict[str, Noise]:
+    def as_noise(self, new: Listing, step: Callable[[], None]) -> dict[str, Noise]:
         """Run, and return each quantity's floors. Other settings would hide a real change."""
         self.run({}, step)
         tallies, paired = self.found.tallies, self.found.paired
         weights = [(ours.origin.weights, theirs.origin.weights) for ours, theirs in self.pairs]
         shifted = [n for n, own in tallies.items() if judging.has_shifted(own, Noise())]
-        if not paired:
+        flipped = [name for name, own in tallies.items() if judging.flips_too_often(name, own)]
+        if _files(self.new) & (_files(self.old) | _files(new)):
+            cause = "it holds the very same files as one of the sides"
+        elif not paired:
             cause = "no event of the two could be paired"
         elif any(ours.version != theirs.version for ours, theirs in self.stored):
             cause = "another release of SPINE made it"
@@ -135,6 +139,8 @@ class _Pass:
             cause = "it was made with other weights"
         elif shifted:
             cause = f"{formatting.some(shifted)} moved one way, which noise does not do"
+        elif flipped:
+            cause = f"{flipped[0]} differs in too many particles for noise"
         else:
             measured = {name: own for name, own in tallies.items() if own.sums.compared}
             return {name: judging.noise_of(own, paired) for name, own in measured.items()}
@@ -201,6 +207,11 @@ class _Pass:
                 for ours, theirs in self.pairs
             ),
         )
+
+
+def _files(listing: Listing) -> set[Stamp]:
+    """Return what tells its files from others, whatever the paths or links that lead to them."""
+    return {own for output in listing.outputs if (own := stamp(output.path))}
 
 
 def _matters(change: FieldChange) -> bool:

@@ -26,6 +26,24 @@ def is_category(field: str) -> bool:
     return field.startswith("is_") or field.endswith(("pdg_code", "pid")) or field == "type"
 
 
+def is_given(key: str, field: str) -> bool:
+    """Say whether a field comes from the input, so that no GPU's noise can reach it."""
+    if key.startswith("truth_"):
+        return not any(word in field for word in ("match", "adapt", "flash", "crt", "reco"))
+    return key in ("trigger", "run_info", "meta", "flashes")
+
+
+def is_direction(field: str) -> bool:
+    """Say whether a vector's parts are only as precise as its length."""
+    return field.endswith(("dir", "momentum"))
+
+
+def is_time(field: str) -> bool:
+    """Say whether a field is a moment, whose origin means nothing."""
+    words = field.split("_")
+    return bool({"t", "time", "times"}.intersection(words)) and "width" not in words
+
+
 def is_number_of_object(field: str) -> bool:
     """Say whether a field holds objects' or hits' numbers, which have no size."""
     return field.split("_")[-1] in ("id", "ids", "index") or field.startswith("index_")

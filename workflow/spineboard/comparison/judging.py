@@ -25,6 +25,7 @@ _FILE_FACTOR, _FILE_LEVEL = 4, 1e-9
 _MARGIN, _MOST_MOVED = 2, 0.05
 # No noise moves more than this share of the values.
 _MOST_NOISE = 0.5
+_FEWEST_MOVED, _FEWEST_FLIPS_TO_REFUSE = 5, 20
 
 
 def _at_least(count: float, trials: float, chance: float) -> float:
@@ -62,15 +63,15 @@ def _shift(sums: Sums) -> float | None:
     return _ratio(gap, sums.old_magnitude / sums.old_count) if gap else 0.0
 
 
-def _typical_shift(sums: Sums) -> float | None:
-    """Give each event one weight, so that a wild value neither hides a shift nor makes one."""
+def _drift(sums: Sums) -> float | None:
+    """Return the events' mean shift, each bounded so that no wild value hides or makes one."""
     drift = _ratio(sums.drift, sums.with_means)
     return None if drift is None else _ratio(2 * drift, 1 - drift)
 
 
 def has_shifted(tally: Tally, noise: Noise) -> bool:
     """Say whether the events' means have moved, as no noise would move them."""
-    shift = _typical_shift(tally.sums)
+    shift = _drift(tally.sums)
     is_large = shift is None or abs(shift) > noise.shift_floor
     return tally.kind in ("count", "value") and is_large and _one_way(tally.sums) < _SHIFT_LEVEL
 
@@ -81,19 +82,28 @@ def stands_out(sums: Sums, noise: Noise) -> bool:
     return sums.moved > floor and _scatter(sums, noise) < _FILE_LEVEL
 
 
-def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool) -> Change | None:
+def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool, exact: bool) -> Change | None:
     sums = tally.sums
     if has_shifted(tally, noise):
         return "shift"
     if sums.moved > sums.floor:
         # Too few events for a test are no reason to pass a change in most of what there is.
         is_most = sums.moved >= _MOST_NOISE * sums.compared and sums.notable >= min(3, paired / 2)
-        if is_most or _scatter(sums, noise) < _SCATTER_LEVEL:
+        # Decisions flip because of rounding. Where there is none, they need no test.
+        is_no_flip = exact and sums.moved >= _FEWEST_MOVED
+        if is_most or is_no_flip or _scatter(sums, noise) < _SCATTER_LEVEL:
             is_one_way = abs(sums.up - sums.down) > 0.8 * max(sums.touched, sums.up + sums.down)
             return "shift" if is_one_way else "scatter"
     if in_one_file or _at_least(sums.gross, paired, noise.gross) < _GROSS_LEVEL:
         return "outliers"
     return None
+
+
+def flips_too_often(name: str, tally: Tally) -> bool:
+    """Say whether more decisions about particles differ than any GPU would flip."""
+    sums = tally.sums
+    is_decision = tally.kind == "category" and name.startswith("reco_particles.")
+    return is_decision and sums.moved > max(_MOST_MOVED * sums.compared, _FEWEST_FLIPS_TO_REFUSE)
 
 
 def noise_of(tally: Tally, paired: int) -> Noise:
@@ -141,7 +151,7 @@ def _quantity(name: str, tally: Tally, noise: Noise, how: Change | None) -> Quan
         old_mean=_ratio(sums.old_sum, sums.old_count),
         new_mean=_ratio(sums.new_sum, sums.new_count),
         shift=_shift(sums),
-        typical_shift=_typical_shift(sums) if tally.kind in ("count", "value") else None,
+        typical_shift=_ratio(sums.relative, sums.with_means) if tally.sketches else None,
         changed=how is not None,
         how=how,
         moved=_ratio(sums.moved, sums.compared) or 0.0,
@@ -163,11 +173,12 @@ def judge(
 
     A cause reaches about as many events as its effects do, and comes earlier in the reconstruction.
     """
+    exact = all(own.sums.rounded <= _MOST_MOVED * own.sums.compared for own in tallies.values())
     quantities = []
     for name, tally in tallies.items():
         if _is_worth_listing(tally):
             noise = noises.get(name, Noise())
-            how = _how(tally, noise, paired, name in in_one_file)
+            how = _how(tally, noise, paired, name in in_one_file, exact)
             quantities.append(_quantity(name, tally, noise, how))
     widest = max((quantity.events for quantity in quantities if quantity.changed), default=0)
 

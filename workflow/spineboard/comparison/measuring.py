@@ -20,7 +20,10 @@ _MOST_COLUMNS = 16
 _WHOLE_STEP = 0.01
 # What makes an event's change gross: see docs/compare.md.
 _LARGE, _FEWEST_VALUES, _FEWEST_ROWS, _FACTOR, _FEWEST_FOR_A_RANGE = 1 / 3, 4, 3, 10, 20
+_SLIGHT, _MANY_VALUES, _NEARLY_ALL = 5e-3, 20, 0.9
 _SAMPLE = 2000
+# A change of up to this is never a difference. It is what SPINE's own comparison allows.
+ROUNDING = 1e-4
 
 
 class Values(NamedTuple):
@@ -78,29 +81,52 @@ def measure(products: dict[str, PairedProduct]) -> Iterator[Measurement]:
         yield from _Measurer(key, products).quantities()
 
 
-def _is_unset(values: Rows, is_position: bool) -> Rows:
+def _is_unset(values: Rows, is_vector: bool) -> Rows:
     """SPINE leaves NaN, an infinity or -1 where nothing set a field."""
     unset: Rows = ~np.isfinite(values)
-    return unset if is_position else unset | (np.abs(values + 1) < 1e-3)
+    return unset if is_vector else unset | (np.abs(values + 1) < 1e-3)
 
 
 def _sample(values: Rows) -> Rows:
     return values[:: len(values) // _SAMPLE + 1]
 
 
-def _relative(old: Rows, new: Rows, is_position: bool = False) -> Rows:
-    """Return how far apart values are. Near 0, the size of a typical value counts too."""
+def _spread(values: Rows) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
+
+
+def _scale(field: str, old: Rows, size: Rows, lengths: Rows | None) -> Rows | float:
+    """Return what a change is measured against. `lengths` are given for the parts of vectors."""
+    usual = _sample(old)
+    if field.endswith("scores"):
+        return 1.0
+    if lengths is not None and fields.is_direction(field):
+        return np.fmax(lengths, size)
+    # A place or a time is no less precise for lying far from the origin, but for its rounding.
+    if lengths is not None:
+        return _spread(usual) + 0.06 * size
+    if fields.is_time(field) and (spread := _spread(usual)):
+        return spread
+    # Near 0, the size of a typical value counts too.
+    return size + (0.02 * float(np.median(np.abs(usual[usual != 0]))) if usual.any() else 0)
+
+
+def _relative(
+    field: str, old: Rows, new: Rows, lengths: Rows | None = None, is_given: bool = False
+) -> Rows:
+    """Return how far apart values are. One that `is_given` may differ only by rounding."""
+    precision = float(np.finfo(np.float32 if np.float32 in (old.dtype, new.dtype) else float).eps)
+    old, new = old.astype(float), new.astype(float)
     gap: Rows = np.abs(new - old)
     if not gap.any():
         return gap
-    size, usual = np.maximum(np.abs(old), np.abs(new)), _sample(old)
-    if is_position:
-        # A place is no less precise for lying far from the origin, but for its rounding.
-        scale = np.median(np.abs(usual - np.median(usual))) + 0.06 * size
-    else:
-        scale = size + (0.02 * np.median(np.abs(usual[usual != 0])) if usual.any() else 0)
-    change: Rows = np.minimum(gap / (scale + 2e-4), 1)
-    return change
+    size = np.maximum(np.abs(old), np.abs(new))
+    is_rounding = gap <= (2 * precision if fields.is_time(field) else ROUNDING) * size
+    change: Rows = np.minimum(gap / (_scale(field, old, size, lengths) + 2e-4), 1)
+    if is_given:
+        is_moved = (change > 5 * ROUNDING) | fields.is_time(field)
+        change[is_moved] = np.maximum(change[is_moved], _WHOLE_STEP)
+    return np.where(is_rounding, np.minimum(change * (gap > 0), ROUNDING), change)
 
 
 def _out_of_range(old: Rows, new: Rows) -> Rows:
@@ -166,9 +192,11 @@ class _Measurer:
         compared, moved = self._sum(events), np.flatnonzero(change)
         changes = Values(events[moved], change[moved].astype(float))
         large = self._sum(changes.events[changes.values > _LARGE])
-        gross = (large >= _FEWEST_VALUES) & (large >= 0.9 * compared)
+        gross = (large >= _FEWEST_VALUES) & (large >= _NEARLY_ALL * compared)
         if field in fields.FOLLOW_THE_VERTEX or fields.is_number_of_object(field):
             gross[:] = False
+        elif field and fields.is_given(self.key, field):
+            gross[changes.events[changes.values >= _WHOLE_STEP]] = True
         return compared, changes, gross
 
     def _category(self, field: str, old: Column, new: Column) -> Measurement:
@@ -206,6 +234,7 @@ class _Measurer:
             inner = inner._replace(events=match.events[inner.events])
             ours, theirs = Values(old_events, old.values), Values(new_events, new.values)
             yield from self._numbers(name, field, ours, theirs, inner)
+            name += ".size"
         else:
             hashes = matching.set_hashes(old.values, old.lengths)[match.old]
             differs = hashes != matching.set_hashes(new.values, new.lengths)[match.new]
@@ -222,7 +251,7 @@ class _Measurer:
         else:
             sides = Values(self.old_events, old.lengths), Values(self.new_events, new.lengths)
             depth = self._depth(field or "value", 1)
-            yield Measurement(f"{name}.size", "count", depth, *sides, compared, changes, gross)
+            yield Measurement(name, "count", depth, *sides, compared, changes, gross)
 
     def _columns(self, field: str, old: Rows, new: Rows) -> Iterator[Measurement]:
         name, width = self._name(field), int(np.prod(old.shape[1:]))
@@ -238,20 +267,29 @@ class _Measurer:
             yield from self._numbers(name, field, ours, theirs, match)
             return
         old, new = old.reshape(len(old), width), new.reshape(len(new), width)
+        is_vector = width == 3 and "f" in (old.dtype.kind, new.dtype.kind)
+        lengths = np.linalg.norm(old.astype(float), axis=1) if is_vector else None
         for place in range(width):
             ours = Values(self.old_events, old[:, place])
             theirs = Values(self.new_events, new[:, place])
-            yield from self._numbers(f"{name}[{place}]", field, ours, theirs, self.match, width)
+            part = f"{name}[{place}]"
+            yield from self._numbers(part, field, ours, theirs, self.match, width, lengths)
 
     def _numbers(
-        self, name: str, field: str, old: Values, new: Values, match: Match, width: int = 1
+        self,
+        name: str,
+        field: str,
+        old: Values,
+        new: Values,
+        match: Match,
+        width: int = 1,
+        lengths: Rows | None = None,
     ) -> Iterator[Measurement]:
         """Yield the quantity itself, the share of it that is unset, and perhaps its total."""
         is_whole = old.values.dtype.kind != "f" and new.values.dtype.kind != "f"
-        is_position = width == 3 and not is_whole
         # A scalar is named before a vector's parts, as an energy before a momentum.
         depth = self._depth(field or "value", int(width > 1))
-        old_unset, new_unset = (_is_unset(side.values, is_position) for side in (old, new))
+        old_unset, new_unset = (_is_unset(side.values, lengths is not None) for side in (old, new))
         was_unset, is_unset = old_unset[match.old], new_unset[match.new]
         yield Measurement(
             f"{name}.unset",
@@ -268,7 +306,8 @@ class _Measurer:
             old.values[match.old[both]],
             new.values[match.new[both]],
         )
-        change = _relative(before.astype(float), after.astype(float), is_position)
+        lengths = None if lengths is None else lengths[match.old[both]]
+        change = _relative(field, before, after, lengths, fields.is_given(self.key, field))
         if is_whole:
             differs = before != after
             ids = self._renumbered(field, after, events) if differs.any() else None
@@ -278,6 +317,9 @@ class _Measurer:
         compared, changes, gross = self._changes(field, events, change)
         if not is_whole and len(changes.values):
             gross[events[_out_of_range(before, after)]] = True
+            if field not in fields.FOLLOW_THE_VERTEX:
+                one_way = np.abs(self._sum(events, np.sign(after - before) * (change > _SLIGHT)))
+                gross |= (one_way >= _MANY_VALUES) & (one_way >= _NEARLY_ALL * compared)
         old = Values(old.events[~old_unset], old.values[~old_unset])
         new = Values(new.events[~new_unset], new.values[~new_unset])
         yield Measurement(name, "value", depth, old, new, compared, changes, gross)
@@ -289,8 +331,8 @@ class _Measurer:
     ) -> Measurement:
         every = np.arange(self.size)
         before, after = self._sum(*old), self._sum(*new)
-        change = _relative(before, after)
-        gap = np.abs(self.old.counts - self.new.counts)
+        change = _relative("", before, after)
+        gap = np.abs(self._sum(old.events) - self._sum(new.events))
         rows = self._sum(of_rows.events[of_rows.values > _LARGE]) + gap
         least, most = np.minimum(before, after), np.maximum(before, after)
         is_scaled = (gap == 0) & (least > 0) & (most > _FACTOR * least)

@@ -121,7 +121,7 @@ class Quantity:
     | kind | `name`, for example | The means are |
     |---|---|---|
     | count | `reco_particles.count` | rows in an event |
-    | count | `reco_particles.index.size` | members of a list |
+    | count | `reco_particles.index` | members of a list |
     | value | `reco_particles.ke`, `reco_interactions.vertex[0]` | over the values that are set |
     | category | `reco_particles.pid` | the share of `label`, the category that moved most |
     | unset | `reco_particles.length.unset` | the share of values that are unset |
@@ -134,14 +134,14 @@ class Quantity:
     new_mean: float | None
     # (new - old) / old. For values of both signs, `old` is their mean magnitude.
     shift: float | None
-    # The same with one weight for each event, which a wild value cannot sway. Only for numbers.
+    # The mean of the events' own shifts, which a wild value on both sides does not drown.
     typical_shift: float | None
     changed: bool
     how: Change | None
     # The share of matched values that moved beyond noise, and the events that have such a value.
     moved: float
     events: int
-    # What `typical_shift`, a value's relative change, and `moved` had to pass.
+    # What the events' shifts, a value's relative change, and `moved` had to pass.
     shift_floor: float
     tolerance: float
     moved_floor: float

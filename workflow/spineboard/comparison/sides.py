@@ -19,6 +19,7 @@ from spineboard.core.errors import FileError, SetupError
 from spineboard.formats import events, record, spine_hdf5
 from spineboard.formats.open_files import files_kept_open, reading
 from spineboard.formats.spine_hdf5.columns import ColumnReader, is_other_hdf5
+from spineboard.state import stage_status
 from spineboard.state.stage_status import State
 
 _ENDINGS = (".h5", ".hdf5", ".hdf")
@@ -143,9 +144,15 @@ def _from_status(status: FileStatus) -> Output:
     if last.is_foreign:
         detail = "The campaign has neither made nor adopted this output."
         return output._replace(problem=Problem("stale", detail))
+    if last.has(stage_status.Why.ALTERED):
+        detail = f"{output.path} has changed since it was published."
+        return output._replace(problem=Problem("damaged", detail))
     if last.has_product:
         changes = "; ".join(change.text for step in steps for change in step.changes)
         return output._replace(problem=Problem("stale", f"{changes or 'It is being made again'}."))
+    if last.summary and last.summary["status"] == "complete":
+        detail = f"{output.path} was published, and is gone."
+        return output._replace(problem=Problem("damaged", detail))
     for step in steps:
         if step.state is State.FAILED:
             stopped = step.summary["stopped"] if step.summary else None

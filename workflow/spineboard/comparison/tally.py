@@ -8,12 +8,12 @@ import numpy as np
 
 from spineboard.comparison import histograms
 from spineboard.comparison.histograms import Sketch
-from spineboard.comparison.measuring import Measurement, Values
+from spineboard.comparison.measuring import ROUNDING, Measurement, Values
 from spineboard.comparison.result import Kind
 from spineboard.formats.spine_hdf5.tables import Rows
 
 # A value has moved if it changed by more than its quantity's tolerance, which is one of these.
-TOLERANCES = (1e-4, 5e-4, 2e-3, 5e-3, 2e-2, 5e-2)
+TOLERANCES = (ROUNDING, 5e-4, 2e-3, 5e-3, 2e-2, 5e-2)
 DEFAULT_TOLERANCE = 5e-3
 # With no rerun, as many values may move as this share of the objects, but never most of them.
 _SHARE_OF_OBJECTS, _MOST_SHARE = 5e-3, 0.25
@@ -72,6 +72,10 @@ class Sums(NamedTuple):
     # The events that have a mean on both sides, and the sum of its change: from -1 to 1 for each.
     with_means: float
     drift: float
+    # The sum of its plain relative change, which is infinite if one rose from 0.
+    relative: float
+    # The values that differ, but only by rounding.
+    rounded: float
 
 
 class PerEvent(NamedTuple):
@@ -131,6 +135,7 @@ def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, Pe
     new_count, new_sum, new_size = totals(measured.new)
     old_mean, new_mean = old_sum / old_count, new_sum / new_count
     drift = np.nan_to_num((new_mean - old_mean) / (old_size / old_count + new_size / new_count))
+    relative = np.where(drift, (new_mean - old_mean) / (old_size / old_count), 0)
     by_tolerance = np.array(
         [np.bincount(changes.events[changes.values > t], minlength=size) for t in TOLERANCES]
     )
@@ -145,7 +150,8 @@ def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, Pe
         *(moved, floor, distance),
         *(moved > 0, moved > floor, measured.gross),
         *(has_changed & (drift > 0), has_changed & (drift < 0)),
-        *((old_count > 0) & (new_count > 0), drift),
+        *((old_count > 0) & (new_count > 0), drift, relative),
+        changes.values <= ROUNDING,
     )
     ladder = np.column_stack([by_tolerance.sum(axis=1), (by_tolerance > 0).sum(axis=1)])
     sketches, labels = [], []
