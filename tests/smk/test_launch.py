@@ -33,7 +33,9 @@ def typing(monkeypatch, tmp_path):
 )
 def test_what_was_for_one_run_is_not_repeated(typing, typed, flags, config):
     typing(typed)
-    assert invocation.read() == (flags.split(), config.split())
+    read = invocation.read()
+    assert (read.flags, read.config) == (flags.split(), config.split())
+    assert read.for_one_run == [word for word in ("only=x", "on_change=redo") if word in typed]
 
 
 @pytest.mark.parametrize("typed", ["-S", "-t", "-D", "-l", "-kn", "--archive a.tar", "--report"])
