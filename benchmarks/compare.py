@@ -1,10 +1,11 @@
 """What `compare` finds, how often it cries wolf, and what it costs.
 
-    python benchmarks/compare.py faults|noise|scale [NUMBER]
+    python benchmarks/compare.py faults|noise [TRIALS]
+    python benchmarks/compare.py scale [FILES [FORMAT]]
     python benchmarks/compare.py pair [PROGRAM]
 
-The events are those of tests/kit/made_up.py, stored by SPINE's own writer. NUMBER is that of the
-trials, or of the files. PROGRAM is another Python script that compares two files, to run beside it.
+The events are those of tests/kit/made_up.py, stored by SPINE's own writer. PROGRAM is another
+Python script that compares two files, to run beside it.
 """
 
 import json
@@ -34,7 +35,7 @@ FAULTS = {
     made_up.nothing: ("points.count",),
 }
 # The size of the rounding, the mean flips between two runs, and whether there is a rerun.
-NOISES = [(1e-5, 4, False), (1e-5, 4, True), (1e-3, 30, True)]
+NOISES = [(1e-5, 4, False), (1e-5, 4, True)]
 CALL = """
 import json, sys, spineboard
 result = spineboard.compare(*sys.argv[1:])
@@ -119,10 +120,10 @@ def _watched(argv: list[str]) -> tuple[list, dict]:
     return said, {"seconds": time.monotonic() - started, "cpu_s": cpu, "peak_mb": peak // 10**6}
 
 
-def scale(folder: Path, files: int = 1000) -> list[dict]:
+def scale(folder: Path, files: int = 1000, *versions: int) -> list[dict]:
     """Compare folders in which every event differs. Five files a side are linked many times."""
     rows = []
-    for version in (1, 2):
+    for version in versions or (1, 2):
         for first in range(0, POOL, EVENTS):
             for side, change in ("old", ()), ("new", (made_up.flip, made_up.more_energy)):
                 products = made_up.events(range(first, first + EVENTS), *change)

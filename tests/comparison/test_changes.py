@@ -245,6 +245,12 @@ def test_what_no_network_makes_is_held_to_rounding(compare, few, new):
     assert list(changed(result)) == ["flashes.total_pe"]
 
 
+def test_a_small_change_of_gain_is_found(compare, few, new):
+    with h5py.File(shutil.copy(few, new), "r+") as file:
+        file["products/depositions/values"][:] *= 1.004
+    assert compare(few, new).quantities[0].changed
+
+
 def test_the_typical_shift_is_the_mean_of_the_events_changes(compare, few, new):
     def quarter(rows, owners):
         rows["start_dedx"][owners < 3] *= 0.01

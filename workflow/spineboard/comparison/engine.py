@@ -28,7 +28,7 @@ from spineboard.comparison.result import (
     Verdict,
 )
 from spineboard.comparison.sides import Listing, Output
-from spineboard.comparison.tally import Noise, add_all
+from spineboard.comparison.tally import Noise, add_all, noise_for
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import SetupError
 from spineboard.core.fingerprint import Stamp, stamp
@@ -116,7 +116,7 @@ class _Pass:
         found.fields += more.fields
         found.keep_most_changed(more.most_changed)
         for name, tally in more.tallies.items():
-            if judging.stands_out(tally.sums, noises.get(name, Noise())):
+            if judging.stands_out(tally.sums, noise_for(name, noises)):
                 self.in_one_file.add(name)
         add_all(found.tallies, more.tallies)
         if more.stored:

@@ -21,7 +21,7 @@ from spineboard.comparison.result import (
     Place,
 )
 from spineboard.comparison.sides import Output
-from spineboard.comparison.tally import Noise, PerEvent, Tally, add_all, tally
+from spineboard.comparison.tally import Noise, PerEvent, Tally, add_all, noise_for, tally
 from spineboard.core import formatting
 from spineboard.formats.open_files import files_kept_open
 from spineboard.formats.spine_hdf5.columns import Product
@@ -163,7 +163,7 @@ class _FilePair:
 
         tallies, per_event = {}, []
         for measured in measuring.measure(products):
-            noise = self.noises.get(measured.name, Noise())
+            noise = noise_for(measured.name, self.noises)
             could_flip = objects * moved_by_a_flip(measured.name)
             tallies[measured.name], own = tally(measured, noise, could_flip)
             if own.score.any():

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 
 from spineboard.comparison import histograms
 from spineboard.comparison.result import Change, Quantity
-from spineboard.comparison.tally import TOLERANCES, Noise, Sums, Tally
+from spineboard.comparison.tally import TOLERANCES, Noise, Sums, Tally, noise_for
 
 # With no rerun, this share of the decisions about objects is taken to flip.
 _FLIPS = 1e-3
@@ -177,7 +177,7 @@ def judge(
     quantities = []
     for name, tally in tallies.items():
         if _is_worth_listing(tally):
-            noise = noises.get(name, Noise())
+            noise = noise_for(name, noises)
             how = _how(tally, noise, paired, name in in_one_file, exact)
             quantities.append(_quantity(name, tally, noise, how))
     widest = max((quantity.events for quantity in quantities if quantity.changed), default=0)

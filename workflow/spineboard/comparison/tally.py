@@ -1,6 +1,7 @@
 """Add up what was measured, in sums whose size does not depend on the number of events."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from spineboard.formats.spine_hdf5.tables import Rows
 
 # A value has moved if it changed by more than its quantity's tolerance, which is one of these.
 TOLERANCES = (ROUNDING, 5e-4, 2e-3, 5e-3, 2e-2, 5e-2)
-DEFAULT_TOLERANCE = 5e-3
+# A network only chooses among the hits, so they have less.
+DEFAULT_TOLERANCE, _OF_HITS = 5e-3, 2e-3
 # With no rerun, as many values may move as this share of the objects, but never most of them.
 _SHARE_OF_OBJECTS, _MOST_SHARE = 5e-3, 0.25
 
@@ -44,6 +46,12 @@ class Noise(NamedTuple):
         allowed = _SHARE_OF_OBJECTS * np.maximum(objects, compared)
         floor: Rows = np.minimum(allowed, _MOST_SHARE * compared)
         return floor
+
+
+def noise_for(name: str, measured: Mapping[str, Noise]) -> Noise:
+    """Return what a rerun has shown of a quantity, or else the default."""
+    is_of_hits = name.startswith(("points", "depositions"))
+    return measured.get(name, Noise(_OF_HITS) if is_of_hits else Noise())
 
 
 class Sums(NamedTuple):
