@@ -14,6 +14,7 @@ HALF = {"files": FileCounts(1, 2)}
     ("changes", "headline"),
     [
         ({}, "Identical: 200 paired events"),
+        (HALF, "Identical: 200 paired events; only 1 of 2 files"),
         ({"verdict": "equivalent"}, "The same within noise: 200 paired events"),
         (
             HALF | {"left_out": [LeftOut("a", "new", "unfinished", "")]},

@@ -101,7 +101,9 @@ def headline(result: Comparison) -> str:
         whom = "itself" if same == 1 else "themselves"
         facts.append(f"{formatting.count(same, 'file')} compared with {whom}")
     if not files and result.files.compared < result.files.total:
-        facts.append(f"only {result.files.compared:,} of {result.files.total:,} files so far")
+        # Whatever is left out here is unfinished. With none, one file was picked from a folder.
+        so_far = " so far" if result.left_out else ""
+        facts.append(f"only {result.files.compared:,} of {result.files.total:,} files{so_far}")
     return f"{verdict}: {'; '.join(facts)}"
 
 
