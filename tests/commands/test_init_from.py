@@ -154,6 +154,26 @@ def test_what_commands_and_scripts_write_in_the_old_folder_goes_to_the_new(
     assert all(list(folder.glob(path)) for path in ("plots/a.txt", "near/*", "results/last"))
 
 
+def test_so_does_a_path_by_a_variable_or_a_link_and_one_of_notify(v1, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "disk").mkdir()
+    (v1.path / "link").symlink_to(tmp_path / "disk")
+    line = "./caf.sh {{reco}} {{output}}; date >{}/a >{}/b >{}/link/{{name}} >$UNSET/v1/c"
+    v1.change("caf", command=line.format("$SCRATCH/v1", "~/v1", v1.path))
+    (v1.path / "tell.sh").write_text('cat >"${SCRATCH}/v1/told"')
+    kit.edit(v1.path, notify={"command": f"sh tell.sh {v1.path}/last.json"})
+    folder, said = init_from(v1.path)
+    config = kit.load(folder).config
+    assert config.stages["caf"].command == line.format(folder, folder, folder)
+    assert (folder / "link").is_dir() and not (folder / "link").is_symlink()
+    assert config.notify.command == f"sh tell.sh {folder}/last.json"
+    assert (folder / "tell.sh").read_text() == f'cat >"{folder}/told"'
+    assert "stages.caf names a path" in said
+    kit.edit(folder, notify={"command": "tee ../v1/last.json"})
+    assert "campaign names a path" in command(folder, "check")[1]
+
+
 def test_an_include_by_its_whole_path_leads_to_the_copy(v1):
     (v1.path / "spine.yaml").write_text(f"include: {v1.path}/include.yaml\nvalue: 1\n")
     folder, said = init_from(v1.path)

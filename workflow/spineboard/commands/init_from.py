@@ -187,15 +187,17 @@ class _ConfigChanges:
         repointed = old_paths.Repointer(old, own, self.files)
         scripts = {name: old_paths.scripts(old.stage(name)) for name in old.stages}
         fixed = set().union(*(scripts[name] for name in reused))
+        texts = list(self._each("notify", "command"))
         for name in set(old.stages).difference(reused):
             for key, _ in old_paths.texts_of_block(old.stage(name)):
-                for place, text in self._each(*self._block(name), *key):
-                    if (new := repointed(text)) != text:
-                        self.changes[place] = new
-            for path in scripts[name] - fixed:
-                text = os.fsdecode(read_bytes(path))
-                if (new := repointed(text)) != text:
-                    self.scripts[path.relative_to(old.folder)] = new
+                texts += self._each(*self._block(name), *key)
+        for place, text in texts:
+            if (new := repointed(text)) != text:
+                self.changes[place] = new
+        for path in old_paths.other_scripts(old).union(*scripts.values()) - fixed:
+            text = os.fsdecode(read_bytes(path))
+            if (new := repointed(text)) != text:
+                self.scripts[path.relative_to(old.folder)] = new
 
     def _leave_the_catalogue(self) -> None:
         """A file is known there by its namespace and its name, and the names stay the same."""

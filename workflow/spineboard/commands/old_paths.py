@@ -14,8 +14,35 @@ from spineboard.commands.campaign_copy import SettingsCopy, is_small, named_file
 from spineboard.stage import script_text, tables
 from spineboard.stage.base import Stage
 
-# It ends before a field or a variable.
-_PATH = re.compile(r"(?<![\w./}])(?:\.\./|/)[\w./+@-]+")
+# It may start with a variable, and ends before any other, or before a field.
+_START = r"\$\w+|\$\{+\w+\}+|~"
+_PATH = re.compile(rf"(?<![\w./}}])(?:(?:{_START}|\.\.)?/)[\w./+@-]+")
+
+
+def _expanded(word: str) -> str:
+    """Fill in a variable as it is set here. A tool has a working folder of its own."""
+    word = word.replace("{{", "{").replace("}}", "}")
+    return word if "PWD" in word.partition("/")[0] else os.path.expandvars(os.path.expanduser(word))
+
+
+def _within(word: str, base: Path, folders: list[Path]) -> Path | None:
+    """Return a path as it is from one of the folders, if it passes through one, by any link."""
+    path = Path(os.path.normpath(base / _expanded(word)))
+    for step in path, *path.parents:
+        real = Path(os.path.realpath(step))
+        if any(map(real.is_relative_to, folders)):
+            return real / path.relative_to(step)
+    return None
+
+
+def other_scripts(campaign: CampaignLayout) -> set[Path]:
+    """Return the Snakefile, the profiles, and the scripts of `notify`."""
+    folder, notify = campaign.folder, campaign.config.notify
+    words = script_text.words(notify.command, {}) if notify else ()
+    named = (Path(os.path.normpath(folder / word)) for word in words)
+    paths = {path for path in named if path.is_relative_to(folder) and script_text.is_script(path)}
+    paths.update(folder.glob("*/profile.yaml"), folder.glob("profiles/*/*.yaml"))
+    return set(filter(Path.is_file, {folder / "Snakefile", *paths}))
 
 
 def scripts(stage: Stage) -> set[Path]:
@@ -41,8 +68,11 @@ def _texts(stage: Stage) -> Iterator[tuple[str, str]]:
 
 
 def _leads_into(word: str, base: Path, folders: list[Path]) -> bool:
-    path = Path(os.path.realpath(base / word))
-    return not path.is_relative_to(base.resolve()) and any(map(path.is_relative_to, folders))
+    if _expanded(word).startswith("$"):
+        # Only the job knows that variable, so go by the folder's name.
+        return any(f"/{folder.name}/" in word for folder in folders[-1:])
+    path = _within(word, base, [base.resolve(), *folders])
+    return path is not None and not path.is_relative_to(base.resolve())
 
 
 def _folders(campaign: CampaignLayout) -> list[Path]:
@@ -55,8 +85,9 @@ def writes_into_own_folder(campaign: CampaignLayout, name: str) -> bool:
     """Say whether a shell line of the stage sends its output there, by a whole path."""
     texts = (text for _, text in _texts(campaign.stage(name)))
     targets = (target for text in texts for target, _ in script_text.redirections(text))
-    paths = (Path(os.path.realpath(word)) for target in targets for word in _PATH.findall(target))
-    return any(path.is_relative_to(folder) for path in paths for folder in _folders(campaign))
+    words = (word for target in targets for word in _PATH.findall(target))
+    whole = (word for word in words if _expanded(word).startswith("/"))
+    return any(_within(word, campaign.folder, _folders(campaign)) for word in whole)
 
 
 def left_in(campaign: CampaignLayout) -> Iterator[str]:
@@ -64,15 +95,21 @@ def left_in(campaign: CampaignLayout) -> Iterator[str]:
     if not (old := campaign.reuse):
         return
     folders = _folders(old.layout) if old.layout else [old.folder.resolve()]
-    for stage in map(campaign.stage, campaign.stages):
+    notify, base = campaign.config.notify, campaign.folder
+    texts = {stage.block: list(_texts(stage)) for stage in map(campaign.stage, campaign.stages)}
+    texts["the campaign"] = [("`notify`", notify.command if notify else "")] + [
+        (str(path.relative_to(base)), script_text.text_of(path))
+        for path in sorted(other_scripts(campaign))
+    ]
+    for block, own in texts.items():
         places = [
             place
-            for place, text in _texts(stage)
-            if any(_leads_into(word, stage.base, folders) for word in _PATH.findall(text))
+            for place, text in own
+            if any(_leads_into(word, base, folders) for word in _PATH.findall(text))
         ]
         if places:
             yield (
-                f"{stage.block} names a path in {old.folder}, in {', '.join(dict.fromkeys(places))}"
+                f"{block} names a path in {old.folder}, in {', '.join(dict.fromkeys(places))}"
                 ". If the tool writes there, or you edit that file, give it one here."
             )
 
@@ -93,10 +130,11 @@ class Repointer:
         return _PATH.sub(lambda word: self._path(word[0], word[0] in written), text)
 
     def _path(self, word: str, is_written: bool) -> str:
-        path = Path(os.path.realpath(word))
-        top = next(filter(path.is_relative_to, _folders(self._old)), None)
-        if top is None or not word.startswith("/"):
+        folders = _folders(self._old)
+        path = _within(word, self._old.folder, folders)
+        if path is None or not _expanded(word).startswith("/"):
             return word
+        top = next(filter(path.is_relative_to, folders))
         own = self._new[top] / path.relative_to(top)
         # Any other character would need quotes, of a kind that depends on the text around it.
         if not _PATH.fullmatch(str(own)):
