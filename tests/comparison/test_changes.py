@@ -209,7 +209,7 @@ def test_a_time_is_judged_by_the_spread_of_times(compare, few, new, tmp_path):
     assert list(changed(result)) == ["flashes.time_abs"]
 
 
-@pytest.mark.parametrize("harm", ["scaled", "unset"])
+@pytest.mark.parametrize("harm", ["scaled", "retyped", "unset"])
 def test_one_large_event_may_not_change_throughout(compare, tmp_path, new, harm):
     products = [made_up.event(99, particles=40), *events(range(7))]
     old = write(tmp_path / "old.h5", products, 2)
@@ -217,12 +217,14 @@ def test_one_large_event_may_not_change_throughout(compare, tmp_path, new, harm)
     def edit(rows, owners):
         own = np.flatnonzero(owners == 0)
         if harm == "scaled":
-            rows["calo_ke"][own] *= 1.2
+            rows["calo_ke"][own[:-10]] *= 1.2
+        elif harm == "retyped":
+            rows["pid"][own[:-10]] = 5
         else:
             rows["calo_ke"][own[np.argsort(rows["calo_ke"][own])[-12:]]] = np.nan
 
     first = compare(old, jitter(edited(old, new, edit), _rng())).quantities[0]
-    assert first.name.startswith("reco_particles.calo_ke") and first.how == "outliers"
+    assert first.name.split(".")[1] in ("calo_ke", "pid") and first.how == "outliers"
 
 
 def test_a_directions_part_is_judged_by_its_length_and_a_score_by_one(compare, few, new, tmp_path):
@@ -249,6 +251,34 @@ def test_a_small_change_of_gain_is_found(compare, few, new):
     with h5py.File(shutil.copy(few, new), "r+") as file:
         file["products/depositions/values"][:] *= 1.004
     assert compare(few, new).quantities[0].changed
+
+
+def test_a_quiet_rerun_hides_nothing_that_the_default_finds(compare, old, few, new, tmp_path):
+    def retype(rows, _):
+        rows["pid"][::100] = (rows["pid"][::100] + 1) % 5
+
+    rerun = jitter(shutil.copy(few, tmp_path / "rerun.h5"), _rng(1))
+    result = compare(old, jitter(edited(old, new, retype), _rng()), rerun=rerun)
+    assert list(changed(result)) == ["reco_particles.pid"]
+
+
+def test_with_no_rounding_at_all_no_hits_may_move(compare, few, new):
+    with h5py.File(shutil.copy(few, new), "r+") as file:
+        file["products/points/values"][:6, 0] += 30
+    assert list(changed(compare(few, new))) == ["points[0]"]
+
+
+def test_one_flipped_type_may_rule_its_events_energy(compare, few, new, tmp_path):
+    def with_energy(ke):
+        def edit(rows, owners):
+            rows["ke"][owners == 2] = 0.1
+            rows["ke"][np.argmax(owners == 2)] = ke
+
+        return edit
+
+    before = edited(few, tmp_path / "old.h5", with_energy(50))
+    after = jitter(edited(few, new, with_energy(1)), _rng())
+    assert compare(before, after).verdict == "equivalent"
 
 
 def test_the_typical_shift_is_the_mean_of_the_events_changes(compare, few, new):

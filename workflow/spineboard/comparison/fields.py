@@ -33,6 +33,10 @@ def is_given(key: str, field: str) -> bool:
     return key in ("trigger", "run_info", "meta", "flashes")
 
 
+def is_of_hits(quantity: str) -> bool:
+    return quantity.startswith(("points", "depositions"))
+
+
 def is_direction(field: str) -> bool:
     """Say whether a vector's parts are only as precise as its length."""
     return field.endswith(("dir", "momentum"))

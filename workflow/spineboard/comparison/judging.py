@@ -10,7 +10,7 @@ A quantity must pass both a test and a floor on its size, in one of three ways:
 import math
 from collections.abc import Collection, Mapping
 
-from spineboard.comparison import histograms
+from spineboard.comparison import fields, histograms
 from spineboard.comparison.result import Change, Quantity
 from spineboard.comparison.tally import TOLERANCES, Noise, Sums, Tally, noise_for
 
@@ -22,7 +22,7 @@ _SHIFT_LEVEL, _SCATTER_LEVEL, _GROSS_LEVEL = 1e-5, 1e-3, 1e-2
 # One file of many must stand out by more.
 _FILE_FACTOR, _FILE_LEVEL = 4, 1e-9
 # A rerun's floor is this many times what it shows, at a tolerance that nearly all its values keep.
-_MARGIN, _MOST_MOVED = 2, 0.05
+_MARGIN, _MOST_MOVED, _NOISIER_LEVEL = 2, 0.05, 0.05
 # No noise moves more than this share of the values.
 _MOST_NOISE = 0.5
 _FEWEST_MOVED, _FEWEST_FLIPS_TO_REFUSE = 5, 20
@@ -42,10 +42,14 @@ def _one_way(sums: Sums) -> float:
     return 2 * _at_least(max(sums.up, sums.down), sums.up + sums.down, 0.5)
 
 
+def _usual_chance(sums: Sums) -> float:
+    """Return the default chance that noise makes an event notable."""
+    return min(_FLIPS * sums.objects / sums.events, _MOST_CHANCE)
+
+
 def _scatter(sums: Sums, noise: Noise) -> float:
     """Return the chance that noise makes so many events notable."""
-    chance = noise.chance or min(_FLIPS * sums.objects / sums.events, _MOST_CHANCE)
-    return _at_least(sums.notable, sums.events, chance)
+    return _at_least(sums.notable, sums.events, noise.chance or _usual_chance(sums))
 
 
 def _finite(value: float) -> float | None:
@@ -82,7 +86,7 @@ def stands_out(sums: Sums, noise: Noise) -> bool:
     return sums.moved > floor and _scatter(sums, noise) < _FILE_LEVEL
 
 
-def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool, exact: bool) -> Change | None:
+def _how(tally: Tally, noise: Noise, paired: int, is_outlier: bool, exact: bool) -> Change | None:
     sums = tally.sums
     if has_shifted(tally, noise):
         return "shift"
@@ -94,7 +98,7 @@ def _how(tally: Tally, noise: Noise, paired: int, in_one_file: bool, exact: bool
         if is_most or is_no_flip or _scatter(sums, noise) < _SCATTER_LEVEL:
             is_one_way = abs(sums.up - sums.down) > 0.8 * max(sums.touched, sums.up + sums.down)
             return "shift" if is_one_way else "scatter"
-    if in_one_file or _at_least(sums.gross, paired, noise.gross) < _GROSS_LEVEL:
+    if is_outlier or _at_least(sums.gross, paired, noise.gross) < _GROSS_LEVEL:
         return "outliers"
     return None
 
@@ -118,12 +122,13 @@ def noise_of(tally: Tally, paired: int) -> Noise:
     tolerance, (values, events) = TOLERANCES[step], tally.ladder[step].tolist()
     # What was seen a few times, or never, may by chance be commoner than it seems.
     likely = events + 1 + math.sqrt(events)
-    return Noise(
-        tolerance,
-        moved=min(_MARGIN * (values + 1) / sums.compared, _MOST_NOISE),
-        chance=min(_MARGIN * likely / sums.events, _MOST_MEASURED_CHANCE),
-        gross=min(max(Noise().gross, _MARGIN * sums.gross / paired), _MOST_NOISE),
-    )
+    chance = min(_MARGIN * likely / sums.events, _MOST_MEASURED_CHANCE)
+    gross = min(max(Noise().gross, _MARGIN * sums.gross / paired), _MOST_NOISE)
+    usual = _usual_chance(sums)
+    if chance > usual and _at_least(events, sums.events, usual) > _NOISIER_LEVEL:
+        # The rerun is too small to show less noise than the default, and does not show more.
+        return Noise(tolerance, gross=gross)
+    return Noise(tolerance, min(_MARGIN * (values + 1) / sums.compared, _MOST_NOISE), chance, gross)
 
 
 def _is_worth_listing(tally: Tally) -> bool:
@@ -178,7 +183,9 @@ def judge(
     for name, tally in tallies.items():
         if _is_worth_listing(tally):
             noise = noise_for(name, noises)
-            how = _how(tally, noise, paired, name in in_one_file, exact)
+            # With no rounding, nothing excuses hits that have moved.
+            has_moved = exact and fields.is_of_hits(name) and tally.sums.moved >= _FEWEST_MOVED
+            how = _how(tally, noise, paired, has_moved or name in in_one_file, exact)
             quantities.append(_quantity(name, tally, noise, how))
     widest = max((quantity.events for quantity in quantities if quantity.changed), default=0)
 

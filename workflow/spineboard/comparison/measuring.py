@@ -193,6 +193,7 @@ class _Measurer:
         changes = Values(events[moved], change[moved].astype(float))
         large = self._sum(changes.events[changes.values > _LARGE])
         gross = (large >= _FEWEST_VALUES) & (large >= _NEARLY_ALL * compared)
+        gross |= (large >= _MANY_VALUES) & (2 * large >= compared)
         if field in fields.FOLLOW_THE_VERTEX or fields.is_number_of_object(field):
             gross[:] = False
         elif field and fields.is_given(self.key, field):
@@ -319,7 +320,7 @@ class _Measurer:
             gross[events[_out_of_range(before, after)]] = True
             if field not in fields.FOLLOW_THE_VERTEX:
                 one_way = np.abs(self._sum(events, np.sign(after - before) * (change > _SLIGHT)))
-                gross |= (one_way >= _MANY_VALUES) & (one_way >= _NEARLY_ALL * compared)
+                gross |= (one_way >= _MANY_VALUES) & (2 * one_way >= compared)
         old = Values(old.events[~old_unset], old.values[~old_unset])
         new = Values(new.events[~new_unset], new.values[~new_unset])
         yield Measurement(name, "value", depth, old, new, compared, changes, gross)
@@ -336,6 +337,8 @@ class _Measurer:
         rows = self._sum(of_rows.events[of_rows.values > _LARGE]) + gap
         least, most = np.minimum(before, after), np.maximum(before, after)
         is_scaled = (gap == 0) & (least > 0) & (most > _FACTOR * least)
+        # One flipped type changes how `ke` is worked out, which may be by such a factor.
+        is_scaled &= not name.endswith(".ke.total")
         gross = (change > _LARGE) & ((rows >= _FEWEST_ROWS) | is_scaled)
         compared, changes, _ = self._changes("", every, change)
         sides = Values(every, before), Values(every, after)

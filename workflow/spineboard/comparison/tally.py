@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spineboard.comparison import histograms
+from spineboard.comparison import fields, histograms
 from spineboard.comparison.histograms import Sketch
 from spineboard.comparison.measuring import ROUNDING, Measurement, Values
 from spineboard.comparison.result import Kind
@@ -50,8 +50,7 @@ class Noise(NamedTuple):
 
 def noise_for(name: str, measured: Mapping[str, Noise]) -> Noise:
     """Return what a rerun has shown of a quantity, or else the default."""
-    is_of_hits = name.startswith(("points", "depositions"))
-    return measured.get(name, Noise(_OF_HITS) if is_of_hits else Noise())
+    return measured.get(name, Noise(_OF_HITS) if fields.is_of_hits(name) else Noise())
 
 
 class Sums(NamedTuple):
