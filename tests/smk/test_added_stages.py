@@ -70,7 +70,7 @@ def test_the_manuals_examples(folder):
 
     before = (folder / "sizes.txt").stat().st_mtime_ns
     (folder / "root/a.root").write_text("other\n")
-    assert "has changed" in run(folder, "sizes.txt", status=2)
+    assert "has changed" in run(folder, "sizes.txt", status=1)
     assert (folder / "sizes.txt").stat().st_mtime_ns == before
     run(folder, "sizes.txt", "--config", "on_change=redo")
     assert (folder / "sizes.txt").stat().st_mtime_ns > before
