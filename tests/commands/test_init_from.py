@@ -174,6 +174,21 @@ def test_so_does_a_path_by_a_variable_or_a_link_and_one_of_notify(v1, tmp_path, 
     assert "campaign names a path" in command(folder, "check")[1]
 
 
+def test_so_do_mounts_the_snakefile_and_the_profiles(tmp_path):
+    old = kit.make(tmp_path / "v1", {"a": "T"})
+    for name in "results/tmp/spineboard/convert/a", "mine":
+        (old / name).mkdir(parents=True)
+    container = {"runtime": "shifter", "image": "spine", "mounts": [f"{old}/mine:/out"]}
+    kit.edit(old, spine={"container": container})
+    lines = {"Snakefile": 'onsuccess: shell("date > {}/done")', "nersc/profile.yaml": "d: {}/mine"}
+    for name, line in lines.items():
+        (old / name).write_text(line.format(old))
+    folder, _ = init_from(old)
+    assert kit.load(folder).config.spine.container.mounts == [f"{folder}/mine:/out"]
+    for name, line in lines.items():
+        assert (folder / name).read_text() == line.format(folder)
+
+
 def test_an_include_by_its_whole_path_leads_to_the_copy(v1):
     (v1.path / "spine.yaml").write_text(f"include: {v1.path}/include.yaml\nvalue: 1\n")
     folder, said = init_from(v1.path)

@@ -58,7 +58,8 @@ def texts_of_block(stage: Stage) -> Iterator[tuple[tuple[str, ...], str]]:
         value = getattr(tool, key)
         yield (key,), "\n".join(map(str, value)) if isinstance(value, list) else str(value)
     yield from ((("env", name), value) for name, value in tool.env.items())
-    yield ("container", "prelude"), "\n".join(tool.container.prelude)
+    for key in "prelude", "mounts", "options":
+        yield ("container", key), "\n".join(getattr(tool.container, key))
 
 
 def _texts(stage: Stage) -> Iterator[tuple[str, str]]:
