@@ -90,7 +90,8 @@ def test_an_interrupted_one_does_not_say_that_work_is_kept(toy, monkeypatch):
     assert "keeps nothing" in said and "is kept" not in said
 
 
-def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monkeypatch):
+def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     # A small copy would not even lie in the campaign.
     monkeypatch.setattr("spineboard.quarantine.dry_run._MOST_TEMPORARY_BYTES", 0)
     toy.fix("X")
@@ -104,7 +105,7 @@ def test_a_kill_leaves_only_its_own_folder_which_the_next_one_deletes(toy, monke
         if nth == 24:
             assert toy.account() == account
             assert "a" in toy.command("quarantine", "list", "--state", toy.state)
-    assert nth > 24
+    assert nth > 24 and not list(tmp_path.glob("spineboard-retry-*"))
     assert snapshot(toy.path) == before
 
 

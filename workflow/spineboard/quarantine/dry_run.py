@@ -44,20 +44,13 @@ def scratch_copy(
     If it is large, or jobs must see it, it lies with the state.
     """
     root, temporary = file_set.state_root, Path(tempfile.gettempdir())
-    prefix = f"{SCRATCH_PREFIX}{token('c', f'{os.getuid()} {file_set.folder}')}-"
+    prefix = f"{SCRATCH_PREFIX}{token('c', str(file_set.folder))}-"
     # The state's folder is not made for this.
     places = [folder for folder in (root, *root.parents) if folder.is_dir()]
-    for old in (old for place in (*places, temporary) for old in place.glob(f"{prefix}*")):
-        if not lease.is_held(old):
-            shutil.rmtree(old, ignore_errors=True)
     fits_here = _is_small(requests, temporary) or not os.access(places[0], os.W_OK)
     place = temporary if fits_here and not for_jobs else places[0]
-    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=place))
-    try:
-        with lease.holding([str(scratch)]):
-            yield ScratchCopy(file_set, scratch)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    with lease.scratch_folder(prefix, place, [*places, temporary]) as scratch:
+        yield ScratchCopy(file_set, scratch)
 
 
 def _stages_with_events(file: FileStatus) -> set[str]:

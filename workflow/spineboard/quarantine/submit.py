@@ -14,6 +14,7 @@ from spineboard.core.errors import Interrupted, SetupError, SpineboardError
 from spineboard.node.stop_request import StopRequest
 from spineboard.runs.folder import Convictions, Pack, PackedFile, Run, pack_name
 from spineboard.runs.queue import WorkQueue
+from spineboard.state import lease
 from spineboard.worker.job import Job, refusals
 
 # A retry runs a few events of each file, so one job can take many.
@@ -35,7 +36,7 @@ def here(
     file_set: FileSet, stage: str, files: list[InputFile], asked: Convictions, stop: StopRequest
 ) -> list[SpineboardError]:
     """Work on one file at a time, since this may be a login node. Return what went wrong."""
-    with tempfile.TemporaryDirectory(prefix="spineboard-retry-") as folder:
+    with lease.scratch_folder("spineboard-retry-", Path(tempfile.gettempdir())) as folder:
         run = Run(Path(folder, "run"))
         [pack] = _begin(run, file_set, stage, files, asked, len(files))
         WorkQueue(run)[pack].open()

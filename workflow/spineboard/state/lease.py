@@ -3,7 +3,9 @@
 import contextlib
 import math
 import os
+import shutil
 import socket
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -74,6 +76,22 @@ def holding(folders: Sequence[str]) -> Iterator[list[Lease]]:
                 return
             held.callback(lease.release)
         yield leases
+
+
+@contextlib.contextmanager
+def scratch_folder(prefix: str, place: Path, others: Sequence[Path] = ()) -> Iterator[Path]:
+    """Lend a new folder. First delete those like it that kills have left, here or in `others`."""
+    prefix = f"{prefix}{os.getuid()}-"
+    # A folder with no marker yet is about to get one.
+    for marker in (m for folder in {place, *others} for m in folder.glob(f"{prefix}*/{NAME}")):
+        if not is_held(marker.parent):
+            shutil.rmtree(marker.parent, ignore_errors=True)
+    scratch = tempfile.mkdtemp(prefix=prefix, dir=place)
+    try:
+        with holding([scratch]):
+            yield Path(scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _age(folder: Path | str) -> float:
