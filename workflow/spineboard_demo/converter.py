@@ -1,6 +1,6 @@
 """A stand-in for flow2supera, with its command line, exit statuses, log markers and habits.
 
-It reads the files of flow_file.py, which says which rows crash it and which it drops.
+It reads the files of flow_file.py, whose help says which rows crash it and which it drops.
 """
 
 import argparse

@@ -7,9 +7,10 @@ D  is dropped on purpose. In data it has no external trigger, which `fsd_data` r
 V  (simulation) is sound, but dropped because the next D shares its true event. A conversion
    that stops before that D keeps it.
 
-In simulation E is dropped too.
+In simulation E is dropped too. Example: python flow_file.py run.FLOW.hdf5 TTLXDT
 """
 
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -101,3 +102,22 @@ def _write_truth(file: h5py.File, pattern: str, sizes: NDArray[Any], starts: NDA
     file[SEGMENTS] = _table(segment_id=segments, event_id=true_events)
     for name in ("trajectories", "interactions"):
         file[f"mc_truth/{name}/data"] = _table(event_id=np.unique(true_events))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("path", type=Path)
+    parser.add_argument("pattern")
+    parser.add_argument("--simulation", action="store_true")
+    args = parser.parse_args()
+    try:
+        write_flow(args.path, args.pattern, args.simulation)
+    except ValueError as error:
+        parser.error(str(error))
+    print(f"Wrote {len(args.pattern)} made-up events to the stand-in flow file {args.path}")
+
+
+if __name__ == "__main__":
+    main()
