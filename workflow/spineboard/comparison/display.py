@@ -7,7 +7,7 @@ import numpy as np
 
 from spineboard.comparison.result import Place
 from spineboard.formats.open_files import files_kept_open
-from spineboard.formats.spine_hdf5.columns import ColumnReader, Product
+from spineboard.formats.spine_hdf5.columns import ColumnReader, KeyData
 from spineboard.formats.spine_hdf5.tables import Rows
 
 
@@ -30,7 +30,7 @@ def read(place: Place) -> Display:
     keys = ("points", "depositions", "reco_particles", "reco_interactions")
     with files_kept_open():
         products = ColumnReader(Path(place.path)).read([place.entry], keys)
-    nothing = Product(np.zeros(1, np.int64), {})
+    nothing = KeyData(np.zeros(1, np.int64), {})
     points, charges, particles, interactions = (products.get(key, nothing) for key in keys)
 
     hits = np.column_stack([_places(points, ""), np.ones(points.counts[0])])
@@ -48,7 +48,7 @@ def read(place: Place) -> Display:
     return Display(hits, owner, types, starts, ends, _places(interactions, "vertex"))
 
 
-def _places(product: Product, field: str) -> Rows:
+def _places(product: KeyData, field: str) -> Rows:
     column = product.columns.get(field)
     if column is None or column.values.shape[1:] != (3,):
         return np.full((product.counts[0], 3), np.nan)

@@ -27,7 +27,7 @@ from spineboard.comparison.result import (
     Side,
     Verdict,
 )
-from spineboard.comparison.sides import Listing, Output
+from spineboard.comparison.sides import ListedOutput, Listing
 from spineboard.comparison.tally import Noise, add_all, noise_for
 from spineboard.core import formatting, isolated
 from spineboard.core.errors import SetupError
@@ -39,7 +39,7 @@ _MOST_LONE_EVENTS = 100
 _PAIRS_IN_A_ROUND = 128
 
 _Path = str | os.PathLike[str]
-_Pair = tuple[Output, Output]
+_Pair = tuple[ListedOutput, ListedOutput]
 
 
 def compare(
@@ -219,11 +219,11 @@ def _matters(change: FieldChange) -> bool:
     return change.change != "type" and change.name not in BOOKKEEPING
 
 
-def _why_left_out(old: Output | None, new: Output | None) -> Iterator[LeftOut]:
+def _why_left_out(old: ListedOutput | None, new: ListedOutput | None) -> Iterator[LeftOut]:
     if old and new and old.problem == new.problem and old.problem:
         yield LeftOut(new.name, "both", *old.problem)
         return
-    both: tuple[tuple[Literal["old", "new"], Output | None, Output | None], ...]
+    both: tuple[tuple[Literal["old", "new"], ListedOutput | None, ListedOutput | None], ...]
     both = ("old", old, new), ("new", new, old)
     for side, output, other in both:
         if output and output.problem:
@@ -235,7 +235,7 @@ def _why_left_out(old: Output | None, new: Output | None) -> Iterator[LeftOut]:
 def _blame(pair: _Pair, died: isolated.Died) -> list[LeftOut]:
     """Read each file of a pair alone, to find the one that crashed or hung the reader."""
 
-    def read(output: Output) -> sides.Problem | None:
+    def read(output: ListedOutput) -> sides.Problem | None:
         try:
             file_pair.read_through(output)
         except sides.READ_ERRORS as error:

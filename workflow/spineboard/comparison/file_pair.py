@@ -20,11 +20,11 @@ from spineboard.comparison.result import (
     LoneEvent,
     Place,
 )
-from spineboard.comparison.sides import Output
-from spineboard.comparison.tally import Noise, PerEvent, Tally, add_all, noise_for, tally
+from spineboard.comparison.sides import ListedOutput
+from spineboard.comparison.tally import Noise, PerEvent, QuantityTally, add_all, noise_for, tally
 from spineboard.core import formatting
 from spineboard.formats.open_files import files_kept_open
-from spineboard.formats.spine_hdf5.columns import Product
+from spineboard.formats.spine_hdf5.columns import KeyData
 from spineboard.formats.spine_hdf5.tables import Rows
 
 MOST_CHANGED, _MOST_DIFFERENCES = 20, 5
@@ -59,7 +59,7 @@ class Findings:
     left_out: list[LeftOut] = field(default_factory=list)
     # The number of pairs of files that show each. Its own `files` is still 1.
     fields: Counter[FieldChange] = field(default_factory=Counter)
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    tallies: dict[str, QuantityTally] = field(default_factory=dict)
     most_changed: list[ChangedEvent] = field(default_factory=list)
     stored: tuple[Stored, Stored] | None = None
 
@@ -72,7 +72,7 @@ class _Unreadable(Exception):
     """One side's file is damaged. The argument is its row among those left out."""
 
 
-def compare_pair(old: Output, new: Output, noises: Mapping[str, Noise]) -> Findings:
+def compare_pair(old: ListedOutput, new: ListedOutput, noises: Mapping[str, Noise]) -> Findings:
     """Compare two outputs. If either does not read back, nothing of them counts."""
     try:
         # Means of nothing, and values that overflow, are NaN and are dealt with as such.
@@ -82,14 +82,16 @@ def compare_pair(old: Output, new: Output, noises: Mapping[str, Noise]) -> Findi
         return Findings(left_out=list(error.args))
 
 
-def _blaming(output: Output, side: Literal["old", "new"], read: Callable[[], _Value]) -> _Value:
+def _blaming(
+    output: ListedOutput, side: Literal["old", "new"], read: Callable[[], _Value]
+) -> _Value:
     try:
         return read()
     except sides.READ_ERRORS as error:
         raise _Unreadable(LeftOut(output.name, side, *sides.damage(output, error))) from error
 
 
-def read_through(output: Output) -> None:
+def read_through(output: ListedOutput) -> None:
     """Read all of one output, to see whether it is the one that stops the reader."""
     with files_kept_open():
         reader = sides.open_checked(output)
@@ -100,7 +102,7 @@ def read_through(output: Output) -> None:
 class _FilePair:
     """Two open outputs, and what has been found in them so far."""
 
-    def __init__(self, old: Output, new: Output, noises: Mapping[str, Noise]) -> None:
+    def __init__(self, old: ListedOutput, new: ListedOutput, noises: Mapping[str, Noise]) -> None:
         self.outputs, self.noises, self.name = (old, new), noises, new.name
         self.old = _blaming(old, "old", lambda: Events(sides.open_checked(old), old.origin))
         self.new = _blaming(new, "new", lambda: Events(sides.open_checked(new), new.origin))
@@ -210,8 +212,8 @@ def _stored(side: Events) -> Stored:
     return Stored(side.count, size, side.reader.version, side.origin.seconds_per_event)
 
 
-def _field_changes(old: dict[str, Product], new: dict[str, Product]) -> Iterator[FieldChange]:
-    def type_of(product: Product) -> str:
+def _field_changes(old: dict[str, KeyData], new: dict[str, KeyData]) -> Iterator[FieldChange]:
+    def type_of(product: KeyData) -> str:
         return product.columns[""].type if "" in product.columns else "objects"
 
     for key in old.keys() - new.keys():

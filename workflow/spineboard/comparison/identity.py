@@ -18,10 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from spineboard.comparison.fields import BOOKKEEPING
-from spineboard.comparison.origin import Loss, Origin, Passage
+from spineboard.comparison.origin import Loss, OutputHistory, Passage
 from spineboard.comparison.result import LoneEvent
 from spineboard.core.fingerprint import same
-from spineboard.formats.spine_hdf5.columns import ColumnReader, Product
+from spineboard.formats.spine_hdf5.columns import ColumnReader, KeyData
 from spineboard.formats.spine_hdf5.content import IDENTITY
 
 _NUMBERS = ("run", "subrun", "event")
@@ -37,7 +37,7 @@ Keys = Mapping[int, Hashable]
 class Events:
     """All that names the events of one output."""
 
-    def __init__(self, reader: ColumnReader, origin: Origin) -> None:
+    def __init__(self, reader: ColumnReader, origin: OutputHistory) -> None:
         self.reader, self.origin, self.count = reader, origin, reader.count
         wanted = {**IDENTITY, "index": ("index", "")}
         products = reader.read(range(self.count), {key for key, _ in wanted.values()})
@@ -79,7 +79,7 @@ class Pairing(NamedTuple):
 
 def sample_of_events(reader: ColumnReader) -> tuple[int, ...]:
     """Return the least hashes of those ids that no other file should have. Gaps leave most."""
-    events = Events(reader, Origin())
+    events = Events(reader, OutputHistory())
     sample: list[int] = []
     for telling, names in (("trigger_time_s", _TIME), ("run", _NUMBERS)):
         if events.has(telling) and events.ids.keys() >= set(names):
@@ -203,7 +203,7 @@ def _digests(
             yield place, _digest(products)
 
 
-def _digest(products: dict[str, Product]) -> bytes:
+def _digest(products: dict[str, KeyData]) -> bytes:
     digest = hashlib.sha256()
     for _, product in sorted(products.items()):
         for _, column in sorted(product.columns.items()):

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 
 from spineboard.comparison import fields, histograms
 from spineboard.comparison.result import Change, Quantity
-from spineboard.comparison.tally import TOLERANCES, Noise, Sums, Tally, noise_for
+from spineboard.comparison.tally import TOLERANCES, Noise, QuantityTally, Sums, noise_for
 
 # With no rerun, this share of the decisions about objects is taken to flip.
 _FLIPS = 1e-3
@@ -73,7 +73,7 @@ def _drift(sums: Sums) -> float | None:
     return None if drift is None else _ratio(2 * drift, 1 - drift)
 
 
-def has_shifted(tally: Tally, noise: Noise) -> bool:
+def has_shifted(tally: QuantityTally, noise: Noise) -> bool:
     """Say whether the events' means have moved, as no noise would move them."""
     shift = _drift(tally.sums)
     is_large = shift is None or abs(shift) > noise.shift_floor
@@ -86,7 +86,9 @@ def stands_out(sums: Sums, noise: Noise) -> bool:
     return sums.moved > floor and _scatter(sums, noise) < _FILE_LEVEL
 
 
-def _how(tally: Tally, noise: Noise, paired: int, is_outlier: bool, exact: bool) -> Change | None:
+def _how(
+    tally: QuantityTally, noise: Noise, paired: int, is_outlier: bool, exact: bool
+) -> Change | None:
     sums = tally.sums
     if has_shifted(tally, noise):
         return "shift"
@@ -103,14 +105,14 @@ def _how(tally: Tally, noise: Noise, paired: int, is_outlier: bool, exact: bool)
     return None
 
 
-def flips_too_often(name: str, tally: Tally) -> bool:
+def flips_too_often(name: str, tally: QuantityTally) -> bool:
     """Say whether more decisions about particles differ than any GPU would flip."""
     sums = tally.sums
     is_decision = tally.kind == "category" and name.startswith("reco_particles.")
     return is_decision and sums.moved > max(_MOST_MOVED * sums.compared, _FEWEST_FLIPS_TO_REFUSE)
 
 
-def noise_of(tally: Tally, paired: int) -> Noise:
+def noise_of(tally: QuantityTally, paired: int) -> Noise:
     """Return the floors that a second run of the same settings sets."""
     sums = tally.sums
     # What is left at the widest tolerance is flipped decisions. The rest is rounding.
@@ -131,7 +133,7 @@ def noise_of(tally: Tally, paired: int) -> Noise:
     return Noise(tolerance, min(_MARGIN * (values + 1) / sums.compared, _MOST_NOISE), chance, gross)
 
 
-def _is_worth_listing(tally: Tally) -> bool:
+def _is_worth_listing(tally: QuantityTally) -> bool:
     """Leave out what is never there, and the count of what is always there once."""
     sums = tally.sums
     if tally.kind in ("unset", "count") and not sums.moved:
@@ -140,7 +142,7 @@ def _is_worth_listing(tally: Tally) -> bool:
     return bool(sums.old_count or sums.new_count)
 
 
-def _quantity(name: str, tally: Tally, noise: Noise, how: Change | None) -> Quantity:
+def _quantity(name: str, tally: QuantityTally, noise: Noise, how: Change | None) -> Quantity:
     sums, label, histogram = tally.sums, None, None
     if tally.labels:
         old, new = tally.labels
@@ -169,7 +171,7 @@ def _quantity(name: str, tally: Tally, noise: Noise, how: Change | None) -> Quan
 
 
 def judge(
-    tallies: Mapping[str, Tally],
+    tallies: Mapping[str, QuantityTally],
     noises: Mapping[str, Noise],
     paired: int,
     in_one_file: Collection[str],

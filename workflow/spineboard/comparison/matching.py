@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spineboard.comparison import fields
-from spineboard.formats.spine_hdf5.columns import Column, Product
+from spineboard.formats.spine_hdf5.columns import Column, KeyData
 from spineboard.formats.spine_hdf5.tables import Rows, positions
 
 # Past this many possible pairs in one event, objects are matched in their stored order.
@@ -14,7 +14,7 @@ _NO_PARTNER, _LARGEST = -2, 1e100
 _MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
-class Match(NamedTuple):
+class RowPairs(NamedTuple):
     """Rows of the old side, their partners on the new, and the event of each pair."""
 
     old: Rows
@@ -22,26 +22,26 @@ class Match(NamedTuple):
     events: Rows
 
 
-def in_order(old_counts: Rows, new_counts: Rows) -> Match:
+def in_order(old_counts: Rows, new_counts: Rows) -> RowPairs:
     """Match rows by their order, in the events that have as many on both sides."""
     counts = np.where(old_counts == new_counts, old_counts, 0)
     old, new = (positions(np.cumsum(own) - own, counts) for own in (old_counts, new_counts))
-    return Match(old, new, np.repeat(np.arange(len(counts)), counts))
+    return RowPairs(old, new, np.repeat(np.arange(len(counts)), counts))
 
 
-def members(old: Column, new: Column, match: Match) -> Match:
+def members(old: Column, new: Column, match: RowPairs) -> RowPairs:
     """Match the members of matched cells that have one length. `events` is the pair's number."""
     assert old.lengths is not None and new.lengths is not None
     sizes = old.lengths[match.old]
     sizes = np.where(sizes == new.lengths[match.new], sizes, 0)
-    return Match(
+    return RowPairs(
         positions((np.cumsum(old.lengths) - old.lengths)[match.old], sizes),
         positions((np.cumsum(new.lengths) - new.lengths)[match.new], sizes),
         np.repeat(np.arange(len(sizes)), sizes),
     )
 
 
-def changed_events(old: Product, new: Product, names: list[str]) -> Rows:
+def changed_events(old: KeyData, new: KeyData, names: list[str]) -> Rows:
     """Say for each event whether any stored value of these fields differs at all."""
     changed: Rows = old.counts != new.counts
     match = in_order(old.counts, new.counts)
@@ -75,7 +75,7 @@ def set_hashes(values: Rows, lengths: Rows) -> Rows:
     return hashes
 
 
-def match_rows(old: Product, new: Product, names: list[str], changed: Rows) -> Match:
+def match_rows(old: KeyData, new: KeyData, names: list[str], changed: Rows) -> RowPairs:
     """Match as many rows as can be. `changed` marks the events that differ as they are stored."""
     ordered = in_order(old.counts, new.counts)
     if names == [""] and old.columns[""].lengths is None:
@@ -87,16 +87,16 @@ def match_rows(old: Product, new: Product, names: list[str], changed: Rows) -> M
     _match_by_hits(old, new, names, partners)
     _match_by_likeness(old, new, names, partners)
     rows = np.flatnonzero(partners >= 0)
-    return Match(rows, partners[rows], old.events[rows])
+    return RowPairs(rows, partners[rows], old.events[rows])
 
 
-def _unmatched(new: Product, partners: Rows) -> tuple[Rows, Rows]:
+def _unmatched(new: KeyData, partners: Rows) -> tuple[Rows, Rows]:
     is_free = np.ones(new.counts.sum(), bool)
     is_free[partners[partners >= 0]] = False
     return np.flatnonzero(partners < 0), np.flatnonzero(is_free)
 
 
-def _match_by_hits(old: Product, new: Product, names: list[str], partners: Rows) -> None:
+def _match_by_hits(old: KeyData, new: KeyData, names: list[str], partners: Rows) -> None:
     """Objects with the very same hits are one object."""
     name = "index" if "index" in names else ""
     if name not in names or (partners >= 0).all():
@@ -114,7 +114,7 @@ def _match_by_hits(old: Product, new: Product, names: list[str], partners: Rows)
     partners[rows[0][ours]] = rows[1][theirs]
 
 
-def _match_by_likeness(old: Product, new: Product, names: list[str], partners: Rows) -> None:
+def _match_by_likeness(old: KeyData, new: KeyData, names: list[str], partners: Rows) -> None:
     """Give the rest the partners that differ least in all, over all their fields."""
     free_old, free_new = _unmatched(new, partners)
     if not (len(free_old) and len(free_new)):
@@ -133,11 +133,11 @@ def _match_by_likeness(old: Product, new: Product, names: list[str], partners: R
             partners[rows[chosen]] = others[theirs_chosen]
 
 
-def _by_event(product: Product, rows: Rows) -> list[Rows]:
+def _by_event(product: KeyData, rows: Rows) -> list[Rows]:
     return np.split(rows, np.searchsorted(rows, product.starts[1:]))
 
 
-def _features(old: Product, new: Product, names: list[str]) -> list[Rows]:
+def _features(old: KeyData, new: KeyData, names: list[str]) -> list[Rows]:
     """Return each row as numbers of like size, so that no one field decides."""
     sides = []
     for side in (old, new):
@@ -158,7 +158,7 @@ def _features(old: Product, new: Product, names: list[str]) -> list[Rows]:
     return [np.arcsinh((values - middle) / spread) for values in sides]
 
 
-def as_old_ids(ids: Rows, events: Rows, old: Product, new: Product, match: Match) -> Rows:
+def as_old_ids(ids: Rows, events: Rows, old: KeyData, new: KeyData, match: RowPairs) -> Rows:
     """Return the ids that the old side gives to the objects which the new side calls `ids`."""
     known = (match.events << 32) + new.columns["id"].values[match.new].astype(np.int64)
     if not len(known):

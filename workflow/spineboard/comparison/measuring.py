@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spineboard.comparison import fields, matching
-from spineboard.comparison.matching import Match
+from spineboard.comparison.matching import RowPairs
 from spineboard.comparison.result import Kind
-from spineboard.formats.spine_hdf5.columns import Column, Product
+from spineboard.formats.spine_hdf5.columns import Column, KeyData
 from spineboard.formats.spine_hdf5.tables import Rows
 
 # The columns of a wider array are measured as one.
@@ -53,10 +53,10 @@ class Measurement(NamedTuple):
 class PairedProduct(NamedTuple):
     """What both sides store under one key, with the fields that can be compared."""
 
-    old: Product
-    new: Product
+    old: KeyData
+    new: KeyData
     names: list[str]
-    match: Match
+    match: RowPairs
 
 
 def is_comparable(old: Column, new: Column) -> bool:
@@ -258,7 +258,7 @@ class _Measurer:
         name, width = self._name(field), int(np.prod(old.shape[1:]))
         if old.ndim == 1 or width > _MOST_COLUMNS:
             places = np.arange(width)
-            match = Match(
+            match = RowPairs(
                 (self.match.old[:, None] * width + places).ravel(),
                 (self.match.new[:, None] * width + places).ravel(),
                 np.repeat(self.match.events, width),
@@ -282,7 +282,7 @@ class _Measurer:
         field: str,
         old: Values,
         new: Values,
-        match: Match,
+        match: RowPairs,
         width: int = 1,
         lengths: Rows | None = None,
     ) -> Iterator[Measurement]:

@@ -35,7 +35,7 @@ class Passage(NamedTuple):
         return [entry for entry in self.selection if entry not in self.missing]
 
 
-class Origin(NamedTuple):
+class OutputHistory(NamedTuple):
     """How an output was made. One with no record has the defaults."""
 
     # Through SPINE, and through the converter before it.
@@ -57,21 +57,21 @@ class Origin(NamedTuple):
         return [rows[entry] for entry in entries] if max(entries, default=-1) < len(rows) else None
 
 
-def from_summaries(own: Summary, upstream: Summary | None) -> Origin:
+def from_summaries(own: Summary, upstream: Summary | None) -> OutputHistory:
     """Keep the little that a comparison needs, since it holds this for every file."""
     losses = [_loss(event, own, is_own=True) for event in own["quarantined"]]
     for earlier in [upstream] if upstream else own.get("inherited", []):
         losses += [_loss(event, earlier, is_own=False) for event in earlier["quarantined"]]
     weights = frozenset(sha for made in own["provenance"] for sha in made["weights"].values())
     passage = _passage(upstream) if upstream else None
-    return Origin(_passage(own), passage, tuple(losses), weights, _seconds_per_event(own))
+    return OutputHistory(_passage(own), passage, tuple(losses), weights, _seconds_per_event(own))
 
 
-def from_record(path: Path) -> Origin:
+def from_record(path: Path) -> OutputHistory:
     """Read an output's own record. Raise `FileError` if it is damaged."""
     record = product.read(path)
     if record is None:
-        return Origin()
+        return OutputHistory()
     own = product.own_summary(record, blank_summary("infer", "", record["source"], str(path)))
     upstream = product.upstream_summary(record, blank_summary("convert", "", "", record["source"]))
     origin = from_summaries(own, upstream)

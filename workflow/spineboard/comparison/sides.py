@@ -11,7 +11,7 @@ from spineboard.campaign.file_status import FileStatus, assess, assessments
 from spineboard.campaign.layout import CampaignLayout
 from spineboard.comparison import origin
 from spineboard.comparison.identity import sample_of_events, unique_matches
-from spineboard.comparison.origin import Origin
+from spineboard.comparison.origin import OutputHistory
 from spineboard.comparison.result import Why
 from spineboard.config import FILE_NAME
 from spineboard.core import isolated
@@ -37,13 +37,13 @@ class Problem(NamedTuple):
     detail: str = ""
 
 
-class Output(NamedTuple):
+class ListedOutput(NamedTuple):
     """One output, made or not. `name` is its name in its campaign, or its path in its folder."""
 
     name: str
     path: str
     problem: Problem | None = None
-    origin: Origin = Origin()
+    origin: OutputHistory = OutputHistory()
     # Hashes of a few of its events, by which it is known under another name.
     events: tuple[int, ...] = ()
 
@@ -53,7 +53,7 @@ class Listing(NamedTuple):
 
     path: Path
     kind: Literal["campaign", "folder", "file"]
-    outputs: list[Output]
+    outputs: list[ListedOutput]
 
 
 def list_outputs(given: str | os.PathLike[str]) -> Listing:
@@ -62,7 +62,7 @@ def list_outputs(given: str | os.PathLike[str]) -> Listing:
     if not os.path.exists(path):
         raise SetupError(f"{path} does not exist. Give a campaign, a folder or a SPINE file.")
     if not path.is_dir():
-        listing = Listing(path, "file", [Output(path.name, str(path))])
+        listing = Listing(path, "file", [ListedOutput(path.name, str(path))])
     elif os.path.exists(path / FILE_NAME):
         listing = Listing(path, "campaign", _of_campaign(path))
     else:
@@ -77,8 +77,8 @@ def list_outputs(given: str | os.PathLike[str]) -> Listing:
 
 
 def _each(
-    look: Callable[[Output], Output | None], outputs: list[Output]
-) -> Iterator[Output | None]:
+    look: Callable[[ListedOutput], ListedOutput | None], outputs: list[ListedOutput]
+) -> Iterator[ListedOutput | None]:
     with closing(isolated.results(look, outputs)) as results:
         for output, result in zip(outputs, results, strict=True):
             if isinstance(result, isolated.Died):
@@ -87,7 +87,7 @@ def _each(
                 yield result
 
 
-def damage(output: Output, cause: Exception | isolated.Died) -> Problem:
+def damage(output: ListedOutput, cause: Exception | isolated.Died) -> Problem:
     """Describe a file that did not read."""
     if isinstance(cause, isolated.Died):
         return Problem("damaged", f"The reader stopped at {output.path}: {cause.how}.")
@@ -96,7 +96,7 @@ def damage(output: Output, cause: Exception | isolated.Died) -> Problem:
     return Problem("damaged", str(cause).removesuffix(".") + ".")
 
 
-def _of_folder(folder: Path) -> Iterator[Output]:
+def _of_folder(folder: Path) -> Iterator[ListedOutput]:
     def refuse(error: OSError) -> None:
         raise SetupError(f"{error.filename} cannot be listed: {error.strerror}. Check its rights.")
 
@@ -110,10 +110,10 @@ def _of_folder(folder: Path) -> Iterator[Output]:
         for name in sorted(names):
             if name.lower().endswith(_ENDINGS) and not name.startswith("."):
                 path = os.path.join(parent, name)
-                yield Output(os.path.relpath(path, folder), path)
+                yield ListedOutput(os.path.relpath(path, folder), path)
 
 
-def _of_campaign(folder: Path) -> list[Output]:
+def _of_campaign(folder: Path) -> list[ListedOutput]:
     campaign = CampaignLayout.load(folder / FILE_NAME)
     campaign.inputs_may_be_gone = True
     today = campaign.settings_today()
@@ -125,7 +125,7 @@ def _of_campaign(folder: Path) -> list[Output]:
         else:
             outputs.append(output)
 
-    def read_whole(output: Output) -> Output:
+    def read_whole(output: ListedOutput) -> ListedOutput:
         """Only reading a file that was touched or moved shows whether it is still the same."""
         _, file, archived = unread[output.name]
         return _from_status(assess(campaign, file, today, archived))
@@ -134,9 +134,9 @@ def _of_campaign(folder: Path) -> list[Output]:
     return sorted(outputs, key=lambda output: output.name)
 
 
-def _from_status(status: FileStatus) -> Output:
+def _from_status(status: FileStatus) -> ListedOutput:
     last = status.last
-    output = Output(status.name, last.paths.output)
+    output = ListedOutput(status.name, last.paths.output)
     steps = status.with_upstream(last.stage)
     if last.summary and last.state is State.CURRENT and status.is_done(last.stage):
         before = status.main_steps[-2].summary if len(status.main_steps) > 1 else None
@@ -164,7 +164,7 @@ def _from_status(status: FileStatus) -> Output:
     return output._replace(problem=Problem("unfinished"))
 
 
-def _look_into(output: Output) -> Output | None:
+def _look_into(output: ListedOutput) -> ListedOutput | None:
     """Add what the file says of itself. Return None for a file of another program's."""
     if output.problem:
         return output
@@ -176,7 +176,7 @@ def _look_into(output: Output) -> Output | None:
             events.kind(path)
             recorded = origin.from_record(path)
             # The campaign's state stands in for a record that is old, or absent.
-            known = recorded if recorded.own or output.origin == Origin() else output.origin
+            known = recorded if recorded.own or output.origin == OutputHistory() else output.origin
             return output._replace(origin=known, events=sample_of_events(ColumnReader(path)))
     except READ_ERRORS as error:
         return output._replace(problem=damage(output, error))
@@ -194,7 +194,7 @@ def _is_of_another_program(path: Path) -> bool:
         raise
 
 
-def open_checked(output: Output) -> ColumnReader:
+def open_checked(output: ListedOutput) -> ColumnReader:
     """Open an output that is whole, or raise one of `READ_ERRORS`."""
     path = Path(output.path)
     reader = ColumnReader(path)
@@ -204,31 +204,33 @@ def open_checked(output: Output) -> ColumnReader:
     return reader
 
 
-def _input(output: Output) -> list[Hashable]:
+def _input(output: ListedOutput) -> list[Hashable]:
     own = output.origin.own
     return [own.fingerprint[:_DIGITS]] if own and own.fingerprint else []
 
 
-def _flow_file(output: Output) -> list[Hashable]:
+def _flow_file(output: ListedOutput) -> list[Hashable]:
     upstream = output.origin.upstream
     return [upstream.fingerprint[:_DIGITS]] if upstream and upstream.fingerprint else []
 
 
-def _tails(output: Output) -> list[Hashable]:
+def _tails(output: ListedOutput) -> list[Hashable]:
     """Return the ends of its path, as `run/a.h5` and `a.h5`."""
     parts = Path(output.path).parts
     return [parts[start:] for start in range(len(parts))]
 
 
 def _unshared(
-    marks: Callable[[Output], Sequence[Hashable]], outputs: list[Output]
+    marks: Callable[[ListedOutput], Sequence[Hashable]], outputs: list[ListedOutput]
 ) -> list[list[Hashable]]:
     """Return each output's marks, less those that another of its side has too."""
     counts = Counter(mark for output in outputs for mark in marks(output))
     return [[mark for mark in marks(output) if counts[mark] == 1] for output in outputs]
 
 
-def pair_outputs(old: Listing, new: Listing) -> list[tuple[Output | None, Output | None]]:
+def pair_outputs(
+    old: Listing, new: Listing
+) -> list[tuple[ListedOutput | None, ListedOutput | None]]:
     """Pair files by what they were made from, else by name, else by their events.
 
     A single file is compared with its partner, and the rest of the other side is not at issue.
@@ -236,7 +238,7 @@ def pair_outputs(old: Listing, new: Listing) -> list[tuple[Output | None, Output
     if len(old.outputs) == len(new.outputs) == 1:
         return [(old.outputs[0], new.outputs[0])]
     partners: dict[int, int] = {}
-    ways: list[Callable[[Output], Sequence[Hashable]]] = [
+    ways: list[Callable[[ListedOutput], Sequence[Hashable]]] = [
         _input,
         _flow_file,
         lambda output: [output.name],
@@ -252,7 +254,7 @@ def pair_outputs(old: Listing, new: Listing) -> list[tuple[Output | None, Output
                 wanted[at] = candidates.pop()
         partners.update(unique_matches(wanted, {at: at for at in wanted.values()}))
 
-    pairs: list[tuple[Output | None, Output | None]] = []
+    pairs: list[tuple[ListedOutput | None, ListedOutput | None]] = []
     for at, output in enumerate(old.outputs):
         if at in partners:
             pairs.append((output, new.outputs[partners[at]]))

@@ -96,7 +96,7 @@ class PerEvent(NamedTuple):
 
 
 @dataclass
-class Tally:
+class QuantityTally:
     """All that is kept of one quantity."""
 
     kind: Kind
@@ -107,7 +107,7 @@ class Tally:
     sketches: list[Sketch]
     labels: list[Counter[str]]
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "QuantityTally") -> None:
         self.sums = Sums._make(a + b for a, b in zip(self.sums, other.sums, strict=True))
         self.ladder = self.ladder + other.ladder
         self.sketches = [a.joined(b) for a, b in zip(self.sketches, other.sketches, strict=False)]
@@ -115,7 +115,7 @@ class Tally:
             histograms.add_labels(self.labels[0], self.labels[1], other.labels)
 
 
-def add_all(total: dict[str, Tally], more: dict[str, Tally]) -> None:
+def add_all(total: dict[str, QuantityTally], more: dict[str, QuantityTally]) -> None:
     """Add one set of tallies to another."""
     for name, tally in more.items():
         if name in total:
@@ -124,7 +124,7 @@ def add_all(total: dict[str, Tally], more: dict[str, Tally]) -> None:
             total[name] = tally
 
 
-def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, PerEvent]:
+def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[QuantityTally, PerEvent]:
     """Sum a block of events. `objects` counts each event's decisions that could flip."""
     size, compared, changes = len(objects), measured.compared, measured.changes
     is_number = measured.kind != "category"
@@ -174,6 +174,6 @@ def tally(measured: Measurement, noise: Noise, objects: Rows) -> tuple[Tally, Pe
     shares = moved / np.maximum(compared, 1)
     score = distance / np.maximum(compared, 1) + measured.gross
     return (
-        Tally(measured.kind, measured.depth, summed, ladder, sketches, labels),
+        QuantityTally(measured.kind, measured.depth, summed, ladder, sketches, labels),
         PerEvent(measured.name, old_mean, new_mean, shares, score),
     )

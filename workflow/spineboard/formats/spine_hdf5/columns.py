@@ -38,7 +38,7 @@ class Column(NamedTuple):
     labels: dict[int, str] | None = None
 
 
-class Product(NamedTuple):
+class KeyData(NamedTuple):
     """What is stored under one key: how many rows each event has, and their fields.
 
     A row is an object, a row of an array, or a member of a list. The last two have one field, "".
@@ -79,9 +79,9 @@ class ColumnReader:
 
     def read(
         self, entries: Sequence[int] | Rows, only: Collection[str] | None = None
-    ) -> dict[str, Product]:
+    ) -> dict[str, KeyData]:
         """Return these events' products by key, in the order of `entries`."""
-        products: dict[str, Product] = {}
+        products: dict[str, KeyData] = {}
         with blaming(self.path):
             for key, (root, child) in self._keys.items():
                 if only is not None and key not in only:
@@ -102,7 +102,7 @@ def _sizes(spans: Spans) -> Rows:
     return spans[:, 1] - spans[:, 0]
 
 
-def _products(key: str, table: Table, spans: Spans) -> Iterator[tuple[str, Product]]:
+def _products(key: str, table: Table, spans: Spans) -> Iterator[tuple[str, KeyData]]:
     rows, counts = _rows(table, spans), _sizes(spans)
     if isinstance(table, References) and table.width:
         # A list of arrays of unequal widths. These are the keys that format 2 gives its members.
@@ -113,17 +113,17 @@ def _products(key: str, table: Table, spans: Spans) -> Iterator[tuple[str, Produ
         values = _rows(child, members)
         lengths = _sizes(members) * int(np.prod(child.width))
         column = Column(values.ravel(), f"list of {_type(child.dtype, child.width)}", lengths)
-        yield key, Product(counts, {"": column})
+        yield key, KeyData(counts, {"": column})
     elif table.dtype.names:
         fixed = [name for name in table.dtype.names if not name.startswith(POOL_OFFSETS)]
         columns = {name: _column(rows[name], table.dtype[name].base) for name in fixed}
         if isinstance(table, Objects):
             columns.update(_pooled(table, rows))
-        yield key, Product(counts, columns)
+        yield key, KeyData(counts, columns)
     elif _holds_text(table):
-        yield key, Product(np.ones_like(counts), {"": _text(rows, counts)})
+        yield key, KeyData(np.ones_like(counts), {"": _text(rows, counts)})
     else:
-        yield key, Product(counts, {"": _column(rows, table.dtype)})
+        yield key, KeyData(counts, {"": _column(rows, table.dtype)})
 
 
 def _type(dtype: np.dtype[Any], width: tuple[int, ...] = ()) -> str:
