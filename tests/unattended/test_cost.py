@@ -52,7 +52,7 @@ def test_every_second_of_a_slot_is_booked_once():
 
 
 def test_a_pilot_s_crashes_idle_slots_and_least_charge_are_not_scaled_up(tmp_path):
-    site = MeteredSite(600, 600, 1, "preempt", seed=1)
+    site = MeteredSite(2000, 600, 1, "preempt", seed=1)
     error, in_proportion = site.errors_after_pilot(tmp_path, size=20, lossy_share=0.05)
     assert abs(error) < 0.2 and in_proportion > 1
 

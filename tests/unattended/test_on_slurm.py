@@ -66,6 +66,8 @@ def test_a_time_limit_a_pause_and_a_dead_controller(campaign, monkeypatch):
         assert status()["headline"].startswith("Queued: 1 job waiting for nodes")
         controller.kill()
         controller.wait()
+        # That was a warm start's proxy, and its fork dies a moment later.
+        wait_for(lambda: status()["controller"] == "none", "the controller's end", 10)
         found = status()
         assert (found["state"], found["controller"]) == ("queued", "none")
         assert found["next"] == f"snakemake {' '.join(NERSC)}"

@@ -52,7 +52,8 @@ def test_a_stop_of_an_older_release_has_the_same_reason(cause):
 def test_outputs_that_were_not_adopted_get_the_remedy_of_the_first(names, rest):
     causes = Causes(SimpleNamespace(of=lambda *_: None))
     for name in names:
-        paths = SimpleNamespace(**vars(PATHS) | {"name": f"run/{name}", "output": f"/out/{name}"})
+        own = {"name": f"run/{name}", "output": f"/out/{name}", "reused": None}
+        paths = SimpleNamespace(**vars(PATHS) | own)
         error = FileError(f"{paths.output} is short.", file=paths.name, code="not_adopted")
         summary = {"stopped": error.stopped, "adopted": True}
         causes.add(None, SimpleNamespace(paths=paths, summary=summary, state=State.FAILED))
